@@ -1,0 +1,64 @@
+"""A site's records once they are parsed."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas.util import hash_array
+
+from fedgrove_shared.records import Floats, Ints, Words
+from fedgrove_shared.site_data import FOLDS
+from fedgrove_shared.study import Study
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows in the table's order. A level is its position among the study's, and a blank is NaN."""
+
+    ids: NDArray[Any]
+    """Text, for the predictions file: the id column, or else the row's number."""
+    values: Floats
+    """Rows × features, in the order of `Study.feature_names`."""
+    outcomes: Floats
+    """Rows × outcomes, in the study's order."""
+    split_keys: Words
+    """A hash of the group, else of the declared id, else of the values."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, selection: NDArray[Any]) -> "Rows":
+        columns = (self.ids, self.values, self.outcomes, self.split_keys)
+        return Rows(*(column[selection] for column in columns))
+
+    @property
+    def folds(self) -> Ints:
+        return (self.split_keys % np.uint64(FOLDS)).astype(np.int64)
+
+    @cached_property
+    def fingerprints(self) -> Words:
+        """A hash of all that each row can contribute to a sum."""
+        return hash_numbers(self.values, self.outcomes, self.folds[:, None].astype(float))
+
+    def labels(self, study: Study) -> Floats:
+        """Rows × tasks: 1, 0, or NaN where the outcome is blank."""
+        names = list(study.outcomes)
+        levels = self.outcomes[:, [names.index(task.outcome) for task in study.tasks]]
+        return np.where(np.isnan(levels), np.nan, levels >= [task.level for task in study.tasks])
+
+
+def hash_text(text: NDArray[Any]) -> Words:
+    return hash_array(np.asarray(text, dtype=object), categorize=False)
+
+
+def hash_numbers(*blocks: Floats) -> Words:
+    """One hash for each row of the blocks, side by side."""
+    hashes = np.zeros(len(blocks[0]), np.uint64)
+    for block in blocks:
+        for column in block.T:
+            # Equal numbers must have equal bits, so every NaN becomes one value and −0 becomes 0.
+            bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+            hashes = hash_array(hashes * np.uint64(0x9E3779B97F4A7C15) + bits + np.uint64(1))
+    return hashes

@@ -1,0 +1,1 @@
+"""The coordinator: shared nodes, rounds and the report. It never reads a record."""

@@ -1,0 +1,7 @@
+"""What the coordinator and the sites both need: the study, messages, maths and the secure sum."""
+
+import os
+
+# Flower reads these when it is imported, and every fedgrove package imports this one first.
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"

@@ -1,0 +1,75 @@
+"""The one map from a study's variables to model columns, which every site applies.
+
+Each column is a piecewise-linear function of one variable. That covers scaled numbers, splines,
+level indicators and missing-value flags. Columns span at most 1, so a record's share of any sum is
+bounded whatever its values, and they are centred on the federation's mean.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from fedgrove_shared.records import Flags, Floats, Ints, Record
+
+Role = Literal["linear", "curve", "level", "missing"]
+
+
+class Column(Record):
+    name: str
+    variable: int
+    """A position in `Study.feature_names`."""
+    role: Role
+    knots: tuple[float, ...]
+    heights: tuple[float, ...]
+    """The column's value at each knot. It is flat beyond the outer two."""
+    blank: float
+    """Its value where the variable is missing."""
+    spread: float
+    """Its standard deviation over the federation, roughly."""
+
+    def evaluate(self, values: Floats) -> Floats:
+        return np.where(np.isnan(values), self.blank, np.interp(values, self.knots, self.heights))
+
+
+class Subgroup(Record):
+    """The people with `low <= value < high`: a band of a number, or one level."""
+
+    attribute: str
+    name: str
+    variable: int
+    low: float
+    high: float
+
+
+def membership(subgroups: tuple[Subgroup, ...], values: Floats) -> Flags:
+    """Rows × subgroups. A row with a blank belongs to no subgroup of that attribute."""
+    own = values[:, [group.variable for group in subgroups]]
+    low, high = np.array([(group.low, group.high) for group in subgroups]).reshape(-1, 2).T
+    inside: Flags = (own >= low) & (own < high)
+    return inside
+
+
+class Encoder(Record):
+    columns: tuple[Column, ...]
+    products: tuple[tuple[int, int], ...] = ()
+    """Pairs of columns, of two variables, whose products follow the columns."""
+    subgroups: tuple[Subgroup, ...] = ()
+    """The subgroups that have a population node."""
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + len(self.products)
+
+    @property
+    def variables(self) -> Ints:
+        return np.array([column.variable for column in self.columns], dtype=np.int64)
+
+    def encode(self, values: Floats) -> Floats:
+        """Rows × `width`."""
+        by_variable = np.ascontiguousarray(values.T)
+        encoded = np.empty((self.width, len(values)))
+        for position, column in enumerate(self.columns):
+            encoded[position] = column.evaluate(by_variable[column.variable])
+        for position, (first, second) in enumerate(self.products, start=len(self.columns)):
+            encoded[position] = encoded[first] * encoded[second]
+        return encoded.T

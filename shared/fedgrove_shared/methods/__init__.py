@@ -1,0 +1,66 @@
+"""The training methods. Adding one takes a module and an entry here."""
+
+from pydantic import ValidationError
+
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.method import Method
+from fedgrove_shared.records import Record
+from fedgrove_shared.study import Study
+
+
+def _in_module(module: str, summary: str, *, meets_noise_promise: bool) -> Method:
+    """A method whose module defines `Settings`, `fit` and `SITE`."""
+    path = f"{__name__}.{module}"
+    return Method(summary, f"{path}:Settings", f"{path}:fit", f"{path}:SITE", meets_noise_promise)
+
+
+METHODS = {
+    "joint": Method(
+        "a low-rank multi-task AUC model with population, environment and site nodes",
+        settings_path="fedgrove_shared.joint.settings:Settings",
+        fit_path="fedgrove_server.joint.training:fit",
+        site_path="fedgrove_client.joint.answers:SITE",
+        meets_noise_promise=True,
+    ),
+    "hier-pop": _in_module(
+        "hier_pop",
+        "population-aware hierarchical domain adaptation",
+        meets_noise_promise=True,
+    ),
+    "hier": _in_module(
+        "hier",
+        "hierarchical domain adaptation without population nodes",
+        meets_noise_promise=True,
+    ),
+    "logistic": _in_module(
+        "logistic",
+        "logistic regression, with optional intercepts that stay at the sites",
+        meets_noise_promise=True,
+    ),
+    "low-rank-auc": _in_module(
+        "low_rank_auc",
+        "one low-rank multi-task AUC model for all sites",
+        meets_noise_promise=True,
+    ),
+    "transformer": _in_module(
+        "transformer",
+        "a Transformer encoder under the low-rank AUC head",
+        meets_noise_promise=False,
+    ),
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise UserError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def settings_of(study: Study, name: str | None = None) -> Record:
+    """The study's `[model.<name>]` table, checked. By default, that of its own method."""
+    name = name or study.model.method
+    try:
+        return method_named(name).settings_type.model_validate(study.model.settings_for(name))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise UserError(f"[model.{name}] " + "; ".join(problems)) from None

@@ -1,0 +1,17 @@
+"""Envelopes and replies as the content of Flower messages."""
+
+from flwr.app import ConfigRecord, Message, RecordDict
+
+MESSAGE_TYPE = "query"
+_RECORD, _KEY = "fedgrove", "payload"
+
+
+def as_content(payload: bytes) -> RecordDict:
+    return RecordDict({_RECORD: ConfigRecord({_KEY: payload})})
+
+
+def payload_of(message: Message) -> bytes:
+    payload = message.content.config_records[_RECORD][_KEY]
+    if not isinstance(payload, bytes):
+        raise ValueError("the message does not hold a fedgrove payload")
+    return payload

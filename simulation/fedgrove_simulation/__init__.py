@@ -1,0 +1,1 @@
+"""Every site on one machine, with synthetic cohorts and baselines."""
