@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pandas.util import hash_array
 
 from fedgrove_shared.records import Floats, Ints, Words
-from fedgrove_shared.site_data import FOLDS
+from fedgrove_shared.site_data import FOLDS, SiteData
 from fedgrove_shared.study import Study
 
 
@@ -47,6 +47,11 @@ class Rows:
         names = list(study.outcomes)
         levels = self.outcomes[:, [names.index(task.outcome) for task in study.tasks]]
         return np.where(np.isnan(levels), np.nan, levels >= [task.level for task in study.tasks])
+
+    def for_methods(self, study: Study, environment: int | None, seed: int) -> SiteData:
+        """Without ids, by fold, and within a fold in an order that the content fixes."""
+        rows = self.take(np.lexsort((self.fingerprints, self.folds)))
+        return SiteData(study, environment, rows.values, rows.labels(study), rows.folds, seed)
 
 
 def hash_text(text: NDArray[Any]) -> Words:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Generic, Protocol, TypeVar
 
+from pydantic import Field
+
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Floats, Packed, Record
 
@@ -97,7 +99,8 @@ class Envelope(Record):
 
     protocol: int = PROTOCOL_VERSION
     plan: str
-    run: str
+    run: str = Field(pattern="^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")
+    """Sites name a folder after it."""
     round: int
     kind: str
     request: Packed

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 from urllib.parse import quote
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.records import R, Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 
 def write_atomically(

@@ -1,0 +1,65 @@
+"""The one way out of a site: check an answer against its declaration, add noise, and mask it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fedgrove_client.noise import Noise
+from fedgrove_shared.errors import Code, RefusalError
+from fedgrove_shared.messages import Release, Reply, Request, Sums, releases
+from fedgrove_shared.plan import Plan
+from fedgrove_shared.records import Floats, Words
+from fedgrove_shared.secure_sum import WORD, Masker
+
+LEAST_LASTING_NOISE = 1.0
+
+
+class Gate:
+    def __init__(self, site: str, plan: Plan, masker: Masker, noise: Noise | None) -> None:
+        self._site, self._plan, self._masker, self._noise = site, plan, masker, noise
+        environment = plan.environment_of(site)
+        environments = list(plan.environments.values())
+        self._neighbours = () if environment is None else environments[environment]
+
+    def members(self, release: Release) -> tuple[str, ...]:
+        """The sites in this field's sum. With none, the site does not send it."""
+        return self._neighbours if release.by_environment else self._plan.sites
+
+    def seal(
+        self, request: Request[Any], answer: Sums, request_digest: str, envelope_digest: str
+    ) -> Reply:
+        if type(answer) is not request.answer_type:
+            raise RefusalError(Code.UNDECLARED_REQUEST, f"{request.kind} gave an undeclared answer")
+        shapes = request.shapes(self._plan)
+        overall: list[Floats] = []
+        within: list[Floats] = []
+        for field, release in releases(request.answer_type).items():
+            values = np.asarray(getattr(answer, field), dtype=float)
+            if values.shape != shapes[field]:
+                detail = f"{request.kind}.{field} has shape {values.shape}, not {shapes[field]}"
+                raise RefusalError(Code.UNDECLARED_REQUEST, detail)
+            if not (members := self.members(release)):
+                continue
+            if self._noise is not None:
+                _require_enough_noise(request.kind, field, release)
+                noise = self._noise.total(request, request_digest, field, release, values.shape)
+                values = values + noise / math.sqrt(len(members))
+            (within if release.by_environment else overall).append(values.ravel())
+        return Reply(
+            site=self._site,
+            envelope=envelope_digest,
+            overall=self._mask(overall, self._plan.sites, f"overall {envelope_digest}"),
+            within_environment=self._mask(within, self._neighbours, f"within {envelope_digest}"),
+        )
+
+    def _mask(self, parts: list[Floats], members: tuple[str, ...], context: str) -> Words:
+        if not parts:
+            return np.zeros(0, WORD)
+        return self._masker.mask(np.concatenate(parts), members, context.encode())
+
+
+def _require_enough_noise(kind: str, field: str, release: Release) -> None:
+    lasting = math.hypot(*(draw.size for draw in release.lasting))
+    if lasting < LEAST_LASTING_NOISE or release.fresh <= 0 or release.one_record <= 0:
+        raise RefusalError(Code.UNDECLARED_REQUEST, f"{kind}.{field} declares too little noise")

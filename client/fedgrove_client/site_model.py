@@ -1,0 +1,61 @@
+"""A site's own fitted model: its scorer, leaf included, and its calibration."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from fedgrove_client.calibrating import site_line
+from fedgrove_client.held_out import held_out_scores
+from fedgrove_client.rows import Rows
+from fedgrove_shared import storage
+from fedgrove_shared.calibration import level_probabilities, task_probabilities
+from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel
+from fedgrove_shared.methods import method_named
+from fedgrove_shared.records import Array, Floats, Packed, Record
+from fedgrove_shared.scorer import Scorer
+from fedgrove_shared.site_data import SiteData
+from fedgrove_shared.spreadsheet import write_csv
+from fedgrove_shared.study import Study
+
+
+class SiteModel(Record):
+    site: str
+    study: Study
+    packed_scorer: Packed
+    line: Array
+    """Tasks × 2: log-odds are `line[0] + line[1]·score`."""
+
+    @classmethod
+    def fit(cls, site: str, shared: CoordinatorModel, data: SiteData) -> Self:
+        method = method_named(data.study.model.method).site
+        scorer = method.scorer(shared.parameters.unpack(method.parameters), data, None)
+        scores = held_out_scores(shared.parameters, data)
+        return cls(
+            site=site,
+            study=data.study,
+            packed_scorer=scorer.with_background(data.values).pack(),
+            line=site_line(shared.calibration, data.environment, scores, data.labelled.labels),
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return storage.load(folder / MODEL_FILE, cls)
+
+    def save(self, folder: Path) -> None:
+        storage.save(folder / MODEL_FILE, self)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.packed_scorer.unpack(method_named(self.study.model.method).site.scorer_type)
+
+    def calibrated(self, scores: Floats) -> Floats:
+        """Rows × tasks."""
+        return task_probabilities(self.study, self.line[:, 0] + self.line[:, 1] * scores)
+
+    def probabilities(self, values: Floats) -> Floats:
+        """Rows × `Study.prediction_columns`."""
+        return level_probabilities(self.study, self.calibrated(self.scorer.scores(values)))
+
+    def write_predictions(self, rows: Rows, path: Path) -> None:
+        columns = zip(self.study.prediction_columns, self.probabilities(rows.values).T, strict=True)
+        write_csv(path, {"id": rows.ids, **dict(columns)})

@@ -1,0 +1,1 @@
+"""Train one prediction model across sites that cannot pool their records."""

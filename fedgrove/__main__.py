@@ -1,0 +1,3 @@
+from fedgrove.cli import main
+
+main()

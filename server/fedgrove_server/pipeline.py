@@ -1,0 +1,56 @@
+"""A whole study, as the coordinator runs it, and the files that it leaves."""
+
+from pathlib import Path
+
+from fedgrove_server.calibrating import calibrate
+from fedgrove_server.describing import describe
+from fedgrove_server.federation import GridFederation
+from fedgrove_shared import storage
+from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel, Finish
+from fedgrove_shared.methods import method_named, settings_of
+from fedgrove_shared.records import Record
+
+SUMMARY_FILE = "run.json"
+
+
+class RunSummary(Record):
+    study: str
+    method: str
+    plan: str
+    sites: tuple[str, ...]
+    noise: bool
+    rounds: int
+    """Every request and reply, set-up included."""
+    converged: bool
+    bytes: int
+    """The most that one site sent."""
+    chosen: dict[str, float | str]
+
+
+def run_study(federation: GridFederation, folder: Path) -> None:
+    """Write the coordinator's part of the run folder. `run.json` comes last."""
+    plan, study = federation.plan, federation.plan.study
+    settings = settings_of(study)
+    description = describe(federation)
+    fit = method_named(study.model.method).fit(federation, description, settings)
+    model = CoordinatorModel(
+        study=study,
+        environments=tuple(plan.environments),
+        description=description,
+        parameters=fit.parameters.pack(),
+        calibration=calibrate(federation, description, fit),
+    )
+    federation.ask(Finish(model=model))
+    summary = RunSummary(
+        study=study.name,
+        method=study.model.method,
+        plan=plan.id,
+        sites=plan.sites,
+        noise=study.privacy.noise,
+        rounds=federation.rounds,
+        converged=fit.converged,
+        bytes=max(federation.bytes_sent.values()),
+        chosen=fit.chosen,
+    )
+    storage.save(folder / "model" / MODEL_FILE, model)
+    storage.save(folder / SUMMARY_FILE, summary)
