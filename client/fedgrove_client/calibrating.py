@@ -17,9 +17,9 @@ def site_line(
     calibration: Calibration, environment: int | None, scores: Floats, labels: Floats
 ) -> Floats:
     """Tasks × 2: the site's log-odds are `line[0] + line[1]·score`."""
-    intercept, slope = _Likelihood(calibration.z(scores), labels).mode(
-        *calibration.prior(environment)
-    ).T
+    intercept, slope = (
+        _Likelihood(calibration.z(scores), labels).mode(*calibration.prior(environment)).T
+    )
     slope = np.maximum(slope, LEAST_SLOPE)
     guess = calibration.guess
     return np.column_stack([intercept + slope * guess[:, 0], slope * guess[:, 1]])

@@ -66,7 +66,9 @@ class SiteRun:
         if earlier := self._log.answer_to(digest):
             return self._repeat(earlier, request, envelope)
         if self._is_noisy(request) and self._log.answers_of_kind(request.kind) >= request.limit:
-            raise RefusalError(Code.TOO_MANY_REQUESTS, f"more than {request.limit} of {request.kind}")
+            raise RefusalError(
+                Code.TOO_MANY_REQUESTS, f"more than {request.limit} of {request.kind}"
+            )
         reply = self._reply(request, envelope, digest)
         self._ledger.keep_reply(self._run, reply)
         self._log.append(
@@ -125,7 +127,9 @@ class SiteRun:
         if hashlib.sha256(reply).hexdigest() != earlier.reply_sha256:
             reply = self._reply(request, envelope, earlier.request_sha256)
         if hashlib.sha256(reply).hexdigest() != earlier.reply_sha256:
-            raise RefusalError(Code.ANSWER_CHANGED, f"round {earlier.round} now comes out otherwise")
+            raise RefusalError(
+                Code.ANSWER_CHANGED, f"round {earlier.round} now comes out otherwise"
+            )
         self._log.append(earlier.model_copy(update={"time": now(), "repeat": True}))
         return reply
 
@@ -134,10 +138,11 @@ class SiteRun:
         return tuple(
             SentSum(
                 what=release.what,
-                numbers=math.prod(shapes[field]),
+                numbers=math.prod(list[int](shapes[field])),
                 sites=len(gate.members(release)),
-                noise=round(release.variance**0.5 / release.one_record, 2) * self._is_noisy(request),
+                noise=round(release.variance**0.5 / release.one_record, 2)
+                * self._is_noisy(request),
             )
             for field, release in releases(request.answer_type).items()
-            if gate.members(release) and math.prod(shapes[field])
+            if gate.members(release) and math.prod(list[int](shapes[field]))
         )

@@ -95,7 +95,7 @@ def task_probabilities(study: Study, log_odds: Floats) -> Floats:
     probabilities: Floats = expit(log_odds)
     for position, task in enumerate(study.tasks):
         if task.level > 1:
-            np.minimum(*probabilities.T[position - 1 : position + 1], out=probabilities[:, position])
+            probabilities[:, position] = probabilities[:, position - 1 : position + 1].min(axis=1)
     return probabilities
 
 

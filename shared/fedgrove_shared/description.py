@@ -104,7 +104,8 @@ class Distribution(Record):
     def shares(self) -> Floats:
         """Among the rows that have a value."""
         counts = np.array(self.counts) + 1e-9
-        return counts / float(counts.sum())
+        shares: Floats = counts / counts.sum()
+        return shares
 
     def quantiles(self, levels: Floats | list[float]) -> Floats:
         places = np.searchsorted(np.cumsum(self.shares), levels)

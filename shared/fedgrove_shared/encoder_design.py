@@ -92,7 +92,7 @@ class _ColumnBuilder:
         ]
 
     def levels(self, name: str, levels: tuple[str, ...], reference_level: bool) -> list[Column]:
-        """An indicator for each common level, and one for the rare ones if together they are not."""
+        """An indicator for each common level, and one for all rare ones if they are enough."""
         counts = np.array(self.distribution.counts)
         groups = [[int(level)] for level in np.flatnonzero(counts >= MIN_COUNT)]
         rare = np.flatnonzero(counts < MIN_COUNT).tolist()
@@ -106,7 +106,7 @@ class _ColumnBuilder:
         for group in groups:
             knots = np.unique(np.add.outer(group, [-1.0, 0.0, 1.0]))
             label = f"{name} = {' or '.join(levels[level] for level in group)}"
-            columns.append(self.centred(label, "level", knots, np.isin(knots, group) * 1.0))
+            columns.append(self.centred(label, "level", knots, np.isin(knots, group).astype(float)))
         return columns
 
     def missing_flag(self, name: str) -> Column:

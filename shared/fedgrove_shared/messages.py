@@ -80,7 +80,7 @@ class Request(Record, ABC, Generic[S]):
         """The shape of each field at one site. It comes from public facts, never from records."""
 
     def point(self, field: str, environment: int | None) -> Floats:
-        """For a field with `curvature` noise: the parameters, last axis, that it is a gradient at."""
+        """For a field with `curvature` noise: the parameters that it is a gradient at."""
         raise NotImplementedError(f"{self.kind} has no point for {field}")
 
 

@@ -35,7 +35,8 @@ def to_fixed_point(values: Floats, sites: int) -> Words:
 
 
 def from_fixed_point(words: Words) -> Floats:
-    return words.view("<i8") / 2.0**FRACTION_BITS
+    values: Floats = words.view("<i8") / 2.0**FRACTION_BITS
+    return values
 
 
 def partners(site: str, members: Sequence[str]) -> list[str]:
@@ -64,7 +65,7 @@ class Masker:
         self._pair_secrets: dict[str, bytes] = {}
 
     def mask(self, values: Floats, members: Sequence[str], context: bytes) -> Words:
-        """Hide `values` in a sum over `members`. A context must never serve two different values."""
+        """Hide `values` in a sum over `members`. A context must never serve two values."""
         others = partners(self._site, members)
         if not others:
             raise RefusalError(Code.UNSAFE_VALUE, "a sum over one site would hide nothing")

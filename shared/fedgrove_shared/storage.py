@@ -23,7 +23,7 @@ FORMAT_VERSION: Final = 1
 def write_atomically(
     path: Path, content: bytes | str, *, private: bool = False, durable: bool = False
 ) -> None:
-    """Replace `path` in one step. `private` is for its owner alone; `durable` survives power loss."""
+    """Replace `path` in one step. `private` is for its owner; `durable` survives power loss."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.part")
     mode = 0o600 if private else 0o666
@@ -92,7 +92,9 @@ def load(path: Path, record_type: type[R]) -> R:
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder whose contents become `path` only if the block succeeds."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} already exists. Remove it, or choose another place for the output.")
+        raise UserError(
+            f"{path} already exists. Remove it, or choose another place for the output."
+        )
     target = path.resolve()
     nearest = next(folder for folder in (target, *target.parents) if folder.exists())
     scratch = Path(tempfile.mkdtemp(prefix=".fedgrove-", suffix=".part", dir=nearest))

@@ -65,4 +65,6 @@ class InProcessGrid(Grid):
 
 
 def _over_the_wire(message: Message) -> Message:
-    return message_from_proto(ProtoMessage.FromString(message_to_proto(message).SerializeToString()))
+    return message_from_proto(
+        ProtoMessage.FromString(message_to_proto(message).SerializeToString())
+    )
