@@ -1,0 +1,73 @@
+"""A small, seeded, synthetic study for tests."""
+
+import tomllib
+
+import numpy as np
+import pandas as pd
+
+from fedgrove_client.table import parse_rows
+from fedgrove_shared.study import Study
+
+STUDY_TEXT = """
+name = "small"
+
+[columns]
+id = "id"
+site = "site"
+
+[environments]
+north = ["a", "b"]
+south = ["c", "d"]
+
+[features]
+age = { type = "number", range = [0, 110] }
+sex = { type = "category", levels = ["female", "male"] }
+cough = { type = "binary" }
+ward = { type = "category", levels = ["east", "west", "annex"] }
+pulse = { type = "number", range = [20, 220] }
+
+[population]
+age = { column = "age", cuts = [50] }
+sex = { column = "sex" }
+
+[outcomes]
+ill = { type = "binary" }
+grade = { type = "ordinal", levels = [1, 2, 3] }
+"""
+
+
+def small_study(noise=True, method="joint", **settings):
+    study = Study.model_validate(tomllib.loads(STUDY_TEXT) | {"privacy": {"noise": noise}})
+    return study.with_method(method, **settings)
+
+
+def small_table(sizes=(220, 160, 200, 120), labelled=0.7, seed=0):
+    """All cells are text, as in a CSV file. Sites are named a, b, c and so on."""
+    random, rows = np.random.default_rng(seed), sum(sizes)
+    site = np.repeat(np.arange(len(sizes)), sizes)
+    age, pulse = random.integers(18, 90, rows), random.normal(80, 12, rows).round(1)
+    male, cough, ward = (random.integers(0, levels, rows) for levels in (2, 2, 3))
+    risk = (age - 54) / 25 + cough * (0.6 + 0.5 * (site % 2)) + 0.7 * (ward == 2) - 0.3 * site
+    grade = 0.6 * risk + (pulse - 80) / 15 + 0.5 * male + random.logistic(size=rows)
+    table = pd.DataFrame(
+        {
+            "id": [f"p{number:04}" for number in range(rows)],
+            "site": np.array(list("abcdefghijklmnopqrstuvwxyz"))[site],
+            "age": age,
+            "sex": np.array(["female", "male"])[male],
+            "cough": cough,
+            "ward": np.array(["east", "west", "annex"])[ward],
+            "pulse": pulse,
+            "ill": (risk + random.logistic(size=rows) > 0.5).astype(int),
+            "grade": np.digitize(grade, [0, 1.8]) + 1,
+        }
+    ).astype(str)
+    table.loc[random.random(rows) < 0.06, "pulse"] = None
+    table.loc[random.random(rows) >= labelled, ["ill", "grade"]] = None
+    return table
+
+
+def sites_of(table, study):
+    return {
+        name: parse_rows(part.reset_index(drop=True), study) for name, part in table.groupby("site")
+    }
