@@ -4,13 +4,22 @@ from pathlib import Path
 
 from fedgrove_server.calibrating import calibrate
 from fedgrove_server.describing import describe
+from fedgrove_server.evaluating import evaluate
 from fedgrove_server.federation import GridFederation
 from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel, Finish
+from fedgrove_shared.intervals import Estimate
 from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.records import Record
 
 SUMMARY_FILE = "run.json"
+
+
+class Headline(Record):
+    """One task, out of fold, with 95% intervals. None where too few records have the outcome."""
+
+    auc: Estimate | None
+    brier: Estimate | None
 
 
 class RunSummary(Record):
@@ -25,6 +34,9 @@ class RunSummary(Record):
     bytes: int
     """The most that one site sent."""
     chosen: dict[str, float | str]
+    auc: float | None
+    """Out of fold, with pairs within a site and fold, averaged over the tasks that have one."""
+    performance: dict[str, Headline]
 
 
 def run_study(federation: GridFederation, folder: Path) -> None:
@@ -40,6 +52,7 @@ def run_study(federation: GridFederation, folder: Path) -> None:
         parameters=fit.parameters.pack(),
         calibration=calibrate(federation, description, fit),
     )
+    evaluation = evaluate(federation, fit.parameters, model.calibration)
     federation.ask(Finish(model=model))
     summary = RunSummary(
         study=study.name,
@@ -51,6 +64,11 @@ def run_study(federation: GridFederation, folder: Path) -> None:
         converged=fit.converged,
         bytes=max(federation.bytes_sent.values()),
         chosen=fit.chosen,
+        auc=evaluation.mean_auc,
+        performance={
+            task.name: Headline(auc=own.auc, brier=own.brier)
+            for task, own in zip(study.tasks, evaluation.tasks, strict=True)
+        },
     )
     storage.save(folder / "model" / MODEL_FILE, model)
     storage.save(folder / SUMMARY_FILE, summary)
