@@ -11,19 +11,33 @@ from numpy.typing import NDArray
 
 from fedgrove_shared.storage import write_atomically
 
-_FORMULA = r"^([=@\t\r]|[+-].*[^0-9.eE+-])"
+Columns = Mapping[str, Sequence[Any] | NDArray[Any]]
+
+# Apostrophes may lead the match, so that `=x` and `'=x` stay two different ids.
+_FORMULA = r"^'*(\s*[=@+-]|[\t\r\n])"
+_HARMLESS = r"^[+-](\d+\.?\d*|\.\d+)?$"
 
 
-def write_csv(path: Path, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> None:
+def write_csv(path: Path, columns: Columns) -> None:
+    write_atomically(path, csv_bytes(columns))
+
+
+def csv_bytes(columns: Columns, *, header: bool = True) -> bytes:
     """Numbers keep full precision. Text that a spreadsheet would run gets a leading apostrophe."""
-    arrays = [pyarrow.array(column, from_pandas=True) for column in columns.values()]
+    arrays = [_as_text(pyarrow.array(column, from_pandas=True)) for column in columns.values()]
     names = _as_text(pyarrow.array(list(columns), pyarrow.string())).to_pylist()
     content = pyarrow.BufferOutputStream()
-    pyarrow.csv.write_csv(pyarrow.table([_as_text(array) for array in arrays], names), content)
-    write_atomically(path, content.getvalue().to_pybytes())
+    options = pyarrow.csv.WriteOptions(include_header=header)
+    pyarrow.csv.write_csv(pyarrow.table(arrays, names), content, options)
+    return bytes(content.getvalue())
 
 
 def _as_text(array: Any) -> Any:
     if array.type not in (pyarrow.string(), pyarrow.large_string()):
         return array
-    return pyarrow.compute.replace_substring_regex(array, "(?s)" + _FORMULA, r"'\1")
+    compute = pyarrow.compute
+    formula = compute.match_substring_regex(array, _FORMULA)
+    if not compute.any(formula).as_py():
+        return array
+    formula = compute.and_not(formula, compute.match_substring_regex(array, _HARMLESS))
+    return compute.if_else(formula, compute.utf8_replace_slice(array, 0, 0, "'"), array)
