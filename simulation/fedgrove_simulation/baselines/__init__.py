@@ -1,0 +1,51 @@
+"""Models that exist only to be compared with. Adding one takes a function and an entry here."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from fedgrove_client.rows import Rows
+from fedgrove_shared.records import Floats
+from fedgrove_shared.study import Study
+
+Predict = Callable[[Study, Mapping[str, Rows], int], dict[str, Floats]]
+"""From a study, its sites' rows and a seed to each site's rows × `Study.tasks` of probabilities.
+
+It trains on the rows that have an outcome, and predicts every row.
+"""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    summary: str
+    path: str
+    """The `Predict` function, as `module:attribute` within this package."""
+    pooled: bool
+    """Whether it needs every site's rows in one place."""
+    extra: str | None = None
+    """An optional package that it needs, which fedgrove's extra of the same name installs."""
+
+    @property
+    def available(self) -> bool:
+        return self.extra is None or find_spec(self.extra) is not None
+
+    @property
+    def predict(self) -> Predict:
+        predict: Predict = pkgutil.resolve_name(f"{__name__}.{self.path}")
+        return predict
+
+
+BASELINES = {
+    "target-only": Baseline("logistic regression at each site alone", "linear:target_only", False),
+    "pooled-logistic": Baseline("one logistic regression", "linear:pooled_logistic", True),
+    "pooled-intercepts": Baseline(
+        "logistic regression with an intercept for each site", "linear:pooled_intercepts", True
+    ),
+    "feda": Baseline(
+        "a shared and a site's own copy of each feature, population attributes left out",
+        "linear:feda",
+        True,
+    ),
+    "feda-pop": Baseline("FEDA with the population attributes", "linear:feda_pop", True),
+}

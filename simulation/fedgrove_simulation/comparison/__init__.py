@@ -1,0 +1,1 @@
+"""Running models on the same splits, and scoring them."""

@@ -1,0 +1,74 @@
+"""Dividing each site's rows into those that train, validate and test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from pandas.util import hash_array
+
+from fedgrove_client.rows import Rows
+from fedgrove_shared.records import Flags, Floats, Words
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each mapping is by site. No row has two roles."""
+
+    sites: Mapping[str, Rows]
+    """With every outcome that is known. Models must see only `training`."""
+    train: Mapping[str, Flags]
+    validation: Mapping[str, Flags]
+    test: Mapping[str, Flags]
+
+    @cached_property
+    def training(self) -> dict[str, Rows]:
+        """Every row, with the outcomes blanked outside `train`."""
+        return {name: keep_outcomes(rows, self.train[name]) for name, rows in self.sites.items()}
+
+
+def keep_outcomes(rows: Rows, kept: Flags) -> Rows:
+    return replace(rows, outcomes=np.where(kept[:, None], rows.outcomes, np.nan))
+
+
+def shuffled_keys(keys: Words, seed: int) -> Words:
+    """Another hash of the same groups, unrelated to their folds."""
+    return hash_array(keys ^ hash_array(np.array([seed + 1], np.int64)))
+
+
+def draws(sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
+    """A place from 0 to 100 for each row, which a group's rows share at every site.
+
+    Groups with an outcome are evenly spaced within a site, so even a small one gets its share of
+    each role. A group at several sites takes its place from the first of them by name.
+    """
+    places: dict[int, float] = {}
+    for _, rows in sorted(sites.items()):
+        labelled = rows.split_keys[~np.isnan(rows.outcomes).all(axis=1)]
+        keys = np.unique(labelled)
+        new = [k for k in keys[np.argsort(shuffled_keys(keys, seed))].tolist() if k not in places]
+        places |= {key: 100 * (rank + 0.5) / len(new) for rank, key in enumerate(new)}
+    return {
+        name: np.array([places.get(key, 0.0) for key in rows.split_keys.tolist()])
+        for name, rows in sites.items()
+    }
+
+
+def split_at(
+    sites: Mapping[str, Rows], places: Mapping[str, Floats], train: float, validation: float
+) -> Split:
+    """The first `train` percent of places train, the next validate, and the rest test."""
+    end = train + validation
+    return Split(
+        sites,
+        train={name: own < train for name, own in places.items()},
+        validation={name: (own >= train) & (own < end) for name, own in places.items()},
+        test={name: own >= end for name, own in places.items()},
+    )
+
+
+def random_split(
+    sites: Mapping[str, Rows], train: float = 70, validation: float = 15, seed: int = 0
+) -> Split:
+    """Shares are in percent of each site's labelled groups."""
+    return split_at(sites, draws(sites, seed), train, validation)
