@@ -1,0 +1,152 @@
+"""A synthetic stroke study: the five EQ-5D-3L answers at six months, across hospitals.
+
+It has the size of the third International Stroke Trial and the kinds of variable that the low-rank
+multi-task paper uses. Two hidden traits, disability and distress, drive all five answers. Each
+answer also has a cause of its own, and regions and hospitals differ in case mix and in recovery.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from fedgrove_shared.records import Floats
+from fedgrove_shared.study import Study
+
+REGIONS = ("north", "south", "west")
+STROKE_TYPES = ("lacunar", "posterior", "partial anterior", "total anterior")
+NUMBERS = {
+    "age": (18, 105),
+    "nihss": (0, 42),
+    "delay_hours": (0, 6),
+    "systolic_bp": (70, 260),
+    "glucose": (2, 30),
+    "infarct_size": (0, 4),
+}
+BINARIES = (
+    "thrombolysis",
+    "atrial_fibrillation",
+    "previous_stroke",
+    "lives_alone",
+    "weak_leg",
+    "lifts_arms_day_7",
+    "walks_day_7",
+)
+ANSWERS = {
+    # Loadings on disability and distress, then the thresholds of "some" and "extreme" problems.
+    "mobility": (1.0, 0.1, -0.3, 3.2),
+    "self_care": (1.1, 0.1, 0.6, 2.8),
+    "usual_activities": (0.9, 0.3, -0.6, 1.8),
+    "pain": (0.3, 0.8, 0.1, 3.2),
+    "anxiety": (0.2, 1.0, 0.2, 3.1),
+}
+
+
+def stroke_cohort(
+    seed: int = 0, *, hospitals: int = 12, patients: int = 3035
+) -> tuple[Study, pd.DataFrame]:
+    """The study, and one table of all hospitals in which every row has its five outcomes."""
+    random = np.random.default_rng(seed)
+    names = [f"hospital-{number:0{len(str(hospitals))}}" for number in range(1, hospitals + 1)]
+    shares = random.dirichlet(np.full(hospitals, 4.0))
+    sizes = 1 + random.multinomial(patients - hospitals, shares)
+    hospital = np.repeat(np.arange(hospitals), sizes)
+
+    def local_effect(spread: float) -> Floats:
+        """For each patient, what the region and the hospital add."""
+        by_region = random.normal(0, spread, len(REGIONS))[hospital % len(REGIONS)]
+        return by_region + random.normal(0, spread, hospitals)[hospital]
+
+    table = _draw_patients(local_effect(0.2), random)
+    table = table.assign(**_draw_answers(table, [local_effect(0.2) for _ in range(3)], random))
+    table["glucose"] = table["glucose"].mask(random.random(patients) < 0.09)
+    table.insert(0, "site", np.array(names)[hospital])
+    table.insert(0, "id", [f"S{number:05}" for number in range(1, patients + 1)])
+    study = {
+        "name": "synthetic-stroke",
+        "columns": {"id": "id", "site": "site"},
+        "environments": {region: names[i :: len(REGIONS)] for i, region in enumerate(REGIONS)},
+        "features": {
+            **{name: {"type": "number", "range": ends} for name, ends in NUMBERS.items()},
+            "sex": {"type": "category", "levels": ["female", "male"]},
+            "stroke_type": {"type": "category", "levels": STROKE_TYPES},
+            **{name: {"type": "binary"} for name in BINARIES},
+        },
+        "population": {"age": {"column": "age", "cuts": [65, 80]}, "sex": {"column": "sex"}},
+        "outcomes": {name: {"type": "ordinal", "levels": [1, 2, 3]} for name in ANSWERS},
+    }
+    return Study.model_validate(study), table
+
+
+def _draw_patients(case_mix: Floats, random: np.random.Generator) -> pd.DataFrame:
+    count = len(case_mix)
+
+    def chance(log_odds: Floats | float) -> Floats:
+        return np.where(random.random(count) < expit(log_odds), 1, 0)
+
+    def around(centre: Floats | float, spread: float) -> Floats:
+        return random.normal(centre, spread, count)
+
+    age = np.clip(100 - random.gamma(4, 6, count), *NUMBERS["age"]).astype(int)
+    older = (age - 76) / 12
+    severity = around(case_mix + 0.2 * older, 1)
+    treated = chance(0)
+    day_7 = around(severity + 0.2 * older - 0.2 * treated, 0.6)
+    table = pd.DataFrame(
+        {
+            "age": age,
+            "sex": np.where(chance(-0.4 * older), "male", "female"),
+            "nihss": np.exp(around(2.2 + 0.5 * severity, 0.25)).astype(int),
+            "delay_hours": (6 * random.beta(4, 2.2, count)).round(1),
+            "systolic_bp": around(155 + 3 * older, 23).astype(int),
+            "glucose": np.exp(around(1.95, 0.25)).round(1),
+            "infarct_size": np.digitize(around(severity, 1), [0, 0.7, 1.4, 2.2]),
+            "stroke_type": np.array(STROKE_TYPES)[
+                np.digitize(around(severity, 0.8), [-1.4, -1.0, 0.4])
+            ],
+            "thrombolysis": treated,
+            "atrial_fibrillation": chance(-1 + 0.7 * older + 0.3 * severity),
+            "previous_stroke": chance(-1.2 + 0.2 * older),
+            "lives_alone": chance(-0.6 + 0.5 * older),
+            "weak_leg": chance(1.2 + severity),
+            "lifts_arms_day_7": chance(0.6 - 1.8 * day_7),
+            "walks_day_7": chance(-0.4 - 2 * day_7),
+        }
+    )
+    return table.assign(**{name: table[name].clip(*ends) for name, ends in NUMBERS.items()})
+
+
+def _draw_answers(
+    table: pd.DataFrame, local: list[Floats], random: np.random.Generator
+) -> dict[str, Floats]:
+    recovery, rehabilitation, mood = local
+    older, female = (table["age"] - 76) / 12, table["sex"] == "female"
+    deficit = np.log1p(table["nihss"]) - 2.3
+    disability = (
+        (0.8 + rehabilitation + 0.3 * (table["age"] >= 80)) * deficit
+        + 0.35 * older
+        + 0.15 * table["infarct_size"]
+        + 0.3 * table["previous_stroke"]
+        + 0.04 * (table["glucose"] - 7)
+        - 0.08 * table["thrombolysis"] * (6 - table["delay_hours"])
+        - 0.7 * table["walks_day_7"]
+        + random.normal(recovery, 0.8)
+    )
+    distress = (
+        0.4 * deficit
+        - 0.25 * older
+        + 0.4 * female
+        + (0.5 - 0.3 * female) * table["lives_alone"]
+        + random.normal(mood - 0.3, 0.8)
+    )
+    own_cause = {
+        "mobility": 0.5 * table["weak_leg"],
+        "self_care": -0.5 * table["lifts_arms_day_7"],
+        "usual_activities": 0.3 * (table["stroke_type"] == "total anterior"),
+        "pain": 0.3 * table["weak_leg"],
+        "anxiety": 0.3 * table["previous_stroke"],
+    }
+    answers = {}
+    for name, (on_disability, on_distress, *thresholds) in ANSWERS.items():
+        trouble = on_disability * disability + on_distress * distress + own_cause[name]
+        answers[name] = 1 + np.digitize(random.logistic(trouble), thresholds)
+    return answers
