@@ -1,0 +1,40 @@
+"""A site's local steps: descent in the network's weights and in a and b, ascent in α."""
+
+import numpy as np
+import torch
+
+from fedgrove_shared.network.forward import Network, minimax_loss
+from fedgrove_shared.records import Floats, Ints
+
+LONGEST_GRADIENT = 10.0
+"""A batch with a positive of a very rare task would otherwise throw the local weights far."""
+
+
+def shuffled_batches(rows: Ints, size: int, random: np.random.Generator) -> list[Ints]:
+    """One pass over the rows, in batches of nearly equal length and at most `size`."""
+    return np.array_split(random.permutation(rows), -(-len(rows) // size)) if len(rows) else []
+
+
+def mean_gradient(
+    network: Network,
+    start: tuple[Floats, Floats],
+    rows: tuple[Floats, Floats],
+    shares: Floats,
+    batches: list[Ints],
+    rate: float,
+) -> Floats:
+    """The gradient in the weights, averaged over the rows of every step along the local path."""
+    weights, auxiliaries = (network.tensor(part).requires_grad_() for part in start)
+    x, labels = map(network.tensor, rows)
+    class_shares, total = network.tensor(shares), torch.zeros_like(weights)
+    # The loss is a mean over tasks, but each task's minimax variables follow its own loss.
+    directions = network.tensor(np.array([[1.0], [1.0], [-1.0]]) * labels.shape[1])
+    for batch in batches:
+        scores = network(network.split(weights), x[batch])
+        loss = minimax_loss(scores, labels[batch], auxiliaries, class_shares).mean()
+        gradient, pull = torch.autograd.grad(loss, (weights, auxiliaries))
+        with torch.no_grad():
+            total += gradient * len(batch)
+            weights -= rate * gradient / (gradient.norm() / LONGEST_GRADIENT).clamp(min=1)
+            auxiliaries -= rate * (directions * pull).clamp(-LONGEST_GRADIENT, LONGEST_GRADIENT)
+    return np.asarray(total.cpu(), float) / max(sum(map(len, batches)), 1)
