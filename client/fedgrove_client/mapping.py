@@ -1,13 +1,15 @@
 """A site's mapping: how its own table differs from what the study describes."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from fedgrove_shared.records import Record
-from fedgrove_shared.study import CodeText
-from fedgrove_shared.toml_file import load_toml
+from fedgrove_shared.spelling import fold, fold_name, is_number, level_codebook
+from fedgrove_shared.study import CodeText, Number, Study
+from fedgrove_shared.toml_file import load_toml, suggestion
 
 MAPPING_SUFFIX = ".mapping.toml"
 
@@ -56,3 +58,61 @@ def mapping_beside(table: Path) -> SiteMapping:
     """For `ward.csv`, the mapping in `ward.mapping.toml`, or an empty one if there is none."""
     path = table.parent / (table.stem + MAPPING_SUFFIX)
     return load_mapping(path) if path.exists() else SiteMapping()
+
+
+def misfits(mapping: SiteMapping, study: Study) -> list[str]:
+    """Each way in which a mapping does not suit a study."""
+    roles = [name for name in study.columns.model_dump().values() if name is not None]
+    coded = {*study.features, *study.outcomes, *study.cohort.only, *study.cohort.complete}
+    numbers = {name for name, kind in study.features.items() if isinstance(kind, Number)}
+    tables = (
+        ("[columns]", mapping.columns, {*coded, *roles}, "a column"),
+        (
+            "not_collected:",
+            mapping.not_collected,
+            {*coded, *roles},
+            "a variable",
+        ),
+        ("[codes]", mapping.codes, coded, "a variable"),
+        ("[missing]", mapping.missing, coded, "a variable"),
+        ("[units]", mapping.units, numbers, "a number feature"),
+    )
+    problems = [
+        f"{table} {name!r} is not {kind} of the study{suggestion(name, map(str, known))}."
+        for table, names, known, kind in tables
+        for name in names
+        if name not in known
+    ]
+    problems += [
+        f"[columns] {name!r} is also listed as not collected."
+        for name in mapping.columns
+        if name in mapping.not_collected
+    ]
+    if set(study.features) <= set(mapping.not_collected):
+        problems.append("not_collected: it lists every feature.")
+    return [*problems, *_shared_columns(mapping, study), *_unknown_levels(mapping, study)]
+
+
+def _shared_columns(mapping: SiteMapping, study: Study) -> Iterator[str]:
+    """A feature read from an outcome's column would give the answer away."""
+    first: dict[str, str] = {}
+    for name in (*study.features, *study.outcomes):
+        if name not in mapping.not_collected:
+            other = first.setdefault(fold_name(mapping.columns.get(name, name)), name)
+            renamed = name in mapping.columns or other in mapping.columns
+            if renamed and other in study.features and name in study.outcomes:
+                yield f"[columns] the feature {other!r} and the outcome {name!r} share a column."
+
+
+def _unknown_levels(mapping: SiteMapping, study: Study) -> Iterator[str]:
+    for name, variable in {**study.features, **study.outcomes}.items():
+        missing = set(map(fold, mapping.missing.get(name, ())))
+        for code, level in mapping.codes.get(name, {}).items():
+            place = f"[codes.{name}] {code}"
+            if fold(code) in missing:
+                yield f"{place}: it is also listed under [missing]."
+            elif isinstance(variable, Number):
+                if not is_number(level):
+                    yield f"{place}: {level!r} is not a number."
+            elif level_codebook(variable.levels).get(level) is None:
+                yield f"{place}: {level!r} is not one of the levels {', '.join(variable.levels)}."

@@ -30,8 +30,10 @@ class Rows:
         return len(self.ids)
 
     def take(self, selection: NDArray[Any]) -> "Rows":
-        columns = (self.ids, self.values, self.outcomes, self.split_keys)
-        return Rows(*(column[selection] for column in columns))
+        """The rows at some positions, or under a mask."""
+        rows = np.flatnonzero(selection) if selection.dtype == bool else selection
+        values, outcomes = _take_rows(self.values, rows), _take_rows(self.outcomes, rows)
+        return Rows(self.ids[rows], values, outcomes, self.split_keys[rows])
 
     @property
     def folds(self) -> Ints:
@@ -54,16 +56,23 @@ class Rows:
         return SiteData(study, environment, rows.values, rows.labels(study), rows.folds, seed)
 
 
+def _take_rows(block: Floats, rows: NDArray[Any]) -> Floats:
+    """Each column stays contiguous, since hashing, counting and encoding all go by column."""
+    return block.T.take(rows, axis=1).T if block.flags.f_contiguous else block[rows]
+
+
 def hash_text(text: NDArray[Any]) -> Words:
     return hash_array(np.asarray(text, dtype=object), categorize=False)
 
 
-def hash_numbers(*blocks: Floats) -> Words:
-    """One hash for each row of the blocks, side by side."""
+def hash_numbers(*blocks: Floats, precision: type[np.floating[Any]] = np.float64) -> Words:
+    """One hash for each row of the blocks, side by side, after rounding to `precision`."""
     hashes = np.zeros(len(blocks[0]), np.uint64)
     for block in blocks:
         for column in block.T:
+            with np.errstate(over="ignore"):
+                rounded = column.astype(precision, copy=False).astype(float, copy=False)
             # Equal numbers must have equal bits, so every NaN becomes one value and −0 becomes 0.
-            bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+            bits = np.where(np.isnan(rounded), np.inf, rounded + 0.0).view(np.uint64)
             hashes = hash_array(hashes * np.uint64(0x9E3779B97F4A7C15) + bits + np.uint64(1))
     return hashes

@@ -1,41 +1,211 @@
-"""Reading a site's table."""
+"""Reading a site's table, or the tables of many sites.
 
+A table is either read whole or refused with a `TableError` that lists all its problems.
+"""
+
+import logging
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.rows import Rows, hash_numbers, hash_text
-from fedgrove_shared.records import Floats
-from fedgrove_shared.study import Binary, Category, Number, Ordinal, Study
+from fedgrove_client.mapping import MAPPING_SUFFIX, SiteMapping, mapping_beside, misfits
+from fedgrove_client.reading import keys
+from fedgrove_client.reading.findings import (
+    Findings,
+    Problem,
+    TableError,
+    UnreadableError,
+    quoted,
+    some,
+)
+from fedgrove_client.reading.formats import READERS, read_sheet
+from fedgrove_client.reading.records import Need, RecordReader, Records
+from fedgrove_client.reading.typed import frame_sheet
+from fedgrove_client.rows import Rows
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.spelling import fold
+from fedgrove_shared.study import Study
+
+__all__ = ["TableError", "inspect", "parse_rows", "parse_sites", "read_rows", "read_sites"]
+
+FRAME_NAME = "the DataFrame"
+
+_log = logging.getLogger("fedgrove")
 
 
-def read_rows(path: Path, study: Study) -> Rows:
-    return parse_rows(_read(path), study)
+def read_rows(
+    path: Path,
+    study: Study,
+    mapping: SiteMapping | None = None,
+    *,
+    outcomes: Need = "required",
+    one_site: bool = False,
+) -> Rows:
+    """One site's rows. With no `mapping`, the one beside the table applies, if there is one.
+
+    With `outcomes="ignored"`, as for predicting, the table needs only the features. With
+    "optional", an outcome that has no column is blank. `one_site` refuses a table whose site
+    column names several.
+    """
+    return _rows(path, study, mapping, outcomes, "optional" if one_site else "ignored")
 
 
-def read_sites(path: Path, study: Study) -> dict[str, Rows]:
-    frame = _read(path)
-    rows, sites = parse_rows(frame, study), frame[study.columns.site]
-    return {str(name): rows.take(where) for name, where in sites.groupby(sites).indices.items()}
+def parse_rows(
+    frame: pd.DataFrame,
+    study: Study,
+    mapping: SiteMapping | None = None,
+    *,
+    outcomes: Need = "required",
+) -> Rows:
+    """Like `read_rows`, for a DataFrame with any types. Each of its rows is a record."""
+    return _rows(frame, study, mapping, outcomes, "ignored")
 
 
-def parse_rows(frame: pd.DataFrame, study: Study) -> Rows:
-    values = np.column_stack([_parse(frame[n], study.features[n]) for n in study.feature_names])
-    outcomes = np.column_stack([_parse(frame[n], kind) for n, kind in study.outcomes.items()])
-    ids = frame[study.columns.id] if study.columns.id else (frame.index + 1).astype(str)
-    key = study.columns.group or study.columns.id
-    keys = hash_text(frame[key].to_numpy()) if key else hash_numbers(values)
-    return Rows(ids.to_numpy(object), values, outcomes, keys)
+def read_sites(path: Path, study: Study, mapping: SiteMapping | None = None) -> dict[str, Rows]:
+    """Each site's rows, from one table with a site column or a folder with one table a site."""
+    return _sites_or_refusal(path, study, mapping)
 
 
-def _read(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+def parse_sites(
+    frame: pd.DataFrame, study: Study, mapping: SiteMapping | None = None
+) -> dict[str, Rows]:
+    return _sites_or_refusal(frame, study, mapping)
 
 
-def _parse(column: pd.Series, kind: Number | Binary | Category | Ordinal) -> Floats:
-    column = column.mask(column.isin(kind.missing))
-    if isinstance(kind, Number):
-        return pd.to_numeric(column).to_numpy(float)
-    levels = {"0": 0, "1": 1, "N": 0, "Y": 1} | {name: i for i, name in enumerate(kind.levels)}
-    return column.str.removesuffix(".0").map(levels).to_numpy(float)
+def inspect(
+    path: Path, study: Study, mapping: SiteMapping | None = None
+) -> tuple[dict[str, Rows], Findings]:
+    """Read one site's table, a pooled table or a folder, and return its problems with its rows."""
+    findings = Findings()
+    sites = _sites(path, study, mapping, "optional", findings)
+    return ({} if findings.problems else sites), findings
+
+
+def _rows(
+    source: Path | pd.DataFrame,
+    study: Study,
+    mapping: SiteMapping | None,
+    outcomes: Need,
+    site_column: Need,
+) -> Rows:
+    findings = Findings()
+    records = _records(source, study, mapping, outcomes, site_column, findings)
+    if records and records.sites and len(names := records.sites[0]) > 1:
+        message = (
+            f"it holds {len(names)} sites ({some([*map(quoted, names)], 3)}). Give this site's "
+            "rows alone, or if the column means something else, list it as not collected."
+        )
+        findings.problems.append(Problem(_name(source), message, study.columns.site))
+    if records is None or findings.problems:
+        raise TableError(findings.problems)
+    _show_warnings(findings)
+    return records.rows
+
+
+def _sites_or_refusal(
+    source: Path | pd.DataFrame, study: Study, mapping: SiteMapping | None
+) -> dict[str, Rows]:
+    findings = Findings()
+    sites = _sites(source, study, mapping, "required", findings)
+    if findings.problems:
+        raise TableError(findings.problems)
+    _show_warnings(findings)
+    return sites
+
+
+def _sites(
+    source: Path | pd.DataFrame,
+    study: Study,
+    mapping: SiteMapping | None,
+    site_column: Need,
+    findings: Findings,
+) -> dict[str, Rows]:
+    name = _name(source)
+    if isinstance(source, Path) and source.is_dir():
+        tables = _tables_in(source, study, findings)
+        read = {
+            site: _records(table, study, mapping, "required", "ignored", findings)
+            for site, table in tables.items()
+        }
+        sites = {site: records.rows for site, records in read.items() if records}
+    elif study.columns.site is None and site_column == "required":
+        raise UserError(
+            f"The study does not say which column of {name} holds the site. Add "
+            'site = "..." under [columns], or give a folder with one table for each site.'
+        )
+    else:
+        records = _records(source, study, mapping, "required", site_column, findings)
+        if records is None or findings.problems:
+            return {}
+        if records.sites is None:
+            return {Path(name).stem: records.rows}
+        names, positions = records.sites
+        order, ends = np.argsort(positions, kind="stable"), np.cumsum(np.bincount(positions))
+        parts = zip(names, np.split(order, ends[:-1]), strict=True)
+        sites = {site: records.rows.take(where) for site, where in parts}
+    if len(sites) > 1 and not findings.problems:
+        findings.warnings += [f"{name}: {it}" for it in keys.about_environments([*sites], study)]
+    return sites
+
+
+def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path]:
+    def problem(message: str) -> None:
+        findings.problems.append(Problem(str(folder), message))
+
+    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
+    tables = [path for path in files if path.suffix.lower() in READERS and not path.is_dir()]
+    try:
+        keys.refuse_too_many_sites(len(tables))
+    except UnreadableError as error:
+        problem(str(error))
+        return {}
+    mappings = {table.stem + MAPPING_SUFFIX for table in tables}
+    for path in files:
+        if path.name.lower().endswith(MAPPING_SUFFIX) and path.name not in mappings:
+            problem(f"{path.name} is the mapping of no table here.")
+        elif path not in tables and path.suffix != ".toml":
+            findings.warnings.append(f"{path} is not a table, and is left out.")
+    if not tables:
+        problem("there is no table in this folder.")
+    sites: dict[str, Path] = {}
+    seen: dict[str, Path] = {}
+    names = keys.site_names([table.stem.strip() for table in tables], study)
+    for site, table in zip(names, tables, strict=True):
+        if (earlier := seen.setdefault(fold(site), table)) != table:
+            problem(f"{earlier.name} and {table.name} name the same site. Keep one.")
+        sites[site] = table
+    return dict(sorted(sites.items()))
+
+
+def _records(
+    source: Path | pd.DataFrame,
+    study: Study,
+    mapping: SiteMapping | None,
+    outcomes: Need,
+    site_column: Need,
+    findings: Findings,
+) -> Records | None:
+    name = _name(source)
+    if mapping is None:
+        mapping = mapping_beside(source) if isinstance(source, Path) else SiteMapping()
+    if problems := misfits(mapping, study):
+        findings.problems += [Problem(f"the mapping of {name}", line) for line in problems]
+        return None
+    reader = RecordReader(study, mapping, outcomes, site_column)
+    try:
+        if isinstance(source, Path):
+            return reader.read(name, read_sheet(source, reader.wanted, mapping), findings)
+        return reader.read(name, frame_sheet(source, reader.wanted), findings)
+    except UnreadableError as error:
+        findings.problems.append(Problem(name, str(error), rows=error.rows))
+        return None
+
+
+def _name(source: Path | pd.DataFrame) -> str:
+    return str(source) if isinstance(source, Path) else FRAME_NAME
+
+
+def _show_warnings(findings: Findings) -> None:
+    for warning in findings.warnings:
+        _log.warning(warning)

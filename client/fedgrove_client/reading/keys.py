@@ -1,0 +1,99 @@
+"""The columns that say who a row is and where it belongs: id, group and site."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedgrove_client.reading.cells import Column, as_text, distinct
+from fedgrove_client.reading.columns import Columns
+from fedgrove_client.reading.findings import UnreadableError, quoted, some
+from fedgrove_client.rows import hash_numbers, hash_text
+from fedgrove_shared.limits import MAX_SITES
+from fedgrove_shared.records import Flags, Floats, Ints, Words
+from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold
+from fedgrove_shared.study import Study
+
+
+def key_text(columns: Columns, name: str) -> Column:
+    """A column as text, by its value labels if it has them."""
+    if labels := columns.value_labels(name):
+        texts, positions = distinct(columns[name])
+        return pa.array([labels.get(text, text) for text in texts.to_pylist()]).take(positions)
+    return as_text(columns[name])
+
+
+def check_ids(columns: Columns, name: str, ids: Column, sites: Ints | None) -> None:
+    """Every row needs an id, and no other row of its site may have the same."""
+    blank = np.asarray(pc.equal(ids, ""), bool)
+    columns.complain(name, blank, "is not an id. Every record needs one.")
+    texts, positions = distinct(ids)
+    if len(texts) < len(ids):
+        pairs = positions + (0 if sites is None else sites * len(texts))
+        _, kinds, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+        advice = "If a person has several rows, name this column as the group, and not as the id."
+        columns.complain(name, (counts[kinds] > 1) & ~blank, f"is a duplicate id. {advice}")
+
+
+def split_keys(values: Floats, ids: Column | None, groups: Column | None) -> Words:
+    """A hash of the group, else of the id, else of the values, however each was saved."""
+    keys = hash_numbers(values, precision=np.float32) if ids is None else _hash_keys(ids)
+    if groups is None:
+        return keys
+    ungrouped: Flags = np.asarray(pc.is_in(pc.utf8_lower(groups), pa.array(BLANK_WORDS)), bool)
+    return np.where(ungrouped, keys, _hash_keys(groups))
+
+
+def _hash_keys(texts: Column) -> Words:
+    """A spreadsheet turns 007 into 7, and pandas turns 7 into 7.0. Neither may move a row."""
+    texts = pc.utf8_ltrim(pc.utf8_lower(texts), "0")
+    if any(pc.any(pc.match_substring(texts, f"{mark}0")).as_py() for mark in ".,"):
+        texts = pc.replace_substring_regex(texts, r"^(\d*)[.,]0+$", r"\1")
+    return hash_text(texts.to_numpy(zero_copy_only=False))
+
+
+def site_column(columns: Columns, name: str, study: Study) -> tuple[list[str], Ints]:
+    """The sites' names in order, and each row's position among them."""
+    texts, positions = distinct(key_text(columns, name))
+    refuse_too_many_sites(len(texts))
+    spellings = site_names(texts.to_pylist(), study)
+    blank = np.array([not text for text in spellings])[positions]
+    columns.complain(name, blank, "is not a site. Every record needs one.")
+    names = sorted(set(spellings))
+    alike = _confusable(names, study)
+    unclear = np.array([site in alike for site in spellings])[positions]
+    columns.complain(
+        name, unclear, "differs from another site's name only in spelling. Use one for each site."
+    )
+    return names, np.array([names.index(site) for site in spellings], np.int64)[positions]
+
+
+def site_names(texts: list[str], study: Study) -> list[str]:
+    """As the study spells them, where it lists them."""
+    listed = Codebook({site: site for site in _listed(study)})
+    return [listed.get(text) or text for text in texts]
+
+
+def _confusable(names: list[str], study: Study) -> set[str]:
+    counts = Counter(map(fold, names))
+    return {name for name in names if counts[fold(name)] > 1} - _listed(study)
+
+
+def refuse_too_many_sites(count: int) -> None:
+    if count > MAX_SITES:
+        raise UnreadableError(f"it has {count:,} sites, and the limit is {MAX_SITES:,}.")
+
+
+def about_environments(names: list[str], study: Study) -> list[str]:
+    """Warnings about sites that the study's environments and the data do not share."""
+    listed, warnings = _listed(study), []
+    if listed and (unlisted := sorted(set(names) - listed)):
+        warnings.append(f"[environments] does not list {some([*map(quoted, unlisted)])}.")
+    if absent := sorted(listed - set(names)):
+        warnings.append(f"there are no rows for {some([*map(quoted, absent)])} of [environments].")
+    return warnings
+
+
+def _listed(study: Study) -> set[str]:
+    return {site for sites in study.environments.values() for site in sites}

@@ -1,0 +1,112 @@
+"""Excel workbooks.
+
+They are read cell by cell, because pandas turns an error such as #DIV/0! into a blank.
+"""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+
+from fedgrove_client.mapping import SiteMapping
+from fedgrove_client.reading.cells import from_objects, text_of
+from fedgrove_client.reading.findings import UnreadableError, quoted, some
+from fedgrove_client.reading.sheet import (
+    HEADER_WITHIN,
+    Sheet,
+    Wanted,
+    find_header,
+    wanted_positions,
+)
+
+_NO_RESULT = "a formula has no saved result. Open the workbook in a spreadsheet and save it again."
+
+
+def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
+    try:
+        with warnings.catch_warnings(action="ignore"), closing(_open(path)) as book:
+            name, header_row, header = _choose_sheet(book, wanted, mapping.sheet)
+            return _read_sheet(path, book[name], header_row, header, wanted)
+    except (zipfile.BadZipFile, KeyError, ValueError, ParseError):
+        raise UnreadableError(
+            "it is not an Excel workbook, or it is damaged or protected by a password."
+        ) from None
+
+
+def _open(path: Path, *, results: bool = False) -> Any:
+    return openpyxl.load_workbook(path, read_only=True, data_only=results)
+
+
+def _rows(worksheet: Any, first: int = 1) -> Iterator[Any]:
+    worksheet.reset_dimensions()  # the stated size can be too small, which would drop rows
+    rows: Iterator[Any] = worksheet.iter_rows(min_row=first)
+    return rows
+
+
+def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[str, int, list[str]]:
+    """The one sheet that names the most of the study's columns, with its header."""
+    titles = [worksheet.title for worksheet in book.worksheets]
+    if chosen is not None and chosen not in titles:
+        raise UnreadableError(f"it has no sheet {chosen!r}, only {some([*map(quoted, titles)])}.")
+    found = {}
+    for title in titles if chosen is None else [chosen]:
+        start = islice(_rows(book[title]), HEADER_WITHIN)
+        rows = [[text_of(cell.value) or "" for cell in row] for row in start]
+        if any(map(any, rows)):
+            position, named = find_header(rows, wanted)
+            found[title] = (named, position + 1, rows[position])
+    if not found:
+        raise UnreadableError("it is empty.")
+    most = max(named for named, _, _ in found.values())
+    best = [title for title, (named, _, _) in found.items() if named == most]
+    if len(best) > 1:
+        raise UnreadableError(
+            f"the records could be on any of the sheets {some([*map(quoted, best)])}. Keep one, "
+            f'or name it in the mapping, such as sheet = "{best[0]}".'
+        )
+    return best[0], *found[best[0]][1:]
+
+
+def _read_sheet(
+    path: Path, worksheet: Any, header_row: int, header: list[str], wanted: Wanted
+) -> Sheet:
+    cells: dict[int, list[object]] = {i: [] for i in wanted_positions(header, wanted)}
+    numbers: list[int] = []
+    formulas: dict[int, list[tuple[int, int]]] = {}
+    for number, row in enumerate(_rows(worksheet, header_row + 1), start=header_row + 1):
+        if any(cell.value is not None and str(cell.value).strip() for cell in row):
+            for position, column in cells.items():
+                column.append(_value(row[position]) if position < len(row) else None)
+                if position < len(row) and row[position].data_type == "f":
+                    formulas.setdefault(number, []).append((position, len(numbers)))
+            numbers.append(number)
+
+    unsaved: dict[int, list[int]] = {}
+    if formulas:
+        with closing(_open(path, results=True)) as book:
+            for number, row in enumerate(_rows(book[worksheet.title]), start=1):
+                for position, record in formulas.get(number, ()):
+                    cells[position][record] = _value(row[position])
+                    if row[position].value is None and row[position].data_type == "n":
+                        unsaved.setdefault(position, []).append(number)
+    return Sheet(
+        header,
+        {position: pa.chunked_array([from_objects(column)]) for position, column in cells.items()},
+        np.array(numbers, np.int64),
+        faults=[(_NO_RESULT, position, rows) for position, rows in unsaved.items()],
+    )
+
+
+def _value(cell: Any) -> object:
+    """A number shown with leading zeros, as ids often are, keeps them."""
+    if type(cell.value) is int and cell.value >= 0 and set(cell.number_format) == {"0"}:
+        return str(cell.value).zfill(len(cell.number_format))
+    return cell.value

@@ -1,0 +1,11 @@
+"""The largest inputs that fedgrove accepts."""
+
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 20_000
+"""In a table, whether or not the study uses them."""
+MAX_FEATURES = 1_000
+MAX_LEVELS = 1_000
+"""Of one variable."""
+MAX_TASKS = 200
+"""A binary outcome is one task, and an ordinal one has a task for each level but its first."""
+MAX_SITES = 1_000
