@@ -1,22 +1,39 @@
-"""The files with which a site ends a run."""
+"""The files with which a site ends a run, or adapts the model of a run that it was not in."""
 
 from pathlib import Path
 
+from fedgrove_client.report import SiteSummary, summarise, write_site_report
 from fedgrove_client.rows import Rows
 from fedgrove_client.site_model import SiteModel
+from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import CoordinatorModel
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.site_data import SiteData
-from fedgrove_shared.spreadsheet import write_csv
+from fedgrove_shared.spreadsheet import write_csv, write_table
+
+SUMMARY_FILE = "summary.json"
 
 
 def write_results(
-    folder: Path, site: str, shared: CoordinatorModel, rows: Rows, data: SiteData
-) -> None:
+    folder: Path,
+    site: str,
+    shared: CoordinatorModel,
+    rows: Rows,
+    data: SiteData,
+    *,
+    took_part: bool = True,
+) -> SiteSummary:
     model = SiteModel.fit(site, shared, data)
     model.save(folder / "model")
-    model.write_predictions(rows, folder / "predictions.csv")
+    write_csv(folder / "predictions.csv", model.predictions(rows))
     method = method_named(data.study.model.method).site
-    for name, make_table in method.tables.items():
-        if table := make_table(shared.parameters.unpack(method.parameters), data):
-            write_csv(folder / name, {key: [row[key] for row in table] for key in table[0]})
+    parameters = shared.parameters.unpack(method.parameters)
+    tables = {
+        name: table for name, make in method.tables.items() if (table := make(parameters, data))
+    }
+    for name, table in tables.items():
+        write_table(folder / name, table)
+    summary = summarise(site, shared, data)
+    storage.save(folder / SUMMARY_FILE, summary)
+    write_site_report(folder, summary, model, shared, data, tables, took_part=took_part)
+    return summary

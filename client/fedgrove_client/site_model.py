@@ -2,7 +2,9 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from fedgrove_client.calibrating import site_line
 from fedgrove_client.held_out import held_out_scores
@@ -11,11 +13,31 @@ from fedgrove_shared import storage
 from fedgrove_shared.calibration import level_probabilities, task_probabilities
 from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.records import Array, Floats, Packed, Record
+from fedgrove_shared.records import Array, Floats, Ints, Packed, Record
 from fedgrove_shared.scorer import Scorer
 from fedgrove_shared.site_data import SiteData
-from fedgrove_shared.spreadsheet import write_csv
+from fedgrove_shared.spreadsheet import Columns
 from fedgrove_shared.study import Study
+
+
+class Explained(NamedTuple):
+    """SHAP values of the calibrated log-odds, against all the rows of the site's own table."""
+
+    values: Floats
+    """Rows × variables × tasks."""
+    base: Floats
+    """Tasks: E[f]."""
+    log_odds: Floats
+    """Rows × tasks: f(x)."""
+
+    @property
+    def error(self) -> Floats:
+        """Rows × tasks: f(x) − E[f] − Σφ."""
+        error: Floats = self.log_odds - self.base - self.values.sum(axis=1)
+        return error
+
+    def take(self, rows: Ints) -> "Explained":
+        return Explained(self.values[rows], self.base, self.log_odds[rows])
 
 
 class SiteModel(Record):
@@ -56,6 +78,17 @@ class SiteModel(Record):
         """Rows × `Study.prediction_columns`."""
         return level_probabilities(self.study, self.calibrated(self.scorer.scores(values)))
 
-    def write_predictions(self, rows: Rows, path: Path) -> None:
+    def predictions(self, rows: Rows) -> Columns:
+        """The columns of a predictions file."""
         columns = zip(self.study.prediction_columns, self.probabilities(rows.values).T, strict=True)
-        write_csv(path, {"id": rows.ids, **dict(columns)})
+        return {"id": rows.ids, **dict(columns)}
+
+    def explain(self, values: Floats) -> Explained:
+        """Calibration is a straight line, so the score's SHAP values carry over exactly."""
+        (intercept, slope), raw = self.line.T, self.scorer.shap_values(values)
+        log_odds = intercept + slope * self.scorer.scores(values)
+        return Explained(slope * raw.values, intercept + slope * raw.base, log_odds)
+
+
+def even_sample(rows: int, most: int) -> Ints:
+    return np.linspace(0, rows - 1, min(rows, most)).astype(np.int64)

@@ -6,6 +6,7 @@ from fedgrove_server.calibrating import calibrate
 from fedgrove_server.describing import describe
 from fedgrove_server.evaluating import evaluate
 from fedgrove_server.federation import GridFederation
+from fedgrove_server.report import write_coordinator_report
 from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel, Finish
 from fedgrove_shared.intervals import Estimate
@@ -71,4 +72,7 @@ def run_study(federation: GridFederation, folder: Path) -> None:
         },
     )
     storage.save(folder / "model" / MODEL_FILE, model)
+    write_coordinator_report(
+        folder, plan, model, fit, evaluation, rounds=summary.rounds, most_bytes=summary.bytes
+    )
     storage.save(folder / SUMMARY_FILE, summary)

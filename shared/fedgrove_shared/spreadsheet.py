@@ -22,6 +22,11 @@ def write_csv(path: Path, columns: Columns) -> None:
     write_atomically(path, csv_bytes(columns))
 
 
+def write_table(path: Path, table: Sequence[Mapping[str, Any]]) -> None:
+    """From rows that all have the same keys."""
+    write_csv(path, {key: [row[key] for row in table] for key in table[0]})
+
+
 def csv_bytes(columns: Columns, *, header: bool = True) -> bytes:
     """Numbers keep full precision. Text that a spreadsheet would run gets a leading apostrophe."""
     arrays = [_as_text(pyarrow.array(column, from_pandas=True)) for column in columns.values()]

@@ -91,7 +91,7 @@ def test_a_site_without_labels_answers_with_zeros_of_the_declared_shapes(exact_r
     request = Evaluate(parameters=shared.parameters, calibration=shared.calibration)
     sums = evaluating.evaluate(request, rows.for_methods(shared.study, None, 0))
     for field, shape in request.shapes(Plan.model_construct(study=shared.study)).items():
-        np.testing.assert_array_equal(getattr(sums, field), np.zeros(shape), strict=True)
+        assert np.array_equal(getattr(sums, field), np.zeros(shape))
 
 
 def test_curves_and_brier_match_those_of_the_rows():

@@ -1,0 +1,96 @@
+"""A site's own report. Nothing in it leaves the site."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from fedgrove_client.alone import Benefit, benefit
+from fedgrove_client.evaluating import evaluate
+from fedgrove_client.held_out import held_out_scores
+from fedgrove_client.site_model import SiteModel, even_sample
+from fedgrove_shared.coordinator_model import CoordinatorModel
+from fedgrove_shared.description import Description
+from fedgrove_shared.encoder import Encoder
+from fedgrove_shared.encoder_design import design_encoder
+from fedgrove_shared.evaluation import Evaluate
+from fedgrove_shared.method import Table
+from fedgrove_shared.performance import performances
+from fedgrove_shared.records import Floats, Record
+from fedgrove_shared.report.page import write_report
+from fedgrove_shared.report.titles import variable_titles
+from fedgrove_shared.site_data import SiteData
+from fedgrove_shared.study import Study
+
+SHAP_ROWS = 500
+VARIABLES_SHOWN = 15
+SMALL_GAIN = 0.02
+"""In AUC. The report calls a smaller difference little."""
+
+
+class SiteSummary(Record):
+    site: str
+    rows: int
+    labelled: int
+    benefit: Benefit
+    notes: tuple[str, ...]
+    """Variables whose values here are far from the federation's."""
+
+
+def summarise(site: str, shared: CoordinatorModel, data: SiteData) -> SiteSummary:
+    encoder = _plain_encoder(data.study.model_dump_json(), shared.description)
+    return SiteSummary(
+        site=site,
+        rows=len(data.values),
+        labelled=len(data.labelled.values),
+        benefit=benefit(held_out_scores(shared.parameters, data), encoder, data),
+        notes=(),
+    )
+
+
+def write_site_report(
+    folder: Path,
+    summary: SiteSummary,
+    model: SiteModel,
+    shared: CoordinatorModel,
+    data: SiteData,
+    tables: Mapping[str, Table],
+    *,
+    took_part: bool,
+) -> None:
+    sums = evaluate(Evaluate(parameters=shared.parameters, calibration=shared.calibration), data)
+    scored_folds = tuple(np.flatnonzero(sums.fold_pairs.any(axis=(1, 2))).tolist())
+    comparisons = [summary.benefit.overall, *summary.benefit.tasks.values()]
+    reaches = [max(-found.gain.low, found.gain.high) for found in comparisons if found]
+    write_report(
+        folder,
+        "fedgrove_client",
+        "site.html",
+        data.study,
+        summary=summary,
+        took_part=took_part,
+        gain_reach=max([SMALL_GAIN, *reaches]),
+        tasks=performances(sums, shared.calibration, scored_folds, noise=0),
+        tables=tables,
+        importances=_importances(model, data.values),
+        SHAP_ROWS=SHAP_ROWS,
+        SMALL_GAIN=SMALL_GAIN,
+    )
+
+
+@lru_cache(maxsize=1)
+def _plain_encoder(study: str, description: Description) -> Encoder:
+    """Cached, since every site of a simulation would design the same one."""
+    return design_encoder(Study.model_validate_json(study), description, splines=False)
+
+
+def _importances(model: SiteModel, values: Floats) -> list[tuple[str, list[float]]]:
+    """The weightiest variables, each with its mean absolute SHAP value for every task."""
+    if not (len(values) and getattr(model.scorer, "exact_shap", True)):
+        return []
+    sample = values[even_sample(len(values), SHAP_ROWS)]
+    means = np.abs(model.explain(sample).values).mean(axis=0)
+    titles = variable_titles(model.study)
+    order = np.argsort(-means.sum(axis=1), kind="stable")[:VARIABLES_SHOWN]
+    return [(titles[variable], means[variable].tolist()) for variable in order]

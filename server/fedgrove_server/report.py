@@ -1,0 +1,73 @@
+"""The coordinator's report. All that it knows of the records comes from the secure sums."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_server.evaluating import Evaluation
+from fedgrove_shared.coordinator_model import CoordinatorModel
+from fedgrove_shared.encoder_design import folded
+from fedgrove_shared.method import Fit
+from fedgrove_shared.methods import method_named
+from fedgrove_shared.plan import Plan
+from fedgrove_shared.records import Floats
+from fedgrove_shared.report.page import write_report
+from fedgrove_shared.spreadsheet import write_table
+
+
+class TaskMap(NamedTuple):
+    similarity: Floats
+    """Tasks × tasks: the cosine between their rows of N."""
+    places: Floats
+    """Tasks × 2: those rows at unit length, seen along their two main directions."""
+    rank: int
+
+
+def task_map(factors: Floats) -> TaskMap:
+    directions = factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(1e-300)
+    left, sizes, _ = np.linalg.svd(np.pad(directions, ((0, 0), (0, 2))), full_matrices=False)
+    places = (left * sizes)[:, :2]
+    return TaskMap(
+        directions @ directions.T, places * np.where(places[0] < 0, -1, 1), factors.shape[1]
+    )
+
+
+def write_coordinator_report(
+    folder: Path,
+    plan: Plan,
+    model: CoordinatorModel,
+    fit: Fit,
+    evaluation: Evaluation,
+    *,
+    rounds: int,
+    most_bytes: int,
+) -> None:
+    study, description = plan.study, model.description
+    distributions = dict(zip(study.feature_names, description.features, strict=True))
+    factors = getattr(fit.parameters, "task_factors", None)
+    tabulate = getattr(fit.parameters, "coefficient_table", None)
+    if coefficients := tabulate and tabulate(study):
+        write_table(folder / "coefficients.csv", coefficients)
+    write_report(
+        folder,
+        "fedgrove_server",
+        "coordinator.html",
+        study,
+        plan=plan,
+        other_sites=[site for site in plan.sites if plan.environment_of(site) is None],
+        method=method_named(study.model.method),
+        description=description,
+        variables=[
+            (feature.label or name, feature, distributions[name])
+            for name, feature in study.features.items()
+        ],
+        folded=folded(study, description),
+        fit=fit,
+        tree=getattr(fit.parameters, "tree", ()),
+        task_map=task_map(factors) if factors is not None and len(factors) > 1 else None,
+        coefficients=coefficients,
+        evaluation=evaluation,
+        rounds=rounds,
+        most_bytes=most_bytes,
+    )

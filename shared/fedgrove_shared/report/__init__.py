@@ -1,0 +1,1 @@
+"""What the coordinator's report and a site's have in common."""
