@@ -3,6 +3,10 @@
 from flwr.app import ConfigRecord, Message, RecordDict
 
 MESSAGE_TYPE = "query"
+NAME_ACTION = "name"
+NAME_MESSAGE_TYPE = f"{MESSAGE_TYPE}.{NAME_ACTION}"
+"""Asks a stock SuperNode which site it is."""
+
 _RECORD, _KEY = "fedgrove", "payload"
 
 

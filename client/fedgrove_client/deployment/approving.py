@@ -1,0 +1,92 @@
+"""Which plans a site may approve, and where each approved one stands."""
+
+from collections.abc import Collection, Iterator
+
+from fedgrove_client.deployment.home import Approval, SiteHome
+from fedgrove_client.ledger import Ledger
+from fedgrove_client.sent_log import SENT_FILE, Sent, now, read_sent
+from fedgrove_shared.coordinator_model import Finish
+from fedgrove_shared.enrolment import Proposal
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.service import is_served
+
+
+def require_approvable(home: SiteHome, proposal: Proposal, new_keys: Collection[str] = ()) -> None:
+    """`new_keys` names the peers whose change of key the operator has confirmed with them."""
+    proposal.require_deployable()
+    own, listed = home.secrets.public, {site.name: site for site in proposal.sites}
+    if own.name not in listed:
+        raise UserError(f"This site, {own.name}, is not in the plan.")
+    if listed[own.name] != own:
+        raise UserError(
+            f"The plan gives {own.name} a key that is not this site's own. Do not take part: "
+            "tell the coordinator and the other sites."
+        )
+    approvals = home.approvals()
+    known = {site.name: site for entry in approvals.values() for site in entry.proposal.sites}
+    changed = [name for name, site in listed.items() if known.get(name, site) != site]
+    if unconfirmed := sorted(set(changed) - set(new_keys)):
+        raise UserError(
+            f"The key of {', '.join(unconfirmed)} is not the one in the last plan that you "
+            "approved. Whoever holds your peers' keys can unmask your sums. Ask that site for its "
+            "fingerprint directly, compare it with `fedgrove site show`, and only then approve "
+            "with --new-key NAME."
+        )
+    earlier = approvals.get(proposal.run)
+    if earlier and earlier.proposal.digest() != proposal.digest():
+        raise UserError(
+            f"You approved another plan under the name {proposal.run}. Ask for a new proposal."
+        )
+
+
+def withdraw(home: SiteHome, run: str) -> None:
+    if (approval := home.approvals().get(run)) is None:
+        raise UserError(f"No run {run!r} is approved at this site.")
+    # The record stays, since it holds the peers' keys and what was agreed.
+    home.record(approval.model_copy(update={"withdrawn": now()}))
+
+
+def open_approvals(home: SiteHome) -> list[Approval]:
+    """Those whose run may still ask for something."""
+    return [
+        approval
+        for run, approval in home.approvals().items()
+        if not approval.withdrawn and not last_request(home, run)
+    ]
+
+
+def last_request(home: SiteHome, run: str) -> str | None:
+    """The SHA-256 of the request that finished the run, if one has."""
+    finishing = (line for line in _sent(home, run) if line.kind == Finish.kind and not line.refusal)
+    return next((line.request_sha256 for line in finishing), None)
+
+
+def holds(home: SiteHome) -> dict[str, tuple[str, ...]]:
+    entries = Ledger(home.ledger_folder, durable=True).entries()
+    return {entry.run: entry.reasons for entry in entries if entry.state == "held"}
+
+
+def status_lines(home: SiteHome) -> Iterator[str]:
+    own, serving = home.secrets.public, "serving" if is_served(home.folder) else "not serving"
+    yield f"{own.name} ({own.fingerprint}) is {serving}. Its coordinator is {home.invite.address}."
+    held = holds(home)
+    for run, approval in home.approvals().items():
+        sent = _sent(home, run)
+        if last_request(home, run):
+            state = f"finished. The results are in {home.results(run)}"
+        elif approval.withdrawn:
+            state = f"withdrawn on {approval.withdrawn:%Y-%m-%d}."
+        elif run in held:
+            state = "held for you. See `fedgrove site holds`."
+        elif not sent:
+            state = f"approved for {approval.table}, and not started."
+        elif sent[-1].refusal:
+            state = f"round {sent[-1].round}, {sent[-1].refusal}. {sent[-1].purpose}"
+        else:
+            state = f"answered round {sent[-1].round} at {sent[-1].time:%Y-%m-%d %H:%M} UTC."
+        yield f"{run}: {state}"
+
+
+def _sent(home: SiteHome, run: str) -> list[Sent]:
+    path = home.results(run) / SENT_FILE
+    return read_sent(path) if path.exists() else []

@@ -1,0 +1,99 @@
+"""From a request to the site's part in that run, by way of the site's own approvals alone."""
+
+import logging
+from pathlib import Path
+
+from flwr.app import Context
+from threadpoolctl import threadpool_limits
+
+from fedgrove_client.deployment.approving import last_request
+from fedgrove_client.deployment.home import Approval, SiteHome
+from fedgrove_client.ledger import Ledger
+from fedgrove_client.sent_log import SENT_FILE, Sent, SentLog, now
+from fedgrove_client.site import Identity, SiteRun
+from fedgrove_shared import storage
+from fedgrove_shared.coordinator_model import Finish
+from fedgrove_shared.errors import Code, RefusalError, UserError
+from fedgrove_shared.messages import Envelope
+from fedgrove_shared.service import printable
+
+log = logging.getLogger("fedgrove.site")
+
+RUNS_IN_MEMORY = 4
+"""With more under way at once, the one asked least lately is read from disk again."""
+
+Stamp = tuple[int, ...]
+
+
+class Desk:
+    def __init__(self, home: SiteHome) -> None:
+        self._home, self._ledger = home, Ledger(home.ledger_folder, durable=True)
+        secrets = home.secrets
+        self._identity = Identity(secrets.name, secrets.masking_key, secrets.noise_secret)
+        self._loaded: dict[str, tuple[Stamp, SiteRun]] = {}
+
+    def find_run(self, context: Context, envelope: Envelope) -> SiteRun:
+        name = envelope.run
+        log.info("%s: round %d, %s.", name, envelope.round, printable(envelope.kind[:60]))
+        approval = self._approval(name)
+        if approval.proposal.plan.id != envelope.plan:
+            detail = f"the coordinator's plan for {name} is not the one that you approved"
+            raise RefusalError(Code.NOT_APPROVED, detail)
+        # A finished run is never kept in memory. It may only be asked its last round again.
+        last = None if name in self._loaded else last_request(self._home, name)
+        if last not in (None, envelope.digest()):
+            detail = f"{name} has finished, and an approval is for one run"
+            raise RefusalError(Code.TOO_MANY_REQUESTS, detail)
+        try:
+            run = self.load(approval)
+        except (UserError, OSError) as error:
+            self._note_bad_table(envelope)
+            raise RefusalError(Code.BAD_TABLE, str(error)) from None
+        if envelope.kind == Finish.kind:
+            del self._loaded[name]
+            log.info("%s: writing the results to %s", name, self._home.results(name))
+        return run
+
+    def load(self, approval: Approval) -> SiteRun:
+        """Read the table again if its file was touched. The ledger refuses changed rows."""
+        name, plan = approval.proposal.run, approval.proposal.plan
+        stamp = _stamp(self._home.approval_file(name)) + _stamp(approval.table)
+        earlier_stamp, run = self._loaded.pop(name, (None, None))
+        if run is None or stamp != earlier_stamp:
+            rows = self._home.rows_for(approval)
+            run = SiteRun(self._identity, plan, name, rows, self._home.results(name), self._ledger)
+            # As in simulation. One thread also makes a repeated answer come out the same.
+            threadpool_limits(1, user_api="blas")
+        self._loaded[name] = stamp, run
+        if len(self._loaded) > RUNS_IN_MEMORY:
+            del self._loaded[next(iter(self._loaded))]
+        return run
+
+    def _approval(self, run: str) -> Approval:
+        path = self._home.approval_file(run)
+        if not path.exists():
+            detail = f"you have not approved a run named {run}. See `fedgrove site approve`"
+            raise RefusalError(Code.NOT_APPROVED, detail)
+        approval = storage.load(path, Approval)
+        # Where file names ignore case, another spelling must not become a second run.
+        if approval.withdrawn or approval.proposal.run != run:
+            raise RefusalError(Code.NOT_APPROVED, f"{run} no longer has your approval")
+        return approval
+
+    def _note_bad_table(self, envelope: Envelope) -> None:
+        code = Code.BAD_TABLE
+        SentLog(self._home.results(envelope.run) / SENT_FILE, durable=True).append(
+            Sent(
+                time=now(),
+                round=envelope.round,
+                kind="unread",
+                purpose=f"Refused: {code.meaning}.",
+                request_sha256=envelope.digest(),
+                refusal=code.label,
+            )
+        )
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,48 @@
+"""`site check`: what would keep this site from connecting, or from answering."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from fedgrove_client.deployment.approving import holds, open_approvals
+from fedgrove_client.deployment.connection import FAILURES, Connection
+from fedgrove_client.deployment.diagnosis import describe_skew, diagnose
+from fedgrove_client.deployment.home import Approval, SiteHome
+from fedgrove_shared.enrolment import VERSION
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.findings import Finding
+
+
+def check(home: SiteHome) -> Iterator[Finding]:
+    if home.secrets_file.stat().st_mode & 0o077:
+        yield Finding("FAIL", f"Other users may read {home.secrets_file}. Set its mode to 600.")
+    yield from _dial(home)
+    approvals = open_approvals(home)
+    if not approvals:
+        yield Finding("note", "No approved run is waiting. See `fedgrove site approve`.")
+    yield from (_read_table(home, approval) for approval in approvals)
+    for run in holds(home):
+        yield Finding("note", f"{run} is held for you. See `fedgrove site holds`.")
+
+
+def _dial(home: SiteHome) -> Iterator[Finding]:
+    invite = home.invite
+    with closing(Connection(invite, home.secrets.node_key)) as connection:
+        try:
+            connection.activate()
+        except FAILURES as error:
+            yield Finding("FAIL", diagnose(error, invite))
+            return
+    yield Finding("ok", f"{invite.address} answers, with a certificate from the invitation's CA.")
+    yield Finding("ok", f"{home.secrets.name} is admitted, and both sides run {VERSION}.")
+    skew = describe_skew(connection.signer.clock_lead)
+    yield Finding("note", skew) if skew else Finding("ok", "The two clocks agree.")
+
+
+def _read_table(home: SiteHome, approval: Approval) -> Finding:
+    proposal = approval.proposal
+    try:
+        proposal.require_deployable()
+        rows = home.rows_for(approval)
+    except (UserError, OSError) as error:
+        return Finding("FAIL", f"{proposal.run}: {error}")
+    return Finding("ok", f"{proposal.run}: {approval.table} matches the study ({len(rows)} rows).")

@@ -1,0 +1,1 @@
+"""The coordinator as a service: its folder, its listener, and the runs that it drives."""

@@ -1,0 +1,23 @@
+"""What a preflight check reports."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+EXPIRY_NOTICE = timedelta(days=30)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "FAIL"]
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.level:<5} {self.text}"
+
+
+def expiry_finding(what: str, expires: datetime, remedy: str) -> Finding:
+    left = expires - datetime.now(UTC)
+    if left < timedelta(0):
+        return Finding("FAIL", f"{what} expired on {expires:%Y-%m-%d}. {remedy}")
+    if left < EXPIRY_NOTICE:
+        return Finding("note", f"{what} expires on {expires:%Y-%m-%d}. {remedy}")
+    return Finding("ok", f"{what} is valid until {expires:%Y-%m-%d}.")

@@ -1,0 +1,49 @@
+"""What the two long-running processes share: one process for a folder, a log, and plain text."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fedgrove_shared.errors import UserError
+
+_LOCK_FILE = "serve.lock"
+
+
+@contextmanager
+def sole_server_of(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so a crash leaves nothing to clear."""
+    try:
+        lock = FileLock(folder / _LOCK_FILE).acquire(timeout=2)
+    except Timeout:
+        raise UserError(f"Another process is already serving {folder}.") from None
+    with lock:
+        yield
+
+
+def is_served(folder: Path) -> bool:
+    try:
+        # Another observer may hold the lock for a moment.
+        with FileLock(folder / _LOCK_FILE).acquire(timeout=0.05, poll_interval=0.01):
+            return False
+    except Timeout:
+        return True
+
+
+def log_to(path: Path) -> None:
+    """Send fedgrove's log to standard error and to a rotating file."""
+    logger = logging.getLogger("fedgrove")
+    logger.setLevel(logging.INFO)
+    file = RotatingFileHandler(path, maxBytes=10_000_000, backupCount=5, encoding="utf-8")
+    for handler in (file, logging.StreamHandler(sys.stderr)):
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+        logger.addHandler(handler)
+
+
+def printable(text: str) -> str:
+    """One line of another party's text, unable to move the cursor or to start a line of its own."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

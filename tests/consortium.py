@@ -1,0 +1,268 @@
+"""A coordinator and its sites as real processes, over TLS on the loopback address.
+
+The deployment tests and benchmarks share it. Short commands run in this process, to save time.
+"""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import tomli_w
+from typer.testing import CliRunner
+
+from fedgrove.cli import app
+from fedgrove_client.sent_log import SENT_FILE, read_sent
+from fedgrove_server.deployment.home import CoordinatorHome
+from fedgrove_server.deployment.runs import find_run
+from fedgrove_shared.errors import UserError
+
+HOST = "127.0.0.1"
+COORDINATOR = "hub"
+PATIENCE_SECONDS = 240
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    text: str
+
+
+def attempt(*arguments, typed=None):
+    result = CliRunner().invoke(app, list(map(str, arguments)), input=typed)
+    if result.exception and not isinstance(result.exception, UserError | SystemExit):
+        raise result.exception
+    problem = str(result.exception) if isinstance(result.exception, UserError) else ""
+    return Outcome(result.exit_code == 0, " ".join((result.output + problem).split()))
+
+
+def fedgrove(*arguments):
+    outcome = attempt(*arguments)
+    assert outcome.ok, outcome.text
+    return outcome.text
+
+
+def refused(*arguments, typed=None):
+    outcome = attempt(*arguments, typed=typed)
+    assert not outcome.ok, outcome.text
+    return outcome.text
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what="a condition"):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.01)
+    return result
+
+
+def direct_environment():
+    """This process's environment with no proxy, and with its own Python first on the path."""
+    kept = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    return kept | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{kept.get('PATH', '')}"}
+
+
+def write_study(study, path):
+    path.write_text(tomli_w.dumps(study.model_dump(mode="json", exclude_none=True)))
+    return path
+
+
+class Consortium:
+    """`tables` gives each site's rows as a DataFrame."""
+
+    def __init__(self, folder, tables, host=HOST):
+        self.folder, self.sites, self.port = folder, list(tables), free_port()
+        self.hub, self.invite = folder / COORDINATOR, folder / COORDINATOR / "invite.json"
+        self.processes, self.environments, self.preludes = {}, {}, {}
+        self._plans = 0
+        fedgrove("coordinator", "init", self.hub, "--host", host, "--port", self.port)
+        for name, table in tables.items():
+            table.to_csv(self.table(name), index=False)
+            self.enrol(name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill(*self.processes)
+
+    def enrol(self, name, admit=True):
+        home = self.folder / name
+        fedgrove("site", "init", home, "--name", name, "--invite", self.invite)
+        if admit:
+            fedgrove("coordinator", "admit", self.hub, home / "request.json", "--yes")
+        return home
+
+    def table(self, name):
+        return self.folder / f"{name}.csv"
+
+    def start(self, *names):
+        for name in names or (COORDINATOR, *self.sites):
+            program = f"{self.preludes.get(name, '')}\nfrom fedgrove.cli import main\nmain()"
+            role = "coordinator" if name == COORDINATOR else "site"
+            listen = ["--listen", HOST] if name == COORDINATOR else []
+            with (self.folder / f"{name}.out").open("ab") as output:
+                self.processes[name] = subprocess.Popen(
+                    [sys.executable, "-c", program, role, "serve", self.folder / name, *listen],
+                    stdout=output,
+                    stderr=output,
+                    env=direct_environment() | self.environments.get(name, {}),
+                )
+        return self
+
+    def kill(self, *names):
+        doomed = [self.processes.pop(name) for name in names]
+        for process in doomed:
+            process.kill()
+        for process in doomed:
+            process.wait()
+
+    def output(self, name):
+        return (self.folder / f"{name}.out").read_text()
+
+    def status(self):
+        return fedgrove("coordinator", "status", self.hub)
+
+    def wait_for_status(self, text):
+        wait_until(lambda: text in self.status(), f"the status to say {text!r}")
+
+    def wait_for_sites(self):
+        self.wait_for_status(f": {len(self.sites)} of ")
+
+    def propose(self, study, approving=None):
+        """A run of the study, approved by these sites or by all."""
+        self._plans += 1
+        file = write_study(study, self.folder / "study.toml")
+        plan = self.folder / f"plan-{self._plans}.json"
+        chosen = [word for name in self.sites for word in ("--site", name)]
+        fedgrove("coordinator", "propose", self.hub, file, "--out", plan, *chosen)
+        run = find_run(CoordinatorHome(self.hub), plan)
+        for name in self.sites if approving is None else approving:
+            self.approve(name, run)
+        return run
+
+    def approve(self, name, run):
+        home, table = self.folder / name, self.table(name)
+        return fedgrove("site", "approve", home, run.plan_file, "--data", table, "--yes")
+
+    def begin(self, run):
+        fedgrove("coordinator", "run", self.hub, run.plan_file, "--detach")
+
+    def finish(self, run):
+        self.begin(run)
+        wait_until(lambda: run.state != "running", f"the end of {run.name}")
+        assert run.state == "finished", run.progress.problem
+        return run
+
+    def results(self, name, run):
+        return self.folder / name / "runs" / run.name / "sites" / name
+
+    def sent(self, name, run):
+        path = self.results(name, run) / SENT_FILE
+        return read_sent(path) if path.exists() else []
+
+    def predictions(self, run):
+        return {
+            name: (self.results(name, run) / "predictions.csv").read_bytes() for name in self.sites
+        }
+
+
+class Relay:
+    """An HTTPS proxy that leads only to one coordinator, whatever name it is asked for.
+
+    `before_passing` is called before each piece of traffic moves, so it can stop a run at an exact
+    point: no round finishes while a site's line is held.
+    """
+
+    def __init__(self, port):
+        self._port, self._listener = port, socket.create_server((HOST, 0))
+        self.environment = {"HTTPS_PROXY": f"http://{HOST}:{self._listener.getsockname()[1]}"}
+        self.asked_for, self.before_passing = set(), lambda: None
+        self._lines, self._turn = set(), threading.Lock()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._lines.add(self._listener)
+        self.cut()
+        self._listener.close()
+
+    def cut(self):
+        for line in list(self._lines):
+            with contextlib.suppress(OSError):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                caller, _ = self._listener.accept()
+                threading.Thread(target=self._carry, args=(caller,), daemon=True).start()
+
+    def _carry(self, caller):
+        with contextlib.suppress(OSError, IndexError), caller:
+            self.asked_for.add(caller.recv(4096).split()[1].decode())
+            with socket.create_connection((HOST, self._port)) as coordinator:
+                ends = {caller: coordinator, coordinator: caller}
+                for end in ends:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._lines.update(ends)
+                try:
+                    caller.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                    while data := (source := select.select(ends, [], [])[0][0]).recv(65536):
+                        with self._turn:
+                            self.before_passing()
+                        ends[source].sendall(data)
+                finally:
+                    self._lines.difference_update(ends)
+
+
+def interrupt(consortium, relay, run, fault, *, round_number, answered):
+    """Start or resume a run, and strike in that round. Return how many rounds had finished.
+
+    The relay carries the first site. `answered` waits until its reply is on the way. The fault is
+    "cut", or the names of the processes to kill; those are started again.
+    """
+    site, finished = consortium.sites[0], []
+
+    def strike():
+        if answered:
+            due = any(line.round == round_number for line in consortium.sent(site, run))
+        else:
+            due = len(run.checkpoints) >= round_number - 1 and run.state == "running"
+        if due and not finished:
+            done = len(run.checkpoints)
+            if fault != "cut":
+                consortium.kill(*fault)
+            relay.cut()
+            finished.append(done)
+
+    relay.before_passing = strike
+    consortium.begin(run)
+    wait_until(lambda: finished, f"round {round_number}")
+    if fault != "cut":
+        consortium.start(*fault)
+    return finished[0]
+
+
+def rounds_redone(consortium, run, interrupted):
+    """The rounds that some site answered twice, other than those that a fault cut short."""
+    redone = set()
+    for name in consortium.sites:
+        answers = [line for line in consortium.sent(name, run) if not line.refusal]
+        first = [line.round for line in answers if not line.repeat]
+        assert first == list(range(1, len(run.checkpoints) + 1))
+        redone |= {line.round for line in answers if line.repeat}
+    return redone - set(interrupted)
