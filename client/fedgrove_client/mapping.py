@@ -7,9 +7,9 @@ from typing import Literal, Self
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from fedgrove_shared.records import Record
-from fedgrove_shared.spelling import fold, fold_name, is_number, level_codebook
+from fedgrove_shared.spelling import fold, fold_name, is_number, level_codebook, suggestion
 from fedgrove_shared.study import CodeText, Number, Study
-from fedgrove_shared.toml_file import load_toml, suggestion
+from fedgrove_shared.toml_file import load_toml
 
 MAPPING_SUFFIX = ".mapping.toml"
 

@@ -36,6 +36,11 @@ class Rows:
         return Rows(self.ids[rows], values, outcomes, self.split_keys[rows])
 
     @property
+    def labelled(self) -> int:
+        """How many rows have at least one outcome."""
+        return int((~np.isnan(self.outcomes)).any(axis=1).sum())
+
+    @property
     def folds(self) -> Ints:
         return (self.split_keys % np.uint64(FOLDS)).astype(np.int64)
 

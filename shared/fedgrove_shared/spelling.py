@@ -1,9 +1,10 @@
 """Which spellings of a code or a column's name mean the same."""
 
+import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "."})
@@ -39,6 +40,13 @@ def fold_name(column: str) -> str:
 
 def is_number(text: str) -> bool:
     return re.match(PLAIN_NUMBER, text) is not None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, if any is near."""
+    by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
+    return f" (did you mean {by_lower_case[nearest[0]]!r}?)" if nearest else ""
 
 
 class Codebook(Generic[V]):

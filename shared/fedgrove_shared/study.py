@@ -1,12 +1,23 @@
 """The study file: which columns a study uses, and what they may hold."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    model_validator,
+)
 
+from fedgrove_shared.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES, MAX_TASKS
 from fedgrove_shared.records import Record
+from fedgrove_shared.spelling import is_number, level_codebook, suggestion
 
 
 def _code_as_text(code: object) -> object:
@@ -17,13 +28,32 @@ def _code_as_text(code: object) -> object:
     return str(code) if isinstance(code, int | float) else code
 
 
+def _usable_levels(levels: tuple[str, ...]) -> tuple[str, ...]:
+    if len(levels) < 2:
+        raise ValueError("list at least two")
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(f"{len(levels):,} levels, and the limit is {MAX_LEVELS:,}")
+    if not all(map(str.strip, levels)):
+        raise ValueError("a level cannot be blank, since a blank cell is a missing value")
+    if repeated := _repeated(map(str.strip, levels)):
+        raise ValueError(f"duplicate level {', '.join(map(repr, repeated))}")
+    return levels
+
+
 CodeText = Annotated[str, BeforeValidator(_code_as_text)]
-Levels = Annotated[tuple[CodeText, ...], Field(min_length=2)]
+Levels = Annotated[tuple[CodeText, ...], AfterValidator(_usable_levels)]
 
 
 class Variable(Record):
     missing: tuple[CodeText, ...] = ()
     label: str | None = None
+
+    @model_validator(mode="after")
+    def _no_level_is_missing(self) -> Self:
+        levels = level_codebook(getattr(self, "levels", ()))
+        if both := [code for code in self.missing if code in levels]:
+            raise ValueError(f"{both[0]!r} is both a level and a missing code")
+        return self
 
 
 class Number(Variable):
@@ -141,13 +171,78 @@ class Study(Record):
         return self.model_copy(update={"model": ModelChoice(**model)})
 
     @model_validator(mode="after")
-    def _population_is_usable(self) -> Self:
-        for name, attribute in self.population.items():
-            feature = self.features.get(attribute.column)
-            if feature is None:
-                raise ValueError(f"population.{name}: {attribute.column!r} is not under [features]")
-            if isinstance(feature, Number) != bool(attribute.cuts):
-                raise ValueError(f"population.{name}: give cuts for a number column, and no other")
-            if any(low >= high for low, high in pairwise(attribute.cuts)):
-                raise ValueError(f"population.{name}: cuts must rise")
+    def _parts_agree(self) -> Self:
+        checks = (_clashes, _unusable_population, _unusable_cohort, _shared_sites, _excesses)
+        if problems := [problem for check in checks for problem in check(self)]:
+            raise ValueError("\n".join(problems))
         return self
+
+
+def _repeated(items: Iterable[str]) -> list[str]:
+    return [item for item, count in Counter(items).items() if count > 1]
+
+
+def _clashes(study: Study) -> Iterator[str]:
+    for name in (*study.features, *study.outcomes):
+        if not name or name != name.strip():
+            yield f"{name!r} cannot name a column: it is blank, or has a space at one end"
+    for name in study.outcomes:
+        if name in study.features:
+            yield f"[outcomes] {name}: it is also under [features], which gives the answer away"
+    for role, column in study.columns:
+        if column in study.outcomes or (column in study.features and role != "group"):
+            table = "outcomes" if column in study.outcomes else "features"
+            yield f"[columns] {role}: {column!r} is also under [{table}]"
+        elif role != "site" and column is not None and column == study.columns.site:
+            yield f"[columns] {role}: {column!r} is also the site column"
+    for column in _repeated(["id", *study.prediction_columns]):
+        yield f"[outcomes]: predictions would have two columns named {column!r}. Rename an outcome"
+
+
+def _unusable_population(study: Study) -> Iterator[str]:
+    for name, attribute in study.population.items():
+        place, column, cuts = f"[population] {name}", attribute.column, attribute.cuts
+        feature = study.features.get(column)
+        if feature is None:
+            hint = suggestion(column, study.features)
+            yield f"{place}: {column!r} is not under [features]{hint}"
+        elif not isinstance(feature, Number):
+            if cuts:
+                yield f"{place}: {column!r} is not a number, so it takes no cuts"
+        elif not cuts:
+            yield f"{place}: {column!r} is a number, so it needs cuts, such as cuts = [16, 65]"
+        elif any(low >= high for low, high in pairwise(cuts)):
+            yield f"{place}: cuts must rise"
+        elif cuts[0] < feature.range[0] or cuts[-1] > feature.range[1]:
+            yield f"{place}: cuts must lie within the range of {column!r}"
+
+
+def _unusable_cohort(study: Study) -> Iterator[str]:
+    for name, codes in study.cohort.only.items():
+        variable = study.features.get(name) or study.outcomes.get(name)
+        if not codes:
+            yield f"[cohort] only.{name}: list at least one code"
+        for code in codes if variable else ():
+            if isinstance(variable, Number):
+                if not is_number(code):
+                    yield f"[cohort] only.{name}: {code!r} is not a number"
+            elif variable and level_codebook(variable.levels).get(code) is None:
+                yield f"[cohort] only.{name}: {code!r} is not one of its levels"
+
+
+def _shared_sites(study: Study) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for environment, sites in study.environments.items():
+        for site in sites:
+            if first.setdefault(site, environment) != environment:
+                yield f"[environments] {environment}: {site!r} is also in {first[site]!r}"
+
+
+def _excesses(study: Study) -> Iterator[str]:
+    for table, count, limit, what in (
+        ("features", len(study.features), MAX_FEATURES, "features"),
+        ("outcomes", len(study.tasks), MAX_TASKS, "yes-or-no tasks"),
+        ("environments", sum(map(len, study.environments.values())), MAX_SITES, "sites"),
+    ):
+        if count > limit:
+            yield f"[{table}]: {count:,} {what}, and the limit is {limit:,}"

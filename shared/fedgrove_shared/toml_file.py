@@ -1,8 +1,7 @@
 """Reading a TOML file that a person wrote, and saying all that is wrong with it at once."""
 
-import difflib
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,11 @@ from pydantic import ValidationError
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.records import R, Record
+from fedgrove_shared.spelling import suggestion
 
 _PLAIN_WORDS = {
     "missing": "is missing",
+    "float_parsing": "must be a number",
     "union_tag_not_found": "needs a type",
     "union_tag_invalid": "type is {tag!r}, and must be one of {expected_tags}",
     "too_short": "needs at least {min_length}, and has {actual_length}",
@@ -72,13 +73,6 @@ def in_plain_words(
         place = _place([table, *path] if table else path)
         lines += [f"{place}: {line}" if place else line for line in words.splitlines()]
     return lines
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest choice, if any is near."""
-    by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f" (did you mean {by_lower_case[nearest[0]]!r}?)" if nearest else ""
 
 
 def _place(path: Sequence[str | int]) -> str:

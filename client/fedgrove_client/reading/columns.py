@@ -9,8 +9,7 @@ from fedgrove_client.reading.cells import Column, distinct
 from fedgrove_client.reading.findings import Findings, Problem, quoted, some
 from fedgrove_client.reading.sheet import Sheet
 from fedgrove_shared.records import Flags
-from fedgrove_shared.spelling import fold_name
-from fedgrove_shared.toml_file import suggestion
+from fedgrove_shared.spelling import fold_name, suggestion
 
 VALUES_SHOWN = 20
 
