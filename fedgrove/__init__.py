@@ -1,1 +1,28 @@
-"""Train one prediction model across sites that cannot pool their records."""
+"""Train one prediction model across sites that cannot pool their records.
+
+    study = fedgrove.load_study("flu.toml")
+    run = fedgrove.simulate(study, table)
+    risks = run.models["leeds"].predict_proba(new_patients)
+
+The names below load on first use, so that the command line starts at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from fedgrove_shared.errors import UserError
+
+__all__ = ["Model", "Run", "Study", "UserError", "adapt", "load_model", "load_study", "simulate"]
+
+if TYPE_CHECKING:
+    from fedgrove.api import Model, Run, adapt, load_model, load_study, simulate
+    from fedgrove_shared.study import Study
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
+        return getattr(importlib.import_module("fedgrove.api"), name)
+
+    def __dir__():
+        return __all__

@@ -9,6 +9,7 @@ import numpy as np
 from fedgrove_client.alone import Benefit, benefit
 from fedgrove_client.evaluating import evaluate
 from fedgrove_client.held_out import held_out_scores
+from fedgrove_client.shift import distribution_notes
 from fedgrove_client.site_model import SiteModel, even_sample
 from fedgrove_shared.coordinator_model import CoordinatorModel
 from fedgrove_shared.description import Description
@@ -38,14 +39,18 @@ class SiteSummary(Record):
     """Variables whose values here are far from the federation's."""
 
 
-def summarise(site: str, shared: CoordinatorModel, data: SiteData) -> SiteSummary:
+def summarise(
+    site: str, shared: CoordinatorModel, data: SiteData, *, took_part: bool
+) -> SiteSummary:
     encoder = _plain_encoder(data.study.model_dump_json(), shared.description)
     return SiteSummary(
         site=site,
         rows=len(data.values),
         labelled=len(data.labelled.values),
         benefit=benefit(held_out_scores(shared.parameters, data), encoder, data),
-        notes=(),
+        notes=tuple(
+            distribution_notes(data.study, shared.description, data.values, took_part=took_part)
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """The files with which a site ends a run, or adapts the model of a run that it was not in."""
 
+import logging
 from pathlib import Path
 
 from fedgrove_client.report import SiteSummary, summarise, write_site_report
@@ -12,6 +13,8 @@ from fedgrove_shared.site_data import SiteData
 from fedgrove_shared.spreadsheet import write_csv, write_table
 
 SUMMARY_FILE = "summary.json"
+
+log = logging.getLogger("fedgrove")
 
 
 def write_results(
@@ -33,7 +36,9 @@ def write_results(
     }
     for name, table in tables.items():
         write_table(folder / name, table)
-    summary = summarise(site, shared, data)
+    summary = summarise(site, shared, data, took_part=took_part)
+    for note in summary.notes:
+        log.info("%s: %s", site, note)
     storage.save(folder / SUMMARY_FILE, summary)
     write_site_report(folder, summary, model, shared, data, tables, took_part=took_part)
     return summary

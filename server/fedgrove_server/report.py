@@ -15,22 +15,25 @@ from fedgrove_shared.records import Floats
 from fedgrove_shared.report.page import write_report
 from fedgrove_shared.spreadsheet import write_table
 
+LEAST_MAP_RADIUS = 0.3
+"""So that outcomes which hardly differ are not drawn far apart."""
+
 
 class TaskMap(NamedTuple):
     similarity: Floats
     """Tasks × tasks: the cosine between their rows of N."""
     places: Floats
-    """Tasks × 2: those rows at unit length, seen along their two main directions."""
+    """Tasks × 2: the two principal components of those rows at unit length."""
     rank: int
 
 
 def task_map(factors: Floats) -> TaskMap:
     directions = factors / np.linalg.norm(factors, axis=1, keepdims=True).clip(1e-300)
-    left, sizes, _ = np.linalg.svd(np.pad(directions, ((0, 0), (0, 2))), full_matrices=False)
-    places = (left * sizes)[:, :2]
-    return TaskMap(
-        directions @ directions.T, places * np.where(places[0] < 0, -1, 1), factors.shape[1]
-    )
+    centred = np.pad(directions - directions.mean(axis=0), ((0, 0), (0, 1)))
+    left, sizes, _ = np.linalg.svd(centred, full_matrices=False)
+    places = (left * sizes)[:, :2] * np.where(left[0, :2] > 0, -1, 1)
+    places /= max(np.abs(places).max(), LEAST_MAP_RADIUS)
+    return TaskMap(directions @ directions.T, places, factors.shape[1])
 
 
 def write_coordinator_report(

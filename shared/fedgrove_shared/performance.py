@@ -102,7 +102,7 @@ def _performance(
             high=np.inf,
         ),
         calibration=_calibration(bands, edges, widening, noise),
-        thresholds=_thresholds(bands, edges),
+        thresholds=_thresholds(bands, edges, noise),
     )
 
 
@@ -132,10 +132,10 @@ def _calibration(
     return tuple(points)
 
 
-def _thresholds(bands: Floats, edges: Floats) -> Thresholds | None:
+def _thresholds(bands: Floats, edges: Floats, noise: float) -> Thresholds | None:
     """At the edges that leave at least `MIN_COUNT` records on either side."""
     totals = bands[:, :2].sum(axis=0)
-    if totals.min() <= 0:
+    if totals.min() < MIN_COUNT + 3 * (noise * len(bands)) ** 0.5:  # the curves would be noise
         return None
     above = np.maximum.accumulate(bands[:0:-1, :2].cumsum(axis=0))[::-1].clip(0, totals)
     kept = np.minimum(above.sum(axis=1), (totals - above).sum(axis=1)) >= MIN_COUNT

@@ -1,7 +1,7 @@
 """Charts as inline SVG. They are drawn in every run, where a plotting library would be too slow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from markupsafe import Markup, escape
@@ -12,6 +12,7 @@ from fedgrove_shared.records import Floats
 
 Numbers = Sequence[float] | Floats
 Range = tuple[float, float]
+Label = Callable[[float], str]
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 16, 10, 42
 STRIP_WIDTH, STRIP_MARGIN = 260, 16
@@ -36,19 +37,19 @@ class _Chart:
         for x, y in zip(xs, ys, strict=True):
             self.marks.append(_dot(self.across(x), self.down(y), radius))
 
-    def draw(
-        self, x_title: str, y_title: str, x_format: str = "{:g}", y_format: str = "{:g}"
-    ) -> Markup:
+    def draw(self, x_title: str, y_title: str, x_label: Label, y_label: Label) -> Markup:
         floor, edge, axes = self.height - BOTTOM, self.width - RIGHT, []
         for tick in _ticks(self.x):
             x = self.across(tick)
-            axes += [_rule(x, TOP, x, floor), _text(x, floor + 15, x_format.format(tick))]
+            axes += [_rule(x, TOP, x, floor), _text(x, floor + 15, x_label(tick))]
         for tick in _ticks(self.y):
             y = self.down(tick)
-            axes += [_rule(LEFT, y, edge, y), _text(LEFT - 6, y + 4, y_format.format(tick), "end")]
+            axes += [_rule(LEFT, y, edge, y), _text(LEFT - 6, y + 4, y_label(tick), "end")]
         axes.append(_text((LEFT + edge) / 2, self.height - 7, x_title))
         axes.append(f'<g transform="rotate(-90)">{_text(-(TOP + floor) / 2, 11, y_title)}</g>')
-        return _svg(self.width, self.height, f"{y_title} against {x_title}", axes + self.marks)
+        return _svg(
+            self.width, self.height, f"{y_title or 'Progress'} against {x_title}", axes + self.marks
+        )
 
 
 def roc(thresholds: Thresholds) -> Markup:
@@ -58,7 +59,7 @@ def roc(thresholds: Thresholds) -> Markup:
     chart.line([0, 1], [0, 1], "guide")
     chart.line(xs, ys, "curve")
     chart.dots(xs[1:-1], ys[1:-1], 2)
-    return chart.draw("1 − specificity", "Sensitivity", "{:.0%}", "{:.0%}")
+    return chart.draw("1 − specificity", "Sensitivity", _percent, _percent)
 
 
 def calibration(points: Sequence[CalibrationPoint]) -> Markup:
@@ -68,7 +69,7 @@ def calibration(points: Sequence[CalibrationPoint]) -> Markup:
     for predicted, observed in points:
         chart.line([predicted] * 2, [observed.low, observed.high], "whisker")
     chart.dots([point.predicted for point in points], [point.observed.value for point in points])
-    return chart.draw("Predicted risk", "Observed", "{:.0%}", "{:.0%}")
+    return chart.draw("Predicted risk", "Observed", _percent, _percent)
 
 
 def decision(thresholds: Thresholds) -> Markup:
@@ -81,10 +82,10 @@ def decision(thresholds: Thresholds) -> Markup:
     chart.line(chart.x, [0, 0], "baseline")
     chart.line(risk, 100 * thresholds.net_benefit, "curve")
     chart.dots(risk, 100 * thresholds.net_benefit, 2)
-    return chart.draw("Risk at which to act", "Net benefit per 100", "{:.0%}")
+    return chart.draw("Risk at which to act", "Net benefit per 100", _percent, _plain)
 
 
-def convergence(progress: Sequence[float], name: str) -> Markup:
+def convergence(progress: Sequence[float]) -> Markup:
     values, rounds = np.array(progress), np.arange(1.0, len(progress) + 1)
     rounds, values = rounds[np.isfinite(values)], values[np.isfinite(values)]
     if len(values) < 2:
@@ -95,14 +96,18 @@ def convergence(progress: Sequence[float], name: str) -> Markup:
     chart = _Chart((0, max(rounds[-1], 5)), (values.min() - margin, values.max() + margin), 560)
     chart.line(rounds, values, "curve")
     chart.dots(rounds, values, 3 if len(values) < 60 else 0)
-    return chart.draw("Fitting step", name, y_format="1e{:.0f}" if logarithmic else "{:.4g}")
+    return chart.draw("Fitting step", "", _plain, "1e{:.0f}".format if logarithmic else _plain)
 
 
 def task_map(places: Floats) -> Markup:
-    """Numbered points in the unit disc, from tasks × 2."""
-    marks = ['<circle class="grid" cx="150" cy="150" r="125"/>']
-    points = 150 + 125 * places * [1, -1]
-    marks += [_rule(150, 150, x, y, "whisker") for x, y in points]
+    """Numbered points, from tasks × 2 between −1 and 1."""
+    marks = ['<rect class="grid" x="1" y="1" width="298" height="298" rx="8"/>']
+    marks += [_rule(150, 1, 150, 299), _rule(1, 150, 299, 150)]
+    points = 150 + 130 * places + 1e-3 * np.arange(len(places))[:, None]
+    for _ in range(20):  # nudge apart the points that would hide each other's numbers
+        gaps = points[:, None] - points
+        lengths = np.linalg.norm(gaps, axis=-1, keepdims=True).clip(1e-9)
+        points = (points + (gaps / lengths * (18 - lengths).clip(0)).sum(axis=1) / 4).clip(11, 289)
     for number, (x, y) in enumerate(points, start=1):
         marks += [_dot(x, y, 9), f'<g class="numeral">{_text(x, y + 4, str(number))}</g>']
     return _svg(300, 300, "The outcomes, with alike ones close together", marks)
@@ -118,8 +123,16 @@ def strip(estimate: Estimate, span: Range, reference: float) -> Markup:
 
 
 def strip_scale(span: Range) -> Markup:
-    ticks = [_text(_along(tick, span), 12, f"{tick:g}".replace("-", "−")) for tick in _ticks(span)]
+    ticks = [_text(_along(tick, span), 12, _plain(tick)) for tick in _ticks(span)]
     return _svg(STRIP_WIDTH, 16, "Scale", ticks)
+
+
+def _plain(value: float) -> str:
+    return f"{value:.5g}".replace("-", "−")
+
+
+def _percent(value: float) -> str:
+    return f"{100 * value:g}%"
 
 
 def _along(value: float, span: Range) -> float:

@@ -51,7 +51,7 @@ def cell(value: str | float | None) -> str:
 
 def breakable(name: str) -> Markup:
     """So that a narrow column can wrap a name such as `dead_or_dependent`."""
-    return Markup("_<wbr>").join(name.split("_"))
+    return Markup("_<wbr>").join(name.replace("≥ ", "≥\N{NO-BREAK SPACE}").split("_"))
 
 
 def _rounded(records: float) -> float:

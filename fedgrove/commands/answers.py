@@ -1,0 +1,181 @@
+"""`fedgrove predict`, `explain` and `adapt`: using a model once a study has run."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedgrove_shared.errors import UserError
+
+app = typer.Typer()
+
+PLOTTED_ROWS = 1000
+
+OwnModel = Annotated[Path, typer.Argument(help="A site's folder, or the model folder in it.")]
+Table = Annotated[Path, typer.Argument(help="A table with the study's variables.")]
+MappingFile = Annotated[
+    Path | None, typer.Option(help="This site's own column names and codes, if they differ.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@app.command(epilog="Example: fedgrove predict run/sites/leeds today.csv --out risks.csv")
+def predict(
+    model: OwnModel,
+    table: Table,
+    out: Annotated[Path, typer.Option(help="A new CSV file, or - for standard output.")],
+    mapping: MappingFile = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace --out if it exists, unless it is an input.")
+    ] = False,
+) -> None:
+    """Give each row of a table its calibrated risks, from a site's model."""
+    from fedgrove import progress
+    from fedgrove_client.mapping import load_mapping
+    from fedgrove_client.model_files import load_site_model, model_file
+    from fedgrove_client.table import read_rows
+    from fedgrove_shared.spreadsheet import csv_bytes, write_csv
+
+    fitted, piped = load_site_model(model), out == Path("-")
+    if not piped:
+        stored = model_file(model)
+        _require_free(out, [table, mapping, stored, stored.with_suffix(".npz")], overwrite)
+    with progress.working("Predicting"):
+        own_names = load_mapping(mapping) if mapping else None
+        rows = read_rows(table, fitted.study, own_names, outcomes="ignored")
+        predictions = fitted.predictions(rows)
+    if piped:
+        sys.stdout.buffer.write(csv_bytes(predictions))
+    else:
+        write_csv(out.resolve(), predictions)
+        typer.echo(f"Risks for {len(rows):,} rows are in {out}")
+
+
+@app.command(epilog="Example: fedgrove explain run/sites/leeds today.csv --out why --patient 0042")
+def explain(
+    model: OwnModel,
+    table: Table,
+    out: Annotated[Path, typer.Option(help="A new folder for the tables and plots.")],
+    patient: Annotated[
+        str | None, typer.Option(help="The id for the waterfall plots. By default, the first.")
+    ] = None,
+    outcome: Annotated[str | None, typer.Option(help="Explain only this outcome.")] = None,
+    plots: Annotated[bool, typer.Option(help="Draw plots as well as writing the tables.")] = True,
+    mapping: MappingFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how much each variable raises or lowers each row's risks, as SHAP values."""
+    import numpy as np
+
+    from fedgrove import progress
+    from fedgrove_client.explaining import tasks_of, write_shap_tables
+    from fedgrove_client.mapping import load_mapping
+    from fedgrove_client.model_files import load_site_model
+    from fedgrove_client.site_model import even_sample
+    from fedgrove_client.table import read_rows
+    from fedgrove_shared.storage import new_folder
+
+    fitted = load_site_model(model)
+    study, tasks = fitted.study, tasks_of(fitted.study, outcome)
+    with new_folder(out) as folder:
+        own_names = load_mapping(mapping) if mapping else None
+        rows = read_rows(table, study, own_names, outcomes="ignored")
+        chosen = np.array([0]) if patient is None else np.flatnonzero(rows.ids == patient)
+        if len(chosen) != 1:
+            raise UserError(f"{table} has {len(chosen) or 'no'} rows with the id {patient!r}.")
+        keep = np.union1d(even_sample(len(rows), PLOTTED_ROWS - 1), chosen)
+        with progress.working("Explaining", total=len(rows)) as update:
+            found = write_shap_tables(
+                folder, fitted, rows, tasks, keep, lambda done: update(advance=done)
+            )
+        if plots:
+            import matplotlib
+
+            matplotlib.use("agg")
+            from fedgrove_client.shap_plots import TaskPlots
+
+            one, values = found.kept.take(keep.searchsorted(chosen)), rows.values[chosen]
+            risks = fitted.calibrated(fitted.scorer.scores(values))[0]
+            for task in progress.track(tasks, "Drawing"):
+                draw = TaskPlots(folder, study, task)
+                draw.bar(found.importance, len(rows))
+                draw.beeswarm(found.kept, rows.values[keep])
+                draw.heatmap(found.kept)
+                draw.waterfall(one, values, rows.ids[chosen[0]], risks[task])
+
+    importance = {
+        study.tasks[task].name: {
+            study.feature_names[variable]: found.importance[variable, task]
+            for variable in np.argsort(-found.importance[:, task], kind="stable")
+        }
+        for task in tasks
+    }
+    error = {"largest": found.largest_error, "mean": found.mean_error}
+    if as_json:
+        result = {"rows": len(rows), "scale": "log-odds", "error": error, "importance": importance}
+        typer.echo(json.dumps(result))
+        return
+    typer.echo("Weightiest variables (mean absolute SHAP value, in log-odds):")
+    for name, weights in importance.items():
+        top = (f"{variable} {weight:.2f}" for variable, weight in list(weights.items())[:3])
+        typer.echo(f"  {name}: {', '.join(top)}")
+    typer.echo(
+        "Explanation error |f(x) - E[f] - sum of SHAP values|: "
+        f"mean {found.mean_error:.1e}, largest {found.largest_error:.1e}"
+    )
+    typer.echo(f"Explanations of {len(rows):,} rows are in {out}")
+
+
+@app.command(epilog="Example: fedgrove adapt run/coordinator/model york.csv --out york")
+def adapt(
+    model: Annotated[Path, typer.Argument(help="The coordinator's model folder.")],
+    table: Annotated[Path, typer.Argument(help="This site's table. It may have no outcomes.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the model, predictions and report.")],
+    name: Annotated[
+        str | None, typer.Option(help="This site's name. By default, that of the table.")
+    ] = None,
+    environment: Annotated[
+        str | None, typer.Option(help="The study's environment that this site belongs to.")
+    ] = None,
+    mapping: MappingFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a study's model to a site that took no part, offline, from few outcomes or none."""
+    from fedgrove import progress
+    from fedgrove_client.adapting import newcomer
+    from fedgrove_client.mapping import load_mapping
+    from fedgrove_client.model_files import load_coordinator_model
+    from fedgrove_client.results import write_results
+    from fedgrove_client.table import read_rows
+    from fedgrove_shared.storage import new_folder
+
+    shared, site = load_coordinator_model(model), name or table.stem
+    with new_folder(out) as folder, progress.working("Adapting"):
+        own_names = load_mapping(mapping) if mapping else None
+        rows = read_rows(table, shared.study, own_names, outcomes="optional", one_site=True)
+        data = newcomer(shared, rows, site, environment)
+        summary = write_results(folder, site, shared, rows, data, took_part=False)
+    if environment and data.environment is None:
+        typer.echo(f"The model has no node for {environment}, so none was used.", err=True)
+    for note in summary.notes:
+        typer.echo(note, err=True)
+    if as_json:
+        typer.echo(summary.model_dump_json())
+        return
+    typer.echo(f"Adapted to {summary.rows:,} rows, {summary.labelled:,} with a known outcome.")
+    if not summary.labelled:
+        typer.echo("With no outcomes from this site, its overall level of risk is assumed typical.")
+    typer.echo(f"The model, predictions.csv and report.html are in {out}")
+
+
+def _require_free(out: Path, inputs: list[Path | None], overwrite: bool) -> None:
+    if not out.exists():
+        return
+    if not out.is_file():
+        raise UserError(f"{out} is not a plain file. Give --out the name of a CSV file to write.")
+    if any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise UserError(f"{out} is one of this command's inputs. Choose another file for --out.")
+    if out.stat().st_size and not overwrite:
+        raise UserError(f"{out} already exists. Choose another file, or add --overwrite.")

@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+import shap
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer, log_loss, roc_auc_score
+
+import fedgrove
+from cohorts import small_table
+
+
+@pytest.fixture(scope="module")
+def patients():
+    """Typed as pandas would read them, under an index that is not 0, 1, 2."""
+    frame = small_table((400,), labelled=1, seed=3)
+    frame = frame.astype({"age": int, "pulse": float, "cough": int, "ill": int, "grade": int})
+    return frame.set_index("id").drop(columns="site")
+
+
+def test_predict_proba_keeps_the_index_and_matches_the_run(run, run_folder, table, tmp_path):
+    own = table[table.site == "c"].set_index("id").iloc[::-1, ::-1]
+    expected = pd.read_csv(run_folder / "sites/c/predictions.csv", index_col="id")[::-1]
+    run.models["c"].save(tmp_path / "saved")
+    pd.testing.assert_frame_equal(
+        fedgrove.load_model(tmp_path / "saved").predict_proba(own), expected, atol=1e-12
+    )
+
+
+def test_a_classifier_works_with_scikit_learns_scorers(run, patients):
+    model, grades = run.models["a"], ["grade_1", "grade_2", "grade_3"]
+    risks = model.predict_proba(patients)
+    auc = get_scorer("roc_auc")(model.classifier("ill"), patients, patients.ill)
+    assert auc == pytest.approx(roc_auc_score(patients.ill, risks.ill))
+    loss = -get_scorer("neg_log_loss")(model.classifier("grade"), patients, patients.grade)
+    assert loss == pytest.approx(log_loss(patients.grade, risks[grades]))
+    assert model.classifier("grade").score(patients, patients.grade) > 0.4
+
+
+def test_scikit_learn_can_recalibrate_it(run, patients):
+    frozen = FrozenEstimator(run.models["d"].classifier("ill"))
+    risks = CalibratedClassifierCV(frozen).fit(patients, patients.ill).predict_proba(patients)
+    assert risks[:, 1].mean() == pytest.approx(patients.ill.mean(), abs=0.005)
+
+
+def test_levels_in_words_follow_scikit_learns_order(run, patients):
+    model = run.models["a"]
+    fields = model.study.model_dump()
+    fields["outcomes"]["grade"]["levels"] = ("none", "some", "extreme")
+    fitted = model._fitted.model_copy(update={"study": fedgrove.Study.model_validate(fields)})
+    classifier = fedgrove.Model(fitted).classifier("grade")
+    assert list(classifier.classes_) == ["extreme", "none", "some"]
+    expected = model.predict_proba(patients)[["grade_3", "grade_1", "grade_2"]]
+    np.testing.assert_array_equal(classifier.predict_proba(patients), expected)
+
+
+def test_explain_speaks_in_the_studys_own_values(run, patients):
+    found = run.models["a"].explain(patients, "grade>=3")
+    assert isinstance(found, shap.Explanation)
+    shown = pd.DataFrame(found.display_data, patients.index, found.feature_names)
+    assert shown.ward.tolist() == patients.ward.tolist()
+    assert (shown.pulse == "missing").tolist() == patients.pulse.isna().tolist()
+
+
+def test_an_unclear_outcome_is_refused_with_the_choices(run, patients):
+    with pytest.raises(fedgrove.UserError, match="'grade>=2', 'grade>=3'"):
+        run.models["a"].explain(patients, "grade")
+    with pytest.raises(fedgrove.UserError, match="ill, grade"):
+        run.models["a"].classifier()
