@@ -9,10 +9,11 @@ import json
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgrove_shared.messages import Release, Request
 from fedgrove_shared.plan import Plan
-from fedgrove_shared.records import Floats, Words
+from fedgrove_shared.records import Floats, Ints, Words
 from fedgrove_shared.secure_sum import derive_key
 
 
@@ -46,17 +47,30 @@ class Noise:
             # Last axis slowest, so that columns added in a later round leave earlier draws alone.
             generator = self._generator("lasting", request.kind, field, position)
             noise += draw.size * generator.normal(size=own[::-1]).T
-        if release.curvature:
-            point = request.point(field, self._environment)
-            noise += release.curvature * point @ self._symmetric(request.kind, field, shape[-1])
+        if release.curvature and noise.size:
+            point = np.broadcast_to(request.point(field, self._environment), shape)
+            noise += release.curvature * self._times_random_matrix(request.kind, field, point)
         return noise * release.one_record
 
-    def _symmetric(self, kind: str, field: str, size: int) -> Floats:
-        generator, lower = self._generator("curvature", kind, field), np.tri(size, dtype=bool)
-        matrix = np.zeros((size, size))
-        matrix[lower] = generator.normal(size=size * (size + 1) // 2)
-        return np.where(lower, matrix, matrix.T)
+    def _times_random_matrix(self, kind: str, field: str, point: Floats) -> Floats:
+        """The Hessian's noise: one matrix for every task, fold and node, and one for each.
+
+        Drawing each its own would cost more than the answer, so each takes the common matrix with
+        rows and columns turned by secret amounts.
+        """
+        width, generator = point.shape[-1], self._generator("curvature", kind, field)
+        matrix, points = generator.standard_normal((width, width)), point.reshape(-1, width)
+        inward, outward = generator.integers(min(1, width - 1), width, size=(2, len(points)))
+        own = _turned(_turned(points, inward) @ matrix, outward)
+        noise: Floats = (points @ matrix + own).reshape(point.shape)
+        return noise
 
     def _generator(self, *purpose: str | int) -> np.random.Generator:
         seed = hashlib.blake2b(json.dumps(purpose).encode(), key=self._key, digest_size=32)
         return np.random.default_rng(int.from_bytes(seed.digest()))
+
+
+def _turned(rows: Floats, amounts: Ints) -> Floats:
+    windows = sliding_window_view(np.hstack([rows, rows]), rows.shape[1], axis=1)
+    turned: Floats = windows[np.arange(len(rows)), amounts]
+    return turned

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgrove_shared.records import Flags, Floats, Ints, Record
 
-Role = Literal["linear", "curve", "level", "missing"]
+Role = Literal["linear", "rank", "curve", "level", "missing"]
 
 
 class Column(Record):

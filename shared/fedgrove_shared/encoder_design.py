@@ -86,10 +86,17 @@ class _ColumnBuilder:
         knots = [low, *inner[(inner > low) & (inner < high)], high]
         if len(knots) == 2:
             return []
-        return [
+        ramps = [
             self.centred(f"{name} from {start:g} to {end:g}", "curve", [start, end], [0, 1])
             for start, end in pairwise(knots)
         ]
+        if len(inner) < len(INNER_KNOTS) - 1:
+            return ramps
+        # The percentile follows a skewed variable with one weight, where ramps need several.
+        below = np.cumsum(self.distribution.shares) - self.distribution.shares / 2
+        ranks = np.interp(inner, self.distribution.points, below)
+        heights = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+        return [*ramps, self.centred(f"{name} percentile", "rank", inner, heights)]
 
     def levels(self, name: str, levels: tuple[str, ...], reference_level: bool) -> list[Column]:
         """An indicator for each common level, and one for all rare ones if they are enough."""

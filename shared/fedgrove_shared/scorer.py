@@ -1,7 +1,7 @@
 """A site's fitted score function, and its SHAP values."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Attribution(NamedTuple):
 
 class Scorer(Record, ABC):
     """All that a site needs to score and explain rows of `Rows.values`."""
+
+    exact_shap: ClassVar[bool] = True
+    """If not, SHAP values are sampled, and too slow to compute in every run."""
 
     @abstractmethod
     def scores(self, values: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""The `joint` method at the coordinator."""

@@ -1,0 +1,1 @@
+"""The `joint` method: what both sides need of it."""

@@ -1,0 +1,32 @@
+"""The study file's `[model.joint]` table."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from fedgrove_shared.records import Record
+
+MOST_ROUNDS = 13
+
+
+class Penalties(Record):
+    """The weights in the objective: λ, ρ, and β for each level of the hierarchy."""
+
+    low_rank: PositiveFloat
+    ridge: PositiveFloat
+    population: PositiveFloat
+    environment: PositiveFloat
+    site: PositiveFloat
+
+
+class Settings(Record):
+    population: bool = True
+    environments: bool = True
+    low_rank: bool = True
+    interactions: bool = True
+    rank: PositiveInt | None = None
+    """The most columns that N may have."""
+    penalties: Penalties | None = None
+    """Fixed, in place of being chosen in the run."""
+    tolerance: PositiveFloat = 0.3
+    """Fitting ends when a step is shorter than this many of the model's standard errors."""
+    max_rounds: int = Field(default=MOST_ROUNDS, ge=10)
+    """More than the default needs `noise = false`."""

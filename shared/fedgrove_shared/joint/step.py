@@ -1,0 +1,107 @@
+"""The one request of the `joint` method: gradients at the coordinator's nodes, and what else the
+round needs.
+
+All rounds are of one kind, so that they share their lasting noise. Gradients are of half the loss,
+with the site's leaf and its minimax variables a, b and α at their optimum.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from fedgrove_shared.joint.model import Nodes
+from fedgrove_shared.joint.settings import MOST_ROUNDS
+from fedgrove_shared.messages import Draw, Release, Request, Shapes, Sums, releases
+from fedgrove_shared.plan import Plan
+from fedgrove_shared.records import Array, Floats
+
+_ACROSS_TASKS = Draw(1.0, shared_axes=(-2,))
+_GRADIENT_NOISE = (_ACROSS_TASKS, Draw(1.5))
+_OF_FOLDS = "the same for each fifth of the records, to test the model on records it has not seen"
+
+
+def _gradient(what: str, *, by_environment: bool = False) -> Release:
+    return Release(what, _GRADIENT_NOISE, fresh=0.6, curvature=0.6, by_environment=by_environment)
+
+
+class StepSums(Sums):
+    root: Annotated[Array, _gradient("ranking errors, weighted by each column")]
+    root_folds: Annotated[Array, _gradient(_OF_FOLDS)]
+    environments: Annotated[
+        Array, _gradient("ranking errors within the site's environment", by_environment=True)
+    ]
+    environments_folds: Annotated[Array, _gradient(_OF_FOLDS, by_environment=True)]
+    population: Annotated[Array, _gradient("ranking errors within each subgroup")]
+    population_folds: Annotated[Array, _gradient(_OF_FOLDS)]
+    loss: Annotated[Array, Release("the ranking loss of each outcome", one_record=2.0)]
+    leaf_size: Annotated[
+        Array, Release("how far sites depart from the shared model, for each pair of task factors")
+    ]
+    leaf_gains: Annotated[
+        Array, Release("how much the loss would fall under each of several degrees of departure")
+    ]
+    products: Annotated[
+        Array, Release("ranking errors, weighted by each product of two columns", _GRADIENT_NOISE)
+    ]
+    covariance: Annotated[Array, Release("products of each pair of columns", (Draw(2.5),))]
+    variances: Annotated[Array, Release("the square of each column, where there is an outcome")]
+    pairs: Annotated[Array, Release("a count of the pairs with and without each outcome")]
+    environment_pairs: Annotated[
+        Array, Release("that count within the site's environment", by_environment=True)
+    ]
+
+
+def gradient_noise(weights: Floats) -> Floats:
+    """Tasks × tasks: the covariance of the noise in one column of a gradient at these weights."""
+    release, overlaps = releases(StepSums)["root"], weights @ weights.T
+    common = _ACROSS_TASKS.size**2 + release.curvature**2 * overlaps
+    own = release.variance - _ACROSS_TASKS.size**2 + release.curvature**2 * np.diag(overlaps)
+    covariance: Floats = common + np.diag(own)
+    return covariance
+
+
+class Step(Request[StepSums]):
+    kind = "joint-step"
+    purpose = "Improve how well the shared model ranks people with an outcome above those without."
+    answer_type = StepSums
+    limit = MOST_ROUNDS
+
+    nodes: Nodes
+    precision: float
+    """The relative error to which a site solves its leaf."""
+    survey: bool = False
+    """Also send the covariance and the counts."""
+    factors: tuple[int, ...] = ()
+    """Columns whose products are to be screened."""
+    leaf_penalties: tuple[float, ...] = ()
+    """Candidates for β."""
+
+    def shapes(self, plan: Plan) -> Shapes:
+        nodes, folds = self.nodes, len(self.nodes.root) - 1
+        (tasks, rank), width = nodes.task_factors.shape, nodes.encoder.width
+        blocks = {
+            "root": (tasks, width),
+            "environments": (tasks, width if nodes.environments.size else 0),
+            "population": (len(nodes.shares), tasks, len(nodes.encoder.columns)),
+        }
+        return {
+            **blocks,
+            **{f"{name}_folds": (folds, *shape) for name, shape in blocks.items()},
+            "loss": (tasks,),
+            "leaf_size": (rank, rank) if nodes.leaf_penalty else (0, 0),
+            "leaf_gains": (len(self.leaf_penalties),),
+            "products": (tasks, len(self.factors) * (len(self.factors) - 1) // 2),
+            "covariance": (self.survey * width * (width + 1) // 2,),
+            "variances": (self.survey * width,),
+            "pairs": (self.survey * tasks,),
+            "environment_pairs": (int(self.survey),),
+        }
+
+    def point(self, field: str, environment: int | None) -> Floats:
+        block, _, folds = field.partition("_")
+        point = self.nodes.parent_weights(environment)
+        if block == "population":
+            own = self.nodes.population_weights
+            point = point[:, None, :, : own.shape[-1]] + own
+        at: Floats = point[1:] if folds else point[0]
+        return at
