@@ -1,14 +1,20 @@
 """`fedgrove simulate`."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from fedgrove_server.pipeline import RunSummary
+
+TASKS_SHOWN = 12
 
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog="Example: fedgrove simulate study.toml patients.csv --out run")
 def simulate(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     data: Annotated[
@@ -17,13 +23,63 @@ def simulate(
     out: Annotated[Path, typer.Option(help="A new folder for the run.")],
     method: Annotated[str | None, typer.Option(help="In place of the study's own.")] = None,
     seed: Annotated[int, typer.Option(help="Fixes the sites' secrets, and so the noise.")] = 0,
+    mapping: Annotated[
+        Path | None, typer.Option(help="The data's own names and codes, if not beside them.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run a whole study on this machine."""
+    from fedgrove import progress
+    from fedgrove_client.mapping import load_mapping
+    from fedgrove_client.shift import notes_across_sites
     from fedgrove_client.table import read_sites
+    from fedgrove_shared import storage
+    from fedgrove_shared.methods import settings_of
     from fedgrove_shared.study_file import load_study
-    from fedgrove_simulation.simulate import simulate
 
     loaded = load_study(study)
     loaded = loaded.with_method(method) if method else loaded
-    summary = simulate(loaded, read_sites(data, loaded), out, seed=seed)
-    typer.echo(f"{len(summary.sites)} sites, {summary.rounds} rounds. The run is in {out}")
+    settings_of(loaded)
+    with progress.working(f"Reading {data}"):
+        sites = read_sites(data, loaded, load_mapping(mapping) if mapping else None)
+
+    from fedgrove_simulation.simulate import simulate  # after reading, so that mistakes show sooner
+
+    with progress.rounds(loaded.name) as on_round:
+        summary = simulate(loaded, sites, out, seed=seed, on_round=on_round)
+    warnings = notes_across_sites(loaded, sites)
+    if as_json:
+        fields = {"format": storage.FORMAT_VERSION, **summary.model_dump(mode="json")}
+        typer.echo(json.dumps({**fields, "out": str(out), "warnings": warnings}))
+    else:
+        rows, labelled = sum(map(len, sites.values())), sum(it.labelled for it in sites.values())
+        typer.echo(
+            f"{summary.study}: {summary.method} across {len(sites)} sites, in {summary.rounds} "
+            f"rounds. {rows:,} rows, {labelled:,} with an outcome.\n\n{_performance(summary)}\n\n"
+            f"Report: {out / 'coordinator' / 'report.html'}\n"
+            f"Each site's predictions, model and report: {out / 'sites'}"
+        )
+    for warning in warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+    if not summary.converged:
+        warn_not_converged(summary.study)
+
+
+def warn_not_converged(study: str) -> None:
+    message = (
+        f"WARNING: {study} did NOT CONVERGE. Do not rely on its predictions. "
+        "The report shows how far the fit got."
+    )
+    typer.secho(message, err=True, fg="red", bold=True)
+
+
+def _performance(summary: "RunSummary") -> str:
+    width = max(map(len, summary.performance))
+    lines = ["Out-of-fold AUC within sites (95% interval):"]
+    for task, headline in list(summary.performance.items())[:TASKS_SHOWN]:
+        auc = headline.auc
+        shown = f"{auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f})" if auc else "too few records"
+        lines.append(f"  {task:{width}}  {shown}")
+    if (rest := len(summary.performance) - TASKS_SHOWN) > 0:
+        lines.append(f"  and {rest} more in the report")
+    return "\n".join(lines)

@@ -1,6 +1,6 @@
 """The columns that say who a row is and where it belongs: id, group and site."""
 
-from collections import Counter
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +47,8 @@ def split_keys(values: Floats, ids: Column | None, groups: Column | None) -> Wor
 
 def _hash_keys(texts: Column) -> Words:
     """A spreadsheet turns 007 into 7, and pandas turns 7 into 7.0. Neither may move a row."""
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        texts = pc.utf8_normalize(texts, "NFD")
     texts = pc.utf8_ltrim(pc.utf8_lower(texts), "0")
     if any(pc.any(pc.match_substring(texts, f"{mark}0")).as_py() for mark in ".,"):
         texts = pc.replace_substring_regex(texts, r"^(\d*)[.,]0+$", r"\1")
@@ -57,27 +59,24 @@ def site_column(columns: Columns, name: str, study: Study) -> tuple[list[str], I
     """The sites' names in order, and each row's position among them."""
     texts, positions = distinct(key_text(columns, name))
     refuse_too_many_sites(len(texts))
-    spellings = site_names(texts.to_pylist(), study)
-    blank = np.array([not text for text in spellings])[positions]
+    written = site_names(texts.to_pylist(), study)
+    blank = np.array([not text for text in written])[positions]
     columns.complain(name, blank, "is not a site. Every record needs one.")
-    names = sorted(set(spellings))
-    alike = _confusable(names, study)
-    unclear = np.array([site in alike for site in spellings])[positions]
-    columns.complain(
-        name, unclear, "differs from another site's name only in spelling. Use one for each site."
-    )
-    return names, np.array([names.index(site) for site in spellings], np.int64)[positions]
+    by_use = sorted(zip(-np.bincount(positions), written, strict=True))
+    commonest = {fold(text): text for _, text in reversed(by_use)}
+    listed = _listed(study)
+    sites = [text if text in listed else commonest[fold(text)] for text in written]
+    for text, site in sorted(set(zip(written, sites, strict=True))):
+        if text != site:
+            columns.warn(f"the site {quoted(text)} is taken to be {quoted(site)}.")
+    names = sorted(set(sites))
+    return names, np.array([names.index(site) for site in sites], np.int64)[positions]
 
 
 def site_names(texts: list[str], study: Study) -> list[str]:
     """As the study spells them, where it lists them."""
     listed = Codebook({site: site for site in _listed(study)})
-    return [listed.get(text) or text for text in texts]
-
-
-def _confusable(names: list[str], study: Study) -> set[str]:
-    counts = Counter(map(fold, names))
-    return {name for name in names if counts[fold(name)] > 1} - _listed(study)
+    return [listed.get(text) or unicodedata.normalize("NFC", text) for text in texts]
 
 
 def refuse_too_many_sites(count: int) -> None:

@@ -39,13 +39,11 @@ class RecordReader:
     def __init__(self, study: Study, mapping: SiteMapping, outcomes: Need, site: Need) -> None:
         self._study, self._mapping, self._outcomes = study, mapping, outcomes
         self._variables = {**study.features, **study.outcomes}
-        training: Need = "ignored" if outcomes == "ignored" else "required"
         needs: dict[str | None, Need] = {
-            study.columns.site: site,
             **dict.fromkeys([*study.cohort.only, *study.cohort.complete], outcomes),
             **dict.fromkeys(study.outcomes, outcomes),
             study.columns.group: outcomes,
-            study.columns.id: "optional" if training == "ignored" else "required",
+            study.columns.id: "optional" if outcomes == "ignored" else "required",
             **dict.fromkeys(study.features, "required"),
         }
         if site != "ignored":

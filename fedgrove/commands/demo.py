@@ -1,0 +1,71 @@
+"""`fedgrove demo`."""
+
+import shlex
+from itertools import chain, count
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedgrove.commands.simulate import warn_not_converged
+
+if TYPE_CHECKING:
+    from fedgrove_simulation.demo import SiteResult
+
+FOLDER = "fedgrove-demo"
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: fedgrove demo --out demo")
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help=f"A new folder. By default, a fresh {FOLDER} here.")
+    ] = None,
+) -> None:
+    """Run two synthetic studies, and compare each site alone with the federated model."""
+    from fedgrove import progress
+    from fedgrove_shared import storage
+    from fedgrove_simulation.demo import LABELLED, RUN_FOLDER, STUDY_FILE, TABLE_FILE, demonstrate
+    from fedgrove_simulation.synthetic import flu_cohort, stroke_cohort
+
+    out, runs = out or _fresh_folder(), []
+    with storage.new_folder(out) as draft:
+        for name, cohort in (("flu", flu_cohort), ("stroke", stroke_cohort)):
+            with progress.rounds(f"Synthetic {name}") as on_round:
+                runs.append((name, *demonstrate(*cohort(), draft / name, on_round)))
+
+    typer.echo(
+        f"The data are synthetic. Each site knows the outcomes of {LABELLED:.0%} of its rows. "
+        "The AUC is on the rest:\nof a logistic model fitted at the site alone, "
+        "and of the federated model."
+    )
+    for name, summary, results in runs:
+        typer.echo("\n" + _table(f"Synthetic {name}, {summary.rounds} rounds", results))
+    flu = out / "flu"
+    again = [flu / STUDY_FILE, flu / TABLE_FILE, "--out", out / "again"]
+    typer.echo(
+        f"\nThe files are in {flu} and {out / 'stroke'}.\n"
+        f"Open      {flu / RUN_FOLDER / 'coordinator' / 'report.html'}\n"
+        f"Then try  fedgrove simulate {shlex.join(map(str, again))}"
+    )
+    for _, summary, _ in runs:
+        if not summary.converged:
+            warn_not_converged(summary.study)
+
+
+def _fresh_folder() -> Path:
+    names = chain([FOLDER], (f"{FOLDER}-{number}" for number in count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())
+
+
+def _table(title: str, results: "list[SiteResult]") -> str:
+    layout = "{:28} {:>6} {:>9} {:>6} {:>10}".format
+    lines = [layout(title, "rows", "labelled", "alone", "federated")]
+    lines += [
+        layout(f"  {site}", rows, labelled, f"{alone:.3f}", f"{federated:.3f}")
+        for site, rows, labelled, alone, federated in results
+    ]
+    means = fmean(it.alone for it in results), fmean(it.federated for it in results)
+    return "\n".join([*lines, layout("  mean", "", "", *(f"{mean:.3f}" for mean in means))])
