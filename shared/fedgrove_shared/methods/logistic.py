@@ -1,84 +1,99 @@
-"""Logistic regression by Newton's method on summed gradients and curvature."""
-
-from typing import Annotated
+"""Logistic regression for each task, by Newton's method on summed gradients and curvature."""
 
 import numpy as np
-from scipy.special import expit, logit
+from pydantic import Field, FiniteFloat
+from scipy.special import logit
 
 from fedgrove_shared.description import Description
 from fedgrove_shared.encoder import Encoder
 from fedgrove_shared.encoder_design import design_encoder
-from fedgrove_shared.messages import Federation, Release, Request, Shapes, Sums
-from fedgrove_shared.method import Fit, Parameters, SitePart
-from fedgrove_shared.plan import Plan
-from fedgrove_shared.records import Array, Record
+from fedgrove_shared.messages import Federation
+from fedgrove_shared.method import Fit, SitePart, Table
+from fedgrove_shared.methods.logistic_coefficients import SITE_RIDGE, Coefficients
+from fedgrove_shared.methods.logistic_round import LogisticModel, NewtonStep, newton_sums
+from fedgrove_shared.methods.logistic_solver import solve_exact, solve_noisy
+from fedgrove_shared.records import Record
 from fedgrove_shared.scorer import PairwiseScorer
 from fedgrove_shared.site_data import FOLDS, SiteData
+from fedgrove_shared.study import Study
 
 
 class Settings(Record):
-    ridge: float = 10.0
-
-
-class Coefficients(Parameters):
-    encoder: Encoder
-    weights: Array
-    """Models × tasks × (1 + columns). Model 0 uses every row; model k + 1 leaves out fold k."""
-
-
-class NewtonSums(Sums):
-    gradient: Annotated[Array, Release("prediction errors, weighted by each column")]
-    curvature: Annotated[Array, Release("products of each pair of columns")]
-
-
-class NewtonStep(Request[NewtonSums]):
-    kind = "newton"
-    purpose = "Improve the coefficients of the logistic model."
-    answer_type = NewtonSums
-    limit = 10
-
-    at: Coefficients
-
-    def shapes(self, plan: Plan) -> Shapes:
-        _, tasks, width = self.at.weights.shape
-        return {"gradient": self.at.weights.shape, "curvature": (tasks, width, width)}
+    site_intercepts: bool = False
+    """Give each site an intercept of its own, which never leaves it."""
+    ridge: FiniteFloat | None = Field(default=None, ge=0)
+    """On the weights of standardised columns. By default none, or under noise the likeliest."""
 
 
 def fit(federation: Federation, description: Description, settings: Settings) -> Fit:
-    encoder = design_encoder(federation.plan.study, description, splines=False)
-    tasks = len(description.classes)
-    weights = np.zeros((FOLDS + 1, tasks, encoder.width + 1))
-    weights[..., 0] = logit(description.prevalence)
-    ridge, steps = np.r_[0, np.full(encoder.width, settings.ridge)], []
-    for _ in range(6):
-        at = Coefficients(held_out_folds=tuple(range(FOLDS)), encoder=encoder, weights=weights)
-        sums = federation.ask(NewtonStep(at=at))
-        values, vectors = np.linalg.eigh(sums.curvature / 4)
-        curvature = vectors * (values.clip(0) + 1)[:, None] @ vectors.mT + np.diag(ridge)
-        step = np.linalg.solve(curvature, (sums.gradient - ridge * weights)[..., None])[..., 0]
-        weights = weights + step
-        steps.append(float(np.abs(step).max()))
-    return Fit(at, True, np.zeros(tasks), np.ones(tasks), tuple(steps), "largest step", {})
+    study, tasks = federation.plan.study, len(description.classes)
+    encoder, penalised = _encoder(study, description), study.privacy.noise or bool(settings.ridge)
+    start = LogisticModel(
+        encoder=encoder,
+        centre=logit(description.prevalence),
+        weights=np.zeros((FOLDS + 1, tasks, 1 + encoder.width)),
+        site_ridge=SITE_RIDGE * penalised if settings.site_intercepts else None,
+    )
+    variances = np.array([0.0, *(column.spread**2 for column in encoder.columns)])
+    ridge = (settings.ridge or 0) * variances
+    if study.privacy.noise:
+        solution = solve_noisy(federation, start, None if settings.ridge is None else ridge)
+    else:
+        solution = solve_exact(federation, start, ridge, description.labelled)
+    separated = [
+        t.name for t, own in zip(study.tasks, solution.separated, strict=True) if own.any()
+    ]
+    return Fit(
+        Coefficients(
+            held_out_folds=tuple(range(FOLDS)),
+            model=start.model_copy(update={"weights": solution.weights}),
+            covariance=solution.covariance,
+            aliased=solution.aliased,
+            separated=solution.separated,
+        ),
+        solution.converged,
+        intercept=np.zeros(tasks),
+        slope=np.ones(tasks),
+        progress=tuple(solution.decrements),
+        progress_name="Newton decrement",
+        chosen={"tasks with separation": ", ".join(separated)} if separated else {},
+    )
 
 
-def _newton_sums(request: NewtonStep, data: SiteData) -> NewtonSums:
-    x = np.insert(data.design(request.at.encoder), 0, 1.0, axis=1)
-    labels, folds = data.labelled.labels.T, data.labelled.folds
-    used = (folds != np.arange(-1, FOLDS)[:, None, None]) & ~np.isnan(labels)
-    risk = expit(request.at.weights @ x.T)
-    variance = (risk * (1 - risk) * used)[0]
-    return NewtonSums(
-        gradient=np.where(used, labels - risk, 0) @ x, curvature=4 * variance[:, None] * x.T @ x
+def _encoder(study: Study, description: Description) -> Encoder:
+    """One column for each coefficient. Where blanks have a flag, they are one more level."""
+    columns = design_encoder(study, description, splines=False, reference_level=True).columns
+    flagged = {column.variable for column in columns if column.role == "missing"}
+    return Encoder(
+        columns=tuple(
+            column.model_copy(update={"blank": min(column.heights)})
+            if column.role == "level" and column.variable in flagged
+            else column
+            for column in columns
+        )
     )
 
 
 def _scorer(fitted: Coefficients, data: SiteData, fold: int | None) -> PairwiseScorer:
-    weights = fitted.weights[0 if fold is None else fold + 1].T
-    encoder = fitted.encoder.model_copy(update={"subgroups": ()})
-    none = np.zeros((0, encoder.width, weights.shape[1]))
+    model = fitted.model
+    weights = model.weights[0 if fold is None else fold + 1].T
+    offset = model.centre + weights[0]
+    if model.site_ridge is not None:
+        offset += [fitted.site_intercept(data, task, fold).value for task in range(len(offset))]
+    none = np.zeros((0, *weights[1:].shape))
     return PairwiseScorer(
-        encoder=encoder, offset=weights[0], weights=weights[1:], subgroup_weights=none
+        encoder=model.encoder, offset=offset, weights=weights[1:], subgroup_weights=none
     )
 
 
-SITE = SitePart(Coefficients, PairwiseScorer, {NewtonStep: _newton_sums}, _scorer)
+def _coefficients(fitted: Coefficients, data: SiteData) -> Table:
+    return fitted.coefficient_table(data.study, data)
+
+
+SITE = SitePart(
+    Coefficients,
+    PairwiseScorer,
+    {NewtonStep: newton_sums},
+    _scorer,
+    {"coefficients.csv": _coefficients},
+)

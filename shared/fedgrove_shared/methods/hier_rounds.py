@@ -1,0 +1,173 @@
+"""The rounds that fit the hierarchy's shared nodes: one for the priors, then the leaves' pulls."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.encoder import Encoder, Subgroup, membership
+from fedgrove_shared.messages import Draw, Federation, Release, Request, Shapes, Sums
+from fedgrove_shared.method import Handlers
+from fedgrove_shared.methods.hier_objective import Settings, SharedNodes, leaf, shared_nodes
+from fedgrove_shared.plan import Plan
+from fedgrove_shared.records import Array, Floats, Record
+from fedgrove_shared.site_data import FOLDS, SiteData
+
+MODELS = FOLDS + 1
+"""Model 0 uses every row; model k + 1 leaves out fold k."""
+NOISY_ROUNDS = 5
+EXACT_ROUNDS = 12
+TOLERANCE = 1e-6
+
+# Every array of sums here starts with models × tasks.
+_LASTING = (Draw(1.1, shared_axes=(0, 1)), Draw(1.1, shared_axes=(0,)), Draw(0.7))
+_PULL = "how far the site's predictive values draw its weights from those of a typical site"
+
+
+class Hierarchy(Record):
+    """All that a site needs to fit its leaf."""
+
+    settings: Settings
+    indicators: Encoder
+    predictive: Array
+    """Models × tasks × indicators: positive predictive values over all sites."""
+    environments: Array
+    """Their θ. The last is the parent of every site that has no environment node."""
+
+    def leaves(self, data: SiteData) -> Floats:
+        """The site's θ, as models × tasks × indicators."""
+        counts = data.remember(
+            "leaf counts", self.indicators, lambda: _count(data, self.indicators)
+        )
+        own = _predictive(counts[:, :, 0], self.predictive, self.settings.borrowed_records)
+        return leaf(self.parent(data), own, self.settings)
+
+    def parent(self, data: SiteData) -> Floats:
+        parent: Floats = self.environments[-1 if data.environment is None else data.environment]
+        return parent
+
+
+class IndicatorCounts(Sums):
+    counts: Annotated[
+        Array,
+        Release("records without and with each outcome, by subgroup and level or band", _LASTING),
+    ]
+
+
+class CountIndicators(Request[IndicatorCounts]):
+    kind = "predictive-values"
+    purpose = "Measure how well each feature predicts each outcome, overall and in each subgroup."
+    answer_type = IndicatorCounts
+
+    indicators: Encoder
+    groups: tuple[Subgroup, ...]
+
+    def shapes(self, plan: Plan) -> Shapes:
+        tasks = len(plan.study.tasks)
+        return {"counts": (MODELS, tasks, 1 + len(self.groups), 2, self.indicators.width)}
+
+
+class Pulls(Sums):
+    within: Annotated[
+        Array, Release(f"{_PULL}, within its environment", _LASTING, by_environment=True)
+    ]
+    outside: Annotated[Array, Release(f"{_PULL}, for sites with no environment node", _LASTING)]
+
+
+class Pull(Request[Pulls]):
+    kind = "pull"
+    purpose = "Move the shared weights towards the sites' own, which stay at the sites."
+    answer_type = Pulls
+    limit = NOISY_ROUNDS
+
+    at: Hierarchy
+
+    def shapes(self, plan: Plan) -> Shapes:
+        shape = (MODELS, len(plan.study.tasks), self.at.indicators.width)
+        return {"within": shape, "outside": shape}
+
+
+class Fitted(NamedTuple):
+    hierarchy: Hierarchy
+    nodes: SharedNodes
+    converged: bool
+    changes: list[float]
+
+
+def fit_nodes(
+    federation: Federation,
+    indicators: Encoder,
+    groups: tuple[Subgroup, ...],
+    prevalence: Floats,
+    settings: Settings,
+) -> Fitted:
+    """Solve for typical sites, measure how the real ones pull differently, and repeat.
+
+    It stops when those corrections change by under `TOLERANCE`, or by only their fresh noise.
+    """
+    plan, noise, borrowed = (
+        federation.plan,
+        federation.plan.study.privacy.noise,
+        settings.borrowed_records,
+    )
+    counts = federation.ask(CountIndicators(indicators=indicators, groups=groups)).counts.clip(0)
+    overall = _predictive(counts[:, :, 0], prevalence[:, None], borrowed)
+    priors = np.moveaxis(_predictive(counts, overall[:, :, None], borrowed), 2, 0)
+    priors[0] = overall
+
+    sizes = [len(sites) for sites in plan.environments.values()]
+    sites = np.array([*sizes, len(plan.sites) - sum(sizes)], float)
+    pulls, converged = np.zeros((len(sites), *overall.shape)), False
+    changes: list[float] = []
+    while True:
+        nodes = shared_nodes(priors, sites, pulls / (1 + borrowed), settings)
+        hierarchy = Hierarchy(
+            settings=settings,
+            indicators=indicators,
+            predictive=overall,
+            environments=nodes.environments,
+        )
+        if converged or len(changes) == (NOISY_ROUNDS if noise else EXACT_ROUNDS):
+            return Fitted(hierarchy, nodes, converged, changes)
+        sums = federation.ask(Pull(at=hierarchy))
+        earlier, pulls = pulls, np.concatenate([sums.within, sums.outside[None] * (sites[-1] > 0)])
+        change = float(np.sqrt(np.mean((pulls - earlier)[sites > 0] ** 2)))
+        # Two rounds' fresh noise differs by √2 records.
+        converged = bool(changes) and change < (2.0 if noise else TOLERANCE)
+        changes.append(change)
+
+
+def _predictive(counts: Floats, typical: Floats, borrowed: float) -> Floats:
+    """From … × 2 × indicators. Where no record has the indicator, it is the typical value."""
+    records = counts.sum(axis=-2) + borrowed
+    surplus = counts[..., 1, :] - typical * counts.sum(axis=-2)
+    predictive: Floats = typical + surplus / records.clip(1)
+    return predictive
+
+
+def _count(data: SiteData, indicators: Encoder, groups: tuple[Subgroup, ...] = ()) -> Floats:
+    """Models × tasks × (everyone, then each group) × classes × indicators."""
+    rows, on = data.labelled, (data.design(indicators) > 0).astype(float)
+    inside = np.insert(membership(groups, rows.values), 0, True, axis=1)
+    by_fold = np.zeros((MODELS, rows.labels.shape[1], inside.shape[1], 2, indicators.width))
+    for fold in range(FOLDS):
+        for group, members in enumerate(inside.T & (rows.folds == fold)):
+            classes = rows.labels[members].T[:, None] == [[0], [1]]
+            by_fold[fold + 1, :, group] = classes @ on[members]
+    counts: Floats = by_fold.sum(axis=0) - by_fold
+    return counts
+
+
+def _pull(request: Pull, data: SiteData) -> Pulls:
+    """A record moves a predictive value, and so a pull, by at most 1/(1 + borrowed records)."""
+    at, settings = request.at, request.at.settings
+    typical = leaf(at.parent(data), at.predictive, settings)
+    pull = 2 * settings.coupling * (at.leaves(data) - typical) * (1 + settings.borrowed_records)
+    return Pulls(within=pull, outside=pull * (data.environment is None))
+
+
+HANDLERS: Handlers = {
+    CountIndicators: lambda request, data: IndicatorCounts(
+        counts=_count(data, request.indicators, request.groups)
+    ),
+    Pull: _pull,
+}
