@@ -1,4 +1,4 @@
-"""The scale of the columns that go into an AUC model, and of the scores that come out."""
+"""The scale of an AUC model's columns, tasks and scores."""
 
 import numpy as np
 from scipy.special import logit
@@ -11,14 +11,21 @@ LEAST_UNEXPLAINED = 0.05
 """Of the score's variance, so that classes which a score separates get a finite slope."""
 
 
-def column_scales(encoder: Encoder) -> Floats:
-    """Factors that standardise the numbers and leave the indicators, as in the paper."""
+def column_scales(encoder: Encoder, indicator: float = 1.0) -> Floats:
+    """Factors that standardise the numbers, as in the paper, and scale every other column alike."""
     return np.array(
         [
-            1 / max(column.spread, LEAST_SPREAD) if column.role == "linear" else 1.0
+            1 / max(column.spread, LEAST_SPREAD) if column.role == "linear" else indicator
             for column in encoder.columns
         ]
     )
+
+
+def task_weights(counts: Floats) -> Floats:
+    """From 2 × tasks of class counts, weights in proportion to n·p(1 − p) that average 1."""
+    pairs = counts.clip(0).prod(axis=0) / counts.sum(axis=0).clip(1)
+    weights: Floats = pairs / (pairs.mean() or 1.0)
+    return weights
 
 
 def first_guess(prevalence: Floats, mean_scores: Floats, spread: Floats) -> tuple[Floats, Floats]:

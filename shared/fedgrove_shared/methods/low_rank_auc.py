@@ -17,7 +17,7 @@ from fedgrove_shared.encoder_design import design_encoder
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.low_rank.moments import class_moments, class_products, product_count
 from fedgrove_shared.low_rank.objective import ClassMoments, Penalty
-from fedgrove_shared.low_rank.scaling import column_scales, first_guess
+from fedgrove_shared.low_rank.scaling import column_scales, first_guess, task_weights
 from fedgrove_shared.low_rank.solvers import SOLVERS, solve_fast
 from fedgrove_shared.messages import Draw, Federation, Release, Request, Shapes, Sums, releases
 from fedgrove_shared.method import Fit, Parameters, SitePart
@@ -172,7 +172,8 @@ class _Validation:
             sums = np.einsum("tcd,dt->ct", self._sums[fold, tasks], weights)
             shares = (sums - middle * self._counts[fold, tasks].T) / totals[tasks].T
             separation[tasks] += (shares[1] - shares[0]) / np.sqrt(moments.spread(weights) + 1e-12)
-        return float(ndtr(separation).mean())
+        # A rare task's estimate is mostly noise, and unweighted it would decide for all.
+        return float(ndtr(separation) @ task_weights(totals.T))
 
 
 def _moment_sums(request: AskMoments, data: SiteData) -> MomentSums:

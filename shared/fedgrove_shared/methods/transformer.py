@@ -21,7 +21,7 @@ from fedgrove_shared.low_rank.objective import (
     pair_loss,
     rank_penalty_gradient,
 )
-from fedgrove_shared.low_rank.scaling import first_guess
+from fedgrove_shared.low_rank.scaling import first_guess, task_weights
 from fedgrove_shared.messages import Federation, Release, Request, Shapes, Sums
 from fedgrove_shared.method import Fit, Parameters, SitePart
 from fedgrove_shared.network.layout import Layout
@@ -78,7 +78,7 @@ class TrainLocally(Request[TrainingSums]):
     auxiliaries: Array
     """a, b and α, by task."""
     shares: Array
-    """2 × tasks: negatives and positives among all sites' training rows. Infinite skips a task."""
+    """2 × tasks: negatives and positives among all sites' training rows."""
 
     def shapes(self, plan: Plan) -> Shapes:
         tasks = len(plan.study.tasks)
@@ -119,7 +119,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     weights, auxiliaries = layout.initial_weights(settings.seed), np.zeros((3, layout.outputs))
     shares = np.array(description.classes).T.clip(1) / max(description.labelled, 1)
     adam = _Adam(len(weights), settings.learning_rate)
-    stopping = EarlyStopping[tuple[Floats, _Scores]](settings.patience)
+    stopping = EarlyStopping[Floats](settings.patience)
     for epoch in range(1, settings.max_rounds + 1):
         sums = federation.ask(
             TrainLocally(
@@ -131,15 +131,16 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
             )
         )
         training, held_out = map(_Scores.from_sums, sums.scores)
-        stopping.record(_validation_loss(training, held_out), (weights, training))
+        stopping.record(_validation_loss(training, held_out), weights)
         if stopping.stalled:
             break
         gradient = sums.gradient / sums.rows + _penalty_gradient(layout, weights, settings)
         weights = weights - adam.step(gradient)
         auxiliaries = np.array(Auxiliaries.at_saddle(training.means))
-        shares = np.where(training.paired, training.counts / sums.rows, np.inf)
+        shares = training.counts / sums.rows
 
-    weights, training = stopping.best
+    # One fold is a noisy judge, and the ranking still improves once the loss is level.
+    weights = np.mean(stopping.since_best, axis=0)
     intercept, slope = first_guess(
         description.prevalence, training.means * training.paired, training.spread
     )
@@ -161,7 +162,8 @@ def _validation_loss(training: _Scores, held_out: _Scores) -> float:
             "transformer has too little to learn from: no outcome has both of its classes in the "
             "training folds and in the held-out fold. Label more records."
         )
-    return float(pair_loss(held_out.means, held_out.spread)[tasks].mean())
+    losses = pair_loss(held_out.means, held_out.spread)[tasks]
+    return float(np.mean(losses * task_weights(training.counts[:, tasks])))
 
 
 def _penalty_gradient(layout: Layout, weights: Floats, settings: Settings) -> Floats:

@@ -37,7 +37,8 @@ class Network:
     def __init__(self, layout: Layout, device: torch.device, dtype: torch.dtype = torch.float32):
         self.layout, self._device, self._dtype = layout, device, dtype
         owners = np.arange(layout.tokens) == np.array(layout.token_of_column)[:, None]
-        self._column_to_token = self.tensor(owners * column_scales(layout.encoder)[:, None])
+        scales = column_scales(layout.encoder, indicator=2.0)  # an even split has unit variance
+        self._column_to_token = self.tensor(owners * scales[:, None])
 
     def tensor(self, array: Floats) -> Tensor:
         return torch.tensor(array, dtype=self._dtype, device=self._device)
@@ -77,20 +78,17 @@ class Network:
         return layer_norm(state + parts["identity"], state.shape[-1:])
 
 
-def minimax_loss(scores: Tensor, labels: Tensor, auxiliaries: Tensor, shares: Tensor) -> Tensor:
-    """For each row, the mean over tasks of the paper's F / (p(1 − p)).
+def minimax_loss(scores: Tensor, labels: Tensor, auxiliaries: Tensor, prevalence: Tensor) -> Tensor:
+    """The paper's F, as rows × tasks. `auxiliaries` stacks a, b and α.
 
-    `auxiliaries` stacks a, b and α. `shares` is 2 × tasks: the shares of all sites' labelled rows
-    that are negative, and positive. A blank label adds nothing, and no term divides by a count in
-    the batch, so any batch has a finite loss.
+    Each task has its own prevalence, over all sites. A blank label adds nothing. No term divides
+    by a count in the batch, so every batch has a finite loss.
     """
     a, b, alpha = auxiliaries
-    negative, positive = (labels == 0) / shares[0], (labels == 1) / shares[1]
-    known = ~labels.isnan() / shares.sum(dim=0)
-    terms = (
+    negative, positive = (labels == 0) * prevalence, (labels == 1) * (1 - prevalence)
+    return (
         positive * (scores - a) ** 2
         + negative * (scores - b) ** 2
         + 2 * (1 + alpha) * (negative - positive) * scores
-        - known * alpha**2
+        - ~labels.isnan() * prevalence * (1 - prevalence) * alpha**2
     )
-    return terms.mean(dim=1)

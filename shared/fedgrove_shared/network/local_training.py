@@ -23,18 +23,23 @@ def mean_gradient(
     batches: list[Ints],
     rate: float,
 ) -> Floats:
-    """The gradient in the weights, averaged over the rows of every step along the local path."""
+    """The gradient in the weights, averaged over the rows of every step along the local path.
+
+    `shares` is 2 × tasks: the negatives and the positives among all sites' training rows. The loss
+    is the sum of F over tasks, scaled so that it weights their pair losses by `task_weights`.
+    """
     weights, auxiliaries = (network.tensor(part).requires_grad_() for part in start)
     x, labels = map(network.tensor, rows)
-    class_shares, total = network.tensor(shares), torch.zeros_like(weights)
-    # The loss is a mean over tasks, but each task's minimax variables follow its own loss.
-    directions = network.tensor(np.array([[1.0], [1.0], [-1.0]]) * labels.shape[1])
+    prevalence = shares[1] / shares.sum(axis=0).clip(1e-12)
+    scale = 1 / float((prevalence * shares[0]).sum() or 1.0)
+    p, total = network.tensor(prevalence), torch.zeros_like(weights)
+    downhill = network.tensor(np.array([[1.0], [1.0], [-1.0]]))
     for batch in batches:
         scores = network(network.split(weights), x[batch])
-        loss = minimax_loss(scores, labels[batch], auxiliaries, class_shares).mean()
+        loss = minimax_loss(scores, labels[batch], auxiliaries, p).sum() * scale / len(batch)
         gradient, pull = torch.autograd.grad(loss, (weights, auxiliaries))
         with torch.no_grad():
             total += gradient * len(batch)
             weights -= rate * gradient / (gradient.norm() / LONGEST_GRADIENT).clamp(min=1)
-            auxiliaries -= rate * (directions * pull).clamp(-LONGEST_GRADIENT, LONGEST_GRADIENT)
+            auxiliaries -= rate * downhill * pull.clamp(-LONGEST_GRADIENT, LONGEST_GRADIENT)
     return np.asarray(total.cpu(), float) / max(sum(map(len, batches)), 1)

@@ -13,6 +13,7 @@ PAPER = {
     "feed_forward": 512,
     "learning_rate": 0.001,
     "local_rate": 0.001,
+    "l2": 0.01,
 }
 """Where the paper's settings differ from the defaults."""
 
@@ -27,7 +28,7 @@ class Settings(Sizes):
     """Of each plain gradient step at a site."""
     batch_size: PositiveInt = 64
     local_epochs: int = Field(1, ge=1, le=100)
-    l2: float = Field(0.01, ge=0, le=100)
+    l2: float = Field(0.005, ge=0, le=100)
     low_rank: float = Field(0.01, ge=0, le=100)
     max_rounds: int = Field(200, ge=2)
     patience: PositiveInt = 5

@@ -10,17 +10,17 @@ State = TypeVar("State")
 
 @dataclass
 class EarlyStopping(Generic[State]):
-    """Keeps the state with the least validation loss."""
-
     patience: int
-    best: State = field(init=False)
+    since_best: list[State] = field(default_factory=list)
+    """The state with the least validation loss, then each later one."""
     best_step: int = 0
     losses: list[float] = field(default_factory=list)
 
     def record(self, loss: float, state: State) -> None:
         self.losses.append(loss)
         if len(self.losses) == 1 or loss < self.losses[self.best_step - 1] - LEAST_GAIN:
-            self.best, self.best_step = state, len(self.losses)
+            self.since_best, self.best_step = [], len(self.losses)
+        self.since_best.append(state)
 
     @property
     def stalled(self) -> bool:
