@@ -24,7 +24,7 @@ def census(request: Census, data: SiteData) -> CensusCounts:
     return CensusCounts(
         rows=rows,
         environment_rows=rows,
-        values=_count_nearest(data.values, census_grids(data.study)),
+        values=count_nearest(data.values, census_grids(data.study)),
         blanks=np.isnan(data.values).sum(axis=0),
         fractions=(np.abs(data.values - np.rint(data.values)) > 0).sum(axis=0),
         classes=np.column_stack([(data.labels == label).sum(axis=0) for label in (0, 1)]),
@@ -34,10 +34,10 @@ def census(request: Census, data: SiteData) -> CensusCounts:
 
 def histograms(request: Histograms, data: SiteData) -> HistogramCounts:
     grids = [np.array(grid) for grid in request.grids]
-    return HistogramCounts(values=_count_nearest(data.values, grids))
+    return HistogramCounts(values=count_nearest(data.values, grids))
 
 
-def _count_nearest(values: Floats, grids: Sequence[Floats]) -> Floats:
+def count_nearest(values: Floats, grids: Sequence[Floats]) -> Floats:
     counts = [np.zeros(0)]
     for column, grid in zip(values.T, grids, strict=True):
         if len(grid):

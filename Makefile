@@ -1,0 +1,32 @@
+# Each target sets up what it needs in .venv. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/.product
+	$(BIN)/fedgrove demo
+
+test: $(VENV)/.tools
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -q
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.tools
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/speed.py
+
+$(VENV)/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) torch
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(INSTALL) -e '.[dev,xgboost]'
+	touch $@
