@@ -38,7 +38,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, table: pd.DataFrame) -> NDArray[Any]:
         """The likeliest class."""
-        return np.take(self.classes_, self.predict_proba(table).argmax(axis=1))
+        likeliest: NDArray[Any] = self.classes_[self.predict_proba(table).argmax(axis=1)]
+        return likeliest
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

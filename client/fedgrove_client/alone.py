@@ -48,7 +48,7 @@ def benefit(federated: Floats, encoder: Encoder, data: SiteData) -> Benefit:
 
     each = np.eye(len(data.study.tasks), dtype=bool)
     return Benefit(
-        overall=compare(each.any(axis=0)),
+        overall=compare(np.ones(len(each), dtype=bool)),
         tasks={task.name: compare(own) for task, own in zip(data.study.tasks, each, strict=True)},
     )
 
@@ -58,7 +58,7 @@ def scores_alone(encoder: Encoder, data: SiteData) -> Floats:
     values, labels, folds = data.labelled
     x = encoder.encode(values) / [max(column.spread, LEAST_SPREAD) for column in encoder.columns]
     if len(x) < x.shape[1]:
-        x = np.linalg.qr(x.T, mode="r").T  # the same inner products, in fewer columns
+        x = np.linalg.qr(x.T).R.T  # the same inner products, in fewer columns
     x = np.insert(x, 0, 1.0, axis=1)
     parts = [x[folds == fold] for fold in range(FOLDS)]
     grams = np.array([part.T @ part for part in parts])
