@@ -14,7 +14,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import tomli_w
 from typer.testing import CliRunner
 
 from fedgrove.cli import app
@@ -22,6 +21,7 @@ from fedgrove_client.sent_log import SENT_FILE, read_sent
 from fedgrove_server.deployment.home import CoordinatorHome
 from fedgrove_server.deployment.runs import find_run
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.study_file import study_text
 
 HOST = "127.0.0.1"
 COORDINATOR = "hub"
@@ -63,7 +63,7 @@ def wait_until(condition, what="a condition"):
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.01)
+        time.sleep(0.03)
     return result
 
 
@@ -74,7 +74,7 @@ def direct_environment():
 
 
 def write_study(study, path):
-    path.write_text(tomli_w.dumps(study.model_dump(mode="json", exclude_none=True)))
+    path.write_text(study_text(study))
     return path
 
 

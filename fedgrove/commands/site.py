@@ -112,7 +112,7 @@ def approve(
     )
     rows = home.rows_for(approval)
     typer.echo(terms(proposal, home.secrets.name))
-    typer.echo(f"\n{approval.table} matches the study, with {len(rows)} rows.")
+    typer.echo(f"\n{approval.table} matches: {len(rows)} rows, {rows.labelled} with an outcome.")
     confirm(f"Approve {proposal.run}?", yes)
     home.record(approval)
     typer.echo(f"Approved {proposal.run}. Leave the table unchanged until the run has finished.")

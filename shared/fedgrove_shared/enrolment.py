@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from pydantic import AfterValidator, Field
 
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.messages import PROTOCOL_VERSION
 from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.plan import Member, Plan
@@ -107,8 +108,8 @@ class Proposal(Record):
             study = self.plan.study
         except ValueError:
             raise UserError(
-                "A plan needs at least two sites, with different names and keys, and no site may "
-                "belong to two environments."
+                f"A plan needs 2 to {MAX_SITES} sites, with different names and keys, and no site "
+                "may belong to two environments."
             ) from None
         settings_of(study)
         if study.privacy.noise and not method_named(study.model.method).meets_noise_promise:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.records import Record
 from fedgrove_shared.study import Study
 
@@ -19,7 +20,7 @@ class Member(Record):
 
 class Plan(Record):
     study: Study
-    roster: tuple[Member, ...] = Field(min_length=MIN_SITES_IN_SUM)
+    roster: tuple[Member, ...] = Field(min_length=MIN_SITES_IN_SUM, max_length=MAX_SITES)
 
     @cached_property
     def id(self) -> str:

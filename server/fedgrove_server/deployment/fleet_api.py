@@ -45,7 +45,7 @@ class FleetApi:
     def __init__(self, link: Link) -> None:
         self._link, loop = link, asyncio.get_running_loop()
         self._news: asyncio.Future[None] = loop.create_future()
-        link.on_message = lambda: loop.call_soon_threadsafe(self._wake)
+        link.on_news = lambda: loop.call_soon_threadsafe(self._wake)
         self._routes: dict[str, Callable[[Node, Request], Awaitable[bytes]]] = {
             "/v1/fleet/activate-node": self._activate,
             "/v1/fleet/send-node-heartbeat": self._heartbeat,
@@ -99,7 +99,7 @@ class FleetApi:
         return heartbeat_pb2.SendNodeHeartbeatResponse(success=True).SerializeToString()
 
     async def _pull(self, node: Node, request: Request) -> bytes:
-        await self._hold(node, request, PULL_SECONDS, lambda: bool(node.unanswered))
+        await self._hold(node, request, PULL_SECONDS, lambda: node.revoked or bool(node.unanswered))
         response = fleet_pb2.PullMessagesResponse()
         if message := self._link.next_message(node):
             response.messages_list.append(message_to_proto(message))

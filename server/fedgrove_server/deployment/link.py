@@ -51,7 +51,8 @@ class Link:
         self._home, self._stamp = home, frozenset[tuple[str, int]]()
         self._nodes: dict[bytes, Node] = {}
         self._lock = threading.RLock()
-        self.on_message: Callable[[], object] = lambda: None
+        self.on_news: Callable[[], object] = lambda: None
+        """Called from any thread when a held call may have something to return."""
         self.factory = LinkStateFactory(
             FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory()
         )
@@ -81,6 +82,7 @@ class Link:
                         nodes[key] = Node(node_id, entry.site)
                     nodes[key].revoked = entry.revoked is not None
                 self._nodes, self._stamp = nodes, stamp
+                self.on_news()
             return self._nodes
 
     def post(self, node: Node, message: Message, replies: SimpleQueue[Message]) -> None:
@@ -136,7 +138,7 @@ class LinkGrid(InMemoryGrid):
                 node = self._nodes[message.metadata.dst_node_id]
                 self._link.post(node, message, replies)
                 waiting[node.id] = message.metadata.message_id
-            self._link.on_message()
+            self._link.on_news()
             while True:
                 late = [self._nodes[node_id] for node_id in waiting]
                 self._on_wait(late)

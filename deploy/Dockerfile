@@ -1,0 +1,25 @@
+# One image for both roles. Build it from the repository's root:
+#   docker build -f deploy/Dockerfile -t fedgrove .
+FROM python:3.12-slim AS build
+# PyTorch's default Linux wheel brings gigabytes of GPU libraries that fedgrove does not use.
+# Name an index of CPU-only wheels here to leave them out.
+ARG TORCH_INDEX=""
+WORKDIR /source
+RUN python -m venv /opt/fedgrove
+COPY . .
+# pyproject.toml sets the versions.
+# hadolint ignore=DL3013
+RUN if [ -n "$TORCH_INDEX" ]; then \
+      /opt/fedgrove/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" torch; \
+    fi \
+ && /opt/fedgrove/bin/pip install --no-cache-dir .
+
+FROM python:3.12-slim
+COPY --from=build /opt/fedgrove /opt/fedgrove
+RUN useradd --uid 10001 --no-create-home fedgrove \
+ && install -d -o fedgrove -g fedgrove -m 700 /state
+ENV PATH=/opt/fedgrove/bin:$PATH HOME=/tmp
+USER 10001
+WORKDIR /state
+ENTRYPOINT ["fedgrove"]
+CMD ["--help"]
