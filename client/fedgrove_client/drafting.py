@@ -39,7 +39,7 @@ PERSON_NAME = re.compile(
 GROUP_NAME = re.compile(r"(household|family|cluster)( (id|no))?")
 OUTCOME_NAME = re.compile(r"outcome|label|target|y")
 PRIVATE_NAME = re.compile(
-    r"\b(id|(first|last|given|family|full|sur|fore|user)?name|initials|mrn|ssn|uuid|e ?mail|phone|"
+    r"\b(id|\w*name|nom|nombre|initials|mrn|ssn|uuid|e ?mail|phone|"
     r"telephone|address|street|post ?code|zip|dob|birth ?date|date|notes?|comments?|remarks?|text|"
     r"doctor|clinician|physician|surgeon|nurse|(nhs|record|hospital|patient|case) (no|number))\b"
 )
@@ -131,7 +131,7 @@ def _roles(columns: Columns, names: list[str]) -> dict[str, str]:
 
 
 def _guess(columns: Columns, name: str, mapping: SiteMapping) -> Guess:
-    if PRIVATE_NAME.search(_words(name)):
+    if PRIVATE_NAME.search(_words(name)) or PERSON_NAME.fullmatch(_words(name)):
         return Guess(None, "its name suggests an identifier, a date or free text")
     labels = columns.value_labels(name)
     texts, positions = distinct(columns[name])

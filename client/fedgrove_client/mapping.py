@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
@@ -34,7 +34,7 @@ class SiteMapping(Record):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     not_collected: tuple[str, ...] = ()
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     codes: dict[str, dict[str, CodeText]] = Field(default_factory=dict)
     """Each of the site's codes, with the study's level for it."""
     missing: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)

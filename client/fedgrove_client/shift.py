@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from fedgrove_client.counting import _count_nearest
+from fedgrove_client.counting import count_nearest
 from fedgrove_client.rows import Rows
 from fedgrove_shared.description import GRID_POINTS, Description
 from fedgrove_shared.records import Floats
@@ -31,7 +31,7 @@ def distribution_notes(
         study.feature_names, description.features, values.T, strict=True
     ):
         points = np.array(everyone.points)
-        here = _count_nearest(column[:, None], [points])
+        here = count_nearest(column[:, None], [points])
         elsewhere = np.maximum(np.array(everyone.counts) - here * took_part, 0)
         notes += _notes(name, study.features[name], column, points, here, elsewhere)
     return notes
@@ -51,7 +51,7 @@ def notes_across_sites(study: Study, sites: Mapping[str, Rows]) -> list[str]:
             )
         else:
             continue
-        counts = [_count_nearest(column[:, None], [points]) for column in columns]
+        counts = [count_nearest(column[:, None], [points]) for column in columns]
         total = np.sum(counts, axis=0)
         for site, column, here in zip(sites, columns, counts, strict=True):
             own = _notes(name, feature, column, points, here, total - here)

@@ -19,6 +19,8 @@ _PLAIN_WORDS = {
     "too_short": "needs at least {min_length}, and has {actual_length}",
     "too_long": "takes at most {max_length}, and has {actual_length}",
     "tuple_type": "must be a list in [square brackets]",
+    "string_too_short": "cannot be empty",
+    "bool_parsing": "must be true or false",
     "string_type": 'must be text in "quotes"',
     "dict_type": "must be a table",
     "model_type": "must be a table",

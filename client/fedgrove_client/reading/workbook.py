@@ -3,8 +3,10 @@
 They are read cell by cell, because pandas turns an error such as #DIV/0! into a blank.
 """
 
+import re
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -15,6 +17,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 import openpyxl
 import pyarrow as pa
+from openpyxl.utils import range_boundaries
 
 from fedgrove_client.mapping import SiteMapping
 from fedgrove_client.reading.cells import from_objects, text_of
@@ -28,6 +31,7 @@ from fedgrove_client.reading.sheet import (
 )
 
 _NO_RESULT = "a formula has no saved result. Open the workbook in a spreadsheet and save it again."
+_MERGED = "the cell is merged with another, and so holds nothing. Unmerge it and fill it in."
 
 
 def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
@@ -97,12 +101,27 @@ def _read_sheet(
                     cells[position][record] = _value(row[position])
                     if row[position].value is None and row[position].data_type == "n":
                         unsaved.setdefault(position, []).append(number)
+    covered: dict[int, list[int]] = {position: [] for position in cells}
+    for left, top, right, bottom in _merged_ranges(worksheet):
+        rows = numbers[bisect_left(numbers, top) : bisect_right(numbers, bottom)]
+        for position in covered.keys() & range(left - 1, right):
+            covered[position] += [row for row in rows if (position + 1, row) != (left, top)]
     return Sheet(
         header,
         {position: pa.chunked_array([from_objects(column)]) for position, column in cells.items()},
         np.array(numbers, np.int64),
-        faults=[(_NO_RESULT, position, rows) for position, rows in unsaved.items()],
+        faults=[
+            *((_NO_RESULT, position, rows) for position, rows in unsaved.items()),
+            *((_MERGED, position, rows) for position, rows in covered.items() if rows),
+        ],
     )
+
+
+def _merged_ranges(worksheet: Any) -> list[tuple[int, int, int, int]]:
+    """First column, first row, last column and last row. Streaming openpyxl does not list them."""
+    with worksheet._get_source() as source:
+        found = re.findall(rb'<(?:\w+:)?mergeCell [^>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read())
+    return [range_boundaries(reference.decode()) for reference in found]
 
 
 def _value(cell: Any) -> object:
