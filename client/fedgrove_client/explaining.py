@@ -50,7 +50,7 @@ def write_shap_tables(
     study, variables = model.study, model.study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)
     block = max(NUMBERS_IN_BLOCK // (len(variables) * len(study.tasks)), 1)
-    block = block if getattr(model.scorer, "exact_shap", True) else SAMPLED_ROWS_IN_BLOCK
+    block = block if model.scorer.exact_shap else SAMPLED_ROWS_IN_BLOCK
     totals, errors, kept = np.zeros((len(variables), len(study.tasks))), [], []
     with (folder / VALUES_FILE).open("wb") as file:
         for start in range(0, len(rows), block):

@@ -92,7 +92,7 @@ def _plain_encoder(study: str, description: Description) -> Encoder:
 
 def _importances(model: SiteModel, values: Floats) -> list[tuple[str, list[float]]]:
     """The weightiest variables, each with its mean absolute SHAP value for every task."""
-    if not (len(values) and getattr(model.scorer, "exact_shap", True)):
+    if not (len(values) and model.scorer.exact_shap):
         return []
     sample = values[even_sample(len(values), SHAP_ROWS)]
     means = np.abs(model.explain(sample).values).mean(axis=0)

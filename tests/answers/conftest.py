@@ -18,7 +18,7 @@ def run_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run(table, run_folder):
-    return fedgrove.simulate(small_study(method="logistic"), table, run_folder)
+    return fedgrove.simulate(small_study(), table, run_folder)
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ class Page(HTMLParser):
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     """A run in which every name that a user chooses is markup, a path or a formula."""
-    fields = small_study(method="logistic").model_dump()
+    fields = small_study().model_dump()
     features, outcomes = fields["features"], fields["outcomes"]
     features["ward"] |= {"levels": ("east", "west", MARKUP), "label": MARKUP}
     features["base"] = features.pop("cough")
@@ -111,6 +111,7 @@ def test_the_coordinators_report_agrees_with_run_json(run, run_folder):
         assert "{value:.3f} ({low:.3f} to {high:.3f})".format(**found["auc"]) in text
     items = [int(number) for number in re.findall(r"TRIPOD\+AI (\d+)", text)]
     assert items == sorted(items)
+    assert re.search(r"Root .*north a b south c d .*Similarity.* grade ≥ 3", text)
     assert (items[0], items[-1]) == (1, 25)
 
 
@@ -121,6 +122,15 @@ def test_a_rare_level_is_hidden_and_named_as_folded(table, tmp_path):
     assert "east 230 33% west 460 66% annex <10 pulse" in text
     assert "no weight of its own for annex" in text
     assert "This study turned noise off" in text
+
+
+@pytest.mark.parametrize("method", ["joint", "logistic", "low-rank-auc"])
+def test_a_study_too_small_to_measure_says_so(tmp_path, method):
+    table, out = small_table((5, 3), labelled=0.6), tmp_path / "run"
+    run = fedgrove.simulate(small_study(noise=False, method=method), table, out)
+    assert run.summary.auc is None
+    assert "too few mean out-of-fold AUC" in Page(out / "coordinator/report.html").text
+    assert "We cannot measure it here" in Page(out / "sites/b/report.html").text
 
 
 def test_counts_are_rounded_and_small_ones_hidden():
