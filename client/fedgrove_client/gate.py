@@ -12,12 +12,14 @@ from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Floats, Words
 from fedgrove_shared.secure_sum import WORD, Masker
 
-LEAST_LASTING_NOISE = 1.0
+LEAST_NOISE = 1.0
+"""In records: what must outlast averaging, and what must survive subtracting two entries."""
+LEAST_FRESH_NOISE = 0.5
 
 
 class Gate:
-    def __init__(self, site: str, plan: Plan, masker: Masker, noise: Noise | None) -> None:
-        self._site, self._plan, self._masker, self._noise = site, plan, masker, noise
+    def __init__(self, site: str, plan: Plan, masker: Masker) -> None:
+        self._site, self._plan, self._masker = site, plan, masker
         environment = plan.environment_of(site)
         environments = list(plan.environments.values())
         self._neighbours = () if environment is None else environments[environment]
@@ -27,7 +29,12 @@ class Gate:
         return self._neighbours if release.by_environment else self._plan.sites
 
     def seal(
-        self, request: Request[Any], answer: Sums, request_digest: str, envelope_digest: str
+        self,
+        request: Request[Any],
+        answer: Sums,
+        noise: Noise | None,
+        question: str,
+        envelope_digest: str,
     ) -> Reply:
         if type(answer) is not request.answer_type:
             raise RefusalError(Code.UNDECLARED_REQUEST, f"{request.kind} gave an undeclared answer")
@@ -41,10 +48,12 @@ class Gate:
                 raise RefusalError(Code.UNDECLARED_REQUEST, detail)
             if not (members := self.members(release)):
                 continue
-            if self._noise is not None:
-                _require_enough_noise(request.kind, field, release)
-                noise = self._noise.total(request, request_digest, field, release, values.shape)
-                values = values + noise / math.sqrt(len(members))
+            if noise is not None:
+                if not has_enough_noise(release):
+                    detail = f"{request.kind}.{field} declares too little noise"
+                    raise RefusalError(Code.UNDECLARED_REQUEST, detail)
+                own = noise.share(request, question, field, release, values.shape, len(members))
+                values = values + own
             (within if release.by_environment else overall).append(values.ravel())
         return Reply(
             site=self._site,
@@ -59,7 +68,12 @@ class Gate:
         return self._masker.mask(np.concatenate(parts), members, context.encode())
 
 
-def _require_enough_noise(kind: str, field: str, release: Release) -> None:
+def has_enough_noise(release: Release) -> bool:
     lasting = math.hypot(*(draw.size for draw in release.lasting))
-    if lasting < LEAST_LASTING_NOISE or release.fresh <= 0 or release.one_record <= 0:
-        raise RefusalError(Code.UNDECLARED_REQUEST, f"{kind}.{field} declares too little noise")
+    unshared = (draw.size for draw in release.lasting if not draw.shared_axes)
+    return (
+        lasting >= LEAST_NOISE
+        and math.hypot(release.fresh, *unshared) >= LEAST_NOISE
+        and release.fresh >= LEAST_FRESH_NOISE
+        and release.one_record > 0
+    )

@@ -1,22 +1,27 @@
 """What a site has answered before, and which new runs must therefore wait for its operator.
 
-The difference of two runs is a sum too. It may not come down to a few rows or to one site.
+The difference of two runs is a sum too. It may not come down to a few rows or to one site, and
+many runs may not average the noise away.
 """
 
-from datetime import datetime
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+from pandas.util import hash_array
 
-from fedgrove_client.noise import noise_identity
-from fedgrove_client.rows import Rows, hash_text
-from fedgrove_client.sent_log import now
+from fedgrove_client.noise import setting_of
+from fedgrove_client.rows import Rows, hash_numbers, hash_text
 from fedgrove_shared import storage
 from fedgrove_shared.description import MIN_COUNT
 from fedgrove_shared.errors import Code, RefusalError, UserError
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Record, Words
+from fedgrove_shared.study import Study
 
 DRAWS_BEFORE_REVIEW = 5
 """Each new draw of noise over much the same rows lets a coordinator average a little more."""
@@ -29,29 +34,67 @@ class Entry(Record):
     time: datetime
     state: Literal["answered", "held", "released"] = "answered"
     reasons: tuple[str, ...] = ()
-    noise: str
+    begun: bool = False
+    """The site may have answered a round of it."""
+    noisy: bool
+    setting: str
+    """A digest of the variables, the roster and the environments."""
+    model: str
+    """A digest of the method and its settings."""
+    table: str
+    """A digest of all that the rows can contribute to a sum."""
+    opening: str = ""
+    """A digest of the first request to carry something that the coordinator learned in the run."""
+    revised: bool = False
+    """An earlier run had this setting and other rows, so the other sites' noise may cancel."""
     groups: tuple[tuple[str, ...], ...]
     """Each set of sites whose sum the coordinator can open."""
-    rows: Array
-    labelled: Array
-    ids: Array
-    """Sorted hashes: of each row's content, of the labelled ones, and of the ids."""
+    views: dict[str, Array]
+    """Sorted hashes, one for each row, under each way of telling rows apart."""
 
     @classmethod
     def of(cls, run: str, plan: Plan, rows: Rows) -> Self:
-        environments = list(plan.environments.values())
+        study, environments = plan.study, plan.environments.values()
         rest = tuple(site for site in plan.sites if plan.environment_of(site) is None)
+        views = {name: np.sort(hashes) for name, hashes in _views(study, rows)}
+        model = [study.model.method, study.model.settings_for(study.model.method)]
         return cls(
             run=run,
             plan=plan.id,
-            study=plan.study.name,
-            time=now(),
-            noise=noise_identity(plan, rows.fingerprints),
+            study=study.name,
+            time=datetime.now(UTC),
+            noisy=study.privacy.noise,
+            setting=setting_of(plan),
+            model=hashlib.sha256(json.dumps(model, sort_keys=True).encode()).hexdigest(),
+            table=hashlib.sha256(views["whole"].tobytes()).hexdigest(),
             groups=tuple(group for group in (plan.sites, *environments, rest) if group),
-            rows=np.sort(rows.fingerprints),
-            labelled=np.sort(rows.fingerprints[~np.isnan(rows.outcomes).all(axis=1)]),
-            ids=np.sort(hash_text(rows.ids)),
+            views=views,
         )
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """Runs with the same source have the same noise in their counts."""
+        return self.setting, self.table
+
+    def repeats(self, other: "Entry") -> bool:
+        return (self.source, self.model, self.noisy) == (other.source, other.model, other.noisy)
+
+    def shares_people_with(self, other: "Entry") -> bool:
+        return any(np.isin(ours, theirs).any() for ours, theirs in self.comparable(other))
+
+    def comparable(self, other: "Entry") -> list[tuple[Words, Words]]:
+        return [(own, other.views[name]) for name, own in self.views.items() if name in other.views]
+
+
+def _views(study: Study, rows: Rows) -> Iterator[tuple[str, Words]]:
+    """Values outlast a new set of ids, and ids outlast a new set of variables."""
+    values, ids, known = hash_numbers(rows.values), hash_text(rows.ids), ~np.isnan(rows.outcomes)
+    yield "whole", rows.fingerprints
+    yield "values", values
+    yield "ids", ids
+    yield "labelled ids", ids[known.any(axis=1)]
+    for name, levels, labelled in zip(study.outcomes, rows.outcomes.T, known.T, strict=True):
+        yield f"outcome {name}", hash_array(values[labelled] + levels[labelled].astype(np.uint64))
 
 
 class Ledger:
@@ -62,23 +105,38 @@ class Ledger:
         entries = [storage.load(path, Entry) for path in sorted(self.folder.glob("*.json"))]
         return sorted(entries, key=lambda entry: entry.time)
 
-    def admit(self, new: Entry) -> None:
-        """Record a run before its first answer, or refuse it."""
-        path = self._path(new.run)
+    def admit(self, new: Entry) -> Entry:
+        """Record a run before its first answer, or refuse it. Returns the run as recorded."""
+        path, state = self._path(new.run), None
         if path.exists():
             entry = storage.load(path, Entry)
             if entry.plan != new.plan:
                 raise RefusalError(Code.NOT_APPROVED, f"run {new.run} began under another plan")
-            if entry.noise == new.noise:
-                return _refuse_if_held(entry)
-            if entry.state != "held":
+            if entry.begun and entry.table != new.table:
                 detail = f"the rows are not those with which run {new.run} began. Restore the table"
                 raise RefusalError(Code.TABLE_CHANGED, detail)
-        earlier = [entry for entry in self.entries() if entry.state != "held"]
-        if reasons := _reasons_to_hold(new, earlier):
-            new = new.model_copy(update={"state": "held", "reasons": reasons})
-        self._save(new)
-        return _refuse_if_held(new)
+            if entry.begun:
+                return _unless_held(entry)
+            # A release is for the rows that the operator was shown.
+            state = entry.state if entry.table == new.table else None
+        earlier = self._others(new.run)
+        if state == "released":
+            new = new.model_copy(update={"state": state, "reasons": entry.reasons})
+        elif reasons := _reasons_to_hold(new, earlier):
+            return self._hold(new, reasons)
+        twin = next((old for old in earlier if old.source == new.source), None)
+        revised = twin.revised if twin else any(old.setting == new.setting for old in earlier)
+        return self._save(new.model_copy(update={"begun": True, "revised": revised}))
+
+    def open(self, entry: Entry, opening: str) -> Entry:
+        """Record the request that fixes the run's lasting noise, or refuse one draw too many."""
+        entry = _unless_held(storage.load(self._path(entry.run), Entry))
+        opened = entry.model_copy(update={"opening": opening})
+        if entry.state != "released":
+            related = [old for old in self._others(entry.run) if old.shares_people_with(entry)]
+            if reasons := tuple(_too_many_draws(opened, related)):
+                return self._hold(entry, reasons)
+        return self._save(opened)
 
     def release(self, run: str) -> None:
         held = {entry.run: entry for entry in self.entries() if entry.state == "held"}
@@ -95,8 +153,19 @@ class Ledger:
         path = self._reply_path(run)
         return path.read_bytes() if path.exists() else b""
 
-    def _save(self, entry: Entry) -> None:
+    def _others(self, run: str) -> list[Entry]:
+        """The other runs that have disclosed anything."""
+        paths = (path for path in self.folder.glob("*.json") if path != self._path(run))
+        entries = (storage.load(path, Entry) for path in paths)
+        return sorted((entry for entry in entries if entry.begun), key=lambda entry: entry.time)
+
+    def _hold(self, entry: Entry, reasons: tuple[str, ...]) -> Entry:
+        held = entry.model_copy(update={"state": "held", "reasons": reasons})
+        return _unless_held(self._save(held))
+
+    def _save(self, entry: Entry) -> Entry:
         storage.save(self._path(entry.run), entry, private=True, durable=self.durable)
+        return entry
 
     def _path(self, run: str) -> Path:
         return self.folder / f"{run}.json"
@@ -105,48 +174,76 @@ class Ledger:
         return self.folder / f"{run}.reply"
 
 
-def _refuse_if_held(entry: Entry) -> None:
+def _unless_held(entry: Entry) -> Entry:
     if entry.state == "held":
         detail = f"run {entry.run} waits for you: " + "; ".join(entry.reasons)
         raise RefusalError(Code.HELD_FOR_OPERATOR, detail)
+    return entry
 
 
 def _reasons_to_hold(new: Entry, earlier: list[Entry]) -> tuple[str, ...]:
-    if any(entry.noise == new.noise for entry in earlier):
+    if any(map(new.repeats, earlier)):
         return ()
-    related = [
-        entry
-        for entry in earlier
-        if np.isin(entry.ids, new.ids).any() or np.isin(entry.rows, new.rows).any()
-    ]
-    reasons = [reason for entry in related for reason in _narrow_differences(new, entry)]
-    reviewed = max((i for i, entry in enumerate(related) if entry.state == "released"), default=0)
-    if len({entry.noise for entry in related[reviewed:]}) >= DRAWS_BEFORE_REVIEW:
-        reasons.append(
+    related = [entry for entry in earlier if entry.shares_people_with(new)]
+    # Of several runs that were the same, naming the last is enough.
+    distinct = list({entry.source: entry for entry in related}.values())
+    return (*_few_rows(new, distinct), *_one_site(new, distinct), *_too_many_draws(new, related))
+
+
+def _few_rows(new: Entry, related: list[Entry]) -> Iterator[str]:
+    for old in related:
+        counts = (_differing(*views) for views in new.comparable(old) if old.table != new.table)
+        if few := next((count for count in counts if 0 < count < MIN_COUNT), None):
+            yield (
+                f"its rows differ from those of run {old.run} ({old.study}) by {few}, "
+                "so subtracting the two runs would single out those people"
+            )
+
+
+def _one_site(new: Entry, related: list[Entry]) -> Iterator[str]:
+    named = _exposed(related)
+    for old in related:
+        if exposed := _exposed([old, new]):
+            named |= exposed
+            yield (
+                f"its sites differ from those of run {old.run} ({old.study}) by "
+                f"{', '.join(sorted(exposed))} alone, so subtracting the two runs would expose "
+                "that site's totals"
+            )
+    if exposed := _exposed([*related, new]) - named:
+        yield (
+            f"together with runs {', '.join(old.run for old in related)} it would expose the "
+            f"totals of {', '.join(sorted(exposed))}"
+        )
+
+
+def _too_many_draws(new: Entry, related: list[Entry]) -> Iterator[str]:
+    noisy = [entry for entry in related if entry.noisy]
+    if not new.noisy or len(_draws([*noisy, new])) == len(_draws(noisy)):
+        return
+    reviewed = max((i for i, entry in enumerate(noisy) if entry.state == "released"), default=0)
+    if len(_draws(noisy[reviewed:])) >= DRAWS_BEFORE_REVIEW:
+        yield (
             f"{DRAWS_BEFORE_REVIEW} runs have already used these people with different noise, "
             "and averaging many runs wears the noise down"
         )
-    return tuple(reasons)
 
 
-def _narrow_differences(new: Entry, old: Entry) -> list[str]:
-    reasons = []
-    counts = [_differing(getattr(new, part), getattr(old, part)) for part in _ROW_SETS]
-    if few := [count for count in counts if 0 < count < MIN_COUNT]:
-        reasons.append(
-            f"its rows differ from those of run {old.run} ({old.study}) by {few[0]}, "
-            "so subtracting the two runs would single out those people"
-        )
-    differences = (set(ours) ^ set(theirs) for ours in new.groups for theirs in old.groups)
-    if exposed := sorted({site for sites in differences if len(sites) == 1 for site in sites}):
-        reasons.append(
-            f"its sites differ from those of run {old.run} ({old.study}) by {', '.join(exposed)} "
-            "alone, so subtracting the two runs would expose that site's totals"
-        )
-    return reasons
+def _draws(entries: list[Entry]) -> set[tuple[tuple[str, str], str]]:
+    """A run that has only counted is no further draw beside one that went on from those counts."""
+    opened = {entry.source for entry in entries if entry.opening}
+    return {(e.source, e.opening) for e in entries if e.opening or e.source not in opened}
 
 
-_ROW_SETS = ("rows", "labelled", "ids")
+def _exposed(entries: Iterable[Entry]) -> set[str]:
+    """The sites whose own total is some combination of the sums that these runs open."""
+    groups = [set(group) for group in {group for entry in entries for group in entry.groups}]
+    if not groups:
+        return set()
+    sites = np.array(sorted(set.union(*groups)))
+    sums = np.array([[site in group for site in sites] for group in groups], dtype=float)
+    leverage = np.einsum("sg,gs->s", np.linalg.pinv(sums, rtol=1e-9), sums)
+    return set(sites[leverage > 1 - 1e-6].tolist())
 
 
 def _differing(first: Words, second: Words) -> int:

@@ -1,56 +1,65 @@
-"""A site's share of the noise in a sum.
+"""The noise in a sum, of which each site adds a share.
 
-Lasting noise depends only on the site's secret, its rows, the study and who else is in it, so no
-number of rounds or identical runs averages it away. Fresh noise also depends on the request.
+Lasting noise depends on the site's secret, its rows, the study, the roster and how the run opened,
+so no number of rounds or identical runs averages it away. Fresh noise also depends on the request.
 """
 
 import hashlib
 import json
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtri
 
 from fedgrove_shared.messages import Release, Request
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Floats, Ints, Words
-from fedgrove_shared.secure_sum import derive_key
+from fedgrove_shared.secure_sum import WORD, keystream
 
 
-def noise_identity(plan: Plan, fingerprints: Words) -> str:
-    """Runs with the same identity draw the same lasting noise."""
+def setting_of(plan: Plan) -> str:
+    """All of a plan that noise depends on. Names, labels and the method's settings are not."""
     definition = plan.study.model_dump(include={"features", "population", "outcomes"})
     for variable in (*definition["features"].values(), *definition["outcomes"].values()):
         del variable["label"], variable["missing"]
     facts = json.dumps([definition, plan.sites, plan.environments], sort_keys=True)
-    return hashlib.sha256(facts.encode() + np.sort(fingerprints).tobytes()).hexdigest()
+    return hashlib.sha256(facts.encode()).hexdigest()
 
 
+@dataclass(frozen=True)
 class Noise:
-    def __init__(self, secret: bytes, identity: str, environment: int | None) -> None:
-        self._key = derive_key(secret, b"noise " + identity.encode())
-        self._environment = environment
+    secret: bytes
+    draw: str
+    """Equal draws give equal lasting noise."""
+    environment: int | None
+    least_share: float = 0.0
+    """Of the variance, however many sites are in the sum."""
 
-    def total(
+    def share(
         self,
         request: Request[Any],
-        request_digest: str,
+        question: str,
         field: str,
         release: Release,
         shape: tuple[int, ...],
+        sites: int,
     ) -> Floats:
-        """Noise of the size that `release` asks of the whole sum. A site adds a part of it."""
-        noise = release.fresh * self._generator("fresh", request_digest, field).normal(size=shape)
+        """This site's part of a sum over `sites`. `question` is a digest of the request."""
+        if not math.prod(shape):
+            return np.zeros(shape)
+        noise = release.fresh * self._normal(shape, "fresh", question, field)
         for position, draw in enumerate(release.lasting):
             shared = {axis % len(shape) for axis in draw.shared_axes}
-            own = [1 if axis in shared else length for axis, length in enumerate(shape)]
+            own = tuple(1 if axis in shared else length for axis, length in enumerate(shape))
             # Last axis slowest, so that columns added in a later round leave earlier draws alone.
-            generator = self._generator("lasting", request.kind, field, position)
-            noise += draw.size * generator.normal(size=own[::-1]).T
-        if release.curvature and noise.size:
-            point = np.broadcast_to(request.point(field, self._environment), shape)
+            noise += draw.size * self._normal(own[::-1], "lasting", request.kind, field, position).T
+        if release.curvature:
+            point = np.broadcast_to(request.point(field, self.environment), shape)
             noise += release.curvature * self._times_random_matrix(request.kind, field, point)
-        return noise * release.one_record
+        return noise * (release.one_record * math.sqrt(max(1 / sites, self.least_share)))
 
     def _times_random_matrix(self, kind: str, field: str, point: Floats) -> Floats:
         """The Hessian's noise: one matrix for every task, fold and node, and one for each.
@@ -58,16 +67,26 @@ class Noise:
         Drawing each its own would cost more than the answer, so each takes the common matrix with
         rows and columns turned by secret amounts.
         """
-        width, generator = point.shape[-1], self._generator("curvature", kind, field)
-        matrix, points = generator.standard_normal((width, width)), point.reshape(-1, width)
-        inward, outward = generator.integers(min(1, width - 1), width, size=(2, len(points)))
+        width = point.shape[-1]
+        matrix = self._normal((width, width), "curvature", kind, field)
+        points = point.reshape(-1, width)
+        turns = 1 + self._words(2 * len(points), "turns", kind, field) % max(width - 1, 1)
+        inward, outward = turns.astype(np.int64).reshape(-1, 2).T
         own = _turned(_turned(points, inward) @ matrix, outward)
         noise: Floats = (points @ matrix + own).reshape(point.shape)
         return noise
 
-    def _generator(self, *purpose: str | int) -> np.random.Generator:
-        seed = hashlib.blake2b(json.dumps(purpose).encode(), key=self._key, digest_size=32)
-        return np.random.default_rng(int.from_bytes(seed.digest()))
+    def _normal(self, shape: tuple[int, ...], *purpose: str | int) -> Floats:
+        bits = self._words(math.prod(shape), *purpose).view("<i8") >> 12
+        normal: Floats = ndtri(bits * 2.0**-52 + (0.5 + 2.0**-53)).reshape(shape)
+        return normal
+
+    def _words(self, count: int, *purpose: str | int) -> Words:
+        """From a cipher: empty cells show the coordinator bare noise, which must predict nothing,
+        and NumPy's generators may give other numbers after an upgrade."""
+        label = json.dumps([self.draw, *purpose]).encode()
+        key = hashlib.blake2b(label, key=self.secret, digest_size=32, person=b"noise").digest()
+        return np.frombuffer(keystream(key, count * WORD.itemsize), WORD)
 
 
 def _turned(rows: Floats, amounts: Ints) -> Floats:

@@ -15,13 +15,18 @@ from fedgrove_client.noise import Noise
 from fedgrove_client.results import write_results
 from fedgrove_client.rows import Rows
 from fedgrove_client.sent_log import SENT_FILE, Sent, SentLog, SentSum, now
+from fedgrove_client.vetting import vet
 from fedgrove_shared.coordinator_model import Finish
+from fedgrove_shared.description import Census, Histograms
 from fedgrove_shared.errors import Code, RefusalError
 from fedgrove_shared.messages import Envelope, Request, releases
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Record
 from fedgrove_shared.secure_sum import Masker, derive_key
+
+REVISED_SHARE = 1 / 3
+"""Of the noise's variance in a count, which alone comes to over one record."""
 
 
 @dataclass(frozen=True)
@@ -51,24 +56,22 @@ class SiteRun:
         self._data = rows.for_methods(study, environment, seed)
         keys = {member.name: member.masking_key for member in plan.roster}
         masker = Masker(self.name, identity.masking_key, keys)
-        noise = Noise(identity.noise_secret, self._entry.noise, environment)
-        self._noisy_gate = Gate(self.name, plan, masker, noise)
-        self._exact_gate = Gate(self.name, plan, masker, None)
+        self._gate, self._noise_secret = Gate(self.name, plan, masker), identity.noise_secret
 
     def answer(self, envelope: Envelope, digest: str) -> bytes:
         """The reply to the envelope whose bytes have this SHA-256."""
         if (envelope.plan, envelope.run) != (self._plan.id, self._run):
             raise RefusalError(Code.NOT_APPROVED, "the request is for another plan or run")
         if not self._admitted:
-            self._ledger.admit(self._entry)
-            self._admitted = True
+            self._entry, self._admitted = self._ledger.admit(self._entry), True
         request = self._declared(envelope)
         if earlier := self._log.answer_to(digest):
             return self._repeat(earlier, request, envelope)
-        if self._is_noisy(request) and self._log.answers_of_kind(request.kind) >= request.limit:
-            raise RefusalError(
-                Code.TOO_MANY_REQUESTS, f"more than {request.limit} of {request.kind}"
-            )
+        if self._is_noisy(request):
+            if len(self._log.tried(request.kind) | {digest}) > request.limit:
+                detail = f"more than {request.limit} of {request.kind}"
+                raise RefusalError(Code.TOO_MANY_REQUESTS, detail)
+            vet(request, self._plan.study)
         reply = self._reply(request, envelope, digest)
         self._ledger.keep_reply(self._run, reply)
         self._log.append(
@@ -86,23 +89,17 @@ class SiteRun:
         return reply
 
     def note_refusal(self, envelope: Envelope, digest: str, code: Code) -> None:
-        known = envelope.kind in self._request_types
-        self._log.append(
-            Sent(
-                time=now(),
-                round=envelope.round,
-                kind=envelope.kind if known else "undeclared",
-                purpose=f"Refused: {code.meaning}.",
-                request_sha256=digest,
-                refusal=code.label,
-            )
-        )
+        kind = envelope.kind if envelope.kind in self._request_types else "undeclared"
+        self._log.append(Sent.refusing(code, digest, kind, envelope.round))
 
     def _declared(self, envelope: Envelope) -> Request[Any]:
         try:
-            return envelope.request.unpack(self._request_types[envelope.kind])
-        except (KeyError, ValueError) as error:
+            request = envelope.request.unpack(self._request_types[envelope.kind])
+        except (LookupError, ValueError) as error:
             raise RefusalError(Code.UNDECLARED_REQUEST, f"{envelope.kind!r}: {error}") from None
+        if isinstance(request, Finish) and request.model.study != self._plan.study:
+            raise RefusalError(Code.NOT_APPROVED, "the finished model is of another study")
+        return request
 
     def _is_noisy(self, request: Record) -> bool:
         study = self._plan.study
@@ -110,16 +107,28 @@ class SiteRun:
         exempt = not method.meets_noise_promise and type(request) in method.site.handlers
         return study.privacy.noise and not exempt
 
-    def _gate(self, request: Request[Any]) -> Gate:
-        return self._noisy_gate if self._is_noisy(request) else self._exact_gate
+    def _noise(self, request: Request[Any], question: str) -> Noise:
+        """If one site's rows change, the others' noise must not cancel between the two runs.
+
+        What follows the counts is keyed on a request built from them, so every site draws anew.
+        The counts themselves cannot be, so there the site that changed adds a larger share.
+        """
+        counting = isinstance(request, Census | Histograms)
+        if not (counting or self._entry.opening):
+            self._entry = self._ledger.open(self._entry, question)
+        entry = self._entry
+        draw = " ".join([*entry.source, str(entry.revised) if counting else entry.opening])
+        least_share = REVISED_SHARE if counting and entry.revised else 0.0
+        return Noise(self._noise_secret, draw, self._data.environment, least_share)
 
     def _reply(self, request: Request[Any], envelope: Envelope, digest: str) -> bytes:
+        question = f"{envelope.kind} {envelope.request.digest()}"
+        noise = self._noise(request, question) if self._is_noisy(request) else None
         answer = self._handlers[type(request)](request, self._data)
         if isinstance(request, Finish):
             write_results(self._folder, self.name, request.model, self._rows, self._data)
             self._data.forget()
-        request_digest = f"{envelope.kind} {envelope.request.digest()}"
-        return self._gate(request).seal(request, answer, request_digest, digest).to_bytes()
+        return self._gate.seal(request, answer, noise, question, digest).to_bytes()
 
     def _repeat(self, earlier: Sent, request: Request[Any], envelope: Envelope) -> bytes:
         """The earlier reply, bit for bit: its masks must never hide a second value."""
@@ -134,7 +143,7 @@ class SiteRun:
         return reply
 
     def _describe(self, request: Request[Any]) -> tuple[SentSum, ...]:
-        shapes, gate = request.shapes(self._plan), self._gate(request)
+        shapes, gate = request.shapes(self._plan), self._gate
         return tuple(
             SentSum(
                 what=release.what,
