@@ -3,11 +3,10 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import sites_of, small_study, small_table
-from first_paper.runs import fit
 from scipy.optimize import lsq_linear, minimize
 from scipy.special import logsumexp
 
+from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.messages import releases
 from fedgrove_shared.methods import hier_pop, hier_rounds
@@ -15,6 +14,7 @@ from fedgrove_shared.study import Study
 from fedgrove_shared.subgroups import licensing
 from fedgrove_shared.subgroups.survey import Profile
 from fedgrove_simulation.simulate import simulate
+from first_paper.runs import fit
 
 SYMPTOMS = ["ache", "cough", "fever"]
 ENVIRONMENTS = {"north": ["a", "b"], "south": ["c", "d"]}

@@ -2,15 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from cohorts import sites_of, small_study, small_table
-from first_paper.runs import fit
 from scipy.special import expit
 
+from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.messages import releases
 from fedgrove_shared.methods.logistic_round import NewtonStep, NewtonSums, newton_sums
 from fedgrove_shared.study import Study
 from fedgrove_shared.study_file import load_study
 from fedgrove_simulation.simulate import simulate
+from first_paper.runs import fit
 
 
 def table_of(fitted, study, site=None):

@@ -96,7 +96,7 @@ def _minimise(quadratic: Floats, linear: Floats, weights: Floats) -> Floats:
         shares = softmax(theta, axis=-1)
         descent = linear - across_nodes(2 * quadratic, theta) - weights * shares
         step = cg(hessian, descent.ravel(), rtol=1e-4, M=guide)[0].reshape(linear.shape)
-        # The curvature of log Σ exp grows at most exponentially along a step, so this length is safe.
+        # Curvature grows at most exponentially along a step, so this much of it descends.
         reach = np.ptp(step, axis=-1, keepdims=True).max(axis=0).clip(1e-12)
         theta += step * np.log1p(reach) / reach
         if np.abs(step).max() < TOLERANCE * max(1, np.abs(theta).max()):

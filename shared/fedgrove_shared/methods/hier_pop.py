@@ -1,6 +1,6 @@
 """Population-aware hierarchical domain adaptation, as published.
 
-`hier_objective` gives each node a weight for each indicator. A site then predicts, in each subgroup,
+`hier_objective` gives each node a weight for each indicator. In each subgroup a site predicts
 
     y = γ₀ + γ₁·(θ_leaf·x) + Σ_attributes γ·(θ_group·x)
 

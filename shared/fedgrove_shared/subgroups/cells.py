@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -21,11 +22,15 @@ class Cells(Record):
 
     @classmethod
     def design(cls, study: Study, description: Description) -> Self:
-        """Cross attributes in order of name, but none that repeats a column or overfills the grid."""
+        """Over the groups that have enough labels for a node."""
         sizes = zip(declared_subgroups(study), description.subgroups, strict=True)
-        common = [group for group, (_, labelled) in sizes if labelled >= MIN_COUNT]
+        return cls.crossing(group for group, (_, labelled) in sizes if labelled >= MIN_COUNT)
+
+    @classmethod
+    def crossing(cls, groups: Iterable[Subgroup]) -> Self:
+        """Take attributes in turn, but none that repeats a column or overfills the grid."""
         cells = cls()
-        for _, own in itertools.groupby(common, lambda group: group.attribute):
+        for _, own in itertools.groupby(groups, lambda group: group.attribute):
             wider = cls(attributes=(*cells.attributes, tuple(own)))
             if wider.count <= MAX_CELLS and wider.variables[-1] not in cells.variables:
                 cells = wider

@@ -63,7 +63,7 @@ def score(
         tables = np.array([classes.confusion(*pairs, levels, own) for own in weights[:, known]])
         for metric, values in classes.class_scores(tables).items():
             parts[metric].append(values)
-    return {metric: _mean(values) for metric, values in parts.items()}
+    return {metric: mean_of_defined(values) for metric, values in parts.items()}
 
 
 def interval(scores: Sequence[Floats]) -> Interval:
@@ -74,7 +74,7 @@ def interval(scores: Sequence[Floats]) -> Interval:
     defined = np.array([values for values in scores if not np.isnan(values[0])])
     if not len(defined):
         return Interval(np.nan, np.nan, np.nan)
-    mean = _mean(list(defined))
+    mean = mean_of_defined(list(defined))
     variance = (BLOCKS - 1) * mean[1:].var()
     if len(defined) > 1:
         variance += defined[:, 0].var(ddof=1) / len(defined)
@@ -89,7 +89,7 @@ def paired_interval(first: Sequence[Floats], second: Sequence[Floats]) -> Interv
 
 def _within_site_auc(truth: Floats, risk: Floats, site: Ints, weights: Floats) -> Floats:
     at_sites = [site == position for position in np.unique(site)]
-    return _mean(
+    return mean_of_defined(
         [
             auc(truth[here], risk[here], weights[:, here])
             for here in at_sites
@@ -106,7 +106,7 @@ def _classes(at_least: Floats, truth: Floats, validation: Flags) -> Ints:
     return classes.classes_at(at_least, thresholds)
 
 
-def _mean(parts: list[Floats]) -> Floats:
+def mean_of_defined(parts: list[Floats]) -> Floats:
     """Over the parts that are defined. A part that one block leaves undefined keeps its value."""
     defined = [np.where(np.isnan(part), part[0], part) for part in parts if not np.isnan(part[0])]
     mean: Floats = np.mean(defined, axis=0) if defined else np.full(1 + BLOCKS, np.nan)

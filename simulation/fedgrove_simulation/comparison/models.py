@@ -1,4 +1,4 @@
-"""Running a method, an ablation or a baseline by its name."""
+"""Running a method, a variant or a baseline by its name."""
 
 import tempfile
 import time
@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from fedgrove_client.rows import Rows
 from fedgrove_client.site_model import SiteModel
+from fedgrove_server.federation import OnRound
 from fedgrove_shared import storage
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import METHODS, settings_of
@@ -18,12 +19,14 @@ from fedgrove_shared.study import Study
 from fedgrove_simulation.baselines import BASELINES
 from fedgrove_simulation.simulate import simulate
 
-ABLATIONS = {
-    "joint-no-population": "population",
-    "joint-no-environments": "environments",
-    "joint-no-low-rank": "low_rank",
+VARIANTS = {
+    "joint-no-population": ("joint", {"population": False}),
+    "joint-no-environments": ("joint", {"environments": False}),
+    "joint-no-low-rank": ("joint", {"low_rank": False}),
+    "hier-pop-absences": ("hier-pop", {"absences": True}),
+    "logistic-intercepts": ("logistic", {"site_intercepts": True}),
 }
-"""Each turns one setting of `joint` off."""
+"""Methods with a setting changed. The first three are the ablations of `joint`."""
 
 
 class Attempt(NamedTuple):
@@ -36,11 +39,25 @@ class Attempt(NamedTuple):
 
 
 def model_names() -> list[str]:
-    return [*METHODS, *ABLATIONS, *BASELINES]
+    return [*METHODS, *VARIANTS, *BASELINES]
 
 
 def is_pooled(name: str) -> bool:
     return name in BASELINES and BASELINES[name].pooled
+
+
+def title_of(name: str) -> str:
+    """The name, marked if the model needs every row in one place."""
+    return f"{name} *" if is_pooled(name) else name
+
+
+def choose_models(given: Sequence[str], study: Study) -> list[str]:
+    """The models that a user named, once each. Commas separate names, and `all` adds the rest."""
+    installed = [n for n in model_names() if n not in BASELINES or BASELINES[n].available]
+    words = [word.strip() for part in given for word in part.split(",")]
+    names = [name for word in words for name in (installed if word == "all" else [word])]
+    check_models(names, study)
+    return list(dict.fromkeys(names))
 
 
 def check_models(names: Sequence[str], study: Study) -> None:
@@ -58,7 +75,13 @@ def check_models(names: Sequence[str], study: Study) -> None:
             raise UserError(f"{name} needs an optional package: pip install 'fedgrove[{extra}]'")
 
 
-def run_model(name: str, study: Study, sites: Mapping[str, Rows], seed: int = 0) -> Attempt:
+def run_model(
+    name: str,
+    study: Study,
+    sites: Mapping[str, Rows],
+    seed: int = 0,
+    on_round: OnRound | None = None,
+) -> Attempt:
     """Train on the rows that have an outcome, and predict every row."""
     if name in BASELINES:
         predict, start = BASELINES[name].predict, time.perf_counter()
@@ -66,7 +89,7 @@ def run_model(name: str, study: Study, sites: Mapping[str, Rows], seed: int = 0)
             return Attempt(predict(study, sites, seed), time.perf_counter() - start)
     with tempfile.TemporaryDirectory() as scratch:
         out, start = Path(scratch, "run"), time.perf_counter()
-        summary = simulate(_study_for(name, study), sites, out, seed=seed)
+        summary = simulate(_study_for(name, study), sites, out, seed=seed, on_round=on_round)
         seconds, probabilities = time.perf_counter() - start, {}
         for site, rows in sites.items():
             model = SiteModel.load(out / "sites" / storage.path_name(site) / "model")
@@ -75,6 +98,5 @@ def run_model(name: str, study: Study, sites: Mapping[str, Rows], seed: int = 0)
 
 
 def _study_for(name: str, study: Study) -> Study:
-    if name in ABLATIONS:
-        return study.with_method("joint", **{ABLATIONS[name]: False})
-    return study.with_method(name)
+    method, settings = VARIANTS.get(name, (name, {}))
+    return study.with_method(method, **settings)

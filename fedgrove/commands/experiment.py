@@ -1,0 +1,68 @@
+"""`fedgrove experiment`: each paper's experiment, on any study."""
+
+from typing import Annotated
+
+import typer
+
+from fedgrove.commands import compare
+
+experiments = typer.Typer(help="Repeat a paper's experiment on a study.", no_args_is_help=True)
+app = typer.Typer()
+app.add_typer(experiments, name="experiment")
+
+
+@experiments.command(
+    epilog="Example: fedgrove experiment few-labels study.toml patients.csv --out few-labels"
+)
+def few_labels(
+    study: compare.StudyFile,
+    data: compare.Data,
+    out: compare.Out,
+    methods: compare.Methods = None,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", help="Only this site. Repeat it for more.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Draws of the labels that are kept.")] = 1,
+    seed: compare.Seed = 0,
+    mapping: compare.MappingFile = None,
+    as_json: compare.AsJson = False,
+) -> None:
+    """Make each site the target, with 0 to 25% of its labels, while the others keep all.
+
+    By default: joint, hier-pop, hier, target-only, pooled-logistic, feda and feda-pop.
+    """
+    from fedgrove import progress
+    from fedgrove_shared import storage
+    from fedgrove_shared.errors import UserError
+    from fedgrove_simulation.comparison import few_labels, plots, text
+    from fedgrove_simulation.comparison.models import choose_models
+
+    loaded, sites = compare.read_study_and_sites(study, data, mapping)
+    names = choose_models(methods or few_labels.MODELS, loaded)
+    if unknown := [target for target in targets or () if target not in sites]:
+        raise UserError(
+            f"There is no site {unknown[0]!r}. Choose from: {', '.join(sorted(sites))}."
+        )
+    chosen = list(dict.fromkeys(targets or sorted(sites)))
+    cases, trials = few_labels.cases(names, chosen, range(seed, seed + repeats)), {}
+    with storage.new_folder(out) as folder:
+        with progress.working("Fitting", len(cases)) as update:
+            for case in cases:
+                update(description=f"{case.model}, {case.percent}% at {case.target}")
+                trials[case] = few_labels.run_case(loaded, sites, case)
+                update(advance=1)
+        result, headline = few_labels.FewLabels(trials), few_labels.HEADLINE_PERCENT
+        by_subgroup = result.subgroups_table()
+        parts = [
+            f"{text.as_text(loaded.name)}: AUC at each target with {headline}% of its labels, and "
+            "the paired difference of the mean with its 95% interval.",
+            result.targets_table(),
+            "Mean AUC over the targets, by the share of labels that the target keeps:",
+            result.percents_table(),
+            by_subgroup and f"By subgroup, with {headline}% of the labels:\n\n{by_subgroup}",
+            text.POOLED_NOTE,
+        ]
+        facts = {"study": loaded.name, "seed": seed, "repeats": repeats}
+        plots.plot_few_labels(result, loaded.name, folder / "few-labels.png")
+        printed = compare.save_results(folder / "few-labels", parts, facts, result.rows(), as_json)
+    compare.show_results(printed, out, result.not_converged)
