@@ -26,7 +26,7 @@ def distribution_notes(
     A site that took part is first taken out of the federation's counts, so that a large site
     cannot hide its own mistake.
     """
-    notes = []
+    notes: list[str] = []
     for name, everyone, column in zip(
         study.feature_names, description.features, values.T, strict=True
     ):

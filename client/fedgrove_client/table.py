@@ -24,7 +24,6 @@ from fedgrove_client.reading.records import Need, RecordReader, Records
 from fedgrove_client.reading.typed import frame_sheet
 from fedgrove_client.rows import Rows
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.spelling import fold
 from fedgrove_shared.study import Study
 
 __all__ = ["TableError", "inspect", "parse_rows", "parse_sites", "read_rows", "read_sites"]
@@ -172,7 +171,7 @@ def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path
     seen: dict[str, Path] = {}
     names = keys.site_names([table.stem.strip() for table in tables], study)
     for site, table in zip(names, tables, strict=True):
-        if (earlier := seen.setdefault(fold(site), table)) != table:
+        if (earlier := seen.setdefault(keys.site_key(site), table)) != table:
             problem(f"{earlier.name} and {table.name} name the same site. Keep one.")
         sites[site] = table
     return dict(sorted(sites.items()))

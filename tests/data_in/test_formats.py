@@ -14,6 +14,7 @@ from cohorts import small_study, small_table
 from fedgrove_client.mapping import SiteMapping
 from fedgrove_client.table import TableError, parse_rows, read_rows, read_sites
 from fedgrove_shared.study import Columns
+from sas_file import write_sas7bdat
 
 STUDY = small_study()
 NUMERIC = ["age", "cough", "pulse", "ill", "grade"]
@@ -95,6 +96,14 @@ def test_a_group_shares_a_fold_and_a_blank_is_no_group(table):
     assert (folds[20:] == parse_rows(table, STUDY).folds[20:]).all()
 
 
+def test_a_sas_data_set(table, tmp_path):
+    coded = table.drop(columns=["id", "site"]).assign(sex=1.0, ward=2.0)
+    write_sas7bdat(tmp_path / "ward.sas7bdat", coded)
+    mapping = SiteMapping(not_collected=["id"], codes={"sex": {"1": "male"}, "ward": {"2": "west"}})
+    rows = read_rows(tmp_path / "ward.sas7bdat", STUDY, mapping)
+    assert_same(rows, parse_rows(coded, STUDY, mapping))
+
+
 def test_value_labels_win_over_the_codes_under_them(table, tmp_path):
     path = tmp_path / "ward.sav"
     coded = table.assign(cough=table.cough + 1, site=(table.site == "b") + 7.0)
@@ -143,18 +152,26 @@ def test_merged_cells_are_not_blanks(book, tmp_path):
         read_book(book, tmp_path)
 
 
+def test_a_decimal_comma_in_text_does_not_change_a_true_number(book, tmp_path):
+    book["Data"]["C2"], book["Data"]["C3"] = 1.234, "2,5"
+    assert read_book(book, tmp_path, decimal=",").values[:2, 0].tolist() == [1.234, 2.5]
+
+
 def test_an_id_keeps_the_zeros_that_excel_shows(book, tmp_path):
     book["Data"]["A2"], book["Data"]["A2"].number_format = 7, "0000"
     assert read_book(book, tmp_path).ids[0] == "0007"
 
 
-def test_the_sheet_with_the_records_is_found_unless_two_have_them(book, tmp_path):
+def test_the_sheet_with_the_records_is_found_unless_two_have_them(book, tmp_path, caplog):
     book.create_sheet("About", 0).append(["age", "in years"])
     assert len(read_book(book, tmp_path)) == 3
     book.copy_worksheet(book["Data"]).delete_rows(2)
     with pytest.raises(TableError, match="any of the sheets 'Data', 'Data Copy'"):
         read_book(book, tmp_path)
     assert len(read_book(book, tmp_path, sheet="Data Copy")) == 2
+    book["Data Copy"].delete_cols(3)
+    assert len(read_book(book, tmp_path)) == 3
+    assert "'Data' is read, and not 'Data Copy'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -189,6 +189,16 @@ def test_ids_may_repeat_across_sites_but_a_pooled_table_is_not_one_site(saved):
         read_rows(path, STUDY, one_site=True)
 
 
+def test_numbered_centres_stay_apart(saved):
+    path = saved(HEADER + "1,1.1,1,NA,1,1\n1,1.10,1,NA,1,1\n")
+    assert list(read_sites(path, STUDY)) == ["1.1", "1.10"]
+
+
+def test_records_above_the_header_are_not_left_out_in_silence(saved):
+    _, findings = inspect(saved(CLEAN.removeprefix(HEADER) + CLEAN), STUDY)
+    assert "3 filled rows above it are left out" in findings.warnings[0]
+
+
 def test_predicting_needs_only_the_features(saved, caplog):
     path = saved("dose,pain,sore_throat,grade\n1,NA,1,junk\n\n2,None,0,\n")
     rows = read_rows(path, STUDY, outcomes="ignored")

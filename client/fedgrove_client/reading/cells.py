@@ -1,5 +1,6 @@
 """Columns of any type, seen as text. The work is done once for each distinct value."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -57,6 +58,8 @@ def from_objects(cells: Iterable[object]) -> Column:
 def text_of(cell: object) -> str | None:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < _LARGEST_EXACT_INTEGER:
         return str(int(cell))
+    if isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)):
+        return f"{cell}0"  # so that its point cannot be taken for a thousands mark
     return None if cell is None else str(cell)
 
 

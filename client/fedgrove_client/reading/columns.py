@@ -41,6 +41,8 @@ class Columns:
                 self._positions[name] = matches[0]
         for message, at, rows in sheet.faults:
             self.problem(message, None if at is None else self.header[at], rows)
+        for warning in sheet.warnings:
+            self.warn(warning)
 
     def __contains__(self, name: str | None) -> bool:
         return name in self._positions

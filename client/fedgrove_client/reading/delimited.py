@@ -14,7 +14,14 @@ import pyarrow.csv
 
 from fedgrove_client.mapping import SiteMapping
 from fedgrove_client.reading.findings import UnreadableError
-from fedgrove_client.reading.sheet import HEADER_WITHIN, Sheet, Wanted, find_header, gather
+from fedgrove_client.reading.sheet import (
+    HEADER_WITHIN,
+    Sheet,
+    Wanted,
+    about_rows_above,
+    find_header,
+    gather,
+)
 
 DELIMITERS = ",;\t|"
 BLOCK_BYTES = 8 << 20
@@ -27,10 +34,14 @@ class _Layout(NamedTuple):
     """Wanted columns in the header, rows as wide as it, and its width."""
     delimiter: str
     header: list[str]
-    header_row: int
+    above: list[list[str]]
     header_lines: int
     """Lines up to the header's end, which are more than rows if a cell holds a line break."""
     decimal_commas: bool
+
+    @property
+    def header_row(self) -> int:
+        return len(self.above) + 1
 
 
 def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
@@ -60,7 +71,7 @@ def _layout(lines: list[str], delimiter: str, wanted: Wanted) -> _Layout:
     except csv.Error:  # under the wrong delimiter, a whole line can be one overlong cell
         pass
     if not rows:
-        return _Layout((0, 0, 0), delimiter, [], 0, 0, decimal_commas=False)
+        return _Layout((0, 0, 0), delimiter, [], [], 0, decimal_commas=False)
     position, named = find_header(rows[:HEADER_WITHIN], wanted)
     header = rows[position]
     records = [row for row in rows[position + 1 :] if "".join(row).strip()]
@@ -71,7 +82,9 @@ def _layout(lines: list[str], delimiter: str, wanted: Wanted) -> _Layout:
     alike = sum(len(row) == len(header) > 1 for row in records)
     commas = any(_DECIMAL_COMMA.fullmatch(cell.strip()) for row in records for cell in row)
     fit = (named, alike, len(header))
-    return _Layout(fit, delimiter, header, position + 1, ends[position], commas or delimiter == ";")
+    return _Layout(
+        fit, delimiter, header, rows[:position], ends[position], commas or delimiter == ";"
+    )
 
 
 class _Body:
@@ -101,6 +114,7 @@ class _Body:
         sheet.row_numbers = parsed[sheet.row_numbers - 1] + layout.header_row
         sheet.decimal_commas = layout.decimal_commas
         sheet.faults = [(self._about(cells), None, rows) for cells, rows in self._ragged.items()]
+        sheet.warnings = about_rows_above(layout.above, layout.header)
         return sheet
 
     def _batches(self, file: io.TextIOBase) -> Iterator[list[Any]]:

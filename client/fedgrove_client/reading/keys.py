@@ -1,5 +1,6 @@
 """The columns that say who a row is and where it belongs: id, group and site."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -12,7 +13,7 @@ from fedgrove_client.reading.findings import UnreadableError, quoted, some
 from fedgrove_client.rows import hash_numbers, hash_text
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.records import Flags, Floats, Ints, Words
-from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold
+from fedgrove_shared.spelling import BLANK_WORDS, fold
 from fedgrove_shared.study import Study
 
 
@@ -63,9 +64,9 @@ def site_column(columns: Columns, name: str, study: Study) -> tuple[list[str], I
     blank = np.array([not text for text in written])[positions]
     columns.complain(name, blank, "is not a site. Every record needs one.")
     by_use = sorted(zip(-np.bincount(positions), written, strict=True))
-    commonest = {fold(text): text for _, text in reversed(by_use)}
+    commonest = {site_key(text): text for _, text in reversed(by_use)}
     listed = _listed(study)
-    sites = [text if text in listed else commonest[fold(text)] for text in written]
+    sites = [text if text in listed else commonest[site_key(text)] for text in written]
     for text, site in sorted(set(zip(written, sites, strict=True))):
         if text != site:
             columns.warn(f"the site {quoted(text)} is taken to be {quoted(site)}.")
@@ -75,8 +76,17 @@ def site_column(columns: Columns, name: str, study: Study) -> tuple[list[str], I
 
 def site_names(texts: list[str], study: Study) -> list[str]:
     """As the study spells them, where it lists them."""
-    listed = Codebook({site: site for site in _listed(study)})
-    return [listed.get(text) or unicodedata.normalize("NFC", text) for text in texts]
+    listed = _listed(study)
+    by_key = {site_key(site): site for site in sorted(listed)}
+    return [
+        text if text in listed else by_key.get(site_key(text), unicodedata.normalize("NFC", text))
+        for text in texts
+    ]
+
+
+def site_key(name: str) -> str:
+    """The same for all spellings of one site. Trials number their centres 1.1 and 1.10."""
+    return name if re.fullmatch(r"\d+\.\d*[1-9]0*", name) else fold(name)
 
 
 def refuse_too_many_sites(count: int) -> None:

@@ -32,6 +32,7 @@ class Sheet:
     """Whether the file looks as if it came from a place that writes 1,5 for one and a half."""
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
     """Problems with the file's form: a message, a column's position and row numbers."""
+    warnings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -59,6 +60,16 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[int, int
         return named.index(max(named)), max(named)
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     return next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0), 0
+
+
+def about_rows_above(rows: Sequence[Sequence[str]], header: Sequence[str]) -> list[str]:
+    """A warning, if what lies above the header looks more like records than like a title."""
+    half = max(sum(map(bool, header)) / 2, 2)
+    filled = sum(sum(bool(cell.strip()) for cell in row) > half for row in rows)
+    warning = (
+        f"the header is in row {len(rows) + 1}, so {filled} filled rows above it are left out."
+    )
+    return [warning] if filled > 1 else []
 
 
 def gather(header: list[str], batches: Iterable[Sequence[Any]], wanted: Wanted) -> Sheet:

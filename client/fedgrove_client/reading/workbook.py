@@ -26,6 +26,7 @@ from fedgrove_client.reading.sheet import (
     HEADER_WITHIN,
     Sheet,
     Wanted,
+    about_rows_above,
     find_header,
     wanted_positions,
 )
@@ -37,12 +38,18 @@ _MERGED = "the cell is merged with another, and so holds nothing. Unmerge it and
 def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     try:
         with warnings.catch_warnings(action="ignore"), closing(_open(path)) as book:
-            name, header_row, header = _choose_sheet(book, wanted, mapping.sheet)
-            return _read_sheet(path, book[name], header_row, header, wanted)
+            title, (*above, header), others = _choose_sheet(book, wanted, mapping.sheet)
+            sheet = _read_sheet(path, book[title], len(above) + 1, header, wanted)
     except (zipfile.BadZipFile, KeyError, ValueError, ParseError):
         raise UnreadableError(
             "it is not an Excel workbook, or it is damaged or protected by a password."
         ) from None
+    sheet.warnings = about_rows_above(above, header)
+    if others:
+        sheet.warnings.append(
+            f"the sheet {title!r} is read, and not {some([*map(quoted, others)])}."
+        )
+    return sheet
 
 
 def _open(path: Path, *, results: bool = False) -> Any:
@@ -55,8 +62,13 @@ def _rows(worksheet: Any, first: int = 1) -> Iterator[Any]:
     return rows
 
 
-def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[str, int, list[str]]:
-    """The one sheet that names the most of the study's columns, with its header."""
+def _choose_sheet(
+    book: Any, wanted: Wanted, chosen: str | None
+) -> tuple[str, list[list[str]], list[str]]:
+    """The one sheet that names the most of the study's columns.
+
+    Returns its title, its rows down to the header, and the other sheets that come close.
+    """
     titles = [worksheet.title for worksheet in book.worksheets]
     if chosen is not None and chosen not in titles:
         raise UnreadableError(f"it has no sheet {chosen!r}, only {some([*map(quoted, titles)])}.")
@@ -66,17 +78,18 @@ def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[str, i
         rows = [[text_of(cell.value) or "" for cell in row] for row in start]
         if any(map(any, rows)):
             position, named = find_header(rows, wanted)
-            found[title] = (named, position + 1, rows[position])
+            found[title] = (named, rows[: position + 1])
     if not found:
         raise UnreadableError("it is empty.")
-    most = max(named for named, _, _ in found.values())
-    best = [title for title, (named, _, _) in found.items() if named == most]
+    most = max(named for named, _ in found.values())
+    best = [title for title, (named, _) in found.items() if named == most]
     if len(best) > 1:
         raise UnreadableError(
             f"the records could be on any of the sheets {some([*map(quoted, best)])}. Keep one, "
             f'or name it in the mapping, such as sheet = "{best[0]}".'
         )
-    return best[0], *found[best[0]][1:]
+    others = [title for title, (named, _) in found.items() if most / 2 < named < most]
+    return best[0], found[best[0]][1], others
 
 
 def _read_sheet(
