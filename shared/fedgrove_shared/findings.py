@@ -1,6 +1,9 @@
 """What a preflight check reports."""
 
+import os
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 EXPIRY_NOTICE = timedelta(days=30)
@@ -12,6 +15,12 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.level:<5} {self.text}"
+
+
+def exposed_keys(*files: Path) -> Iterator[Finding]:
+    for path in files:
+        if os.name == "posix" and path.stat().st_mode & 0o077:
+            yield Finding("FAIL", f"Other users may read {path}. Set its mode to 600.")
 
 
 def expiry_finding(what: str, expires: datetime, remedy: str) -> Finding:

@@ -122,6 +122,17 @@ def test_a_table_that_no_longer_matches_is_named(served):
     fedgrove("site", "withdraw", served.folder / "b", run.name)
 
 
+def test_a_proxy_setting_that_cannot_work_is_named(served, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", f"gopher://{HOST}:{served.port}")
+    assert "HTTPS_PROXY" in refused("site", "check", served.folder / "a")
+
+
+def test_a_key_file_that_others_can_read_is_named(served):
+    home = SiteHome(served.enrol("careless"))
+    home.secrets_file.chmod(0o644)
+    assert "Other users may read" in refused("site", "check", home.folder)
+
+
 def test_plain_http_is_refused_in_words(served):
     response = httpx.post(f"http://{HOST}:{served.port}/v1/fleet/pull-messages")
     assert response.status_code == 400

@@ -23,6 +23,7 @@ from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from fedgrove_shared.enrolment import VERSION, Invite
+from fedgrove_shared.errors import UserError
 from fedgrove_shared.fleet import CLOCK_HEADER, PULL_SECONDS, VERSION_HEADER, Rejection
 
 FAILURES = (httpx.HTTPError, ValueError)
@@ -68,12 +69,15 @@ class Connection:
 
     def __init__(self, invite: Invite, key: ec.EllipticCurvePrivateKey) -> None:
         self.signer, self._node = Signer(key), Node()
-        self._client = FleetHttpClient(
-            f"https://{invite.address}",
-            interceptors=[self.signer],
-            verify=ssl.create_default_context(cadata=invite.authority),
-            timeout=2 * PULL_SECONDS,
-        )
+        try:
+            self._client = FleetHttpClient(
+                f"https://{invite.address}",
+                interceptors=[self.signer],
+                verify=ssl.create_default_context(cadata=invite.authority),
+                timeout=2 * PULL_SECONDS,
+            )
+        except (ValueError, ImportError, httpx.InvalidURL):
+            raise UserError("Give HTTPS_PROXY (or ALL_PROXY) as http://HOST:PORT.") from None
         # A redirect would let the coordinator aim the site at addresses inside its own network.
         self._client._client.follow_redirects = False
 

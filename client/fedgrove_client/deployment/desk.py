@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from fedgrove_client.deployment.approving import last_request
 from fedgrove_client.deployment.home import Approval, SiteHome
 from fedgrove_client.ledger import Ledger
-from fedgrove_client.sent_log import SENT_FILE, Sent, SentLog, now
+from fedgrove_client.sent_log import SENT_FILE, Sent, SentLog
 from fedgrove_client.site import Identity, SiteRun
 from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import Finish
@@ -47,7 +47,6 @@ class Desk:
         try:
             run = self.load(approval)
         except (UserError, OSError) as error:
-            self._note_bad_table(envelope)
             raise RefusalError(Code.BAD_TABLE, str(error)) from None
         if envelope.kind == Finish.kind:
             del self._loaded[name]
@@ -69,6 +68,12 @@ class Desk:
             del self._loaded[next(iter(self._loaded))]
         return run
 
+    def note_stray(self, context: Context, line: Sent, run: str | None) -> None:
+        """In the run's own list if the operator ever approved it, and else in the site's."""
+        home = self._home
+        folder = home.results(run) if run and home.approval_file(run).exists() else home.folder
+        SentLog(folder / SENT_FILE, durable=True).append(line)
+
     def _approval(self, run: str) -> Approval:
         path = self._home.approval_file(run)
         if not path.exists():
@@ -79,19 +84,6 @@ class Desk:
         if approval.withdrawn or approval.proposal.run != run:
             raise RefusalError(Code.NOT_APPROVED, f"{run} no longer has your approval")
         return approval
-
-    def _note_bad_table(self, envelope: Envelope) -> None:
-        code = Code.BAD_TABLE
-        SentLog(self._home.results(envelope.run) / SENT_FILE, durable=True).append(
-            Sent(
-                time=now(),
-                round=envelope.round,
-                kind="unread",
-                purpose=f"Refused: {code.meaning}.",
-                request_sha256=envelope.digest(),
-                refusal=code.label,
-            )
-        )
 
 
 def _stamp(path: Path) -> Stamp:

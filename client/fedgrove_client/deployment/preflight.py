@@ -9,12 +9,11 @@ from fedgrove_client.deployment.diagnosis import describe_skew, diagnose
 from fedgrove_client.deployment.home import Approval, SiteHome
 from fedgrove_shared.enrolment import VERSION
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.findings import Finding
+from fedgrove_shared.findings import Finding, exposed_keys
 
 
 def check(home: SiteHome) -> Iterator[Finding]:
-    if home.secrets_file.stat().st_mode & 0o077:
-        yield Finding("FAIL", f"Other users may read {home.secrets_file}. Set its mode to 600.")
+    yield from exposed_keys(home.secrets_file)
     yield from _dial(home)
     approvals = open_approvals(home)
     if not approvals:

@@ -33,34 +33,47 @@ def serve(home: SiteHome) -> NoReturn:
                 desk.load(approval)
             except (UserError, OSError) as error:
                 log.warning("%s: %s", approval.proposal.run, error)
-        _stay_connected(home, build_client_app(desk.find_run))
+        _stay_connected(home, build_client_app(desk.find_run, desk.note_stray))
+
+
+class _Outage:
+    """Paces the attempts to reconnect, and logs each cause once."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._cause = ""
+
+    def end(self) -> None:
+        self._since, self._cause = None, ""
+
+    def wait(self, cause: str) -> None:
+        if cause != self._cause:
+            log.warning("%s The site keeps trying.", cause)
+        self._since, self._cause = self._since or time.monotonic(), cause
+        # A short outage costs a tenth more than its length, and a long one few attempts.
+        time.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - self._since) / 10, _LONGEST_PAUSE))
 
 
 def _stay_connected(home: SiteHome, app: ClientApp) -> NoReturn:
-    lost_at, reported = time.monotonic(), ""
+    outage = _Outage()
     while True:
-        invite, node = home.invite, None
+        invite = home.invite
         with closing(Connection(invite, home.secrets.node_key)) as connection:
             try:
                 node = connection.activate()
                 log.info("%s is connected to %s.", home.secrets.name, invite.address)
                 if skew := describe_skew(connection.signer.clock_lead):
                     log.warning("%s", skew)
-                _answer(connection, app, node)
+                _answer(connection, app, node, outage)
             except FAILURES as error:
                 cause = diagnose(error, invite)
                 if is_revocation(error):
                     log.error("%s", cause)
                     raise UserError("This site was revoked, so it has stopped.") from None
-        if node is not None:
-            lost_at, reported = time.monotonic(), ""
-        if cause != reported:
-            log.warning("%s The site keeps trying.", reported := cause)
-        # A short outage costs a tenth more than its length, and a long one few attempts.
-        time.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - lost_at) / 10, _LONGEST_PAUSE))
+        outage.wait(cause)
 
 
-def _answer(connection: Connection, app: ClientApp, node: int) -> NoReturn:
+def _answer(connection: Connection, app: ClientApp, node: int, outage: _Outage) -> NoReturn:
     ended = threading.Event()
     threading.Thread(target=_beat, args=(connection, ended), daemon=True).start()
     try:
@@ -68,6 +81,8 @@ def _answer(connection: Connection, app: ClientApp, node: int) -> NoReturn:
             if message := connection.receive():
                 context = Context(message.metadata.run_id, node, {}, RecordDict(), {})
                 connection.send(app(message, context))
+            # Not on connecting: a proxy that drops every reply must not cause a storm of repeats.
+            outage.end()
     finally:
         ended.set()
 

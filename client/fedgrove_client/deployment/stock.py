@@ -11,6 +11,7 @@ from flwr.app import Context, Message
 from fedgrove_client.app import build_client_app
 from fedgrove_client.deployment.desk import Desk
 from fedgrove_client.deployment.home import LOG_FILE, SiteHome
+from fedgrove_client.sent_log import Sent, now
 from fedgrove_shared.service import log_to, sole_server_of
 from fedgrove_shared.wire import NAME_ACTION, as_content
 
@@ -19,7 +20,10 @@ def _home(context: Context) -> SiteHome:
     return SiteHome(Path(str(context.node_config["fedgrove-site"])))
 
 
-app = build_client_app(lambda context, envelope: Desk(_home(context)).find_run(context, envelope))
+app = build_client_app(
+    lambda context, envelope: Desk(_home(context)).find_run(context, envelope),
+    lambda context, line, run: Desk(_home(context)).note_stray(context, line, run),
+)
 
 
 @app.lifespan()
@@ -32,4 +36,8 @@ def _lifespan(context: Context) -> Iterator[None]:
 
 @app.query(NAME_ACTION)
 def _name(message: Message, context: Context) -> Message:
-    return Message(as_content(_home(context).secrets.name.encode()), reply_to=message)
+    home = _home(context)
+    purpose = "Tell the SuperLink this site's name."
+    line = Sent(time=now(), round=0, kind=NAME_ACTION, purpose=purpose, request_sha256="")
+    Desk(home).note_stray(context, line, None)
+    return Message(as_content(home.secrets.name.encode()), reply_to=message)

@@ -18,7 +18,8 @@ from fedgrove_shared.study import Binary, Category, Number, Ordinal, Study
 _WIDTH = 100
 _WITH_NOISE = (
     "Each total carries noise on the scale of one record, so that the known ways to rebuild a "
-    "record fail. That is tested, not proved: it is not differential privacy."
+    "record fail. That is tested, not proved: it is not differential privacy, and it assumes a "
+    "coordinator who runs fedgrove unaltered."
 )
 _WITHOUT_NOISE = (
     "WARNING: this study sets noise = false. Its totals are exact, and the coordinator may ask for "

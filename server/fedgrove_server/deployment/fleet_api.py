@@ -9,6 +9,7 @@ import logging
 import time
 from base64 import b64decode
 from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2, heartbeat_pb2
@@ -34,6 +35,10 @@ from fedgrove_shared.service import printable
 log = logging.getLogger("fedgrove.coordinator")
 
 
+class _Protobuf(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
 class _RejectedError(Exception):
     def __init__(self, rejection: Rejection) -> None:
         self.rejection = rejection
@@ -46,7 +51,7 @@ class FleetApi:
         self._link, loop = link, asyncio.get_running_loop()
         self._news: asyncio.Future[None] = loop.create_future()
         link.on_news = lambda: loop.call_soon_threadsafe(self._wake)
-        self._routes: dict[str, Callable[[Node, Request], Awaitable[bytes]]] = {
+        self._routes: dict[str, Callable[[Node, Request], Awaitable[_Protobuf]]] = {
             "/v1/fleet/activate-node": self._activate,
             "/v1/fleet/send-node-heartbeat": self._heartbeat,
             "/v1/fleet/pull-messages": self._pull,
@@ -59,8 +64,8 @@ class FleetApi:
             route = self._routes.get(scope["path"]) if request.method == "POST" else None
             if route is None:
                 raise _RejectedError(Rejection.NO_SUCH_ROUTE)
-            content = await route(self._caller(request), request)
-            response = Response(content, media_type=PROTOBUF_MEDIA_TYPE)
+            answer = await route(self._caller(request), request)
+            response = Response(answer.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
         except _RejectedError as error:
             body = {"detail": error.rejection.meaning}
             response = JSONResponse(body, error.rejection.value, {"connection": "close"})
@@ -90,25 +95,25 @@ class FleetApi:
         node.problem = ""
         return node
 
-    async def _activate(self, node: Node, request: Request) -> bytes:
+    async def _activate(self, node: Node, request: Request) -> _Protobuf:
         """Unlike Flower's own, it succeeds while an earlier connection still seems alive."""
-        return fleet_pb2.ActivateNodeResponse(node_id=node.id).SerializeToString()
+        return fleet_pb2.ActivateNodeResponse(node_id=node.id)
 
-    async def _heartbeat(self, node: Node, request: Request) -> bytes:
+    async def _heartbeat(self, node: Node, request: Request) -> _Protobuf:
         await self._hold(node, request, HEARTBEAT_SECONDS, lambda: False)
-        return heartbeat_pb2.SendNodeHeartbeatResponse(success=True).SerializeToString()
+        return heartbeat_pb2.SendNodeHeartbeatResponse(success=True)
 
-    async def _pull(self, node: Node, request: Request) -> bytes:
+    async def _pull(self, node: Node, request: Request) -> _Protobuf:
         await self._hold(node, request, PULL_SECONDS, lambda: node.revoked or bool(node.unanswered))
         response = fleet_pb2.PullMessagesResponse()
         if message := self._link.next_message(node):
             response.messages_list.append(message_to_proto(message))
-        return response.SerializeToString()
+        return response
 
-    async def _push(self, node: Node, request: Request) -> bytes:
+    async def _push(self, node: Node, request: Request) -> _Protobuf:
         for reply in fleet_pb2.PushMessagesRequest.FromString(await request.body()).messages_list:
             self._link.accept(node, message_from_proto(reply))
-        return fleet_pb2.PushMessagesResponse().SerializeToString()
+        return fleet_pb2.PushMessagesResponse()
 
     async def _hold(
         self, node: Node, request: Request, seconds: float, ready: Callable[[], bool]
@@ -118,9 +123,8 @@ class FleetApi:
         deadline, hang_up = node.heard + seconds, asyncio.ensure_future(request.receive())
         try:
             while not ready() and (left := deadline - time.monotonic()) > 0:
-                await asyncio.wait(
-                    [hang_up, self._news], timeout=left, return_when=asyncio.FIRST_COMPLETED
-                )
+                either: list[asyncio.Future[Any]] = [hang_up, self._news]
+                await asyncio.wait(either, timeout=left, return_when=asyncio.FIRST_COMPLETED)
                 if hang_up.done():
                     node.heard = None
                     raise ClientDisconnect

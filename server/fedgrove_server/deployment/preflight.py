@@ -11,7 +11,7 @@ from fedgrove_server.deployment.listener import bind
 from fedgrove_server.deployment.runs import all_runs
 from fedgrove_server.deployment.status import Presence
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.findings import Finding, expiry_finding
+from fedgrove_shared.findings import Finding, expiry_finding, exposed_keys
 from fedgrove_shared.service import is_served
 
 _RENEW = "Run `fedgrove coordinator renew`."
@@ -51,9 +51,7 @@ def certificate_findings(home: CoordinatorHome) -> Iterator[Finding]:
         or server.certificate.issuer != authority.certificate.subject
     ):
         yield Finding("FAIL", f"The invitation names another authority. {_RENEW}")
-    for path in (home.authority_file, home.server_file):
-        if path.stat().st_mode & 0o077:
-            yield Finding("FAIL", f"Other users may read {path}. Set its mode to 600.")
+    yield from exposed_keys(home.authority_file, home.server_file)
 
 
 def _try_to_listen(home: CoordinatorHome, listen: str | None) -> Finding:

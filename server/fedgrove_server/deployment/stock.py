@@ -43,7 +43,10 @@ def _find_nodes(grid: Grid, sites: set[str]) -> dict[int, str]:
     asked, deadline = set[int](), time.monotonic() + _JOINING_SECONDS
     while missing := sites - set(nodes.values()):
         if time.monotonic() > deadline:
-            raise UserError(f"No SuperNode serves {', '.join(sorted(missing))}.")
+            raise UserError(
+                f"No SuperNode answered as {', '.join(sorted(missing))}. Each needs fedgrove "
+                "installed, and the site's folder as fedgrove-site in its --node-config."
+            )
         if not (new := set(grid.get_node_ids()) - asked):
             time.sleep(1)
             continue
