@@ -10,9 +10,10 @@ are all the population groups, and their parent is the root. With no groups it i
 Every θ is … × indicators, and the leading axes are separate problems.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import softmax
@@ -61,7 +62,7 @@ def shared_nodes(
     environments, leaves = top + np.arange(count), top + count + np.arange(count)
     edges = np.zeros((top + 2 * count,) * 2)
     edges[0, 1:top] = 1
-    edges[np.ix_(range(top > 1, top), environments)] = 1
+    edges[min(1, top - 1) : top, environments] = 1
     # One leaf stands for all of an environment's sites.
     edges[environments, leaves] = weights = sites.clip(1e-12)
     edges += edges.T
@@ -81,16 +82,16 @@ def _minimise(quadratic: Floats, linear: Floats, weights: Floats) -> Floats:
     weights = weights.reshape(-1, *[1] * (linear.ndim - 1))
     inverse, size = np.linalg.inv(2 * quadratic), (linear.size, linear.size)
 
-    def across_nodes(matrix: Floats, theta: Floats) -> Floats:
-        return (matrix @ theta.reshape(len(matrix), -1)).reshape(linear.shape)
+    def across_nodes(matrix: NDArray[Any], theta: NDArray[Any]) -> Floats:
+        return np.reshape(matrix @ theta.reshape(len(matrix), -1), linear.shape)
 
-    def curve(flat: Floats) -> Floats:
+    def curve(flat: NDArray[Any]) -> Floats:
         v = flat.reshape(linear.shape)
         spread = shares * (v - (shares * v).sum(axis=-1, keepdims=True))
-        return (across_nodes(2 * quadratic, v) + weights * spread).ravel()
+        return np.ravel(across_nodes(2 * quadratic, v) + weights * spread)
 
-    hessian = LinearOperator(size, curve, dtype=float)
-    guide = LinearOperator(size, lambda v: across_nodes(inverse, v).ravel(), dtype=float)
+    hessian = LinearOperator(size, curve, dtype=np.float64)
+    guide = LinearOperator(size, lambda v: across_nodes(inverse, v).ravel(), dtype=np.float64)
     theta = across_nodes(inverse, linear - weights / linear.shape[-1])
     for _ in range(MAX_STEPS):
         shares = softmax(theta, axis=-1)

@@ -94,7 +94,7 @@ def with_ones(x: Floats) -> Floats:
 
 
 def has_both_classes(labels: Floats, used: Flags) -> Flags:
-    return np.logical_and(*((used & (labels == label)).any(axis=-1) for label in (0, 1)))
+    return np.asarray((used & (labels == 0)).any(axis=-1) & (used & (labels == 1)).any(axis=-1))
 
 
 def own_intercepts(log_odds: Floats, labels: Floats, used: Flags, ridge: float) -> Floats:

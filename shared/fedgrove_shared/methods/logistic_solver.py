@@ -113,7 +113,7 @@ def solve_noisy(federation: Federation, start: LogisticModel, ridge: Floats | No
         jitter = 2 * GRADIENT.fresh**2 * inverse
         usual, spread = np.einsum("tii->t", jitter), np.sqrt(2 * (jitter**2).sum(axis=(1, 2)))
         settled = settled + 1 if (decrement < usual + 4 * spread + 0.01).all() else 0
-        weights = weights + _shortened(step / SHARE_OF_ROWS, weights, spans) / (1 + settled)
+        weights = weights + _shortened(step / SHARE_OF_ROWS, weights, spans) / max(settled, 1)
         decrements.append(float(decrement.max()))
 
     inverse = np.linalg.inv(curvature + penalty[:, None] * identity)

@@ -122,7 +122,7 @@ class Comparison:
             [
                 title_of(name) + " (NOT CONVERGED)" * (name in self.not_converged),
                 *(text.figure(self.value(name, metric).mean, 4) for metric in SHOWN),
-                *_cost_cells(**self.costs(name)),
+                *cost_cells(**self.costs(name)),
             ]
             for name in self.trials
         ]
@@ -145,6 +145,6 @@ def _fields(prefix: str, interval: metrics.Interval) -> dict[str, float | None]:
     return {n: None if math.isnan(v) else v for n, v in zip(names, interval, strict=True)}
 
 
-def _cost_cells(rounds: float | None, bytes: float | None, seconds: float | None) -> list[str]:
+def cost_cells(rounds: float | None, bytes: float | None, seconds: float | None) -> list[str]:
     sent = [f"{rounds}", f"{bytes / 1000:,.0f}"] if rounds and bytes else [text.NO_FIGURE] * 2
     return [*sent, f"{seconds:.2f}"]

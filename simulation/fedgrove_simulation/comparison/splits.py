@@ -36,8 +36,8 @@ def each_row_alone(sites: Mapping[str, Rows]) -> dict[str, Rows]:
     """For a study with no id or group, where rows with equal features would split as one group."""
     rekeyed = {}
     for position, (name, rows) in enumerate(sorted(sites.items())):
-        copy = Series(rows.fingerprints).groupby(rows.fingerprints).cumcount().to_numpy(np.uint64)
-        keys = shuffled_keys(rows.fingerprints ^ shuffled_keys(copy, position), position)
+        copy = Series(rows.fingerprints).groupby(rows.fingerprints).cumcount().to_numpy()
+        keys = shuffled_keys(rows.fingerprints ^ hash_array(copy), position)
         rekeyed[name] = replace(rows, split_keys=keys)
     return rekeyed
 
