@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import fedgrove
-from fedgrove_client.alone import scores_alone
+from fedgrove_client.alone import benefit, scores_alone
 from fedgrove_client.table import parse_rows
 from fedgrove_shared.auc import auc
 from fedgrove_shared.encoder_design import design_encoder
@@ -110,7 +110,11 @@ def true_gain(run, site, studied, unseen):
     data = dataclasses.replace(
         rows.for_methods(shared.study, None, 0), values=rows.values, labels=labels, folds=new * 1
     )
-    encoder = design_encoder(shared.study, shared.description, splines=False)
+    own = rows.take(~new).for_methods(shared.study, None, 0)
+    encoder = max(
+        (design_encoder(shared.study, shared.description, splines=s) for s in (False, True)),
+        key=lambda encoder: benefit(scores_alone(encoder, own), [encoder], own).overall.alone,
+    )
     labelled = ~np.isnan(labels).all(axis=1)
     models = (
         task_risks(run.models[site], unseen)[labelled[new]],
@@ -126,7 +130,7 @@ def true_gain(run, site, studied, unseen):
 def coverage(arguments):
     """Each run studies a few patients of a new cohort. The rest give its final model's true AUC."""
     lines, gains = [], []
-    for seed in range(arguments.repeats or 60):
+    for seed in range(arguments.repeats or 40):
         study, table = stroke_cohort(seed, hospitals=HOSPITALS, patients=COHORT)
         studied = table.sample(STUDIED, random_state=seed)
         unseen = table.drop(studied.index)

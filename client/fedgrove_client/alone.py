@@ -1,5 +1,7 @@
 """Did joining help? The site's model against one from its own rows alone, on the same folds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import stdtrit
 
@@ -33,11 +35,19 @@ class Benefit(Record):
     tasks: dict[str, Comparison | None]
 
 
-def benefit(federated: Floats, encoder: Encoder, data: SiteData) -> Benefit:
-    """`federated` holds the out-of-fold scores of `data.labelled`."""
+def benefit(federated: Floats, encoders: Sequence[Encoder], data: SiteData) -> Benefit:
+    """`federated` holds the out-of-fold scores of `data.labelled`.
+
+    The site alone gets whichever of `encoders` serves it best, so that joining takes no credit for
+    curves that a large site could fit by itself.
+    """
     _, labels, folds = data.labelled
-    alone = np.where(np.isnan(federated), np.nan, scores_alone(encoder, data))
-    ours, theirs = (Ranking(scores, labels).pairs(folds, FOLDS) for scores in (alone, federated))
+
+    def pairs(scores: Floats) -> Pairs:
+        return Ranking(np.where(np.isnan(federated), np.nan, scores), labels).pairs(folds, FOLDS)
+
+    candidates = (pairs(scores_alone(encoder, data)) for encoder in encoders)
+    ours, theirs = max(candidates, key=lambda found: found.sums[..., 0].sum()), pairs(federated)
     paired = ours.weight > 0
     classes = np.array([(paired & (labels == label)) for label in (0, 1)])
 

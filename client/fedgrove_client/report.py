@@ -42,12 +42,12 @@ class SiteSummary(Record):
 def summarise(
     site: str, shared: CoordinatorModel, data: SiteData, *, took_part: bool
 ) -> SiteSummary:
-    encoder = _plain_encoder(data.study.model_dump_json(), shared.description)
+    encoders = _encoders(data.study.model_dump_json(), shared.description)
     return SiteSummary(
         site=site,
         rows=len(data.values),
         labelled=len(data.labelled.values),
-        benefit=benefit(held_out_scores(shared.parameters, data), encoder, data),
+        benefit=benefit(held_out_scores(shared.parameters, data), encoders, data),
         notes=tuple(
             distribution_notes(data.study, shared.description, data.values, took_part=took_part)
         ),
@@ -85,9 +85,10 @@ def write_site_report(
 
 
 @lru_cache(maxsize=1)
-def _plain_encoder(study: str, description: Description) -> Encoder:
-    """Cached, since every site of a simulation would design the same one."""
-    return design_encoder(Study.model_validate_json(study), description, splines=False)
+def _encoders(study: str, description: Description) -> tuple[Encoder, ...]:
+    """Without splines and with. Cached, since every site of a simulation would design the same."""
+    parsed = Study.model_validate_json(study)
+    return tuple(design_encoder(parsed, description, splines=splines) for splines in (False, True))
 
 
 def _importances(model: SiteModel, values: Floats) -> list[tuple[str, list[float]]]:

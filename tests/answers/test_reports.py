@@ -178,8 +178,18 @@ def test_the_paired_interval_rarely_finds_a_gain_where_there_is_none(encoder, mo
         common = data.labels + random.normal(size=shape)
         first, second = common + 0.6 * random.normal(size=(2, len(common), 1))
         monkeypatch.setattr(alone, "scores_alone", lambda *_, scores=first: scores)
-        gain = alone.benefit(second, encoder, data).overall.gain
+        gain = alone.benefit(second, [encoder], data).overall.gain
         wrong += not gain.low <= 0 <= gain.high
-        found += alone.benefit(second + data.labels, encoder, data).overall.gain.low > 0
+        found += alone.benefit(second + data.labels, [encoder], data).overall.gain.low > 0
     assert wrong <= 14
     assert found >= 160
+
+
+def test_joining_takes_no_credit_for_a_curve_that_a_large_site_could_fit(tmp_path):
+    table = small_table((3000, 100), labelled=1)
+    noise = np.random.default_rng(0).logistic(size=len(table))
+    table["ill"] = ((table.age.astype(int) - 54) / 15) ** 2 - 2 + noise > 0
+    fedgrove.simulate(small_study(), table, tmp_path)
+    found = json.loads((tmp_path / "sites/a/summary.json").read_text())["benefit"]["tasks"]["ill"]
+    assert found["alone"] > 0.8
+    assert abs(found["gain"]["value"]) < 0.01
