@@ -1,7 +1,11 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import shap
+from matplotlib import pyplot
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, log_loss, roc_auc_score
@@ -67,3 +71,11 @@ def test_an_unclear_outcome_is_refused_with_the_choices(run, patients):
         run.models["a"].explain(patients, "grade")
     with pytest.raises(fedgrove.UserError, match="ill, grade"):
         run.models["a"].classifier()
+
+
+def test_the_examples_in_the_manual_run():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    pyplot.close("all")
+    assert names["recalibrated"].predict_proba(names["patients"]).shape == (500, 3)
