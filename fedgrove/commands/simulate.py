@@ -31,7 +31,6 @@ def simulate(
     """Run a whole study on this machine."""
     from fedgrove import progress
     from fedgrove_client.mapping import load_mapping
-    from fedgrove_client.shift import notes_across_sites
     from fedgrove_client.table import read_sites
     from fedgrove_shared import storage
     from fedgrove_shared.methods import settings_of
@@ -47,7 +46,7 @@ def simulate(
 
     with progress.rounds(loaded.name) as on_round:
         summary = simulate(loaded, sites, out, seed=seed, on_round=on_round)
-    warnings = notes_across_sites(loaded, sites)
+    warnings = _far_sites(out, summary)
     if as_json:
         fields = {"format": storage.FORMAT_VERSION, **summary.model_dump(mode="json")}
         typer.echo(json.dumps({**fields, "out": str(out), "warnings": warnings}))
@@ -71,6 +70,19 @@ def warn_not_converged(study: str) -> None:
         "The report shows how far the fit got."
     )
     typer.secho(message, err=True, fg="red", bold=True)
+
+
+def _far_sites(out: Path, summary: "RunSummary") -> list[str]:
+    """What each site's own report says about its units and codes."""
+    from fedgrove_client.report import SiteSummary
+    from fedgrove_client.results import SUMMARY_FILE
+    from fedgrove_shared.storage import load, path_name
+
+    return [
+        f"site {site!r}, {note}"
+        for site in summary.sites
+        for note in load(out / "sites" / path_name(site) / SUMMARY_FILE, SiteSummary).notes
+    ]
 
 
 def _performance(summary: "RunSummary") -> str:

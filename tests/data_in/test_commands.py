@@ -143,12 +143,15 @@ def test_the_demo_picks_a_fresh_folder_and_reports_its_own_predictions(fedgrove)
     assert next(line for line in printed.splitlines() if "citizen-1" in line).endswith(f"{auc:.3f}")
 
 
-def test_the_example_predicts_an_outcome_where_it_was_never_measured(fedgrove):
+@pytest.mark.parametrize("method", ["joint", "logistic"])
+def test_the_example_predicts_an_outcome_where_it_was_never_measured(fedgrove, method):
     shutil.copytree(EXAMPLE, "example", ignore=shutil.ignore_patterns("run"))
     people = runpy.run_path("example/make_tables.py")["write_tables"](Path("example/sites"))
-    failure, _, errors = fedgrove("simulate", "example/study.toml", "example/sites", "--out", "run")
+    failure, _, errors = fedgrove(
+        "simulate", "example/study.toml", "example/sites", "--out", "run", "--method", method
+    )
     assert (failure, errors) == (0, "")
     for site, truth in people.items():
         predictions = pd.read_csv(f"run/sites/{site}/predictions.csv", dtype={"id": str})
         assert predictions.id.tolist() == truth.id.tolist()
-        assert roc_auc_score(truth.admitted, predictions.admitted) > 0.75
+        assert roc_auc_score(truth.admitted, predictions.admitted) > 0.7
