@@ -1,5 +1,6 @@
 """`fedgrove experiment`: each paper's experiment, on any study."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -65,4 +66,63 @@ def few_labels(
         facts = {"study": loaded.name, "seed": seed, "repeats": repeats}
         plots.plot_few_labels(result, loaded.name, folder / "few-labels.png")
         printed = compare.save_results(folder / "few-labels", parts, facts, result.rows(), as_json)
+    compare.show_results(printed, out, result.not_converged)
+
+
+class Grid(StrEnum):
+    NONE = "none"
+    SMALL = "small"
+    PAPER = "paper"
+
+
+@experiments.command(
+    epilog="Example: fedgrove experiment multi-task study.toml patients.csv --out multi-task "
+    "--method joint,xgboost --seeds 5"
+)
+def multi_task(
+    study: compare.StudyFile,
+    data: compare.Data,
+    out: compare.Out,
+    methods: compare.Methods = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many random splits.")] = 3,
+    grid: Annotated[
+        Grid, typer.Option(help="The settings of transformer to search: 1, 4 or 162 candidates.")
+    ] = Grid.SMALL,
+    folds: Annotated[int, typer.Option(min=2, max=20, help="Of the grid search.")] = 5,
+    seed: compare.Seed = 0,
+    mapping: compare.MappingFile = None,
+    as_json: compare.AsJson = False,
+) -> None:
+    """Score predicted classes on 70/15/15 splits, with a grid search and convergence curves.
+
+    By default: transformer, low-rank-auc, joint, single-task-transformer, shared-layers, nc-cmtl,
+    and xgboost if it is installed.
+    """
+    from fedgrove import progress
+    from fedgrove_shared import storage
+    from fedgrove_simulation.comparison import multi_task, text
+    from fedgrove_simulation.comparison.models import choose_models
+
+    loaded, sites = compare.read_study_and_sites(study, data, mapping)
+    names = choose_models(methods or multi_task.default_models(), loaded)
+    with storage.new_folder(out) as folder:
+        with progress.working("Fitting") as update:
+            result = multi_task.run_experiment(
+                loaded,
+                sites,
+                names,
+                seeds=seeds,
+                first_seed=seed,
+                grid=grid,
+                folds=folds,
+                on_fit=lambda description: update(description=description),
+            )
+        parts = [
+            f"{text.as_text(loaded.name)}: mean and standard deviation over {seeds} split(s). "
+            "Except in the last column, classes come from thresholds chosen on validation rows.",
+            result.markdown(),
+        ]
+        facts = {"study": loaded.name, "seed": seed, "seeds": seeds, "grid": grid, "folds": folds}
+        result.write(folder)
+        printed = compare.save_results(folder / "multi-task", parts, facts, result.rows(), as_json)
     compare.show_results(printed, out, result.not_converged)

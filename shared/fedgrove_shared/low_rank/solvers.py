@@ -41,7 +41,7 @@ def solve_fast(
     curvature = _curvature(moments, penalty)
     rate = 1 / np.linalg.eigvalsh(curvature).max()
     threshold = rate * penalty.low_rank * len(gap) / 2
-    weights = ahead = np.linalg.solve(curvature, gap[..., None])[..., 0]
+    weights = ahead = np.linalg.solve(curvature, gap[..., None])[..., 0].astype(np.float64)
     objectives, run_length = [], 0
     for step in range(1, FAST_STEPS + 1):
         gradient = (curvature @ ahead[..., None])[..., 0] - gap

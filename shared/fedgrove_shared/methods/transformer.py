@@ -6,7 +6,7 @@ Adam step, and sets a, b and α to their closed forms. One fold is never trained
 to stop, and then calibrates.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 from pydantic import PositiveInt
@@ -24,6 +24,7 @@ from fedgrove_shared.low_rank.objective import (
 from fedgrove_shared.low_rank.scaling import first_guess, task_weights
 from fedgrove_shared.messages import Federation, Release, Request, Shapes, Sums
 from fedgrove_shared.method import Fit, Parameters, SitePart
+from fedgrove_shared.methods import settings_of
 from fedgrove_shared.network.layout import Layout
 from fedgrove_shared.network.scorer import NetworkScorer
 from fedgrove_shared.network.settings import Settings
@@ -103,6 +104,10 @@ class _Scores(NamedTuple):
         return has_both
 
 
+def settings_in(study: Study) -> Settings:
+    return cast(Settings, settings_of(study, "transformer"))
+
+
 def layout_for(study: Study, encoder: Encoder, settings: Settings, outputs: int) -> Layout:
     if not encoder.columns:
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
@@ -167,8 +172,8 @@ def _validation_loss(training: _Scores, held_out: _Scores) -> float:
 
 
 def _penalty_gradient(layout: Layout, weights: Floats, settings: Settings) -> Floats:
-    """Of l2/2·‖weights‖² + low_rank·(‖M‖²/2 + ‖N‖²/2 − ‖MNᵀ‖)."""
-    gradient = settings.l2 * weights
+    """Of l2/2·‖penalised weights‖² + low_rank·(‖M‖²/2 + ‖N‖²/2 − ‖MNᵀ‖)."""
+    gradient = settings.l2 * weights * layout.penalised
     parts, views = layout.split(weights), layout.split(gradient)
     for name, own in zip("MN", rank_penalty_gradient(Factors(parts["M"], parts["N"])), strict=True):
         views[name] += settings.low_rank * own
@@ -194,7 +199,7 @@ def _train_locally(request: TrainLocally, data: SiteData) -> TrainingSums:
     from fedgrove_shared.network.forward import Network, repeatable
     from fedgrove_shared.network.local_training import mean_gradient, shuffled_batches
 
-    settings = Settings.model_validate(data.study.model.settings_for("transformer"))
+    settings = settings_in(data.study)
     x, (_, labels, folds) = data.design(request.layout.encoder), data.labelled
     training = folds != HELD_OUT_FOLD
     random = np.random.default_rng([data.seed, request.epoch])

@@ -13,7 +13,7 @@ from fedgrove_shared.low_rank.scaling import column_scales
 from fedgrove_shared.network.layout import Layout
 from fedgrove_shared.records import Floats
 
-BRANCH = 0.1
+BRANCH = 0.3
 """Scales each residual branch. At 1, the layers swamp the linear path and training is slower."""
 CHUNK_NUMBERS = 1 << 19
 """Scoring takes as many rows at once as keeps a layer's activations about this size."""
@@ -63,7 +63,8 @@ class Network:
                 self._normed(state, parts) @ parts["feed_in"][layer] + parts["feed_bias"][layer]
             )
             state = state + hidden.relu() @ parts["feed_out"][layer] * BRANCH
-        return state.sum(dim=1) * tokens**-0.5 @ parts["M"] @ parts["N"].T + parts["bias"]
+        pooled: Tensor = state.sum(dim=1) * tokens**-0.5
+        return pooled @ parts["M"] @ parts["N"].T + parts["bias"]
 
     def scores(self, weights: Floats, x: Floats) -> Floats:
         sizes, tokens = self.layout.sizes, self.layout.tokens
@@ -86,9 +87,10 @@ def minimax_loss(scores: Tensor, labels: Tensor, auxiliaries: Tensor, prevalence
     """
     a, b, alpha = auxiliaries
     negative, positive = (labels == 0) * prevalence, (labels == 1) * (1 - prevalence)
-    return (
+    terms: Tensor = (
         positive * (scores - a) ** 2
         + negative * (scores - b) ** 2
         + 2 * (1 + alpha) * (negative - positive) * scores
         - ~labels.isnan() * prevalence * (1 - prevalence) * alpha**2
     )
+    return terms

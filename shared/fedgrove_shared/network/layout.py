@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from fedgrove_shared.encoder import Encoder
-from fedgrove_shared.records import Floats, Record
+from fedgrove_shared.records import Flags, Floats, Record
 
 MOST_WEIGHTS = 20_000_000
 
@@ -65,6 +65,16 @@ class Layout(Record):
     def lengths(self) -> tuple[int, ...]:
         return tuple(map(math.prod, self.shapes.values()))
 
+    @property
+    def penalised(self) -> Flags:
+        """The weights under the L2 penalty.
+
+        A layer's inner weights have no gradient until its outputs grow. A penalty would wipe them
+        out first, and leave a network that can only be linear.
+        """
+        inner = ("identity", "attention_in", "feed_in", "feed_bias")
+        return np.repeat([name not in inner for name in self.shapes], self.lengths)
+
     def split(self, weights: Floats) -> dict[str, Floats]:
         parts = zip(self.shapes, np.split(weights, np.cumsum(self.lengths)[:-1]), strict=True)
         return {name: part.reshape(self.shapes[name]) for name, part in parts}
@@ -74,7 +84,7 @@ class Layout(Record):
         width = self.sizes.width
         spreads = {
             "embedding": 0.02,
-            "identity": 0.5,
+            "identity": 0.2,
             "attention_in": width**-0.5,
             "feed_in": width**-0.5,
             "M": width**-0.5,

@@ -42,4 +42,4 @@ def mean_gradient(
             total += gradient * len(batch)
             weights -= rate * gradient / (gradient.norm() / LONGEST_GRADIENT).clamp(min=1)
             auxiliaries -= rate * downhill * pull.clamp(-LONGEST_GRADIENT, LONGEST_GRADIENT)
-    return np.asarray(total.cpu(), float) / max(sum(map(len, batches)), 1)
+    return np.asarray(total.cpu() / max(sum(map(len, batches)), 1), float)

@@ -9,6 +9,8 @@ from fedgrove_shared.records import Array, Floats, Record
 from fedgrove_shared.scorer import Attribution, PairwiseScorer, Scorer
 
 STAND_INS = 16
+LEAST_STEPS = 64
+"""Subsets of variables tried for each row, so a study with few variables gets several orders."""
 TREND_RIDGE = 0.1
 
 
@@ -77,8 +79,9 @@ class NetworkScorer(Scorer):
                 shap.maskers.Independent(np.array(stand_ins), max_samples=STAND_INS),
                 seed=0,
             )
-            # One order of the variables and its reverse: exact for interactions of two.
-            rest = explainer(np.array(values), max_evals=2 * values.shape[1] + 1, silent=True)
+            # An order of the variables with its reverse is exact for interactions of two.
+            steps = max(2 * values.shape[1] + 1, LEAST_STEPS)
+            rest = explainer(np.array(values), max_evals=steps, silent=True)
         finally:
             np.random.set_state(callers_state)  # noqa: NPY002
         return Attribution(exact.values + rest.values.reshape(exact.values.shape), exact.base)

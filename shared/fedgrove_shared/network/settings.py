@@ -14,6 +14,7 @@ PAPER = {
     "learning_rate": 0.001,
     "local_rate": 0.001,
     "l2": 0.01,
+    "patience": 5,
 }
 """Where the paper's settings differ from the defaults."""
 
@@ -31,7 +32,7 @@ class Settings(Sizes):
     l2: float = Field(0.005, ge=0, le=100)
     low_rank: float = Field(0.01, ge=0, le=100)
     max_rounds: int = Field(200, ge=2)
-    patience: PositiveInt = 5
+    patience: PositiveInt = 10
     seed: NonNegativeInt = 0
     """Of the first weights."""
 

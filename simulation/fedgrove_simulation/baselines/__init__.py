@@ -48,4 +48,16 @@ BASELINES = {
         True,
     ),
     "feda-pop": Baseline("FEDA with the population attributes", "linear:feda_pop", True),
+    "xgboost": Baseline("XGBoost of depth 5", "boosted:xgboost", True, extra="xgboost"),
+    "single-task-transformer": Baseline(
+        "a Transformer for each outcome", "networks:single_task_transformer", True
+    ),
+    "shared-layers": Baseline(
+        "three shared layers, and an output for each outcome", "networks:shared_layers", True
+    ),
+    "nc-cmtl": Baseline(
+        "a Transformer with a non-convex low-rank penalty (a reconstruction)",
+        "networks:nc_cmtl",
+        True,
+    ),
 }

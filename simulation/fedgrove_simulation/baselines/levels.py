@@ -1,0 +1,17 @@
+"""For baselines that treat an outcome's levels as unordered classes."""
+
+import numpy as np
+
+from fedgrove_shared.records import Floats
+from fedgrove_shared.study import Study
+
+
+def level_counts(study: Study) -> list[int]:
+    return [len(outcome.levels) for outcome in study.outcomes.values()]
+
+
+def at_least(chances: Floats) -> Floats:
+    """From rows × levels of one outcome, in any scale, to rows × its tasks."""
+    from_top = np.cumsum(chances[:, ::-1], axis=1, dtype=float)[:, ::-1]
+    tasks: Floats = from_top[:, 1:] / from_top[:, :1]
+    return tasks

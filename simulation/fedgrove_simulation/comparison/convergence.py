@@ -1,0 +1,82 @@
+"""Macro F1 on the validation rows as each multi-task network trains."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.calibration import task_probabilities
+from fedgrove_shared.messages import Request
+from fedgrove_shared.methods.transformer import TrainLocally
+from fedgrove_shared.network.scorer import NetworkScorer
+from fedgrove_shared.records import Floats
+from fedgrove_shared.ridge_logistic import ridge_logistic
+from fedgrove_shared.study import Study
+from fedgrove_simulation.baselines.pooling import concatenate
+from fedgrove_simulation.comparison import classes
+from fedgrove_simulation.comparison.models import run_model
+from fedgrove_simulation.comparison.splits import Split
+
+NETWORKS = ("transformer", "shared-layers", "nc-cmtl")
+
+
+class Point(NamedTuple):
+    epoch: int
+    seconds: float
+    """Of training, leaving out the time taken to score the curve."""
+    f1: float
+
+
+def learning_curve(name: str, study: Study, split: Split, seed: int) -> list[Point]:
+    """For one of `NETWORKS`. Thresholds are chosen afresh at each point, on the same rows."""
+    from fedgrove_simulation.baselines import networks
+
+    curve = _Curve(study, split)
+    if name == "transformer":
+        run_model(name, study, split.training, seed, curve.on_round)
+    else:
+        train = {"shared-layers": networks.shared_layers, "nc-cmtl": networks.nc_cmtl}[name]
+        train(study, split.training, seed, curve.on_epoch)
+    return curve.points
+
+
+class _Curve:
+    def __init__(self, study: Study, split: Split) -> None:
+        chosen = {site: rows.take(split.validation[site]) for site, rows in split.sites.items()}
+        self._study, self._rows = study, concatenate(chosen)[0]
+        self._start = time.perf_counter()
+        self.points: list[Point] = []
+
+    def on_round(self, number: int, request: Request[Any]) -> None:
+        """A request carries the weights that the round before it gave."""
+        if isinstance(request, TrainLocally) and request.epoch > 1:
+            scorer = NetworkScorer(layout=request.layout, weights=request.weights)
+            self.on_epoch(lambda values: self._calibrated(scorer.scores(values)))
+
+    def on_epoch(self, predict: Callable[[Floats], Floats]) -> None:
+        paused = time.perf_counter()
+        f1 = self._macro_f1(predict(self._rows.values))
+        self.points.append(Point(len(self.points) + 1, paused - self._start, f1))
+        self._start += time.perf_counter() - paused
+
+    def _calibrated(self, scores: Floats) -> Floats:
+        scaled = (scores - scores.mean(axis=0)) / scores.std(axis=0).clip(1e-12)
+        lines = np.array(
+            [
+                ridge_logistic(own[~np.isnan(truth), None], truth[~np.isnan(truth)])
+                for own, truth in zip(scaled.T, self._rows.labels(self._study).T, strict=True)
+            ]
+        )
+        return task_probabilities(self._study, lines[:, 0] + lines[:, 1] * scaled)
+
+    def _macro_f1(self, risks: Floats) -> float:
+        each = []
+        for name, outcome in zip(self._study.outcomes, self._rows.outcomes.T, strict=True):
+            if (known := ~np.isnan(outcome)).any():
+                at_least = risks[known][:, [task.outcome == name for task in self._study.tasks]]
+                truth = outcome[known].astype(int)
+                predicted = classes.classes_at(at_least, classes.choose_thresholds(at_least, truth))
+                table = classes.confusion(truth, predicted, at_least.shape[1] + 1)
+                each.append(classes.class_scores(table)["f1"])
+        return float(np.mean(each))
