@@ -45,6 +45,7 @@ class Entry(Record):
     """A digest of all that the rows can contribute to a sum."""
     opening: str = ""
     """A digest of the first request to carry something that the coordinator learned in the run."""
+    tasks_left_out: tuple[int, ...] = ()
     revised: bool = False
     """An earlier run had this setting and other rows, so the other sites' noise may cancel."""
     groups: tuple[tuple[str, ...], ...]
@@ -128,10 +129,10 @@ class Ledger:
         revised = twin.revised if twin else any(old.setting == new.setting for old in earlier)
         return self._save(new.model_copy(update={"begun": True, "revised": revised}))
 
-    def open(self, entry: Entry, opening: str) -> Entry:
+    def open(self, entry: Entry, opening: str, tasks_left_out: tuple[int, ...]) -> Entry:
         """Record the request that fixes the run's lasting noise, or refuse one draw too many."""
         entry = _unless_held(storage.load(self._path(entry.run), Entry))
-        opened = entry.model_copy(update={"opening": opening})
+        opened = entry.model_copy(update={"opening": opening, "tasks_left_out": tasks_left_out})
         if entry.state != "released":
             related = [old for old in self._others(entry.run) if old.shares_people_with(entry)]
             if reasons := tuple(_too_many_draws(opened, related)):

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedgrove_client.gate import Gate
@@ -24,6 +25,7 @@ from fedgrove_shared.methods import method_named
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Record
 from fedgrove_shared.secure_sum import Masker, derive_key
+from fedgrove_shared.site_data import SiteData
 
 REVISED_SHARE = 1 / 3
 """Of the noise's variance in a count, which alone comes to over one record."""
@@ -115,16 +117,28 @@ class SiteRun:
         """
         counting = isinstance(request, Census | Histograms)
         if not (counting or self._entry.opening):
-            self._entry = self._ledger.open(self._entry, question)
+            self._entry = self._ledger.open(self._entry, question, request.tasks_left_out)
         entry = self._entry
+        # Asking with a task's labels and then without would show its noise bare.
+        if request.tasks_left_out != (() if counting else entry.tasks_left_out):
+            raise RefusalError(Code.UNDECLARED_REQUEST, "the tasks left out have changed")
         draw = " ".join([*entry.source, str(entry.revised) if counting else entry.opening])
         least_share = REVISED_SHARE if counting and entry.revised else 0.0
         return Noise(self._noise_secret, draw, self._data.environment, least_share)
 
+    def _without(self, tasks: tuple[int, ...]) -> SiteData:
+        def blanked() -> SiteData:
+            labels = self._data.labels.copy()
+            labels[:, list(tasks)] = np.nan
+            return replace(self._data, labels=labels, _remembered={})
+
+        return self._data.remember("fewer tasks", tasks, blanked) if tasks else self._data
+
     def _reply(self, request: Request[Any], envelope: Envelope, digest: str) -> bytes:
         question = f"{envelope.kind} {envelope.request.digest()}"
-        noise = self._noise(request, question) if self._is_noisy(request) else None
-        answer = self._handlers[type(request)](request, self._data)
+        noisy = self._is_noisy(request) and releases(request.answer_type)
+        noise = self._noise(request, question) if noisy else None
+        answer = self._handlers[type(request)](request, self._without(request.tasks_left_out))
         if isinstance(request, Finish):
             write_results(self._folder, self.name, request.model, self._rows, self._data)
             self._data.forget()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Generic, Protocol, TypeVar
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Floats, Packed, Record
@@ -74,6 +74,9 @@ class Request(Record, ABC, Generic[S]):
     answer_type: ClassVar[type[Sums]]
     limit: ClassVar[int] = 1
     """How many of these a site answers in one run with noise."""
+
+    tasks_left_out: tuple[NonNegativeInt, ...] = ()
+    """Too rare to fit safely. The site answers as if it had no labels for them."""
 
     @abstractmethod
     def shapes(self, plan: Plan) -> Shapes:
