@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from fedgrove_shared.calibration import Calibration
 from fedgrove_shared.description import declared_subgroups
-from fedgrove_shared.messages import Release, Request, Shapes, Sums
+from fedgrove_shared.messages import Draw, Release, Request, Shapes, Sums
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Floats, Packed
 from fedgrove_shared.site_data import FOLDS
@@ -31,23 +31,31 @@ def band_edges(calibration: Calibration) -> Floats:
     return edges
 
 
+def _release(what: str, *, task_axis: int = -2, by_environment: bool = False) -> Release:
+    """Every field has the same noise. Part is common to the tasks, which count the same records."""
+    return Release(what, (Draw(1.0, (task_axis,)), Draw(1.5)), by_environment=by_environment)
+
+
 class EvaluationSums(Sums):
     pairs: Annotated[
-        Array, Release("pairs of records with and without each outcome, and how they were ranked")
+        Array, _release("pairs of records with and without each outcome, and how they were ranked")
     ]
-    subgroup_pairs: Annotated[Array, Release("the same for pairs within each subgroup")]
+    subgroup_pairs: Annotated[Array, _release("the same for pairs within each subgroup")]
     environment_pairs: Annotated[
-        Array, Release("the same within the site's environment", by_environment=True)
+        Array, _release("the same within the site's environment", by_environment=True)
     ]
     fold_pairs: Annotated[
-        Array, Release("the same in each fold, to widen intervals where records come in groups")
+        Array, _release("the same in each fold, to widen intervals where records come in groups")
     ]
     bands: Annotated[
         Array,
-        Release("records without and with each outcome in each band of risk, and their risks"),
+        _release(
+            "records without and with each outcome in each band of risk, and their risks",
+            task_axis=0,
+        ),
     ]
     errors: Annotated[
-        Array, Release("records, outcomes, predicted risks, and squared errors and their squares")
+        Array, _release("records, outcomes, predicted risks, and squared errors and their squares")
     ]
 
 
