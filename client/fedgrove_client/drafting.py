@@ -22,7 +22,14 @@ from fedgrove_client.reading.keys import key_text
 from fedgrove_client.reading.numbers import NumberRules, parse_numbers
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.records import Floats
-from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number, suggestion
+from fedgrove_shared.spelling import (
+    BLANK_WORDS,
+    TRUTH_WORDS,
+    fold,
+    fold_name,
+    is_number,
+    suggestion,
+)
 from fedgrove_shared.study import Study
 from fedgrove_shared.study_file import study_text
 from fedgrove_shared.toml_file import in_plain_words, refusal
@@ -59,7 +66,13 @@ def draft_study(path: Path, mapping: SiteMapping, outcomes: Sequence[str] = ()) 
     """TOML text. With no `outcomes`, the likeliest column is taken and marked as a guess."""
     columns, names = _open(path, mapping)
     roles = _roles(columns, names)
-    guesses = {name: _guess(columns, name, mapping) for name in names if name not in roles.values()}
+    by_spelling = {fold_name(name): name for name in names}
+    outcomes = [it if it in names else by_spelling.get(fold_name(it), it) for it in outcomes]
+    guesses = {
+        name: _guess(columns, name, mapping, is_outcome=name in outcomes)
+        for name in names
+        if name not in roles.values()
+    }
     variables = {name: guess.variable for name, guess in guesses.items() if guess.variable}
     remarks = {name: guess.remark for name, guess in guesses.items()}
     chosen = {}
@@ -130,7 +143,7 @@ def _roles(columns: Columns, names: list[str]) -> dict[str, str]:
     return roles
 
 
-def _guess(columns: Columns, name: str, mapping: SiteMapping) -> Guess:
+def _guess(columns: Columns, name: str, mapping: SiteMapping, *, is_outcome: bool) -> Guess:
     if PRIVATE_NAME.search(_words(name)) or PERSON_NAME.fullmatch(_words(name)):
         return Guess(None, "its name suggests an identifier, a date or free text")
     labels = columns.value_labels(name)
@@ -154,21 +167,24 @@ def _guess(columns: Columns, name: str, mapping: SiteMapping) -> Guess:
     rules = NumberRules(decimal=mapping.decimal, likely_comma=columns.sheet.decimal_commas)
     values, faults, _ = parse_numbers(columns[name], rules)
     known, unread = values[np.isfinite(values)], sum(int(rows.sum()) for rows, _ in faults)
-    if not labelled and len(known) > 9 * unread:
+    if not labelled and len(known) > 2 * unread:
         padded = any(re.fullmatch(r"0\d{2,}", cell) for cell in cells)
-        number = _guess_number(known, padded)
+        number = _guess_number(known, padded, is_outcome)
         remark = f"{unread:,} cells are not numbers: list missing codes"
         return number._replace(remark=remark) if unread and number.variable else number
+    if not labelled and all(is_number(cell.replace(",", ".")) for cell in counts):
+        return Guess(None, "its marks could be decimal or thousands: state `decimal` in a mapping")
     return _guess_category(counts)
 
 
-def _guess_number(values: Floats, padded: bool) -> Guess:
+def _guess_number(values: Floats, padded: bool, is_outcome: bool) -> Guess:
     kinds = np.unique(values)
     if (kinds == np.rint(kinds)).all():
         serial = len(kinds) == len(values) > MOST_LEVELS and np.ptp(kinds) < 2 * len(kinds)
         if padded or serial or np.median(np.abs(kinds)) >= 10_000:
             return Guess(None, "its numbers may be identifiers")
-        if 2 <= len(kinds) <= min(MOST_NUMERIC_CODES, len(values) / ROWS_PER_LEVEL):
+        most = MOST_LEVELS if is_outcome else min(MOST_NUMERIC_CODES, len(values) / ROWS_PER_LEVEL)
+        if 2 <= len(kinds) <= most:
             levels = [int(kind) for kind in kinds]
             return Guess({"type": "category", "levels": levels}, "or a number?")
     # The ends are rounded outwards, since the true ones are two people's values.

@@ -74,6 +74,13 @@ def test_a_draft_holds_nothing_about_one_person(fedgrove, size):
         assert secret not in draft
 
 
+def test_a_named_outcome_may_be_a_long_scale(fedgrove):
+    table = small_table()
+    table.assign(mRS=table.index % 7).to_csv("ward.csv", index=False)
+    outcomes = tomllib.loads(fedgrove("init", "ward.csv", "--outcome", "mrs")[1])["outcomes"]
+    assert outcomes == {"mRS": {"type": "ordinal", "levels": list("0123456")}}
+
+
 def test_init_refuses_a_table_without_a_header(fedgrove):
     small_table().to_csv("ward.csv", index=False, header=False)
     assert "Add a header" in fedgrove("init", "ward.csv")[0]
