@@ -56,8 +56,8 @@ FLAMBY_MODELS = (
     "pooled-intercepts",
 )
 FLAMBY_SEEDS = 5
-MULTI_TASK_SEEDS = 3
-MULTI_TASK_FOLDS = 3
+MULTI_TASK_SEEDS = 2
+MULTI_TASK_FOLDS = 2
 
 
 class Job(NamedTuple):

@@ -1,4 +1,4 @@
-"""The words, tables and figures of docs/results.md. Every figure and verdict comes from the fits."""
+"""The words, tables and figures of docs/results.md. Every verdict comes from the fits."""
 
 import os
 import platform
@@ -122,8 +122,8 @@ def _losses(fits: Fits, comparisons: dict[str, Comparison]) -> list[str]:
 def _studies(fits: Fits, comparisons: dict[str, Comparison]) -> list[str]:
     parts = [
         "## Every site with few labels",
-        f"`fedgrove compare --train PERCENT --validation {plan.VALIDATION} --splits {plan.SPLITS}`. "
-        "Each Δ is the model's score less `joint`'s.",
+        f"`fedgrove compare --train PERCENT --validation {plan.VALIDATION} "
+        f"--splits {plan.SPLITS}`. Each Δ is the model's score less `joint`'s.",
     ]
     header = ["Model", *(part for label in SHOWN.values() for part in (label, "Δ"))]
     for name, comparison in comparisons.items():
@@ -163,7 +163,7 @@ def _few_labels(fits: Fits, docs: Path) -> list[str]:
             "Means over the targets, by the share of labels kept:",
             experiment.percents_table(),
             f"![AUC at each target against its share of labels]({figure})",
-            f"By subgroup at {HEADLINE_PERCENT}%, over the targets with five test rows in each class:",
+            f"By subgroup at {HEADLINE_PERCENT}%, over the targets at which it has an AUC:",
             experiment.subgroups_table(),
         ]
     return parts
@@ -187,11 +187,12 @@ def _multi_task(fits: Fits, docs: Path) -> list[str]:
         "## Ordinal outcomes",
         "### The second paper's experiment",
         f"`fedgrove experiment multi-task --seeds {plan.MULTI_TASK_SEEDS} --folds "
-        f"{plan.MULTI_TASK_FOLDS}` on synthetic-stroke. It has not been run on IST-3.",
+        f"{plan.MULTI_TASK_FOLDS}` on synthetic-stroke. It has not been run on IST-3. In this "
+        "table, ± is the standard deviation over seeds.",
         storage.read_json(folder / "fit.json")["markdown"].strip(),
         "![Convergence of each model](figures/convergence.png)",
         "### Against XGBoost on eq5d",
-        f"Means over {plan.SPLITS} splits of 70/15/15. Classes are either the likeliest, as XGBoost "
+        f"Means over {plan.SPLITS} splits of 70/15/15. Classes are the likeliest, as XGBoost "
         "gives them, or come from thresholds tuned for macro F1 on the validation rows. Tuning "
         "trades accuracy for recall of the rare levels.",
         text.text_table(

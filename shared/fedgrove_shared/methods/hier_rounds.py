@@ -17,9 +17,15 @@ MODELS = FOLDS + 1
 NOISY_ROUNDS = 5
 EXACT_ROUNDS = 12
 TOLERANCE = 1e-6
+USUAL_DIFFERENCE = 0.1
+"""Between predictive values. A count is trusted less as its noise passes this share of it."""
 
 # Every array of sums here starts with models × tasks.
 _LASTING = (Draw(1.1, shared_axes=(0, 1)), Draw(1.1, shared_axes=(0,)), Draw(0.7))
+_COUNTS = "records without and with each outcome in each level or band"
+_EVERYONE = Release(_COUNTS, (_LASTING[0], Draw(1.8, shared_axes=(0,)), Draw(2.0)))
+# A record is counted again for each attribute, so these need more noise to hide it as well.
+_GROUPS = Release(f"{_COUNTS}, by subgroup", (_LASTING[0], Draw(5.0, shared_axes=(0,)), Draw(5.0)))
 _PULL = "how far the site's predictive values draw its weights from those of a typical site"
 
 
@@ -47,10 +53,8 @@ class Hierarchy(Record):
 
 
 class IndicatorCounts(Sums):
-    counts: Annotated[
-        Array,
-        Release("records without and with each outcome, by subgroup and level or band", _LASTING),
-    ]
+    everyone: Annotated[Array, _EVERYONE]
+    groups: Annotated[Array, _GROUPS]
 
 
 class CountIndicators(Request[IndicatorCounts]):
@@ -62,8 +66,11 @@ class CountIndicators(Request[IndicatorCounts]):
     groups: tuple[Subgroup, ...]
 
     def shapes(self, plan: Plan) -> Shapes:
-        tasks = len(plan.study.tasks)
-        return {"counts": (MODELS, tasks, 1 + len(self.groups), 2, self.indicators.width)}
+        tasks, each = len(plan.study.tasks), (2, self.indicators.width)
+        return {
+            "everyone": (MODELS, tasks, *each),
+            "groups": (MODELS, tasks, len(self.groups), *each),
+        }
 
 
 class Pulls(Sums):
@@ -109,10 +116,12 @@ def fit_nodes(
         federation.plan.study.privacy.noise,
         settings.borrowed_records,
     )
-    counts = federation.ask(CountIndicators(indicators=indicators, groups=groups)).counts.clip(0)
-    overall = _predictive(counts[:, :, 0], prevalence[:, None], borrowed)
-    priors = np.moveaxis(_predictive(counts, overall[:, :, None], borrowed), 2, 0)
-    priors[0] = overall
+    counts = federation.ask(CountIndicators(indicators=indicators, groups=groups))
+    overall = _predictive(
+        counts.everyone, prevalence[:, None], borrowed, noise * _EVERYONE.variance
+    )
+    in_groups = _predictive(counts.groups, overall[:, :, None], borrowed, noise * _GROUPS.variance)
+    priors = np.concatenate([overall[None], np.moveaxis(in_groups, 2, 0)])
 
     sizes = [len(sites) for sites in plan.environments.values()]
     sites = np.array([*sizes, len(plan.sites) - sum(sizes)], float)
@@ -136,11 +145,12 @@ def fit_nodes(
         changes.append(change)
 
 
-def _predictive(counts: Floats, typical: Floats, borrowed: float) -> Floats:
+def _predictive(counts: Floats, typical: Floats, borrowed: float, noise: float = 0) -> Floats:
     """From … × 2 × indicators. Where no record has the indicator, it is the typical value."""
-    records = counts.sum(axis=-2) + borrowed
-    surplus = counts[..., 1, :] - typical * counts.sum(axis=-2)
-    predictive: Floats = typical + surplus / records.clip(1)
+    negatives, positives = np.moveaxis(counts.clip(0), -2, 0)
+    records = (negatives + positives).clip(1)
+    weight = records + borrowed + noise / (USUAL_DIFFERENCE**2 * records)
+    predictive: Floats = typical + (positives - typical * (negatives + positives)) / weight
     return predictive
 
 
@@ -165,9 +175,9 @@ def _pull(request: Pull, data: SiteData) -> Pulls:
     return Pulls(within=pull, outside=pull * (data.environment is None))
 
 
-HANDLERS: Handlers = {
-    CountIndicators: lambda request, data: IndicatorCounts(
-        counts=_count(data, request.indicators, request.groups)
-    ),
-    Pull: _pull,
-}
+def _indicator_counts(request: CountIndicators, data: SiteData) -> IndicatorCounts:
+    counts = _count(data, request.indicators, request.groups)
+    return IndicatorCounts(everyone=counts[:, :, 0], groups=counts[:, :, 1:])
+
+
+HANDLERS: Handlers = {CountIndicators: _indicator_counts, Pull: _pull}

@@ -18,7 +18,7 @@ MOST_VARIANCE = 0.25
 
 GRADIENT = Release(
     "observed less predicted outcomes, weighted by each column",
-    lasting=(Draw(1.0, shared_axes=(0, 1)), Draw(1.2, shared_axes=(0,)), Draw(0.7)),
+    lasting=(Draw(1.0, shared_axes=(0, 1)), Draw(0.9, shared_axes=(0,)), Draw(1.8)),
     curvature=1.2 * MOST_VARIANCE,
 )
 CURVATURE = Release(

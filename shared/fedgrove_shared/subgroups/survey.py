@@ -14,7 +14,7 @@ from fedgrove_shared.site_data import SiteData
 from fedgrove_shared.subgroups.cells import Cells
 from fedgrove_shared.subgroups.indicators import design_indicators
 
-_OVER_TASKS = (Draw(1.3, shared_axes=(0,)), Draw(1.0))
+_OVER_TASKS = (Draw(1.3, shared_axes=(0,)), Draw(2.5))
 
 
 class SubgroupCounts(Sums):
