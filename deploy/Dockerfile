@@ -7,8 +7,6 @@ ARG TORCH_INDEX=""
 WORKDIR /source
 RUN python -m venv /opt/fedgrove
 COPY . .
-# pyproject.toml sets the versions.
-# hadolint ignore=DL3013
 RUN if [ -n "$TORCH_INDEX" ]; then \
       /opt/fedgrove/bin/pip install --no-cache-dir --index-url "$TORCH_INDEX" torch; \
     fi \

@@ -189,7 +189,12 @@ def run(folder: Folder, plan: PlanOrName, detach: Detach = False) -> None:
         if detach:
             typer.echo(f"{found.name} is under way. See `fedgrove coordinator status`.")
             return
-        follow(home, found)
+        try:
+            follow(home, found)
+        except KeyboardInterrupt:
+            raise UserError(
+                f"No longer waiting. {found.name} goes on until you cancel it."
+            ) from None
     typer.echo(f"{found.name}: {len(found.checkpoints)} rounds. The results are in {found.results}")
 
 
