@@ -170,7 +170,7 @@ def _guess(columns: Columns, name: str, mapping: SiteMapping, *, is_outcome: boo
     if not labelled and len(known) > 2 * unread:
         padded = any(re.fullmatch(r"0\d{2,}", cell) for cell in cells)
         number = _guess_number(known, padded, is_outcome)
-        remark = f"{unread:,} cells are not numbers: list missing codes"
+        remark = f"cells that are not numbers: {unread:,}; `fedgrove check` lists them"
         return number._replace(remark=remark) if unread and number.variable else number
     if not labelled and all(is_number(cell.replace(",", ".")) for cell in counts):
         return Guess(None, "its marks could be decimal or thousands: state `decimal` in a mapping")
