@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -142,6 +143,8 @@ class SiteRun:
         if isinstance(request, Finish):
             write_results(self._folder, self.name, request.model, self._rows, self._data)
             self._data.forget()
+            if self._ledger.durable:  # the log is about to say that the run has finished
+                _flush(self._folder)
         return self._gate.seal(request, answer, noise, question, digest).to_bytes()
 
     def _repeat(self, earlier: Sent, request: Request[Any], envelope: Envelope) -> bytes:
@@ -169,3 +172,9 @@ class SiteRun:
             for field, release in releases(request.answer_type).items()
             if gate.members(release) and math.prod(list[int](shapes[field]))
         )
+
+
+def _flush(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
