@@ -167,6 +167,11 @@ def test_flowers_own_signature_is_understood_and_anothers_public_key_is_not_enou
     fedgrove("site", "check", served.folder / "a")
 
 
+def test_a_port_in_use_is_named(served, tmp_path):
+    CoordinatorHome.create(tmp_path / "second", [HOST], served.port)
+    assert "already in use" in refused("coordinator", "check", tmp_path / "second")
+
+
 def test_a_folder_is_served_by_one_process(served):
     with pytest.raises(UserError, match="already serving"):
         serve(CoordinatorHome(served.hub))

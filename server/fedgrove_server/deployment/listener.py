@@ -6,6 +6,7 @@ restart and a caller who speaks plain HTTP is told what is wrong.
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import socket
@@ -37,14 +38,16 @@ def bind(host: str, port: int) -> list[socket.socket]:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (socket.gaierror, UnicodeError):
         raise UserError(f"The host name {host!r} does not resolve here. {advice}") from None
-    sockets, failures = [], []
+    sockets = []
     for family, address in dict.fromkeys((entry[0], entry[4]) for entry in found):
         try:
             sockets.append(socket.create_server(address, family=family, backlog=1024))
         except OSError as error:
-            failures.append(f"{address[0]} port {port}: {os.strerror(error.errno or 0)}")
+            if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                reason = os.strerror(error.errno or 0)
+                raise UserError(f"Cannot listen on {address[0]} port {port}: {reason}.") from None
     if not sockets:
-        raise UserError(f"Cannot listen on {'; '.join(failures)}. {advice}")
+        raise UserError(f"{host} is not an address of this machine. {advice}")
     return sockets
 
 

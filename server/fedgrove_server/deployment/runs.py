@@ -103,7 +103,9 @@ def all_runs(home: CoordinatorHome) -> list[Run]:
 def find_run(home: CoordinatorHome, plan: str | Path) -> Run:
     """By its plan file, or by its name."""
     runs = {run.name: run for run in all_runs(home)}
-    if str(plan) in runs and not Path(plan).is_file():
+    if not Path(plan).is_file():
+        if str(plan) not in runs:
+            raise UserError(f"{plan} is neither a plan file nor the name of a run.")
         return runs[str(plan)]
     proposal = storage.load(Path(plan), Proposal)
     if proposal.run not in runs or runs[proposal.run].proposal.digest() != proposal.digest():
