@@ -159,18 +159,21 @@ def test_a_solver_that_runs_out_of_steps_says_so(monkeypatch):
         assert not solve(moments_of(*problem(0)[:2]), Penalty(0.1, 0.1), 2).converged
 
 
-def test_denoising_brings_a_rare_task_nearer_its_true_covariances():
+def test_denoising_brings_a_rare_task_nearer_its_true_moments():
     random = np.random.default_rng(0)
-    x = (random.random((3000, 30)) < 0.2) - 0.2
+    shares = np.geomspace(0.3, 0.003, 30)
+    x = (random.random((3000, 30)) < shares) - shares
     labels = (random.random((3000, 2)) < [0.02, 0.5] + 0.01 * x[:, :1]) * 1.0
     products = class_products(x, labels)
     noisy = products + random.normal(0, 1.5, products.shape)
     truth, plain, denoised = (
-        class_moments(sums, 30, noise).scatter
+        class_moments(sums, 30, noise)
         for sums, noise in ((products, 0), (noisy, 0), (noisy, 1.5**2))
     )
-    assert np.linalg.norm(denoised[0] - truth[0]) < 0.8 * np.linalg.norm(plain[0] - truth[0])
-    assert np.linalg.eigvalsh(denoised).min() > -1e-12
+    for part in ("gap", "scatter"):
+        before, after = (getattr(own, part) - getattr(truth, part) for own in (plain, denoised))
+        assert np.linalg.norm(after[0]) < 0.8 * np.linalg.norm(before[0])
+    assert np.linalg.eigvalsh(denoised.scatter).min() > -1e-12
 
 
 @pytest.mark.parametrize(

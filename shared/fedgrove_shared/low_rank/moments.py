@@ -5,7 +5,9 @@ import numpy as np
 from fedgrove_shared.low_rank.objective import ClassMoments
 from fedgrove_shared.records import Floats
 
-LIKENESS = np.geomspace(1e-4, 1.0, 9)
+GAP_SIZES = np.geomspace(0.01, 30.0, 16)
+"""Candidate variances of a task's coefficients, which times a covariance give its gap."""
+SCATTER_SIZES = np.geomspace(1e-4, 1.0, 9)
 """Candidate variances of a task's covariances about those of all rows, on a correlation's scale."""
 
 
@@ -26,19 +28,11 @@ def class_moments(products: Floats, columns: int, noise: float = 0.0) -> ClassMo
     row, column = np.tril_indices(columns + 1)
     square = np.empty((*products.shape[:2], columns + 1, columns + 1))
     square[..., row, column] = square[..., column, row] = products
-    counts = square[..., 0, 0]
     means, covariances = _centred(square)
-    scatter = covariances.sum(axis=1)
-    if noise:
-        overall = _centred(square.sum(axis=(0, 1)))[1]
-        doubts = noise * (counts**-2.0).sum(axis=1)
-        gaps = means[:, 1] - means[:, 0]
-        between = counts.prod(axis=1) / counts.sum(axis=1) ** 2
-        expected = 2 * (overall - between[:, None, None] * gaps[:, :, None] * gaps[:, None])
-        scatter = expected + _believable(scatter - expected, overall, doubts)
-        values, vectors = np.linalg.eigh(scatter)
-        scatter = vectors * values.clip(0)[:, None] @ vectors.mT
-    return ClassMoments(means, scatter)
+    moments = ClassMoments(means, covariances.sum(axis=1))
+    if not noise:
+        return moments
+    return _denoised(moments, square[..., 0, 0], _centred(square.sum(axis=(0, 1)))[1], noise)
 
 
 def _centred(square: Floats) -> tuple[Floats, Floats]:
@@ -47,19 +41,32 @@ def _centred(square: Floats) -> tuple[Floats, Floats]:
     return means, raw[..., 1:, 1:] - means[..., :, None] * means[..., None, :]
 
 
-def _believable(surprises: Floats, overall: Floats, doubts: Floats) -> Floats:
-    """The posterior mean of each task's departure from the covariance of all rows.
+def _denoised(moments: ClassMoments, counts: Floats, overall: Floats, noise: float) -> ClassMoments:
+    """In a class of a hundred records, the noise outweighs much of the signal.
 
-    In a class of a hundred records the noise outweighs the covariances. Along the principal axes
-    of all rows, a true departure is taken to scale with those axes' variances, and its size is
-    chosen by marginal likelihood.
+    Noise is alike in every direction, but real differences between classes lie where the rows
+    vary. So along the principal axes of all rows, each task's gap is shrunk towards zero, and its
+    covariances towards those of all rows.
     """
-    values, axes = np.linalg.eigh(2 * overall)
-    signals = LIKENESS[:, None, None] * np.outer(values.clip(0), values.clip(0))
-    believed = []
-    for surprise, doubt in zip(axes.T @ surprises @ axes, doubts, strict=True):
-        totals = signals + doubt
-        best = (surprise**2 / totals + np.log(totals)).sum(axis=(1, 2)).argmin()
-        believed.append(surprise * signals[best] / totals[best])
-    departures: Floats = axes @ np.array(believed) @ axes.T
-    return departures
+    variances, axes = np.linalg.eigh(overall)
+    variances = variances.clip(0)
+    gap_sizes = GAP_SIZES[:, None] * variances**2
+    scatter_sizes = 4 * SCATTER_SIZES[:, None, None] * np.outer(variances, variances)
+    means, scatters = [], []
+    for own, scatter, sizes in zip(*moments, counts, strict=True):
+        doubt, shares = noise * (sizes**-2.0).sum(), sizes / sizes.sum()
+        sampling = variances * (1 / sizes).sum()
+        gap = axes @ _posterior_mean((own[1] - own[0]) @ axes, gap_sizes + sampling, doubt)
+        means.append(shares @ own + np.outer([-shares[1], shares[0]], gap))
+        expected = 2 * (overall - shares.prod() * np.outer(gap, gap))
+        surprise = _posterior_mean(axes.T @ (scatter - expected) @ axes, scatter_sizes, doubt)
+        scatters.append(expected + axes @ surprise @ axes.T)
+    values, vectors = np.linalg.eigh(scatters)
+    return ClassMoments(np.array(means), vectors * values.clip(0)[:, None] @ vectors.mT)
+
+
+def _posterior_mean(observed: Floats, priors: Floats, doubt: float) -> Floats:
+    """Under whichever of several prior variances has the greatest marginal likelihood."""
+    best = min(priors, key=lambda own: (observed**2 / (own + doubt) + np.log(own + doubt)).sum())
+    believed: Floats = observed * best / (best + doubt)
+    return believed

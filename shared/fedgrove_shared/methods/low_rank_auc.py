@@ -55,8 +55,8 @@ class MomentSums(Sums):
         Release(
             "counts, sums of each column and of the products of each two, among records with and "
             "without each outcome: over all records, and in each of five folds",
-            # Every task holds the same records, so one draw must survive averaging over tasks.
-            lasting=(Draw(1.0, shared_axes=(1,)), Draw(1.25)),
+            # Every task holds the same records, so one draw must survive averaging over them.
+            lasting=(Draw(2.2, shared_axes=(1, 2)), Draw(2.2)),
             fresh=0.5,
         ),
     ]
@@ -83,7 +83,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     training = folds.sum(axis=0) - np.insert(folds, 0, 0.0, axis=0)
 
     # Models × tasks. A task without both classes has no pairs, and its score stays at 0.
-    usable = training[..., 0].min(axis=-1) >= (MIN_COUNT / 2 if noise else 0.5)
+    usable = training[..., 0].min(axis=-1) >= (MIN_COUNT if noise else 0.5)
     if not (usable[0].any() and encoder.width):
         raise UserError(
             "low-rank-auc has too little to learn from: it needs a variable that varies, and an "
