@@ -11,6 +11,7 @@ from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel, Finish
 from fedgrove_shared.intervals import Estimate
 from fedgrove_shared.methods import method_named, settings_of
+from fedgrove_shared.rare_tasks import WithoutRareTasks
 from fedgrove_shared.records import Record
 
 SUMMARY_FILE = "run.json"
@@ -45,15 +46,16 @@ def run_study(federation: GridFederation, folder: Path) -> None:
     plan, study = federation.plan, federation.plan.study
     settings = settings_of(study)
     description = describe(federation)
-    fit = method_named(study.model.method).fit(federation, description, settings)
+    fitting = WithoutRareTasks(federation, description)
+    fit = method_named(study.model.method).fit(fitting, description, settings)
     model = CoordinatorModel(
         study=study,
         environments=tuple(plan.environments),
         description=description,
         parameters=fit.parameters.pack(),
-        calibration=calibrate(federation, description, fit),
+        calibration=calibrate(fitting, description, fit),
     )
-    evaluation = evaluate(federation, fit.parameters, model.calibration)
+    evaluation = evaluate(fitting, fit.parameters, model.calibration)
     federation.ask(Finish(model=model))
     summary = RunSummary(
         study=study.name,

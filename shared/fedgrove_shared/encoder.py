@@ -5,6 +5,7 @@ level indicators and missing-value flags. Columns span at most 1, so a record's 
 bounded whatever its values, and they are centred on the federation's mean.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -64,6 +65,14 @@ class Encoder(Record):
     def variables(self) -> Ints:
         return np.array([column.variable for column in self.columns], dtype=np.int64)
 
+    def product_gains(self, pairs: Sequence[tuple[int, int]] | Ints) -> Floats:
+        """The factor that stretches each product to span 1, as other columns do."""
+        ends = [(min(c.blank, *c.heights, 0), max(c.blank, *c.heights, 0)) for c in self.columns]
+        first, second = np.array(ends)[np.array(pairs, dtype=int).reshape(-1, 2).T]
+        corners = first[:, :, None] * second[:, None, :]
+        gains: Floats = 1 / np.ptp(corners, axis=(1, 2)).clip(0.25)
+        return gains
+
     def encode(self, values: Floats) -> Floats:
         """Rows × `width`."""
         by_variable = np.ascontiguousarray(values.T)
@@ -72,4 +81,6 @@ class Encoder(Record):
             encoded[position] = column.evaluate(by_variable[column.variable])
         for position, (first, second) in enumerate(self.products, start=len(self.columns)):
             encoded[position] = encoded[first] * encoded[second]
+        if self.products:
+            encoded[len(self.columns) :] *= self.product_gains(self.products)[:, None]
         return encoded.T

@@ -6,11 +6,14 @@ import numpy as np
 
 from fedgrove_shared.description import MIN_COUNT, Description, Distribution, declared_subgroups
 from fedgrove_shared.encoder import Column, Encoder, Role
+from fedgrove_shared.rare_tasks import rare_tasks
 from fedgrove_shared.records import Floats
 from fedgrove_shared.study import Number, Study
 
 TAIL = 0.005
 INNER_KNOTS = (0.05, 0.2, 0.4, 0.6, 0.8, 0.95)
+MOST_RAMPS = 200
+"""In a study. Time grows with the square of the columns, so many numbers get fewer ramps each."""
 
 
 def design_encoder(
@@ -23,6 +26,7 @@ def design_encoder(
     is held flat beyond its outer 0.5%, so that an extreme record weighs no more than another.
     """
     columns: list[Column] = []
+    numbers = sum(isinstance(feature, Number) for feature in study.features.values())
     for variable, name in enumerate(study.feature_names):
         feature, distribution = study.features[name], description.features[variable]
         build = _ColumnBuilder(variable, distribution)
@@ -31,7 +35,7 @@ def design_encoder(
             if low == high or not (splines or study.privacy.noise):
                 low, high = feature.range
             columns.append(build.centred(name, "linear", [low, high], [0, 1]))
-            columns += build.curves(name, low, high) if splines else []
+            columns += build.curves(name, low, high, MOST_RAMPS // numbers) if splines else []
         else:
             columns += build.levels(name, feature.levels, reference_level)
         if distribution.blanks >= MIN_COUNT and sum(distribution.counts) >= MIN_COUNT:
@@ -43,7 +47,10 @@ def design_encoder(
 
 def folded(study: Study, description: Description) -> list[str]:
     """What `design_encoder` folds away, in words."""
-    notes = []
+    notes = [
+        f"{study.tasks[task].name}: too few records to fit"
+        for task in rare_tasks(study, description)
+    ]
     for name, distribution in zip(study.feature_names, description.features, strict=True):
         feature = study.features[name]
         if not isinstance(feature, Number):
@@ -80,15 +87,18 @@ class _ColumnBuilder:
             spread=np.sqrt(shares @ (at_points - mean) ** 2 * (1 - self.blank_share)),
         )
 
-    def curves(self, name: str, low: float, high: float) -> list[Column]:
+    def curves(self, name: str, low: float, high: float, most: int) -> list[Column]:
         """Ramps between quantiles. A ridge on their weights favours smooth, flat-ended curves."""
         inner = np.unique(self.distribution.quantiles(list(INNER_KNOTS)))
         knots = [low, *inner[(inner > low) & (inner < high)], high]
         if len(knots) == 2:
             return []
+        if len(knots) > most + 1:
+            knots = [knots[round(place)] for place in np.linspace(0, len(knots) - 1, most + 1)]
         ramps = [
             self.centred(f"{name} from {start:g} to {end:g}", "curve", [start, end], [0, 1])
             for start, end in pairwise(knots)
+            if len(knots) > 2
         ]
         if len(inner) < len(INNER_KNOTS) - 1:
             return ramps

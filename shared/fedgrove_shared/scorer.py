@@ -109,9 +109,11 @@ class PairwiseScorer(Scorer):
         for subgroup, part in zip(encoder.subgroups, to_subgroups, strict=True):
             phi[subgroup.variable] += part
 
+        gains = encoder.product_gains(encoder.products)
         for position, (first, second) in enumerate(encoder.products, start=plain):
+            gain = gains[position - plain]
             surplus = x[:, position] - mean[position]
-            tilt = x[:, first] * mean[second] - mean[first] * x[:, second]
+            tilt = gain * (x[:, first] * mean[second] - mean[first] * x[:, second])
             phi[variables[first]] += np.outer((surplus + tilt) / 2, self.weights[position])
             phi[variables[second]] += np.outer((surplus - tilt) / 2, self.weights[position])
 

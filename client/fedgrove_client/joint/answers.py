@@ -9,10 +9,11 @@ from fedgrove_client.joint.loss import PairLoss
 from fedgrove_shared.encoder import Encoder, membership
 from fedgrove_shared.joint.model import Nodes, population_columns
 from fedgrove_shared.joint.step import Step, StepSums
-from fedgrove_shared.method import SitePart
+from fedgrove_shared.method import SitePart, Table
 from fedgrove_shared.records import Floats
 from fedgrove_shared.scorer import PairwiseScorer
 from fedgrove_shared.site_data import FOLDS, SiteData
+from fedgrove_shared.subgroups import licensing, survey
 
 FINAL_PRECISION = 1e-5
 CHUNK_ROWS = 16384
@@ -78,9 +79,8 @@ def step(request: Step, data: SiteData) -> StepSums:
     local = _Local(nodes, data, request.precision)
     loss, scores, residuals = local.loss, local.parent_scores, local.parent_residuals
     leaf_size, gains = np.zeros((0, 0)), _NOTHING
-    if request.leaf_penalties:
-        candidates = np.array(request.leaf_penalties)
-        gains = leaf_gains(loss, local.spectrum, nodes, residuals[:, 0], candidates)
+    if trial := request.trial:
+        gains = leaf_gains(loss, local.spectrum, nodes, residuals[:, 0], trial, data.environment)
     if nodes.leaf_penalty:
         scores = scores + loss.scores(nodes.weights(local.leaf))
         residuals = loss.residuals(scores)
@@ -91,23 +91,30 @@ def step(request: Step, data: SiteData) -> StepSums:
         "environments": root if nodes.environments.size else root[..., :0],
         "population": local.population_gradient(residuals, root),
     }
+    variances, pairs = (
+        (np.diag(loss.scatter), loss.omega[:, 0]) if request.survey else [_NOTHING] * 2
+    )
     return StepSums(
         **{name: gradient[0] for name, gradient in gradients.items()},
         **{f"{name}_folds": gradient[1:] - gradient[0] for name, gradient in gradients.items()},
         loss=loss.value(scores, residuals),
         leaf_size=leaf_size,
         leaf_gains=gains,
-        products=_product_gradients(loss.x[:, list(request.factors)], residuals[:, 0]),
+        products=_product_gradients(request, loss.x, residuals[:, 0]),
         covariance=_covariance(nodes.encoder, data, loss) if request.survey else _NOTHING,
-        variances=np.diag(loss.scatter) if request.survey else _NOTHING,
-        pairs=loss.omega[:, 0] if request.survey else _NOTHING,
-        environment_pairs=loss.omega[:, 0].mean(keepdims=True) if request.survey else _NOTHING,
+        variances=variances,
+        environment_variances=variances,
+        pairs=pairs,
+        environment_pairs=pairs,
     )
 
 
-def _product_gradients(factors: Floats, residuals: Floats) -> Floats:
-    lower = np.tri(factors.shape[1], k=-1, dtype=bool)
-    return np.array([(factors.T * errors @ factors)[lower] for errors in residuals])
+def _product_gradients(request: Step, x: Floats, residuals: Floats) -> Floats:
+    if not request.factors:
+        return np.zeros((len(residuals), 0))
+    factors, lower = x[:, list(request.factors)], np.tri(len(request.factors), k=-1, dtype=bool)
+    sums = np.array([(factors.T * errors @ factors)[lower] for errors in residuals])
+    return sums * request.nodes.encoder.product_gains(request.screened)
 
 
 def _covariance(encoder: Encoder, data: SiteData, loss: PairLoss) -> Floats:
@@ -136,4 +143,14 @@ def scorer(nodes: Nodes, data: SiteData, fold: int | None) -> PairwiseScorer:
     )
 
 
-SITE = SitePart(Nodes, PairwiseScorer, {Step: step}, scorer)
+def _subgroups(nodes: Nodes, data: SiteData) -> Table:
+    return licensing.subgroup_table(nodes.subgroup_survey, data) if nodes.subgroup_survey else []
+
+
+SITE = SitePart(
+    Nodes,
+    PairwiseScorer,
+    {**survey.HANDLERS, Step: step},
+    scorer,
+    {licensing.SUBGROUPS_FILE: _subgroups},
+)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgrove_client.joint.loss import PairLoss
 from fedgrove_shared.joint.model import Nodes
+from fedgrove_shared.joint.step import Ancestor, LeafTrial
 from fedgrove_shared.records import Floats
 
 MOST_STEPS = 500
@@ -76,18 +77,33 @@ def solve_leaf(
 
 
 def leaf_gains(
-    loss: PairLoss, spectrum: Spectrum, nodes: Nodes, residuals: Floats, penalties: Floats
+    loss: PairLoss,
+    spectrum: Spectrum,
+    nodes: Nodes,
+    residuals: Floats,
+    trial: LeafTrial,
+    environment: int | None,
 ) -> Floats:
     """For each β, an estimate of how far a leaf would lower the loss on new rows.
 
     `residuals` are tasks × rows, with no leaf. The estimate is Stein's: the fall on these rows,
-    less what each row's agreement with itself adds to it.
+    less what each row's agreement with itself adds to it. The nodes above have already taken up
+    part of that agreement, the more so the fewer the sites.
     """
     curvature, rotation = _rough_curvature(loss, spectrum, nodes)
     errors = (nodes.task_factors @ rotation).T @ residuals
     along = (loss.x - loss.mean) @ (spectrum.directions * nodes.scales[:, None])
     squared_pull, chance = (errors @ along) ** 2, errors**2 @ along**2
-    reach = 1 / (curvature + penalties[:, None, None])
-    gains = 2 * reach * (squared_pull - chance) - curvature * reach**2 * squared_pull
+    own_pairs = max(loss.omega[:, 0].sum(), 1e-9)
+
+    def taken_up(node: Ancestor) -> Floats:
+        return curvature / (curvature * max(node.pairs / own_pairs, 1) + node.penalty)
+
+    left = 1 - taken_up(trial.root)
+    if environment is not None and trial.environments:
+        node = trial.environments[environment]
+        left -= taken_up(node) * max(1 - node.pairs / trial.root.pairs, 0)
+    reach = 1 / (curvature + np.array(trial.penalties)[:, None, None])
+    gains = 2 * reach * (squared_pull - left * chance) - curvature * reach**2 * squared_pull
     total: Floats = gains.sum(axis=(1, 2))
     return total

@@ -56,7 +56,9 @@ class PairLoss:
         """The derivative of half the loss by each score."""
         sums = scores @ self._classes.mT
         for model, out in enumerate(self._left_out):
-            sums[:, model] -= np.einsum("tn,tcn->tc", scores[:, model, out], self._classes[..., out])
+            sums[:, model] -= np.einsum(
+                "tn,tcn->tc", scores[:, model, out], self._classes[..., out]
+            )
         targets = (sums / self._counts.clip(1))[..., ::-1] + [margin, -margin]
         residuals: Floats = self._weights @ self._classes
         residuals *= scores

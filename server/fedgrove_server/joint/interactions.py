@@ -1,16 +1,16 @@
 """Which products of two columns join the model."""
 
-from itertools import combinations
-
 import numpy as np
 from scipy.special import chdtri
 
-from fedgrove_server.joint.surrogate import Survey
+from fedgrove_server.joint.survey import Survey
 from fedgrove_shared.encoder import Encoder
+from fedgrove_shared.joint.step import Step
 from fedgrove_shared.records import Floats
-from fedgrove_server.joint.tuning import K
 
-STRONGEST = int(K("ST",8))
+Pairs = tuple[tuple[int, int], ...]
+
+STRONGEST = 8
 """Every product among this many of the strongest columns is taken, unseen."""
 SCREENED = 80
 MOST_FOUND = 20
@@ -36,20 +36,17 @@ def factors_by_strength(encoder: Encoder, weights: Floats, survey: Survey) -> tu
 
 
 def chosen_products(
-    encoder: Encoder,
-    factors: tuple[int, ...],
-    gradients: Floats,
-    survey: Survey,
-    variances: tuple[float, float],
-) -> tuple[tuple[int, int], ...]:
-    """`variances` are those of a residual and of the noise."""
-    variables, covariance = encoder.variables, survey.covariance
-    later, earlier = (np.array(factors, dtype=int)[side] for side in np.tril_indices(len(factors), -1))
-    spread = covariance[later, later] * covariance[earlier, earlier] + covariance[later, earlier] ** 2
-    chance = 2 * variances[0] * np.outer(survey.pairs, spread) + variances[1]
-    surprise = (gradients**2 / chance).max(axis=0) * (variables[later] != variables[earlier])
-    threshold = chdtri(1, min(FALSE_FINDS / max(gradients.size, 1), 1))
-    found = [i for i in np.argsort(-surprise)[:MOST_FOUND] if surprise[i] > threshold]
-    pairs = {(int(earlier[i]), int(later[i])) for i in found}
-    pairs |= {(a, b) for a, b in combinations(factors[:STRONGEST], 2) if variables[a] != variables[b]}
-    return tuple(sorted(pairs))
+    request: Step, gradients: Floats, survey: Survey, residual_variance: float, noise: float
+) -> tuple[Pairs, Pairs]:
+    """Those that the screen finds, and those taken because both their columns are strong."""
+    encoder, covariance, pairs = request.nodes.encoder, survey.covariance, request.screened
+    first, second = pairs.T
+    spread = covariance[first, first] * covariance[second, second] + covariance[first, second] ** 2
+    spread *= encoder.product_gains(pairs) ** 2
+    chance = 2 * residual_variance * np.outer(survey.pairs, spread) + noise
+    usable = encoder.variables[first] != encoder.variables[second]
+    surprise = (gradients**2 / chance).max(axis=0) * usable
+    found = surprise > chdtri(1, FALSE_FINDS / max(gradients.size, 1))
+    found[np.argsort(-surprise)[MOST_FOUND:]] = False
+    strong = np.isin(pairs, request.factors[:STRONGEST]).all(axis=1) & usable & ~found
+    return tuple(map(tuple, pairs[found].tolist())), tuple(map(tuple, pairs[strong].tolist()))

@@ -13,18 +13,14 @@ NEGLIGIBLE = 1e-9
 
 
 class Blocks(NamedTuple):
-    """Weights, or gradients, of every node: models × (nodes ×) tasks × columns."""
+    """Weights, or gradients, of every node of one model: (nodes ×) tasks × columns."""
 
     root: Floats
     environments: Floats
     population: Floats
 
-    def minus(self, other: "Blocks") -> "Blocks":
-        return Blocks(*(ours - theirs for ours, theirs in zip(self, other, strict=True)))
-
-    def for_models(self, models: int) -> "Blocks":
-        """The first model, repeated."""
-        return Blocks(*(np.repeat(block[:1], models, axis=0) for block in self))
+    def plus(self, other: "Blocks", times: float = 1.0) -> "Blocks":
+        return Blocks(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
 
     def widened(self, width: int) -> "Blocks":
         """With zeros for new product columns."""
@@ -33,6 +29,11 @@ class Blocks(NamedTuple):
             for block in self[:2]
         )
         return Blocks(root, environments, self.population)
+
+
+class Visit(NamedTuple):
+    at: Blocks
+    gradient: Blocks
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class Prior:
             directions / (ridge + self.penalties.low_rank / (2 * strengths)) @ directions.T
         )
         return covariance
+
+    @property
+    def unit_penalty(self) -> float:
+        """The β under which a node would vary as much as the root does."""
+        return float(np.trace(self.relations) / np.trace(self.root_covariance))
 
     def with_penalties(self, **changes: float) -> "Prior":
         return replace(self, penalties=self.penalties.model_copy(update=changes))

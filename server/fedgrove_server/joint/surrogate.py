@@ -5,6 +5,8 @@ of the columns, scaled for each task, environment and subgroup. In that covarian
 problem falls apart into one small system over the tasks for each direction. With exact sums, the
 step is zero just where the true gradient balances the penalties, so the rough Hessian affects
 speed alone. With noise, a direction counts for less the more of its gradient is noise.
+
+A node's *pull* is the Hessian times its weights, less its gradient: what the data alone ask of it.
 """
 
 from dataclasses import dataclass, replace
@@ -13,39 +15,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_server.joint.state import Blocks, Prior
-from fedgrove_shared.encoder import Subgroup
-from fedgrove_shared.records import Floats, Ints
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The rough Hessian's parts."""
-
-    covariance: Floats
-    pairs: Floats
-    """Σω for each task."""
-    shares: Floats
-    sites: Ints
-    """Of each environment, and last of the sites that have none."""
-    overlaps: Floats
-    """The covariance of membership in the subgroups."""
-
-    def with_subgroups(self, subgroups: tuple[Subgroup, ...], shares: Floats) -> "Survey":
-        attributes = np.array([group.variable for group in subgroups])
-        exclusive = np.outer(shares, shares) * np.equal.outer(attributes, attributes)
-        return replace(self, overlaps=np.diag(shares) - exclusive)
-
-    def without_environments(self) -> "Survey":
-        return replace(self, shares=np.ones(1), sites=self.sites.sum(keepdims=True))
+from fedgrove_server.joint.state import Blocks, Prior, Visit
+from fedgrove_server.joint.survey import Survey
+from fedgrove_shared.records import Floats
 
 
 class Doubt(NamedTuple):
     """What a gradient's variance holds beyond the Hessian, in units of the residual variance."""
 
-    noise: Floats
-    """Tasks × tasks."""
-    few_pairs: float = 0.0
+    noise: Blocks
+    """Tasks × tasks, for each kind of node."""
+    few_pairs: float
     """A task with this many pairs has twice the variance, since its few positives stand out."""
 
 
@@ -57,6 +37,32 @@ class Evidence(NamedTuple):
 
     size: Floats
     freedom: Floats
+
+
+class Posterior(NamedTuple):
+    """Of one level's nodes. Arrays are nodes × directions × tasks (× tasks)."""
+
+    basis: "Basis"
+    covariance: Floats
+    """Of the prior."""
+    duals: Floats
+    """The weights are these times `covariance`."""
+    information: Floats
+    """The expected square of `duals`."""
+
+    @property
+    def evidence(self) -> Evidence:
+        by_column = self.basis.directions @ self.duals
+        size = (by_column @ self.covariance * by_column).sum(axis=(0, 2))
+        freedom = (self.information * self.covariance).sum(axis=(0, 2, 3)).clip(0)
+        return Evidence(size, self.basis.directions**2 @ freedom)
+
+
+class Solution(NamedTuple):
+    weights: Blocks
+    root: Posterior
+    environments: Posterior
+    population: Posterior
 
 
 class Basis:
@@ -79,153 +85,168 @@ class Basis:
         weights: Floats = coordinates.mT @ self.directions.T * self._scales
         return weights
 
-    def evidence(self, duals: Floats, covariance: Floats, information: Floats) -> Evidence:
-        """The weights are duals·covariance, and `information` is the duals' expected square.
 
-        Both have the leading axes nodes × directions.
-        """
-        by_column = self.directions @ duals
-        size = (by_column @ covariance * by_column).sum(axis=(0, 2))
-        freedom = (information * covariance).sum(axis=(0, 2, 3)).clip(0)
-        return Evidence(size, self.directions**2 @ freedom)
+class _SiteSystem(NamedTuple):
+    """The matrices, one for each direction, that turn pulls into the root and the environments."""
 
-
-class Solution(NamedTuple):
-    weights: Blocks
-    root: Evidence
-    environments: Evidence
-    population: Evidence
+    own_gain: Floats
+    noise_share: Floats
+    rest_response: Floats
+    rest_gain: Floats
+    rest_check: Floats
+    information: Floats
+    shrink: Floats
+    own_information: Floats
 
 
+@dataclass(frozen=True)
 class Surrogate:
-    def __init__(self, survey: Survey, prior: Prior, doubt: Doubt, plain: int) -> None:
-        """Population nodes have the first `plain` columns."""
-        self.survey, self.prior, self._doubt, self._plain = survey, prior, doubt, plain
+    survey: Survey
+    prior: Prior
+    doubt: Doubt
+    basis: Basis
+    plain_basis: Basis
+    """Without the products, as the population nodes are."""
 
-    def with_prior(self, prior: Prior) -> "Surrogate":
-        changed = Surrogate(self.survey, prior, self._doubt, self._plain)
-        if prior.scales is self.prior.scales:
-            bases = {name: value for name, value in vars(self).items() if name.endswith("_basis")}
-            vars(changed).update(bases)
-        return changed
+    @classmethod
+    def of(cls, survey: Survey, prior: Prior, doubt: Doubt, plain: int) -> "Surrogate":
+        basis = plain_basis = Basis(survey.covariance, prior.scales)
+        if len(survey.overlaps):
+            plain_basis = Basis(survey.covariance[:plain, :plain], prior.scales[:plain])
+        return cls(survey, prior, doubt, basis, plain_basis)
 
-    @cached_property
-    def _basis(self) -> Basis:
-        return Basis(self.survey.covariance, self.prior.scales)
+    def root_alone(self) -> "Surrogate":
+        return replace(self, survey=self.survey.without_environments())
 
-    @cached_property
-    def _plain_basis(self) -> Basis:
-        own = slice(self._plain)
-        return Basis(self.survey.covariance[own, own], self.prior.scales[own])
+    def solve(self, visit: Visit) -> Solution:
+        mean = self.prior.root_pull * self.prior.root_covariance @ visit.at.root
+        root, environments = self._solve_sites(visit, self.basis.of_weights(mean))
+        population = self._solve_population(visit)
+        below = (
+            level.basis.weights(level.duals @ level.covariance) if at.size else at
+            for level, at in zip((environments, population), visit.at[1:], strict=True)
+        )
+        weights = Blocks(mean + self.basis.weights(root.duals[0] @ root.covariance), *below)
+        return Solution(weights, root, environments, population)
+
+    def length(self, step: Blocks) -> Floats:
+        """Numbers whose sum of squares is about what the step does to the loss."""
+        parts = [self.basis.of_weights(_with_root(step)) * _root_diagonal(self._curvature)]
+        if step.population.size:
+            contrasts, curvature, _ = self._population_system
+            mixed = np.tensordot(contrasts.T, self.plain_basis.of_weights(step.population), 1)
+            parts.append(mixed * _root_diagonal(curvature))
+        return np.concatenate(parts, axis=None)
 
     @cached_property
     def _curvature(self) -> Floats:
         """Groups of sites × directions × tasks × tasks, once their leaves have adapted."""
         survey, identity = self.survey, np.eye(len(self.survey.pairs))
-        sites = survey.sites.clip(1)[:, None, None, None]
-        total = np.multiply.outer(np.outer(survey.shares, self._basis.variances), survey.pairs)
+        variances = survey.spreads @ self.basis.directions**2 * self.basis.variances
+        total = variances[..., None] * (survey.shares * survey.pairs)[:, None]
         curvature: Floats = 2 * total[..., None] * identity
         if self.prior.has_leaves:
+            each = curvature / survey.sites.clip(1)[:, None, None, None]
             leaves = self.prior.relations / self.prior.penalties.site
-            curvature = np.linalg.solve(identity + curvature / sites @ leaves, curvature)
+            curvature = np.linalg.solve(identity + each @ leaves, curvature)
         return curvature
 
-    def solve(self, at: Blocks, gradient: Blocks) -> Solution:
-        root, environments, of_root, of_environments = self._solve_sites(at, gradient)
-        population, of_population = self._solve_population(at.population, gradient.population)
-        return Solution(
-            Blocks(root, environments, population), of_root, of_environments, of_population
+    @cached_property
+    def _site_system(self) -> _SiteSystem:
+        """Each environment's sum is one view of the root. The total, less what those predict of
+        it, is another and independent one: it holds the other sites, and a check on the noise."""
+        prior, own, rest = self.prior, self._curvature[:-1], self._curvature[-1]
+        total_noise, noise = (
+            np.multiply.outer(self.basis.noise_gain, block) for block in self.doubt.noise[:2]
         )
-
-    def length(self, step: Blocks) -> Floats:
-        """Models × numbers, whose sum of squares is about what the step does to the loss."""
-        groups = self._basis.of_weights(_with_root(step))
-        parts = [groups * np.sqrt(np.einsum("...tt->...t", self._curvature))]
-        if step.population.size:
-            basis, sizes = self._plain_basis, np.diag(self.survey.overlaps)
-            curvature = 2 * np.multiply.outer(np.outer(sizes, basis.variances), self.survey.pairs)
-            parts.append(basis.of_weights(step.population) * np.sqrt(curvature))
-        return np.hstack([part.reshape(len(part), -1) for part in parts])
-
-    def _solve_sites(
-        self, at: Blocks, gradient: Blocks
-    ) -> tuple[Floats, Floats, Evidence, Evidence]:
-        """The posterior of the root, with the environments' nodes integrated out, then theirs.
-
-        Each environment's sum is one view of the root. The total, less what those predict of it,
-        is another and independent one: it holds the other sites, and a check on the noise.
-        """
-        basis, prior = self._basis, self.prior
-        noise, own, rest = self._noise(basis), self._curvature[:-1], self._curvature[-1]
         spread = prior.relations / prior.penalties.environment
-        pulls = _times(self._curvature, basis.of_weights(_with_root(at)))
-        own_pull = pulls[:, :-1] - basis.of_gradient(gradient.environments)
         own_precision = np.linalg.inv(own @ spread @ own + self._sampling(own) + noise)
         own_gain, noise_share = own @ own_precision, noise @ own_precision
-
-        rest_pull = pulls.sum(axis=1) - basis.of_gradient(gradient.root)
-        rest_pull -= (own_pull - _times(noise_share, own_pull)).sum(axis=1)
         rest_response = rest + (noise_share @ own).sum(axis=0)
-        rest_noise = noise + (noise - noise_share @ noise).sum(axis=0)
+        rest_noise = total_noise + (noise - noise_share @ noise).sum(axis=0)
         rest_precision = np.linalg.inv(self._sampling(rest) + rest_noise)
         rest_gain = rest_response.mT @ rest_precision
 
-        covariance = prior.root_covariance
-        information = (own_gain @ own).sum(axis=0) + rest_gain @ rest_response
-        pull = _times(own_gain, own_pull).sum(axis=1) + _times(rest_gain, rest_pull)
-        shrink = np.linalg.inv(np.eye(len(covariance)) + information @ covariance)
-        mean = prior.root_pull * basis.of_weights(at.root) @ covariance
-        duals = _times(shrink, pull - _times(information, mean))
-        root = mean + duals @ covariance
-
-        correction = _times(noise @ rest_precision, rest_pull - _times(rest_response, root))
-        own_duals = _times(own_gain, own_pull - _times(own, root[:, None]) + correction[:, None])
-        checked = own_gain @ noise
-        response = own_gain @ own + checked @ rest_gain.mT
-        own_information = own_gain @ own + checked @ rest_precision @ checked.mT
-        own_information -= response @ covariance @ shrink @ response.mT
-        return (
-            basis.weights(root),
-            basis.weights(own_duals @ spread),
-            basis.evidence(duals[:1], covariance, (shrink @ information)[None]),
-            basis.evidence(own_duals[0], spread, own_information),
+        seen, checked = own_gain @ own, own_gain @ noise
+        information = seen.sum(axis=0) + rest_gain @ rest_response
+        shrink = np.linalg.inv(np.eye(len(spread)) + information @ prior.root_covariance)
+        response, rest_check = seen + checked @ rest_gain.mT, checked @ rest_precision
+        own_information = seen + rest_check @ checked.mT
+        own_information -= response @ prior.root_covariance @ shrink @ response.mT
+        return _SiteSystem(
+            own_gain,
+            noise_share,
+            rest_response,
+            rest_gain,
+            rest_check,
+            information,
+            shrink,
+            own_information,
         )
 
-    def _solve_population(self, at: Floats, gradient: Floats) -> tuple[Floats, Evidence]:
-        """Centred on their shares, these nodes are nearly uncorrelated with the others."""
-        if not at.size:
-            return at, Evidence(np.zeros(self._plain), np.zeros(self._plain))
-        basis, spread = self._plain_basis, self.prior.relations / self.prior.penalties.population
+    def _solve_sites(self, visit: Visit, mean: Floats) -> tuple[Posterior, Posterior]:
+        """The root, with the environments' nodes integrated out, and then those."""
+        basis, prior, system = self.basis, self.prior, self._site_system
+        pulls = _times(self._curvature, basis.of_weights(_with_root(visit.at)))
+        own_pull = pulls[:-1] - basis.of_gradient(visit.gradient.environments)
+        rest_pull = pulls.sum(axis=0) - basis.of_gradient(visit.gradient.root)
+        rest_pull -= (own_pull - _times(system.noise_share, own_pull)).sum(axis=0)
+        pull = _times(system.own_gain, own_pull).sum(axis=0) + _times(system.rest_gain, rest_pull)
+        duals = _times(system.shrink, pull - _times(system.information, mean))
+        root = mean + duals @ prior.root_covariance
+
+        own_duals = _times(system.own_gain, own_pull - _times(self._curvature[:-1], root))
+        own_duals += _times(system.rest_check, rest_pull - _times(system.rest_response, root))
+        spread, learned = prior.relations / prior.penalties.environment, system.shrink
+        return (
+            Posterior(
+                basis, prior.root_covariance, duals[None], (learned @ system.information)[None]
+            ),
+            Posterior(basis, spread, own_duals, system.own_information),
+        )
+
+    @cached_property
+    def _population_system(self) -> tuple[Floats, Floats, Floats]:
+        """Contrasts among the subgroups, and each one's curvature and gain."""
+        basis, spread = self.plain_basis, self.prior.relations / self.prior.penalties.population
         sizes, contrasts = np.linalg.eigh(self.survey.overlaps)
         total = np.multiply.outer(np.outer(sizes.clip(1e-6), basis.variances), self.survey.pairs)
         curvature = 2 * total[..., None] * np.eye(len(spread))
-        pull = _times(curvature, _mix(contrasts.T, basis.of_weights(at)))
-        pull -= _mix(contrasts.T, basis.of_gradient(gradient))
-        variance = curvature @ spread @ curvature + self._sampling(curvature) + self._noise(basis)
-        gain = curvature @ np.linalg.inv(variance)
-        duals = _times(gain, pull)
-        weights = basis.weights(_mix(contrasts, duals @ spread))
-        return weights, basis.evidence(duals[0], spread, gain @ curvature)
+        variance = curvature @ spread @ curvature + self._sampling(curvature)
+        variance += np.multiply.outer(basis.noise_gain, self.doubt.noise.population)
+        return contrasts, curvature, curvature @ np.linalg.inv(variance)
+
+    def _solve_population(self, visit: Visit) -> Posterior:
+        """Centred on their shares, these nodes are nearly uncorrelated with the others."""
+        basis, spread = self.plain_basis, self.prior.relations / self.prior.penalties.population
+        if not visit.at.population.size:
+            nothing = np.zeros((0, len(basis.variances), *spread.shape))
+            return Posterior(basis, spread, nothing[..., 0], nothing)
+        contrasts, curvature, gain = self._population_system
+        at, gradient = visit.at.population, visit.gradient.population
+        pull = _times(curvature, np.tensordot(contrasts.T, basis.of_weights(at), 1))
+        pull -= np.tensordot(contrasts.T, basis.of_gradient(gradient), 1)
+        duals = np.tensordot(contrasts, _times(gain, pull), 1)
+        return Posterior(
+            basis, spread, duals, gain * np.einsum("...tt->...t", curvature)[..., None, :]
+        )
 
     def _sampling(self, curvature: Floats) -> Floats:
         """The variance of a gradient over samples of patients."""
-        excess = np.sqrt(1 + self._doubt.few_pairs / self.survey.pairs)
+        excess = np.sqrt(1 + self.doubt.few_pairs / self.survey.pairs)
         return curvature * np.outer(excess, excess)
-
-    def _noise(self, basis: Basis) -> Floats:
-        return np.multiply.outer(basis.noise_gain, self._doubt.noise)
 
 
 def _with_root(weights: Blocks) -> Floats:
     """The weights of each environment, and last of the sites that have none."""
-    root = weights.root[:, None]
-    return np.concatenate([root + weights.environments, root], axis=1)
+    return np.concatenate([weights.root + weights.environments, weights.root[None]])
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
-    product: Floats = (matrices @ vectors[..., None])[..., 0]
+    product: Floats = np.einsum("...ts,...s->...t", matrices, vectors)
     return product
 
 
-def _mix(mixture: Floats, nodes: Floats) -> Floats:
-    return (mixture @ nodes.reshape(*nodes.shape[:2], -1)).reshape(nodes.shape)
+def _root_diagonal(matrices: Floats) -> Floats:
+    diagonal: Floats = np.sqrt(np.einsum("...tt->...t", matrices))
+    return diagonal

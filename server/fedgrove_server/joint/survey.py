@@ -1,15 +1,44 @@
 """From the sites' noisy covariance and counts to the rough Hessian."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from fedgrove_server.joint.surrogate import Survey
 from fedgrove_shared.description import Description
+from fedgrove_shared.encoder import Subgroup
 from fedgrove_shared.joint.step import StepSums
 from fedgrove_shared.messages import releases
 from fedgrove_shared.plan import Plan
-from fedgrove_shared.records import Floats
+from fedgrove_shared.records import Floats, Ints
 
 LEAST_SHARE = 1e-4
+LEAST_SPREAD = 0.2
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The rough Hessian's parts."""
+
+    covariance: Floats
+    pairs: Floats
+    """Σω for each task."""
+    sites: Ints
+    """How many are in each environment, and last how many have none. So too in the next two."""
+    shares: Floats
+    """Groups of sites × tasks: their part of the pairs."""
+    spreads: Floats
+    """Groups of sites × columns: their variance over that of all sites."""
+    overlaps: Floats
+    """The covariance of membership in the subgroups."""
+
+    def with_subgroups(self, subgroups: tuple[Subgroup, ...], shares: Floats) -> "Survey":
+        attributes = np.array([group.variable for group in subgroups])
+        exclusive = np.outer(shares, shares) * np.equal.outer(attributes, attributes)
+        return replace(self, overlaps=np.diag(shares) - exclusive)
+
+    def without_environments(self) -> "Survey":
+        shares, spreads = np.ones_like(self.shares[:1]), np.ones_like(self.spreads[:1])
+        return replace(self, sites=self.sites.sum(keepdims=True), shares=shares, spreads=spreads)
 
 
 def read_survey(
@@ -30,9 +59,21 @@ def read_survey(
 
     sites = np.array([*map(len, plan.environments.values()), 0])
     sites[-1] = len(plan.sites) - sites.sum()
-    shares = (sums.environment_pairs[:, 0].clip(0) + noise["pairs"] / 2) / pairs.mean()
-    shares = np.append(shares, max(1 - shares.sum(), 0) * (sites[-1] > 0)).clip(LEAST_SHARE)
-    return Survey(covariance, pairs, shares / shares.sum(), sites, np.zeros((0, 0)))
+    rows = np.array([labelled for _, labelled in description.environment_rows])
+    rows = np.append(rows, description.labelled - rows.sum()).clip(1) * (sites > 0)
+    sizes = (rows / rows.sum()).clip(LEAST_SHARE)[:, None]
+    shares = _parts(sums.environment_pairs, sums.pairs, sizes, sites, noise["pairs"])
+    spreads = _parts(sums.environment_variances, sums.variances, sizes, sites, noise["variances"])
+    spreads = (spreads / sizes).clip(LEAST_SPREAD)
+    return Survey(covariance, pairs, sites, shares, spreads, overlaps=np.zeros((0, 0)))
+
+
+def _parts(within: Floats, total: Floats, sizes: Floats, sites: Ints, noise: float) -> Floats:
+    """Each group's share of some totals. Of a small total, that is its share of the rows."""
+    parts = np.vstack([within, total - within.sum(axis=0)]).clip(0) * (sites > 0)[:, None]
+    parts += sizes * (5 * noise * len(sites) ** 0.5 + 1)
+    shares: Floats = parts / parts.sum(axis=0)
+    return shares
 
 
 def _covariance(sums: StepSums, noise: dict[str, float], description: Description) -> Floats:

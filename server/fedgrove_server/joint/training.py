@@ -2,292 +2,176 @@
 
     Σ_sites Σ_tasks ω·AUC-loss + λ/2(‖M‖² + ‖N‖²) − λ‖MNᵀ‖ + ρ‖MNᵀ‖² + Σ_nodes β‖Δ‖²
 
-Two rounds fit the root and look for interactions, four choose the penalties, and the rest converge
-with a model for each fold beside the full one.
+Four rounds fit the root and N and look for interactions, and two choose each level's β. The rest
+converge, with a model for each fold beside the full one, until no step is longer than `tolerance`.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from fedgrove_server.joint import interactions, tuning
-from fedgrove_server.joint.acceleration import Visit, blend
-from fedgrove_server.joint.state import Blocks, Prior
-from fedgrove_server.joint.surrogate import Doubt, Solution, Surrogate
-from fedgrove_server.joint.survey import read_survey
-from fedgrove_server.joint.tuning import K
-from fedgrove_shared.description import Description, declared_subgroups
-from fedgrove_shared.encoder import Encoder
+from fedgrove_server.joint.descent import Descent
+from fedgrove_server.joint.rounds import Rounds
+from fedgrove_server.joint.scales import Scales
+from fedgrove_server.joint.state import Blocks, Prior, Visit
+from fedgrove_server.joint.surrogate import Surrogate
+from fedgrove_shared.description import Description
 from fedgrove_shared.encoder_design import design_encoder
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.joint.model import Nodes
 from fedgrove_shared.joint.settings import MOST_ROUNDS, Settings
-from fedgrove_shared.joint.step import Step, StepSums, gradient_noise
+from fedgrove_shared.joint.step import Step, StepSums
 from fedgrove_shared.messages import Federation, releases
 from fedgrove_shared.method import Fit
-from fedgrove_shared.records import Floats
 from fedgrove_shared.site_data import FOLDS
+from fedgrove_shared.subgroups.survey import survey_subgroups
 
-TUNING_ROUNDS = 4
 LEAST_FOLD_ROUNDS = 3
-INNER_STEPS = int(K("IN",4))
-MEMORY = 6
-USEFUL_RANK = 0.02
+"""A fold's model starts from the full one, and takes these to forget its held-out rows."""
+USEFUL_FACTOR = 0.02
+"""Of the strongest, to count in the rank that is reported."""
 
 
 def fit(federation: Federation, description: Description, settings: Settings) -> Fit:
-    if settings.max_rounds > MOST_ROUNDS and federation.plan.study.privacy.noise:
+    study = federation.plan.study
+    if settings.max_rounds > MOST_ROUNDS and study.privacy.noise:
         raise UserError(f"[model.joint] max_rounds over {MOST_ROUNDS} needs noise = false.")
     training = Training(federation, description, settings)
+    subgroups = survey_subgroups(federation, description) if study.population else None
     training.fit_root()
+    training.add_nodes()
     if settings.penalties is None:
-        training.choose_penalties()
-    else:
-        training.add_nodes()
+        training.choose_couplings()
     converged = training.converge()
-    return training.result(converged)
+
+    rounds, prior = training.rounds, training.prior.with_penalties(site=training.leaf_penalty)
+    nodes = rounds.nodes(training.encoder, prior, training.models)
+    strengths = np.linalg.svdvals(nodes.task_factors @ nodes.root[0])
+    chosen: dict[str, float | str] = {
+        "rank": int((strengths > USEFUL_FACTOR * strengths[0]).sum()),
+        "interactions": len(nodes.encoder.products),
+        **{f"{name.replace('_', '-')} penalty": value for name, value in prior.penalties},
+    }
+    nodes = nodes.model_copy(update={"subgroup_survey": subgroups})
+    return Fit(nodes, converged, *rounds.log_odds(), tuple(rounds.objective), "objective", chosen)
 
 
 class Training:
-    def __init__(self, federation: Federation, description: Description, settings: Settings) -> None:
-        self.federation, self.description, self.settings = federation, description, settings
-        self.study = federation.plan.study
-        self.whole_encoder = design_encoder(self.study, description)
-        if not self.whole_encoder.columns:
+    def __init__(self, federation: Federation, description: Description, settings: Settings):
+        self.rounds, self.settings = Rounds(federation, description), settings
+        encoder = design_encoder(federation.plan.study, description)
+        if not encoder.columns:
             raise UserError("No feature has enough records, over all sites, to fit a model on.")
-        self.encoder = self.whole_encoder.model_copy(update={"subgroups": ()})
-        tasks, width = len(self.study.tasks), self.encoder.width
-        self.scales = tuning.Scales.of(self.encoder)
-        self.prior = tuning.first_prior(settings, self.scales, tasks)
-        no_nodes = np.zeros((1, 0, tasks, width))
-        self.weights = Blocks(np.zeros((1, tasks, width)), no_nodes, no_nodes)
-        self.leaves = np.zeros((tasks, tasks))
-        self.unexplained = np.full(tasks, 0.75)
-        self.visits: list[Visit] = []
-        self.objective: list[float] = []
+        self._subgroups = encoder.subgroups if settings.population else ()
+        self.encoder = encoder.model_copy(update={"subgroups": ()})
+        self._scales, tasks = Scales.of(encoder), len(description.classes)
+        self.prior = tuning.first_prior(settings, self._scales, tasks)
+        self.leaf_penalty = self.prior.penalties.site
+        no_nodes = np.zeros((0, tasks, encoder.width))
+        self.models = [Descent(Blocks(np.zeros((tasks, encoder.width)), no_nodes, no_nodes))]
 
     def fit_root(self) -> None:
-        self._ask(survey=True)
-        self._step_root()
+        self._step_root(survey=True)
         factors: tuple[int, ...] = ()
         if self.settings.interactions:
-            root = self.weights.root[0]
-            factors = interactions.factors_by_strength(self.encoder, root, self.survey)
-        sums = self._ask(factors=factors)
-        self._step_root()
-        variances = (self._residual_variance, self._noise("products"))
-        products = interactions.chosen_products(
-            self.encoder, factors, sums.products, self.survey, variances
+            root = self.models[0].weights.root
+            factors = interactions.factors_by_strength(self.encoder, root, self.rounds.survey)
+        request, sums = self._step_root(factors=factors)
+        variances = (self.rounds.residual_variance, self.rounds.noise("products"))
+        found, strong = interactions.chosen_products(
+            request, sums.products, self.rounds.survey, *variances
         )
-        self.encoder = self.encoder.model_copy(update={"products": products})
-        self.weights = self.weights.widened(self.encoder.width)
-        self.scales = tuning.Scales.of(self.encoder, self.scales)
-        self.prior = replace(self.prior, scales=self.scales.values)
-        self.visits.clear()
-        for turn in range(int(K("RR",2))):
-            self._ask(survey=turn == 0)
-            self._step_root()
+        self.encoder = self.encoder.model_copy(update={"products": found + strong})
+        self._scales = self._scales.with_products(self.encoder, len(found))
+        self.prior = replace(self.prior, scales=self._scales.values)
+        self.models = [Descent(self.models[0].weights.widened(self.encoder.width))]
+        self._step_root(survey=True)
+        self._step_root()
 
     def add_nodes(self) -> None:
-        subgroups = self.whole_encoder.subgroups if self.settings.population else ()
-        self.encoder = self.encoder.model_copy(update={"subgroups": subgroups})
-        environments = len(self.federation.plan.environments) * self.settings.environments
-        _, tasks, width = self.weights.root.shape
-        self.weights = Blocks(
-            self.weights.root,
-            np.zeros((1, environments, tasks, width)),
-            np.zeros((1, len(subgroups), tasks, len(self.encoder.columns))),
+        self.encoder = self.encoder.model_copy(update={"subgroups": self._subgroups})
+        root, plain = self.models[0].weights.root, len(self.encoder.columns)
+        environments = len(self.rounds.plan.environments) * self.settings.environments
+        below = (
+            np.zeros((environments, *root.shape)),
+            np.zeros((len(self._subgroups), len(root), plain)),
         )
-        self.survey = self.survey.with_subgroups(subgroups, self._shares(self.encoder))
-        self.visits.clear()
+        self.models = [Descent(Blocks(root, *below))]
 
-    def choose_penalties(self) -> None:
-        """Each level is judged by the gradients where it is still zero, with those above fitted."""
-        self.add_nodes()
+    def choose_couplings(self) -> None:
+        """Each level is judged by the gradients where it is still zero and those above are fit."""
+        (model,), residual = self.models, self.rounds.residual_variance
         self._ask()
-        start = tuning.unit_penalty(self.prior) / tuning.EXPECTED_DEVIATION
-        surrogate = self._surrogate(self.prior.with_penalties(environment=start, population=start), wary=True)
-        for _ in range(3 * INNER_STEPS):
-            solution = surrogate.solve(*self.visits[-1])
-            self.prior = tuning.levels_retuned(surrogate.prior, solution, self._residual_variance)
-            surrogate = surrogate.with_prior(self.prior)
-        self._step(self.visits[-1])
-        candidates = tuning.leaf_candidates(self.prior)
-        gains = self._ask(leaf_penalties=candidates).leaf_gains
-        self._step(self._blend())
-        site = tuning.likely_leaf_penalty(candidates, gains, self._noise("leaf_gains") ** 0.5)
-        if K("V",0): print("gains", gains.round(1), tuning.unit_penalty(self.prior)/site)
-        self.prior = replace(self.prior.with_penalties(site=site), has_leaves=True)
+        self.prior = tuning.tune_levels(self._surrogate(wary=True), model.visits[-1], residual)
+        surrogate = self._surrogate()
+        model.step(surrogate, model.visits[-1])
+
+        trial = tuning.leaf_trial(surrogate)
+        _, sums = self._ask(trial=trial)
+        model.step(surrogate, model.blend(surrogate))
+        noise = self.rounds.noise("leaf_gains")
+        self.leaf_penalty = tuning.likely_leaf_penalty(trial, sums.leaf_gains, noise)
+        while_fitting = max(self.leaf_penalty, tuning.least_leaf_penalty(surrogate))
+        self.prior = replace(self.prior.with_penalties(site=while_fitting), has_leaves=True)
 
     def converge(self) -> bool:
-        self.weights = self.weights.for_models(1 + FOLDS)
-        self.visits.clear()
-        for turn in range(1, self.settings.max_rounds - len(self.objective) + 1):
+        self.models = [Descent(self.models[0].weights) for _ in range(1 + FOLDS)]
+        jitter = releases(StepSums)["root"].fresh * 2**0.5 * self.rounds.noisy
+        enough = self.settings.tolerance**2 * self.rounds.residual_variance
+        surrogates: list[Surrogate] = []
+        for turn in range(1, self.settings.max_rounds - len(self.rounds.objective) + 1):
             self._ask()
-            visit = self._blend()
             if self.settings.penalties is not None:
-                self._refit_prior(visit)
-            if self._step(visit) < self.settings.tolerance and turn >= LEAST_FOLD_ROUNDS:
+                self._refit_prior(self.models[0].blend(self._surrogate()))
+                surrogates = [self._surrogate()] * len(self.models)
+            surrogates = surrogates or self._with_folds(self._surrogate())
+            steps = [
+                model.step(surrogate, model.blend(surrogate), jitter)
+                for model, surrogate in zip(self.models, surrogates, strict=True)
+            ]
+            if max(steps) < enough and turn >= LEAST_FOLD_ROUNDS:
                 return True
         return False
 
-    def result(self, converged: bool) -> Fit:
-        # For two Gaussian classes, the loss that is left gives both the gap and the slope.
-        slope, prevalence = 2 / self.unexplained, self.description.prevalence
-        intercept = logit(prevalence) - slope * (1 - self.unexplained) * (0.5 - prevalence)
-        strengths = np.linalg.svdvals(self.weights.root[0] / self.prior.scales)
-        chosen: dict[str, float | str] = {
-            **{f"{name} penalty": value for name, value in self.prior.penalties},
-            "rank": int((strengths > USEFUL_RANK * strengths[0]).sum()),
-            "interactions": len(self.encoder.products),
-        }
-        objective = tuple(self.objective)
-        return Fit(self._nodes(), converged, intercept, slope, objective, "objective", chosen)
+    def _ask(self, **extras: Any) -> tuple[Step, StepSums]:
+        nodes = self.rounds.nodes(self.encoder, self.prior, self.models)
+        request = Step(nodes=nodes, precision=min(self.settings.tolerance / 30, 0.01), **extras)
+        return request, self.rounds.ask(request, self.prior, self.models)
 
-    def _ask(
-        self,
-        *,
-        survey: bool = False,
-        factors: tuple[int, ...] = (),
-        leaf_penalties: Floats | tuple[()] = (),
-    ) -> StepSums:
-        nodes = self._nodes()
-        sums = self.federation.ask(
-            Step(
-                nodes=nodes,
-                precision=min(self.settings.tolerance / 30, 0.01),
-                survey=survey,
-                factors=factors,
-                leaf_penalties=tuple(leaf_penalties),
-            )
-        )
-        if not self.objective:
-            self.first_gradient = sums.root
-        if survey:
-            plan = self.federation.plan
-            self.survey = read_survey(sums, self.first_gradient, plan, self.description)
-        if self.objective:
-            pairs, doubt = self.survey.pairs, 10 * self._noise("loss") ** 0.5 + 1
-            overall = (sums.loss.sum() + 0.75 * doubt) / (pairs.sum() + doubt)
-            self.unexplained = ((sums.loss + overall * doubt) / (pairs + doubt)).clip(0.1, 1)
-        if nodes.leaf_penalty:
-            sizes, directions = np.linalg.eigh((sums.leaf_size + sums.leaf_size.T) / 2)
-            factors_of = nodes.task_factors @ directions
-            self.leaves = factors_of * sizes.clip(0) @ factors_of.T
-        self.objective.append(sums.loss.sum() + np.trace(sums.leaf_size) + self._penalty(nodes))
-        at = Blocks(*map(nodes.weights, (nodes.root, nodes.environments, nodes.population)))
-        self.visits = [*self.visits[1 - MEMORY :], Visit(at, _gradients(sums, at))]
-        return sums
-
-    def _step_root(self) -> None:
-        visit = self._blend()
+    def _step_root(self, **extras: Any) -> tuple[Step, StepSums]:
+        asked, model = self._ask(**extras), self.models[0]
+        visit = model.blend(self._surrogate()) if model.visits[1:] else model.visits[0]
         self._refit_prior(visit)
-        self._step(visit)
-
-    def _blend(self) -> Visit:
-        return blend(self.visits, self._surrogate(self.prior))
+        model.step(self._surrogate(), visit)
+        return asked
 
     def _refit_prior(self, visit: Visit) -> None:
-        """Alternate between the nodes and N, and the root's penalties if they are not fixed."""
-        tune = self.settings.penalties is None
-        surrogate = self._surrogate(self.prior, wary=tune)
-        for _ in range(INNER_STEPS):
-            solution = surrogate.solve(*visit)
-            self.prior = tuning.with_best_factors(
-                self.prior, solution.weights, self.leaves, self.settings, tuning=tune
+        if self.settings.penalties is None:
+            surrogate, residual = self._surrogate(wary=True), self.rounds.residual_variance
+            self.prior, self._scales = tuning.tune_root(
+                surrogate, visit, self._scales, self.settings, residual
             )
-            if tune:
-                self.prior, self.scales = tuning.root_retuned(
-                    self.prior, self.scales, solution.root, self._residual_variance
-                )
-            surrogate = surrogate.with_prior(self.prior)
+        elif self.settings.low_rank:
+            leaves = self.rounds.leaves
+            self.prior = tuning.best_factors(self._surrogate(), visit, leaves, self.settings)
 
-    def _step(self, visit: Visit) -> float:
-        """Move the nodes. Returns the longest model's step, in standard errors."""
-        surrogate = self._surrogate(self.prior)
-        solution = surrogate.solve(*visit)
-        step = solution.weights.minus(visit.at)
-        # With nothing yet to correct the rough Hessian, a full step may overshoot.
-        reach = K("R1",0.6) if len(self.visits) == 1 else K("R2",0.85)
-        self.weights = Blocks(*(at + reach * by for at, by in zip(visit.at, step, strict=True)))
-        moved = (surrogate.length(step) ** 2).sum(axis=1).max()
-        moved = max(moved - 2 * self._jitter(surrogate), 0)
-        if K("V",0): print(len(self.objective), round(self.objective[-1],4), round(float(np.sqrt(moved / (self._residual_variance * _freedom(solution)))),5), [round(float(e.freedom.sum()),1) for e in solution[1:]], [round(v) for k,v in self.prior.penalties], round(tuning.unit_penalty(self.prior),1), self.scales.of_roles.round(2), np.linalg.eigvalsh(self.prior.relations).round(2))
-        return float(np.sqrt(moved / (self._residual_variance * _freedom(solution))))
+    def _surrogate(self, *, wary: bool = False) -> Surrogate:
+        weights, shares = self.models[0].weights, self.rounds.shares(self.encoder)
+        survey = self.rounds.survey.with_subgroups(self.encoder.subgroups, shares)
+        survey = survey if weights.environments.size else survey.without_environments()
+        doubt = self.rounds.doubt(weights.root, wary=wary)
+        return Surrogate.of(survey, self.prior, doubt, len(self.encoder.columns))
 
-    def _jitter(self, surrogate: Surrogate) -> float:
-        """The squared length of a step that each round's fresh noise alone would cause."""
-        size = releases(StepSums)["root"].fresh * 2**0.5 * self.study.privacy.noise
-        random, shapes = np.random.default_rng(0), [block.shape for block in self.weights]
-        noise = Blocks(*(size * random.standard_normal(shape) for shape in shapes))
-        step = surrogate.solve(Blocks(*map(np.zeros, shapes)), noise).weights
-        return float((surrogate.length(step) ** 2).sum(axis=1).mean())
-
-    def _surrogate(self, prior: Prior, *, wary: bool = False) -> Surrogate:
-        """A `wary` one, for choosing penalties, does not let a few records sway them."""
-        noise = gradient_noise(self.weights.root[0]) / self._residual_variance
-        doubt = Doubt(K("NZ",1)*noise * (wary or self.study.privacy.noise), K("FP",50) if wary else K("FF",0))
-        survey = self.survey if self.weights.environments.size else self.survey.without_environments()
-        return Surrogate(survey, prior, doubt, len(self.encoder.columns))
-
-    @property
-    def _residual_variance(self) -> float:
-        """The sampling variance of a gradient, over the Hessian."""
-        left = self.survey.pairs @ self.unexplained / self.survey.pairs.sum()
-        return float(left * (1 + left) / 4)*K("RV",1)
-
-    def _noise(self, field: str) -> float:
-        return releases(StepSums)[field].variance * self.study.privacy.noise
-
-    def _nodes(self) -> Nodes:
-        prior, inverse = self.prior, np.linalg.pinv(self.prior.task_factors)
-        root, environments, population = (
-            inverse @ block / prior.scales[: block.shape[-1]] for block in self.weights
-        )
-        return Nodes(
-            held_out_folds=tuple(range(len(root) - 1)),
-            encoder=self.encoder,
-            scales=prior.scales,
-            task_factors=prior.task_factors,
-            root=root,
-            environments=environments,
-            population=population,
-            shares=self._shares(self.encoder),
-            leaf_penalty=prior.penalties.site if prior.has_leaves else None,
-        )
-
-    def _shares(self, encoder: Encoder) -> Floats:
-        counts = dict(zip(declared_subgroups(self.study), self.description.subgroups, strict=True))
-        labelled = np.array([counts[group][1] for group in encoder.subgroups])
-        attributes = np.array([group.variable for group in encoder.subgroups])
-        totals = np.equal.outer(attributes, attributes) @ labelled
-        shares: Floats = labelled / np.maximum(totals, self.description.labelled)
-        return shares
-
-    def _penalty(self, nodes: Nodes) -> float:
-        penalties, root = self.prior.penalties, nodes.root[0]
-        norm = np.linalg.norm(nodes.task_factors @ root)
-        return float(
-            penalties.low_rank * (((root**2).sum() + (nodes.task_factors**2).sum()) / 2 - norm)
-            + penalties.ridge * norm**2
-            + penalties.environment * (nodes.environments[0] ** 2).sum()
-            + penalties.population * (nodes.population[0] ** 2).sum()
-        )
-
-
-def _gradients(sums: StepSums, like: Blocks) -> Blocks:
-    """A fold's gradient arrives as its difference from the full model's."""
-    root, population = (
-        np.concatenate([whole[None], whole + folds])
-        for whole, folds in ((sums.root, sums.root_folds), (sums.population, sums.population_folds))
-    )
-    if not like.environments.size:
-        return Blocks(root, like.environments, population)
-    whole = sums.environments[None]
-    environments = np.concatenate([whole, whole + sums.environments_folds.swapaxes(0, 1)])
-    return Blocks(root, environments, population)
-
-
-def _freedom(solution: Solution) -> float:
-    return max(sum(float(evidence.freedom.sum()) for evidence in solution[1:]), 4.0)
+    def _with_folds(self, full: Surrogate) -> list[Surrogate]:
+        """A fold's model has fewer pairs, more noise and its own N."""
+        survey = replace(full.survey, pairs=full.survey.pairs * (1 - 1 / FOLDS))
+        root = self.models[0].weights.root
+        fold = replace(full, survey=survey, doubt=self.rounds.doubt(root, of_fold=True))
+        if not self.settings.low_rank or len(root) == 1:
+            return [full, *[fold] * FOLDS]
+        wary = replace(fold, doubt=self.rounds.doubt(root, wary=True, of_fold=True))
+        priors: list[Prior] = [
+            tuning.own_factors(wary, model.visits[0], self.settings) for model in self.models[1:]
+        ]
+        return [full, *(replace(fold, prior=prior) for prior in priors)]

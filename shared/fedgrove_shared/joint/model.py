@@ -13,6 +13,7 @@ import numpy as np
 from fedgrove_shared.encoder import Encoder
 from fedgrove_shared.method import Parameters
 from fedgrove_shared.records import Array, Flags, Floats
+from fedgrove_shared.subgroups.survey import Survey
 
 
 def population_columns(encoder: Encoder) -> Flags:
@@ -38,6 +39,8 @@ class Nodes(Parameters):
     """Each subgroup's part of the labelled rows."""
     leaf_penalty: float | None
     """β for the leaves, or none while there are no leaves."""
+    subgroup_survey: Survey | None = None
+    """For each site's table of its subgroups."""
 
     @property
     def tree(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from fedgrove_shared.records import Record
 
-MOST_ROUNDS = 13
+MOST_ROUNDS = 18
 
 
 class Penalties(Record):

@@ -13,26 +13,29 @@ from fedgrove_shared.joint.model import Nodes
 from fedgrove_shared.joint.settings import MOST_ROUNDS
 from fedgrove_shared.messages import Draw, Release, Request, Shapes, Sums, releases
 from fedgrove_shared.plan import Plan
-from fedgrove_shared.records import Array, Floats
+from fedgrove_shared.records import Array, Floats, Ints, Record
 
 _ACROSS_TASKS = Draw(1.0, shared_axes=(-2,))
 _GRADIENT_NOISE = (_ACROSS_TASKS, Draw(1.5))
 _OF_FOLDS = "the same for each fifth of the records, to test the model on records it has not seen"
 
 
-def _gradient(what: str, *, by_environment: bool = False) -> Release:
-    return Release(what, _GRADIENT_NOISE, fresh=0.6, curvature=0.6, by_environment=by_environment)
+def _gradient(what: str, own: float, curvature: float, *, by_environment: bool = False) -> Release:
+    lasting = (_ACROSS_TASKS, Draw(own))
+    return Release(what, lasting, fresh=0.6, curvature=curvature, by_environment=by_environment)
 
 
 class StepSums(Sums):
-    root: Annotated[Array, _gradient("ranking errors, weighted by each column")]
-    root_folds: Annotated[Array, _gradient(_OF_FOLDS)]
+    # A record is in several of these, which can be pooled. The root needs precision most.
+    root: Annotated[Array, _gradient("ranking errors, weighted by each column", 1.5, 0.6)]
+    root_folds: Annotated[Array, _gradient(_OF_FOLDS, 3.0, 0.6)]
     environments: Annotated[
-        Array, _gradient("ranking errors within the site's environment", by_environment=True)
+        Array,
+        _gradient("ranking errors within the site's environment", 3.0, 0.6, by_environment=True),
     ]
-    environments_folds: Annotated[Array, _gradient(_OF_FOLDS, by_environment=True)]
-    population: Annotated[Array, _gradient("ranking errors within each subgroup")]
-    population_folds: Annotated[Array, _gradient(_OF_FOLDS)]
+    environments_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 0.6, by_environment=True)]
+    population: Annotated[Array, _gradient("ranking errors within each subgroup", 3.0, 2.4)]
+    population_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 3.0)]
     loss: Annotated[Array, Release("the ranking loss of each outcome", one_record=2.0)]
     leaf_size: Annotated[
         Array, Release("how far sites depart from the shared model, for each pair of task factors")
@@ -45,19 +48,36 @@ class StepSums(Sums):
     ]
     covariance: Annotated[Array, Release("products of each pair of columns", (Draw(2.5),))]
     variances: Annotated[Array, Release("the square of each column, where there is an outcome")]
+    environment_variances: Annotated[
+        Array, Release("those squares within the site's environment", by_environment=True)
+    ]
     pairs: Annotated[Array, Release("a count of the pairs with and without each outcome")]
     environment_pairs: Annotated[
         Array, Release("that count within the site's environment", by_environment=True)
     ]
 
 
-def gradient_noise(weights: Floats) -> Floats:
+def gradient_noise(field: str, weights: Floats) -> Floats:
     """Tasks × tasks: the covariance of the noise in one column of a gradient at these weights."""
-    release, overlaps = releases(StepSums)["root"], weights @ weights.T
+    release, overlaps = releases(StepSums)[field], weights @ weights.T
     common = _ACROSS_TASKS.size**2 + release.curvature**2 * overlaps
     own = release.variance - _ACROSS_TASKS.size**2 + release.curvature**2 * np.diag(overlaps)
     covariance: Floats = common + np.diag(own)
     return covariance
+
+
+class Ancestor(Record):
+    """A node above a leaf: the pairs that it was fitted on, over all tasks, and its β."""
+
+    pairs: float
+    penalty: float
+
+
+class LeafTrial(Record):
+    penalties: tuple[float, ...]
+    """Candidates for β."""
+    root: Ancestor
+    environments: tuple[Ancestor, ...]
 
 
 class Step(Request[StepSums]):
@@ -73,8 +93,13 @@ class Step(Request[StepSums]):
     """Also send the covariance and the counts."""
     factors: tuple[int, ...] = ()
     """Columns whose products are to be screened."""
-    leaf_penalties: tuple[float, ...] = ()
-    """Candidates for β."""
+    trial: LeafTrial | None = None
+
+    @property
+    def screened(self) -> Ints:
+        """Every pair of `factors`, in the order of the answer."""
+        later, earlier = np.tril_indices(len(self.factors), -1)
+        return np.array(self.factors, dtype=np.int64)[np.column_stack([earlier, later])]
 
     def shapes(self, plan: Plan) -> Shapes:
         nodes, folds = self.nodes, len(self.nodes.root) - 1
@@ -89,12 +114,13 @@ class Step(Request[StepSums]):
             **{f"{name}_folds": (folds, *shape) for name, shape in blocks.items()},
             "loss": (tasks,),
             "leaf_size": (rank, rank) if nodes.leaf_penalty else (0, 0),
-            "leaf_gains": (len(self.leaf_penalties),),
-            "products": (tasks, len(self.factors) * (len(self.factors) - 1) // 2),
+            "leaf_gains": (len(self.trial.penalties) if self.trial else 0,),
+            "products": (tasks, len(self.screened)),
             "covariance": (self.survey * width * (width + 1) // 2,),
             "variances": (self.survey * width,),
             "pairs": (self.survey * tasks,),
-            "environment_pairs": (int(self.survey),),
+            "environment_pairs": (self.survey * tasks,),
+            "environment_variances": (self.survey * width,),
         }
 
     def point(self, field: str, environment: int | None) -> Floats:
