@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,8 @@ def write_site_report(
 ) -> None:
     sums = evaluate(Evaluate(parameters=shared.parameters, calibration=shared.calibration), data)
     scored_folds = tuple(np.flatnonzero(sums.fold_pairs.any(axis=(1, 2))).tolist())
+    has_labels = ~np.isnan(data.labelled.labels).all(axis=0)
+    measured = {task.outcome for task in compress(data.study.tasks, has_labels)}
     comparisons = [summary.benefit.overall, *summary.benefit.tasks.values()]
     reaches = [max(-found.gain.low, found.gain.high) for found in comparisons if found]
     write_report(
@@ -77,6 +80,11 @@ def write_site_report(
         took_part=took_part,
         gain_reach=max([SMALL_GAIN, *reaches]),
         tasks=performances(sums, shared.calibration, scored_folds, noise=0),
+        unmeasured=[
+            outcome.label or name
+            for name, outcome in data.study.outcomes.items()
+            if name not in measured
+        ],
         tables=tables,
         importances=_importances(model, data.values),
         SHAP_ROWS=SHAP_ROWS,

@@ -130,7 +130,9 @@ def test_adapt_needs_no_outcomes(command, run_folder, tmp_path):
     summary = json.loads(command("adapt", run_folder, path, "--out", out, "--json"))
     assert (summary["labelled"], summary["benefit"]["overall"]) == (0, None)
     assert roc_auc_score(new.ill == "1", fedgrove.load_model(out).predict_proba(new).ill) > 0.68
-    assert "We cannot measure it here" in (out / "report.html").read_text(encoding="utf-8")
+    report = (out / "report.html").read_text(encoding="utf-8")
+    assert "We cannot measure it here" in report
+    assert "None of our records has a value for ill, grade." in report
 
 
 def test_a_few_labels_move_the_level_of_risk(run):
