@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,10 @@ class Noise:
     least_share: float = 0.0
     """Of the variance, however many sites are in the sum."""
 
+    @cached_property
+    def _matrices(self) -> dict[tuple[str, int], Floats]:
+        return {}
+
     def share(
         self,
         request: Request[Any],
@@ -62,18 +67,21 @@ class Noise:
         return noise * (release.one_record * math.sqrt(max(1 / sites, self.least_share)))
 
     def _times_random_matrix(self, kind: str, field: str, point: Floats) -> Floats:
-        """The Hessian's noise: one matrix for every task, fold and node, and one for each.
+        """The Hessian's noise: one matrix for all of a field's tasks and nodes, and one for each.
 
-        Drawing each its own would cost more than the answer, so each takes the common matrix with
-        rows and columns turned by secret amounts.
+        Drawing them would cost more than the answer, so each is the run's one matrix with its rows
+        and columns turned by secret amounts.
         """
         width = point.shape[-1]
-        matrix = self._normal((width, width), "curvature", kind, field)
-        points = point.reshape(-1, width)
-        turns = 1 + self._words(2 * len(points), "turns", kind, field) % max(width - 1, 1)
-        inward, outward = turns.astype(np.int64).reshape(-1, 2).T
+        if (kind, width) not in self._matrices:
+            self._matrices[kind, width] = self._normal((width, width), "curvature", kind, width)
+        matrix, points = self._matrices[kind, width], point.reshape(-1, width)
+        words = self._words(2 + 2 * len(points), "turns", kind, field).reshape(-1, 2)
+        turn = (words[0] % width).astype(np.int64)
+        common = points @ np.roll(matrix, (turn[0], -turn[1]), axis=(0, 1))
+        inward, outward = ((turn + 1 + (words[1:] % max(width - 1, 1)).astype(np.int64)) % width).T
         own = _turned(_turned(points, inward) @ matrix, outward)
-        noise: Floats = (points @ matrix + own).reshape(point.shape)
+        noise: Floats = (common + own).reshape(point.shape)
         return noise
 
     def _normal(self, shape: tuple[int, ...], *purpose: str | int) -> Floats:

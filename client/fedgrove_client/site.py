@@ -125,7 +125,8 @@ class SiteRun:
             raise RefusalError(Code.UNDECLARED_REQUEST, "the tasks left out have changed")
         draw = " ".join([*entry.source, str(entry.revised) if counting else entry.opening])
         least_share = REVISED_SHARE if counting and entry.revised else 0.0
-        return Noise(self._noise_secret, draw, self._data.environment, least_share)
+        noise = Noise(self._noise_secret, draw, self._data.environment, least_share)
+        return self._data.remember("noise", draw, lambda: noise)
 
     def _without(self, tasks: tuple[int, ...]) -> SiteData:
         def blanked() -> SiteData:

@@ -204,6 +204,31 @@ def test_rounds_cannot_average_the_noise_away_or_subtract_it(sites, install, siz
     np.testing.assert_array_equal(federation.ask(Ask(turn=0)).totals, answers[0])
 
 
+def test_gradients_imply_a_hessian_whose_noise_lasts(sites, table, install):
+    class Gradients(Sums):
+        first: Annotated[Array, Release("gradients", curvature=1.0)]
+        second: Annotated[Array, Release("more of them", curvature=1.0)]
+
+    class AskGradients(Ask):
+        answer_type = Gradients
+
+        def shapes(self, plan):
+            return dict.fromkeys(("first", "second"), (20, 400))
+
+        def point(self, field, environment):
+            return np.eye(400)[0] * self.turn
+
+    flat = np.zeros((20, 400))
+    install(lambda request, data: Gradients(first=flat, second=flat), AskGradients)
+    federation = sites.convene(table)
+    near, far = (federation.ask(AskGradients(turn=step)) for step in (10**4, 10**5))
+    first, second = far.first / 10**5, far.second / 10**5
+    np.testing.assert_allclose(near.first / 10**4, first, atol=0.01)
+    assert first.mean(axis=0).std() == pytest.approx(1, rel=0.15)
+    assert (first[0] - first[1]).std() == pytest.approx(2**0.5, rel=0.15)
+    assert (first - second).std() == pytest.approx(2, rel=0.15)
+
+
 def test_sites_with_no_labels_still_add_their_noise(sites, table):
     unlabelled = table.assign(ill=None, grade=None)
     federation = sites.convene(unlabelled, LOW_RANK)
