@@ -29,7 +29,16 @@ class Column(Record):
     """Its standard deviation over the federation, roughly."""
 
     def evaluate(self, values: Floats) -> Floats:
-        return np.where(np.isnan(values), self.blank, np.interp(values, self.knots, self.heights))
+        knots, heights = self.knots, self.heights
+        if len(knots) == 2:  # most are, and this is several times quicker than searching
+            column = values - knots[0]
+            column *= (heights[1] - heights[0]) / (knots[1] - knots[0])
+            column += heights[0]
+            np.minimum(np.maximum(column, min(heights), out=column), max(heights), out=column)
+        else:
+            column = np.interp(values, knots, heights)
+        column[np.isnan(values)] = self.blank
+        return column
 
 
 class Subgroup(Record):

@@ -122,6 +122,7 @@ class _ColumnBuilder:
         columns = []
         for group in groups:
             knots = np.unique(np.add.outer(group, [-1.0, 0.0, 1.0]))
+            knots = knots[(knots >= 0) & (knots < len(levels))]
             label = f"{name} = {' or '.join(levels[level] for level in group)}"
             columns.append(self.centred(label, "level", knots, np.isin(knots, group).astype(float)))
         return columns

@@ -58,5 +58,7 @@ class SiteData:
         value: V = self._remembered[slot][1]
         return value
 
-    def forget(self) -> None:
-        self._remembered.clear()
+    def forget(self, *slots: str) -> None:
+        """Free these slots, or all."""
+        for slot in slots or tuple(self._remembered):
+            self._remembered.pop(slot, None)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -20,7 +21,8 @@ def context_of(node: int) -> Context:
 
 
 class InProcessGrid(Grid):
-    def __init__(self, app: ClientApp, nodes: Iterable[int]) -> None:
+    def __init__(self, app: ClientApp, nodes: Iterable[int], workers: int = 1) -> None:
+        self._workers = workers
         self._app, self._contexts = app, {node: context_of(node) for node in nodes}
         self._run, self._pending = Run.create_empty(RUN_ID), dict[str, Message]()
         # A new Message takes its run and its sender from here.
@@ -53,10 +55,19 @@ class InProcessGrid(Grid):
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
-        """Each site answers as its reply is read, so only one reply is in memory at a time."""
-        for message_id in message_ids:
-            message = _over_the_wire(self._pending.pop(message_id))
-            yield _over_the_wire(self._app(message, self._contexts[message.metadata.dst_node_id]))
+        """Replies come in the order asked, however many sites work at once."""
+        if self._workers == 1:
+            yield from map(self._answer, message_ids)
+            return
+        pool = ThreadPoolExecutor(self._workers)
+        try:
+            yield from pool.map(self._answer, message_ids)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _answer(self, message_id: str) -> Message:
+        message = _over_the_wire(self._pending.pop(message_id))
+        return _over_the_wire(self._app(message, self._contexts[message.metadata.dst_node_id]))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

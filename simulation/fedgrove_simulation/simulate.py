@@ -1,7 +1,9 @@
 """A whole study on one machine, through the same ServerApp and ClientApp as a deployment."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -19,13 +21,16 @@ from fedgrove_server.federation import GridFederation, OnRound
 from fedgrove_server.pipeline import SUMMARY_FILE, RunSummary
 from fedgrove_shared import storage
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.methods import settings_of
+from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.plan import MIN_SITES_IN_SUM, Member, Plan
 from fedgrove_shared.secure_sum import derive_key, public_key_text
 from fedgrove_shared.study import Study
 from fedgrove_simulation.grid import InProcessGrid, context_of
 
 RUN = "simulation"
+ROWS_FOR_THREADS = 2000
+MOST_THREADS = 4
+"""Each holds one site's working arrays."""
 
 MakeGrid = Callable[[ClientApp, list[int]], Grid]
 
@@ -37,7 +42,7 @@ def simulate(
     *,
     seed: int = 0,
     on_round: OnRound | None = None,
-    make_grid: MakeGrid = InProcessGrid,
+    make_grid: MakeGrid | None = None,
 ) -> RunSummary:
     """Write the run folder `out`, whole or not at all."""
     settings_of(study)
@@ -58,7 +63,7 @@ def convene(
     *,
     seed: int = 0,
     on_round: OnRound | None = None,
-    make_grid: MakeGrid = InProcessGrid,
+    make_grid: MakeGrid | None = None,
 ) -> tuple[GridFederation, Grid]:
     """Simulated sites, ready for their first round, that keep their files under `folder`."""
     if len(sites) < MIN_SITES_IN_SUM:
@@ -72,9 +77,18 @@ def convene(
         ledger = Ledger(folder / "ledgers" / name, durable=False)
         rows = sites[identity.name]
         runs[node] = SiteRun(identity, plan, RUN, rows, folder / "sites" / name, ledger)
+    make_grid = make_grid or partial(InProcessGrid, workers=_workers(study, sites))
     grid = make_grid(build_client_app(lambda context, _: runs[context.node_id]), list(runs))
     nodes = {node: run.name for node, run in runs.items()}
     return GridFederation(grid, plan, RUN, nodes, on_round), grid
+
+
+def _workers(study: Study, sites: Mapping[str, Rows]) -> int:
+    """Threads pay only where the time goes into large arrays, outside Python's lock."""
+    rows = sum(map(len, sites.values())) / len(sites)
+    if rows < ROWS_FOR_THREADS or not method_named(study.model.method).thread_safe:
+        return 1
+    return min(os.cpu_count() or 1, MOST_THREADS)
 
 
 def simulated_identity(name: str, seed: int) -> Identity:

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,11 @@ def test_the_order_of_rows_columns_and_replies_changes_nothing(run, tmp_path):
     shuffled = small_table().sample(frac=1, random_state=1).sample(frac=1, axis=1, random_state=1)
     again = predictions(shuffled, tmp_path, make_grid=ReversedGrid)
     np.testing.assert_allclose(again, run[1], atol=1e-12)
+
+
+def test_sites_that_answer_at_once_give_the_same_model(run, tmp_path):
+    threaded = predictions(small_table(), tmp_path, make_grid=partial(InProcessGrid, workers=3))
+    pd.testing.assert_frame_equal(threaded, run[1], check_exact=True)
 
 
 def test_another_seed_draws_other_noise(run, tmp_path):

@@ -13,8 +13,8 @@ def case(seed, rows, size=1.0):
     random = np.random.default_rng(seed)
     x, labels = random.normal(size=(rows, WIDTH)), random.integers(0, 3, (TASKS, rows))
     classes = np.stack([labels == 1, labels == 0], axis=1).astype(float)
-    left_out = [slice(0), slice(rows // 3)]
-    return PairLoss(x, classes, left_out), labels, size * random.normal(size=(2, TASKS, WIDTH))
+    folds = (np.arange(rows) >= rows // 3).astype(int)
+    return PairLoss(x, classes, folds, 2), labels, size * random.normal(size=(2, TASKS, WIDTH))
 
 
 def over_pairs(x, labels, weights):

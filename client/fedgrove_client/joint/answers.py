@@ -1,99 +1,60 @@
 """The site's side of `joint`: its answer to a step, and its own scorer."""
 
-from functools import cached_property
-
 import numpy as np
 
+from fedgrove_client.joint.design import CHUNK_ROWS, Design
 from fedgrove_client.joint.leaf import Spectrum, leaf_gains, solve_leaf
 from fedgrove_client.joint.loss import PairLoss
-from fedgrove_shared.encoder import Encoder, membership
-from fedgrove_shared.joint.model import Nodes, population_columns
+from fedgrove_shared.encoder import Encoder
+from fedgrove_shared.joint.model import Nodes
 from fedgrove_shared.joint.step import Step, StepSums
 from fedgrove_shared.method import SitePart, Table
 from fedgrove_shared.records import Floats
 from fedgrove_shared.scorer import PairwiseScorer
-from fedgrove_shared.site_data import FOLDS, SiteData
+from fedgrove_shared.site_data import SiteData
 from fedgrove_shared.subgroups import licensing, survey
 
 FINAL_PRECISION = 1e-5
-CHUNK_ROWS = 16384
 _NOTHING = np.zeros(0)
 
 
 class _Local:
     """The site's labelled rows under the coordinator's nodes."""
 
-    def __init__(self, nodes: Nodes, data: SiteData, precision: float) -> None:
-        self.nodes, self._data, self._precision = nodes, data, precision
-        encoder, models = nodes.encoder, len(nodes.root)
-        self.loss = data.remember(
-            "loss", (encoder, models), lambda: _pair_loss(encoder, data, models)
-        )
-        inside = membership(encoder.subgroups, data.labelled.values).T
-        self._groups = [np.flatnonzero(members) for members in inside]
-        self.parent_scores = self.loss.scores(_outside_groups(nodes, data.environment))
-        for group, rows in enumerate(self._groups):
-            own = self.loss.scores(nodes.population_weights[:, group], rows)
-            self.parent_scores[..., rows] += own
-        self.parent_residuals = self.loss.residuals(self.parent_scores)
+    def __init__(self, nodes: Nodes, data: SiteData) -> None:
+        self._nodes, self._data, models = nodes, data, len(nodes.root)
+        self._columns = columns = (nodes.encoder.columns, nodes.encoder.products)
+        self.design = data.remember("design", columns, lambda: Design(nodes.encoder, data))
+        self.loss = data.remember("loss", (columns, models), lambda: self.design.loss(models))
+        self.scores = self.design.scores(self.loss, nodes, nodes.parent_weights(data.environment))
+        self.residuals = self.loss.residuals(self.scores)
 
     @property
     def spectrum(self) -> Spectrum:
-        key, scales = (self.nodes.encoder, self.nodes.scales.tobytes()), self.nodes.scales
+        key, scales = (self._columns, self._nodes.scales.tobytes()), self._nodes.scales
         return self._data.remember("spectrum", key, lambda: Spectrum.of(self.loss, scales))
 
-    @cached_property
-    def leaf(self) -> Floats:
-        if self.nodes.leaf_penalty is None:
-            return np.zeros_like(self.nodes.root)
-        gradient = self.loss.weigh(self.parent_residuals)
-        return solve_leaf(self.loss, self.spectrum, self.nodes, gradient, self._precision)
-
-    def population_gradient(self, residuals: Floats, root: Floats) -> Floats:
-        """Models × subgroups × tasks × columns."""
-        gradient = np.empty_like(self.nodes.population_weights)
-        width = gradient.shape[-1]
-        for group, (rows, share) in enumerate(zip(self._groups, self.nodes.shares, strict=True)):
-            inside = self.loss.weigh(residuals, rows)
-            gradient[:, group] = (inside - share * root)[..., :width]
-        return gradient * population_columns(self.nodes.encoder)[:, None]
-
-
-def _outside_groups(nodes: Nodes, environment: int | None) -> Floats:
-    """The parent's weights for a person who is in no subgroup."""
-    weights = nodes.parent_weights(environment)
-    average = np.einsum("g,mgtd->mtd", nodes.shares, nodes.population_weights)
-    weights[..., : average.shape[-1]] -= average
-    return weights
-
-
-def _pair_loss(encoder: Encoder, data: SiteData, models: int) -> PairLoss:
-    labels, edges = data.labelled.labels.T, np.searchsorted(data.labelled.folds, range(FOLDS + 1))
-    left_out = [slice(0), *map(slice, edges[:-1], edges[1:])][:models]
-    classes = np.stack([labels == 1, labels == 0], axis=1).astype(float)
-    return PairLoss(data.design(encoder), classes, left_out)
+    def leaf(self, precision: float) -> Floats:
+        gradient = self.loss.weigh(self.residuals)
+        return solve_leaf(self.loss, self.spectrum, self._nodes, gradient, precision)
 
 
 def step(request: Step, data: SiteData) -> StepSums:
     nodes = request.nodes
-    local = _Local(nodes, data, request.precision)
-    loss, scores, residuals = local.loss, local.parent_scores, local.parent_residuals
-    leaf_size, gains = np.zeros((0, 0)), _NOTHING
+    local = _Local(nodes, data)
+    loss, scores, residuals = local.loss, local.scores, local.residuals
+    leaf_size, gains, variances, pairs = np.zeros((0, 0)), _NOTHING, _NOTHING, _NOTHING
     if trial := request.trial:
         gains = leaf_gains(loss, local.spectrum, nodes, residuals[:, 0], trial, data.environment)
+    if request.survey:
+        variances, pairs = np.diag(loss.scatter), loss.omega[:, 0]
     if nodes.leaf_penalty:
-        scores = scores + loss.scores(nodes.weights(local.leaf))
-        residuals = loss.residuals(scores)
-        leaf_size = nodes.leaf_penalty * local.leaf[0] @ local.leaf[0].T
-    root = loss.weigh(residuals)
-    gradients = {
-        "root": root,
-        "environments": root if nodes.environments.size else root[..., :0],
-        "population": local.population_gradient(residuals, root),
-    }
-    variances, pairs = (
-        (np.diag(loss.scatter), loss.omega[:, 0]) if request.survey else [_NOTHING] * 2
-    )
+        leaf = local.leaf(request.precision)
+        scores += loss.scores(nodes.weights(leaf))
+        residuals, leaf_size = loss.residuals(scores), nodes.leaf_penalty * leaf[0] @ leaf[0].T
+    root, population = local.design.gradients(loss, nodes, residuals)
+    environments = root if nodes.environments.size else root[..., :0]
+    gradients = {"root": root, "environments": environments, "population": population}
     return StepSums(
         **{name: gradient[0] for name, gradient in gradients.items()},
         **{f"{name}_folds": gradient[1:] - gradient[0] for name, gradient in gradients.items()},
@@ -114,7 +75,8 @@ def _product_gradients(request: Step, x: Floats, residuals: Floats) -> Floats:
         return np.zeros((len(residuals), 0))
     factors, lower = x[:, list(request.factors)], np.tri(len(request.factors), k=-1, dtype=bool)
     sums = np.array([(factors.T * errors @ factors)[lower] for errors in residuals])
-    return sums * request.nodes.encoder.product_gains(request.screened)
+    stretched: Floats = sums * request.nodes.encoder.product_gains(request.screened)
+    return stretched
 
 
 def _covariance(encoder: Encoder, data: SiteData, loss: PairLoss) -> Floats:
@@ -130,11 +92,17 @@ def _covariance(encoder: Encoder, data: SiteData, loss: PairLoss) -> Floats:
 
 
 def scorer(nodes: Nodes, data: SiteData, fold: int | None) -> PairwiseScorer:
-    leaves = data.remember(
-        "leaves", nodes.digest(), lambda: _Local(nodes, data, FINAL_PRECISION).leaf
-    )
+    def with_leaves() -> Floats:
+        weights = nodes.parent_weights(data.environment)
+        weights += nodes.weights(_Local(nodes, data).leaf(FINAL_PRECISION))
+        data.forget("design", "loss", "spectrum")
+        average = np.einsum("g,mgtd->mtd", nodes.shares, nodes.population_weights)
+        weights[..., : average.shape[-1]] -= average
+        return weights
+
+    key = (nodes.root.tobytes(), nodes.leaf_penalty)
     model = 0 if fold is None else fold + 1
-    weights = _outside_groups(nodes, data.environment)[model] + nodes.weights(leaves[model])
+    weights = data.remember("weights", key, with_leaves)[model]
     return PairwiseScorer(
         encoder=nodes.encoder,
         offset=np.zeros(len(weights)),

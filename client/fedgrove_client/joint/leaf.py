@@ -92,8 +92,10 @@ def leaf_gains(
     """
     curvature, rotation = _rough_curvature(loss, spectrum, nodes)
     errors = (nodes.task_factors @ rotation).T @ residuals
-    along = (loss.x - loss.mean) @ (spectrum.directions * nodes.scales[:, None])
-    squared_pull, chance = (errors @ along) ** 2, errors**2 @ along**2
+    directions = spectrum.directions * nodes.scales[:, None]
+    along = loss.x @ directions
+    along -= loss.mean @ directions
+    squared_pull, chance = (errors @ along) ** 2, errors**2 @ np.square(along, out=along)
     own_pairs = max(loss.omega[:, 0].sum(), 1e-9)
 
     def taken_up(node: Ancestor) -> Floats:

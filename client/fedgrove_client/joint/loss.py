@@ -4,11 +4,10 @@ For one task, with a and b the mean scores of the n₊ positives and n₋ negati
 
     ω · mean over pairs of (1 − (s₊ − s₋))²  =  ω · ((1 − a + b)² + var s₊ + var s₋)
 
-where ω = n₊n₋/n. This is the minimax loss at its saddle point, α = b − a. Scores are laid out as
-tasks × models × rows.
+where ω = n₊n₋/n. This is the minimax loss at its saddle point, α = b − a. Weights are laid out as
+models × tasks × columns, and scores as tasks × models × rows.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,26 +20,50 @@ MOMENTS_FROM = 8
 
 
 class PairLoss:
-    def __init__(self, x: Floats, classes: Floats, left_out: Sequence[slice]) -> None:
-        """`classes` is tasks × (positive, negative) × rows. Each model leaves out some rows."""
-        self.x, self._classes, self._left_out = x, classes, left_out
-        everyone = classes.sum(axis=-1)
-        self._counts = np.stack([everyone - classes[..., out].sum(axis=-1) for out in left_out], 1)
+    def __init__(self, x: Floats, classes: Floats, folds: Ints, models: int) -> None:
+        """`classes` is tasks × (positive, negative) × rows. Model k + 1 leaves out fold k."""
+        self.x, self._classes = x, classes
+        self._kept = (folds != np.arange(-1, models - 1)[:, None]).astype(float)
+        self._counts = self._kept @ classes.mT
         # A row weighs as much as the other class's share.
         self._weights = self._counts[..., ::-1] / self._counts.sum(axis=-1, keepdims=True).clip(1)
         self.omega: Floats = self._counts[..., 0] * self._weights[..., 0]
 
-    def scores(self, weights: Floats, rows: Ints | slice = EVERY_ROW) -> Floats:
-        """From models × tasks × columns; the weights may cover only the first columns."""
+    def scores(self, weights: Floats, rows: slice = EVERY_ROW) -> Floats:
+        """Zero where the model leaves the row out."""
         (models, tasks, width), x = weights.shape, self.x[rows]
-        flat = weights.transpose(1, 0, 2).reshape(tasks * models, width) @ x[:, :width].T
-        return flat.reshape(tasks, models, len(x))
+        flat = weights.transpose(1, 0, 2).reshape(tasks * models, width) @ x.T
+        scores = flat.reshape(tasks, models, len(x))
+        scores *= self._kept[:, rows]
+        return scores
 
-    def weigh(self, residuals: Floats, rows: Ints | slice = EVERY_ROW) -> Floats:
-        """Σ residual·x, as models × tasks × columns."""
-        (tasks, models, _), x = residuals.shape, self.x[rows]
-        flat = residuals[..., rows].reshape(tasks * models, len(x)) @ x
+    def weigh(self, residuals: Floats, rows: slice = EVERY_ROW) -> Floats:
+        """Σ residual·x."""
+        (tasks, models, length), x = residuals.shape, self.x[rows]
+        flat = residuals.reshape(tasks * models, length)[:, rows] @ x
         return flat.reshape(tasks, models, x.shape[1]).transpose(1, 0, 2)
+
+    def residuals(self, scores: Floats, margin: float = 1.0) -> Floats:
+        """The derivative of half the loss by each score."""
+        targets = self._means(scores)[..., ::-1] + [margin, -margin]
+        residuals: Floats = self._weights @ self._classes
+        residuals *= scores
+        residuals -= (self._weights * targets) @ self._classes
+        residuals *= self._kept
+        return residuals
+
+    def value(self, scores: Floats, residuals: Floats) -> Floats:
+        """The first model's loss for each task."""
+        positives, negatives = self._means(scores[:, :1])[:, 0].T
+        along = np.einsum("tn,tn->t", scores[:, 0], residuals[:, 0])
+        value: Floats = along + self.omega[:, 0] * (1 - positives + negatives)
+        return value
+
+    def curvature_times(self, weights: Floats) -> Floats:
+        if len(self.x) < MOMENTS_FROM * self.x.shape[1]:
+            return self.weigh(self.residuals(self.scores(weights), margin=0))
+        product: Floats = (self._hessians @ weights[..., None])[..., 0]
+        return product
 
     @cached_property
     def mean(self) -> Floats:
@@ -52,49 +75,28 @@ class PairLoss:
         """Σ(x − mean)(x − mean)ᵀ."""
         return self.x.T @ self.x - len(self.x) * np.outer(self.mean, self.mean)
 
-    def residuals(self, scores: Floats, margin: float = 1.0) -> Floats:
-        """The derivative of half the loss by each score."""
-        sums = scores @ self._classes.mT
-        for model, out in enumerate(self._left_out):
-            sums[:, model] -= np.einsum(
-                "tn,tcn->tc", scores[:, model, out], self._classes[..., out]
-            )
-        targets = (sums / self._counts.clip(1))[..., ::-1] + [margin, -margin]
-        residuals: Floats = self._weights @ self._classes
-        residuals *= scores
-        residuals -= (self._weights * targets) @ self._classes
-        for model, out in enumerate(self._left_out):
-            residuals[:, model, out] = 0
-        return residuals
-
-    def value(self, scores: Floats, residuals: Floats) -> Floats:
-        """The first model's loss for each task."""
-        means = np.einsum("tn,tcn->tc", scores[:, 0], self._classes) / self._counts[:, 0].clip(1)
-        along = np.einsum("tn,tn->t", scores[:, 0], residuals[:, 0])
-        value: Floats = along + self.omega[:, 0] * (1 - means[:, 0] + means[:, 1])
-        return value
-
-    def curvature_times(self, weights: Floats) -> Floats:
-        if len(self.x) < MOMENTS_FROM * self.x.shape[1]:
-            return self.weigh(self.residuals(self.scores(weights), margin=0))
-        product: Floats = (self._hessians @ weights[..., None])[..., 0]
-        return product
+    def _means(self, scores: Floats) -> Floats:
+        means: Floats = scores @ self._classes.mT / self._counts[:, : scores.shape[1]].clip(1)
+        return means
 
     @cached_property
     def _hessians(self) -> Floats:
-        whole = self._moments(EVERY_ROW)
+        left_out = [np.flatnonzero(kept == 0) for kept in self._kept]
+        parts = [self._moments(rows) for rows in left_out]
+        unshared = self._moments(np.flatnonzero(self._kept.all(axis=0)))
+        whole = [sum(moments) for moments in zip(unshared, *parts, strict=True)]
         hessians = []
-        for model, out in enumerate(self._left_out):
-            squares, sums = (a - b for a, b in zip(whole, self._moments(out), strict=True))
+        for model, part in enumerate(parts):
+            squares, sums = (total - own for total, own in zip(whole, part, strict=True))
             cross = sums[:, 0, :, None] * sums[:, 1, None, :]
             cross /= self._counts[:, model].sum(axis=-1).clip(1)[:, None, None]
             weighted = np.einsum("tc,tcij->tij", self._weights[:, model], squares)
             hessians.append(weighted - cross - cross.mT)
         return np.array(hessians)
 
-    def _moments(self, rows: slice) -> tuple[Floats, Floats]:
+    def _moments(self, rows: Ints) -> tuple[Floats, Floats]:
         """Σxxᵀ and Σx for each task and class. The larger class is found by subtraction."""
-        x, classes = np.ascontiguousarray(self.x[rows]), self._classes[..., rows]
+        x, classes = self.x[rows], self._classes[..., rows]
         everyone, squares = x.T @ x, np.empty((len(classes), 2, x.shape[1], x.shape[1]))
         for task, members in enumerate(classes > 0):
             smaller = int(members.sum(axis=1).argmin())

@@ -76,10 +76,12 @@ class Basis:
 
     def of_weights(self, weights: Floats) -> Floats:
         """From … × tasks × columns to … × directions × tasks."""
-        return (weights / self._scales @ self.directions).mT
+        coordinates: Floats = weights / self._scales @ self.directions
+        return coordinates.mT
 
     def of_gradient(self, gradient: Floats) -> Floats:
-        return (gradient * self._scales @ self.directions).mT
+        coordinates: Floats = gradient * self._scales @ self.directions
+        return coordinates.mT
 
     def weights(self, coordinates: Floats) -> Floats:
         weights: Floats = coordinates.mT @ self.directions.T * self._scales
@@ -234,7 +236,8 @@ class Surrogate:
     def _sampling(self, curvature: Floats) -> Floats:
         """The variance of a gradient over samples of patients."""
         excess = np.sqrt(1 + self.doubt.few_pairs / self.survey.pairs)
-        return curvature * np.outer(excess, excess)
+        variance: Floats = curvature * np.outer(excess, excess)
+        return variance
 
 
 def _with_root(weights: Blocks) -> Floats:

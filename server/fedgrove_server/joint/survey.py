@@ -86,4 +86,5 @@ def _covariance(sums: StepSums, noise: dict[str, float], description: Descriptio
     covariance: Floats = vectors * values @ vectors.T / max(description.rows, 1)
     # A column may vary far more among the labelled rows than among all.
     labelled = (sums.variances - 2 * noise["variances"]) / max(description.labelled, 1)
-    return covariance + np.diag((labelled - 1.3 * np.diag(covariance)).clip(0))
+    covariance += np.diag((labelled - 1.3 * np.diag(covariance)).clip(0))
+    return covariance

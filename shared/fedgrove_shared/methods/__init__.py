@@ -8,10 +8,10 @@ from fedgrove_shared.records import Record
 from fedgrove_shared.study import Study
 
 
-def _in_module(module: str, summary: str, *, meets_noise_promise: bool) -> Method:
+def _in_module(module: str, summary: str, **traits: bool) -> Method:
     """A method whose module defines `Settings`, `fit` and `SITE`."""
     path = f"{__name__}.{module}"
-    return Method(summary, f"{path}:Settings", f"{path}:fit", f"{path}:SITE", meets_noise_promise)
+    return Method(summary, f"{path}:Settings", f"{path}:fit", f"{path}:SITE", **traits)
 
 
 METHODS = {
@@ -46,6 +46,7 @@ METHODS = {
         "transformer",
         "a Transformer encoder under the low-rank AUC head",
         meets_noise_promise=False,
+        thread_safe=False,
     ),
 }
 
