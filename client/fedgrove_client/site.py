@@ -161,18 +161,13 @@ class SiteRun:
         return reply
 
     def _describe(self, request: Request[Any]) -> tuple[SentSum, ...]:
-        shapes, gate = request.shapes(self._plan), self._gate
-        return tuple(
-            SentSum(
-                what=release.what,
-                numbers=math.prod(list[int](shapes[field])),
-                sites=len(gate.members(release)),
-                noise=round(release.variance**0.5 / release.one_record, 2)
-                * self._is_noisy(request),
-            )
-            for field, release in releases(request.answer_type).items()
-            if gate.members(release) and math.prod(list[int](shapes[field]))
-        )
+        shapes, noisy, sums = request.shapes(self._plan), self._is_noisy(request), []
+        for field, release in releases(request.answer_type).items():
+            numbers, sites = math.prod(shapes[field]), len(self._gate.members(release))
+            noise = round(release.variance**0.5 / release.one_record, 2) if noisy else 0.0
+            if numbers and sites:
+                sums.append(SentSum(what=release.what, numbers=numbers, sites=sites, noise=noise))
+        return tuple(sums)
 
 
 def _flush(folder: Path) -> None:
