@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 	$(BIN)/fedgrove demo
 
 test: $(VENV)/.tools
-	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -q
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -1,22 +1,32 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
-import importlib
-import pkgutil
 import sys
 
 import typer
 
-from fedgrove import commands
+from fedgrove.commands import (
+    answers,
+    check,
+    compare,
+    coordinator,
+    demo,
+    experiment,
+    init,
+    sent,
+    simulate,
+    site,
+)
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer(
     help="Train one prediction model across sites that cannot pool their records.",
+    epilog="Start with: fedgrove demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+for module in (demo, init, check, simulate, answers, compare, experiment, coordinator, site, sent):
+    app.add_typer(module.app)
 
 
 def main() -> None:

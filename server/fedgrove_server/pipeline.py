@@ -35,7 +35,7 @@ class RunSummary(Record):
     converged: bool
     bytes: int
     """The most that one site sent."""
-    chosen: dict[str, float | str]
+    chosen: dict[str, int | float | str]
     auc: float | None
     """Out of fold, with pairs within a site and fold, averaged over the tasks that have one."""
     performance: dict[str, Headline]

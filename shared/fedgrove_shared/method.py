@@ -38,7 +38,7 @@ class Fit(NamedTuple):
     progress: tuple[float, ...]
     """The quantity that `progress_name` names, after each fitting round."""
     progress_name: str
-    chosen: dict[str, float | str]
+    chosen: dict[str, int | float | str]
     """Settings that the run chose, for the report."""
 
 

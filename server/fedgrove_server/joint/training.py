@@ -48,7 +48,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     rounds, prior = training.rounds, training.prior.with_penalties(site=training.leaf_penalty)
     nodes = rounds.nodes(training.encoder, prior, training.models)
     strengths = np.linalg.svdvals(nodes.task_factors @ nodes.root[0])
-    chosen: dict[str, float | str] = {
+    chosen: dict[str, int | float | str] = {
         "rank": int((strengths > USEFUL_FACTOR * strengths[0]).sum()),
         "interactions": len(nodes.encoder.products),
         **{f"{name.replace('_', '-')} penalty": value for name, value in prior.penalties},
