@@ -7,6 +7,8 @@ from fedgrove_shared.description import MIN_COUNT
 from fedgrove_shared.records import Floats, Record
 
 Z = 1.959964
+TYPICAL_FREEDOM = 10
+"""Roughly how many free weights a penalised model has for one task."""
 _CANDIDATES = np.linspace(0, 1, 2001)
 
 
@@ -34,7 +36,11 @@ def auc_estimate(sums: Floats, noise: float = 0.0, widening: float = 1.0) -> Est
         return None
     value = _auc(sums)
     surplus = 2 * _CANDIDATES - 1
-    variance = widening * _lead_variance(sums, _CANDIDATES) + noise * (1 + surplus**2)
+    sampling = widening * _lead_variance(sums, _CANDIDATES)
+    # Folds train each other's models. That doubles the variance for a model that has learnt only
+    # noise, and matters less as its signal grows.
+    signal = (surplus * weight) ** 2 / (widening * _lead_variance(sums, np.array(0.5)))
+    variance = sampling * (1 + 1 / (1 + signal / TYPICAL_FREEDOM)) + noise * (1 + surplus**2)
     kept = np.r_[value, _CANDIDATES[(lead - surplus * weight) ** 2 <= Z**2 * variance]]
     return Estimate(value=value, low=kept.min(), high=kept.max())
 

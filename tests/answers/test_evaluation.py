@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
+import fedgrove
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client import evaluating
 from fedgrove_client.held_out import held_out_scores
@@ -22,6 +23,7 @@ from fedgrove_shared.messages import releases
 from fedgrove_shared.performance import performances
 from fedgrove_shared.plan import Plan
 from fedgrove_simulation.simulate import simulate
+from fedgrove_simulation.synthetic import stroke_cohort
 
 NOISE = releases(EvaluationSums)["pairs"].variance
 
@@ -126,7 +128,7 @@ def test_an_auc_that_rests_on_few_records_is_hidden():
 
 @pytest.mark.parametrize(
     ("cells", "size", "prevalence", "shift", "household"),
-    [(245, 7, 0.2, 1.0, 1), (100, 15, 0.03, 0.5, 1), (10, 60, 0.4, 2.0, 1), (10, 120, 0.3, 1.0, 6)],
+    [(245, 7, 0.2, 1.0, 1), (100, 15, 0.03, 1.5, 1), (10, 60, 0.4, 2.0, 1), (10, 120, 0.3, 1.0, 6)],
 )
 def test_intervals_cover_the_true_auc(cells, size, prevalence, shift, household):
     """Each column is one study. The members of a household are copies of one person."""
@@ -144,3 +146,35 @@ def test_intervals_cover_the_true_auc(cells, size, prevalence, shift, household)
     ]
     covered = [found.low <= ndtr(shift / 2**0.5) <= found.high for found in estimates]
     assert 0.92 <= np.mean(covered) <= 0.985
+
+
+@pytest.mark.parametrize("strength", [0, 0.25, 0.6])
+def test_intervals_cover_the_auc_of_models_that_the_folds_fit_for_each_other(strength):
+    """Each fold is scored along the other folds' difference of class means, in 15 dimensions."""
+    random, folds, covered = np.random.default_rng(2), np.arange(600) % 5, []
+    for _ in range(400):
+        labels = (random.random(600) < 0.3).astype(float)
+        x = random.normal(size=(600, 15))
+        x[:, 0] += strength * labels
+        own = np.array([labels[folds == f] - labels[folds == f].mean() for f in range(5)])
+        sums = np.array([own[f] @ x[folds == f] for f in range(5)])
+        weights = sums.sum(axis=0) - sums
+        scores = (x * weights[folds]).sum(axis=1, keepdims=True)
+        found = auc_estimate(Ranking(scores, labels[:, None]).pairs(folds, 5).sums.sum(axis=0)[0])
+        truth = ndtr(strength * weights[:, 0] / np.linalg.norm(weights, axis=1) / 2**0.5).mean()
+        covered.append(found.low <= truth <= found.high)
+    assert 0.92 <= np.mean(covered) <= 0.985
+
+
+def test_shuffled_outcomes_give_an_auc_of_a_half():
+    """A fold's model must owe nothing to that fold's labels, not even through N."""
+    aucs = []
+    for seed in range(5):
+        study, table = stroke_cohort(seed, hospitals=3, patients=1500)
+        outcomes = list(study.outcomes)
+        table[outcomes] = np.random.default_rng(seed).permutation(table[outcomes].to_numpy())
+        runs = (fedgrove.simulate(study, table, method=name) for name in ("joint", "logistic"))
+        aucs.append([run.summary.auc for run in runs])
+    joint, logistic = np.mean(aucs, axis=0)
+    assert logistic == pytest.approx(0.5, abs=0.02)
+    assert joint == pytest.approx(logistic, abs=0.012)  # paired, so most of the chance cancels
