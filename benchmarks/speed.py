@@ -10,6 +10,7 @@ run, and the exit status is 1. A missed target shows only in the table.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import re
@@ -19,6 +20,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import speed_real as real
@@ -97,6 +99,12 @@ def hardware(cores: int) -> str:
     )
 
 
+def compile_product() -> None:
+    """pip does this for the peers, but not for an editable install."""
+    for part in ("", "_client", "_server", "_shared", "_simulation"):
+        compileall.compile_dir(Path(find_spec(f"fedgrove{part}").origin).parent, quiet=2)
+
+
 def main() -> None:
     options, cores = parse_options(), os.cpu_count()
     if options.install_peers:
@@ -104,6 +112,7 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
         cores = len(os.sched_getaffinity(0))
+    compile_product()
 
     start, load, complete = time.perf_counter(), os.getloadavg()[0], True
     print_row(HEADINGS)

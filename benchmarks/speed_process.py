@@ -29,7 +29,9 @@ class Cost(NamedTuple):
     output: str = ""
 
     def __str__(self) -> str:
-        return f"{duration(self.seconds)}, {size(self.peak_bytes)}"
+        return (
+            f"{duration(self.seconds)} ({duration(self.cpu_seconds)} CPU), {size(self.peak_bytes)}"
+        )
 
 
 def duration(seconds: float) -> str:

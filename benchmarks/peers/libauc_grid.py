@@ -19,8 +19,8 @@ import torch
 from libauc.losses import MultiLabelAUCMLoss
 from libauc.optimizers import PESG
 
-LEARNING_RATES, WEIGHT_DECAYS = (0.3, 1.0), (1e-4, 1e-3, 1e-2)
-EPOCHS, BATCH_ROWS = 20, 128
+LEARNING_RATES, WEIGHT_DECAYS = (0.2, 0.8), (1e-3, 1e-2, 1e-1)
+EPOCHS, BATCH_ROWS = 8, 128
 VALIDATION_SHARE = 0.25
 
 
@@ -39,7 +39,8 @@ def fit(x: torch.Tensor, y: torch.Tensor, rate: float, decay: float) -> torch.nn
             optimizer.update_regularizer(decay_factor=10)
         for batch in torch.randperm(len(x)).tensor_split(-(-len(x) // BATCH_ROWS)):
             optimizer.zero_grad()
-            loss(model(x[batch]), y[batch]).backward()
+            # The loss is a mean over tasks. As a sum, a rate means what it would for one task.
+            (y.shape[1] * loss(model(x[batch]), y[batch])).backward()
             optimizer.step()
     return model.requires_grad_(False)
 
