@@ -14,7 +14,8 @@ import pytest
 from fedgrove_shared.methods import METHODS
 from privacy.decoding import Estimate, judge, pooled_noise
 from privacy.planting import plant, population
-from privacy.routes import READERS, ROUTES, Run, attempt
+from privacy.readings import Run
+from privacy.routes import READERS, ROUTES, attempt
 
 ENOUGH_NOISE = 1.4
 SEEDS = {"joint": 8, "low-rank-auc": 4, "logistic": 16, "hier-pop": 8}
