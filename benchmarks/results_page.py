@@ -67,8 +67,10 @@ def _goals(fits: Fits, comparisons: dict[str, Comparison]) -> list[str]:
     f1 = fits.comparison("f1", "eq5d")
     ours, tuned = (f1.value(name, "f1").mean for name in plan.F1_MODELS)
     plain = _untuned(f1, "xgboost", "f1")
-    measured = f"{ours / plain:.3f} times; {ours / tuned:.3f} if XGBoost's thresholds are tuned too"
-    add("eq5d: `joint` has 1.10 times the macro F1 of `xgboost`", measured, ours >= 1.1 * plain)
+    neither = _untuned(f1, "joint", "f1") / plain
+    measured = f"{ours / plain:.3f}; with both tuned {ours / tuned:.3f}; with neither {neither:.3f}"
+    goal = "eq5d: `joint` with tuned thresholds has 1.10 times the macro F1 of plain `xgboost`"
+    add(goal, measured, ours >= 1.1 * plain)
 
     for name in ("stroke", "eq5d"):
         gap = comparisons[name].difference("transformer", "auc")
@@ -192,7 +194,7 @@ def _multi_task(fits: Fits, docs: Path) -> list[str]:
         storage.read_json(folder / "fit.json")["markdown"].strip(),
         "![Convergence of each model](figures/convergence.png)",
         "### Against XGBoost on eq5d",
-        f"Means over {plan.SPLITS} splits of 70/15/15. Classes are the likeliest, as XGBoost "
+        f"70/15/15, with `--splits {plan.SPLITS}`. Classes are the likeliest, as XGBoost "
         "gives them, or come from thresholds tuned for macro F1 on the validation rows. Tuning "
         "trades accuracy for recall of the rare levels.",
         text.text_table(
