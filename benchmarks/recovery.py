@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from privacy.decoding import judge, pooled_noise
-from privacy.routes import NOT_COVERED, READERS, ROUTES, attempt
+from privacy.routes import READERS, ROUTES, attempt
 
 HEADINGS = (
     "Route",
@@ -54,7 +54,7 @@ def main():
     for method in options.methods:
         exact = attempt(method, range(options.exact_cases), noise=False)
         noisy = attempt(method, range(options.cases), noise=True)
-        titles = {key: title for key, title in (ROUTES | NOT_COVERED).items() if key in noisy}
+        titles = {key: title for key, title in ROUTES.items() if key in noisy}
         rows = [cells(title, exact[key], noisy[key]) for key, title in titles.items()]
         print(f"\n{method}, {options.cases} cases\n")
         for row in (HEADINGS, ["---"] * len(HEADINGS), *rows):

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import gc
 import sys
 
 import typer
@@ -30,6 +31,7 @@ for module in (demo, init, check, simulate, answers, compare, experiment, coordi
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         app(prog_name="fedgrove")
     except UserError as error:
@@ -38,3 +40,5 @@ def main() -> None:
         if error.filename is None:
             raise
         sys.exit(f"fedgrove: {error.filename}: {error.strerror}.")
+    finally:
+        gc.freeze()  # the process is ending, so a last collection would only cost time

@@ -63,11 +63,12 @@ class Noise:
             noise += draw.size * self._normal(own[::-1], "lasting", request.kind, field, position).T
         if release.curvature:
             point = np.broadcast_to(request.point(field, self.environment), shape)
-            noise += release.curvature * self._times_random_matrix(request.kind, field, point)
+            own_part, common = self._times_random_matrices(request.kind, field, point)
+            noise += release.curvature * (own_part + release.common_curvature * common)
         return noise * (release.one_record * math.sqrt(max(1 / sites, self.least_share)))
 
-    def _times_random_matrix(self, kind: str, field: str, point: Floats) -> Floats:
-        """The Hessian's noise: one matrix for all of a field's tasks and nodes, and one for each.
+    def _times_random_matrices(self, kind: str, field: str, point: Floats) -> tuple[Floats, Floats]:
+        """The Hessian's noise: a matrix for each of a field's tasks and nodes, and one for all.
 
         Drawing them would cost more than the answer, so each is the run's one matrix with its rows
         and columns turned by secret amounts.
@@ -81,8 +82,7 @@ class Noise:
         common = points @ np.roll(matrix, (turn[0], -turn[1]), axis=(0, 1))
         inward, outward = ((turn + 1 + (words[1:] % max(width - 1, 1)).astype(np.int64)) % width).T
         own = _turned(_turned(points, inward) @ matrix, outward)
-        noise: Floats = (common + own).reshape(point.shape)
-        return noise
+        return own.reshape(point.shape), common.reshape(point.shape)
 
     def _normal(self, shape: tuple[int, ...], *purpose: str | int) -> Floats:
         bits = self._words(math.prod(shape), *purpose).view("<i8") >> 12

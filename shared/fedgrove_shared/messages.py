@@ -38,6 +38,8 @@ class Release:
     """Drawn for each distinct request, so that subtracting two answers cannot cancel it."""
     curvature: float = 0.0
     """For gradients: lasting noise in each entry of the Hessian that they imply."""
+    common_curvature: float = 1.0
+    """More of it, as a part of `curvature`, that is the same for every task and node."""
     one_record: float = 1.0
     """The most that one record adds to one entry. The handler must keep to it."""
     by_environment: bool = False

@@ -115,7 +115,7 @@ class Joint:
         return {
             name: (getattr(end, name) - values)[..., :width] / LONG_STEP
             for name, values in start
-            if name.startswith(("root", "population"))
+            if name.removesuffix("_folds") in ("root", "environments", "population")
         }
 
     def _hessian_readings(self, target, sources, tasks):
@@ -140,7 +140,13 @@ class Joint:
 
     def root_hessian(self, target):
         """The one person with both lupus and a rare outcome, from the root's Hessian."""
-        sources = [("root", (), 1), ("root_folds", target.fold, -1)]
+        environment = self.run.plan.environment_of(target.site)
+        sources = [
+            ("root", (), 1),
+            ("root_folds", target.fold, -1),
+            ("environments", environment, 1),
+            ("environments_folds", (environment, target.fold), -1),
+        ]
         return self._hessian_readings(target, sources, [self.run.task("flare")])
 
     def _covariance(self):

@@ -162,9 +162,9 @@ ROUTES = {
     "fold": "Two folds that differ by one row",
     "environment": "Averaging over rounds",
     "hessian": "A subgroup's Hessian, rebuilt from gradients",
+    "root_hessian": "The root's Hessian, rebuilt from gradients",
     "extreme": "A record with an extreme value",
 }
-NOT_COVERED = {"root_hessian": "The root's Hessian, at points that the coordinator chooses"}
 
 
 def estimates(encoder: Encoder, tries):

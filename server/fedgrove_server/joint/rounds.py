@@ -17,8 +17,6 @@ from fedgrove_shared.messages import Federation, releases
 from fedgrove_shared.records import Floats
 
 USUALLY_UNEXPLAINED = 0.75
-NOISE_CAUTION = 1.5
-"""The scales are chosen on the same noisy sums and favour lucky columns, so noise counts extra."""
 FEW_PAIRS = 40.0
 
 
@@ -105,7 +103,7 @@ class Rounds:
     def doubt(self, root: Floats, *, wary: bool = False, of_fold: bool = False) -> Doubt:
         """`wary` is for choosing penalties, which a few records must not sway, noise or none."""
         counted = self.noisy or wary
-        scale = counted * NOISE_CAUTION / self.residual_variance
+        scale = counted / self.residual_variance
         noises = (
             gradient_noise(level, root) + of_fold * gradient_noise(f"{level}_folds", root)
             for level in Blocks._fields

@@ -20,22 +20,30 @@ _GRADIENT_NOISE = (_ACROSS_TASKS, Draw(1.5))
 _OF_FOLDS = "the same for each fifth of the records, to test the model on records it has not seen"
 
 
-def _gradient(what: str, own: float, curvature: float, *, by_environment: bool = False) -> Release:
-    lasting = (_ACROSS_TASKS, Draw(own))
-    return Release(what, lasting, fresh=0.6, curvature=curvature, by_environment=by_environment)
+def _gradient(
+    what: str, own: float, curvature: float, common: float = 0.3, *, by_environment: bool = False
+) -> Release:
+    return Release(
+        what,
+        (_ACROSS_TASKS, Draw(own)),
+        fresh=0.6,
+        curvature=curvature,
+        common_curvature=common,
+        by_environment=by_environment,
+    )
 
 
 class StepSums(Sums):
     # A record is in several of these, which can be pooled. The root needs precision most.
-    root: Annotated[Array, _gradient("ranking errors, weighted by each column", 1.5, 0.6)]
-    root_folds: Annotated[Array, _gradient(_OF_FOLDS, 3.0, 0.6)]
+    root: Annotated[Array, _gradient("ranking errors, weighted by each column", 1.5, 1.9)]
+    root_folds: Annotated[Array, _gradient(_OF_FOLDS, 3.0, 3.5)]
     environments: Annotated[
         Array,
-        _gradient("ranking errors within the site's environment", 3.0, 0.6, by_environment=True),
+        _gradient("ranking errors within the site's environment", 3.0, 4.0, by_environment=True),
     ]
-    environments_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 0.6, by_environment=True)]
-    population: Annotated[Array, _gradient("ranking errors within each subgroup", 3.0, 2.4)]
-    population_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 3.0)]
+    environments_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 6.0, by_environment=True)]
+    population: Annotated[Array, _gradient("ranking errors within each subgroup", 3.0, 2.4, 1.0)]
+    population_folds: Annotated[Array, _gradient(_OF_FOLDS, 5.0, 3.0, 1.0)]
     loss: Annotated[Array, Release("the ranking loss of each outcome", one_record=2.0)]
     leaf_size: Annotated[
         Array, Release("how far sites depart from the shared model, for each pair of task factors")
@@ -60,7 +68,7 @@ class StepSums(Sums):
 def gradient_noise(field: str, weights: Floats) -> Floats:
     """Tasks × tasks: the covariance of the noise in one column of a gradient at these weights."""
     release, overlaps = releases(StepSums)[field], weights @ weights.T
-    common = _ACROSS_TASKS.size**2 + release.curvature**2 * overlaps
+    common = _ACROSS_TASKS.size**2 + (release.curvature * release.common_curvature) ** 2 * overlaps
     own = release.variance - _ACROSS_TASKS.size**2 + release.curvature**2 * np.diag(overlaps)
     covariance: Floats = common + np.diag(own)
     return covariance
