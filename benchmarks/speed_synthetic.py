@@ -41,7 +41,7 @@ def many_sites(bench: Bench) -> Iterator[Line]:
 def shap_values(bench: Bench) -> Iterator[Line]:
     """shap treats rows one by one, so its time for a sample of them is multiplied up."""
     model, table = _model(bench)
-    sizes = bench.scaled(10_000, least=200), bench.scaled(200, least=10)
+    sizes = bench.scaled(10_000, least=200), bench.scaled(50, least=5)
     found = json.loads(measure(*CALLS, "shap", model, table, *sizes).output)
     theirs = found["permutation"] * found["rows"] / found["sampled_rows"]
     yield Line(
