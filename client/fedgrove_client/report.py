@@ -67,7 +67,7 @@ def write_site_report(
 ) -> None:
     sums = evaluate(Evaluate(parameters=shared.parameters, calibration=shared.calibration), data)
     scored_folds = tuple(np.flatnonzero(sums.fold_pairs.any(axis=(1, 2))).tolist())
-    has_labels = ~np.isnan(data.labelled.labels).all(axis=0)
+    has_labels = [not np.isnan(labels).all() for labels in data.labelled.labels.T]
     measured = {task.outcome for task in compress(data.study.tasks, has_labels)}
     comparisons = [summary.benefit.overall, *summary.benefit.tasks.values()]
     reaches = [max(-found.gain.low, found.gain.high) for found in comparisons if found]
