@@ -17,6 +17,8 @@ EXPECTED_RIDGE, RIDGE_DOUBT = 100, 1.5
 LEAST_SPREAD = 0.3
 """A rare level is not scaled up to weigh as much as a common one."""
 LEAST_IN_CLASS = 5
+ROWS_FOR_CURVES = 100
+"""For each column. With so many, the last and widest encoder cannot be much the worse."""
 
 
 class Comparison(Record):
@@ -46,6 +48,8 @@ def benefit(federated: Floats, encoders: Sequence[Encoder], data: SiteData) -> B
     def pairs(scores: Floats) -> Pairs:
         return Ranking(np.where(np.isnan(federated), np.nan, scores), labels).pairs(folds, FOLDS)
 
+    if len(labels) > ROWS_FOR_CURVES * encoders[-1].width:
+        encoders = encoders[-1:]
     candidates = (pairs(scores_alone(encoder, data)) for encoder in encoders)
     ours, theirs = max(candidates, key=lambda found: found.sums[..., 0].sum()), pairs(federated)
     paired = ours.weight > 0

@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri
 
 from fedgrove_shared.messages import Release, Request
@@ -43,6 +42,10 @@ class Noise:
     def _matrices(self) -> dict[tuple[str, int], Floats]:
         return {}
 
+    @cached_property
+    def _lasting(self) -> dict[tuple[str, str], Floats]:
+        return {}
+
     def share(
         self,
         request: Request[Any],
@@ -56,16 +59,25 @@ class Noise:
         if not math.prod(shape):
             return np.zeros(shape)
         noise = release.fresh * self._normal(shape, "fresh", question, field)
-        for position, draw in enumerate(release.lasting):
-            shared = {axis % len(shape) for axis in draw.shared_axes}
-            own = tuple(1 if axis in shared else length for axis, length in enumerate(shape))
-            # Last axis slowest, so that columns added in a later round leave earlier draws alone.
-            noise += draw.size * self._normal(own[::-1], "lasting", request.kind, field, position).T
+        if (kept := self._lasting.get((request.kind, field))) is None or kept.shape != shape:
+            kept = self._lasting[request.kind, field] = self._draw(
+                request.kind, field, release, shape
+            )
+        noise += kept
         if release.curvature:
             point = np.broadcast_to(request.point(field, self.environment), shape)
             own_part, common = self._times_random_matrices(request.kind, field, point)
             noise += release.curvature * (own_part + release.common_curvature * common)
         return noise * (release.one_record * math.sqrt(max(1 / sites, self.least_share)))
+
+    def _draw(self, kind: str, field: str, release: Release, shape: tuple[int, ...]) -> Floats:
+        noise = np.zeros(shape)
+        for position, draw in enumerate(release.lasting):
+            shared = {axis % len(shape) for axis in draw.shared_axes}
+            own = tuple(1 if axis in shared else length for axis, length in enumerate(shape))
+            # Last axis slowest, so that columns added in a later round leave earlier draws alone.
+            noise += draw.size * self._normal(own[::-1], "lasting", kind, field, position).T
+        return noise
 
     def _times_random_matrices(self, kind: str, field: str, point: Floats) -> tuple[Floats, Floats]:
         """The Hessian's noise: a matrix for each of a field's tasks and nodes, and one for all.
@@ -98,6 +110,6 @@ class Noise:
 
 
 def _turned(rows: Floats, amounts: Ints) -> Floats:
-    windows = sliding_window_view(np.hstack([rows, rows]), rows.shape[1], axis=1)
-    turned: Floats = windows[np.arange(len(rows)), amounts]
-    return turned
+    count, width = rows.shape
+    starts = amounts + 2 * width * np.arange(count)
+    return np.hstack([rows, rows]).take(starts[:, None] + np.arange(width))

@@ -6,11 +6,14 @@ bounded whatever its values, and they are centred on the federation's mean.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from fedgrove_shared.records import Flags, Floats, Ints, Record
+
+NUMBERS_IN_CACHE = 40_000
 
 Role = Literal["linear", "rank", "curve", "level", "missing"]
 
@@ -29,16 +32,7 @@ class Column(Record):
     """Its standard deviation over the federation, roughly."""
 
     def evaluate(self, values: Floats) -> Floats:
-        knots, heights = self.knots, self.heights
-        if len(knots) == 2:  # most are, and this is several times quicker than searching
-            column = values - knots[0]
-            column *= (heights[1] - heights[0]) / (knots[1] - knots[0])
-            column += heights[0]
-            np.minimum(np.maximum(column, min(heights), out=column), max(heights), out=column)
-        else:
-            column = np.interp(values, knots, heights)
-        column[np.isnan(values)] = self.blank
-        return column
+        return np.where(np.isnan(values), self.blank, np.interp(values, self.knots, self.heights))
 
 
 class Subgroup(Record):
@@ -76,20 +70,53 @@ class Encoder(Record):
 
     def product_gains(self, pairs: Sequence[tuple[int, int]] | Ints) -> Floats:
         """The factor that stretches each product to span 1, as other columns do."""
-        ends = [(min(c.blank, *c.heights, 0), max(c.blank, *c.heights, 0)) for c in self.columns]
-        first, second = np.array(ends)[np.array(pairs, dtype=int).reshape(-1, 2).T]
+        first, second = _segments(self.columns).ends[np.array(pairs, dtype=int).reshape(-1, 2).T]
         corners = first[:, :, None] * second[:, None, :]
         gains: Floats = 1 / np.ptp(corners, axis=(1, 2)).clip(0.25)
         return gains
 
     def encode(self, values: Floats) -> Floats:
         """Rows × `width`."""
-        by_variable = np.ascontiguousarray(values.T)
-        encoded = np.empty((self.width, len(values)))
-        for position, column in enumerate(self.columns):
-            encoded[position] = column.evaluate(by_variable[column.variable])
-        for position, (first, second) in enumerate(self.products, start=len(self.columns)):
-            encoded[position] = encoded[first] * encoded[second]
-        if self.products:
-            encoded[len(self.columns) :] *= self.product_gains(self.products)[:, None]
-        return encoded.T
+        segments, plain = _segments(self.columns), len(self.columns)
+        first, second = np.array(self.products, dtype=int).reshape(-1, 2).T
+        gains = self.product_gains(self.products)[:, None]
+        encoded = np.empty((len(values), self.width))
+        step = max(NUMBERS_IN_CACHE // max(self.width, 1), 1)
+        for start in range(0, len(values), step):
+            columns = segments.evaluate(values[start : start + step].T)
+            encoded[start : start + step, :plain] = columns.T
+            encoded[start : start + step, plain:] = (columns[first] * columns[second] * gains).T
+        return encoded
+
+
+class _Segments:
+    """`Column.evaluate` for all columns at once: a first height, plus a ramp for each segment."""
+
+    def __init__(self, columns: tuple[Column, ...]) -> None:
+        ranges = [(0, column.blank, *column.heights) for column in columns]
+        self.ends = np.array([(min(own), max(own)) for own in ranges]).reshape(-1, 2)
+        self._variables = np.array([column.variable for column in columns], dtype=int)
+        self._first = np.array([column.heights[0] for column in columns])[:, None]
+        self._blank = np.array([column.blank for column in columns])[:, None]
+        self._layers = []
+        for place in range(max((len(column.knots) - 1 for column in columns), default=0)):
+            own = [i for i, column in enumerate(columns) if len(column.knots) > place + 1]
+            low, high = np.array([columns[i].knots[place : place + 2] for i in own]).T[..., None]
+            rise = np.diff([columns[i].heights[place : place + 2] for i in own])
+            self._layers.append((np.array(own), low, high, rise / (high - low).clip(1e-300)))
+
+    def evaluate(self, by_variable: Floats) -> Floats:
+        """Columns × rows."""
+        values = by_variable[self._variables]
+        columns = np.repeat(self._first, values.shape[1], axis=1)
+        for own, low, high, slope in self._layers:
+            ramps = values[own]
+            np.minimum(np.maximum(ramps, low, out=ramps), high, out=ramps)
+            ramps -= low
+            ramps *= slope
+            columns[own] += ramps
+        np.copyto(columns, self._blank, where=np.isnan(values))
+        return columns
+
+
+_segments = lru_cache(maxsize=16)(_Segments)

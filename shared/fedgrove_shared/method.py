@@ -68,8 +68,8 @@ class Method:
     site_path: str
     meets_noise_promise: bool
     """If not, its own sums carry no noise, and it deploys only with `noise = false`."""
-    thread_safe: bool = True
-    """Whether simulated sites may answer at the same time."""
+    survives_forking: bool = True
+    """Whether simulated sites may answer in forked processes. torch's threads and GPUs do not."""
 
     @property
     def settings_type(self) -> type[Record]:

@@ -86,7 +86,7 @@ class PairwiseScorer(Scorer):
         return self.model_copy(update={"background": background})
 
     def shap_values(self, values: Floats) -> Attribution:
-        """A term u·v of two variables gives the first ½(u·v − E[uv] + u·E[v] − E[u]·v)."""
+        """A term u·v of two variables gives the first ½((u − E[u])(v + E[v]) − cov(u, v))."""
         if self.background is None:
             raise ValueError("call with_background before shap_values")
         encoder, mean = self.encoder, self.background.columns
@@ -96,16 +96,22 @@ class PairwiseScorer(Scorer):
         inside = membership(encoder.subgroups, values).astype(float)
         phi = np.zeros((values.shape[1], len(values), len(self.offset)))
 
-        # One variable's part of each subgroup's weights, as subgroups × rows × tasks.
-        to_subgroups = np.zeros((len(share), len(values), len(self.offset)))
+        tied = joint_mean - np.outer(share, mean[:plain])
+        u, share = inside.T[..., None], share[:, None, None]
+        whole = np.zeros((len(share), len(values), len(self.offset)))
         for variable in np.unique(variables):
             own = np.flatnonzero(variables == variable)
-            phi[variable] += (x[:, own] - mean[own]) @ self.weights[own]
-            for group, weights in enumerate(self.subgroup_weights[:, own]):
-                v, mean_v = x[:, own] @ weights, mean[own] @ weights
-                u, mean_uv = inside[:, group, None], joint_mean[group, own] @ weights
-                phi[variable] += (v * (u + share[group]) - u * mean_v - mean_uv) / 2
-                to_subgroups[group] += (v * (u - share[group]) + u * mean_v - mean_uv) / 2
+            weights, centred = self.subgroup_weights[:, own], x[:, own] - mean[own]
+            # Subgroups × rows × tasks: this variable's part of v, less its mean.
+            v = centred @ weights
+            whole += v
+            phi[variable] += (
+                centred @ self.weights[own] + np.einsum("gnt,gn->nt", v, (u + share)[..., 0]) / 2
+            )
+            phi[variable] -= np.einsum("gd,gdt->t", tied[:, own], weights) / 2
+        mean_v = (mean[:plain] @ self.subgroup_weights)[:, None]
+        covariance = tied[:, None] @ self.subgroup_weights
+        to_subgroups = (u - share) * (mean_v + whole / 2) - covariance / 2
         for subgroup, part in zip(encoder.subgroups, to_subgroups, strict=True):
             phi[subgroup.variable] += part
 

@@ -1,8 +1,7 @@
-"""A Flower Grid whose nodes are in this process. Every message still passes through protobuf."""
+"""A Flower Grid whose nodes are on this machine. Every message still passes through protobuf."""
 
 import uuid
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -13,6 +12,8 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from fedgrove_simulation.workers import Workers
+
 RUN_ID = 1
 
 
@@ -22,12 +23,12 @@ def context_of(node: int) -> Context:
 
 class InProcessGrid(Grid):
     def __init__(self, app: ClientApp, nodes: Iterable[int], workers: int = 1) -> None:
-        self._workers = workers
         self._app, self._contexts = app, {node: context_of(node) for node in nodes}
         self._run, self._pending = Run.create_empty(RUN_ID), dict[str, Message]()
         # A new Message takes its run and its sender from here.
         TaskIdentity.run_id, TaskIdentity.node_id = RUN_ID, SUPERLINK_NODE_ID
         TaskIdentity.task_id = RUN_ID
+        self.workers = Workers(self._answer, workers)
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -55,19 +56,11 @@ class InProcessGrid(Grid):
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
-        """Replies come in the order asked, however many sites work at once."""
-        if self._workers == 1:
-            yield from map(self._answer, message_ids)
-            return
-        pool = ThreadPoolExecutor(self._workers)
-        try:
-            yield from pool.map(self._answer, message_ids)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return self.workers.answer_all([self._pending.pop(pushed) for pushed in message_ids])
 
-    def _answer(self, message_id: str) -> Message:
-        message = _over_the_wire(self._pending.pop(message_id))
-        return _over_the_wire(self._app(message, self._contexts[message.metadata.dst_node_id]))
+    def _answer(self, message: Message) -> Message:
+        context = self._contexts[message.metadata.dst_node_id]
+        return _over_the_wire(self._app(_over_the_wire(message), context))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

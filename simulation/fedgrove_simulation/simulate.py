@@ -1,15 +1,14 @@
 """A whole study on one machine, through the same ServerApp and ClientApp as a deployment."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
 from fedgrove_client.app import build_client_app
@@ -26,13 +25,14 @@ from fedgrove_shared.plan import MIN_SITES_IN_SUM, Member, Plan
 from fedgrove_shared.secure_sum import derive_key, public_key_text
 from fedgrove_shared.study import Study
 from fedgrove_simulation.grid import InProcessGrid, context_of
+from fedgrove_simulation.workers import available_workers
 
 RUN = "simulation"
-ROWS_FOR_THREADS = 2000
-MOST_THREADS = 4
-"""Each holds one site's working arrays."""
+WORK_FOR_WORKERS = 10_000
+ROWS_IN_A_SITES_WORK = 1000
+"""A site's fixed costs, in rows."""
 
-MakeGrid = Callable[[ClientApp, list[int]], Grid]
+MakeGrid = Callable[[ClientApp, list[int]], InProcessGrid]
 
 
 def simulate(
@@ -46,13 +46,15 @@ def simulate(
 ) -> RunSummary:
     """Write the run folder `out`, whole or not at all."""
     settings_of(study)
+    make_grid = make_grid or partial(InProcessGrid, workers=_workers(study, sites))
     # The matrices are small, and threads that wait for each other cost more than they give.
     with storage.new_folder(out) as folder, threadpool_limits(1, user_api="blas"):
         federation, grid = convene(
             study, sites, folder, seed=seed, on_round=on_round, make_grid=make_grid
         )
         server = build_server_app(lambda grid, context: (federation, folder / "coordinator"))
-        server(grid, context_of(SUPERLINK_NODE_ID))
+        with closing(grid.workers):
+            server(grid, context_of(SUPERLINK_NODE_ID))
     return storage.load(out / "coordinator" / SUMMARY_FILE, RunSummary)
 
 
@@ -63,32 +65,32 @@ def convene(
     *,
     seed: int = 0,
     on_round: OnRound | None = None,
-    make_grid: MakeGrid | None = None,
-) -> tuple[GridFederation, Grid]:
+    make_grid: MakeGrid = InProcessGrid,
+) -> tuple[GridFederation, InProcessGrid]:
     """Simulated sites, ready for their first round, that keep their files under `folder`."""
     if len(sites) < MIN_SITES_IN_SUM:
         raise UserError(f"A study needs at least two sites, and the data hold {len(sites)}.")
     identities = [simulated_identity(name, seed) for name in sorted(sites)]
     roster = [Member(name=i.name, masking_key=public_key_text(i.masking_key)) for i in identities]
     plan = Plan(study=study, roster=tuple(roster))
-    runs = {}
-    for node, identity in enumerate(identities, start=SUPERLINK_NODE_ID + 1):
-        name = storage.path_name(identity.name)
+    nodes = dict(enumerate(identities, start=SUPERLINK_NODE_ID + 1))
+
+    @cache
+    def run_at(node: int) -> SiteRun:
+        identity, name = nodes[node], storage.path_name(nodes[node].name)
         ledger = Ledger(folder / "ledgers" / name, durable=False)
-        rows = sites[identity.name]
-        runs[node] = SiteRun(identity, plan, RUN, rows, folder / "sites" / name, ledger)
-    make_grid = make_grid or partial(InProcessGrid, workers=_workers(study, sites))
-    grid = make_grid(build_client_app(lambda context, _: runs[context.node_id]), list(runs))
-    nodes = {node: run.name for node, run in runs.items()}
-    return GridFederation(grid, plan, RUN, nodes, on_round), grid
+        return SiteRun(identity, plan, RUN, sites[identity.name], folder / "sites" / name, ledger)
+
+    grid = make_grid(build_client_app(lambda context, _: run_at(context.node_id)), list(nodes))
+    names = {node: identity.name for node, identity in nodes.items()}
+    return GridFederation(grid, plan, RUN, names, on_round), grid
 
 
 def _workers(study: Study, sites: Mapping[str, Rows]) -> int:
-    """Threads pay only where the time goes into large arrays, outside Python's lock."""
-    rows = sum(map(len, sites.values())) / len(sites)
-    if rows < ROWS_FOR_THREADS or not method_named(study.model.method).thread_safe:
+    work = sum(len(rows) + ROWS_IN_A_SITES_WORK for rows in sites.values())
+    if work < WORK_FOR_WORKERS or not method_named(study.model.method).survives_forking:
         return 1
-    return min(os.cpu_count() or 1, MOST_THREADS)
+    return min(available_workers(), len(sites))
 
 
 def simulated_identity(name: str, seed: int) -> Identity:

@@ -1,4 +1,6 @@
 import json
+import multiprocessing
+import sys
 from functools import partial
 
 import numpy as np
@@ -51,9 +53,11 @@ def test_the_order_of_rows_columns_and_replies_changes_nothing(run, tmp_path):
     np.testing.assert_allclose(again, run[1], atol=1e-12)
 
 
-def test_sites_that_answer_at_once_give_the_same_model(run, tmp_path):
-    threaded = predictions(small_table(), tmp_path, make_grid=partial(InProcessGrid, workers=3))
-    pd.testing.assert_frame_equal(threaded, run[1], check_exact=True)
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forks")
+def test_sites_in_other_processes_give_the_same_model(run, tmp_path):
+    shared_out = predictions(small_table(), tmp_path, make_grid=partial(InProcessGrid, workers=3))
+    pd.testing.assert_frame_equal(shared_out, run[1], check_exact=True)
+    assert not multiprocessing.active_children()
 
 
 def test_another_seed_draws_other_noise(run, tmp_path):

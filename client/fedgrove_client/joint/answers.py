@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedgrove_client.joint.design import CHUNK_ROWS, Design
+from fedgrove_client.joint.design import Design
 from fedgrove_client.joint.leaf import Spectrum, leaf_gains, solve_leaf
 from fedgrove_client.joint.loss import PairLoss
 from fedgrove_shared.encoder import Encoder
@@ -15,6 +15,7 @@ from fedgrove_shared.site_data import SiteData
 from fedgrove_shared.subgroups import licensing, survey
 
 FINAL_PRECISION = 1e-5
+CHUNK_ROWS = 16384
 _NOTHING = np.zeros(0)
 
 

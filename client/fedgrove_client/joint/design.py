@@ -14,8 +14,6 @@ from fedgrove_shared.joint.model import Nodes, population_columns
 from fedgrove_shared.records import Floats
 from fedgrove_shared.site_data import SiteData
 
-CHUNK_ROWS = 4096
-
 
 class Design:
     def __init__(self, encoder: Encoder, data: SiteData) -> None:
@@ -26,10 +24,7 @@ class Design:
         starts = np.flatnonzero(np.diff(inside, axis=0).any(axis=1)) + 1
         self._cells = [slice(*ends) for ends in pairwise([0, *starts, len(order)])]
         self._inside = np.array([inside[cell].any(axis=0) for cell in self._cells])
-        self._x = np.empty((len(order), encoder.width))
-        for start in range(0, len(order), CHUNK_ROWS):
-            chunk = slice(start, start + CHUNK_ROWS)
-            self._x[chunk] = encoder.encode(labelled.values[order[chunk]])
+        self._x = encoder.encode(labelled.values.T[:, order].T)
         labels = labelled.labels[order].T
         self._classes = np.stack([labels == 1, labels == 0], axis=1).astype(float, order="C")
 

@@ -32,9 +32,10 @@ class Rounds:
         self.objective: list[float] = []
 
     def nodes(self, encoder: Encoder, prior: Prior, models: Sequence[Descent]) -> Nodes:
+        """In single precision, which halves a request and is far inside any standard error."""
         inverse = np.linalg.pinv(prior.task_factors)
         root, environments, population = (
-            inverse @ np.array(level) / prior.scales[: level[0].shape[-1]]
+            (inverse @ np.array(level) / prior.scales[: level[0].shape[-1]]).astype(np.float32)
             for level in zip(*(model.weights for model in models), strict=True)
         )
         return Nodes(
@@ -118,11 +119,14 @@ class Rounds:
 
 def _penalty(nodes: Nodes, prior: Prior) -> float:
     """All but the leaves'."""
-    penalties, root = prior.penalties, nodes.root[0]
+    penalties = prior.penalties
+    root, environments, population = (
+        level[0].astype(float) for level in (nodes.root, nodes.environments, nodes.population)
+    )
     norm = np.linalg.norm(nodes.task_factors @ root)
     return float(
         penalties.low_rank * (((root**2).sum() + (nodes.task_factors**2).sum()) / 2 - norm)
         + penalties.ridge * norm**2
-        + penalties.environment * (nodes.environments[0] ** 2).sum()
-        + penalties.population * (nodes.population[0] ** 2).sum()
+        + penalties.environment * (environments**2).sum()
+        + penalties.population * (population**2).sum()
     )

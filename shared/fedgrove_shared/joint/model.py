@@ -57,7 +57,7 @@ class Nodes(Parameters):
         """Models × tasks × columns: what a leaf in this environment departs from."""
         if environment is None or not self.environments.size:
             return self.weights(self.root)
-        return self.weights(self.root + self.environments[:, environment])
+        return self.weights(self.root) + self.weights(self.environments[:, environment])
 
     @cached_property
     def population_weights(self) -> Floats:

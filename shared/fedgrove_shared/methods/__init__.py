@@ -46,7 +46,7 @@ METHODS = {
         "transformer",
         "a Transformer encoder under the low-rank AUC head",
         meets_noise_promise=False,
-        thread_safe=False,
+        survives_forking=False,
     ),
 }
 
