@@ -10,9 +10,11 @@ from fedgrove_shared.joint.step import StepSums
 from fedgrove_shared.messages import releases
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Floats, Ints
+from fedgrove_shared.study import Study
 
 LEAST_SHARE = 1e-4
 LEAST_SPREAD = 0.2
+PAIRS_TO_STAND_ALONE = 50
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Survey:
     """Groups of sites × columns: their variance over that of all sites."""
     overlaps: Floats
     """The covariance of membership in the subgroups."""
+    kinship: Floats
+    """Tasks × tasks: each task's expected weights, as a blend of the fitted ones."""
 
     def with_subgroups(self, subgroups: tuple[Subgroup, ...], shares: Floats) -> "Survey":
         attributes = np.array([group.variable for group in subgroups])
@@ -65,7 +69,21 @@ def read_survey(
     shares = _parts(sums.environment_pairs, sums.pairs, sizes, sites, noise["pairs"])
     spreads = _parts(sums.environment_variances, sums.variances, sizes, sites, noise["variances"])
     spreads = (spreads / sizes).clip(LEAST_SPREAD)
-    return Survey(covariance, pairs, sites, shares, spreads, overlaps=np.zeros((0, 0)))
+    kinship = _kinship(plan.study, pairs)
+    return Survey(covariance, pairs, sites, shares, spreads, np.zeros((0, 0)), kinship)
+
+
+def _kinship(study: Study, pairs: Floats) -> Floats:
+    """A rare level of an ordinal outcome is expected to rank people as the next commoner does."""
+    kinship = np.eye(len(pairs))
+    for task in np.argsort(-pairs):
+        outcome = study.tasks[task].outcome
+        beside = (other for other in (task - 1, task + 1) if 0 <= other < len(pairs))
+        for other in beside:
+            if study.tasks[other].outcome == outcome and pairs[other] > pairs[task]:
+                trust = pairs[task] / (pairs[task] + PAIRS_TO_STAND_ALONE)
+                kinship[task] = trust * kinship[task] + (1 - trust) * kinship[other]
+    return kinship
 
 
 def _parts(within: Floats, total: Floats, sizes: Floats, sites: Ints, noise: float) -> Floats:

@@ -47,7 +47,7 @@ def tune_root(
     for _ in range(STEPS):
         prior, solution = surrogate.prior, surrogate.solve(visit)
         if settings.low_rank:
-            prior = _with_factors(prior, solution.weights.root, settings)
+            prior = _with_factors(prior, surrogate.survey.kinship @ solution.weights.root, settings)
             ridge = prior.penalties.ridge
             prior = prior.with_penalties(low_rank=LOW_RANK_SHARE * 2 * ridge * prior.root_norm)
         evidence, ridge = solution.root.evidence, prior.penalties.ridge
@@ -111,7 +111,7 @@ def own_factors(surrogate: Surrogate, visit: Visit, settings: Settings) -> Prior
     surrogate, relations = surrogate.root_alone(), surrogate.prior.relations
     prior = replace(surrogate.prior, relations=np.eye(len(relations)) * relations.diagonal().mean())
     for _ in range(STEPS_TO_SETTLE):
-        root = replace(surrogate, prior=prior).solve(alone).weights.root
+        root = surrogate.survey.kinship @ replace(surrogate, prior=prior).solve(alone).weights.root
         prior = replace(_with_factors(prior, root, settings), root_norm=prior.root_norm)
     return prior
 
