@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint
 
 demo: $(VENV)/.product
 	$(BIN)/fedgrove demo
@@ -17,9 +17,6 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-benchmark: $(VENV)/.tools
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/speed.py
 
 $(VENV)/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -25,7 +27,7 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_bytes: int
-    """Of the largest process, if the command starts several."""
+    """Of the command and its forks together, with the pages that they share counted once."""
     output: str = ""
 
     def __str__(self) -> str:
@@ -60,6 +62,16 @@ def middle(costs: list[Cost]) -> Cost:
     return Cost(median(seconds), median(cpu_seconds), max(peaks), outputs[-1])
 
 
+def _watch_memory(pid: int, peak: list[int]) -> None:
+    while True:
+        time.sleep(0.5)
+        with suppress(OSError, IndexError):  # a process has ended, or this is not Linux
+            forks = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            pages = [Path(f"/proc/{one}/smaps_rollup").read_text() for one in (pid, *forks)]
+            kilobytes = sum(int(text.split("Pss:")[1].split()[0]) for text in pages)
+            peak[0] = max(peak[0], 1024 * kilobytes)
+
+
 def _launch(figures: str, *command: str) -> None:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
@@ -70,9 +82,11 @@ def _launch(figures: str, *command: str) -> None:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(LIMIT_SECONDS)
+    together = [0]
+    threading.Thread(target=_watch_memory, args=(child.pid, together), daemon=True).start()
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = max(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), together[0])
     Path(figures).write_text(json.dumps([seconds, usage.ru_utime + usage.ru_stime, peak]))
     sys.exit(os.waitstatus_to_exitcode(status))
 

@@ -215,7 +215,9 @@ class Surrogate:
         total = np.multiply.outer(np.outer(sizes.clip(1e-6), basis.variances), self.survey.pairs)
         curvature = 2 * total[..., None] * np.eye(len(spread))
         variance = curvature @ spread @ curvature + self._sampling(curvature)
-        variance += np.multiply.outer(basis.noise_gain, self.doubt.noise.population)
+        # Part of the noise is the same in every subgroup, and piles up where they are added.
+        piled = np.outer(np.maximum(contrasts.sum(axis=0) ** 2, 1), basis.noise_gain)
+        variance += np.multiply.outer(piled, self.doubt.noise.population)
         return contrasts, curvature, curvature @ np.linalg.inv(variance)
 
     def _solve_population(self, visit: Visit) -> Posterior:

@@ -19,10 +19,10 @@ STEPS = 4
 """For each round. More would chase a gradient that the next round corrects."""
 STEPS_TO_SETTLE = 10
 EXPECTED_RIDGE = 50.0
-EXPECTED_DEPARTURE = 0.1
+EXPECTED_DEPARTURES = {"environment": 0.1, "population": 0.02}
 """The variance of a node's departure from its parent, over the root's."""
 DEPARTURES = np.geomspace(0.01, 10, 7)
-FIRMNESS = 0.5
+FIRMNESS = 3.0
 """In degrees of freedom: how firmly a penalty is held to what is expected."""
 LOW_RANK_SHARE = 0.5
 """λ = this · 2ρ‖MNᵀ‖, so that a weak task factor is shrunk in step with the whole model."""
@@ -32,7 +32,7 @@ ROOT_NOISE_SHARE = 0.01
 
 
 def first_prior(settings: Settings, scales: Scales, tasks: int) -> Prior:
-    beta = EXPECTED_RIDGE / EXPECTED_DEPARTURE
+    beta = EXPECTED_RIDGE / DEPARTURES[0]
     penalties = settings.penalties or Penalties(
         low_rank=1e-9, ridge=EXPECTED_RIDGE, population=beta, environment=beta, site=beta
     )
@@ -62,11 +62,11 @@ def tune_root(
 def tune_levels(surrogate: Surrogate, visit: Visit, residual: float) -> Prior:
     """β for the environments and for the population."""
     unit = surrogate.prior.unit_penalty
-    betas = dict.fromkeys(("environment", "population"), unit / EXPECTED_DEPARTURE)
+    betas = {level: unit / expected for level, expected in EXPECTED_DEPARTURES.items()}
     for _ in range(STEPS_TO_SETTLE):
         solution = replace(surrogate, prior=surrogate.prior.with_penalties(**betas)).solve(visit)
         for level, posterior in zip(betas, solution[2:], strict=True):
-            expected = EXPECTED_DEPARTURE * betas[level] / unit
+            expected = EXPECTED_DEPARTURES[level] * betas[level] / unit
             growth = _growth(posterior.evidence, residual, expected)
             betas[level] = max(betas[level] / growth**1.5, unit / DEPARTURES[-1])
     return surrogate.prior.with_penalties(**betas)
