@@ -9,8 +9,6 @@ import numpy as np
 from fedgrove_shared.joint.settings import Penalties
 from fedgrove_shared.records import Floats
 
-NEGLIGIBLE = 1e-9
-
 
 class Blocks(NamedTuple):
     """Weights, or gradients, of every node of one model: (nodes ×) tasks × columns."""
@@ -51,8 +49,7 @@ class Prior:
     @cached_property
     def _eigen(self) -> tuple[Floats, Floats]:
         strengths, directions = np.linalg.eigh(self.relations)
-        kept = strengths > NEGLIGIBLE * strengths[-1]
-        return strengths[kept][::-1], directions[:, kept][:, ::-1]
+        return strengths[::-1], directions[:, ::-1]
 
     @cached_property
     def task_factors(self) -> Floats:

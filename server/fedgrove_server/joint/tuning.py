@@ -12,7 +12,7 @@ from fedgrove_server.joint.scales import Scales
 from fedgrove_server.joint.state import Blocks, Prior, Visit
 from fedgrove_server.joint.surrogate import Basis, Evidence, Surrogate
 from fedgrove_shared.joint.settings import Penalties, Settings
-from fedgrove_shared.joint.step import Ancestor, LeafTrial
+from fedgrove_shared.joint.step import LEAF_CANDIDATES, Ancestor, LeafTrial
 from fedgrove_shared.records import Floats
 
 STEPS = 4
@@ -21,13 +21,15 @@ STEPS_TO_SETTLE = 10
 EXPECTED_RIDGE = 50.0
 EXPECTED_DEPARTURES = {"environment": 0.1, "population": 0.02}
 """The variance of a node's departure from its parent, over the root's."""
-DEPARTURES = np.geomspace(0.01, 10, 7)
+DEPARTURES = np.geomspace(0.01, 10, LEAF_CANDIDATES)
 FIRMNESS = 3.0
 """In degrees of freedom: how firmly a penalty is held to what is expected."""
 LOW_RANK_SHARE = 0.5
 """λ = this · 2ρ‖MNᵀ‖, so that a weak task factor is shrunk in step with the whole model."""
 WEAKEST_FACTOR = 0.03
 """Of ‖MNᵀ‖. A factor at zero could never return, and no leaf could use it."""
+VANISHED = 1e-7
+"""Not quite zero, so that a fold's model, with its own factors, can be written in those of N."""
 ROOT_NOISE_SHARE = 0.01
 
 
@@ -126,7 +128,7 @@ def best_factors(surrogate: Surrogate, visit: Visit, leaves: Floats, settings: S
             scaled = nodes / prior.scales[: nodes.shape[-1]]
             departures += beta * (scaled @ scaled.mT).sum(axis=0)
         others = 2 / prior.penalties.low_rank * departures
-        surrogate = replace(surrogate, prior=_with_factors(prior, root, settings, others, 1e-7))
+        surrogate = replace(surrogate, prior=_with_factors(prior, root, settings, others, VANISHED))
     return surrogate.prior
 
 
@@ -142,5 +144,5 @@ def _with_factors(
     norm = max(float(np.linalg.norm(scaled)), 1e-6)
     squares, directions = np.linalg.eigh(scaled @ scaled.T + others)
     strengths = np.sqrt(squares.clip(0)).clip(weakest * norm)
-    strengths[: -(settings.rank or len(strengths))] = 0
+    strengths[: -(settings.rank or len(strengths))] = VANISHED * norm
     return replace(prior, relations=directions * strengths @ directions.T, root_norm=norm)

@@ -23,7 +23,7 @@ class Settings(Record):
     low_rank: bool = True
     interactions: bool = True
     rank: PositiveInt | None = None
-    """The most columns that N may have."""
+    """The most task factors that the model may use."""
     penalties: Penalties | None = None
     """Fixed, in place of being chosen in the run."""
     tolerance: PositiveFloat = 0.3

@@ -8,6 +8,7 @@ with the site's leaf and its minimax variables a, b and α at their optimum.
 from typing import Annotated
 
 import numpy as np
+from pydantic import Field, field_validator
 
 from fedgrove_shared.joint.model import Nodes
 from fedgrove_shared.joint.settings import MOST_ROUNDS
@@ -15,6 +16,7 @@ from fedgrove_shared.messages import Draw, Release, Request, Shapes, Sums, relea
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Floats, Ints, Record
 
+LEAF_CANDIDATES = 7
 _ACROSS_TASKS = Draw(1.0, shared_axes=(-2,))
 _GRADIENT_NOISE = (_ACROSS_TASKS, Draw(1.5))
 _OF_FOLDS = "the same for each fifth of the records, to test the model on records it has not seen"
@@ -82,7 +84,7 @@ class Ancestor(Record):
 
 
 class LeafTrial(Record):
-    penalties: tuple[float, ...]
+    penalties: tuple[float, ...] = Field(max_length=LEAF_CANDIDATES)
     """Candidates for β."""
     root: Ancestor
     environments: tuple[Ancestor, ...]
@@ -102,6 +104,14 @@ class Step(Request[StepSums]):
     factors: tuple[int, ...] = ()
     """Columns whose products are to be screened."""
     trial: LeafTrial | None = None
+
+    @field_validator("factors")
+    @classmethod
+    def _each_once(cls, factors: tuple[int, ...]) -> tuple[int, ...]:
+        """Copies of one product would each get their own noise, which could be averaged away."""
+        if len(set(factors)) < len(factors) or min(factors, default=0) < 0:
+            raise ValueError("a column is named twice")
+        return factors
 
     @property
     def screened(self) -> Ints:
