@@ -1,4 +1,4 @@
-"""The site's answers to the two opening rounds."""
+"""The site's answers to the opening rounds."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The two opening rounds: coarse counts, then finer ones where each number's values lie."""
+"""The opening rounds: coarse counts, then finer ones where each number's values lie."""
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from fedgrove_shared.study import Number
 FINE_POINTS = 48
 NOISE_FLOOR = 3.0
 """In standard deviations of the noise. A band with fewer records may well have none."""
+CROWDED = 0.8
+"""With this share in one coarse band, as under a generous range, a number is counted once more."""
+SMALLEST = 1e-6
+"""Of the lowest band's width."""
 
 
 def describe(federation: Federation) -> Description:
@@ -26,16 +30,35 @@ def describe(federation: Federation) -> Description:
     grids = census_grids(study)
     counts = _by_feature(census.values, grids)
 
-    fine = [np.zeros(0) for _ in grids]
-    for variable, name in enumerate(study.feature_names):
-        if isinstance(study.features[name], Number):
-            whole = census.fractions[variable] <= NOISE_FLOOR * noise + 0.5
-            fine[variable] = _finer(grids[variable], counts[variable], NOISE_FLOOR * noise, whole)
-    if any(map(len, fine)):
-        histograms = federation.ask(Histograms(grids=tuple(map(tuple, fine))))
-        for variable, finer_counts in enumerate(_by_feature(histograms.values, fine)):
-            if len(finer_counts):
-                grids[variable], counts[variable] = fine[variable], finer_counts
+    floor = NOISE_FLOOR * noise
+    whole = census.fractions <= floor + 0.5
+    features = enumerate(study.features[name] for name in study.feature_names)
+    fine, crowded = {}, []
+    for variable in (variable for variable, one in features if isinstance(one, Number)):
+        grid, believed = grids[variable], _believed(counts[variable], floor)
+        step = grid[1] - grid[0]
+        points = _at_quantiles(grid, np.full(len(grid), step), believed)
+        if believed.max() > CROWDED * believed.sum() and (step > 1 or not whole[variable]):
+            crowded.append(variable)
+            if believed.argmax() == 0:
+                points = _by_magnitude(points, grid[0], step / 2)
+        fine[variable] = _tidy(points, grid, whole[variable])
+
+    def count_at(chosen: dict[int, Floats]) -> None:
+        asked = [chosen.get(variable, np.zeros(0)) for variable in range(len(grids))]
+        if chosen:
+            histograms = federation.ask(Histograms(grids=tuple(map(tuple, asked))))
+            for variable, own in enumerate(_by_feature(histograms.values, asked)):
+                if variable in chosen:
+                    grids[variable], counts[variable] = chosen[variable], own
+
+    count_at(fine)
+    finest = {}
+    for variable in (variable for variable in crowded if len(grids[variable]) > 1):
+        grid = grids[variable]
+        points = _at_quantiles(grid, np.gradient(grid), _believed(counts[variable], floor))
+        finest[variable] = _tidy(points, grid, whole[variable])
+    count_at(finest)
 
     rows, labelled = census.rows.clip(0)
     return Description(
@@ -55,14 +78,27 @@ def _by_feature(counts: Floats, grids: list[Floats]) -> list[Floats]:
     return np.split(counts, np.cumsum([len(grid) for grid in grids])[:-1])
 
 
-def _finer(grid: Floats, counts: Floats, floor: float, whole: bool) -> Floats:
-    """Points at the quantiles of the coarse counts, taking each band as evenly filled."""
-    believed = np.where(counts > floor, counts, 0)
-    if not believed.any():
-        believed = np.maximum(counts, 0) + 1e-9
-    levels = np.sin(np.linspace(0.02, np.pi / 2 - 0.02, FINE_POINTS)) ** 2 * believed.sum()
-    below = np.cumsum(believed) - believed
-    band = np.searchsorted(below + believed, levels)
-    points = grid[band] + (grid[1] - grid[0]) * ((levels - below[band]) / believed[band] - 0.5)
-    finer: Floats = np.unique((np.rint(points) if whole else points).clip(grid[0], grid[-1]))
-    return finer
+def _believed(counts: Floats, floor: float) -> Floats:
+    above = np.where(counts > floor, counts, 0)
+    return above if above.any() else np.maximum(counts, 0) + 1e-9
+
+
+def _at_quantiles(grid: Floats, widths: Floats, counts: Floats) -> Floats:
+    """Points at the quantiles of the counts, taking each band as evenly filled."""
+    levels = np.sin(np.linspace(0.02, np.pi / 2 - 0.02, FINE_POINTS)) ** 2 * counts.sum()
+    below = np.cumsum(counts) - counts
+    band = np.searchsorted(below + counts, levels)
+    points: Floats = grid[band] + widths[band] * ((levels - below[band]) / counts[band] - 0.5)
+    return points
+
+
+def _by_magnitude(points: Floats, low: float, reach: float) -> Floats:
+    """Respace the lowest band's points, since its values may be of any order of magnitude."""
+    above = points[points > low + reach]
+    inside = reach * np.geomspace(SMALLEST, 1, len(points) - len(above) - 1)
+    return np.concatenate([[low], low + inside, above])
+
+
+def _tidy(points: Floats, grid: Floats, whole: bool) -> Floats:
+    rising: Floats = np.unique((np.rint(points) if whole else points).clip(grid[0], grid[-1]))
+    return rising

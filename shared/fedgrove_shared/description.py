@@ -1,4 +1,4 @@
-"""The two opening rounds, and what they tell the coordinator about the federation's records."""
+"""The opening rounds, and what they tell the coordinator about the federation's records."""
 
 import sys
 from itertools import pairwise
@@ -85,6 +85,7 @@ class Histograms(Request[HistogramCounts]):
     kind = "histograms"
     purpose = "Count the records in finer bands, to find where each number's values lie."
     answer_type = HistogramCounts
+    limit = 2
 
     grids: tuple[tuple[float, ...], ...]
     """Rising points for each feature; none for a feature that is not a number."""
