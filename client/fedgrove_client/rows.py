@@ -1,11 +1,12 @@
 """A site's records once they are parsed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import Series
 from pandas.util import hash_array
 
 from fedgrove_shared.records import Floats, Ints, Words
@@ -55,6 +56,21 @@ class Rows:
         levels = self.outcomes[:, [names.index(task.outcome) for task in study.tasks]]
         return np.where(np.isnan(levels), np.nan, levels >= [task.level for task in study.tasks])
 
+    def each_alone(self, study: Study, site: str) -> "Rows":
+        """With a key of its own for each row that has no id or group.
+
+        Keyed by their values, all people with the same features would share a fold, and a study of
+        a few categories would be tested only on combinations that it was never trained on. Copies
+        of a row are numbered, so their order is immaterial and adding one moves no other.
+        """
+        if study.columns.id:
+            return self
+        content = self.split_keys ^ hash_numbers(self.outcomes) ^ hash_text(np.array([site]))
+        copy = Series(content).groupby(content).cumcount().to_numpy()
+        ungrouped = self.split_keys == value_keys(self.values)
+        own = hash_array(content ^ hash_array(copy))
+        return replace(self, split_keys=np.where(ungrouped, own, self.split_keys))
+
     def for_methods(self, study: Study, environment: int | None, seed: int) -> SiteData:
         """Without ids, by fold, and within a fold in an order that the content fixes."""
         rows = self.take(np.lexsort((self.fingerprints, self.folds)))
@@ -64,6 +80,11 @@ class Rows:
 def _take_rows(block: Floats, rows: NDArray[Any]) -> Floats:
     """Each column stays contiguous, since hashing, counting and encoding all go by column."""
     return block.T.take(rows, axis=1).T if block.flags.f_contiguous else block[rows]
+
+
+def value_keys(values: Floats) -> Words:
+    """At the precision that every file format keeps."""
+    return hash_numbers(values, precision=np.float32)
 
 
 def hash_text(text: NDArray[Any]) -> Words:

@@ -47,6 +47,7 @@ class SiteRun:
     def __init__(
         self, identity: Identity, plan: Plan, run: str, rows: Rows, folder: Path, ledger: Ledger
     ) -> None:
+        rows = rows.each_alone(plan.study, identity.name)
         self.name, self._plan, self._run, self._rows = identity.name, plan, run, rows
         self._folder, self._ledger = folder, ledger
         self._log = SentLog(folder / SENT_FILE, durable=ledger.durable)

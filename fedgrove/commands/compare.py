@@ -112,12 +112,11 @@ def read_study_and_sites(
     from fedgrove_client.mapping import load_mapping
     from fedgrove_client.table import read_sites
     from fedgrove_shared.study_file import load_study
-    from fedgrove_simulation.comparison.splits import each_row_alone
 
     loaded = load_study(study)
     with progress.working(f"Reading {data}"):
         sites = read_sites(data, loaded, load_mapping(mapping) if mapping else None)
-    return loaded, sites if loaded.columns.id or loaded.columns.group else each_row_alone(sites)
+    return loaded, {name: rows.each_alone(loaded, name) for name, rows in sites.items()}
 
 
 def save_results(

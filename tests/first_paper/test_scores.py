@@ -10,13 +10,13 @@ from sklearn import metrics as oracle
 from sklearn.linear_model import LogisticRegression
 
 from cohorts import sites_of, small_study, small_table
-from fedgrove_client.rows import Rows
+from fedgrove_client.rows import Rows, value_keys
 from fedgrove_shared.auc import auc
 from fedgrove_shared.ridge_logistic import ridge_logistic
 from fedgrove_shared.study import Study
 from fedgrove_simulation.baselines import BASELINES, linear
 from fedgrove_simulation.comparison import classes, metrics
-from fedgrove_simulation.comparison.splits import each_row_alone, keep_outcomes, random_split
+from fedgrove_simulation.comparison.splits import keep_outcomes, random_split
 
 STUDY = small_study()
 SITES = sites_of(small_table(), STUDY)
@@ -117,10 +117,11 @@ def test_splits_keep_groups_whole_across_sites_and_hide_the_rest():
 
 
 def test_equal_rows_with_no_id_still_split_evenly_in_any_order():
-    values, keys = np.zeros((200, 1)), np.zeros(200, np.uint64)
+    values = np.zeros((200, 1))
+    keys, study = value_keys(values), STUDY.model_copy(update={"columns": type(STUDY.columns)()})
     rows, counts = Rows(keys, values, (np.arange(200) % 2.0)[:, None], keys), []
     for order in (np.arange(200), np.arange(200)[::-1]):
-        split = random_split(each_row_alone({"a": rows.take(order)}))
+        split = random_split({"a": rows.take(order).each_alone(study, "a")})
         counts.append(np.nansum(split.training["a"].outcomes))
         assert (split.train["a"].sum(), split.test["a"].sum()) == (140, 30)
     assert counts[0] == counts[1]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fedgrove_client.reading.cells import Column, as_text, distinct
 from fedgrove_client.reading.columns import Columns
 from fedgrove_client.reading.findings import UnreadableError, quoted, some
-from fedgrove_client.rows import hash_numbers, hash_text
+from fedgrove_client.rows import hash_text, value_keys
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.records import Flags, Floats, Ints, Words
 from fedgrove_shared.spelling import BLANK_WORDS, fold
@@ -39,7 +39,7 @@ def check_ids(columns: Columns, name: str, ids: Column, sites: Ints | None) -> N
 
 def split_keys(values: Floats, ids: Column | None, groups: Column | None) -> Words:
     """A hash of the group, else of the id, else of the values, however each was saved."""
-    keys = hash_numbers(values, precision=np.float32) if ids is None else _hash_keys(ids)
+    keys = value_keys(values) if ids is None else _hash_keys(ids)
     if groups is None:
         return keys
     ungrouped: Flags = np.asarray(pc.is_in(pc.utf8_lower(groups), pa.array(BLANK_WORDS)), bool)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from pandas import Series
 from pandas.util import hash_array
 
 from fedgrove_client.rows import Rows
@@ -30,16 +29,6 @@ class Split:
 
 def keep_outcomes(rows: Rows, kept: Flags) -> Rows:
     return replace(rows, outcomes=np.where(kept[:, None], rows.outcomes, np.nan))
-
-
-def each_row_alone(sites: Mapping[str, Rows]) -> dict[str, Rows]:
-    """For a study with no id or group, where rows with equal features would split as one group."""
-    rekeyed = {}
-    for position, (name, rows) in enumerate(sorted(sites.items())):
-        copy = Series(rows.fingerprints).groupby(rows.fingerprints).cumcount().to_numpy()
-        keys = shuffled_keys(rows.fingerprints ^ hash_array(copy), position)
-        rekeyed[name] = replace(rows, split_keys=keys)
-    return rekeyed
 
 
 def shuffled_keys(keys: Words, seed: int) -> Words:
