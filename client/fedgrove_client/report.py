@@ -19,6 +19,7 @@ from fedgrove_shared.encoder_design import design_encoder
 from fedgrove_shared.evaluation import Evaluate
 from fedgrove_shared.method import Table
 from fedgrove_shared.performance import performances
+from fedgrove_shared.rare_tasks import unfitted_tasks
 from fedgrove_shared.records import Floats, Record
 from fedgrove_shared.report.page import write_report
 from fedgrove_shared.report.titles import variable_titles
@@ -85,6 +86,7 @@ def write_site_report(
             for name, outcome in data.study.outcomes.items()
             if name not in measured
         ],
+        unfitted=unfitted_tasks(data.study, shared.description),
         tables=tables,
         importances=_importances(model, data.values),
         SHAP_ROWS=SHAP_ROWS,

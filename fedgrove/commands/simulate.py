@@ -47,6 +47,11 @@ def simulate(
     with progress.rounds(loaded.name) as on_round:
         summary = simulate(loaded, sites, out, seed=seed, on_round=on_round)
     warnings = _far_sites(out, summary)
+    if summary.unfitted:
+        warnings.append(
+            f"too few records to fit {', '.join(summary.unfitted)}. Those risks are rough, "
+            "and mean nothing if no site records the outcome."
+        )
     if as_json:
         fields = {"format": storage.FORMAT_VERSION, **summary.model_dump(mode="json")}
         typer.echo(json.dumps({**fields, "out": str(out), "warnings": warnings}))

@@ -9,9 +9,11 @@ from fedgrove_server.federation import GridFederation
 from fedgrove_server.report import write_coordinator_report
 from fedgrove_shared import storage
 from fedgrove_shared.coordinator_model import MODEL_FILE, CoordinatorModel, Finish
+from fedgrove_shared.description import MIN_COUNT
+from fedgrove_shared.errors import UserError
 from fedgrove_shared.intervals import Estimate
 from fedgrove_shared.methods import method_named, settings_of
-from fedgrove_shared.rare_tasks import WithoutRareTasks
+from fedgrove_shared.rare_tasks import WithoutRareTasks, unfitted_tasks
 from fedgrove_shared.records import Record
 
 SUMMARY_FILE = "run.json"
@@ -39,6 +41,8 @@ class RunSummary(Record):
     auc: float | None
     """Out of fold, with pairs within a site and fold, averaged over the tasks that have one."""
     performance: dict[str, Headline]
+    unfitted: tuple[str, ...]
+    """Tasks with too few records in a class."""
 
 
 def run_study(federation: GridFederation, folder: Path) -> None:
@@ -46,6 +50,11 @@ def run_study(federation: GridFederation, folder: Path) -> None:
     plan, study = federation.plan, federation.plan.study
     settings = settings_of(study)
     description = describe(federation)
+    if description.labelled < (MIN_COUNT if study.privacy.noise else 0.5):
+        raise UserError(
+            f"The sites together have fewer than about {MIN_COUNT} records with an outcome, so "
+            "there is nothing to learn from. Check the outcome columns, and any [cohort]."
+        )
     fitting = WithoutRareTasks(federation, description)
     fit = method_named(study.model.method).fit(fitting, description, settings)
     model = CoordinatorModel(
@@ -72,6 +81,7 @@ def run_study(federation: GridFederation, folder: Path) -> None:
             task.name: Headline(auc=own.auc, brier=own.brier)
             for task, own in zip(study.tasks, evaluation.tasks, strict=True)
         },
+        unfitted=unfitted_tasks(study, description),
     )
     storage.save(folder / "model" / MODEL_FILE, model)
     write_coordinator_report(

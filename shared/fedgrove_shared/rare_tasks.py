@@ -18,6 +18,14 @@ def rare_tasks(study: Study, description: Description) -> tuple[int, ...]:
     return tuple(task for task, classes in counts if min(classes) < MIN_CLASS)
 
 
+def unfitted_tasks(study: Study, description: Description) -> tuple[str, ...]:
+    """The names of the rare tasks, or without noise, of those that lack a class altogether."""
+    empty = (task for task, classes in enumerate(description.classes) if min(classes) < 0.5)
+    return tuple(
+        study.tasks[task].name for task in sorted({*rare_tasks(study, description), *empty})
+    )
+
+
 class WithoutRareTasks:
     """A federation whose every request names the tasks to leave out."""
 

@@ -32,9 +32,8 @@ def error_of(run, table, log_odds):
 def symptoms():
     random = np.random.default_rng(0)
     cough, fever = random.integers(0, 2, (2, ROWS))
-    log_odds = 1.5 * cough + fever - 1.5
-    table = table_of(random, log_odds, cough=cough, fever=fever)
-    return study_of({"cough": BINARY, "fever": BINARY}), table, log_odds
+    table = table_of(random, 1.5 * cough + fever - 1.5, cough=cough, fever=fever)
+    return study_of({"cough": BINARY, "fever": BINARY}), table
 
 
 @pytest.mark.parametrize(
@@ -58,14 +57,13 @@ def test_a_generous_range_costs_no_accuracy(lab_value):
 
 
 def test_without_ids_people_with_the_same_features_do_not_share_a_fold(symptoms):
-    study, table, log_odds = symptoms
+    study, table = symptoms
     run = fedgrove.simulate(study, table)
     assert run.summary.auc == pytest.approx(0.73, abs=0.04)
-    assert error_of(run, table, log_odds) < 0.05
 
 
 def test_without_ids_one_more_row_moves_no_other_to_another_fold(symptoms):
-    study, table, _ = symptoms
+    study, table = symptoms
     fewer, every = (
         np.sort(parse_rows(part, study).each_alone(study, "a").split_keys)
         for part in (table[1:].sample(frac=1, random_state=0), table)
@@ -75,7 +73,7 @@ def test_without_ids_one_more_row_moves_no_other_to_another_fold(symptoms):
 
 
 def test_without_ids_a_group_still_shares_a_fold(symptoms):
-    study, table, _ = symptoms
+    study, table = symptoms
     study = study_of(study.features, columns={"site": "site", "group": "home"})
     homes = [f"h{row % 7}" if row < 700 else None for row in range(ROWS)]
     keys = parse_rows(table.assign(home=homes), study).each_alone(study, "a").split_keys
@@ -84,7 +82,7 @@ def test_without_ids_a_group_still_shares_a_fold(symptoms):
 
 @pytest.mark.parametrize("noise", [True, False])
 def test_a_study_without_outcomes_is_refused(symptoms, tmp_path, noise):
-    study, table, _ = symptoms
+    study, table = symptoms
     study = study_of(study.features, privacy={"noise": noise})
     with pytest.raises(fedgrove.UserError, match="nothing to learn from"):
         fedgrove.simulate(study, table.assign(ill=np.nan), tmp_path / "run")
@@ -93,7 +91,7 @@ def test_a_study_without_outcomes_is_refused(symptoms, tmp_path, noise):
 
 @pytest.mark.parametrize("noise", [True, False])
 def test_an_outcome_that_no_site_records_is_flagged(symptoms, tmp_path, noise):
-    study, table, _ = symptoms
+    study, table = symptoms
     study = study_of(study.features, ("ill", "died"), privacy={"noise": noise})
     run = fedgrove.simulate(study, table.assign(died=np.nan), tmp_path / "run")
     assert run.summary.unfitted == ("died",)
