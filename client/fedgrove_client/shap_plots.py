@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import shap
 from matplotlib import pyplot
 
+from fedgrove_client.fonts import families_for
 from fedgrove_client.site_model import Explained
 from fedgrove_shared.records import Floats
 from fedgrove_shared.report.titles import task_titles, variable_titles
@@ -38,6 +40,8 @@ class TaskPlots:
         self._study, self._task, self._title = study, task, task_titles(study)[task]
         self._names = [_literal(title) for title in variable_titles(study)]
         self._stem = folder / path_name(study.tasks[task].name.replace(">=", "_at_least_"))
+        levels = [one.levels for one in study.features.values() if not isinstance(one, Number)]
+        self._fonts = families_for("".join(chain(self._names, task_titles(study), *levels)))
 
     def bar(self, importance: Floats, rows: int) -> None:
         means = shap.Explanation(importance[:, self._task], feature_names=self._names)
@@ -88,17 +92,19 @@ class TaskPlots:
 
     @contextmanager
     def _figure(self, kind: str, subject: str) -> Iterator[Any]:
-        figure, axes = pyplot.subplots()
-        try:
+        with pyplot.rc_context({"font.family": self._fonts}), warnings.catch_warnings():
             # shap divides by the spread of what it draws, which is zero for a constant variable.
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            warnings.simplefilter("ignore", RuntimeWarning)
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # `families_for` says it once
+            figure, axes = pyplot.subplots()
+            try:
                 yield axes
-            figure.axes[-1 if kind == "waterfall" else 0].set_title(
-                _literal(f"{self._title}: {subject}"), pad=14, fontweight="bold"
-            )
-            figure.savefig(f"{self._stem}_{kind}.png", dpi=110, bbox_inches="tight")
-        finally:
-            pyplot.close(figure)
+                figure.axes[-1 if kind == "waterfall" else 0].set_title(
+                    _literal(f"{self._title}: {subject}"), pad=14, fontweight="bold"
+                )
+                figure.savefig(f"{self._stem}_{kind}.png", dpi=110, bbox_inches="tight")
+            finally:
+                pyplot.close(figure)
 
 
 def _as_written(study: Study, values: Floats) -> Any:
