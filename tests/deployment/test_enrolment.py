@@ -129,6 +129,11 @@ def test_proposing_again_neither_doubles_an_open_run_nor_overwrites_another_file
     assert "not a plan" in refused("coordinator", "propose", idle.hub, file, "--out", file)
 
 
+def test_a_runs_name_keeps_accented_letters(idle, study):
+    run = idle.propose(study.model_copy(update={"name": "Étude Größe"}), approving=())
+    assert run.name == "etude-grosse-1"
+
+
 def test_the_terms_name_every_column_site_and_sum(idle, study):
     run = idle.propose(study, approving=())
     terms = idle.approve("a", run)

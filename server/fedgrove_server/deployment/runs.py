@@ -5,6 +5,7 @@ A run is active while `queue/` holds its name, and finished once its summary exi
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -124,7 +125,9 @@ def propose(home: CoordinatorHome, study: Study, names: Sequence[str] = ()) -> R
             f"A study needs at least two sites, and this plan would have {len(sites)}. "
             "Admit them with `fedgrove coordinator admit`."
         )
-    stem = re.sub("[^a-z0-9]+", "-", study.name.lower())[:40].strip("-") or "study"
+    letters = unicodedata.normalize("NFKD", study.name.casefold())
+    unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    stem = re.sub("[^a-z0-9]+", "-", unaccented)[:40].strip("-") or "study"
     numbered = (Run(home, f"{stem}-{number}") for number in count(1))
     run = next(run for run in numbered if not run.folder.exists())
     proposal = Proposal(
