@@ -1,14 +1,11 @@
 """A site's `sent.jsonl` in words, for its operator and its ethics board."""
 
-import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fedgrove_client.sent_log import SENT_FILE, Sent, SentSum
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.service import printable
-
-WIDTH = 100
+from fedgrove_shared.service import wrapped
 
 Line = tuple[int, str]
 """How far it is indented, and its text."""
@@ -30,7 +27,7 @@ def account(title: str, lines: list[Sent]) -> str:
         *(_answers(same) for same in _grouped(answers, "kind")),
         _refusals([line for line in lines if line.refusal]),
     ]
-    texts = ("\n".join(_wrapped(*line) for line in section) for section in sections)
+    texts = ("\n".join(wrapped(*line) for line in section) for section in sections)
     return "\n\n".join(filter(None, texts))
 
 
@@ -95,15 +92,3 @@ def _rounds(lines: list[Sent]) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _wrapped(depth: int, text: str) -> str:
-    indent = "  " * depth
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + "  " * text.startswith("-"),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import RotatingFileHandler
@@ -47,3 +48,16 @@ def log_to(path: Path) -> None:
 def printable(text: str) -> str:
     """One line of another party's text, unable to move the cursor or to start a line of its own."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def wrapped(depth: int, text: str) -> str:
+    """A paragraph for an operator, indented by its depth. Paths and fingerprints stay whole."""
+    indent = "  " * depth
+    return textwrap.fill(
+        printable(text),
+        width=100,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

@@ -4,7 +4,6 @@ What will leave is read from the declarations that the site's gate enforces, so 
 differ. Nothing here is taken from the coordinator's own description.
 """
 
-import textwrap
 from collections.abc import Iterator
 
 from fedgrove_client.handlers import handlers_for
@@ -12,10 +11,9 @@ from fedgrove_shared.enrolment import Proposal
 from fedgrove_shared.messages import releases
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.plan import Plan
-from fedgrove_shared.service import printable
+from fedgrove_shared.service import wrapped
 from fedgrove_shared.study import Binary, Category, Number, Ordinal, Study
 
-_WIDTH = 100
 _WITH_NOISE = (
     "Each total carries noise on the scale of one record, so that the known ways to rebuild a "
     "record fail. That is tested, not proved: it is not differential privacy, and it assumes a "
@@ -45,18 +43,7 @@ def terms(proposal: Proposal, site: str) -> str:
             (1, "Compare it with another site directly, not through the coordinator."),
         ],
     ]
-    return "\n\n".join("\n".join(_wrap(*line) for line in section) for section in sections)
-
-
-def _wrap(depth: int, text: str) -> str:
-    indent = "  " * depth
-    return textwrap.fill(
-        printable(text),
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_on_hyphens=False,
-    )
+    return "\n\n".join("\n".join(wrapped(*line) for line in section) for section in sections)
 
 
 def _sites(proposal: Proposal, own: str) -> Iterator[Line]:
