@@ -53,7 +53,7 @@ def run_study(federation: GridFederation, folder: Path) -> None:
     if description.labelled < (MIN_COUNT if study.privacy.noise else 0.5):
         raise UserError(
             f"The sites together have fewer than about {MIN_COUNT} records with an outcome, so "
-            "there is nothing to learn from. Check the outcome columns, and any [cohort]."
+            "there is nothing to learn from. Mend the outcome columns or [cohort] for a new run."
         )
     fitting = WithoutRareTasks(federation, description)
     fit = method_named(study.model.method).fit(fitting, description, settings)
