@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -28,6 +29,28 @@ app = typer.Typer(
 )
 for module in (demo, init, check, simulate, answers, compare, experiment, coordinator, site, sent):
     app.add_typer(module.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from fedgrove_shared.enrolment import VERSION
+
+        typer.echo(f"fedgrove {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            help="Print the version, which a study's parties must share.",
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

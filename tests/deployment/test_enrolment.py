@@ -134,6 +134,11 @@ def test_a_runs_name_keeps_accented_letters(idle, study):
     assert run.name == "etude-grosse-1"
 
 
+def test_the_version_shown_is_the_one_that_a_plan_requires(idle, study):
+    required = idle.propose(study, approving=()).proposal.version
+    assert fedgrove("--version").split() == ["fedgrove", required]
+
+
 def test_the_terms_name_every_column_site_and_sum(idle, study):
     run = idle.propose(study, approving=())
     terms = idle.approve("a", run)
