@@ -112,4 +112,5 @@ class Noise:
 def _turned(rows: Floats, amounts: Ints) -> Floats:
     count, width = rows.shape
     starts = amounts + 2 * width * np.arange(count)
-    return np.hstack([rows, rows]).take(starts[:, None] + np.arange(width))
+    turned: Floats = np.hstack([rows, rows]).take(starts[:, None] + np.arange(width))
+    return turned
