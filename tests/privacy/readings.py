@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,9 @@ class Run:
         recorder, self.study = Recorder(), planted.study
         self.sites, self.seed = planted.sites, seed
         self.plan = plan_of(self.study, planted.sites, seed)
-        with tempfile.TemporaryDirectory() as folder, suppress(InterruptedError):
+        # Finer counts would cut an extreme value back to the others', leaving nothing to read.
+        coarse = patch("fedgrove_server.describing.CROWDED", 2)
+        with tempfile.TemporaryDirectory() as folder, suppress(InterruptedError), coarse:
             options = {"seed": seed, "on_round": stop, "make_grid": recorder.grid}
             simulate(self.study, planted.sites, Path(folder), **options)
         self.rounds = recorder.rounds(self.plan)
