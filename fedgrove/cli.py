@@ -54,7 +54,6 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         app(prog_name="fedgrove")
     except UserError as error:

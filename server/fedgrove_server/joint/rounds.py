@@ -17,7 +17,8 @@ from fedgrove_shared.messages import Federation, releases
 from fedgrove_shared.records import Floats
 
 USUALLY_UNEXPLAINED = 0.75
-FEW_PAIRS = 40.0
+FEW_PAIRS, FEW_SHARE = 40.0, 0.15
+"""Few both in number and beside the commonest task, since a small study is not a rare outcome."""
 
 
 class Rounds:
@@ -109,7 +110,8 @@ class Rounds:
             gradient_noise(level, root) + of_fold * gradient_noise(f"{level}_folds", root)
             for level in Blocks._fields
         )
-        return Doubt(Blocks(*(scale * noise for noise in noises)), counted * FEW_PAIRS)
+        few = min(FEW_PAIRS, FEW_SHARE * self.survey.pairs.max())
+        return Doubt(Blocks(*(scale * noise for noise in noises)), counted * few)
 
     def log_odds(self) -> tuple[Floats, Floats]:
         """The intercept and slope that the loss implies for two Gaussian classes."""

@@ -18,7 +18,7 @@ from fedgrove_shared.records import Floats
 STEPS = 4
 """For each round. More would chase a gradient that the next round corrects."""
 STEPS_TO_SETTLE = 10
-EXPECTED_RIDGE = 50.0
+EXPECTED_RIDGE = 15.0
 EXPECTED_DEPARTURES = {"environment": 0.1, "population": 0.02}
 """The variance of a node's departure from its parent, over the root's."""
 DEPARTURES = np.geomspace(0.01, 10, LEAF_CANDIDATES)
