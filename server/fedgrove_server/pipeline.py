@@ -83,8 +83,8 @@ def run_study(federation: GridFederation, folder: Path) -> None:
         },
         unfitted=unfitted_tasks(study, description),
     )
-    storage.save(folder / "model" / MODEL_FILE, model)
+    storage.save(folder / "model" / MODEL_FILE, model, durable=True)
     write_coordinator_report(
         folder, plan, model, fit, evaluation, rounds=summary.rounds, most_bytes=summary.bytes
     )
-    storage.save(folder / SUMMARY_FILE, summary)
+    storage.save(folder / SUMMARY_FILE, summary, durable=True)
