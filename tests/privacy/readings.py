@@ -3,8 +3,8 @@
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
