@@ -71,3 +71,8 @@ def sites_of(table, study):
     return {
         name: parse_rows(part.reset_index(drop=True), study) for name, part in table.groupby("site")
     }
+
+
+def interpolated(column, values):
+    """One encoded column, by NumPy's interpolation in place of the encoder's own."""
+    return np.where(np.isnan(values), column.blank, np.interp(values, column.knots, column.heights))

@@ -31,9 +31,6 @@ class Column(Record):
     spread: float
     """Its standard deviation over the federation, roughly."""
 
-    def evaluate(self, values: Floats) -> Floats:
-        return np.where(np.isnan(values), self.blank, np.interp(values, self.knots, self.heights))
-
 
 class Subgroup(Record):
     """The people with `low <= value < high`: a band of a number, or one level."""
@@ -90,7 +87,7 @@ class Encoder(Record):
 
 
 class _Segments:
-    """`Column.evaluate` for all columns at once: a first height, plus a ramp for each segment."""
+    """All columns at once, each as a first height, plus a ramp for each segment."""
 
     def __init__(self, columns: tuple[Column, ...]) -> None:
         ranges = [(0, column.blank, *column.heights) for column in columns]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from cohorts import sites_of, small_study, small_table
+from cohorts import interpolated, sites_of, small_study, small_table
 from fedgrove_server.describing import describe
 from fedgrove_shared.encoder_design import design_encoder
 from fedgrove_simulation.simulate import convene
@@ -26,7 +26,7 @@ def test_columns_match_interpolation_and_span_at_most_one(designed, values):
     encoder, _ = designed
     encoded = encoder.encode(values)
     for position, column in enumerate(encoder.columns):
-        expected = column.evaluate(values[:, column.variable])
+        expected = interpolated(column, values[:, column.variable])
         np.testing.assert_allclose(encoded[:, position], expected, atol=1e-12)
     assert np.ptp(encoded, axis=0).max() <= 1 + 1e-12
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohorts import interpolated
 from fedgrove_shared.encoder import Encoder
 from fedgrove_shared.study import Number
 from privacy.planting import GRANTED, population
@@ -50,7 +51,7 @@ def _variables():
 def _misfit(estimate, variable, candidates):
     own = [] if estimate is None else np.flatnonzero(estimate.encoder.variables == variable)
     columns = ((estimate.encoder.columns[i], estimate.row[i]) for i in own)
-    return sum(((c.evaluate(candidates) - seen) ** 2 for c, seen in columns), 0.0 * candidates)
+    return sum(((interpolated(c, candidates) - seen) ** 2 for c, seen in columns), 0.0 * candidates)
 
 
 def score(estimates, truths, doubt=None):

@@ -5,7 +5,6 @@ the blend whose step is shortest recovers what the rough Hessian misses, without
 """
 
 from dataclasses import dataclass, field
-from functools import reduce
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class Descent:
         self.weights = visit.at.plus(step, FIRST_REACH if len(self.visits) == 1 else REACH)
         effect = _squared(surrogate.length(step)) * self._true_over_rough(surrogate)
         if jitter:
-            random, still = np.random.default_rng(0), step.plus(step, -1)
+            random, still = np.random.default_rng(0), step.zeros()
             noise = Blocks(*(jitter * random.standard_normal(block.shape) for block in step))
             effect -= 2 * _squared(surrogate.length(surrogate.solve(Visit(still, noise)).weights))
         freedom = sum(float(level.evidence.freedom.sum()) for level in solution[1:])
@@ -62,8 +61,10 @@ class Descent:
 
 
 def _mixed(parts: Floats, blocks: tuple[Blocks, ...]) -> Blocks:
-    start = blocks[0].plus(blocks[0], -1)
-    return reduce(lambda total, term: total.plus(*term), zip(blocks, parts, strict=True), start)
+    total = blocks[0].zeros()
+    for block, part in zip(blocks, parts, strict=True):
+        total = total.plus(block, part)
+    return total
 
 
 def _squared(numbers: Floats) -> float:

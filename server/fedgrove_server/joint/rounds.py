@@ -78,15 +78,10 @@ class Rounds:
         self.objective.append(sums.loss.sum() + np.trace(sums.leaf_size) + _penalty(nodes, prior))
 
         at = [nodes.weights(level) for level in (nodes.root, nodes.environments, nodes.population)]
-        for position, model in enumerate(models):
-            gradient = Blocks(sums.root, sums.environments, sums.population)
-            if fold := position:
-                own = (
-                    sums.root_folds,
-                    sums.environments_folds.swapaxes(0, 1),
-                    sums.population_folds,
-                )
-                gradient = gradient.plus(Blocks(*(level[fold - 1] for level in own)))
+        whole = Blocks(sums.root, sums.environments, sums.population)
+        folds = (sums.root_folds, sums.environments_folds.swapaxes(0, 1), sums.population_folds)
+        gradients = [whole, *(whole.plus(Blocks(*own)) for own in zip(*folds, strict=True))]
+        for position, (model, gradient) in enumerate(zip(models, gradients, strict=True)):
             if not nodes.environments.size:
                 gradient = gradient._replace(environments=at[1][position])
             model.note(Visit(Blocks(*(level[position] for level in at)), gradient))

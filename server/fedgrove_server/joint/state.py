@@ -20,6 +20,9 @@ class Blocks(NamedTuple):
     def plus(self, other: "Blocks", times: float = 1.0) -> "Blocks":
         return Blocks(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
 
+    def zeros(self) -> "Blocks":
+        return Blocks(*map(np.zeros_like, self))
+
     def widened(self, width: int) -> "Blocks":
         """With zeros for new product columns."""
         root, environments = (

@@ -199,11 +199,10 @@ class Surrogate:
 
         own_duals = _times(system.own_gain, own_pull - _times(self._curvature[:-1], root))
         own_duals += _times(system.rest_check, rest_pull - _times(system.rest_response, root))
-        spread, learned = prior.relations / prior.penalties.environment, system.shrink
+        spread = prior.relations / prior.penalties.environment
+        information = system.shrink @ system.information
         return (
-            Posterior(
-                basis, prior.root_covariance, duals[None], (learned @ system.information)[None]
-            ),
+            Posterior(basis, prior.root_covariance, duals[None], information[None]),
             Posterior(basis, spread, own_duals, system.own_information),
         )
 
