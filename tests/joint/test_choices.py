@@ -94,3 +94,6 @@ def test_noise_cannot_be_worn_down_by_more_rounds_or_repeated_products(tmp_path)
     nodes = fitted(small_table(), tmp_path / "run")[0].parameters
     with pytest.raises(ValidationError, match="twice"):
         Step(nodes=nodes, precision=0.01, factors=(0, 1, 0))
+    many = nodes.model_copy(update={"root": np.repeat(nodes.root, 2, axis=0)})
+    with pytest.raises(ValidationError, match="one for each fold"):
+        Step(nodes=many, precision=0.01)

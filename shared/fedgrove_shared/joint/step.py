@@ -15,6 +15,7 @@ from fedgrove_shared.joint.settings import MOST_ROUNDS
 from fedgrove_shared.messages import Draw, Release, Request, Shapes, Sums, releases
 from fedgrove_shared.plan import Plan
 from fedgrove_shared.records import Array, Floats, Ints, Record
+from fedgrove_shared.site_data import FOLDS
 
 LEAF_CANDIDATES = 7
 _ACROSS_TASKS = Draw(1.0, shared_axes=(-2,))
@@ -104,6 +105,14 @@ class Step(Request[StepSums]):
     factors: tuple[int, ...] = ()
     """Columns whose products are to be screened."""
     trial: LeafTrial | None = None
+
+    @field_validator("nodes")
+    @classmethod
+    def _a_model_for_each_fold_or_none(cls, nodes: Nodes) -> Nodes:
+        """Further models would each get their own noise, which could be averaged away."""
+        if len(nodes.root) not in (1, 1 + FOLDS):
+            raise ValueError("the models are not the full one and one for each fold")
+        return nodes
 
     @field_validator("factors")
     @classmethod
