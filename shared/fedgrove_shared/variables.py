@@ -43,7 +43,9 @@ Levels = Annotated[tuple[CodeText, ...], AfterValidator(_usable_levels)]
 
 class Variable(Schema):
     missing: tuple[CodeText, ...] = ()
+    """Codes that mean no value."""
     label: str | None = None
+    """A name for reports."""
 
     @model_validator(mode="after")
     def _no_level_is_missing(self) -> Self:
@@ -54,8 +56,11 @@ class Variable(Schema):
 
 
 class Number(Variable):
+    """A measurement or a score."""
+
     type: Literal["number"]
     range: tuple[FiniteFloat, FiniteFloat]
+    """The lowest and highest plausible values. A value outside is refused, not clipped."""
 
     @model_validator(mode="after")
     def _range_rises(self) -> Self:
@@ -65,6 +70,8 @@ class Number(Variable):
 
 
 class Binary(Variable):
+    """A yes or no."""
+
     type: Literal["binary"]
 
     @property
@@ -73,16 +80,24 @@ class Binary(Variable):
 
 
 class Category(Variable):
+    """One of several levels that have no order."""
+
     type: Literal["category"]
     levels: Levels
+    """Two or more, as text or numbers."""
 
 
 class Ordinal(Variable):
+    """One of several levels that have an order."""
+
     type: Literal["ordinal"]
     levels: Levels
+    """Two or more, from lowest to highest."""
 
 
 class Date(Variable):
+    """A day. A time after it is dropped."""
+
     type: Literal["date"]
 
 

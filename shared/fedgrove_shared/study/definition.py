@@ -28,10 +28,18 @@ from fedgrove_shared.variables import CodeText, Date, Declared, Feature, Input, 
 
 class Columns(Schema):
     id: str | None = None
+    """The column that names each row in the predictions. It may not be blank, or repeat within a
+    site. Without it, rows are numbered from 1."""
     site: str | None = None
+    """The column that divides one pooled table into sites, for simulation. Without it, give a
+    folder with one table a site."""
     group: str | None = None
+    """The column that says which rows belong together, such as one person's visits or a
+    household. They count as one person for privacy, and stay on one side of every split. A row
+    whose group is blank stands alone."""
     missing: tuple[CodeText, ...] = added_key(())
-    """Codes that mean no value in every column."""
+    """Codes that mean no value in every column. A variable's own level stays a level, and a
+    number such as 99 can still name a group or a site."""
 
     @property
     def roles(self) -> dict[str, str]:
@@ -44,16 +52,24 @@ class Attribute(Schema):
     """A way to divide the population: by a feature's levels, or by bands that each cut starts."""
 
     column: str
+    """A feature. Each of its levels is a subgroup. A row with no value is in none."""
     cuts: tuple[FiniteFloat, ...] = ()
+    """Needed for a number: rising values that each start a band. `[16, 65]` gives under 16, 16
+    to under 65, and 65 and over."""
 
 
 class Cohort(Schema):
-    """Whose outcomes count. Every other row is treated as unlabelled."""
+    """Who takes part, and whose outcomes count. Every row still gets a prediction."""
 
     only: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
+    """By column, the codes that a row must hold for its outcomes to count. Any other row is
+    unlabelled, and its outcomes are not checked. The columns need no declaration."""
     complete: tuple[str, ...] = ()
+    """Columns in which a row must have a value, or else be unlabelled. They need no declaration."""
     where: str | None = added_key(None)
-    """Who takes part at all. Any other row adds to no sum but the count of those left out."""
+    """An expression that a row must make true to take part at all; a blank is not true. Any
+    other row adds to no sum but the count of those left out, and its cells are checked only if
+    the expression cannot read them."""
 
 
 class ModelChoice(Schema):
@@ -61,6 +77,7 @@ class ModelChoice(Schema):
 
     model_config = ConfigDict(extra="allow")
     method: str = "joint"
+    """The method's name. Its settings go in `[model.<name>]`."""
 
     def settings_for(self, method: str) -> Any:
         return (self.model_extra or {}).get(method, {})
@@ -68,29 +85,50 @@ class ModelChoice(Schema):
 
 class Privacy(Schema):
     noise: bool = True
+    """With `false`, sums are exact and unclipped. There is then no differential privacy, and a
+    coordinator can rebuild records."""
     epsilon: float = added_key(4.0, ge=0.1, le=50)
-    """For each person, in one run. Without noise it has no meaning."""
+    """The ε that one run may cost each person. Without noise it has no meaning."""
 
 
 class Report(Schema):
     by_site: bool = False
-    """Whether the coordinator may see figures for each site."""
+    """Whether the coordinator may see the shared model's figures at each site."""
 
 
 class Study(Schema):
+    """A study file, checked. `load_study` reads one."""
+
     name: str = Field(min_length=1)
+    """The study's title, from which its runs are named."""
     columns: Columns = Columns()
+    """The columns that say who a row is and where it belongs."""
     environments: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
+    """Each kind of site, with the names of its sites, which share a node in the model. A site is
+    in one environment or in none. An environment of one site gets no node, since its sums would
+    be that site's own."""
     features: dict[str, Feature] = Field(min_length=1)
+    """The variables from which the model predicts: `number`, `binary` or `category`."""
     inputs: dict[str, Input] = added_key({})
+    """Columns that are read and checked, but are neither features nor outcomes: `number`,
+    `binary`, `category`, `ordinal` or `date`."""
     derived: dict[str, str] = added_key({})
+    """By name, a SQL expression over one row's features, inputs, outcomes and earlier lines."""
     omop: Omop | None = added_key(None)
+    """How the columns come from an OMOP database, for the sites that have one."""
     population: dict[str, Attribute] = Field(default_factory=dict)
+    """By name, each way to divide people into subgroups that get their own node in the model."""
     outcomes: dict[str, Outcome] = Field(min_length=1)
+    """What the model predicts: `binary`, `ordinal`, `number` or `survival`. None may also be a
+    feature, and no two prediction columns may share a name or be called `id`."""
     cohort: Cohort = Cohort()
+    """Who takes part, and whose outcomes count."""
     model: ModelChoice = ModelChoice()
+    """The method and its settings."""
     privacy: Privacy = Privacy()
+    """The guarantee."""
     report: Report = added_key(Report())
+    """What the coordinator may see."""
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:

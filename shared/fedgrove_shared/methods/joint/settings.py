@@ -13,11 +13,15 @@ RETIRED = ("penalties", "tolerance", "max_rounds")
 
 class Settings(Schema):
     population: bool = True
+    """Whether the subgroups of `[population]` may have nodes of their own."""
     environments: bool = True
+    """Whether the environments may have nodes of their own."""
     low_rank: bool = True
+    """Whether tasks share weights. With `false`, N is diagonal."""
     interactions: bool = True
+    """Whether products of two variables may be added."""
     rank: PositiveInt | None = None
-    """The most task factors that the model may use."""
+    """The most task factors that the shared model may use."""
 
     @model_validator(mode="before")
     @classmethod

@@ -11,9 +11,10 @@ class CoxSettings(Schema):
     """Its sites are always strata: a risk set that spans sites is no sum over them."""
 
     reference: dict[str, CodeText] = Field(default_factory=dict)
-    """By feature: the level with which its others are compared."""
+    """By feature, the level with which its others are compared. Otherwise that is the commonest
+    level, or "no"."""
     ridge: FiniteFloat | None = Field(default=None, ge=0)
-    """On the weights of standardised columns."""
+    """A penalty on the weights of standardised columns."""
 
     @field_validator("reference")
     @classmethod
@@ -33,4 +34,5 @@ class CoxSettings(Schema):
 
 class Settings(CoxSettings):
     site_intercepts: bool = True
-    """Give each site an intercept of its own, which never leaves it."""
+    """Give each site an intercept of its own, which never leaves it. With one intercept for all,
+    differences between sites can confound the coefficients."""

@@ -23,20 +23,27 @@ PAPER = {
 
 class Settings(Sizes):
     preset: Literal["small", "paper"] = "small"
-    """Fills in the settings that are left out."""
+    """Fills in the settings that are left out. The defaults are those of `small`."""
     rank: PositiveInt | None = None
+    """Of the head, and at most `width`. By default, the number of tasks."""
     learning_rate: float = Field(0.02, gt=0, le=1)
-    """Of the coordinator's Adam step, once a round."""
+    """The rate of the coordinator's Adam step, once a round."""
     local_rate: float = Field(0.02, gt=0, le=1)
-    """Of each plain gradient step at a site."""
+    """The rate of each plain gradient step at a site."""
     batch_size: PositiveInt = 64
+    """Rows in each step at a site."""
     local_epochs: int = Field(1, ge=1, le=100)
+    """Passes over a site's rows in a round."""
     l2: float = Field(0.005, ge=0, le=100)
+    """The penalty on squared weights."""
     low_rank: float = Field(0.01, ge=0, le=100)
+    """λ, the low-rank penalty on the head."""
     max_rounds: int = Field(200, ge=2)
+    """A run that reaches it is reported as not converged."""
     patience: PositiveInt = 10
+    """Training stops when the held-out fold's loss has not fallen for so many rounds."""
     seed: NonNegativeInt = 0
-    """Of the first weights."""
+    """Fixes the first weights."""
 
     @model_validator(mode="before")
     @classmethod
