@@ -138,9 +138,10 @@ def _in_decimals(function: Callable[..., Decimal]) -> Callable[..., Floats]:
 
 
 def _power(base: Floats, exponent: Floats) -> Floats:
-    if (exponent == 2).all():
-        return base * base
-    return np.where(exponent == 0, 1.0, _in_decimals(_DIGITS.power)(base, exponent))
+    """Squares are common, and quicker as products. Each row chooses for itself, since the two ways
+    can differ in the last bit and no row's value may depend on another row."""
+    others = _in_decimals(_DIGITS.power)(np.where(exponent == 2, 1.0, base), exponent)
+    return np.select([exponent == 0, exponent == 2], [1.0, base * base], others)
 
 
 def _log(base: Decimal, number: Decimal) -> Decimal:

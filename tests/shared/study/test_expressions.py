@@ -98,6 +98,14 @@ def test_any_expression_has_sqlites_value(sqlite):
         assert ours(text) == sqlite(text), text
 
 
+def test_a_rows_value_does_not_depend_on_the_other_rows():
+    """Or one person could move everyone across a threshold. These squares round in two ways."""
+    formula = study_with({"result": "power(x, y)"}).derivation.formulas["result"]
+    x, y = np.array([2356.4, 2713.7, 2766.1, 5]), np.array([2.0, 2, 2, 3])
+    without = formula.evaluate({"x": x[:3], "y": y[:3]}, 3)
+    assert formula.evaluate({"x": x, "y": y}, 4).tolist() == [*without, 125]
+
+
 def test_where_is_split_into_conditions_in_its_own_words():
     rules = (
         "x BETWEEN 1 AND 2",
