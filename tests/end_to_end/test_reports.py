@@ -16,7 +16,7 @@ import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_client.results.benefit import benefit
 from fedgrove_server.reporting.report import task_map
-from fedgrove_shared.reporting.page import count, share
+from fedgrove_shared.reporting.cells import count, share
 
 MARKUP = '"><script>x</script><img src=x>{{7*7}}$\\bad{$'
 SITES = ["../x", MARKUP, "c", "tiny"]
@@ -70,7 +70,7 @@ def test_names_stay_text_and_nothing_is_fetched(awkward):
         assert MARKUP in page.text
         assert not page.tags & {"script", "img", "iframe", "object"}
         links = [value for name, value in page.attributes if name in ("href", "src")]
-        assert all(link.startswith(("#", "data:")) for link in links)
+        assert all(link.startswith(("#", "data:", "report_files/")) for link in links)
         assert not re.search(r"\b(nan|inf|None)\b", f"{page.text} {page.attributes}")
 
 
@@ -125,15 +125,15 @@ def test_a_sites_report_measures_its_own_model_on_every_outcome(mixed_folder):
     assert all(figure in text for figure in ("Residuals", "Calibration by 365", "ROC curve"))
     model = fedgrove.load_model(site)
     truths = {
-        "score R²": model.regressor().score(fresh, fresh.score.astype(int)),
-        "relapse C": model.survival().score(fresh, fresh),
+        "score": model.regressor().score(fresh, fresh.score.astype(int)),
+        "relapse": model.survival().score(fresh, fresh),
     }
     for heading, truth in truths.items():
-        low, high = re.search(rf"{heading}: \S+ \((\S+) to (\S+)\)", text).groups()
+        low, high = re.search(rf"{heading} (?:[\d,]+ )+0\.\d\d \((\S+) to (\S+)\)", text).groups()
         assert float(low) < truth < float(high)
     compared = json.loads((site / "summary.json").read_text())["benefit"]["tasks"]
     assert list(compared) == ["ill", "grade>=2", "grade>=3", "score", "relapse"]
-    assert compared["relapse"]["federated"] == pytest.approx(truths["relapse C"], abs=0.04)
+    assert compared["relapse"]["federated"] == pytest.approx(truths["relapse"], abs=0.04)
 
 
 def test_a_rare_level_is_hidden_and_named_as_suppressed(table, tmp_path):

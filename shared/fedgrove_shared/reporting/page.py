@@ -1,71 +1,163 @@
-"""Rendering a report as one HTML file that loads nothing and runs nothing."""
+"""A report: one HTML file that loads nothing and runs nothing, with a file for each exhibit.
 
-import math
+Templates declare their parts with `section`, `table` and `figure`, which number them, list them in
+the page's menu, and leave each table as a CSV file and each figure as an SVG file.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import (
+    ChoiceLoader,
+    Environment,
+    FileSystemBytecodeCache,
+    PackageLoader,
+    StrictUndefined,
+)
+from markupsafe import Markup, escape
 
-from fedgrove_shared.features.description import MIN_COUNT, declared_subgroups
-from fedgrove_shared.files.storage import write_atomically
-from fedgrove_shared.reporting import charts
+from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.files.storage import remove, write_atomically
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.reporting import cells, charts
+from fedgrove_shared.reporting.drawing import Drawing
+from fedgrove_shared.reporting.forest import Plot
+from fedgrove_shared.reporting.table import Entry, Row, Table
+from fedgrove_shared.reporting.theme import page_style
 from fedgrove_shared.reporting.titles import task_titles
 from fedgrove_shared.study.definition import Study
 
 REPORT_FILE = "report.html"
+EXHIBITS_FOLDER = "report_files"
 
 
-def write_report(folder: Path, package: str, template: str, study: Study, **facts: Any) -> None:
-    """`template` is in the `templates` folder of `package`. Every fact is escaped."""
+@dataclass
+class _Report:
+    """What a report has declared so far."""
+
+    exact_counts: bool
+    menu: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    numbers: Counter[str] = field(default_factory=Counter)
+
+    def attach(self, name: str, kind: str, content: str) -> str:
+        """A link to a new file. Its name is safe on any system, whatever `name` holds."""
+        stem = "_".join(re.findall("[a-z0-9]+", name.lower()))[:60]
+        if (file := f"{stem}.{kind}") in self.files:
+            file = f"{stem}-{len(self.files)}.{kind}"
+        self.files[file] = content
+        return f' <a class="file" href="{EXHIBITS_FOLDER}/{file}">{kind.upper()}</a>'
+
+    def caption(self, kind: str, words: str, links: str) -> tuple[str, str]:
+        """Its id, and its HTML."""
+        self.numbers[kind] += 1
+        label, title = f"{kind.lower()}-{self.numbers[kind]}", f"{kind} {self.numbers[kind]}."
+        return label, f'<figcaption id="{label}"><b>{title}</b> {escape(words)}{links}</figcaption>'
+
+
+# Imported macros do not see the variables of the template that calls them.
+_report: ContextVar[_Report] = ContextVar("report")
+
+
+def write_report(
+    folder: Path,
+    package: str,
+    template: str,
+    study: Study,
+    *,
+    exact_counts: bool = False,
+    **facts: Any,
+) -> None:
+    """`template` is in the `templates` folder of `package`. Every fact is escaped.
+
+    `exact_counts` is for a report that stays with those who hold the records.
+    """
+    _report.set(report := _Report(exact_counts))
     page = _environment(package).get_template(template)
     text = page.render(
-        study=study, titles=task_titles(study), subgroups=declared_subgroups(study), **facts
+        study=study,
+        titles=task_titles(study),
+        subgroups=declared_subgroups(study),
+        report=report,
+        **facts,
     )
+    exhibits = folder / EXHIBITS_FOLDER
+    exhibits.mkdir(parents=True, exist_ok=True)
+    for stale in exhibits.iterdir():
+        if stale.suffix in (".csv", ".svg"):
+            remove(stale)
+    for name, content in report.files.items():
+        (exhibits / name).write_bytes(content.encode())
     write_atomically(folder / REPORT_FILE, text)
 
 
-def count(records: float) -> str:
-    """To the nearest ten, or hidden."""
-    return f"<{MIN_COUNT}" if records < MIN_COUNT else f"{_rounded(records):,.0f}"
+def section(
+    anchor: str, heading: str, *, menu: str = "", tone: str = "", caller: Callable[[], str]
+) -> Markup:
+    """A heading, and the conclusion that the calling block gives. `tone` is good or bad."""
+    _report.get().menu[anchor] = menu or heading
+    html = Markup('<h2 id="{}">{}</h2>\n<div class="conclusion {}">{}</div>\n')
+    return html.format(anchor, heading, tone, caller())
 
 
-def share(part: float, whole: float) -> str:
-    """Of the rounded counts, so that it tells no more than they do."""
-    if min(part, whole) < MIN_COUNT:
+def table(
+    name: str,
+    caption: str,
+    columns: Sequence[str],
+    rows: Iterable[Row | Sequence[Entry]] = (),
+    *,
+    keys: int = 1,
+    plot: tuple[str, tuple[float, float], float] | None = None,
+    caller: Callable[[Callable[..., str]], str] | None = None,
+) -> Markup:
+    """From `rows`, or from a block that calls `row`. What else the block writes is its note."""
+    found = [own if isinstance(own, Row) else Row(own) for own in rows]
+
+    def row(*entries: Entry, group: str = "", total: bool = False) -> str:
+        found.append(Row(entries, group, total))
         return ""
-    percent = min(100 * _rounded(part) / _rounded(whole), 100)
-    return "<1%" if percent < 1 else f"{percent:.0f}%"
+
+    note = caller(row).strip() if caller else ""
+    if not found:
+        return Markup()
+    report, whole = _report.get(), Table([*columns], found, keys, Plot(*plot) if plot else None)
+    links = report.attach(name, "csv", whole.csv())
+    if whole.plot:
+        links += report.attach(name, "svg", whole.forest(whole.plot).standalone(caption))
+    label, heading = report.caption("Table", caption, links)
+    below = f'<p class="note">{note}</p>' if note else ""
+    return Markup(f'<figure class="table">{heading}{whole.html(label)}{below}</figure>\n')
 
 
-def number(value: float, digits: int = 3, sign: str = "") -> str:
-    return f"{value:{sign}z.{digits}f}".replace("-", "−")
+def figure(name: str, caption: str, drawing: Drawing) -> Markup:
+    report = _report.get()
+    link = report.attach(name, "svg", drawing.standalone(caption))
+    _, heading = report.caption("Figure", caption, link)
+    return Markup(f'<figure class="chart">{drawing.inline(caption)}{heading}</figure>\n')
 
 
-def cell(value: str | float | None) -> str:
-    """A value of unknown kind and size."""
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
-    return "" if value is None else str(value)
-
-
-def decimals(span: tuple[float, float]) -> int:
-    """Enough to show a five-hundredth of it."""
-    return max(math.ceil(-math.log10((span[1] - span[0]) / 500)), 0)
-
-
-def breakable(name: str) -> Markup:
-    """So that a narrow column can wrap a name such as `dead_or_dependent`."""
-    return Markup("_<wbr>").join(name.replace("≥ ", "≥\N{NO-BREAK SPACE}").split("_"))
-
-
-def _rounded(records: float) -> float:
-    return round(records / MIN_COUNT) * MIN_COUNT
+def people(records: float, among: float | None = None) -> cells.Cell:
+    """A count and its share of `among`, which tell no more in the file than in the page."""
+    if _report.get().exact_counts:
+        text, value, part = f"{records:,.0f}", round(records), among and f"{records / among:.0%}"
+    elif records < MIN_COUNT:
+        return cells.shown(cells.count(records), None, withheld=f"under {MIN_COUNT}")
+    else:
+        text, value = cells.count(records), cells.rounded(records)
+        part = among and cells.share(records, among)
+    return cells.shown(text, value, f"({part})", share=part) if part else cells.shown(text, value)
 
 
 @cache
 def _environment(package: str) -> Environment:
+    release = version("fedgrove")
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
         autoescape=True,
@@ -74,9 +166,14 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        # Compiling the templates takes far longer than filling them in.
+        bytecode_cache=FileSystemBytecodeCache(pattern=f"fedgrove-{release}-%s.cache"),
     )
-    environment.filters.update(
-        people=count, share=share, number=number, cell=cell, decimals=decimals, breakable=breakable
+    for own in (cells.breakable, cells.cell, cells.decimals, cells.number, cells.share, people):
+        environment.filters[own.__name__] = own
+    for part in (cells.estimate, cells.shown, cells.withheld, figure, section, table, zip):
+        environment.globals[part.__name__] = part
+    environment.globals.update(
+        charts=charts, style=page_style(), version=release, MIN_COUNT=MIN_COUNT
     )
-    environment.globals.update(charts=charts, zip=zip, MIN_COUNT=MIN_COUNT)
     return environment

@@ -1,0 +1,97 @@
+"""Values as a report shows them, each with what its CSV file holds."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from markupsafe import Markup, escape
+
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.numerics.intervals import Estimate
+
+Value = str | float | None
+
+LONGEST_WORD = 16
+"""A longer one may be broken, so that no name can widen a page."""
+
+
+@dataclass(slots=True)
+class Cell:
+    """A result. It can stand in a table or in a sentence."""
+
+    html: str
+    values: Mapping[str, Value]
+    """For the CSV file, by what each adds to the column's name. The main one adds nothing."""
+    width: int
+    """The characters that it needs on one line."""
+    tint: float = 0
+    """Of its background, from −1 (amber) to 1 (green)."""
+
+    def __html__(self) -> str:
+        return self.html
+
+
+def shown(text: str, value: Value, aside: str = "", *, tint: float = 0, **more: Value) -> Cell:
+    """`text` and a smaller `aside` in the page. `value` and `more` in the file."""
+    html = f"{escape(text)} <small>{escape(aside)}</small>" if aside else escape(text)
+    width = max(map(len, f"{text} {aside}".split()), default=0)
+    return Cell(html, {"": value, **more}, width, tint)
+
+
+def withheld(reason: str = "too few") -> Cell:
+    return Cell(f"<small>{escape(reason)}</small>", {"": None, "withheld": reason}, 8)
+
+
+def estimate(found: Estimate | None, digits: int = 3, sign: str = "", *, tint: float = 0) -> Cell:
+    if not found:
+        return withheld()
+    value, low, high = (number(end, digits, sign) for end in (found.value, found.low, found.high))
+    values = {"": found.value, "low": found.low, "high": found.high}
+    html = f"<b>{value}</b> <small>({low} to {high})</small>"
+    return Cell(html, values, len(low) + len(high) + 3, tint)
+
+
+def count(records: float) -> str:
+    """To the nearest ten, or hidden."""
+    return f"<{MIN_COUNT}" if records < MIN_COUNT else f"{rounded(records):,}"
+
+
+def share(part: float, whole: float) -> str:
+    """Of the rounded counts, so that it tells no more than they do."""
+    if min(part, whole) < MIN_COUNT:
+        return ""
+    percent = min(100 * rounded(part) / rounded(whole), 100)
+    return "<1%" if percent < 1 else f"{percent:.0f}%"
+
+
+def rounded(records: float) -> int:
+    return round(records / MIN_COUNT) * MIN_COUNT
+
+
+def number(value: float, digits: int = 3, sign: str = "") -> str:
+    return f"{value:{sign}z.{digits}f}".replace("-", "−")
+
+
+def cell(value: Value) -> str:
+    """A value of unknown kind and size."""
+    if isinstance(value, float):
+        return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.4g}").replace("-", "−")
+    return "" if value is None else str(value)
+
+
+def decimals(span: tuple[float, float]) -> int:
+    """Enough to show a five-hundredth of it."""
+    return max(math.ceil(-math.log10((span[1] - span[0]) / 500)), 0)
+
+
+def pieces(name: str) -> list[str]:
+    """Cut after each underscore, and within a long word."""
+    return re.sub(rf"_|[^\s_]{{{LONGEST_WORD}}}(?=\S)", "\\g<0>\0", name).split("\0")
+
+
+@lru_cache(maxsize=4096)
+def breakable(name: str) -> Markup:
+    """So that a narrow column can wrap a name such as `dead_or_dependent`."""
+    return Markup("<wbr>").join(pieces(name.replace("≥ ", "≥\N{NO-BREAK SPACE}")))
