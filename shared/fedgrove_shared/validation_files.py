@@ -41,6 +41,7 @@ def write_validation(
     *,
     environments: Sequence[str] = (),
     forests: Sequence[object] = (),
+    exact_counts: bool = False,
 ) -> ValidationSummary:
     curves: list[Any] = [own for task in found.tasks for own in getattr(task, "horizons", (task,))]
     summary = ValidationSummary(
@@ -59,6 +60,7 @@ def write_validation(
         "fedgrove_shared.reporting",
         "validation.html",
         study,
+        exact_counts=exact_counts,
         found=found,
         against=against,
         setting=setting,

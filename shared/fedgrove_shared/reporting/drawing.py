@@ -5,11 +5,12 @@ a simulation draws dozens of charts for each of its sites.
 """
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from markupsafe import Markup, escape
+from markupsafe import escape
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.reporting.theme import figure_style
@@ -19,6 +20,9 @@ Range = tuple[float, float]
 Label = Callable[[float], str]
 
 LEFT, RIGHT, TOP, BOTTOM = 54, 18, 10, 42
+CHARACTER = 7
+"""About the width of one, in pixels."""
+PANELS_ACROSS = 3
 
 
 class Drawing(NamedTuple):
@@ -28,10 +32,21 @@ class Drawing(NamedTuple):
     height: int
     marks: Sequence[str]
 
-    def inline(self, label: str = "") -> Markup:
-        """With no label it is decoration, which a screen reader skips."""
-        role = f'role="img" aria-label="{escape(label)}"' if label else 'aria-hidden="true"'
-        return Markup(f"<svg {self._size} {role}>{''.join(self.marks)}</svg>")
+    def inline(self) -> str:
+        """A screen reader gets the caption, or the row of the table, in its place."""
+        return f'<svg {self._size} aria-hidden="true">{"".join(self.marks)}</svg>'
+
+    def at(self, left: float, top: float) -> str:
+        """As a mark of another drawing."""
+        return f'<g transform="translate({left} {top})">{"".join(self.marks)}</g>'
+
+    def titled(self, title: str) -> "Drawing":
+        """As a panel, under as many lines as its title takes."""
+        lines = textwrap.wrap(title, self.width // CHARACTER)
+        top = 4 + 15 * len(lines)
+        words = [text(4, 14 + 15 * place, own, "start") for place, own in enumerate(lines)]
+        marks = ['<g class="title">', *words, "</g>", self.at(0, top)]
+        return Drawing(self.width, self.height + top, marks)
 
     def standalone(self, title: str) -> str:
         return (
@@ -85,6 +100,13 @@ class Chart:
         return list(zip(across.tolist(), down.tolist(), strict=True))
 
 
+def tiled(panels: Sequence[Drawing]) -> Drawing:
+    width, height = max(own.width for own in panels), max(own.height for own in panels)
+    places = [divmod(place, PANELS_ACROSS) for place in range(len(panels))]
+    marks = [own.at(x * width, y * height) for own, (y, x) in zip(panels, places, strict=True)]
+    return Drawing(width * min(len(panels), PANELS_ACROSS), height * (places[-1][0] + 1), marks)
+
+
 def plain(value: float) -> str:
     return f"{value:z.5g}".replace("-", "−")
 
@@ -107,6 +129,11 @@ def ticks(span: Range) -> list[float]:
 
 def rule(x1: float, y1: float, x2: float, y2: float, style: str = "grid") -> str:
     return f'<path class="{style}" d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}"/>'
+
+
+def box(x: float, y: float, width: float, height: float, style: str) -> str:
+    size = f'width="{width:.1f}" height="{height:.1f}"'
+    return f'<rect class="{style}" x="{x:.1f}" y="{y:.1f}" {size}/>'
 
 
 def dot(x: float, y: float, radius: float) -> str:

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fedgrove_shared.reporting.cells import Cell
-from fedgrove_shared.reporting.drawing import Drawing, Range, dot, place, plain, rule, text, ticks
+from fedgrove_shared.reporting.drawing import (
+    CHARACTER,
+    Drawing,
+    Range,
+    dot,
+    place,
+    plain,
+    rule,
+    text,
+    ticks,
+)
 
 WIDTH, MARGIN, ROW = 220, 18, 22
-CHARACTER = 7
-"""About the width of one, in pixels."""
 
 
 class Plot(NamedTuple):
@@ -43,7 +51,7 @@ class Plot(NamedTuple):
                 text(4, top + 15, name, "start"),
                 text(left + WIDTH, top + 15, words, "start"),
             ]
-            marks += [f'<g transform="translate({left} {top})">', *strip.marks, "</g>"]
+            marks.append(strip.at(left, top))
         return Drawing(left + WIDTH + right, ROW * (len(rows) + 1) + 8, marks)
 
     def _along(self, value: float) -> float:

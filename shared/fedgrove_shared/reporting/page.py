@@ -27,7 +27,7 @@ from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.files.storage import remove, write_atomically
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.reporting import cells, charts
-from fedgrove_shared.reporting.drawing import Drawing
+from fedgrove_shared.reporting.drawing import Drawing, tiled
 from fedgrove_shared.reporting.forest import Plot
 from fedgrove_shared.reporting.table import Entry, Row, Table
 from fedgrove_shared.reporting.theme import page_style
@@ -101,7 +101,7 @@ def write_report(
 def section(
     anchor: str, heading: str, *, menu: str = "", tone: str = "", caller: Callable[[], str]
 ) -> Markup:
-    """A heading, and the conclusion that the calling block gives. `tone` is good or bad."""
+    """A heading, and the conclusion that the calling block gives. `tone` is good, caution or bad."""
     _report.get().menu[anchor] = menu or heading
     html = Markup('<h2 id="{}">{}</h2>\n<div class="conclusion {}">{}</div>\n')
     return html.format(anchor, heading, tone, caller())
@@ -136,11 +136,16 @@ def table(
     return Markup(f'<figure class="table">{heading}{whole.html(label)}{below}</figure>\n')
 
 
-def figure(name: str, caption: str, drawing: Drawing) -> Markup:
+def figure(name: str, caption: str, *panels: Drawing) -> Markup:
+    """In the page its panels wrap to the width that there is. In the file they are one drawing."""
+    if not panels:
+        return Markup()
     report = _report.get()
-    link = report.attach(name, "svg", drawing.standalone(caption))
-    _, heading = report.caption("Figure", caption, link)
-    return Markup(f'<figure class="chart">{drawing.inline(caption)}{heading}</figure>\n')
+    link = report.attach(name, "svg", tiled(panels).standalone(caption))
+    label, heading = report.caption("Figure", caption, link)
+    drawn = "".join(panel.inline() for panel in panels)
+    picture = f'<div class="panels" role="img" aria-labelledby="{label}">{drawn}</div>'
+    return Markup(f'<figure class="chart">{picture}{heading}</figure>\n')
 
 
 def people(records: float, among: float | None = None) -> cells.Cell:
