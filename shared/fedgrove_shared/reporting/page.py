@@ -101,7 +101,7 @@ def write_report(
 def section(
     anchor: str, heading: str, *, menu: str = "", tone: str = "", caller: Callable[[], str]
 ) -> Markup:
-    """A heading, and the conclusion that the calling block gives. `tone` is good, caution or bad."""
+    """A heading, and the conclusion from the calling block. `tone` is good, caution or bad."""
     _report.get().menu[anchor] = menu or heading
     html = Markup('<h2 id="{}">{}</h2>\n<div class="conclusion {}">{}</div>\n')
     return html.format(anchor, heading, tone, caller())
