@@ -17,6 +17,8 @@ log = logging.getLogger("fedgrove")
 
 ROUNDING = 1e-9
 """A value may seem to fall by this share of itself, and the step still stand."""
+FORCING = 0.1
+"""Of the gradient: what a step by conjugate gradients may leave for the next."""
 
 
 class Expansion(NamedTuple):
@@ -24,7 +26,8 @@ class Expansion(NamedTuple):
     gradient: Floats
     """… × parameters."""
     curvature: Floats
-    """… × parameters × parameters: minus the Hessian, or any positive-definite guess at it."""
+    """… × parameters × parameters: minus the Hessian, or any positive-definite guess at it. With
+    a `solve` of one's own, whatever that needs."""
 
 
 class Solution(NamedTuple):
@@ -63,6 +66,32 @@ def newton(
         better = there.value >= here.value - ROUNDING * np.abs(here.value)
         at, length = _where(better, trial, at), np.where(better, 1.0, length / 2)
         here = Expansion(*(_where(better, *pair) for pair in zip(there, here, strict=True)))
+
+
+def conjugate_gradients(
+    times: Callable[[Floats], Floats], gradient: Floats, diagonal: Floats
+) -> Floats:
+    """A Newton step from products with the curvature, preconditioned by its diagonal.
+
+    This is Nocedal and Wright's algorithm 5.3, cut short as in their section 7.1.
+    """
+
+    def dot(first: Floats, second: Floats) -> Floats:
+        return np.asarray(np.vecdot(first, second))[..., None]
+
+    step, residual, direction = np.zeros(gradient.shape), gradient, gradient / diagonal
+    size = dot(residual, direction)
+    enough = FORCING**2 * size.max(initial=0)
+    for _ in range(gradient.shape[-1]):
+        if size.max(initial=0) <= enough:
+            break
+        moved = times(direction)
+        length = size / (dot(direction, moved) + 1e-300)
+        step, residual = step + length * direction, residual - length * moved
+        scaled, earlier = residual / diagonal, size
+        size = dot(residual, scaled)
+        direction = scaled + size / (earlier + 1e-300) * direction
+    return step
 
 
 def _dense(curvature: Floats, gradient: Floats) -> Floats:

@@ -10,7 +10,7 @@ from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
 from fedgrove_shared.features.scorer import PairwiseScorer
-from fedgrove_shared.numerics.glm import Glm, Prior
+from fedgrove_shared.numerics.glm import Glm, Prior, principal_axes
 from fedgrove_shared.numerics.likelihoods import GAUSSIAN
 from fedgrove_shared.privacy.contribution import Outer
 from fedgrove_shared.stages.site_data import Sample, SiteData
@@ -40,19 +40,14 @@ def fit_line(
         calibration.linear(scores, data.environment),
         calibration.spread_in(data.environment),
     )
-    model, held_out = (
-        local_glm(np.ones((len(rows), 1)), borrowed, rows, data.study, description.units),
-        borrowed.copy(),
-    )
+    model = local_glm(np.ones((len(rows), 1)), borrowed, rows, data.study, description.units)
+    held_out = borrowed.copy()
     for place, task in enumerate(data.study.tasks):
         if not (known := model.weights[:, place] > 0).any():
             continue
         parts = (part[known, place, None] for part in (model.labels, model.offset, model.weights))
         labels, offset, weights = parts
-        x, variances = (
-            np.insert(offset - offset.mean(), 0, 1, axis=1),
-            np.diag(spread[place] ** 2)[None],
-        )
+        x, variances = np.insert(offset - offset.mean(), 0, 1, axis=1), spread[None, place] ** 2
         prior = Prior(variances / 2, variances / 2, 1.0)
         fit = Glm(x, labels, offset, weights, task.likelihood).fit(prior, rows.folds[known])
         shift, tilt = fit.weights[0, 0], max(fit.weights[0, 1], MIN_SLOPE - 1)
@@ -70,25 +65,28 @@ class Alone(NamedTuple):
 def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     """Each site alone: a ridge model of each task, with the likeliest penalty."""
     columns, known = scaled_columns(encoder), ~np.isnan(rows.labels)
-    x = encoder.encode(rows.values) * columns.scales
+    scales = columns.scales * np.sqrt(columns.prior)
+    x = encoder.encode(rows.values) * scales
     centre, counts = x.sum(axis=0) / max(len(x), 1), known.sum(axis=0)
     mean = (np.nansum(rows.labels, axis=0) + 0.5) / (counts + 1)
     deviation = np.sqrt((np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1))
     units = np.where([task.likelihood is GAUSSIAN for task in study.tasks], deviation / 2, 1)
-    level, shape = (
-        study.likelihood.link(mean),
-        np.multiply.outer(units**2, np.diag(np.r_[0, columns.prior])),
+    level, axes = study.likelihood.link(mean), principal_axes(centred := x - centre)
+    intercept = np.arange(1 + axes.shape[1]) == 0
+    prior = Prior(
+        np.outer((FREE_INTERCEPT * units) ** 2, intercept),
+        np.outer(units**2, ~intercept),
+        ALONE_SCALE,
     )
-    intercept = np.zeros(shape.shape)
-    intercept[:, 0, 0] = (FREE_INTERCEPT * units) ** 2
     offset = np.broadcast_to(level, known.shape)
-    model = local_glm(np.insert(x - centre, 0, 1, axis=1), offset, rows, study, units)
-    fit = model.fit(Prior(intercept, shape, ALONE_SCALE), rows.folds)
+    model = local_glm(np.insert(centred @ axes, 0, 1, axis=1), offset, rows, study, units)
+    fit = model.fit(prior, rows.folds)
+    weights = axes @ fit.weights[:, 1:].T
     scorer = PairwiseScorer(
         encoder=Encoder(columns=encoder.columns),
-        offset=level + fit.weights[:, 0] - fit.weights[:, 1:] @ centre,
-        weights=(fit.weights[:, 1:] * columns.scales).T,
-        subgroup_weights=np.zeros((0, *fit.weights[:, 1:].T.shape)),
+        offset=level + fit.weights[:, 0] - centre @ weights,
+        weights=weights * scales[:, None],
+        subgroup_weights=np.zeros((0, *weights.shape)),
     )
     return Alone(scorer, fit.held_out)
 

@@ -45,9 +45,7 @@ def test_a_glm_under_a_flat_prior_is_maximum_likelihood():
         np.ones(labels.shape),
         side_by_side([BERNOULLI, GAUSSIAN]),
     )
-    weights = model.fit(
-        Prior(np.tile(1e8 * np.eye(4), (2, 1, 1)), np.tile(np.eye(4), (2, 1, 1)), 1)
-    ).weights
+    weights = model.fit(Prior(np.full((2, 4), 1e8), np.ones((2, 4)), 1)).weights
     assert weights[0] == pytest.approx(sm.Logit(labels[:, 0], x).fit(disp=False).params, abs=2e-4)
     assert weights[1] == pytest.approx(sm.OLS(labels[:, 1], x).fit().params, abs=2e-4)
 
@@ -55,10 +53,10 @@ def test_a_glm_under_a_flat_prior_is_maximum_likelihood():
 def test_with_fewer_rows_than_columns_it_finds_the_same_mode_and_holds_folds_out():
     random = np.random.default_rng(1)
     x, y, offset = random.normal(size=(20, 30)), random.integers(0, 2, 20), random.normal(size=20)
-    factor, shape, folds = random.normal(size=(30, 3)) / 5, random.random(30), np.arange(20) % 2
+    known, shape, folds = random.random(30) / 8, random.random(30), np.arange(20) % 2
     model = Glm(x, y[:, None] * 1.0, offset[:, None], np.ones((20, 1)), BERNOULLI)
-    fit = model.fit(Prior((factor @ factor.T)[None], np.diag(shape)[None], 0.3), folds)
-    precision = np.linalg.inv(factor @ factor.T + fit.scale**2 * np.diag(shape))
+    fit = model.fit(Prior(known[None], shape[None], 0.3), folds)
+    precision = np.diag(1 / (known + fit.scale**2 * shape))
 
     def mode(rows):
         def loss(w):

@@ -16,7 +16,7 @@ from fedgrove_shared.methods.joint.constants import LEAF_SCALE
 from fedgrove_shared.methods.joint.messages import JointModel, Response
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.terms import Terms
-from fedgrove_shared.numerics.glm import Prior
+from fedgrove_shared.numerics.glm import Prior, principal_axes
 from fedgrove_shared.stages.leaf import local_glm
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData
@@ -35,41 +35,43 @@ def personalise(
     took_part: bool,
 ) -> SiteFit:
     nodes, rows, environment = model.nodes, data.labelled, data.environment
-    width, tasks = nodes.root.shape
-    known = np.zeros((tasks, 1 + width, 1 + width))
-    shape = known + np.diag(np.r_[1, model.leaf_shape])
+    x = nodes.encoder.encode(rows.values) * nodes.scales
+    centre = x.sum(axis=0) / max(len(x), 1)
     if response := model.response:
         terms = Terms(response.step, data, response.bound) if took_part else None
         nodes, doubt = _cavity(model, response, terms, data)
         data.forget()
         del terms
-        known[:, 1:, 1:] = (response.basis * doubt.T[:, None]) @ response.basis.T
+        basis, prior = response.basis, (response.basis**2).sum(axis=1)
         # Sites also differ in how they divide an effect among columns that go together.
-        shape[:, 1:, 1:] += known[:, 1:, 1:] / (response.curvature @ doubt)[:, None, None]
-        shape /= 2
-    x = nodes.encoder.encode(rows.values)
-    x *= nodes.scales
+        shape = (
+            model.leaf_shape / prior**2 @ basis**2 + (doubt / (response.curvature @ doubt)).T
+        ) / 2
+    else:
+        roots = np.sqrt(model.leaf_shape)
+        basis = roots[:, None] * principal_axes((x - centre) * roots)
+        doubt = np.zeros((basis.shape[1], nodes.root.shape[1]))
+        shape = 1 + doubt.T
     inside = membership(nodes.encoder.subgroups, rows.values)
     borrowed = calibration.linear(nodes.scores(x, inside.astype(float), environment), environment)
     line, spread = calibration.public_line(environment), calibration.spread_in(environment)
 
-    # The leaf's weights are on the scale of the linear predictor.
-    tilt = (nodes.parent(environment) * spread[:, 1]).T
-    known[:, 1:, 1:] += tilt[:, :, None] * tilt[:, None]
-    known *= line[:, 1, None, None] ** 2
-    shape *= description.units[:, None, None] ** 2
-    centre = x.sum(axis=0) / max(len(x), 1)
+    # The leaf has an intercept, a slope on each task's shared score, and a weight for each of the
+    # posterior's directions. All are on the scale of the linear predictor.
+    slopes = nodes.parent(environment) * line[:, 1]
+    directions = np.hstack([slopes, basis])
     # Effects are learned within sites, so a site's case mix may not shift its risks as they say.
-    case_mix = CASE_MIX_DOUBT * line[:, 1] * (centre @ nodes.parent(environment))
-    known[:, 0, 0] = spread[:, 0] ** 2 + case_mix**2
-    glm = local_glm(
-        np.insert(x - centre, 0, 1, axis=1), borrowed, rows, data.study, description.units
+    level = spread[:, 0] ** 2 + (CASE_MIX_DOUBT * centre @ slopes) ** 2
+    known = np.column_stack([level, np.diag(spread[:, 1] ** 2), (doubt * line[:, 1] ** 2).T])
+    shape = np.column_stack([np.ones(len(level)) / 2, np.zeros((len(level),) * 2), shape])
+    design = np.insert((x - centre) @ directions, 0, 1, axis=1)
+    fit = local_glm(design, borrowed, rows, data.study, description.units).fit(
+        Prior(known, shape * description.units[:, None] ** 2, LEAF_SCALE), rows.folds
     )
-    fit = glm.fit(Prior(known, shape, LEAF_SCALE), rows.folds)
 
-    leaf = fit.weights[:, 1:].T / line[:, 1]
-    line[:, 0] += fit.weights[:, 0] - fit.weights[:, 1:] @ centre
-    scorer = nodes.model_copy(update={"root": nodes.root + leaf}).scorer(environment)
+    leaf = directions @ fit.weights[:, 1:].T
+    line[:, 0] += fit.weights[:, 0] - centre @ leaf
+    scorer = nodes.model_copy(update={"root": nodes.root + leaf / line[:, 1]}).scorer(environment)
     return SiteFit(scorer, line, fit.held_out, borrowed)
 
 
