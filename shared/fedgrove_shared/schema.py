@@ -102,6 +102,13 @@ class Packed(Schema):
         unpacked: R = self._unpacked[schema_type]
         return unpacked
 
+    def digest(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return super().digest()
+
     @cached_property
     def _unpacked(self) -> dict[type, Any]:
         return {}

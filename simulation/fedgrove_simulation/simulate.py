@@ -1,37 +1,31 @@
 """A whole study on one machine, through the same gate and workflow as a deployment."""
 
-import json
-import logging
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from threadpoolctl import threadpool_limits
 
-from fedgrove_client.guard.account import RunAccount
-from fedgrove_client.guard.noise import seeded
-from fedgrove_client.guard.sent_log import SENT_FILE, SentLog
-from fedgrove_client.responder import respond
 from fedgrove_client.results.folder import write_results
-from fedgrove_client.site_run import Identity, OnDelivery, SiteRun
+from fedgrove_client.site_run import OnDelivery
 from fedgrove_client.tables.rows import Rows
 from fedgrove_server.aggregation.federation import OnRound, SecureFederation
 from fedgrove_server.study_run import SUMMARY_FILE, DescriptionSummary, RunSummary, run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.privacy.secure_aggregation import derive_key, public_key_text
-from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, Frozen, Member, Plan, WorkflowName
+from fedgrove_shared.protocol.plan import Frozen, Plan, WorkflowName
+from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.describe.coordinator import NO_OUTCOMES
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.workflows import needs_exact_sums
+from fedgrove_shared.workflows import workflow_of
+from fedgrove_simulation.sites import RUN, LastStep, SimulatedSites, simulated_plan, site_folder
 from fedgrove_simulation.transport.in_process import InProcessTransport
-from fedgrove_simulation.workers import cores, run_all
+from fedgrove_simulation.transport.workers import Workers, shares
 
-RUN = "simulation"
-ROWS_FOR_THREADS = 5000
-"""At the average site."""
+T = TypeVar("T")
 
 
 def simulate(
@@ -45,20 +39,8 @@ def simulate(
     """Write the run folder `out`, whole or not at all."""
     if not any(rows.labelled for rows in sites.values()):
         raise UserError(NO_OUTCOMES)
-    deliveries: list[Callable[[], object]] = []
-    # The matrices are small, and threads that wait for each other cost more than they give.
-    with storage.new_folder(out) as folder, threadpool_limits(1, user_api="blas"):
-        _make_folders(folder, sites)
-
-        def on_delivery(site: str) -> OnDelivery:
-            write = partial(write_results, _folder_of(folder, site), site)
-            return lambda *results: deliveries.append(partial(write, *results))
-
-        federation = convene(
-            study, sites, folder, seed=seed, on_round=on_round, on_delivery=on_delivery
-        )
-        run_study(federation, folder / "coordinator")
-        run_all(deliveries, may_fork=method_named(study.model.method).survives_forking)
+    with storage.new_folder(out) as folder:
+        run_plan(simulated_plan(study, sites, seed), sites, folder, seed, on_round)
     return storage.load(out / "coordinator" / SUMMARY_FILE, RunSummary)
 
 
@@ -67,11 +49,46 @@ def describe(
 ) -> DescriptionSummary:
     """Write the folder `out` of a `describe` run, whole or not at all."""
     with storage.new_folder(out) as folder:
-        _make_folders(folder, sites)
-        run_study(
-            convene(study, sites, folder, seed=seed, workflow="describe"), folder / "coordinator"
-        )
+        run_plan(simulated_plan(study, sites, seed, "describe"), sites, folder, seed)
     return storage.load(out / "coordinator" / SUMMARY_FILE, DescriptionSummary)
+
+
+def run_plan(
+    plan: Plan, sites: Mapping[str, Rows], folder: Path, seed: int, on_round: OnRound | None = None
+) -> None:
+    """Fill an empty folder with the coordinator's results and every site's."""
+    _make_folders(folder, sites)
+    write = partial(_write_results, folder)
+    with assembled(plan, sites, folder, seed, write, on_round) as (federation, finish):
+        run_study(federation, folder / "coordinator")
+        finish()
+
+
+@contextmanager
+def assembled(
+    plan: Plan,
+    sites: Mapping[str, Rows],
+    folder: Path,
+    seed: int,
+    last_step: LastStep[T],
+    on_round: OnRound | None = None,
+) -> Iterator[tuple[SecureFederation, Callable[[], dict[str, T]]]]:
+    """The sites, on every core that they can use, and a call that waits for their last steps."""
+    workflow_of(plan)  # to refuse a bad plan, and load the method, once for all workers
+    groups = shares({site: len(rows) for site, rows in sites.items()})
+    # The matrices are small, and threads that wait for each other cost more than they give.
+    with threadpool_limits(1, user_api="blas"):
+        if len(groups) > 1 and method_named(plan.study.model.method).survives_forking:
+            shared_out = [
+                SimulatedSites(plan, {site: sites[site] for site in group}, folder, seed)
+                for group in groups
+            ]
+            with Workers(shared_out, last_step) as workers:
+                yield SecureFederation(workers, plan, RUN, on_round), workers.results
+        else:
+            here = SimulatedSites(plan, sites, folder, seed)
+            federation = SecureFederation(InProcessTransport(here.respond), plan, RUN, on_round)
+            yield federation, partial(here.finish, last_step)
 
 
 def convene(
@@ -86,62 +103,29 @@ def convene(
     workflow: WorkflowName = "train",
     frozen: Frozen | None = None,
 ) -> SecureFederation:
-    """Simulated sites, ready for their first round, that keep their logs under `folder`.
+    """The sites in this process, for a caller that asks its own rounds or looks inside them."""
+    plan = simulated_plan(study, sites, seed, workflow, frozen)
+    here = SimulatedSites(plan, sites, folder, seed, masked)
 
-    Masks cancel in every total, so they are left out unless asked for.
-    """
-    if len(sites) < MIN_SITES_IN_SUM:
-        raise UserError(f"A study needs at least two sites, and the data hold {len(sites)}.")
-    method = method_named(study.model.method)
-    if study.privacy.noise and needs_exact_sums(study, workflow):
-        logging.getLogger("fedgrove").warning(
-            "%s has no privacy guarantee, so it is simulated with exact sums.", study.model.method
-        )
-        study = study.model_copy(
-            update={"privacy": study.privacy.model_copy(update={"noise": False})}
-        )
-    identities = {name: simulated_identity(name, seed) for name in sorted(sites)}
-    roster = [
-        Member(name=n, masking_key=public_key_text(i.masking_key)) for n, i in identities.items()
-    ]
-    plan = Plan(study=study, roster=tuple(roster), workflow=workflow, frozen=frozen)
+    def respond(site: str, request: bytes) -> Answer:
+        answer = here.respond(site, request)
+        here.finish(lambda site, *delivery: on_delivery(site)(*delivery))
+        return answer
 
-    @cache
-    def run_at(site: str) -> SiteRun:
-        identity, log = (
-            identities[site],
-            SentLog(_folder_of(folder, site) / SENT_FILE, durable=False),
-        )
-        parts = sites[site], log, RunAccount(None), on_delivery(site)
-        sampler = seeded(int.from_bytes(identity.secret))
-        return SiteRun(identity, plan, RUN, *parts, sampler=sampler, masked=masked)
-
-    large = method.survives_forking and sum(map(len, sites.values())) > ROWS_FOR_THREADS * len(
-        sites
-    )
-    transport = InProcessTransport(
-        lambda site, request: respond(request, lambda _: run_at(site)), cores() if large else 1
-    )
-    return SecureFederation(transport, plan, RUN, on_round)
+    return SecureFederation(InProcessTransport(respond), plan, RUN, on_round)
 
 
-def _folder_of(run: Path, site: str) -> Path:
-    return run / "sites" / storage.path_name(site)
+def _write_results(run: Path, site: str, *delivery: Any) -> None:
+    write_results(site_folder(run, site), site, *delivery)
 
 
 def _make_folders(run: Path, sites: Iterable[str]) -> None:
     """Some disks ignore case, and there one site's results would overwrite another's."""
     for site in sites:
         try:
-            _folder_of(run, site).mkdir(parents=True)
+            site_folder(run, site).mkdir(parents=True)
         except FileExistsError:
             raise UserError(
                 f"This disk cannot tell the site {site!r} from another whose name differs only in "
                 "case. Spell them alike if they are one site, or else rename one."
             ) from None
-
-
-def simulated_identity(name: str, seed: int) -> Identity:
-    secret = derive_key(json.dumps([seed, name]).encode(), b"simulated site")
-    key = X25519PrivateKey.from_private_bytes(derive_key(secret, b"masking key"))
-    return Identity(name, key, secret)

@@ -10,7 +10,6 @@ from fedgrove_client.results.site_model import SiteModel
 from fedgrove_client.results.validation import validate_here
 from fedgrove_client.tables.mapping import SiteMapping, mapping_path
 from fedgrove_client.tables.reader import read_rows, read_sites
-from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.files import storage
@@ -19,7 +18,8 @@ from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.validate.subject import freeze, study_for
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.validation_files import VALIDATION_FILE, ValidationSummary
-from fedgrove_simulation.simulate import convene
+from fedgrove_simulation.simulate import run_plan
+from fedgrove_simulation.sites import simulated_plan
 
 
 def validate(
@@ -50,9 +50,12 @@ def validate(
             ((name, rows),) = sites.items()
             public = SiteModel.public(model, newcomer(model, rows, name, None).environment)
             return validate_here(folder, public, study, rows, against)
-        frozen = freeze(model, against)
-        federation = convene(study, sites, folder, seed=seed, workflow="validate", frozen=frozen)
-        run_study(federation, folder / "coordinator")
+        run_plan(
+            simulated_plan(study, sites, seed, "validate", freeze(model, against)),
+            sites,
+            folder,
+            seed,
+        )
         for name in (VALIDATION_FILE, REPORT_FILE):
             shutil.copyfile(folder / "coordinator" / name, folder / name)
         return storage.load(folder / VALIDATION_FILE, ValidationSummary)

@@ -70,7 +70,7 @@ def test_a_model_that_refuses_does_not_lose_the_others(run, tmp_path, monkeypatc
     def refuse(*arguments, **options):
         raise UserError("not today")
 
-    monkeypatch.setattr(models, "convene", refuse)
+    monkeypatch.setattr(models, "assembled", refuse)
     result = run("compare", "--method hier,feda --splits 1")
     assert "hier did not run: not today" in str(result.exception) and "| feda *" in result.stdout
     assert json.loads((tmp_path / "out/compare.json").read_text())["reference"] == "feda"

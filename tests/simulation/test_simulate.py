@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ from sklearn.metrics import roc_auc_score
 from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
-from fedgrove_simulation import workers
 from fedgrove_simulation.simulate import simulate
 from fedgrove_simulation.transport.in_process import InProcessTransport
 
@@ -56,12 +54,6 @@ def test_the_order_of_rows_columns_and_replies_changes_nothing(run, tmp_path, mo
     monkeypatch.setattr(InProcessTransport, "exchange", lambda *own: list(exchange(*own))[::-1])
     shuffled = small_table().sample(frac=1, random_state=1).sample(frac=1, axis=1, random_state=1)
     np.testing.assert_allclose(predictions(shuffled, tmp_path), run[1], atol=1e-12)
-
-
-def test_threads_give_the_same_model_as_forks(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr("fedgrove_simulation.simulate.ROWS_FOR_THREADS", 0)
-    pd.testing.assert_frame_equal(predictions(small_table(), tmp_path), run[1], check_exact=True)
 
 
 def test_another_seed_draws_other_noise(run, tmp_path):

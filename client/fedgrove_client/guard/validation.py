@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedgrove_shared.limits import MAX_WORDS
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.codes import Code, RefusalError
@@ -23,6 +24,7 @@ def misfit(error: Exception) -> RefusalError:
     return RefusalError(Code.UNDECLARED_REQUEST, detail)
 
 
+@reusing_last
 def validate_request(envelope: Envelope, request: Request, plan: Plan) -> dict[str, Statistic]:
     """The statistics that it asks for."""
     try:

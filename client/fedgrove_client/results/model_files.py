@@ -1,6 +1,5 @@
 """Loading the model that a user points at, and saying so when it is of the other kind."""
 
-import json
 from pathlib import Path
 
 from fedgrove_client.results.site_model import SiteModel
@@ -24,31 +23,31 @@ def model_file(path: Path) -> Path:
     )
 
 
-def load_site_model(path: Path) -> SiteModel:
+def load_either_model(path: Path) -> SiteModel | CoordinatorModel:
     file = model_file(path)
-    if "parameters" in storage.read_json(file):
-        raise UserError(
-            f"{file.parent} is the coordinator's model, which is not fitted to any site. Give a "
-            "site's own model, sites/<site>/model in the run folder. For a site that took no "
-            "part, make one first with: fedgrove adapt MODEL TABLE --out DIR"
-        )
-    return storage.load(file, SiteModel)
-
-
-def load_coordinator_model(path: Path) -> CoordinatorModel:
-    file = model_file(path)
-    if "site" in storage.read_json(file):
-        raise UserError(
-            f"{file.parent} is one site's own model. Give the coordinator's, "
-            "coordinator/model in the run folder."
-        )
-    model = storage.load(file, CoordinatorModel)
-    upgraded = method_named(model.study.model.method).site.from_format_1
-    if upgraded and json.loads(file.read_bytes())["format"] == 1:
+    version, fields = storage.read_versioned(file)
+    if "parameters" not in fields:
+        return storage.parsed(file, fields, SiteModel)
+    model = storage.parsed(file, fields, CoordinatorModel)
+    if version == 1 and (upgraded := method_named(model.study.model.method).site.from_format_1):
         return model.model_copy(update={"parameters": upgraded(model.parameters).pack()})
     return model
 
 
-def load_either_model(path: Path) -> SiteModel | CoordinatorModel:
-    of_a_site = "site" in storage.read_json(model_file(path))
-    return load_site_model(path) if of_a_site else load_coordinator_model(path)
+def load_site_model(path: Path) -> SiteModel:
+    if not isinstance(model := load_either_model(path), SiteModel):
+        raise UserError(
+            f"{model_file(path).parent} is the coordinator's model, which is not fitted to any "
+            "site. Give a site's own model, sites/<site>/model in the run folder. For a site that "
+            "took no part, make one first with: fedgrove adapt MODEL TABLE --out DIR"
+        )
+    return model
+
+
+def load_coordinator_model(path: Path) -> CoordinatorModel:
+    if isinstance(model := load_either_model(path), SiteModel):
+        raise UserError(
+            f"{model_file(path).parent} is one site's own model. Give the coordinator's, "
+            "coordinator/model in the run folder."
+        )
+    return model

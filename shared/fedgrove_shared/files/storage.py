@@ -106,6 +106,11 @@ def write_json(
 
 def read_json(path: Path) -> dict[str, Any]:
     """The fields that `write_json` stored."""
+    return read_versioned(path)[1]
+
+
+def read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
+    """The file's format, and its fields."""
     try:
         fields: dict[str, Any] = json.loads(when_free(path.read_bytes))
         version = fields.pop("format")
@@ -118,7 +123,7 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has format {version!a:.20}, and this fedgrove reads format {FORMAT_VERSION}. "
             "Upgrade fedgrove."
         )
-    return fields
+    return version, fields
 
 
 def save(path: Path, record: Schema, *, private: bool = False, durable: bool = False) -> None:
@@ -134,20 +139,23 @@ def save(path: Path, record: Schema, *, private: bool = False, durable: bool = F
 
 
 def load(path: Path, schema_type: type[R]) -> R:
-    return _load(path, schema_type, path.with_suffix(".npz"))
+    return parsed(path, read_json(path), schema_type)
 
 
 def load_received(path: Path, schema_type: type[R]) -> R:
     """A document from another party, which is small and has no arrays."""
     if path.is_file() and path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise UserError(f"{path} is over {MAX_DOCUMENT_BYTES:,} bytes, so it is the wrong file.")
-    return _load(path, schema_type, None)
+    return parsed(path, read_json(path), schema_type, with_arrays=False)
 
 
-def _load(path: Path, schema_type: type[R], arrays_file: Path | None) -> R:
-    fields, arrays = read_json(path), []
+def parsed(
+    path: Path, fields: Mapping[str, Any], schema_type: type[R], *, with_arrays: bool = True
+) -> R:
+    """The record whose fields were read from `path`."""
+    arrays_file, arrays = path.with_suffix(".npz"), []
     try:
-        if arrays_file and arrays_file.exists():
+        if with_arrays and arrays_file.exists():
             with np.load(arrays_file, allow_pickle=False) as archive:
                 arrays = [archive[f"arr_{index}"] for index in range(len(archive))]
         return schema_type.model_validate_json(json.dumps(fields), context=arrays)

@@ -1,7 +1,5 @@
 """Estimates with 95% intervals, from sums that may carry noise."""
 
-import numpy as np
-
 from fedgrove_shared.schema import Schema
 
 Z = 1.959964
@@ -20,5 +18,8 @@ class Estimate(Schema):
     @classmethod
     def around(cls, value: float, variance: float, low: float = 0, high: float = 1) -> "Estimate":
         """A normal interval, kept between `low` and `high`."""
-        value, lower, upper = np.clip(value + Z * variance**0.5 * np.array([0, -1, 1]), low, high)
+        arm = Z * variance**0.5
+        value, lower, upper = (
+            min(max(own, low), high) for own in (value, value - arm, value + arm)
+        )
         return cls(value=value, low=lower, high=upper)

@@ -39,6 +39,10 @@ class Bernoulli:
     def link(self, mean: Floats) -> Floats:
         return logit(mean)
 
+    def __reduce__(self) -> str:
+        """Callers compare by identity, so a copy or a pickle must give the same object."""
+        return "BERNOULLI"
+
 
 class Gaussian:
     def cumulant(self, linear: Floats) -> Floats:
@@ -52,6 +56,9 @@ class Gaussian:
 
     def link(self, mean: Floats) -> Floats:
         return mean
+
+    def __reduce__(self) -> str:
+        return "GAUSSIAN"
 
 
 BERNOULLI, GAUSSIAN = Bernoulli(), Gaussian()

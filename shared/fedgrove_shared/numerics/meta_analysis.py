@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 from fedgrove_shared.arrays import Floats
@@ -24,6 +23,8 @@ class RandomEffects(NamedTuple):
 
 def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     """τ² is Paule and Mandel's. The interval is Knapp and Hartung's, never the narrower for it."""
+    from scipy.optimize import brentq  # slow to load, and few runs need it
+
     count = len(values)
 
     def mean_at(between: float) -> float:

@@ -76,7 +76,7 @@ class Plan(Schema):
         return self.quorum or max(math.ceil(2 * len(self.roster) / 3), MIN_SITES_IN_SUM)
 
     def members(self, absent: Collection[str]) -> tuple[str, ...]:
-        return tuple(sorted(set(self.sites) - set(absent)))
+        return tuple(sorted(set(self.sites) - set(absent))) if absent else self.sites
 
     def blocks(self, scope: Scope) -> int:
         """How many totals a statistic has. Every site adds noise to each, its own or not."""

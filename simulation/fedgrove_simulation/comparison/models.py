@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +21,8 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.baselines import BASELINES
-from fedgrove_simulation.simulate import convene
+from fedgrove_simulation.simulate import assembled
+from fedgrove_simulation.sites import simulated_plan
 
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "joint-no-population": ("joint", {"population": False}),
@@ -110,27 +110,23 @@ def run_model(
         predict, start = BASELINES[name].predict, time.perf_counter()
         with threadpool_limits(1, user_api="blas"):
             return Attempt(predict(study, sites, seed), time.perf_counter() - start)
-    means = {}
-
-    def deliver(
-        site: str, shared: CoordinatorModel, rows: Rows, data: SiteData, took_part: bool
-    ) -> None:
-        model = SiteModel.of(site, shared, fit_site(shared, data, took_part=took_part), data, None)
-        means[site] = model.task_means(sites[site].values)
-
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1, user_api="blas"):
-        study, start = _study_for(name, study), time.perf_counter()
-        federation = convene(
-            study,
-            sites,
-            Path(scratch),
-            seed=seed,
-            on_round=on_round,
-            on_delivery=lambda site: partial(deliver, site),
-        )
-        fit = federation.conduct(workflow_of(federation.plan))[Fit]
+    with tempfile.TemporaryDirectory() as scratch:
+        start, plan = time.perf_counter(), simulated_plan(_study_for(name, study), sites, seed)
+        with assembled(plan, sites, Path(scratch), seed, _task_means, on_round) as (
+            federation,
+            last,
+        ):
+            fit = federation.conduct(workflow_of(plan))[Fit]
+            means = last()
     costs = time.perf_counter() - start, federation.rounds, max(federation.bytes_sent.values())
-    return Attempt(means, *costs, fit.converged)
+    return Attempt({site: means[site] for site in sites}, *costs, fit.converged)
+
+
+def _task_means(
+    site: str, shared: CoordinatorModel, rows: Rows, data: SiteData, took_part: bool
+) -> Floats:
+    model = SiteModel.of(site, shared, fit_site(shared, data, took_part=took_part), data, None)
+    return model.task_means(rows.values)
 
 
 def _study_for(name: str, study: Study) -> Study:

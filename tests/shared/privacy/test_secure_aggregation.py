@@ -6,10 +6,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import chisquare
 
 from cohorts import sites_of, small_study, small_table
+from fedgrove_client.guard.sent_log import read_sent
+from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_shared.privacy.mechanism import max_colluders
 from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, partners, public_key_text
-from fedgrove_shared.stages.describe.messages import CountMarginals
-from fedgrove_simulation.simulate import convene, simulated_identity
+from fedgrove_shared.workflows import workflow_of
+from fedgrove_simulation.simulate import convene
+from fedgrove_simulation.sites import simulated_identity
 
 
 def maskers(count):
@@ -40,11 +43,19 @@ def test_masks_connect_the_honest_sites_whichever_third_colludes(count, random, 
     assert connected_components(np.array(linked))[0] == 1
 
 
-def test_a_simulation_opens_the_same_totals_with_masks_and_without(tmp_path):
+def test_a_simulation_opens_the_same_totals_with_masks_and_without(tmp_path, monkeypatch):
     study = small_study()
     sites = sites_of(small_table(), study)
-    masked, bare = (
-        convene(study, sites, tmp_path / str(on), masked=on).ask(CountMarginals(), 0.1)
-        for on in (True, False)
-    )
-    assert all(np.array_equal(masked[name].value, bare[name].value) for name in bare)
+    opened, decode = {True: [], False: []}, SecureFederation._open
+    for masked, totals in opened.items():
+
+        def recording(self, aggregate, *rest, totals=totals):
+            totals.append(aggregate.words.tobytes())
+            return decode(self, aggregate, *rest)
+
+        monkeypatch.setattr(SecureFederation, "_open", recording)
+        federation = convene(study, sites, tmp_path / str(masked), masked=masked)
+        federation.conduct(workflow_of(federation.plan))
+    assert len(opened[True]) == federation.rounds > 3 and opened[True] == opened[False]
+    logs = [read_sent(tmp_path / str(masked) / "sites/a/sent.jsonl") for masked in opened]
+    assert all(a.reply_sha256 != b.reply_sha256 for a, b in zip(*logs, strict=True) if a.sums)

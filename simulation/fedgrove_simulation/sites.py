@@ -1,0 +1,108 @@
+"""Simulated sites. Each answers through the same gate, and keeps the same log, as a real one."""
+
+import json
+import logging
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from fedgrove_client.guard.account import RunAccount
+from fedgrove_client.guard.noise import seeded
+from fedgrove_client.guard.sent_log import SENT_FILE, SentLog
+from fedgrove_client.responder import respond
+from fedgrove_client.site_run import Identity, SiteRun
+from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.files import storage
+from fedgrove_shared.privacy.secure_aggregation import derive_key, public_key_text
+from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, Frozen, Member, Plan, WorkflowName
+from fedgrove_shared.protocol.transport import Answer
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel
+from fedgrove_shared.stages.site_data import SiteData
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows import needs_exact_sums
+
+RUN = "simulation"
+
+T = TypeVar("T")
+LastStep = Callable[[str, CoordinatorModel, Rows, SiteData, bool], T]
+"""What a site does with the finished model: an `OnDelivery` that is told the site's name first."""
+
+
+class SimulatedSites:
+    """Some or all of a plan's sites, which keep their logs in a run folder."""
+
+    def __init__(
+        self, plan: Plan, rows: Mapping[str, Rows], folder: Path, seed: int, masked: bool = False
+    ) -> None:
+        """Masks cancel in every total, so they are left out unless asked for."""
+        self._plan, self._rows, self._folder = plan, rows, folder
+        self._seed, self._masked = seed, masked
+        self._runs: dict[str, SiteRun] = {}
+        self.deliveries: list[tuple[str, CoordinatorModel, Rows, SiteData, bool]] = []
+        """Those whose last step is still to be taken."""
+
+    def __contains__(self, site: str) -> bool:
+        return site in self._rows
+
+    def respond(self, site: str, request: bytes) -> Answer:
+        return respond(request, lambda _: self._run_at(site))
+
+    def finish(self, last_step: LastStep[T]) -> dict[str, T]:
+        """It stands apart from `respond`, from which an error would leave only as a code."""
+        results = {}
+        while self.deliveries:
+            site, model, rows, data, took_part = self.deliveries.pop(0)
+            results[site] = last_step(site, model, rows, data, took_part)
+            data.forget()
+        return results
+
+    def _run_at(self, site: str) -> SiteRun:
+        if site not in self._runs:
+            identity = simulated_identity(site, self._seed)
+            self._runs[site] = SiteRun(
+                identity,
+                self._plan,
+                RUN,
+                self._rows[site],
+                SentLog(site_folder(self._folder, site) / SENT_FILE, durable=False),
+                RunAccount(None),
+                lambda *delivery: self.deliveries.append((site, *delivery)),
+                sampler=seeded(int.from_bytes(identity.secret)),
+                masked=self._masked,
+            )
+        return self._runs[site]
+
+
+def simulated_plan(
+    study: Study,
+    sites: Collection[str],
+    seed: int,
+    workflow: WorkflowName = "train",
+    frozen: Frozen | None = None,
+) -> Plan:
+    if len(sites) < MIN_SITES_IN_SUM:
+        raise UserError(f"A study needs at least two sites, and the data hold {len(sites)}.")
+    if study.privacy.noise and needs_exact_sums(study, workflow):
+        logging.getLogger("fedgrove").warning(
+            "%s has no privacy guarantee, so it is simulated with exact sums.", study.model.method
+        )
+        exact = study.privacy.model_copy(update={"noise": False})
+        study = study.model_copy(update={"privacy": exact})
+    roster = tuple(
+        Member(name=site, masking_key=public_key_text(simulated_identity(site, seed).masking_key))
+        for site in sorted(sites)
+    )
+    return Plan(study=study, roster=roster, workflow=workflow, frozen=frozen)
+
+
+def simulated_identity(name: str, seed: int) -> Identity:
+    secret = derive_key(json.dumps([seed, name]).encode(), b"simulated site")
+    key = X25519PrivateKey.from_private_bytes(derive_key(secret, b"masking key"))
+    return Identity(name, key, secret)
+
+
+def site_folder(run: Path, site: str) -> Path:
+    return run / "sites" / storage.path_name(site)
