@@ -55,10 +55,12 @@ class Model:
 
     @property
     def site(self) -> str:
+        """The site's name."""
         return self._fitted.site
 
     @property
     def study(self) -> Study:
+        """The study for which it was fitted."""
         return self._fitted.study
 
     def predict(self, table: Table) -> pd.DataFrame:
@@ -77,9 +79,10 @@ class Model:
         return pd.DataFrame(self._fitted.curve(values, name, times), index)
 
     def explain(self, table: Table, outcome: str | None = None) -> "shap.Explanation":
-        """Rows × variables, in log-odds or a number's own units.
+        """A `shap.Explanation` of one task, in log-odds or a number's own units.
 
         For an ordinal outcome name a level, as in `"grade>=2"`, and for survival an interval.
+        `data` holds a level as its position in the study, and `display_data` in the study's words.
         """
         from fedgrove_client.results.shap_plots import as_explanation
 
@@ -97,17 +100,19 @@ class Model:
         return self._estimator(Classifier, outcome)
 
     def regressor(self, outcome: str | None = None) -> "Regressor":
+        """A number outcome, for scikit-learn. Its `score` is R²."""
         from fedgrove.estimators import Regressor
 
         return self._estimator(Regressor, outcome)
 
     def survival(self, outcome: str | None = None) -> "SurvivalEstimator":
+        """A survival outcome, in the manner of scikit-survival."""
         from fedgrove.estimators import SurvivalEstimator
 
         return self._estimator(SurvivalEstimator, outcome)
 
     def save(self, folder: FilePath) -> None:
-        """Into a new folder, for `load_model` and the command line."""
+        """Write the model into a new folder, for `load_model` and the command line."""
         with storage.new_folder(Path(folder)) as draft:
             mapping = self._mapping or self._fitted.mapping
             self._fitted.model_copy(update={"mapping": mapping}).save(draft)
@@ -136,22 +141,29 @@ class Model:
 
 @dataclass(frozen=True, repr=False)
 class Run:
+    """What `simulate` returns."""
+
     summary: "RunSummary"
     """The fields of `run.json`."""
     models: dict[str, Model]
-    """By site."""
+    """Each site's `Model`, by name."""
     coordinator_model: CoordinatorModel
+    """The shared model, which `adapt`, `validate` and `export` take from a `Run`."""
 
     def __repr__(self) -> str:
         return f"<fedgrove.Run of {self.summary.study!r} at {len(self.models)} sites>"
 
 
 def load_study(path: FilePath) -> Study:
+    """Read and check a study file, and return a `Study`."""
     return study_file.load_study(Path(path))
 
 
 def load_model(path: FilePath, *, mapping: FilePath | None = None) -> Model:
-    """From a site's folder or its model folder. `mapping` replaces the one that it remembers."""
+    """A `Model`, from a site's folder or the model folder in it.
+
+    `mapping` replaces the one that it remembers.
+    """
     return Model(load_site_model(Path(path)), _mapping(mapping))
 
 
@@ -163,7 +175,10 @@ def simulate(
     method: str | None = None,
     seed: int = 0,
 ) -> Run:
-    """Run a study on a table with a site column. The run folder is kept only if `out` names it."""
+    """Run a study on a table with a site column, and return a `Run`.
+
+    The run folder, with its reports, is kept only if `out` names it.
+    """
     from fedgrove_simulation import simulate as simulation
 
     study = study.with_method(method) if method else study
@@ -183,7 +198,10 @@ def simulate(
 def describe(
     study: Study, table: Table, out: FilePath | None = None, *, seed: int = 0
 ) -> pd.DataFrame:
-    """The lines of `table1.csv`. The run folder and its report are kept only with `out`."""
+    """The lines of `table1.csv`, as a DataFrame whose `attrs` hold `sample_size` and `privacy`.
+
+    The run folder and its report are kept only if `out` names it.
+    """
     from fedgrove_server.reporting.table1 import TABLE_FILE
     from fedgrove_simulation import simulate as simulation
 

@@ -40,6 +40,7 @@ class Frozen(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:
+        """The columns that a table needs."""
         return np.array([*self.model.study.feature_sources], dtype=object)
 
     @property
@@ -63,6 +64,8 @@ class Frozen(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, Frozen):  # type: ignore[misc]
+    """A binary or ordinal outcome, from `Model.classifier`."""
+
     outcome_types = ("binary", "ordinal")
 
     @property
@@ -99,9 +102,12 @@ class Classifier(ClassifierMixin, Frozen):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, Frozen):  # type: ignore[misc]
+    """A number outcome, from `Model.regressor`."""
+
     outcome_types = ("number",)
 
     def predict(self, table: pd.DataFrame) -> Floats:
+        """The predicted mean."""
         return self._columns(table)[:, 0]
 
     def predict_interval(self, table: pd.DataFrame) -> Floats:
@@ -110,6 +116,8 @@ class Regressor(RegressorMixin, Frozen):  # type: ignore[misc]
 
 
 class SurvivalEstimator(Frozen):
+    """A survival outcome, from `Model.survival`."""
+
     outcome_types = ("survival",)
 
     def predict(self, table: pd.DataFrame) -> Floats:

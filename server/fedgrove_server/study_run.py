@@ -48,18 +48,23 @@ class RunRecord(Schema):
     """What `run.json` says of every kind of run."""
 
     study: str
+    """The study's name."""
     workflow: WorkflowName = added_key("train")
+    """The kind of run. It is left out for training."""
     plan: str
+    """The plan's id."""
     sites: tuple[str, ...]
+    """The plan's sites."""
     dropped: tuple[str, ...] = ()
-    """Those that the run went on without."""
+    """The sites that the run went on without."""
     history: tuple[Round, ...] = ()
-    """Who took part in what."""
+    """Each round, and who took part in it."""
     noise: bool
+    """Whether the sums had noise."""
     privacy: Guarantee | None = None
-    """None with exact sums."""
+    """`epsilon` and `delta`, or null with exact sums."""
     rounds: int
-    """Every request and reply, set-up included."""
+    """How many rounds were asked, counting set-up and any that were given up."""
     bytes: int
     """The most that one site sent."""
 
@@ -68,13 +73,21 @@ class RunSummary(RunRecord):
     """Of a training run."""
 
     method: str
+    """The method's name."""
     converged: bool
+    """Whether the fit converged."""
     chosen: dict[str, int | float | str]
+    """The settings that the run chose for itself."""
     auc: float | None
-    """Of the shared model, averaged over the tasks that have one."""
+    """The shared model's AUC, averaged over the tasks that have one."""
     performance: dict[str, Headline]
+    """The shared model's figures. A yes-or-no task has `auc`, `brier` and `observed_expected`. A
+    number has `r2`, `rmse`, `bias` (observed less predicted), `observed_expected`, `slope`,
+    `coverage` and `width`. Survival has `c` and `brier`, and each horizon, as `death_90`, has
+    `observed`, `expected` and `observed_expected`."""
     unfitted: tuple[str, ...]
-    """Tasks with too few records in a class."""
+    """Tasks with no records in a class, or fewer than the noise in that count. Their predictions
+    are rough."""
 
 
 class SampleSize(Schema):
@@ -86,6 +99,7 @@ class SampleSize(Schema):
 
 class DescriptionSummary(RunRecord):
     sample_size: dict[str, SampleSize]
+    """By outcome, how many people have it `known`, and how many are `needed`."""
 
 
 def run_study(federation: SecureFederation, folder: Path) -> None:

@@ -20,7 +20,9 @@ SENT_FILE = "sent.jsonl"
 
 class SentSum(Schema):
     what: str
+    """The sum, in words."""
     numbers: int
+    """How many numbers it holds."""
     sites: int
     """How many sites' values the coordinator must add before it can read them."""
     noise: float
@@ -33,14 +35,23 @@ class SentSum(Schema):
 
 class Sent(Schema):
     format: Literal[1, 2] = storage.FORMAT_VERSION
+    """The version of the line's format."""
     time: datetime
+    """When the line was written, in UTC."""
     round: int
+    """The round's number."""
     kind: str
+    """The kind of request."""
     purpose: str
+    """What the round is for, in words."""
     request_sha256: str
+    """The hash of the request."""
     reply_sha256: str = ""
+    """The hash of the reply."""
     bytes: int = 0
+    """The size of the reply."""
     sums: tuple[SentSum, ...] = ()
+    """Each sum that the round paid for."""
     refusal: str | None = None
     """The code, where that was all that left."""
     repeat: bool = False

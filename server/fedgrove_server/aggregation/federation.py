@@ -52,10 +52,13 @@ class _StartAgainError(Exception):
 
 class Round(Schema):
     round: int
+    """Its number."""
     kind: str
+    """The kind of request."""
     purpose: str
+    """What it was for, in words."""
     share: float
-    """Of the run's μ²."""
+    """Its share of the run's μ²."""
     absent: tuple[str, ...]
     """The sites that were not asked."""
     used: bool

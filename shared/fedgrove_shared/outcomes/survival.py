@@ -40,12 +40,21 @@ POOLED_EVENTS = 10
 
 
 class SurvivalOutcome(Family):
+    """The time to an event."""
+
     type: Literal["survival"]
     time: str
+    """The column with the time from the start to the event or the end of follow-up, in any one
+    unit. It may be 0, but not negative, nor blank beside an event."""
     event: str
+    """A yes-or-no column: did the event happen at that time? With this or the time blank, a row
+    is unlabelled."""
     competing: str | None = added_key(None)
-    """A column that says whether follow-up ended in something that rules the event out."""
+    """A yes-or-no column: did follow-up end in something that rules the event out, such as
+    death? A blank is no, and a row cannot have both kinds of event."""
     horizons: tuple[FiniteFloat, ...] = Field(min_length=1, max_length=MAX_HORIZONS)
+    """The rising times by which risks are predicted, in the unit of `time`. An event exactly at
+    a horizon counts by that horizon."""
 
     pooled_what: ClassVar[str] = "people whose follow-up ended in each way in each span of time"
 

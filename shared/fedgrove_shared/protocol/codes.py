@@ -7,14 +7,24 @@ class Code(IntEnum):
     """Why a site did not answer. The numbers are stable, so 105 and 106 stay unused."""
 
     INTERNAL = 100
+    """Read the traceback in `site.log`."""
     NOT_APPROVED = 101
+    """The plan may also have been withdrawn, or differ from the approved one. Run `site
+    approve`."""
     UNDECLARED_REQUEST = 102
+    """It may be malformed, or name sites that the plan does not allow. Ask the coordinator why."""
     TOO_MANY_REQUESTS = 103
+    """Ask the coordinator why the request was sent."""
     BAD_TABLE = 104
+    """Run `site approve` again, with the same table."""
     UNSAFE_VALUE = 107
+    """This happens only with exact sums. Read `site.log`."""
     ANSWER_CHANGED = 108
+    """Restore the stored reply, or ask to be dropped."""
     VERSION_MISMATCH = 109
+    """Install the coordinator's version."""
     DAMAGED_ACCOUNT = 110
+    """Follow the remedy in `site.log`."""
 
     @property
     def label(self) -> str:
