@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder, membership
+from fedgrove_shared.features.structure import Architecture, Condition, Terms
 from fedgrove_shared.schema import Array, Schema
 
 CHUNK_ROWS = 8192
@@ -30,13 +31,16 @@ class Scorer(Schema, ABC):
     exact_shap: ClassVar[bool] = True
     """If not, SHAP values are sampled, and too slow to compute in every run."""
 
-    @abstractmethod
     def scores(self, values: Floats) -> Floats:
         """Rows × tasks."""
+        return self.scores_by(values, np.matmul)
 
+    @abstractmethod
     def scores_by(self, values: Floats, product: Product) -> Floats:
         """With this for each matrix product over rows. A method that can add noise must heed it."""
-        return self.scores(values)
+
+    @abstractmethod
+    def structure(self) -> Terms | Architecture: ...
 
     @abstractmethod
     def with_background(self, values: Floats) -> "Scorer":
@@ -69,9 +73,6 @@ class PairwiseScorer(Scorer):
     """`encoder.subgroups` × `encoder.columns` × tasks."""
     background: Background | None = None
 
-    def scores(self, values: Floats) -> Floats:
-        return self.scores_by(values, np.matmul)
-
     def scores_by(self, values: Floats, product: Product) -> Floats:
         scores = np.empty((len(values), len(self.offset)))
         for chunk in _chunks(len(values)):
@@ -82,6 +83,13 @@ class PairwiseScorer(Scorer):
                 own += members[:, None] * product(x[:, : len(weights)], weights)
             scores[chunk] = own
         return scores
+
+    def structure(self) -> Terms:
+        subgroups, plain = self.encoder.subgroups, len(self.encoder.columns)
+        weights = np.zeros((1 + len(subgroups), 1 + self.encoder.width, len(self.offset)))
+        weights[0, 0], weights[0, 1:] = self.offset, self.weights
+        weights[1:, 1 : 1 + plain] = self.subgroup_weights
+        return Terms(self.encoder, [(), *((Condition((one,)),) for one in subgroups)], weights)
 
     def with_background(self, values: Floats) -> "PairwiseScorer":
         sums = np.zeros((1 + len(self.encoder.subgroups), 1 + self.encoder.width))

@@ -8,6 +8,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scorer import Attribution, Product, Scorer
+from fedgrove_shared.features.structure import Condition, Terms
 from fedgrove_shared.methods.subgroups.cells import Cells
 from fedgrove_shared.schema import Array
 
@@ -22,15 +23,23 @@ class CellScorer(Scorer):
     background: Array | None = None
     """Cells × (1 + columns): the mean of [in the cell]·(1, x)."""
 
-    def scores(self, values: Floats) -> Floats:
-        return self.scores_by(values, np.matmul)
-
     def scores_by(self, values: Floats, product: Product) -> Floats:
         cell, scores = self.cells.of(values), np.empty((len(values), self.weights.shape[-1]))
         x = self._terms(values)
         for own in np.unique(cell):
             scores[cell == own] = product(x[cell == own], self.weights[own])
         return scores
+
+    def structure(self) -> Terms:
+        """Everyone has the first cell's weights, and each other cell adds how it differs."""
+        axes = (
+            [Condition(own, inside=False), *(Condition((one,)) for one in own)]
+            for own in self.cells.attributes
+        )
+        _, *cells = itertools.product(*axes)
+        weights = self.weights.copy()
+        weights[1:] -= self.weights[0]
+        return Terms(self.encoder, [(), *cells], weights)
 
     def with_background(self, values: Floats) -> "CellScorer":
         sums = np.zeros(self.weights.shape[:2])

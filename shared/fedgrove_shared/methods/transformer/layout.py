@@ -9,9 +9,12 @@ from pydantic import Field, PositiveInt, model_validator
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.schema import Schema
 
 MAX_WEIGHTS = 20_000_000
+BRANCH = 0.3
+"""Scales each residual branch. At 1, the layers swamp the linear path and training is slower."""
 
 
 class Sizes(Schema):
@@ -44,6 +47,10 @@ class Layout(Schema):
     @property
     def tokens(self) -> int:
         return len(set(self.token_of_column))
+
+    @property
+    def scales(self) -> Floats:
+        return column_scales(self.encoder, indicator=2.0)  # an even split has unit variance
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -11,11 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.score_scale import column_scales
-from fedgrove_shared.methods.transformer.layout import Layout
+from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
 
-BRANCH = 0.3
-"""Scales each residual branch. At 1, the layers swamp the linear path and training is slower."""
 CHUNK_NUMBERS = 1 << 19
 """Scoring takes as many rows at once as keeps a layer's activations about this size."""
 
@@ -40,8 +37,7 @@ class Network:
     def __init__(self, layout: Layout, device: torch.device, dtype: torch.dtype = torch.float32):
         self.layout, self._device, self._dtype = layout, device, dtype
         owners = np.arange(layout.tokens) == np.array(layout.token_of_column)[:, None]
-        scales = column_scales(layout.encoder, indicator=2.0)  # an even split has unit variance
-        self._column_to_token = self.tensor(owners * scales[:, None])
+        self._column_to_token = self.tensor(owners * layout.scales[:, None])
 
     def tensor(self, array: Floats) -> Tensor:
         return torch.tensor(array, dtype=self._dtype, device=self._device)

@@ -6,8 +6,9 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.extras import require_extra
-from fedgrove_shared.features.scorer import Attribution, PairwiseScorer, Scorer
-from fedgrove_shared.methods.transformer.layout import Layout
+from fedgrove_shared.features.scorer import Attribution, PairwiseScorer, Product, Scorer
+from fedgrove_shared.features.structure import Architecture
+from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
 from fedgrove_shared.schema import Array, Schema
 
 STAND_INS = 16
@@ -30,7 +31,7 @@ class NetworkScorer(Scorer):
     weights: Array
     background: NetworkBackground | None = None
 
-    def scores(self, values: Floats) -> Floats:
+    def scores_by(self, values: Floats, product: Product) -> Floats:
         """In double precision, so that a row's score does not depend on the rows beside it."""
         require_extra("transformer")
         import torch
@@ -40,6 +41,11 @@ class NetworkScorer(Scorer):
         with repeatable() as device:
             network = Network(self.layout, device, torch.float64)
             return network.scores(self.weights, self.layout.encoder.encode(values))
+
+    def structure(self) -> Architecture:
+        layout = self.layout
+        constants = {**layout.sizes.model_dump(), "tokens": layout.tokens, "branch": BRANCH}
+        return Architecture(layout.encoder, layout.scales, constants, layout.shapes)
 
     def with_background(self, values: Floats) -> "NetworkScorer":
         values = values if len(values) else np.full((1, values.shape[1]), np.nan)
