@@ -47,7 +47,7 @@ def summarise(
     alone = fit_alone(
         _encoder(study.model_dump_json(), description.model_dump_json()), rows, study
     ).held_out
-    notes = distribution_notes(study, description, data.everyone.values, took_part=took_part)
+    notes = distribution_notes(study, description, data.everyone, took_part=took_part)
     notes += [
         f"{task}: here it is higher in those whom the other sites' model ranks lower. Check that "
         "its codes are not the wrong way round."

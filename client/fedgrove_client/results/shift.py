@@ -6,9 +6,13 @@ import numpy as np
 
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.description import Description
+from fedgrove_shared.features.description import Description, Distribution
+from fedgrove_shared.numerics.intervals import Z
+from fedgrove_shared.outcomes.measures.measure import least_count
+from fedgrove_shared.stages.describe.denoising import denoised_counts, denoised_histogram
 from fedgrove_shared.stages.describe.messages import GRID_POINTS
 from fedgrove_shared.stages.describe.site import nearest
+from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Feature, Number
 
@@ -21,7 +25,7 @@ FAR_IN_SHARES = 0.6
 
 
 def distribution_notes(
-    study: Study, description: Description, values: Floats, *, took_part: bool = True
+    study: Study, description: Description, rows: Sample, *, took_part: bool = True
 ) -> list[str]:
     """A sentence or two on each feature that looks as if it had another unit or other codes.
 
@@ -29,15 +33,35 @@ def distribution_notes(
     cannot hide its own mistake.
     """
     notes: list[str] = []
+    others = description.rows - rows.weights.sum()
     for name, everyone, column in zip(
-        study.feature_names, description.features, values.T, strict=True
+        study.feature_names, description.features, rows.values.T, strict=True
     ):
-        points = np.array(everyone.points)
-        here = _count(column, points)
-        # Noise leaves some of these below zero. Raising them would bring the site's own back in.
-        elsewhere = np.array(everyone.counts) - here * took_part
-        notes += _notes(name, study.features[name], column, points, here, elsewhere)
+        feature, points = study.features[name], np.array(everyone.points)
+        here = np.bincount(nearest(column, points), rows.weights, len(points) + 1)
+        elsewhere = np.array(everyone.counts)
+        if took_part:
+            elsewhere = _without(here, everyone, others, isinstance(feature, Number))
+        if elsewhere.sum() >= least_count(everyone.variance):
+            notes += _notes(name, feature, column, points, here[:-1], elsewhere)
     return notes
+
+
+def _without(here: Floats, everyone: Distribution, others: float, is_number: bool) -> Floats:
+    """The other sites' counts. `here` ends with the blanks, and the result does not.
+
+    Subtracting comes before denoising, which would smooth this site's values into theirs.
+    """
+    rest = np.array(everyone.as_opened or (*everyone.counts, everyone.blanks)) - here
+    denoise = denoised_histogram if is_number else denoised_counts
+    found, shares = denoise(rest, everyone.variance, others)[:-1], here[:-1] / max(here.sum(), 1)
+    # Denoising keeps one bell, and so can lose a minority whose values are like those here. If
+    # there clearly is one, it is put back, and this site is given the benefit of the doubt.
+    alike, size = shares @ rest[:-1], shares @ shares
+    if 0 < Z * (doubt := (everyone.variance * size) ** 0.5) < alike:
+        lost = max(alike + doubt - shares @ found, 0) / size
+        found = found * max(others - lost, 0) / max(found.sum(), 1) + shares * lost
+    return found
 
 
 def notes_across_sites(study: Study, sites: Mapping[str, Rows]) -> list[str]:
@@ -65,10 +89,6 @@ def notes_across_sites(study: Study, sites: Mapping[str, Rows]) -> list[str]:
     return notes
 
 
-def _count(values: Floats, points: Floats) -> Floats:
-    return np.bincount(nearest(values, points), minlength=len(points) + 1)[:-1].astype(float)
-
-
 def _notes(
     name: str, feature: Feature, column: Floats, points: Floats, here: Floats, elsewhere: Floats
 ) -> Iterator[str]:
@@ -82,7 +102,7 @@ def _notes(
         if max(higher, 1 - higher) >= FAR_IN_RANK:
             ours, theirs = np.nanmedian(column), points[np.argmax(np.cumsum(expected) >= 0.5)]
             yield f"{name}: the median is {ours:g} here, and about {theirs:.4g} {advice} unit."
-    elif _mismatch(shares, expected := expected.clip(0, 1), here.sum()) >= FAR_IN_SHARES:
+    elif _mismatch(shares, expected, here.sum()) >= FAR_IN_SHARES:
         level = int(np.argmax(shares - expected))
         yield (
             f"{name}: {shares[level]:.0%} are {feature.levels[level]!r} here, "

@@ -39,6 +39,10 @@ class Distribution(Schema):
     points: tuple[float, ...]
     counts: tuple[float, ...]
     blanks: float
+    as_opened: tuple[float, ...] = added_key(())
+    """With noise: the counts and then the blanks, before denoising. A site subtracts its own."""
+    variance: float = added_key(0.0)
+    """Of the noise in each of those."""
 
     @property
     def shares(self) -> Floats:

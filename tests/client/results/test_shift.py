@@ -12,14 +12,18 @@ from fedgrove_simulation.simulate import convene
 STUDY = small_study()
 
 
-def flagged(sites, folder, study=STUDY):
-    """Each (site, feature) that is told, which must be the same by either route."""
-    description = describe(convene(study, sites, folder))
-    told = [
+def told_in_a_run(sites, folder, study=STUDY, seed=0):
+    description = describe(convene(study, sites, folder, seed=seed))
+    return [
         (site, note.split(":")[0])
         for site, rows in sites.items()
-        for note in distribution_notes(study, description, rows.values)
+        for note in distribution_notes(study, description, rows.for_methods(study, None).everyone)
     ]
+
+
+def flagged(sites, folder, study=STUDY):
+    """Each (site, feature) that is told, which must be the same by either route."""
+    told = told_in_a_run(sites, folder, study)
     in_advance = [note.split(":")[0] for note in notes_across_sites(study, sites)]
     assert sorted(in_advance) == [f"site {site!r}, {name}" for site, name in sorted(told)]
     return told
@@ -30,11 +34,26 @@ def in_another_unit(table, site):
     return table.assign(pulse=pulse.where(table.site != site, pulse * 1.4 + 20))
 
 
-@pytest.mark.parametrize(("size", "noise"), [(15, True), (15, False), (700, False)])
+@pytest.mark.parametrize("noise", [True, False])
+@pytest.mark.parametrize("size", [15, 700])
 def test_the_site_with_another_unit_is_told(tmp_path, size, noise):
-    """Noise can hide a site that holds most of the rows: see docs/tables.md."""
     table, study = in_another_unit(small_table(sizes=(size, 200, 200)), "a"), small_study(noise)
     assert flagged(sites_of(table, study), tmp_path, study) == [("a", "pulse")]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_does_not_hide_a_site_that_holds_most_of_the_rows(tmp_path, seed):
+    table = in_another_unit(small_table(sizes=(2100, 600, 600), seed=seed), "a")
+    told = told_in_a_run(sites_of(table, STUDY), tmp_path, seed=seed)
+    assert ("a", "pulse") in told
+    assert {name for _, name in told} == {"pulse"}
+
+
+def test_a_persons_visits_are_taken_out_of_the_totals_as_one_person(tmp_path):
+    fields = STUDY.model_dump() | {"columns": {"site": "site", "group": "id"}}
+    table, study = small_table(sizes=(400, 200, 200)), Study.model_validate(fields)
+    table = in_another_unit(table.loc[table.index.repeat(np.where(table.site == "a", 5, 1))], "a")
+    assert ("a", "pulse") in told_in_a_run(sites_of(table, study), tmp_path, study)
 
 
 def test_swapped_codes_are_noticed(tmp_path):
@@ -55,7 +74,8 @@ def test_a_site_that_took_no_part_is_told_too(tmp_path):
     sites = sites_of(in_another_unit(small_table(), "a"), STUDY)
     outsider = sites.pop("a")
     description = describe(convene(STUDY, sites, tmp_path))
-    (note,) = distribution_notes(STUDY, description, outsider.values, took_part=False)
+    rows = outsider.for_methods(STUDY, None).everyone
+    (note,) = distribution_notes(STUDY, description, rows, took_part=False)
     assert note.startswith(f"pulse: the median is {np.nanmedian(outsider.values[:, 2]):g} here")
 
 

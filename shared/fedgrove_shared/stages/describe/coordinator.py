@@ -69,7 +69,13 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         ):
             denoise = denoised_histogram if is_number[place] else denoised_counts
             *kept, blanks = denoise(counts, total.variance, size)
-            found[place] = Distribution(points=tuple(grid), counts=tuple(kept), blanks=blanks)
+            found[place] = Distribution(
+                points=tuple(grid),
+                counts=tuple(kept),
+                blanks=blanks,
+                as_opened=tuple(counts) if total.variance else (),
+                variance=total.variance,
+            )
         return found
 
     found = distributions(totals["values"], dict(enumerate(grids[:features])), people)

@@ -1,5 +1,7 @@
 """Better counts from noisy ones. This is post-processing, so it costs no budget."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import log_ndtr, softmax
 
@@ -31,20 +33,25 @@ def denoised_histogram(counts: Floats, variance: float, total: float) -> Floats:
     if not variance:
         return denoised_counts(counts, variance)
     bands, blanks = counts[:-1], float(denoised_counts(counts[-1:], variance).clip(0, total)[0])
-    places = np.arange(len(bands))
-    centres, widths = np.meshgrid(places, np.geomspace(0.3, len(bands), 20))
-    shapes = softmax(
-        -(((places - centres.reshape(-1, 1)) / widths.reshape(-1, 1)) ** 2) / 2, axis=1
-    )
-    bells = shapes * (total - blanks)
-    expected = softmax(-((bands - bells) ** 2).sum(axis=1) / (2 * variance)) @ bells
+    (shapes, squares), size = _bells(len(bands)), total - blanks
+    expected = size * softmax(size * (shapes @ bands - size * squares / 2) / variance) @ shapes
     # A band may well differ from its bell by half.
     surprise = bands - expected
     prior = (expected / 2) ** 2 + (surprise**2 - SURE**2 * variance).clip(0)
     found = expected + surprise * prior / (prior + variance)
     # A long tail can be clear as a whole, though no band of it is. It gets a second bell.
-    z = shapes @ (bands - found) / np.sqrt(variance * (shapes**2).sum(axis=1))
+    z = shapes @ (bands - found) / np.sqrt(variance * squares)
     if z.max() > SURE:
         tail = shapes[z.argmax()]
         found += tail * (tail @ (bands - found)) / (tail @ tail) * (1 - (SURE / z.max()) ** 4)
     return np.append(found.clip(0), blanks).astype(float)
+
+
+@lru_cache(maxsize=4)
+def _bells(bands: int) -> tuple[Floats, Floats]:
+    """Bells × bands of shares, at every centre and of many widths, and their sums of squares."""
+    places = np.arange(bands)
+    centres, widths = np.meshgrid(places, np.geomspace(0.3, bands, 20))
+    shapes = softmax(-(((places - centres.reshape(-1, 1)) / widths.reshape(-1, 1)) ** 2) / 2, 1)
+    shapes[shapes < 1e-30] = 0  # subnormal numbers are slow to multiply
+    return shapes, (shapes**2).sum(axis=1)
