@@ -33,9 +33,14 @@ SMALL_GAIN = 0.02
 
 class SiteSummary(Schema):
     site: str
+    """The site's name."""
     rows: int
+    """How many rows it has."""
     labelled: int
+    """How many of them have an outcome."""
     benefit: Benefit
+    """Concordance `alone` and `federated`, with the `gain`, both `overall` and for each of the
+    `tasks`."""
     notes: tuple[str, ...]
     """Signs of a mistake in the table: far values, reversed codes or repeated people."""
 
