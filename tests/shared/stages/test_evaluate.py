@@ -1,15 +1,19 @@
 """Each measure against outside oracles and brute force, and its intervals by simulation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
+from statsmodels.api import GLM, add_constant, families
 from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from cohorts import mixed_study
 from fedgrove_shared.numerics.auc import concordance
+from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
@@ -57,7 +61,8 @@ def cohort(rows, seed, followed=(60, 700)):
 
 
 def exactly(linear, data):
-    return {own.measure.name: own for own in exact_performances(linear, NUISANCE, data)}
+    found = exact_performances(linear, NUISANCE, data, slopes=True)
+    return {own.measure.name: own for own in found}
 
 
 def with_noise(linear, data, seed, knots=3):
@@ -68,7 +73,7 @@ def with_noise(linear, data, seed, knots=3):
     ((_, cells),), bound, step = measured(linear, yardstick, data), 5**0.5, 2.0**-20
     sums = np.random.default_rng([seed, 1]).normal(cells.on_grid(bound, step) * step, 6 * bound)
     totals = {"bands": Total(sums, (6 * bound) ** 2, bound)}
-    return Evaluation(performances(totals, yardstick, STUDY))
+    return Evaluation(performances(totals, yardstick, STUDY, slopes=True))
 
 
 @pytest.fixture(scope="module")
@@ -199,3 +204,35 @@ def test_an_outcome_that_nothing_predicts_scores_no_better_than_chance(outcome, 
         scores.append(trained(study_of(outcome), table)[0][Evaluation].headlines["y"][key])
     assert np.mean([own.value for own in scores]) < chance + 0.015
     assert all(own.low < chance for own in scores)
+
+
+def test_the_slope_of_predictions_that_are_too_extreme():
+    """Against statsmodels, on a large cohort in which everyone is followed to the last horizon."""
+
+    def overfitted(rows, seed, **options):
+        linear, data = cohort(rows, seed, **options)
+        linear = linear - 0.6 * SPREAD * np.random.default_rng([seed, 2]).normal(size=(rows, 1))
+        return MIDDLE + (linear - MIDDLE) / np.hypot(1, 0.6), data
+
+    linear, data = overfitted(60_000, 0, followed=(400, 700))
+    time, status = RELAPSE.follow_up(data.labelled.outcomes[:, 3:])
+    risks = RELAPSE.predictions(linear[:, 4:], NUISANCE["relapse"])[:, -1]
+    pairs = {
+        "ill": (data.labelled.labels[:, 0], linear[:, 0]),
+        "relapse": ((status == 1) & (time <= 365), logit(risks)),
+    }
+    runs = [with_noise(*overfitted(4000, n), n).headlines for n in range(1, 31)]
+    for name, (labels, log_odds) in pairs.items():
+        truth = GLM(1.0 * labels, add_constant(log_odds), families.Binomial()).fit().params[1]
+        found = [own for run in runs if (own := run[name]["slope"])]
+        assert truth < 0.9
+        assert np.median([own.value for own in found]) == pytest.approx(truth, abs=0.07)
+        assert sum(own.low < truth < own.high for own in found) >= 26
+
+
+def test_an_auc_that_is_mostly_noise_does_not_sway_the_mean(large):
+    found = large[2]
+    chance = replace(found["grade>=3"], score=Estimate(value=0.5, low=0.33, high=0.67))
+    lucky = replace(found["grade>=2"], score=Estimate(value=0.96, low=0.76, high=1))
+    assert Evaluation((found["ill"], chance, lucky)).mean_auc == found["ill"].score.value
+    assert Evaluation((chance, lucky)).mean_auc is None

@@ -31,6 +31,7 @@ from fedgrove_shared.outcomes.measures.places import (
     projection,
     tents,
 )
+from fedgrove_shared.outcomes.measures.slope import calibration_slope
 from fedgrove_shared.outcomes.tally import Scored, Tally
 
 
@@ -66,7 +67,7 @@ class ClassPerformance(Performance):
 
     def headlines(self) -> Headlines:
         own = {"auc": self.score, "brier": self.brier, "observed_expected": self.observed_expected}
-        return {self.measure.name: own}
+        return {self.measure.name: own | {"slope": self.slope}}
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,12 @@ class Classification(Measure):
         signal = (value - 0.5) ** 2 * 12 / (1 / sizes).sum()
         sampling = max(sampling, (1 / sizes**2).sum()) * mutual_training(signal)
         return Estimate.around(value, sampling + noise * (influence**2).sum())
+
+    def slope(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
+        basis, spread = projection(frame.knots), frame.spread[self.level - 1]
+        if not (found := calibration_slope(sums.reshape(2, -1) @ basis, DEVIATES, spread)):
+            return None
+        return found.estimate(found.sampling + noise * ((found.influence @ basis.T) ** 2).sum())
 
     def performance(self, sums: Floats, noise: float, frame: Frame) -> ClassPerformance:
         counts, basis = sums.reshape(2, -1), projection(frame.knots)

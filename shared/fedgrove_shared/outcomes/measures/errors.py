@@ -61,7 +61,6 @@ class NumberPerformance(Performance):
     """The mean of observed less predicted."""
     observed_expected: Estimate | None = None
     """The ratio of the means, for a number that cannot be negative."""
-    slope: Estimate | None = None
     coverage: Estimate | None = None
     width: Estimate | None = None
     calibration: tuple[CalibrationPoint, ...] = ()
@@ -170,6 +169,9 @@ class Errors(Measure):
         sampling = (4 * (1 - value) + 2 * explained) * explained + (found.kurtosis - 1) * value**2
         sampling *= (1 - value) ** 2 / people * mutual_training(people * max(value, 0))
         return Estimate.around(value, abs(sampling) + added, low=-np.inf)
+
+    def slope(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
+        return self.performance(sums, noise, frame).slope
 
     def performance(self, sums: Floats, noise: float, frame: Frame) -> NumberPerformance:
         found, (start, end) = _Sums.of(sums, noise), self.range

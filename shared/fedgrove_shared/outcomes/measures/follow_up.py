@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
+from scipy.special import logit
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MIN_COUNT
@@ -36,6 +37,7 @@ from fedgrove_shared.outcomes.measures.places import (
     projection,
     tents,
 )
+from fedgrove_shared.outcomes.measures.slope import calibration_slope
 from fedgrove_shared.outcomes.tally import Scored, Tally
 
 MAX_HORIZONS = 12
@@ -90,7 +92,7 @@ class SurvivalPerformance(Performance):
 
     def headlines(self) -> Headlines:
         name, keys = self.measure.name, ("observed", "expected", "observed_expected")
-        return {name: {"c": self.score, "brier": self.brier}} | {
+        return {name: {"c": self.score, "brier": self.brier, "slope": self.slope}} | {
             life_table.named(name, own.time): {key: getattr(own, key) for key in keys}
             for own in self.horizons
         }
@@ -156,6 +158,19 @@ class FollowUp(Measure):
         signal = (value - 0.5) ** 2 * 12 / (1 / sizes).sum()
         sampling = max(sampling, (1 / sizes**2).sum()) * mutual_training(signal)
         return Estimate.around(value, sampling + added)
+
+    def slope(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
+        """At the last horizon."""
+        tables = self._tables(sums.reshape(min(frame.knots, MAX_TABLES), -1))
+        log_odds = logit(self._expected(frame)[0][:, -1].clip(1e-12, 1 - 1e-12))
+        people, spread = _outcomes(tables), log_odds.std() + 1e-12
+        if people.sum(axis=1).min() < MIN_COUNT or not (
+            found := calibration_slope(people, (log_odds - log_odds.mean()) / spread, spread)
+        ):
+            return None
+        influence = found.influence
+        moves = _through(lambda own: (_outcomes(own) * influence).sum(axis=(-1, -2)), tables, noise)
+        return found.estimate(moves[1:].sum())
 
     def performance(self, sums: Floats, noise: float, frame: Frame) -> SurvivalPerformance:
         (along, typical, units), edges = self._expected(frame), self.edges(frame.knots)
@@ -248,13 +263,21 @@ def _pairs(tables: Floats) -> tuple[Floats, Floats]:
     return won + tied / 2, (each * spared.sum(axis=-2)).sum(axis=-1) + tied
 
 
-def _brier(tables: Floats, risks: Floats) -> Floats:
-    whole, basis = tables.sum(axis=-3), projection(tables.shape[-3])
+def _outcomes(tables: Floats) -> Floats:
+    """… × 2 × places: people without and with the event in the end, weighted for censoring."""
+    whole, sizes = tables.sum(axis=-3), tables.sum(axis=(-1, -2))
     ended = life_table.incidence(life_table.hazards(whole)).sum(axis=-2)
-    weights = (1 - np.insert(ended[..., :-1], 0, 0, axis=-1)) / life_table.at_risk(whole)
+    weights = (1 - np.insert(ended[..., :-1], 0, 0, axis=-1)) / life_table.at_risk(whole).clip(1e-9)
     events = (tables[..., EVENT, :-1] * weights[..., None, :]).sum(axis=-1)
-    sizes = tables.sum(axis=(-1, -2))
-    score: Floats = events @ basis @ (1 - 2 * risks) + sizes @ basis @ risks**2 / sizes.sum(axis=-1)
+    events *= sizes.sum(axis=-1, keepdims=True)
+    people: Floats = np.stack([sizes - events, events], axis=-2) @ projection(tables.shape[-3])
+    return people
+
+
+def _brier(tables: Floats, risks: Floats) -> Floats:
+    people = _outcomes(tables)
+    squares = people[..., 0, :] @ risks**2 + people[..., 1, :] @ (1 - risks) ** 2
+    score: Floats = squares / tables.sum(axis=(-1, -2, -3))
     return score
 
 

@@ -45,6 +45,8 @@ class Performance(ABC):
     events: float | None = None
     score: Estimate | None = None
     """The one that `Measure.score_name` names."""
+    slope: Estimate | None = None
+    """Of calibration. For a risk it takes a fit, so it is found only where it is asked for."""
     by_subgroup: tuple[Estimate | None, ...] = field(default=())
     """Scores, in the order of `declared_subgroups`."""
     by_environment: tuple[Estimate | None, ...] = field(default=())
@@ -88,6 +90,10 @@ class Measure(ABC):
 
     @abstractmethod
     def performance(self, sums: Floats, noise: float, frame: Frame) -> Performance: ...
+
+    @abstractmethod
+    def slope(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
+        """Of calibration, for sums that are enough for a score."""
 
     @abstractmethod
     def pairs(self, values: Floats) -> Floats:

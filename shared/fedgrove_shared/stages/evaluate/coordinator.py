@@ -8,6 +8,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Headlines, Performance
+from fedgrove_shared.outcomes.measures.precision import informative
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import BudgetSpentError, Federation
 from fedgrove_shared.stages.calibrate.coordinator import intercept_for
@@ -37,8 +38,9 @@ class Evaluation(NamedTuple):
 
     @property
     def mean_auc(self) -> float | None:
-        """Over the yes-or-no tasks that have enough records to report."""
-        values = [auc.value for own in self.headlines.values() if (auc := own.get("auc"))]
+        """Over the yes-or-no tasks whose AUC is not mostly noise."""
+        found = (informative("auc", own.get("auc")) for own in self.headlines.values())
+        values = [auc.value for auc in found if auc]
         return sum(values) / len(values) if values else None
 
 
@@ -65,7 +67,7 @@ def run(federation: Federation, results: Results) -> Evaluation:
         no_one = Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)
         return Evaluation(performances({"bands": no_one}, yardstick, study), withheld=True)
     return Evaluation(
-        performances(totals, yardstick, study), sites=by_site(totals, yardstick, study)
+        performances(totals, yardstick, study, slopes=True), sites=by_site(totals, yardstick, study)
     )
 
 

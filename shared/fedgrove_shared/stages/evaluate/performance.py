@@ -16,7 +16,9 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 
 
-def performances(totals: Totals, yardstick: Yardstick, study: Study) -> tuple[Performance, ...]:
+def performances(
+    totals: Totals, yardstick: Yardstick, study: Study, *, slopes: bool = False
+) -> tuple[Performance, ...]:
     """In the order of `Study.measures`. Subgroups and environments are empty if not summed."""
     found, start, bands = [], 0, totals["bands"]
     for measure in study.measures:
@@ -31,6 +33,8 @@ def performances(totals: Totals, yardstick: Yardstick, study: Study) -> tuple[Pe
             for name in ("subgroups", "environments")
         )
         whole = measure.performance(bands.value[own], bands.variance, frame)
+        if slopes and whole.score:
+            whole = replace(whole, slope=measure.slope(bands.value[own], bands.variance, frame))
         found.append(replace(whole, by_subgroup=subgroups, by_environment=environments[:-1]))
         start = own.stop
     return tuple(found)
@@ -47,7 +51,7 @@ def by_site(
 
 
 def exact_performances(
-    linear: Floats, nuisance: Mapping[str, Floats], data: SiteData
+    linear: Floats, nuisance: Mapping[str, Floats], data: SiteData, *, slopes: bool = False
 ) -> tuple[Performance, ...]:
     """On one site's rows, for `data.labelled` × tasks of a linear predictor. Nothing is sent."""
 
@@ -60,7 +64,8 @@ def exact_performances(
     yardstick = Yardstick(
         middle=middle, spread=spread, nuisance=dict(nuisance), knots=MAX_KNOTS, in_parts=True
     )
-    return performances(exact_totals(measured(linear, yardstick, data)), yardstick, data.study)
+    totals = exact_totals(measured(linear, yardstick, data))
+    return performances(totals, yardstick, data.study, slopes=slopes)
 
 
 def exact_totals(contributions: Iterable[tuple[str, Contribution]]) -> Totals:

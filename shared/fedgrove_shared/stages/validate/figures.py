@@ -15,8 +15,8 @@ from scipy.special import expit, ndtr
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
-from fedgrove_shared.numerics.newton import Expansion, newton
 from fedgrove_shared.outcomes.measures.measure import least_count
+from fedgrove_shared.outcomes.measures.slope import calibration_slope
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.validate.binning import THRESHOLDS, Binning
 
@@ -108,26 +108,8 @@ class Counted:
         return Estimate(**{key: np.exp(own) for key, own in found})
 
     def slope(self) -> Estimate | None:
-        """Of a logistic regression of the outcome on the predicted log-odds (Cox, 1958)."""
-        everyone, z = self.people.sum(axis=0), self.binning.deviates
-        if np.cov(z, aweights=everyone.clip(0), ddof=0) < 1e-4:
-            return None
-        x = np.column_stack([np.ones(len(z)), z])
-
-        def expand(line: Floats) -> Expansion:
-            linear, risks = x @ line, expit(x @ line)
-            value = self.people[1] @ linear - everyone @ np.logaddexp(0, linear)
-            weights = everyone.clip(0) * risks * (1 - risks) + 1e-15
-            return Expansion(value, (self.people[1] - everyone * risks) @ x, x.T * weights @ x)
-
-        start = np.array([np.log(self.sizes[1] / self.sizes[0]), 0])
-        fit = newton(expand, start, what="A calibration slope", tolerance=1e-9)
-        if not fit.converged:
-            return None
-        inverse, spread = np.linalg.inv(fit.expansion.curvature), self.binning.spread
-        noise = self._variances((_YES - expit(x @ fit.point)) * (x @ inverse[1]))[1]
-        variance = (inverse[1, 1] + noise) / spread**2
-        return Estimate.around(fit.point[1] / spread, variance, -np.inf, np.inf)
+        found = calibration_slope(self.people, self.binning.deviates, self.binning.spread)
+        return found and found.estimate(found.sampling + self._variances(found.influence)[1])
 
     def place_variances(self) -> Floats:
         """In each class, of a person's place from 0 to 1."""
