@@ -35,21 +35,38 @@ class SiteMapping(Schema):
     """Every table here is keyed by the study's name for a column."""
 
     encoding: str | None = None
+    """Of a text file that is not UTF-8, such as `cp1252`."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the cells leave it in doubt."""
     sheet: str | None = None
+    """A workbook's sheet. Otherwise it is the visible one that names most of the study's
+    columns."""
     database: DatabaseUrl | None = added_key(None)
+    """The URL of the database on which a `.sql` file runs. It may not hold a password."""
     date_format: str | None = added_key(None)
+    """The form of dates that are text, in Python's codes, such as `%d/%m/%y`."""
     dictionary: dict[str, ExportedField] = added_key({})
-    """REDCap's. A mapping's file gives the path, and the content is kept."""
+    """The path of a REDCap data dictionary, from the mapping's folder; its content is kept. The
+    study may then use field names or labels, and codes or their labels."""
     baseline: str | None = added_key(None)
-    """The REDCap event at which features are read."""
+    """The REDCap event at which features are read, unless `events` gives another."""
     events: dict[str, str] = added_key({})
+    """By column, the REDCap event at which it is read. Without `_arm_1`, a name stands for that
+    event in every arm. `first` and `last` take a record's first or last value."""
     not_collected: tuple[str, ...] = ()
+    """Columns that are not looked for, and are blank in every row. The site still gets
+    predictions for such an outcome."""
     columns: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    """By column, the table's own heading."""
     codes: dict[str, dict[str, CodeText]] = Field(default_factory=dict)
-    """Each of the site's codes, with the study's level for it."""
+    """By column, the study's level for each of the site's codes. List them all: the study's own
+    codes then no longer apply, since the same digit may mean something else. For a number, texts
+    that stand for a value."""
     missing: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
+    """By column, missing codes besides the study's."""
     units: dict[str, Conversion] = Field(default_factory=dict)
+    """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
+    applies after conversion."""
 
     @field_validator("dictionary", mode="before")
     @classmethod

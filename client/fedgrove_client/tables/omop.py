@@ -16,8 +16,12 @@ from fedgrove_shared.study.definition import Study
 
 class OmopSource(Schema):
     database: DatabaseUrl
+    """The URL of a PostgreSQL or SQLite database. In SQLite, dates must be text such as
+    2024-01-31."""
     cdm_schema: str | None = Field(default=None, alias="schema", min_length=1)
+    """The schema of the OMOP tables, with its letter case. SQLite needs none."""
     vocabulary_schema: str | None = Field(default=None, min_length=1)
+    """The schema of `concept_ancestor`, if that is another."""
 
     def query(self, study: Study) -> OmopQuery:
         backend = backend_of(self.database)
