@@ -1,11 +1,10 @@
-"""Timings of calls inside Python, each job in a fresh process. Prints JSON.
+"""Time each Python call, and print JSON. Each is the first of its kind, and pays for its imports.
 
-python benchmarks/speed_calls.py api STUDY TABLE
-python benchmarks/speed_calls.py shap MODEL TABLE ROWS SAMPLED_ROWS
-python benchmarks/speed_calls.py pandas TABLE RESULT.feather OUT.csv
+python benchmarks/speed_calls.py STUDY TABLE
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,56 +12,37 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from speed_process import CPU_TIME
 
-EXPLAINED_ROWS = 10_000
-BACKGROUND_ROWS = 100
-
-figures: dict[str, Any] = {}
+import fedgrove
 
 
-def timed(name: str, call: Callable[..., Any], *arguments: object) -> Any:
-    start = time.perf_counter()
-    result = call(*arguments)
-    figures[name] = time.perf_counter() - start
-    return result
+def main(study_file: Path, table_file: Path) -> None:
+    figures, clock = {}, (lambda: sum(os.times()[:4])) if CPU_TIME else time.perf_counter
 
+    def timed(name: str, call: Callable[[], Any]) -> Any:
+        start, result = clock(), call()
+        figures[name] = clock() - start
+        return result
 
-def api(study_file: str, table_file: str) -> None:
-    """Each call is the first of its kind, so it pays for what it imports."""
-    import fedgrove
-
-    study, table = fedgrove.load_study(study_file), pd.read_csv(table_file)
-    run = timed("simulate", fedgrove.simulate, study, table)
-    site, model = next(iter(run.models.items()))
-    own, some = table[table["site"] == site], table.head(EXPLAINED_ROWS)
-    timed(f"predict_proba of {len(table):,} rows", model.predict_proba, table)
-    timed(f"explain of {len(some):,} rows", model.explain, some, study.tasks[0].name)
-    timed(f"adapt to {len(own):,} rows", fedgrove.adapt, run, own)
-
-
-def shap_values(model_folder: str, table_file: str, rows: str, sampled_rows: str) -> None:
-    """Both explain every task of the same model. shap has its defaults, and compiles untimed."""
-    import shap
-
-    from fedgrove_client.results.model_files import load_site_model
-    from fedgrove_client.tables.reader import parse_rows
-
-    model = load_site_model(Path(model_folder))
-    table = pd.read_csv(table_file, nrows=int(rows))
-    values = parse_rows(table, model.study, outcomes="ignored").values
-    timed("exact", model.explain, values)
-    explainer = shap.PermutationExplainer(model.scorer.scores, values[-BACKGROUND_ROWS:], seed=0)
-    explainer(values[:2], silent=True)
-    sample = values[: int(sampled_rows)]
-    timed("permutation", lambda: explainer(sample, silent=True))
-    figures.update(rows=len(values), sampled_rows=len(sample))
-
-
-def read_and_write(table_file: str, result_file: str, out: str) -> None:
-    pd.read_csv(table_file)
-    pd.read_feather(result_file).to_csv(out, index=False)
+    table, out = pd.read_csv(table_file, engine="pyarrow"), study_file.parent
+    alone = table.drop(columns="site")
+    study = timed("load_study", lambda: fedgrove.load_study(study_file))
+    timed("describe", lambda: fedgrove.describe(study, table))
+    run = timed("simulate", lambda: fedgrove.simulate(study, table))
+    timed("validate", lambda: fedgrove.validate(run, table))
+    model = timed("adapt", lambda: fedgrove.adapt(run, alone))
+    timed("export", lambda: fedgrove.export(model, out / "risk.sql", format="sql"))
+    timed("Model.save", lambda: model.save(out / "model"))
+    timed("load_model", lambda: fedgrove.load_model(out / "model"))
+    timed("Model.predict", lambda: model.predict(alone))
+    timed("Model.predict_curve", lambda: model.predict_curve(alone))
+    timed("Model.explain", lambda: model.explain(alone, "event0"))
+    timed("Classifier.score", lambda: model.classifier("grade").score(alone, alone["grade"]))
+    timed("Regressor.score", lambda: model.regressor().score(alone, alone["score"]))
+    timed("SurvivalEstimator.score", lambda: model.survival().score(alone, alone))
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    {"api": api, "shap": shap_values, "pandas": read_and_write}[sys.argv[1]](*sys.argv[2:])
-    print(json.dumps(figures))
+    main(*map(Path, sys.argv[1:]))

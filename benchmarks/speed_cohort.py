@@ -1,8 +1,4 @@
-"""A synthetic study of any size, with 10 tasks and about 100 encoded columns under `joint`.
-
-A number takes nine columns, a blank's flag one, a binary one and a category one a level:
-6 × 9 + 1 + 21 + 6 × 4. Every row has its outcomes, which is the dearest case to fit.
-"""
+"""A synthetic study of any size, in which every row has its outcomes: the dearest case to fit."""
 
 from pathlib import Path
 
@@ -15,16 +11,19 @@ from fedgrove_shared.study_file import study_text
 
 NUMBERS, BINARIES, CATEGORIES = 6, 21, 6
 LEVELS = ("a", "b", "c", "d")
-BINARY_OUTCOMES, ORDINAL_OUTCOMES = 6, 2
 ENVIRONMENTS, FACTORS = 3, 3
-STUDY_FILE, TABLE_FILE = "study.toml", "table.csv"
+OTHER_OUTCOMES = {
+    "grade": {"type": "ordinal", "levels": [1, 2, 3]},
+    "score": {"type": "number", "range": [-20, 20]},
+    "death": {"type": "survival", "time": "days", "event": "died", "horizons": [90, 180]},
+}
 
 
 def site_names(sites: int) -> list[str]:
     return [f"site-{site:03}" for site in range(sites)]
 
 
-def study_of(sites: int) -> Study:
+def study_of(sites: int, events: int, every_type: bool) -> Study:
     environments = min(ENVIRONMENTS, sites // 2)
     return Study.model_validate(
         {
@@ -43,20 +42,17 @@ def study_of(sites: int) -> Study:
                 "sex": {"column": "binary0"},
             },
             "outcomes": {
-                **{f"event{i}": {"type": "binary"} for i in range(BINARY_OUTCOMES)},
-                **{
-                    f"grade{i}": {"type": "ordinal", "levels": [1, 2, 3]}
-                    for i in range(ORDINAL_OUTCOMES)
-                },
+                **{f"event{i}": {"type": "binary"} for i in range(events)},
+                **(OTHER_OUTCOMES if every_type else {}),
             },
         }
     )
 
 
-def table_of(sites: int, rows: int) -> pyarrow.Table:
+def table_of(sites: int, rows: int, events: int) -> pyarrow.Table:
     """Sites differ in who they see, in their rates and in their effects. Subgroups differ too."""
     world, people = np.random.default_rng(0), np.random.default_rng(1)
-    site, outcomes = np.arange(rows) % sites, BINARY_OUTCOMES + ORDINAL_OUTCOMES
+    site, outcomes = np.arange(rows) % sites, events + len(OTHER_OUTCOMES)
     shares = world.uniform(0.15, 0.5, BINARIES)
     level_effects = world.normal(0, 0.2, (CATEGORIES, len(LEVELS), FACTORS))
     number_effects = world.normal(0, 0.35, (NUMBERS, FACTORS))
@@ -85,15 +81,31 @@ def table_of(sites: int, rows: int) -> pyarrow.Table:
         columns[f"number{i}"] = pyarrow.array(numbers[:, i], mask=blank)
     columns |= {f"binary{i}": binaries[:, i].astype(np.int8) for i in range(BINARIES)}
     columns |= {f"kind{i}": pyarrow.array(LEVELS).take(kinds[:, i]) for i in range(CATEGORIES)}
-    for i, threshold in enumerate(np.linspace(0, 3.5, BINARY_OUTCOMES)):
+    for i, threshold in enumerate(np.linspace(0, 3.5, events)):
         columns[f"event{i}"] = (latent[:, i] > threshold).astype(np.int8)
-    for i in range(ORDINAL_OUTCOMES):
-        columns[f"grade{i}"] = 1 + np.digitize(latent[:, BINARY_OUTCOMES + i], [0.3, 2.2])
+    grade, score, frailty = latent[:, events:].T
+    death, last_seen = 300 * np.exp(-frailty / 2), people.uniform(60, 400, rows)
+    columns |= {
+        "grade": 1 + np.digitize(grade, [0.3, 2.2]),
+        "score": score.clip(-20, 20).round(1),
+        "days": np.ceil(np.minimum(death, last_seen)),
+        "died": (death <= last_seen).astype(np.int8),
+    }
     return pyarrow.table(columns)
 
 
-def write_cohort(folder: Path, sites: int, rows: int) -> None:
+def write_cohort(
+    scratch: Path, sites: int, rows: int, events: int, every_type: bool = False
+) -> tuple[Path, Path]:
+    """The study file and the table, in a new folder. `events` is how many outcomes are binary."""
+    folder = scratch / f"{sites}-{rows}-{events}"
+    study, table = folder / "study.toml", folder / "table.csv"
     folder.mkdir()
-    (folder / STUDY_FILE).write_text(study_text(study_of(sites)))
-    plain = pyarrow.csv.WriteOptions(quoting_style="none")
-    pyarrow.csv.write_csv(table_of(sites, rows), folder / TABLE_FILE, plain)
+    study.write_text(study_text(study_of(sites, events, every_type)))
+    write_table(table_of(sites, rows, events), table)
+    return study, table
+
+
+def write_table(table: pyarrow.Table, path: Path) -> Path:
+    pyarrow.csv.write_csv(table, path, pyarrow.csv.WriteOptions(quoting_style="none"))
+    return path

@@ -11,55 +11,52 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
+FEDGROVE = (sys.executable, "-m", "fedgrove")
 LIMIT_SECONDS = 900
-
-
-class CannotMeasureError(Exception):
-    """The reason goes into the table, in place of a figure."""
+CPU_TIME = os.environ.get("FEDGROVE_CLOCK") == "cpu"
 
 
 class Cost(NamedTuple):
     seconds: float
-    cpu_seconds: float
     peak_bytes: int
-    """Of the command and its forks together, with the pages that they share counted once."""
+    """Of the command and its workers together, with the pages that they share counted once."""
+    status: int = 0
     output: str = ""
+    problem: str = ""
 
     def __str__(self) -> str:
-        return (
-            f"{duration(self.seconds)} ({duration(self.cpu_seconds)} CPU), {size(self.peak_bytes)}"
-        )
+        return self.problem or duration(self.seconds)
+
+    @property
+    def with_memory(self) -> str:
+        return self.problem or f"{self}, {self.peak_bytes / 1e9:.2f} GB"
+
+    def over(self, other: "Cost") -> str:
+        return "" if self.problem or other.problem else f"{self.seconds / other.seconds:.1f}"
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:,.0f} s" if seconds >= 100 else f"{seconds:.3g} s"
+    return f"{seconds:,.{(seconds < 1) + (seconds < 100)}f} s"
 
 
-def size(count: float) -> str:
-    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
-
-
-def measure(*command: object) -> Cost:
-    words = list(map(str, command))
+def measure(*command: object, accepted: tuple[int, ...] = (0,)) -> Cost:
     with tempfile.NamedTemporaryFile("r") as figures:
-        launch = [sys.executable, "-S", __file__, figures.name, *words]
+        launch = [sys.executable, "-S", __file__, figures.name, *map(str, command)]
         done = subprocess.run(launch, capture_output=True, text=True)
-        if done.returncode:
-            print(" ".join(words), done.stdout[-2000:], done.stderr[-2000:], file=sys.stderr)
-            last_words = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-            raise CannotMeasureError(f"failed: {last_words[-1][:200]}")
-        return Cost(*json.load(figures), done.stdout)
+        if done.returncode in accepted:
+            return Cost(*json.load(figures), done.returncode, done.stdout)
+    last_words = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+    return Cost(0, 0, done.returncode, problem=f"failed: {last_words[-1][:200]}")
 
 
-def middle(costs: list[Cost]) -> Cost:
-    """The median times and the highest peak."""
-    seconds, cpu_seconds, peaks, outputs = zip(*costs, strict=True)
-    return Cost(median(seconds), median(cpu_seconds), max(peaks), outputs[-1])
+def middle(costs: Sequence[Cost]) -> Cost:
+    """The run with the median time, unless one failed."""
+    return next((cost for cost in costs if cost.problem), sorted(costs)[len(costs) // 2])
 
 
 def _watch_memory(pid: int, peak: list[int]) -> None:
@@ -85,9 +82,9 @@ def _launch(figures: str, *command: str) -> None:
     together = [0]
     threading.Thread(target=_watch_memory, args=(child.pid, together), daemon=True).start()
     _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - start
+    seconds = usage.ru_utime + usage.ru_stime if CPU_TIME else time.perf_counter() - start
     peak = max(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), together[0])
-    Path(figures).write_text(json.dumps([seconds, usage.ru_utime + usage.ru_stime, peak]))
+    Path(figures).write_text(json.dumps([seconds, peak]))
     sys.exit(os.waitstatus_to_exitcode(status))
 
 
