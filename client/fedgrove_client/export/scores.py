@@ -47,10 +47,11 @@ class _Design:
     ) -> None:
         self._program, self._encoder, self._features = program, encoder, features
         self._gains = encoder.product_gains(encoder.products)
+        declared = [study.features[name] for name in study.feature_names]
         self._tables = {
             variable: curves
-            for variable, curves in curves_by_variable(study, encoder).items()
-            if study.features[study.feature_names[variable]].type != "number"
+            for variable, curves in curves_by_variable(declared, encoder).items()
+            if declared[variable].type != "number"
         }
         self._column, self._member = cache(self._new_column), cache(self._new_member)
 

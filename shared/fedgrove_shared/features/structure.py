@@ -1,12 +1,13 @@
 """A scorer laid open, to be printed in a report or translated into another language."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder, Subgroup
-from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Feature
 
 
 class Condition(NamedTuple):
@@ -50,15 +51,15 @@ class Curves(NamedTuple):
     """(Knots, and last a blank) × `columns`."""
 
 
-def curves_by_variable(study: Study, encoder: Encoder) -> dict[int, Curves]:
-    """By position in `Study.feature_names`. A variable with no column is left out."""
+def curves_by_variable(features: Sequence[Feature], encoder: Encoder) -> dict[int, Curves]:
+    """By position in `features`. A variable with no column is left out."""
     places: dict[int, list[int]] = {}
     for place, column in enumerate(encoder.columns):
         places.setdefault(column.variable, []).append(place)
     found = {}
     for variable, own in places.items():
         columns = [encoder.columns[place] for place in own]
-        levels = getattr(study.features[study.feature_names[variable]], "levels", ())
+        levels = getattr(features[variable], "levels", ())
         knots = np.array(
             range(len(levels)) or sorted({knot for one in columns for knot in one.knots}), float
         )

@@ -1,0 +1,111 @@
+"""The printed tables, worked through for an invented person."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.encoder import Column, membership
+from fedgrove_shared.features.structure import Group
+from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows
+from fedgrove_shared.reporting.specification.lines import Lines
+from fedgrove_shared.reporting.specification.weights import Sheet, Weights
+from fedgrove_shared.reporting.table import Entry, Row
+from fedgrove_shared.variables import Feature, Number
+
+
+class Example(NamedTuple):
+    groups: list[str]
+    """Those that the person is in, besides everyone."""
+    working: Sheet
+    """Of the first task."""
+    results: list[Row]
+    """Every linear predictor, and then every prediction column."""
+
+
+class _Person:
+    """Made from the encoder, which is public, and so from no one's record."""
+
+    def __init__(self, lines: Lines) -> None:
+        columns, variables = lines.encoder.columns, lines.variables
+        values = [_typical(own.feature, [columns[at] for at in own.columns]) for own in variables]
+        self.values = np.array([values], float)
+        self.x = lines.encoder.encode(self.values)[0]
+        self.words = [
+            exactly(value) if isinstance(own.feature, Number) else own.feature.levels[int(value)]
+            for own, value in zip(variables, values, strict=True)
+        ]
+        self.shapes = [lines.shape_cells(self.x[None, own.shapes])[0] for own in variables]
+        self.owners = np.r_[lines.encoder.variables, np.full(len(lines.products), len(variables))]
+        """Of each column: its variable, or one more for a product."""
+
+    def is_in(self, group: Group) -> bool:
+        return all(membership(own.subgroups, self.values).any() == own.inside for own in group)
+
+
+_person = lru_cache(maxsize=1)(_Person)
+
+
+def worked_example(
+    weights: Weights, subgroups: Sequence[Group], nuisance: Mapping[str, Floats]
+) -> Example:
+    """The groups that follow `subgroups` are environments, and the person is in the first."""
+    study, person = weights.study, _person(weights.lines)
+    groups = [place for place, group in enumerate(subgroups) if person.is_in(group)]
+    groups += range(len(subgroups), len(weights.groups))[:1]
+    linear = (weights.constants[groups] + person.x @ weights.printed[groups]).sum(axis=0)
+    origin, span = np.array([task.line for task in study.tasks], float).T
+    predicted = iter(study.predictions((linear[None] - origin) / span, nuisance)[0].tolist())
+
+    results = [
+        Row([name, weights.fixed(linear[task], task)], "Linear predictors")
+        for task, name in enumerate(weights.tasks)
+    ]
+    results += [
+        Row([column, weights.fixed(next(predicted), study.task_positions(name)[0])], "Predictions")
+        for name, outcome in study.outcomes.items()
+        for column in outcome.prediction_columns(name)
+    ]
+    names = [weights.groups[group] for group in groups[1:]]
+    return Example(names, _working(weights, groups, person), results)
+
+
+def _working(weights: Weights, groups: list[int], person: _Person) -> Sheet:
+    """A column for each group that adds anything."""
+    lines = weights.lines
+    parts = np.zeros((3 + len(lines.variables), len(groups)))
+    parts[0] = weights.constants[groups, 0]
+    np.add.at(parts, 1 + person.owners, (person.x * weights.printed[groups, :, 0]).T)
+    parts[-1] = parts.sum(axis=0)
+    adding = [0, *1 + np.flatnonzero(parts[:, 1:].round(weights.decimals[0]).any(axis=0))]
+
+    constant, *cells, products, total = fixed_rows(parts[:, adding], weights.decimals[0])
+    none: list[Entry] = [None] * len(lines.shape_columns)
+    rows = [Row(["Constant", None, *constant, *none])]
+    rows += [
+        Row([variable.heading, value, *own, *shapes])
+        for variable, value, own, shapes in zip(
+            lines.variables, person.words, cells, person.shapes, strict=True
+        )
+    ]
+    rows += [Row(["All products", None, *products, *none])] * bool(lines.products)
+    rows.append(Row(["Sum", None, *total, *none], total=True))
+    names = [weights.groups[groups[place]] for place in adding]
+    return Sheet(["Predictor", "Value", *names, *lines.shape_columns], rows)
+
+
+def _typical(feature: Feature, columns: list[Column]) -> float:
+    """The level nearest the average, where columns are 0, or a round number a little above it."""
+    if not isinstance(feature, Number):
+        sizes = np.zeros(len(feature.levels))
+        for column in columns:
+            sizes += np.interp(range(len(sizes)), column.knots, column.heights) ** 2
+        return int(np.argmin(sizes))
+    value = sum(feature.range) / 2
+    if columns and (first := columns[0]).role == "linear":
+        value = float(np.interp(first.spread / 2, first.heights, first.knots))
+    elif columns:
+        value = float(np.median(columns[0].knots))
+    return float(np.clip(float(f"{value:.3g}"), *feature.range))

@@ -1,0 +1,88 @@
+"""Each group's constants and weights, calibrated and in the outcomes' units, as tables."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.features.structure import Condition, Group
+from fedgrove_shared.reporting.cells import Cell
+from fedgrove_shared.reporting.specification.digits import decimals_for, fixed, fixed_rows
+from fedgrove_shared.reporting.specification.lines import BLANK, Lines
+from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.study.definition import Study
+
+NEGLIGIBLE = 50
+"""In the last decimal place. A group that does not differ has pages of smaller weights."""
+
+
+class Sheet(NamedTuple):
+    columns: list[str]
+    rows: list[Row]
+
+
+class Weights:
+    def __init__(self, study: Study, lines: Lines, groups: list[str], weights: Floats) -> None:
+        """`weights` is groups × (1 + columns and products) × tasks. The first group is everyone."""
+        self.study, self.lines, self.groups = study, lines, groups
+        self.tasks = [task.name for task in study.tasks]
+        self.decimals = [decimals_for(task.line[1]) for task in study.tasks]
+        self.constants = weights[:, 0]
+        self._of_values, self._of_products = lines.weights(weights[:, 1:])
+        self._of_all = np.concatenate([self._of_values, self._of_products], axis=1)
+        largest = np.abs(self._of_all).max(axis=1, initial=0)
+        self._adjusts = largest * 10.0 ** np.array(self.decimals) >= NEGLIGIBLE
+        self._adjusts[0] = True
+        self.printed = weights[:, 1:] * self._adjusts[:, None]
+        """The weights of the columns and products, less those of groups that are left out."""
+
+    def fixed(self, value: float, task: int) -> Cell:
+        return fixed(value, self.decimals[task])
+
+    def by_group(self) -> Sheet:
+        """The constants. A group that has none is left out."""
+        cells = fixed_rows(self.constants, self.decimals)
+        rows = [Row([name, *own]) for name, own in zip(self.groups, cells, strict=True)]
+        has_any = [True, *(any(cell.values[""] for cell in own) for own in cells[1:])]
+        return Sheet(["Group", *self.tasks], [*compress(rows, has_any)])
+
+    def by_value(self) -> Sheet:
+        """For everyone."""
+        lines, cells = self.lines, fixed_rows(self._of_values[0], self.decimals)
+        rows = [
+            Row([value, *own, *shapes], heading)
+            for (heading, value), own, shapes in zip(lines.values, cells, lines.shapes, strict=True)
+        ]
+        return Sheet(["Value", *self.tasks, *lines.shape_columns], rows)
+
+    def by_product(self) -> Sheet:
+        """For everyone."""
+        cells = fixed_rows(self._of_products[0], self.decimals)
+        rows = [Row([name, *own]) for name, own in zip(self.lines.products, cells, strict=True)]
+        return Sheet(["Product", *self.tasks], rows)
+
+    def adjustments(self) -> Iterator[tuple[str, Sheet]]:
+        """For each task that has any, a column for each group that has any."""
+        lines = [*self.lines.values, *(("Products", name) for name in self.lines.products)]
+        for task in np.flatnonzero(self._adjusts[1:].any(axis=0)):
+            groups = 1 + np.flatnonzero(self._adjusts[1:, task])
+            weights = self._of_all[groups, :, task].T
+            if not self._of_products[groups].any():
+                weights = weights[: len(self.lines.values)]
+            found = zip(lines, fixed_rows(weights, self.decimals[task]), strict=False)
+            rows = [Row([value, *own], heading) for (heading, value), own in found]
+            yield self.tasks[task], Sheet(["Value", *(self.groups[own] for own in groups)], rows)
+
+
+def group_names(study: Study, groups: Sequence[Group]) -> list[str]:
+    def words(condition: Condition) -> str:
+        first, values = condition.subgroups[0], [own.name for own in condition.subgroups]
+        if not condition.inside:
+            every = (own for own in declared_subgroups(study) if own.attribute == first.attribute)
+            values = [*(own.name for own in every if own.name not in values), BLANK]
+        return f"{study.feature_names[first.variable]} is {' or '.join(values)}"
+
+    return ["; ".join(map(words, group)) or "Everyone" for group in groups]

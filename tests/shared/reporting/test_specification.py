@@ -1,0 +1,175 @@
+"""A reader with the page alone gets the model's predictions, whatever kinds of term it has."""
+
+import numpy as np
+import pytest
+
+from cohorts import mixed_study, small_study
+from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.features.encoder import Column, Encoder
+from fedgrove_shared.features.scorer import PairwiseScorer
+from fedgrove_shared.methods.hier.scorer import CellScorer
+from fedgrove_shared.methods.subgroups.cells import Cells
+from fedgrove_shared.reporting.page import write_report
+from fedgrove_shared.reporting.specification import Environment, specification_of
+from fedgrove_shared.study.definition import Study
+from printed_model import Reader
+
+STUDY = mixed_study()
+AGE, COUGH, PULSE, SEX, WARD = range(5)
+TASKS = len(STUDY.tasks)
+
+
+def printed(folder, study, *model):
+    facts = {"specification": specification_of(study, *model)}
+    write_report(folder, "fedgrove_shared.reporting", "specification.html", study, **facts)
+    return (folder / "report.html").read_text("utf-8")
+
+
+def column(variable, role, knots, random, blank=0.0):
+    heights = tuple(np.sort(random.uniform(-0.5, 0.5, len(knots)))[:: 1 - 2 * (role == "curve")])
+    fields = {"name": "any", "variable": variable, "role": role, "spread": 0.3}
+    return Column(**fields, knots=knots, heights=heights, blank=blank)
+
+
+def columns_of(random):
+    """A line, a curve, a sharp step, a flag for blanks, levels, and nothing for sex."""
+    return (
+        column(AGE, "linear", (18, 90), random),
+        column(AGE, "curve", (20, 41.25, 66, 85), random),
+        column(AGE, "curve", (59.999999, 60), random),
+        column(COUGH, "level", (0, 1), random),
+        column(PULSE, "linear", (50, 120), random),
+        column(PULSE, "missing", (0,), random, blank=0.9),
+        column(WARD, "level", (0, 1), random, blank=-0.2),
+        column(WARD, "level", (1, 2), random),
+    )
+
+
+def pairwise(random, departure=0.5):
+    products = ((0, 3), (2, 4), (1, 6), (5, 7))
+    groups = declared_subgroups(STUDY)
+    encoder = Encoder(columns=columns_of(random), products=products, subgroups=groups)
+    return PairwiseScorer(
+        encoder=encoder,
+        offset=random.normal(size=TASKS) / 5,
+        weights=random.normal(size=(encoder.width, TASKS)),
+        subgroup_weights=random.normal(0, departure, (len(groups), len(encoder.columns), TASKS)),
+    )
+
+
+def by_cell(random):
+    """Males have no cell of their own."""
+    cells, encoder = (
+        Cells.crossing(declared_subgroups(STUDY)[:3]),
+        Encoder(columns=columns_of(random)[3:]),
+    )
+    weights = random.normal(0, 0.7, (cells.count, 1 + encoder.width, TASKS))
+    return CellScorer(cells=cells, encoder=encoder, weights=weights)
+
+
+def calibration(random):
+    line = np.column_stack([random.normal(0, 0.3, TASKS), random.uniform(0.5, 1.5, TASKS)])
+    line[STUDY.task_positions("score")] = 0.6, 0.4
+    reach = [np.linspace(0.2, 0.9, 5), -random.uniform(0.1, 0.3, 5), random.uniform(0.1, 0.3, 5)]
+    powers = random.uniform(0.01, 0.2, (2, len(STUDY.outcomes["relapse"].ends), 10)).cumsum(axis=-1)
+    return line, {"grade": np.array([0.2]), "score": np.array(reach), "relapse": powers}
+
+
+def people(random, rows=120):
+    """As the model takes them, and as a reader does."""
+    ages = random.choice([0, 19, 49.99, 50, 59.9, 60, 70.5, 110], rows)
+    levels = random.integers(0, [2, 2, 3], (rows, 3)).T
+    values = np.column_stack([ages, levels[0], random.uniform(20, 220, rows), *levels[1:]])
+    values[random.random(values.shape) < 0.15] = np.nan
+
+    def read(name, value):
+        levels = getattr(STUDY.features[name], "levels", None)
+        return None if np.isnan(value) else levels[int(value)] if levels else value
+
+    names = STUDY.feature_names
+    return values, [dict(zip(names, map(read, names, row), strict=True)) for row in values]
+
+
+def assert_rebuilt(reader, scorer, line, nuisance, environment=None, within=3e-4):
+    values, persons = people(np.random.default_rng(5))
+    expected = STUDY.predictions(line[:, 0] + line[:, 1] * scorer.scores(values), nuisance)
+    found = [reader.predictions(person, environment) for person in persons]
+    assert {*found[0]} == {*STUDY.prediction_columns}
+    found = [[own[name] for name in STUDY.prediction_columns] for own in found]
+    spans = [48 if name.startswith("score") else 1 for name in STUDY.prediction_columns]
+    assert (np.abs(found - expected) / spans).max() < within
+
+
+@pytest.mark.parametrize("kind", [pairwise, by_cell])
+def test_every_kind_of_term_is_printed(kind, tmp_path):
+    random = np.random.default_rng(0)
+    scorer, (line, nuisance) = kind(random), calibration(random)
+    reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance))
+    assert_rebuilt(reader, scorer, line, nuisance)
+
+
+def test_an_environment_adds_to_the_model_for_other_sites(tmp_path):
+    random = np.random.default_rng(1)
+    scorer, (line, nuisance) = pairwise(random), calibration(random)
+    north = scorer.model_copy(update={"weights": random.normal(size=scorer.weights.shape)})
+    shift = np.array([0.1, 0])
+    others = [Environment("north", north, line + shift), Environment("south", scorer, line - shift)]
+    reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance, others))
+    for name, *model in (*others, Environment(None, scorer, line)):
+        assert_rebuilt(reader, *model, nuisance, name)
+    assert "The site is in south" not in reader.page.tables["Adjustments to ill"][0]
+
+    working = reader.page.table("The example: working out ill")
+    person = {row["Predictor"]: row["Value"] for row in working[1:-2]}
+    person |= {name: float(person[name]) for name in ("age", "pulse")}
+    linear, results = reader.linear(person, "north"), reader.page.table("The example: results")
+    by_hand = [
+        *linear.values(),
+        *map(reader.predictions(person, "north").get, STUDY.prediction_columns),
+    ]
+    assert [float(row["Result"]) for row in results] == pytest.approx(by_hand, abs=5e-4, rel=2e-4)
+    groups = [name for name in working[0] if name == "Everyone" or " is " in name]
+    terms = np.array([[row[name] for name in groups] for row in working], float)
+    assert len(groups) == 4 and terms[-1].sum() == pytest.approx(linear["ill"], abs=5e-4)
+    assert terms[:-1].sum(axis=0) == pytest.approx(terms[-1], abs=5e-4)
+
+
+def test_groups_that_hardly_differ_are_left_out(tmp_path):
+    random = np.random.default_rng(2)
+    scorer, (line, nuisance) = pairwise(random, departure=3e-4), calibration(random)
+    reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance))
+    assert not reader.page.table("Adjustments")
+    assert_rebuilt(reader, scorer, line, nuisance, within=1e-3)
+
+
+def test_the_baseline_is_that_of_the_constants(tmp_path):
+    random = np.random.default_rng(3)
+    scorer, (line, nuisance) = pairwise(random), calibration(random)
+    study = STUDY.model_dump()
+    study["outcomes"]["relapse"]["competing"] = None
+    study = Study.model_validate(study)
+    kept = slice(len(study.tasks))
+    parts = {
+        name: getattr(scorer, name)[..., kept] for name in ("offset", "weights", "subgroup_weights")
+    }
+    reader = Reader(printed(tmp_path, study, scorer.model_copy(update=parts), line[kept], nuisance))
+    constants = {task: float(reader.page.tables["Constants"][0][task]) for task in reader.tasks}
+    rows = reader.page.table("The multipliers")
+    risks = np.array([reader.risk_by("relapse", constants, float(row["days"])) for row in rows])
+    assert len(rows) == 30 and risks[-1] > 0.5
+    assert [float(row["Baseline risk"]) for row in rows] == pytest.approx(risks, abs=1e-4)
+    hazards = [float(row["Baseline cumulative hazard"]) for row in rows]
+    assert hazards == pytest.approx(-np.log1p(-risks), abs=2e-4)
+
+
+def test_the_studys_words_stay_text_and_its_formulas_are_given(tmp_path):
+    fields = small_study().model_dump()
+    fields["features"]["ward"] |= {"levels": ["<b>east", "=1+1", "annex"], "label": "<script>"}
+    fields["inputs"] = {"beats": {"type": "number", "range": [5, 55]}}
+    fields |= {"derived": {"pulse": "beats * 4", "fast": "beats > 30"}}
+    study, scorer = Study.model_validate(fields), by_cell(np.random.default_rng(4))
+    scorer = scorer.model_copy(update={"weights": scorer.weights[..., :3]})
+    html = printed(tmp_path, study, scorer, np.ones((3, 2)), {"grade": np.ones(1)})
+    assert "<script>" not in html and "<b>east" not in html
+    assert "pulse = beats * 4" in html and "fast" not in html
+    assert [row["Value"] for row in Reader(html).weights["ward"]][:2] == ["<b>east", "=1+1"]
