@@ -82,6 +82,8 @@ class Regression(Schema):
     equations: tuple[Fitted, ...]
     step: Step | None = None
     """The last one, in a run with noise."""
+    mixing: Array | None = None
+    """Equations × equations, in such a run: each one's weights are this mix of them all."""
 
     def scorer(self) -> PairwiseScorer:
         none = np.zeros((0, *self.weights.shape))

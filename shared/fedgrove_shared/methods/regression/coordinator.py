@@ -9,7 +9,7 @@ from fedgrove_shared.methods.regression import exact, noisy
 from fedgrove_shared.methods.regression.bounded import NODE_WEIGHTS, NODES
 from fedgrove_shared.methods.regression.coefficients import Regression, Standing
 from fedgrove_shared.methods.regression.design import design_of, spreads_of
-from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.numerics.likelihoods import BERNOULLI
@@ -33,7 +33,7 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
     solve = noisy.solve if federation.plan.epsilon else exact.solve
     solution = solve(federation, Problem(equations, description, encoder, own, ridge))
 
-    served = np.array([place for place, one in enumerate(equations) for _ in one.tasks])
+    served = serving(equations)
     means, spreads, slopes = np.zeros(len(served)), solution.spreads[served], np.ones(len(served))
     for tasks in (equation.tasks for equation in equations if equation.is_cox):
         hazards = description.prevalence[tasks]
@@ -47,6 +47,7 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
         references=references,
         equations=tuple(solution.fitted),
         step=solution.step,
+        mixing=solution.mixing,
     )
     named = list(zip((one.name for one in equations), solution.fitted, strict=True))
     chosen = {

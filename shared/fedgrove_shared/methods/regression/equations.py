@@ -78,3 +78,9 @@ def equations_of(study: Study) -> list[Equation]:
             new = Equation(name, task.outcome, [], POISSON, task.series, outcome.horizons[-1])
         found.setdefault(new.name, new).tasks.append(position)
     return list(found.values())
+
+
+def serving(equations: list[Equation]) -> list[int]:
+    """For each task, the position of the equation whose score it uses."""
+    places = {task: place for place, one in enumerate(equations) for task in one.tasks}
+    return [places[task] for task in sorted(places)]

@@ -83,7 +83,7 @@ class Estimator:
             most = np.clip(HAZARD_REACH * reach, 1, MAX_HAZARD) if equation.is_cox else 0.25
             cap = min(most, MAX_VARIANCE * self._variance * self._reach / REACH[0])
             reach = max(cap, 1)
-        weights, spread = self._space.basis @ self._at, self._spread(self._at)
+        weights, spread = self._space.basis @ self._at, self.spread(self._at)
         weights[0] += self._typical
         lean = self._at * self._space.variances / max(spread, 1e-100)
         lean[0] *= self._problem.site_intercepts
@@ -133,7 +133,7 @@ class Estimator:
         return float(moved @ np.linalg.solve(self._covariance, moved))
 
     def result(self) -> tuple[Fitted, Floats, float]:
-        """With the weights that predict, and the spread of their score."""
+        """With the posterior mean, and the share of the estimate that it keeps on average."""
         problem, equation, found = self._problem, self._equation, self._found
         basis = self._space.basis.copy()
         has_typical = problem.site_intercepts and not equation.is_cox
@@ -157,7 +157,9 @@ class Estimator:
         shares = indicators_of(problem.encoder)
         if (standings[(shares == 0) | (shares > RARE)] == Standing.DROWNED).any():
             standings[0] = Standing.DROWNED
-        trust = self._trust(found.estimate, self._covariance, 1)
+        # A shrunk step is short, and so hardly goes astray. Counting that would flatten the risks.
+        shorter = self._covariance - found.astray * found.inverse @ found.inverse
+        trust = self._trust(found.estimate, shorter, 1)
         fitted = Fitted.of(
             estimates=estimates,
             covariance=covariance,
@@ -165,14 +167,14 @@ class Estimator:
             response=self._space.basis @ trust @ found.inverse,
             dispersion=self._dispersion,
         )
-        posterior = trust @ found.estimate
-        return fitted, self._space.basis[1:] @ posterior, self._spread(posterior)
+        return fitted, trust @ found.estimate, float(trust.diagonal().mean())
 
     @property
     def _dispersion(self) -> float:
         return self._variance if self._equation.is_linear else 1.0
 
-    def _spread(self, at: Floats) -> float:
+    def spread(self, at: Floats) -> float:
+        """Of the score that these weights give."""
         within = (at**2 * self._space.variances)[not self._problem.site_intercepts :]
         return float(np.sqrt(within.sum()))
 

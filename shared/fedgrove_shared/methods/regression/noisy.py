@@ -4,6 +4,7 @@ import numpy as np
 
 from fedgrove_shared.methods.regression.estimator import Estimator
 from fedgrove_shared.methods.regression.messages import Step
+from fedgrove_shared.methods.regression.pooling import level_mixing
 from fedgrove_shared.methods.regression.solution import Problem, Solution
 from fedgrove_shared.methods.regression.whitening import space_of, survey_of
 from fedgrove_shared.privacy.mechanism import shares_of
@@ -49,11 +50,18 @@ def solve(federation: Federation, problem: Problem) -> Solution:
         )
         totals, noise = _ask(federation, step, part)
         decrements.append(max(own.read(step, totals, noise) for own in estimators))
-    fitted, weights, spreads = zip(*(own.result() for own in estimators), strict=True)
-    settled = all(own.settled for own in estimators)
-    means = np.zeros(equations)
+    fitted, alone, reliabilities = zip(*(own.result() for own in estimators), strict=True)
+    mixing = level_mixing(problem.equations, np.array(reliabilities))
+    pooled = mixing @ np.array(alone)
     return Solution(
-        [*fitted], np.array(weights), means, np.array(spreads), settled, decrements, step
+        fitted=[*fitted],
+        weights=pooled @ space.basis[1:].T,
+        means=np.zeros(equations),
+        spreads=np.array([own.spread(at) for own, at in zip(estimators, pooled, strict=True)]),
+        converged=all(own.settled for own in estimators),
+        decrements=decrements,
+        step=step,
+        mixing=mixing,
     )
 
 

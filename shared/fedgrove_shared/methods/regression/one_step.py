@@ -35,6 +35,8 @@ class OneStep(NamedTuple):
     """As the rows' own centres give it, with no eigenvalue below its noise."""
     noise: Floats
     """The covariance of all but the sampling error in the gradient."""
+    astray: float
+    """The part of its diagonal that comes of taking this whole step with a noisy curvature."""
     faint: Floats
     """Projects on the directions whose curvature is lost in its noise."""
 
@@ -76,7 +78,7 @@ def one_step(
     noise = (gradient.variance + astray) * np.eye(len(at))
     noise += shares**2 @ [own.shift_noise for own in readings] * space.blur
     curvature = floored(measured, total.variance**0.5)
-    return OneStep(at, at + step, inverse, curvature, noise, faint)
+    return OneStep(at, at + step, inverse, curvature, noise, float(astray), faint)
 
 
 def floored(matrix: Floats, least: float) -> Floats:

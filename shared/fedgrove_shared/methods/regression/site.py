@@ -8,7 +8,7 @@ from fedgrove_shared.methods.regression import format_1
 from fedgrove_shared.methods.regression.bounded import SiteEquation, mallows, site_mean
 from fedgrove_shared.methods.regression.coefficients import Regression
 from fedgrove_shared.methods.regression.design import terms_of
-from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.messages import (
     HEAD,
     TIME_BANDS,
@@ -116,8 +116,9 @@ def held_out(model: Regression, data: SiteData) -> Floats:
     """The shared scores after one Newton step away from each person (Pregibon, 1981)."""
     _require_no_exact_terms(model, data)
     rows, x = data.labelled, terms_of(data, model.encoder)
-    scores = model.scorer().scores_by(rows.values, rowwise)
-    for place, equation in enumerate(equations_of(data.study)):
+    equations = equations_of(data.study)
+    influences = np.empty((len(x), len(equations)))
+    for place, equation in enumerate(equations):
         fitted = model.equations[place]
         if model.step:
             own = SiteEquation(model.step, equation, model.step.points[place], data)
@@ -134,8 +135,10 @@ def held_out(model: Regression, data: SiteData) -> Floats:
         )
         moves = rowwise(person_sums(rows.people, gradients), response.T)
         moves /= 1 - leverage.clip(0, MAX_LEVERAGE)[:, None]
-        scores[:, equation.tasks] -= (x[:, 1:] * moves[rows.people]).sum(axis=1)[:, None]
-    return scores
+        influences[:, place] = (x[:, 1:] * moves[rows.people]).sum(axis=1)
+    if model.mixing is not None:
+        influences = rowwise(influences, model.mixing.T)
+    return model.scorer().scores_by(rows.values, rowwise) - influences[:, serving(equations)]
 
 
 def site_level(model: Regression, data: SiteData) -> Floats:

@@ -29,3 +29,5 @@ class Solution(NamedTuple):
     converged: bool
     decrements: list[float]
     step: Step | None = None
+    mixing: Floats | None = None
+    """Both as in `Regression`."""

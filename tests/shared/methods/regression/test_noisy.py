@@ -15,6 +15,8 @@ from confounded import (
     table_of,
 )
 from fedgrove_client.tables.reader import parse_sites
+from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.methods.regression.pooling import LEVEL_CORRELATION, level_mixing
 from fedgrove_shared.methods.regression.site import SITE
 from fedgrove_shared.numerics.auc import auc
 from fedgrove_shared.privacy.contribution import Outer
@@ -23,6 +25,7 @@ from fedgrove_shared.protocol.plan import Member, Plan
 from fedgrove_shared.study.definition import Study
 from runs import fit
 
+ORDINAL = {"type": "ordinal", "levels": [0, 1, 2]}
 every_method = pytest.mark.parametrize("method", OUTCOMES)
 
 
@@ -88,6 +91,40 @@ def test_too_little_budget_gives_no_coefficients_but_sane_predictions(method, tm
     assert ((truth - predicted) ** 2).mean() < 1.15 * truth.var()
 
 
+def test_risks_follow_the_features_where_coefficients_are_lost_in_noise():
+    """Forty features share one cause, and six outcomes share the budget."""
+    random, study = np.random.default_rng(0), study_of("logistic").model_dump()
+    cause = random.normal(size=1500)
+    x = pd.DataFrame(cause[:, None] + random.normal(size=(1500, 40))).add_prefix("x").clip(-8, 8)
+    y = pd.DataFrame(1 * (random.logistic(cause[:, None], size=(1500, 6)) > 0)).add_prefix("y")
+    study["features"] = dict.fromkeys(x, study["features"]["x0"])
+    study |= {"outcomes": dict.fromkeys(y, OUTCOMES["logistic"]), "model": {"method": "logistic"}}
+    study = Study.model_validate(study)
+    sites = parse_sites(x.join(y).assign(site=np.resize(["a", "b"], 1500)), study)
+    scores = fit(study, sites).parameters.scorer().scores(sites["a"].values)
+    assert scores.std(axis=0).min() > 0.5  # it is truly 1
+
+
+def test_a_rare_level_borrows_its_neighbours_weights():
+    table, found = table_of("linear", Scenario(rows=4000, sites=2), 0), []
+    table["y"] = np.digitize(table.y, table.y.quantile([0.5, 0.997]))
+    study = study_of("logistic", privacy={"epsilon": 1}, outcome=ORDINAL)
+    sites = parse_sites(table, study)
+    for seed in range(3):
+        scores = fit(study, sites, seed).parameters.scorer().scores(sites["s1"].values)
+        found.append([auc(study.labels(sites["s1"].outcomes)[:, 1], own) for own in scores.T])
+    by_neighbour, by_own = np.array(found).T
+    assert by_own.min() > 0.75 and (by_own > by_neighbour - 0.03).all()
+
+
+def test_pooled_levels_are_the_posterior_mean_of_a_normal_model():
+    equations = equations_of(study_of("logistic", outcome=ORDINAL))
+    estimates, variances = np.array([0.7, -2]), np.array([0.3, 40])
+    prior, kept = np.where(np.eye(2), 1, LEVEL_CORRELATION), 1 / (1 + variances)
+    expected = np.linalg.solve(np.linalg.inv(prior) + np.diag(1 / variances), estimates / variances)
+    assert level_mixing(equations, kept) @ (kept * estimates) == pytest.approx(expected)
+
+
 def test_a_number_with_a_far_too_wide_range_reaches_the_end_of_a_run(tmp_path):
     fields = study_of("logistic").model_dump()
     fields["features"]["x4"]["range"] = (-1e6, 1e6)
@@ -97,11 +134,12 @@ def test_a_number_with_a_far_too_wide_range_reaches_the_end_of_a_run(tmp_path):
     assert terms.coefficient["x0"] == pytest.approx(0.6, abs=3 * terms.standard_error["x0"])
 
 
-def test_held_out_scores_know_nothing_of_a_coin_flip():
-    study, found = study_of("logistic", privacy={"epsilon": 50}), []
+@pytest.mark.parametrize(("outcome", "levels"), [(None, 2), (ORDINAL, 3)])
+def test_held_out_scores_know_nothing_of_a_coin_flip(outcome, levels):
+    study, found = study_of("logistic", privacy={"epsilon": 50}, outcome=outcome), []
     for seed in range(6):
         table = table_of("logistic", Scenario(rows=300, sites=2, strength=0), seed)
-        table["y"] = np.random.default_rng(seed).integers(0, 2, len(table))
+        table["y"] = np.random.default_rng(seed).integers(0, levels, len(table))
         sites = parse_sites(table, study)
         model = fit(study, sites, seed).parameters
         data = sites["s1"].for_methods(study, None)
