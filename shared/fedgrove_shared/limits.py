@@ -3,18 +3,22 @@
 MIN_COUNT = 10
 """A report hides a figure that rests on fewer people, and a model gives them no term."""
 MAX_ROWS = 10_000_000
+"""Rows in a table."""
 MAX_COLUMNS = 20_000
-"""In a table, whether or not the study uses them."""
+"""Columns in a table, whether or not the study uses them."""
 MAX_FEATURES = 1_000
+"""Features in a study, and likewise inputs and derived variables."""
 MAX_LEVELS = 1_000
-"""Of one variable."""
+"""Levels of one variable."""
 MAX_TASKS = 200
-"""A binary outcome is one task, and an ordinal one has a task for each level but its first."""
+"""Tasks in a study. An ordinal outcome has one for each level but its first."""
 MAX_SITES = 1_000
+"""Sites in a study."""
 MAX_WORDS = 2**25
 """Sums in one reply. There is room for the largest network that `transformer` allows."""
 MAX_EXPRESSION = 10_000
 """Characters, and steps, in one SQL expression of a study."""
 MAX_NESTING = 100
+"""Steps within steps, in one SQL expression."""
 MAX_OMOP_VARIABLES = 400
-"""Each is a term of one compound SELECT, and SQLite allows 500."""
+"""Columns from OMOP. Each is a term of one compound SELECT, and SQLite allows 500."""

@@ -25,11 +25,21 @@ class ValidationSummary(Schema):
     """Figures have 95% intervals, and are None where the records are too few."""
 
     study: str
+    """The study's name."""
     performance: dict[str, dict[str, Estimate | None]]
+    """By task: `auc`, `observed_expected`, `slope` and `brier`. A number has `r2`, `slope`,
+    `bias`, `rmse`, `coverage` and `width`, and `observed_expected` if its range is not below 0.
+    Survival has `c` and the last horizon's four, and each horizon, as `death_90`, has its own
+    four, `observed` and `expected`."""
     calibration: dict[str, tuple[CurvePoint, ...]]
+    """By task, the curve's points: `predicted` and `observed`."""
     net_benefit: dict[str, tuple[NetBenefit, ...]]
+    """By task: `threshold`, `model` and `treat_all`, at those of 13 risks from 1% to 90% that
+    have enough people on each side."""
     against: str | None
+    """The score with which the model was compared, if any."""
     comparison: dict[str, Comparison | None]
+    """By task: the AUCs `model` and `other`, and their `difference`."""
 
 
 def write_validation(

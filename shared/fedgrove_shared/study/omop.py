@@ -29,7 +29,10 @@ _GIVES = {"age": "number", "measurement": "number", "sex": "category", "index_da
 class ConceptSet(Schema):
     type: str
     concepts: tuple[Concept, ...] = Field(default=(), max_length=10_000)
+    """Concept ids. A record is dated by its start."""
     descendants: bool = True
+    """Whether to include their descendants. A database whose `concept_ancestor` lacks one of the
+    concepts is then refused."""
 
     @model_validator(mode="after")
     def _concepts_suit_the_type(self) -> Self:
@@ -44,13 +47,20 @@ class ConceptSet(Schema):
 
 class IndexEvent(ConceptSet):
     type: Domain
+    """The kind of record."""
 
 
 class OmopFeature(ConceptSet):
     type: Literal[Domain, "measurement", "age", "sex", "index_date"]
+    """A kind of record gives a `binary`: whether one starts in the window. `measurement` gives
+    the latest `value_as_number` in the window, by time and then by id. `age` is completed years
+    on day 0, with July for an unknown month of birth and the 1st for an unknown day. `sex` is
+    `female` for concept 8532, `male` for 8507, and otherwise blank. `index_date` is day 0, as an
+    input."""
     window: tuple[Days, Days] = (-EVER, 0)
-    """Days from the index date, with both ends included."""
+    """The first and last day from the index date, both included. It cannot end after day 0."""
     unit: Concept | None = None
+    """The concept of a measurement's unit. Values in other units are passed over."""
 
     @model_validator(mode="after")
     def _looks_only_back(self) -> Self:
@@ -76,7 +86,9 @@ class OmopFeature(ConceptSet):
 
 class OmopOutcome(ConceptSet):
     type: Literal[Domain, "death"]
+    """Death, or the first such record from day 1 on."""
     within: Annotated[Days, Field(ge=1)] = EVER
+    """The most days of follow-up. A binary outcome needs it."""
 
     def in_words(self) -> str:
         when = "afterwards" if self.within == EVER else f"by day {self.within}"
@@ -87,9 +99,11 @@ class Omop(Schema):
     index: IndexEvent
     """A person's first such record puts them in the cohort, and its date is their day 0."""
     prior_observation: Annotated[Days, Field(ge=0)] = 0
+    """The days by which the observation period that holds day 0 must have begun before it."""
     features: dict[str, OmopFeature]
-    """Features, and inputs."""
+    """Every feature and input that is not derived."""
     outcomes: dict[str, OmopOutcome]
+    """Every outcome that is not derived. Each is binary or survival."""
 
     def problems(
         self, read: Mapping[str, Declared | Date | None], outcomes: Mapping[str, Outcome]

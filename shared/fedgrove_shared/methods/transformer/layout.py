@@ -19,9 +19,13 @@ BRANCH = 0.3
 
 class Sizes(Schema):
     width: PositiveInt = 16
+    """Of a token. It is a multiple of `heads`."""
     layers: int = Field(1, ge=1, le=24)
+    """Encoder layers."""
     heads: PositiveInt = 2
+    """Attention heads in each layer."""
     feed_forward: PositiveInt = 32
+    """The width of each layer's inner network."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
