@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test docs lint
 
 demo: $(VENV)/.product
 	$(BIN)/fedgrove demo
 
 test: $(VENV)/.tools
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
+
+docs: $(VENV)/.tools
+	$(BIN)/python docs/reference/generate.py
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/manual
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

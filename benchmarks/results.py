@@ -1,4 +1,4 @@
-"""Regenerate docs/results.md.
+"""Compare every method with the baselines on the real studies.
 
     python benchmarks/results.py [--shared FOLDER] [--splits N] [--also MODEL ...]
 
@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 from fedgrove_client.tables.reader import read_sites
-from fedgrove_shared.files import storage
 from fedgrove_shared.study.definition import Privacy
 from fedgrove_shared.study_file import load_study
 from fedgrove_simulation.comparison import text
@@ -20,18 +19,8 @@ from fedgrove_simulation.comparison.compare import Comparison, run_trial
 from fedgrove_simulation.comparison.models import title_of
 from fedgrove_simulation.comparison.splits import random_split
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "results.md"
-STUDIES = {
-    "flu": (20, "Hong Kong household influenza studies, 2007 to 2009 (Cowling and colleagues)"),
-    "stroke": (
-        20,
-        "International Stroke Trial, hospitals with 100 patients or more (Sandercock, Niewada and "
-        "Członkowska)",
-    ),
-    "eq5d": (20, "NHS England patient-reported outcomes after hip replacement, 2018/19"),
-    "heart": (60, "UCI Heart Disease (Janosi, Steinbrunn, Pfisterer and Detrano), FLamby's rows"),
-}
-"""The percent of labels that train, and the source. Heart is too small to learn from a fifth."""
+STUDIES = {"flu": 20, "stroke": 20, "eq5d": 20, "heart": 60}
+"""The percent of labels that train. Heart is too small to learn from a fifth."""
 VALIDATION = 10
 EXACT = ", exact sums"
 MODELS = (
@@ -40,9 +29,8 @@ MODELS = (
 )
 
 
-def compare(shared: Path, name: str, models: list[str], splits: int) -> tuple[str, Comparison]:
-    """With the study's row of the table of sources."""
-    study, (train, source) = load_study(shared / "studies" / f"{name}.toml"), STUDIES[name]
+def compare(shared: Path, name: str, models: list[str], splits: int) -> Comparison:
+    study, train = load_study(shared / "studies" / f"{name}.toml"), STUDIES[name]
     sites, trials = read_sites(shared / "data" / f"{name}.csv", study), {}
     exact = study.model_copy(update={"privacy": Privacy(noise=False)})
     for model in models:
@@ -52,11 +40,10 @@ def compare(shared: Path, name: str, models: list[str], splits: int) -> tuple[st
             run_trial(*own, random_split(sites, train, VALIDATION, seed), seed)
             for seed in range(splits)
         ]
-    sizes = f"{sum(map(len, sites.values())):,} | {len(sites)} | {len(study.tasks)} | {train}%"
-    return f"| {name} | {sizes} | {source} |", Comparison(trials)
+    return Comparison(trials)
 
 
-def page(sources: list[str], found: dict[str, Comparison], models: list[str], splits: int) -> str:
+def tables(found: dict[str, Comparison], models: list[str]) -> str:
     def table(cell, names=models):
         rows = [[title_of(model), *(cell(own, model) for own in found.values())] for model in names]
         return text.text_table(["Model", *found], rows)
@@ -69,17 +56,7 @@ def page(sources: list[str], found: dict[str, Comparison], models: list[str], sp
 
     federated = [model for model in models if found["flu"].costs(model)["rounds"]]
     stalled = [f"`{model}` on {name}" for name, own in found.items() for model in own.not_converged]
-    header = (
-        "| Study | Rows | Sites | Tasks | Labels that train | Source |\n|---|--:|--:|--:|--:|---|"
-    )
     parts = [
-        "# Results",
-        "`python benchmarks/results.py` writes this page, from real tables that the project does "
-        f"not hold. Each figure is a mean over {splits} random splits, as from `fedgrove compare "
-        f"--train PERCENT --validation {VALIDATION} --splits {splits}`. Methods have their default "
-        "settings, at ε = 4 unless marked; baselines have no privacy. [Compare](compare.md) "
-        "defines the models and scores. A model marked \\* needs every site's rows in one place.",
-        "\n".join([header, *sources]),
         "## AUC within sites",
         figures("auc"),
         "Less that of `joint`, with paired 95% intervals:",
@@ -91,10 +68,8 @@ def page(sources: list[str], found: dict[str, Comparison], models: list[str], sp
         "## Rounds, and kB from the site that sent most",
         table(cost, federated),
         f"These did not converge on every split: {', '.join(stalled)}." if stalled else "",
-        "The two papers' own experiments are not repeated here. [Compare](compare.md#the-papers-"
-        "experiments) shows how to run them.",
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, parts))
 
 
 def main() -> None:
@@ -107,9 +82,7 @@ def main() -> None:
         parser.error("give --shared, or set FEDGROVE_SHARED")
     models = [*MODELS, *options.also]
     found = {name: compare(options.shared, name, models, options.splits) for name in STUDIES}
-    sources, comparisons = zip(*found.values(), strict=True)
-    by_name = dict(zip(found, comparisons, strict=True))
-    storage.write_atomically(PAGE, page(list(sources), by_name, models, options.splits))
+    print(tables(found, models))
 
 
 if __name__ == "__main__":

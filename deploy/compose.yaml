@@ -1,4 +1,4 @@
-# Each machine runs one of the two services. See "Containers" in docs/services.md.
+# Each machine runs one of the two services. See "Containers" in docs/guides/services.md.
 name: fedgrove
 
 x-fedgrove: &fedgrove

@@ -1,4 +1,4 @@
-<!-- For the service wrapper WinSW 2. See "Windows" in docs/services.md. -->
+<!-- For the service wrapper WinSW 2. See "Windows" in docs/guides/services.md. -->
 <service>
   <id>fedgrove-site</id>
   <name>fedgrove site</name>

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,11 +133,3 @@ def test_an_estimator_of_the_wrong_kind_is_refused(mixed, run):
         mixed[0].classifier("score")
     with pytest.raises(fedgrove.UserError, match="no outcome of type number"):
         run.models["a"].regressor()
-
-
-def test_the_examples_in_the_manual_run():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    pyplot.close("all")
-    assert names["recalibrated"].predict_proba(names["patients"]).shape == (500, 3)

@@ -1,45 +1,42 @@
 """Every command in the guides, as written there but for the host, the port and the name."""
 
 import contextlib
-import re
-import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from cohorts import small_study, small_table
 from consortium import HOST, attempt, direct_environment, free_port, wait_until, write_study
+from manual_pages import ROOT, commands
 
-DOCS = Path(__file__).parents[3] / "docs"
+
+def name_of(words):
+    return " ".join(words[:2] + [word for word in words if word == "--model-only"])
 
 
 class Reader:
-    """Follows these guides, in a folder for the coordinator and one for each of two sites."""
+    """Follows these guides, in a folder for the coordinator and one for each site."""
 
-    def __init__(self, folder, *guides):
-        text = "".join((DOCS / guide).read_text(encoding="utf-8") for guide in guides)
-        lines = set(re.findall(r"(?:^|`)fedgrove ((?:site|coordinator) [^`\n]+)", text, re.M))
-        self.commands = {" ".join(line.split()[:2]): line for line in lines}
-        assert len(self.commands) == len(lines), "one command is shown in two ways"
+    def __init__(self, folder, *guides, sites=("north", "south")):
+        shown = [words for guide in guides for words in commands(ROOT / "docs/guides" / guide)]
+        self.commands = {name_of(words): words for words in shown}
+        assert len(self.commands) == len(shown), "one command is shown in two ways"
         self.done, self._port = set(), free_port()
-        self.centre, *self.sites = (folder / name for name in ("centre", "north", "south"))
+        self.centre, *self.sites = (folder / name for name in ("centre", *sites))
         self.centre.mkdir()
         study = small_study().model_copy(update={"name": "flu", "environments": {}})
         write_study(study, self.centre / "study.toml")
         self.do("coordinator init")
-        for site, (_, rows) in zip(
-            self.sites, small_table((150, 120)).groupby("site"), strict=True
-        ):
+        tables = small_table([150] * len(sites)).groupby("site")
+        for site, (_, rows) in zip(self.sites, tables, strict=True):
             site.mkdir()
             rows.drop(columns="site").to_csv(site / "patients.csv", index=False)
             shutil.copy(self.centre / "hub" / "invite.json", site)
 
     def words(self, name, where):
         self.done.add(name)
-        line = self.commands[name].replace("study.example.org", HOST)
-        line = line.replace("8443", str(self._port))
-        return shlex.split(line.replace("--name north", f"--name {where.name}"))
+        own = {"study.example.org": HOST, "8443": str(self._port), "north": where.name}
+        return [own.get(word, word) for word in self.commands[name]]
 
     def do(self, name, where=None, status=0):
         with contextlib.chdir(where := where or self.centre):
@@ -49,8 +46,8 @@ class Reader:
 
 
 def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
-    reader = Reader(tmp_path, "site-guide.md", "coordinator-guide.md")
-    do, centre, (north, south) = reader.do, reader.centre, reader.sites
+    reader = Reader(tmp_path, "site.md", "coordinator.md", sites=("north", "south", "east"))
+    do, centre, (north, south, east) = reader.do, reader.centre, reader.sites
 
     def serve(name, where):
         command = [sys.executable, "-m", "fedgrove", *reader.words(name, where)]
@@ -59,6 +56,13 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         running.callback(process.wait)
         running.callback(process.terminate)
         return process
+
+    def join(*sites):
+        for site in sites:
+            do("site join", site)
+            servers.append(serve("site serve", site))
+        assert sites[-1].name in do("coordinator list")
+        do("coordinator admit")
 
     def propose_and_approve():
         do("coordinator propose")
@@ -70,11 +74,7 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         do("coordinator check")
         servers = [serve("coordinator serve", centre)]
         wait_until(lambda: b"Serving" in (centre / "output").read_bytes(), "the coordinator")
-        for site in (north, south):
-            do("site join", site)
-            servers.append(serve("site serve", site))
-        assert "south" in do("coordinator list")
-        do("coordinator admit")
+        join(north, south)
         propose_and_approve()
         do("site check", north)
         results = centre / do("coordinator run").split()[-1]
@@ -82,8 +82,15 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         assert "flu-1: finished" in do("coordinator status")
         results = north / do("site status", north).split()[-1]
         assert {"model", "predictions.csv", "sent.jsonl"} <= {p.name for p in results.iterdir()}
+        assert "differentially private" in do("sent ward", north)
+
+        join(east)
+        do("coordinator deliver")
+        do("site approve --model-only", east)
+        wait_until(lambda: any(east.glob("ward/runs/flu-1/**/predictions.csv")), "the late site")
 
         propose_and_approve()
+        do("coordinator drop")
         do("coordinator cancel")
         do("site withdraw", north)
         assert "flu-1: ε = 4.00 spent" in do("site budget", north)
