@@ -20,7 +20,7 @@ VERSIONS = {
 BESIDES = {
     "nvflare": ("torch", "pandas", "scikit-learn"),
     "libauc": ("torch", "pandas", "scikit-learn", "scipy", "tqdm"),
-    "interpret-core": ("scipy",),
+    "lifelines": ("threadpoolctl",),
 }
 """What a peer or its driver imports, and the peer does not bring."""
 WITHOUT_DEPENDENCIES = {"libauc"}
