@@ -3,6 +3,7 @@
 import math
 import re
 from html.parser import HTMLParser
+from itertools import product
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -65,8 +66,8 @@ def by_heading(rows):
     """A heading is a name, or a label with the name in brackets."""
     found = {}
     for row in rows:
-        found.setdefault(re.sub(r".* \((.*)\)$", r"\1", row["heading"]), []).append(row)
-    return found
+        found.setdefault(row["heading"], []).append(row)
+    return {heading.removesuffix(")").split(" (")[-1]: own for heading, own in found.items()}
 
 
 def read_off(rows, column, value):
@@ -109,10 +110,6 @@ class Reader:
         self.page, self.arrays = Page(html), arrays
         self.tasks = {row["Name"]: row for row in self.page.table("The linear predictors")}
         self.weights = by_heading(self.page.table("Weights for everyone"))
-        self.adjustments = {
-            task: by_heading(self.page.tables.get(f"Adjustments to {task}", []))
-            for task in self.tasks
-        }
 
     def linear(self, person, environment=None):
         constants = self.page.tables["Constants"]
@@ -159,24 +156,26 @@ class Reader:
         return found[1].split(", ") if found else []
 
     def _terms(self, task, person, environment):
-        def added(by_name, products, column):
-            plain = sum(read_off(rows, column, person[name]) for name, rows in by_name.items())
-            return plain + sum(
-                float(row[column]) * math.prod(map(shape, [*row.values()][1].split(" × ")))
-                for row in products
-            )
-
         def shape(words):
             name, number = re.fullmatch(r"(.*?)(?: \(shape( \d+)\))?", words).groups("")
             return read_off(self.weights[name], f"Shape{number}", person[name])
 
-        total = added(self.weights, self.page.table("Weights of the products"), task)
-        adjustments = self.adjustments[task].copy()
-        groups = [*next(iter(adjustments.values()))[0]][2:] if adjustments else []
-        products = adjustments.pop("Products", [])
-        return total + sum(
-            added(adjustments, products, own) for own in groups if is_in(own, person, environment)
-        )
+        def columns(rows):
+            for column in [*rows[0]][2:] if rows else ():
+                name, _, group = column.partition(": ")
+                if name == task and is_in(group or "Everyone", person, environment):
+                    yield column
+
+        total = 0
+        for rows in map(self.page.table, ("Weights for everyone", "Adjustments to the weights")):
+            for (name, own), column in product(by_heading(rows).items(), columns(rows)):
+                total += read_off(own, column, person[name])
+        for rows in map(
+            self.page.table, ("Weights of the products", "Adjustments to the products")
+        ):
+            for row, column in product(rows, columns(rows)):
+                total += float(row[column]) * math.prod(map(shape, row["Product"].split(" × ")))
+        return total
 
     def _levels(self, name, linear):
         rows = [row for row in self.page.table("Offsets") if row["heading"] == name]

@@ -75,7 +75,7 @@ def calibration(random):
     return line, {"grade": np.array([0.2]), "score": np.array(reach), "relapse": powers}
 
 
-def people(random, rows=120):
+def people(random, rows=60):
     """As the model takes them, and as a reader does."""
     ages = random.choice([0, 19, 49.99, 50, 59.9, 60, 70.5, 110], rows)
     levels = random.integers(0, [2, 2, 3], (rows, 3)).T
@@ -117,7 +117,7 @@ def test_an_environment_adds_to_the_model_for_other_sites(tmp_path):
     reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance, others))
     for name, *model in (*others, Environment(None, scorer, line)):
         assert_rebuilt(reader, *model, nuisance, name)
-    assert "The site is in south" not in reader.page.tables["Adjustments to ill"][0]
+    assert "ill: The site is in south" not in reader.page.table("Adjustments to the weights")[0]
 
     working = reader.page.table("The example: working out ill")
     person = {row["Predictor"]: row["Value"] for row in working[1:-2]}

@@ -1,6 +1,6 @@
 """Each group's constants and weights, calibrated and in the outcomes' units, as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -32,8 +32,7 @@ class Weights:
         self.decimals = [decimals_for(task.line[1]) for task in study.tasks]
         self.constants = weights[:, 0]
         self._of_values, self._of_products = lines.weights(weights[:, 1:])
-        self._of_all = np.concatenate([self._of_values, self._of_products], axis=1)
-        largest = np.abs(self._of_all).max(axis=1, initial=0)
+        largest = np.abs(np.hstack([self._of_values, self._of_products])).max(axis=1, initial=0)
         self._adjusts = largest * 10.0 ** np.array(self.decimals) >= NEGLIGIBLE
         self._adjusts[0] = True
         self.printed = weights[:, 1:] * self._adjusts[:, None]
@@ -64,17 +63,25 @@ class Weights:
         rows = [Row([name, *own]) for name, own in zip(self.lines.products, cells, strict=True)]
         return Sheet(["Product", *self.tasks], rows)
 
-    def adjustments(self) -> Iterator[tuple[str, Sheet]]:
-        """For each task that has any, a column for each group that has any."""
-        lines = [*self.lines.values, *(("Products", name) for name in self.lines.products)]
-        for task in np.flatnonzero(self._adjusts[1:].any(axis=0)):
-            groups = 1 + np.flatnonzero(self._adjusts[1:, task])
-            weights = self._of_all[groups, :, task].T
-            if not self._of_products[groups].any():
-                weights = weights[: len(self.lines.values)]
-            found = zip(lines, fixed_rows(weights, self.decimals[task]), strict=False)
-            rows = [Row([value, *own], heading) for (heading, value), own in found]
-            yield self.tasks[task], Sheet(["Value", *(self.groups[own] for own in groups)], rows)
+    def adjustments_by_value(self) -> Sheet:
+        names, cells = self._adjustments(self._of_values)
+        found = zip(self.lines.values, cells, strict=False)
+        rows = [Row([value, *own], heading) for (heading, value), own in found]
+        return Sheet(["Value", *names], rows)
+
+    def adjustments_by_product(self) -> Sheet:
+        names, cells = self._adjustments(self._of_products)
+        found = zip(self.lines.products, cells, strict=False)
+        return Sheet(["Product", *names], [Row([name, *own]) for name, own in found])
+
+    def _adjustments(self, weights: Floats) -> tuple[list[str], list[list[Cell]]]:
+        """A column for each task and group that has any. With no column, there is no row."""
+        tasks, groups = np.nonzero((self._adjusts & weights.any(axis=1))[1:].T)
+        names = [
+            f"{self.tasks[t]}: {self.groups[1 + g]}" for t, g in zip(tasks, groups, strict=True)
+        ]
+        columns, decimals = weights[1 + groups, :, tasks], [self.decimals[task] for task in tasks]
+        return names, fixed_rows(columns.T, decimals) if names else []
 
 
 def group_names(study: Study, groups: Sequence[Group]) -> list[str]:
