@@ -14,6 +14,7 @@ from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.stages.evaluate.messages import Yardstick
 from fedgrove_shared.stages.validate.messages import Validate
 from fedgrove_shared.study.definition import Study
+from forked import ForkedConsortium
 from sites import budget, federation_of
 
 
@@ -56,6 +57,27 @@ def test_a_validation_has_its_model_in_the_plan(idle, model, tmp_path):
     assert found["comparison"]["ill"]["other"] == pytest.approx(
         simulated["comparison"]["ill"]["other"]
     )
+
+
+def test_both_run_over_the_network_and_agree_with_their_simulations(model, tmp_path):
+    study, tables = small_study(noise=False), dict(list(small_table((90, 70)).groupby("site")))
+    with ForkedConsortium(tmp_path, tables) as live:
+        live.start().wait_for_sites()
+        described = live.finish(live.propose(study, options=["--describe"]))
+        validated = live.finish(live.propose(study, options=["--validate", model]))
+        noisy = live.finish(live.propose(small_study(), options=["--validate", model]))
+    fedgrove.describe(study, pooled(live), tmp_path / "simulated")
+    pd.testing.assert_frame_equal(
+        pd.read_csv(described.results / "table1.csv"),
+        pd.read_csv(tmp_path / "simulated/coordinator/table1.csv"),
+    )
+    found = json.loads((validated.results / "validation.json").read_text(encoding="utf-8"))
+    simulated = fedgrove.validate(model, pooled(live)).performance["ill"]["auc"]
+    assert found["performance"]["ill"]["auc"] == pytest.approx(simulated.model_dump())
+    assert budget(live)["runs"][noisy.name]["epsilon"] == pytest.approx(4, abs=1e-3)
+    for site in live.sites:
+        assert live.sent(site, noisy)[-1].kind == "finish"
+        assert not list((tmp_path / site / "snapshots").iterdir())
 
 
 def test_a_site_refuses_figures_by_site_that_it_did_not_approve(idle, model):
