@@ -1,4 +1,4 @@
-"""The least that stock Flower must do: no evaluation rounds, no tuning, no secure sum.
+"""The least that stock Flower must do: no evaluation rounds, no tuning, no secure aggregation.
 
 Each SuperNode's `arrays` setting names a file with its ready-made design matrix and labels.
 """

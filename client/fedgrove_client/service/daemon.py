@@ -15,7 +15,7 @@ from fedgrove_shared.transport.fleet import Rejection
 
 log = logging.getLogger("fedgrove.site")
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
+_MIN_PAUSE, _MAX_PAUSE = 0.05, 10.0
 _SECONDS_BETWEEN_APPLICATIONS = 300
 
 
@@ -42,7 +42,7 @@ class _Outage:
             log.warning("%s The site keeps trying.", cause)
         self._since, self._cause = self._since or time.monotonic(), cause
         # A short outage costs a tenth more than its length, and a long one few attempts.
-        time.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - self._since) / 10, _LONGEST_PAUSE))
+        time.sleep(min(_MIN_PAUSE + (time.monotonic() - self._since) / 10, _MAX_PAUSE))
 
 
 class _Session:

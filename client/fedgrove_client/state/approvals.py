@@ -145,11 +145,8 @@ def last_request(directory: SiteDirectory, run: str) -> str | None:
 
 
 def status_lines(directory: SiteDirectory) -> Iterator[str]:
-    own, serving = (
-        directory.secrets.public,
-        "serving" if is_served(directory.folder) else "not serving",
-    )
-    address = directory.invite.address
+    own, address = directory.secrets.public, directory.invite.address
+    serving = "serving" if is_served(directory.folder) else "not serving"
     yield f"{own.name} ({own.fingerprint}) is {serving}. Its coordinator is {address}."
     for run, approval in directory.approvals().items():
         sent = directory.sent_in(run)

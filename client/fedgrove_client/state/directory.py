@@ -46,7 +46,8 @@ class Secrets(Schema):
         return X25519PrivateKey.from_private_bytes(self._derived(b"masking key"))
 
     @property
-    def noise_secret(self) -> bytes:
+    def method_secret(self) -> bytes:
+        """It seeds a method's shuffles, and never the noise. Its label is that of release 0.1.0."""
         return self._derived(b"noise secret")
 
     @property

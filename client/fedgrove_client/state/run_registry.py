@@ -36,7 +36,7 @@ class RunRegistry:
     def __init__(self, directory: SiteDirectory) -> None:
         self._directory = directory
         secrets = directory.secrets
-        self._identity = Identity(secrets.name, secrets.masking_key, secrets.noise_secret)
+        self._identity = Identity(secrets.name, secrets.masking_key, secrets.method_secret)
         self._loaded: dict[str, tuple[Stamp, SiteRun]] = {}
 
     def prepare(self) -> None:

@@ -1,30 +1,13 @@
-"""The scale of columns, tasks and scores, for methods whose score is not in log-odds."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+"""The scale of a linear score's columns, and what one person adds to their own score."""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.numerics.likelihoods import BERNOULLI
-from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.numerics.rowwise import rowwise
-from fedgrove_shared.privacy.contribution import column_sums, person_sums
-from fedgrove_shared.privacy.statistic import Statistic
-from fedgrove_shared.protocol.messages import Federation, Request
-from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Packed, Schema
-from fedgrove_shared.stages.calibrate.coordinator import intercept_for
-from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.stages.stage import Contributions, Handlers
+from fedgrove_shared.privacy.contribution import person_sums
 
 MIN_SPREAD = 0.05
-MAX_SPREAD = 5.0
-"""Of the log-odds, so that classes which a score separates get a finite slope."""
-GAP_SPREAD, MIN_GAP = 0.3, 0.02
-"""In deviations of the score: how far tasks' gaps usually differ, and one that keeps a ranking."""
 
 
 def column_scales(encoder: Encoder, indicator: float = 1.0) -> Floats:
@@ -37,13 +20,6 @@ def column_scales(encoder: Encoder, indicator: float = 1.0) -> Floats:
     )
 
 
-def task_weights(counts: Floats) -> Floats:
-    """From 2 × tasks of class counts, weights in proportion to n·p(1 − p) that average 1."""
-    pairs = counts.clip(0).prod(axis=0) / counts.sum(axis=0).clip(1)
-    weights: Floats = pairs / (pairs.mean() or 1.0)
-    return weights
-
-
 def own_influence(people: Ints, x: Floats, left: Floats, right: Floats, gains: Floats) -> Floats:
     """Rows × tasks: what a person adds to their own x·W, if W holds gains ⊙ Σ left·rightᵀ."""
     each = (
@@ -51,74 +27,3 @@ def own_influence(people: Ints, x: Floats, left: Floats, right: Floats, gains: F
         for own, gain in zip(right.T, gains.T, strict=True)
     )
     return np.column_stack(list(each))
-
-
-class Guess(NamedTuple):
-    """As in `Fit`."""
-
-    intercept: Floats
-    slope: Floats
-    spread: Floats
-
-    @classmethod
-    def of(cls, prevalence: Floats, spread: Floats, variance: Floats, mean: Floats | float) -> Self:
-        """For a score with this variance and mean."""
-        slope = spread / variance.clip(1e-24) ** 0.5
-        return cls(intercept_for(BERNOULLI, prevalence, spread) - slope * mean, slope, spread)
-
-
-def first_guess(prevalence: Floats, gap: Floats, variance: Floats, mean: Floats | float) -> Guess:
-    """Linear discriminant analysis, from the gap between the classes' means of a score."""
-    gap = gap.clip(0)
-    within = (variance - prevalence * (1 - prevalence) * gap**2).clip(1e-12)
-    spread = np.minimum(gap / within * variance**0.5, MAX_SPREAD)
-    return Guess.of(prevalence, spread, variance, mean)
-
-
-class ScoreMoments(Request):
-    kind = "score-moments"
-    purpose = "Measure how the scores vary, and how far they follow each outcome."
-
-    parameters: Packed
-    prevalence: Array
-    scales: Array
-    """For each task, a guess at one over the standard deviation of its score, whose mean is 0."""
-
-    def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        tasks, variance = len(plan.study.tasks), self.prevalence @ (1 - self.prevalence)
-        return {
-            "gaps": Statistic("scores, weighted by the outcome", (tasks,), 3 * variance**0.5, 3),
-            "squares": Statistic("squared scores", (tasks,), 8 * tasks**0.5),
-        }
-
-
-def moment_handlers(kind: type[Schema], held_out: Callable[[Any, SiteData], Floats]) -> Handlers:
-    def answer(request: ScoreMoments, data: SiteData) -> Contributions:
-        rows, weights = data.labelled, data.labelled.weights[:, None]
-        scores = held_out(request.parameters.unpack(kind), data) * request.scales
-        gaps = (rows.labels - request.prevalence) * scores
-        yield "gaps", column_sums(rows.people, np.nan_to_num(gaps) * weights)
-        yield "squares", column_sums(rows.people, np.where(np.isnan(gaps), 0, scores**2) * weights)
-
-    return {ScoreMoments: answer}
-
-
-def measure_scores(
-    federation: Federation, description: Description, model: Schema, variance: Floats, part: float
-) -> tuple[Floats, Floats]:
-    """The gap and variance of held-out scores, from a guess at that variance.
-
-    Where a task's gap is poorly known, it is taken to be as many deviations as the others' are.
-    """
-    prevalence, known = description.prevalence, description.known
-    request = ScoreMoments(
-        parameters=model.pack(), prevalence=prevalence, scales=variance.clip(1e-12) ** -0.5
-    )
-    totals, information = federation.ask(request, part), known * prevalence * (1 - prevalence)
-    doubt = totals["squares"].variance / known**2
-    squares = (1 + shrunk(totals["squares"].value / known - 1, doubt, 1.0)).clip(0.1)
-    gaps = totals["gaps"].value / information / squares**0.5
-    errors = 1 / information + totals["gaps"].variance / (information**2 * squares)
-    typical = np.average(gaps, weights=1 / errors)
-    gaps = (typical + shrunk(gaps - typical, errors, GAP_SPREAD)).clip(MIN_GAP)
-    return gaps * (squares * variance) ** 0.5, squares * variance

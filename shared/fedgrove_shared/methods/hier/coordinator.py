@@ -26,7 +26,7 @@ from fedgrove_shared.methods.hier.predictive_values import (
     predictive_values,
 )
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.methods.score_scale import Guess, measure_scores
+from fedgrove_shared.methods.score_moments.coordinator import Guess, measure_scores
 from fedgrove_shared.methods.subgroups.cells import Cells
 from fedgrove_shared.methods.subgroups.licence import expected_prevalence
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
@@ -118,10 +118,8 @@ def _fit_nodes(
         request = Pull(at=at(environments=nodes.environments))
         earlier, pulls = pulls, federation.ask(request, 0)["pull"].value
         changes.append(float(np.sqrt(np.mean((pulls - earlier) ** 2))))
-        nodes, settled = (
-            shared_nodes(priors, typical, sites, pulls, settings),
-            changes[-1] < TOLERANCE,
-        )
+        nodes = shared_nodes(priors, typical, sites, pulls, settings)
+        settled = changes[-1] < TOLERANCE
 
     # A group's values are taken to move as those for all sites do, which holds on average.
     gains = np.einsum("tjef,ftj->etj", nodes.response, np.insert(inherited, 0, 1, axis=0)) / weight

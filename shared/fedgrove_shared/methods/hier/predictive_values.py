@@ -14,8 +14,9 @@ USUAL_LIFT = 0.1
 
 def own_level(counts: Counts, prevalence: Floats, borrowed: float) -> Floats:
     """The prevalence in these counts, drawn towards the parent's."""
-    doubt = borrowed + counts.class_variance**0.5 + 1e-9
-    level: Floats = (counts.positives + doubt * prevalence[:, None]) / (counts.labelled + doubt)
+    prior_records = borrowed + counts.class_variance**0.5 + 1e-9
+    positives = counts.positives + prior_records * prevalence[:, None]
+    level: Floats = positives / (counts.labelled + prior_records)
     return level
 
 

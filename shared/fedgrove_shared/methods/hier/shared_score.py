@@ -25,15 +25,11 @@ def held_out_weighted_sum(model: HierModel, data: SiteData) -> Floats:
     response, rows = model.response, data.labelled
     if response is None:
         raise ValueError("this model was not fitted by a run")
-    node, x = (
-        -1 if data.environment is None else data.environment,
-        data.design(model.hierarchy.indicators),
-    )
-    on = response.tally.centred(rows.values)
+    node = -1 if data.environment is None else data.environment
+    x, on = data.design(model.hierarchy.indicators), response.tally.centred(rows.values)
     errors = np.nan_to_num(rows.labels - model.hierarchy.prevalence[node]) * rows.weights[:, None]
-    errors *= clip_factors(Outer(rows.people, on, errors).person_norms(), response.bound or np.inf)[
-        :, None
-    ]
+    norms = Outer(rows.people, on, errors).person_norms()
+    errors *= clip_factors(norms, response.bound or np.inf)[:, None]
     own = own_influence(rows.people, x, on, errors, response.gains[node].T)
     scores: Floats = model.gamma[node] * (rowwise(x, model.hierarchy.environments[node].T) - own)
     return scores

@@ -14,7 +14,8 @@ from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRank
 from fedgrove_shared.methods.low_rank_auc.moments import alike_classes, class_moments
 from fedgrove_shared.methods.low_rank_auc.settings import Settings
 from fedgrove_shared.methods.low_rank_auc.solvers import SOLVERS, ridge_weights
-from fedgrove_shared.methods.score_scale import column_scales, first_guess, measure_scores
+from fedgrove_shared.methods.score_moments.coordinator import first_guess, measure_scores
+from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.numerics.low_rank import Penalty
 from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.protocol.messages import Federation, parts_for

@@ -8,7 +8,8 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRankModel
 from fedgrove_shared.methods.low_rank_auc.moments import class_products
-from fedgrove_shared.methods.score_scale import column_scales, moment_handlers, own_influence
+from fedgrove_shared.methods.score_moments.site import moment_handlers
+from fedgrove_shared.methods.score_scale import column_scales, own_influence
 from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.contribution import Outer, Unbounded, clip_factors

@@ -30,7 +30,7 @@ class Solution(NamedTuple):
 
 
 def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> Solution:
-    """Accelerated proximal gradient in W, from the ridge solution.
+    """Accelerated proximal gradient in W (Beck and Teboulle, 2009), from the ridge solution.
 
     The minimax variables are at their closed forms, and the factors are balanced, which makes the
     penalty a function of W's singular values with a closed-form proximal map.
@@ -49,7 +49,7 @@ def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> Solution:
             objectives.append(objective(moments, Factors.balanced(weights.T, rank), penalty))
         if converged:
             break
-        # Momentum restarts whenever it carries the weights uphill.
+        # Momentum restarts whenever it carries the weights uphill (O'Donoghue and Candès, 2015).
         run_length = 0 if np.vdot(ahead - weights, weights - previous) > 0 else run_length + 1
         ahead = weights + run_length / (run_length + 3) * (weights - previous)
     return Solution(Factors.balanced(weights.T, rank), bool(converged), tuple(objectives))
@@ -101,7 +101,10 @@ def _curvature(moments: ClassMoments, penalty: Penalty) -> Floats:
 
 
 def _shrink(weights: Floats, threshold: float, rank: int) -> Floats:
-    """The proximal map of threshold·(nuclear norm − Frobenius norm), within the rank."""
+    """The proximal map of threshold·(nuclear norm − Frobenius norm), within the rank.
+
+    On the singular values it is that of L1 − L2 (Lou and Yan, 2018).
+    """
     left, values, right = np.linalg.svd(weights, full_matrices=False)
     if values[0] > threshold:
         values = (values[:rank] - threshold).clip(0)

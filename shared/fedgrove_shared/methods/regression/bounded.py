@@ -18,14 +18,21 @@ from numpy.polynomial.hermite_e import hermegauss
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import Equation
-from fedgrove_shared.methods.regression.messages import HEAD, SITE_SPREAD, Point, Step, Survey
+from fedgrove_shared.methods.regression.messages import (
+    COUNT_SHARE,
+    SITE_SPREAD,
+    Moments,
+    Point,
+    Step,
+)
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
 
 SHAPE_SPREAD = 0.6
 """How far a site's log hazard may well wander from all sites', over the whole follow-up."""
-LONGEST_SHIFT = 2.0
+MAX_SHIFT = 2.0
+"""Of a site's level in one step, on the scale of the link."""
 NODES, NODE_WEIGHTS = hermegauss(24)
 
 
@@ -67,7 +74,7 @@ class Terms(NamedTuple):
 
     def by_cell(self, point: Point) -> Floats:
         """Rows × 2 × cells: the errors, and the variances on the same scale."""
-        return np.stack([self.errors, self.variances * point.head], axis=1)
+        return np.stack([self.errors, self.variances * point.variance_factor], axis=1)
 
 
 def mallows(squared_lengths: Floats, length: float) -> Floats:
@@ -76,21 +83,21 @@ def mallows(squared_lengths: Floats, length: float) -> Floats:
     return weights
 
 
-def site_mean(survey: Survey, data: SiteData) -> Floats:
+def site_mean(moments: Moments, data: SiteData) -> Floats:
     """Of each term, shrunk towards all sites', which is 0."""
-    if not survey.site_intercepts:
-        return np.zeros(len(survey.scales))
+    if not moments.site_intercepts:
+        return np.zeros(len(moments.scales))
     kept = data.kept["site mean"]
-    people = max(kept.value[0] / (HEAD * survey.length), 0)
+    people = max(kept.value[0] / (COUNT_SHARE * moments.length), 0)
     scaled = kept.value[1:] * people / (people**2 + kept.variance / SITE_SPREAD**2)
-    return np.append(0.0, scaled / survey.scales[1:])
+    return np.append(0.0, scaled / moments.scales[1:])
 
 
 def corrected(equation: Equation, point: Point, levels: Floats, total: Total) -> Floats:
     """The levels at which this total of `Terms.by_cell` would show no error, as far as it tells."""
-    likelihood, head = equation.likelihood, point.head
+    likelihood, variance_factor = equation.likelihood, point.variance_factor
     errors, variances = total.value
-    variances = np.hypot(variances.clip(0), total.variance**0.5) / head
+    variances = np.hypot(variances.clip(0), total.variance**0.5) / variance_factor
     places = np.linspace(0, 1, len(levels))
     prior = point.unit**2 * np.exp(-(SHAPE_SPREAD**2) * np.abs(places - places[:, None]))
     spread = variances[:, None] * prior * variances + total.variance * np.eye(len(levels))
@@ -100,7 +107,7 @@ def corrected(equation: Equation, point: Point, levels: Floats, total: Total) ->
     # The step is taken in the mean, where it is nearly exact however long.
     levels = levels.clip(-20, 20)
     mean = likelihood.mean(levels)
-    limits = (likelihood.mean(levels + side) for side in (-LONGEST_SHIFT, LONGEST_SHIFT))
+    limits = (likelihood.mean(levels + side) for side in (-MAX_SHIFT, MAX_SHIFT))
     return likelihood.link(np.clip(mean + step * likelihood.variance(mean), *limits))
 
 
@@ -123,12 +130,12 @@ def tilted(equation: Equation, point: Point, levels: Floats) -> tuple[Floats, Fl
 class SiteEquation:
     def __init__(self, step: Step, equation: Equation, point: Point, data: SiteData) -> None:
         self._step, self._equation, self._point, self._data = step, equation, point, data
-        x, mean = terms_of(data, step.survey.encoder), site_mean(step.survey, data)
+        x, mean = terms_of(data, step.moments.encoder), site_mean(step.moments, data)
         self.centred = x - mean
         self._rows = rowwise(self.centred, step.basis)
         self._scores = rowwise(self.centred, point.weights[:, None])[:, 0]
         self._pooled = self._scores + mean @ point.weights
-        if step.survey.site_intercepts:
+        if step.moments.site_intercepts:
             self._scores -= point.weights[0]
         seen = equation.observed(data.labelled, data.study)
         self._weights = data.labelled.weights * seen.known
@@ -147,7 +154,7 @@ class SiteEquation:
         """
         equation, point, levels = self._equation, self._point, self._point.levels
         drifts = np.zeros((len(levels), len(point.lean)))
-        if self._step.survey.site_intercepts:
+        if self._step.moments.site_intercepts:
             for number in range(self._step.number):
                 levels = self._corrected(levels, number)
             drifts = np.outer(tilted(equation, point, levels)[0], point.lean)
@@ -179,9 +186,8 @@ class SiteEquation:
 
     def _errors(self, linear: Floats) -> tuple[Floats, Floats]:
         mean = self._equation.likelihood.mean(linear)
-        return self._labels - mean * self._exposures, self._equation.likelihood.variance(
-            mean
-        ).copy()
+        variances = self._equation.likelihood.variance(mean).copy()
+        return self._labels - mean * self._exposures, variances
 
 
 def _capped(variances: Floats, cap: float) -> Floats:

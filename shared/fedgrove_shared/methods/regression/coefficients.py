@@ -4,7 +4,6 @@ from enum import IntEnum
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder
@@ -13,6 +12,7 @@ from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import Equation, equations_of
 from fedgrove_shared.methods.regression.messages import Step
 from fedgrove_shared.methods.regression.profile import lacks_a_class, own_shift
+from fedgrove_shared.numerics.intervals import Z
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.privacy.contribution import person_sums
 from fedgrove_shared.schema import Array, Schema
@@ -22,25 +22,24 @@ from fedgrove_shared.study.definition import Study
 
 SEPARATION_SPREAD = 2.5
 """Of the normal prior on an effect that would otherwise be infinite (Gelman and others, 2008)."""
-Z_95 = float(ndtri(0.975))
 
 _Row = dict[str, str | float | None]
 
 
-class Standing(IntEnum):
+class Status(IntEnum):
     ESTIMATED = 0
     SEPARATED = 1
     ALIASED = 2
-    DROWNED = 3
+    TOO_NOISY = 3
     NEARLY_SEPARATED = 4
 
 
 NOTES = {
-    Standing.ESTIMATED: "",
-    Standing.SEPARATED: "separates the classes, so a weak prior keeps it finite",
-    Standing.ALIASED: "not estimable: constant, or fixed by the terms above or by the site",
-    Standing.DROWNED: "not estimable within this privacy budget",
-    Standing.NEARLY_SEPARATED: (
+    Status.ESTIMATED: "",
+    Status.SEPARATED: "separates the classes, so a weak prior keeps it finite",
+    Status.ALIASED: "not estimable: constant, or fixed by the terms above or by the site",
+    Status.TOO_NOISY: "not estimable within this privacy budget",
+    Status.NEARLY_SEPARATED: (
         "separates the classes, as far as the noise shows, so the true effect may be far larger"
     ),
 }
@@ -54,7 +53,7 @@ class Fitted(Schema):
     errors: Array
     correlations: Array
     """Kept apart from the errors, whose squares can pass what a site accepts in a request."""
-    standings: Array
+    statuses: Array
     response: Array
     """Terms × directions: how the weights that predict move with the gradient."""
     dispersion: float = 1
@@ -101,10 +100,10 @@ class Regression(Schema):
             values = to_study @ fitted.estimates
             variances = np.diag(to_study @ fitted.covariance @ to_study.T)
             for term in range(equation.is_cox, len(values)):
-                standing = Standing(fitted.standings[term])
-                known = standing not in (Standing.ALIASED, Standing.DROWNED)
+                status = Status(fitted.statuses[term])
+                known = status not in (Status.ALIASED, Status.TOO_NOISY)
                 estimate = (values[term], variances[term]) if known else None
-                table.append(self._row(study, equation, term, estimate, NOTES[standing]))
+                table.append(self._row(study, equation, term, estimate, NOTES[status]))
             for variable in sorted(set(range(len(study.features))) - set(self.encoder.variables)):
                 row = self._row(study, equation, 0, None, "not estimable: too few records differ")
                 table.append(row | {"term": study.feature_names[variable]})
@@ -121,8 +120,8 @@ class Regression(Schema):
         seen = equation.observed(rows, data.study)
         if not seen.known.any():
             return None, "not estimable: this site has no record of the outcome"
-        if fitted.standings[0] == Standing.DROWNED:
-            return None, NOTES[Standing.DROWNED]
+        if fitted.statuses[0] == Status.TOO_NOISY:
+            return None, NOTES[Status.TOO_NOISY]
         ridge, linear = lacks_a_class(equation, seen) / SEPARATION_SPREAD**2, x @ fitted.estimates
         shift = own_shift(likelihood, linear[seen.known], seen.labels[seen.known], ridge)
         mean = likelihood.mean(linear + shift)
@@ -172,7 +171,7 @@ class Regression(Schema):
         if isinstance(outcome, NumberOutcome):
             low, high = outcome.range
             value, error = value * (high - low) + low * (term == 0), error * (high - low)
-        ends = value + Z_95 * error * np.array([-1, 1])
+        ends = value + Z * error * np.array([-1, 1])
         figures = {"coefficient": value, "standard_error": error}
         if not equation.is_linear:
             ratio, *ends = np.exp(np.r_[value, ends].clip(-700, 700))

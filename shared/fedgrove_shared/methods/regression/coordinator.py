@@ -7,7 +7,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression import exact, noisy
 from fedgrove_shared.methods.regression.bounded import NODE_WEIGHTS, NODES
-from fedgrove_shared.methods.regression.coefficients import Regression, Standing
+from fedgrove_shared.methods.regression.coefficients import Regression, Status
 from fedgrove_shared.methods.regression.design import design_of, spreads_of
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
@@ -18,8 +18,8 @@ from fedgrove_shared.stages.calibrate.coordinator import intercept_for
 from fedgrove_shared.stages.method import Fit
 
 HEADINGS = {
-    "tasks with separation": (Standing.SEPARATED, Standing.NEARLY_SEPARATED),
-    "tasks with terms that the budget cannot estimate": (Standing.DROWNED,),
+    "tasks with separation": (Status.SEPARATED, Status.NEARLY_SEPARATED),
+    "tasks with terms that the budget cannot estimate": (Status.TOO_NOISY,),
 }
 
 
@@ -51,7 +51,7 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
     )
     named = list(zip((one.name for one in equations), solution.fitted, strict=True))
     chosen = {
-        heading: ", ".join(name for name, one in named if np.isin(one.standings, kinds).any())
+        heading: ", ".join(name for name, one in named if np.isin(one.statuses, kinds).any())
         for heading, kinds in HEADINGS.items()
     }
     return Fit(

@@ -16,7 +16,7 @@ from fedgrove_shared.variables import Binary, Number
 
 MIN_SPREAD = 1e-7
 """Of a number's range, so that no weight passes what a site accepts in a request."""
-SURE = 3.5
+MIN_Z = 3.5
 """In standard deviations of the noise: fewer blanks may be none, and would add an empty term."""
 
 
@@ -33,7 +33,7 @@ def design_of(study: Study, description: Description, wanted: dict[str, str]) ->
     for variable, name in enumerate(study.feature_names):
         feature, found = study.features[name], description.features[variable]
         counts, rows = np.array(found.counts), max(sum(found.counts) + found.blanks, 1)
-        flagged = min(found.blanks, counts.sum()) >= max(MIN_COUNT, SURE * description.noise)
+        flagged = min(found.blanks, counts.sum()) >= max(MIN_COUNT, MIN_Z * description.noise)
         if isinstance(feature, Number):
             columns.append(_line(name, variable, feature, found, rows))
         else:

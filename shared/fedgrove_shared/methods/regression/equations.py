@@ -46,8 +46,9 @@ class Equation(NamedTuple):
     """The positions of those that its score serves."""
     likelihood: Likelihood
     cause: int = 0
+    """0 for the event, and 1 for a competing one."""
     horizon: float = 0
-    """The last one."""
+    """The outcome's last."""
 
     @property
     def is_cox(self) -> bool:

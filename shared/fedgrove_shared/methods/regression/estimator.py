@@ -5,9 +5,9 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.methods.regression.bounded import corrected, tilted
-from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Standing
+from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
 from fedgrove_shared.methods.regression.design import indicators_of, spans_of, spreads_of
-from fedgrove_shared.methods.regression.messages import Point, Step, Survey
+from fedgrove_shared.methods.regression.messages import Moments, Point, Step
 from fedgrove_shared.methods.regression.one_step import Reading, bend, floored, one_step
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.methods.regression.time_grid import time_grid
@@ -32,7 +32,7 @@ TOO_SCARCE_FOR_COX = 2.3
 """About 90 a term. With fewer, its intervals were seen to miss up to half of the time."""
 RARE = 0.05
 """Of the people. The intercept hardly rests on a level with fewer."""
-BOLDNESS = 3.0
+PRIOR_WIDENING = 3.0
 """Sums are taken under a prior so many times as wide as the likeliest, to be near the estimate."""
 
 
@@ -43,7 +43,7 @@ class Estimator:
         place: int,
         space: Space,
         unit_noise: float,
-        survey: Survey,
+        moments: Moments,
         totals: Totals,
     ) -> None:
         """It starts from least squares, through the slope of the link at the mean outcome."""
@@ -54,8 +54,8 @@ class Estimator:
         self._reach = np.clip(np.sqrt(NOISE_SHARE * people / unit_noise) / space.length, *REACH)
         self._readings: list[Reading] = []
         self._typical, self._edges = 0.0, np.zeros(0)
-        self._mean, deviation = survey.label_lines[:, place]
-        self._variance, self._variance_doubt = deviation**2, deviation**4 / 4
+        self._mean, deviation = moments.label_lines[:, place]
+        self._variance, self._variance_of_variance = deviation**2, deviation**4 / 4
         self._levels = equation.likelihood.link(np.array([self._mean]))
         slope = 1 if equation.is_linear else self._variance
         if equation.is_cox:
@@ -71,9 +71,8 @@ class Estimator:
         gain = deviation / (slope * space.variances)
         if not equation.is_linear:  # as for the discriminant of two normal classes
             gain /= 1 - np.clip((cross**2 - noise.diagonal()) @ (1 / space.variances), 0, 0.6)
-        self._at = self._trust(gain * cross, np.outer(gain, gain) * noise, BOLDNESS) @ (
-            gain * cross
-        )
+        start = gain * cross
+        self._at = self._shrinkage(start, np.outer(gain, gain) * noise, PRIOR_WIDENING) @ start
 
     def point(self) -> Point:
         equation, reach = self._equation, self._reach * self._variance**0.5
@@ -119,13 +118,15 @@ class Estimator:
         found = one_step(self._readings, pattern, ridge, space, curved=curved, scarce=scarce)
         if equation.is_linear:
             self._read_variance(own["errors"], point)
-        self._found, doubt = found, self._sampling(own, step, found.curvature) + found.noise
-        self._covariance = found.inverse @ doubt @ found.inverse
-        self._at = self._trust(found.estimate, self._covariance, BOLDNESS) @ found.estimate
+        self._found, meat = found, self._sampling(own, step, found.curvature) + found.noise
+        self._covariance = found.inverse @ meat @ found.inverse
+        self._at = (
+            self._shrinkage(found.estimate, self._covariance, PRIOR_WIDENING) @ found.estimate
+        )
 
         self._withheld = equation.is_cox and step.scarcity > TOO_SCARCE_FOR_COX
         moved = self._at - reading.at
-        self.settled = equation.is_linear or bend(found.curvature, moved) ** 2 < doubt.max()
+        self.settled = equation.is_linear or bend(found.curvature, moved) ** 2 < meat.max()
         if "level" in own and equation.is_cox:
             self._levels = corrected(equation, point, self._levels, own["level"])
         elif "level" in own:
@@ -146,28 +147,28 @@ class Estimator:
             covariance[0, 0] += self._typical_variance
 
         errors, loadings = np.sqrt(covariance.diagonal()), basis @ found.faint
-        drowned = (loadings**2).sum(axis=1) > FAINT_SHARE * (basis**2).sum(axis=1)
-        drowned[0] &= not has_typical
-        drowned |= self._withheld
-        drowned[1:] |= (errors * spans_of(problem.encoder))[1:] > SEPARATION_SPREAD * self._unit
-        standings = np.where(
-            self._separated() & (np.abs(estimates) > 2 * errors), Standing.NEARLY_SEPARATED, 0
+        too_noisy = (loadings**2).sum(axis=1) > FAINT_SHARE * (basis**2).sum(axis=1)
+        too_noisy[0] &= not has_typical
+        too_noisy |= self._withheld
+        too_noisy[1:] |= (errors * spans_of(problem.encoder))[1:] > SEPARATION_SPREAD * self._unit
+        statuses = np.where(
+            self._separated() & (np.abs(estimates) > 2 * errors), Status.NEARLY_SEPARATED, 0
         )
-        standings += Standing.DROWNED * (drowned & (standings == 0))
+        statuses += Status.TOO_NOISY * (too_noisy & (statuses == 0))
         shares = indicators_of(problem.encoder)
-        if (standings[(shares == 0) | (shares > RARE)] == Standing.DROWNED).any():
-            standings[0] = Standing.DROWNED
-        # A shrunk step is short, and so hardly goes astray. Counting that would flatten the risks.
-        shorter = self._covariance - found.astray * found.inverse @ found.inverse
-        trust = self._trust(found.estimate, shorter, 1)
+        if (statuses[(shares == 0) | (shares > RARE)] == Status.TOO_NOISY).any():
+            statuses[0] = Status.TOO_NOISY
+        # A shrunk step is short, so the curvature's noise hardly moves it.
+        shorter = self._covariance - found.overshoot * found.inverse @ found.inverse
+        shrinkage = self._shrinkage(found.estimate, shorter, 1)
         fitted = Fitted.of(
             estimates=estimates,
             covariance=covariance,
-            standings=standings,
-            response=self._space.basis @ trust @ found.inverse,
+            statuses=statuses,
+            response=self._space.basis @ shrinkage @ found.inverse,
             dispersion=self._dispersion,
         )
-        return fitted, trust @ found.estimate, float(trust.diagonal().mean())
+        return fitted, shrinkage @ found.estimate, float(shrinkage.diagonal().mean())
 
     @property
     def _dispersion(self) -> float:
@@ -190,7 +191,7 @@ class Estimator:
         return pattern
 
     def _sampling(self, own: dict[str, Total], step: Step, curvature: Floats) -> Floats:
-        """The meat of the sandwich. Weights are at most 1, so the curvature bounds its size."""
+        """The gradient's sampling covariance. No weight passes 1, so the curvature bounds it."""
         most = self._dispersion * np.trace(curvature)
         shape, size = curvature, most
         if "meat" in own:
@@ -208,18 +209,22 @@ class Estimator:
     def _read_variance(self, errors: Total, point: Point) -> None:
         """By Kalman's update. It cannot be greater than the outcome's own."""
         scale = point.reach**2 / self._people
-        gain = self._variance_doubt / (self._variance_doubt + errors.variance * scale**2)
+        gain = self._variance_of_variance / (
+            self._variance_of_variance + errors.variance * scale**2
+        )
         variance = self._variance + gain * (errors.value[0] * scale - self._variance)
         most = self._problem.description.dispersion[self._equation.tasks[0]]
         self._variance = float(np.clip(variance, self._variance / 16, 1.5 * most))
-        self._variance_doubt = (1 - gain) * self._variance_doubt + (self._variance / 5) ** 2
+        self._variance_of_variance = (1 - gain) * self._variance_of_variance + (
+            self._variance / 5
+        ) ** 2
 
     def _read_typical(self, level: Total, point: Point, moved: Floats) -> None:
         typical = point.levels + self._typical
         self._tilt = tilted(self._equation, point, typical)[0] * point.lean
         typical = corrected(self._equation, point, typical, level)
         self._typical = float(typical[0] - point.levels[0] - self._tilt @ moved)
-        information = max(level.value[1, 0], level.variance**0.5) / point.head
+        information = max(level.value[1, 0], level.variance**0.5) / point.variance_factor
         self._typical_variance = (information * self._dispersion + level.variance) / information**2
 
     def _separated(self) -> Flags:
@@ -242,7 +247,7 @@ class Estimator:
         separated: Flags = (left < 2 * noise + 0.5) & (people * scarce > left + 3 * noise + 3)
         return separated
 
-    def _trust(self, estimate: Floats, covariance: Floats, boldness: float) -> Floats:
+    def _shrinkage(self, estimate: Floats, covariance: Floats, widening: float) -> Floats:
         """What takes it to its posterior mean, under one prior on all standardised weights."""
         spreads = spreads_of(self._problem.encoder)
         spreads[0] = 0.1  # an intercept's prior is wide
@@ -250,8 +255,7 @@ class Estimator:
         variances, vectors = np.linalg.eigh(to_standard @ covariance @ to_standard.T)
         turn, variances = vectors.T @ to_standard, variances.clip(1e-100)
         expected = self._unit / np.sqrt(len(estimate))
-        prior = (
-            boldness * likeliest_scale(1 / variances, turn @ estimate / variances, expected)
-        ) ** 2
-        trust: Floats = np.linalg.solve(turn, turn * (prior / (prior + variances))[:, None])
-        return trust
+        scale = likeliest_scale(1 / variances, turn @ estimate / variances, expected)
+        prior = (widening * scale) ** 2
+        shrinkage: Floats = np.linalg.solve(turn, turn * (prior / (prior + variances))[:, None])
+        return shrinkage

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Standing
+from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
 from fedgrove_shared.methods.regression.design import indicators_of, spans_of
-from fedgrove_shared.methods.regression.messages import Expand, from_two_words
+from fedgrove_shared.methods.regression.messages import Expand, Summary, from_two_words
 from fedgrove_shared.methods.regression.solution import Problem, Solution
 from fedgrove_shared.numerics import newton
 from fedgrove_shared.protocol.messages import Federation
@@ -15,7 +15,7 @@ ROUGH, TOLERANCE = 1e-3, 1e-13
 """Newton decrements, which are a step's squared length in standard errors."""
 DRIFT = 0.3
 """Under separation, steps stay longer than this though the likelihood has stopped rising."""
-LONGEST_STEP = 3.0
+MAX_STEP_LENGTH = 3.0
 """For a level. A rare one with a strong effect would otherwise overshoot by hundreds."""
 
 
@@ -36,13 +36,13 @@ def solve(federation: Federation, problem: Problem) -> Solution:
     final = sums.maximise(rough.at, TOLERANCE) if rough.converged else rough
 
     found, estimates = sums.at(final.at), sums.with_intercepts(final.point)
-    _, _, scores, squares, rows, _, _ = found["totals"].T
-    means = scores / rows.clip(1)
+    totals = Summary(*found["totals"].T)
+    means, squares = np.array([totals.scores, totals.squared_scores]) / totals.rows.clip(1)
     return Solution(
         [sums.fitted(place, own, separated[place]) for place, own in enumerate(estimates)],
         estimates[:, 1:],
         means,
-        np.sqrt((squares / rows.clip(1) - means**2).clip(0)),
+        np.sqrt((squares - means**2).clip(0)),
         final.converged,
         [*decrements, *final.decrements[1:]] if rough.converged else decrements,
     )
@@ -62,7 +62,7 @@ class _Sums:
         self.penalty = np.zeros(self.start.shape) + problem.ridge
         self._scales = 1 / description.dispersion[[own.tasks[0] for own in problem.equations]]
         self._ask(self.start, self.start)
-        curvature, rows = self._found["curvature"], self._found["totals"][:, 4]
+        curvature, rows = self._found["curvature"], Summary(*self._found["totals"].T).rows
         self._aliased = np.array(
             [
                 _aliased(own + np.diag(problem.ridge), n)
@@ -87,7 +87,7 @@ class _Sums:
         found, scales, pull = self.at(point), self._scales, self.penalty * point
         curvature = found["curvature"] + self.penalty[:, None] * np.eye(point.shape[1])
         return newton.Expansion(
-            (found["totals"][:, 0] - (pull * point).sum(axis=1) / 2) * scales,
+            (Summary(*found["totals"].T).log_likelihood - (pull * point).sum(axis=1) / 2) * scales,
             (found["gradient"] - pull) * scales[:, None],
             curvature * scales[:, None, None],
         )
@@ -97,7 +97,7 @@ class _Sums:
         steps = np.array([_inverse(matrix, free) @ own for matrix, free, own in parts])
         levels = indicators_of(self._problem.encoder) > 0
         longest, size = (np.abs(own * levels).max(axis=1) for own in (steps, self._point))
-        shortened: Floats = steps / (longest / np.maximum(size, LONGEST_STEP)).clip(1)[:, None]
+        shortened: Floats = steps / (longest / np.maximum(size, MAX_STEP_LENGTH)).clip(1)[:, None]
         return shortened
 
     def with_intercepts(self, point: Floats) -> Floats:
@@ -105,7 +105,7 @@ class _Sums:
             return point
         tilt, moves = self._found["tilt"], (point - self._weights)[:, 1:]
         error = self._found["gradient"][:, 0] - (tilt[:, 1:] * moves).sum(axis=1)
-        longest = np.abs(self._weights[:, 0]) / 2 + LONGEST_STEP
+        longest = np.abs(self._weights[:, 0]) / 2 + MAX_STEP_LENGTH
         step = (error / tilt[:, 0].clip(1e-9)).clip(-longest, longest)
         return np.column_stack([self._weights[:, 0] + step, point[:, 1:]])
 
@@ -114,21 +114,21 @@ class _Sums:
         except for Cox's model, where it is not the custom."""
         equation, own = self._problem.equations[place], self._problem.site_intercepts
         found = {name: sums[place] for name, sums in self._found.items()}
-        _, squares, _, _, rows, people, sites = found["totals"]
+        totals = Summary(*found["totals"])
         kept, prior = ~self._aliased[place], np.diag(self.penalty[place])
         response = _inverse(found["curvature"] + prior, self._free[place])
         if own and kept[0]:
             response[0] = np.r_[1, -found["tilt"][1:] @ response[1:, 1:]] / found["tilt"][0]
-        freedom = max(rows - self._free[place].sum() - own * sites, 1)
-        dispersion = squares / freedom if equation.is_linear else 1.0
+        freedom = max(totals.rows - self._free[place].sum() - own * totals.sites, 1)
+        dispersion = totals.squared_errors / freedom if equation.is_linear else 1.0
         meat = found["curvature"] * dispersion
         if "meat" in found:
-            factor = people / max(people - 1, 1) * (rows - 1) / freedom
+            factor = totals.people / max(totals.people - 1, 1) * (totals.rows - 1) / freedom
             meat = found["meat"] * (1 if equation.is_cox else factor)
         return Fitted.of(
             estimates=estimates,
             covariance=response @ (meat + prior * dispersion) @ response.T,
-            standings=np.where(kept, Standing.SEPARATED * separated, Standing.ALIASED),
+            statuses=np.where(kept, Status.SEPARATED * separated, Status.ALIASED),
             response=response,
             dispersion=dispersion,
         )

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.regression.coefficients import Fitted, Regression, Standing
+from fedgrove_shared.methods.regression.coefficients import Fitted, Regression, Status
 from fedgrove_shared.schema import Packed
 
 
@@ -18,7 +18,7 @@ def upgraded(packed: Packed) -> Regression:
     covariances, aliased, separated = (
         packed.arrays[fields[name]] for name in ("covariance", "aliased", "separated")
     )
-    standings = np.where(aliased, Standing.ALIASED, Standing.SEPARATED * separated)
+    statuses = np.where(aliased, Status.ALIASED, Status.SEPARATED * separated)
     return Regression(
         encoder=Encoder.model_validate(model["encoder"]),
         offsets=estimates[:, 0],
@@ -26,7 +26,7 @@ def upgraded(packed: Packed) -> Regression:
         site_intercepts=model["site_ridge"] is not None,
         references={},
         equations=tuple(
-            Fitted.of(covariance, estimates=own, standings=standing, response=covariance)
-            for own, covariance, standing in zip(estimates, covariances, standings, strict=True)
+            Fitted.of(covariance, estimates=own, statuses=status, response=covariance)
+            for own, covariance, status in zip(estimates, covariances, statuses, strict=True)
         ),
     )

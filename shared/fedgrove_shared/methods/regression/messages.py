@@ -1,8 +1,10 @@
 """The requests of the regressions. Weights are on the terms: an intercept, and then each column.
 
-An exact run asks for `Expand` until Newton's method stops. A run with noise asks for one `Survey`
+An exact run asks for `Expand` until Newton's method stops. A run with noise asks for the `Moments`
 and a few `Step`s.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +23,7 @@ MEAT = "products of each pair of columns, weighted by the size of the errors"
 COARSE, FINE = 2.0**-20, 2.0**-64
 TIME_BANDS = 2.0 ** np.arange(-10, 7)
 """Their upper ends, as multiples of the last horizon."""
-HEAD = 0.4
+COUNT_SHARE = 0.4
 """A count that is sent beside a sum gets this share of the sum's bound."""
 SITE_SPREAD = 0.5
 """How far a site's mean of a column may well lie from all sites', in standard deviations."""
@@ -38,6 +40,18 @@ def from_two_words(words: Floats) -> Floats:
     return sums
 
 
+class Summary(NamedTuple):
+    """The single numbers of an answer to `Expand`, for one equation or for each."""
+
+    log_likelihood: Any
+    squared_errors: Any
+    scores: Any
+    squared_scores: Any
+    rows: Any
+    people: Any
+    sites: Any
+
+
 class Expand(Request):
     kind = "newton"
     purpose = "Improve the coefficients of the regression."
@@ -50,8 +64,9 @@ class Expand(Request):
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations, terms = len(equations_of(plan.study)), 1 + self.encoder.width
         triangle = terms * (terms + 1) // 2
+        summary = "the log-likelihood, squared errors and scores, and numbers of records"
         sizes = {
-            "totals": ("the log-likelihood, squared errors and scores, and numbers of records", 7),
+            "totals": (summary, len(Summary._fields)),
             "gradient": (GRADIENT, terms),
             "tilt": ("each column, weighted by the variance of the outcome", terms),
             "curvature": (CURVATURE, triangle),
@@ -62,8 +77,8 @@ class Expand(Request):
         }
 
 
-class Survey(Request):
-    kind = "regression-survey"
+class Moments(Request):
+    kind = "regression-moments"
     purpose = "Learn how the variables go together, to start the regression."
 
     encoder: Encoder
@@ -88,7 +103,7 @@ class Survey(Request):
         statistics = {}
         if self.site_intercepts:
             what = "the site's own mean of each column, on which it centres its rows"
-            bound = self.length * float(np.hypot(1, HEAD))
+            bound = self.length * float(np.hypot(1, COUNT_SHARE))
             statistics["site mean"] = Statistic(
                 what, (terms,), bound, 3 * self.site_weight**0.5, "kept"
             )
@@ -128,19 +143,19 @@ class Point(Schema):
     @property
     def cell_bound(self) -> float:
         """On a row's errors and variances, cell by cell. Spread over time, each is small."""
-        return (1 if len(self.edges) else self.reach) * float(np.hypot(1, HEAD))
+        return (1 if len(self.edges) else self.reach) * float(np.hypot(1, COUNT_SHARE))
 
     @property
-    def head(self) -> float:
+    def variance_factor(self) -> float:
         """The factor on those variances."""
-        return 1 if len(self.edges) else HEAD * self.reach / self.cap
+        return 1 if len(self.edges) else COUNT_SHARE * self.reach / self.cap
 
 
 class Step(Request):
     kind = "regression-step"
     purpose = "Improve the coefficients of the regression, and measure their precision."
 
-    survey: Survey
+    moments: Moments
     basis: Array
     """Terms × directions. It whitens a row."""
     length: float
@@ -169,11 +184,11 @@ class Step(Request):
                 own["spread"] = Statistic(
                     "each person's squared errors, by the columns", (1,), 1, 0.5
                 )
-            if self.survey.site_intercepts:
+            if self.moments.site_intercepts:
                 what = "observed less predicted outcomes"
                 own["level"] = Statistic(what, cells, errors, 0.5)
                 what += ", with which the site corrects its own intercept"
-                weight = (2.4 if equation.is_cox else 1.2) * self.survey.site_weight
+                weight = (2.4 if equation.is_cox else 1.2) * self.moments.site_weight
                 own[f"shift {self.number}"] = Statistic(what, cells, errors, weight, "kept")
             if self.last:
                 largest = bound**2 if plan.study.columns.group else variance

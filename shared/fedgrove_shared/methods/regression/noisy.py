@@ -1,4 +1,4 @@
-"""The rounds of a regression with noise: a survey, and then as many steps as the run has left."""
+"""The rounds of a regression with noise: the moments, and then as many steps as are left."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from fedgrove_shared.methods.regression.estimator import Estimator
 from fedgrove_shared.methods.regression.messages import Step
 from fedgrove_shared.methods.regression.pooling import level_mixing
 from fedgrove_shared.methods.regression.solution import Problem, Solution
-from fedgrove_shared.methods.regression.whitening import space_of, survey_of
+from fedgrove_shared.methods.regression.whitening import moments_request, space_of
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Federation, Request, Totals, parts_for
@@ -30,17 +30,20 @@ def solve(federation: Federation, problem: Problem) -> Solution:
     share = GRADIENT_PART * federation.remaining / equations
     unit_noise = plan.mechanism.variance(Statistic("", (), 1), share)
 
-    survey, people = survey_of(problem, len(plan.sites)), max(problem.description.labelled, 1)
-    totals, noise = _ask(federation, survey, first)
-    space = space_of(survey, totals, people, len(plan.sites), noise.get("site mean", 0))
+    moments, people = (
+        moments_request(problem, len(plan.sites)),
+        max(problem.description.labelled, 1),
+    )
+    totals, noise = _ask(federation, moments, first)
+    space = space_of(moments, totals, people, len(plan.sites), noise.get("site mean", 0))
     estimators = [
-        Estimator(problem, place, space, unit_noise, survey, totals) for place in range(equations)
+        Estimator(problem, place, space, unit_noise, moments, totals) for place in range(equations)
     ]
     scarcity = float(np.clip(space.length**2 * unit_noise**0.5 * AMPLE / people, 1, 3))
     decrements = []
     for number, part in enumerate(parts):
         step = Step(
-            survey=survey,
+            moments=moments,
             basis=space.basis,
             length=space.length,
             points=tuple(own.point() for own in estimators),

@@ -35,7 +35,7 @@ class OneStep(NamedTuple):
     """As the rows' own centres give it, with no eigenvalue below its noise."""
     noise: Floats
     """The covariance of all but the sampling error in the gradient."""
-    astray: float
+    overshoot: float
     """The part of its diagonal that comes of taking this whole step with a noisy curvature."""
     faint: Floats
     """Projects on the directions whose curvature is lost in its noise."""
@@ -74,11 +74,11 @@ def one_step(
     step = inverse @ (gradient.value - ridge @ at)
     faint = vectors * (values < FAINT * floors) @ vectors.T
     # With few people, denoising can miss real correlations and so understate its own error.
-    astray = total.variance * step @ step if scarce else error * step @ (step - faint @ step)
-    noise = (gradient.variance + astray) * np.eye(len(at))
+    overshoot = total.variance * step @ step if scarce else error * step @ (step - faint @ step)
+    noise = (gradient.variance + overshoot) * np.eye(len(at))
     noise += shares**2 @ [own.shift_noise for own in readings] * space.blur
     curvature = floored(measured, total.variance**0.5)
-    return OneStep(at, at + step, inverse, curvature, noise, float(astray), faint)
+    return OneStep(at, at + step, inverse, curvature, noise, float(overshoot), faint)
 
 
 def floored(matrix: Floats, least: float) -> Floats:

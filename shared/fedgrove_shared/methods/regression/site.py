@@ -10,11 +10,12 @@ from fedgrove_shared.methods.regression.coefficients import Regression
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.messages import (
-    HEAD,
+    COUNT_SHARE,
     TIME_BANDS,
     Expand,
+    Moments,
     Step,
-    Survey,
+    Summary,
     in_two_words,
 )
 from fedgrove_shared.methods.regression.profile import profile
@@ -25,6 +26,7 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
 MAX_LEVERAGE = 0.8
+"""Beyond it, one Newton step away from a person overshoots."""
 
 
 def expand(request: Expand, data: SiteData) -> Contributions:
@@ -39,10 +41,17 @@ def expand(request: Expand, data: SiteData) -> Contributions:
             mean = equation.likelihood.mean(weights[0] + scores)
             gradient[0] = (seen.labels[seen.known] - mean).sum()
             tilt = equation.likelihood.variance(mean) @ x[seen.known]
-        counts = len(scores), len(np.unique(rows.people[seen.known])), seen.known.any()
-        squares = own.gradients[:, 0] @ own.gradients[:, 0]
+        summary = Summary(
+            log_likelihood=own.value,
+            squared_errors=own.gradients[:, 0] @ own.gradients[:, 0],
+            scores=scores.sum(),
+            squared_scores=scores @ scores,
+            rows=len(scores),
+            people=len(np.unique(rows.people[seen.known])),
+            sites=seen.known.any(),
+        )
         part = {
-            "totals": np.array([own.value, squares, scores.sum(), scores @ scores, *counts]),
+            "totals": np.array(summary),
             "gradient": gradient,
             "tilt": tilt,
             "curvature": own.curvature[upper],
@@ -55,12 +64,12 @@ def expand(request: Expand, data: SiteData) -> Contributions:
         yield name, Unbounded(in_two_words(np.array([part[name] for part in parts])))
 
 
-def survey(request: Survey, data: SiteData) -> Contributions:
+def moments(request: Moments, data: SiteData) -> Contributions:
     rows, study, x = data.labelled, data.study, terms_of(data, request.encoder)
     if request.site_intercepts:
         scaled = x * request.scales
         weights = rows.weights * mallows((scaled**2).sum(axis=1), request.length)
-        scaled[:, 0] = HEAD * request.length
+        scaled[:, 0] = COUNT_SHARE * request.length
         yield "site mean", Outer(rows.people, weights[:, None], scaled)
     x = (x - site_mean(request, data)) * request.scales
     if request.numbers:
@@ -84,11 +93,11 @@ def step(request: Step, data: SiteData) -> Contributions:
     people = data.labelled.people
     for equation, point in zip(equations_of(data.study), request.points, strict=True):
         own, name = SiteEquation(request, equation, point, data), equation.name
-        if request.survey.site_intercepts:
+        if request.moments.site_intercepts:
             before = own.terms(latest=False).by_cell(point)
             yield f"shift {request.number}: {name}", column_sums(people, before)
         terms = own.terms()
-        if request.survey.site_intercepts:
+        if request.moments.site_intercepts:
             level = terms if equation.is_cox else own.pooled()
             yield f"level: {name}", column_sums(people, level.by_cell(point))
         gradients = person_sums(people, terms.gradients)
@@ -144,7 +153,7 @@ def held_out(model: Regression, data: SiteData) -> Floats:
 def site_level(model: Regression, data: SiteData) -> Floats:
     _require_no_exact_terms(model, data)
     if model.step:
-        return site_mean(model.step.survey, data)[1:] @ model.weights
+        return site_mean(model.step.moments, data)[1:] @ model.weights
     scores = model.scorer().scores(data.labelled.values)
     return np.asarray(model.site_intercepts * scores.sum(axis=0) / max(len(scores), 1))
 
@@ -158,7 +167,7 @@ def _require_no_exact_terms(model: Regression, data: SiteData) -> None:
 SITE = SitePart(
     Regression,
     PairwiseScorer,
-    {Expand: expand, Survey: survey, Step: step},
+    {Expand: expand, Moments: moments, Step: step},
     public=lambda model, environment: model.scorer(),
     held_out=held_out,
     site_level=site_level,

@@ -6,7 +6,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.messages import TIME_BANDS
 
 MAX_CELLS = 16
-SURE = 2.5
+MIN_Z = 2.5
 """In standard deviations of the noise: a smaller count may be of no one."""
 
 
@@ -15,12 +15,12 @@ def time_grid(counts: Floats, variance: float, horizon: float) -> tuple[Floats, 
 
     `counts` holds the people without and with the event in each of `TIME_BANDS`, and beyond.
     """
-    censored, events = np.where(counts > SURE * variance**0.5, counts, 0)
+    censored, events = np.where(counts > MIN_Z * variance**0.5, counts, 0)
     ends = np.r_[0, TIME_BANDS] * horizon
     if not events[:-1].any():
         events = np.r_[TIME_BANDS == 1, 0] * variance**0.5
     # Past an empty band, a small count is more likely noise than a second wave of events.
-    peak = int(np.flatnonzero(events[:-1] >= min(2 * SURE * variance**0.5, events[:-1].max()))[-1])
+    peak = int(np.flatnonzero(events[:-1] >= min(2 * MIN_Z * variance**0.5, events[:-1].max()))[-1])
     bands = peak + int(np.argmin(np.r_[events[peak:-1] > 0, False]))
     cells = int(np.clip(np.sqrt(events.sum()) / 4, 2, MAX_CELLS))
     cumulative = np.r_[0, np.cumsum(events[:bands] + 1e-6)]

@@ -1,4 +1,4 @@
-"""The survey of a regression with noise, and the directions that it finds for every equation."""
+"""The first round of a regression with noise, and the whitened directions that it gives."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.design import indicators_of, spreads_of
-from fedgrove_shared.methods.regression.messages import SITE_SPREAD, Survey
+from fedgrove_shared.methods.regression.messages import SITE_SPREAD, Moments
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.privacy.statistic import Total
@@ -16,7 +16,7 @@ LARGE_SITE, MAX_SITE_WEIGHT = 250, 4
 """Sites with fewer people spend more on their own totals, up to so many times as much."""
 MIN_EIGENVALUE = 0.1
 """Whitening stretches no direction as if it varied less."""
-SPREAD_DOUBT = 0.4
+SPREAD_ERROR = 0.4
 """How far the opening rounds may have misjudged a number's spread, as a share of it."""
 EXPECTED_SURPLUS = 0.1
 """How far a matrix's entries usually lie from its pattern, as a share of the diagonal."""
@@ -24,7 +24,7 @@ EXPECTED_SURPLUS = 0.1
 
 class Space(NamedTuple):
     whitening: Floats
-    """From a survey's scaled terms to the directions."""
+    """From the terms, as `Moments` scales them, to the directions."""
     basis: Floats
     """From the terms."""
     variances: Floats
@@ -35,7 +35,7 @@ class Space(NamedTuple):
     sites: int
 
 
-def survey_of(problem: Problem, sites: int) -> Survey:
+def moments_request(problem: Problem, sites: int) -> Moments:
     description, spreads = problem.description, spreads_of(problem.encoder)
     # A rare level is stretched only until it about doubles a row's squared length.
     least = (indicators_of(problem.encoder) > 0) / np.sqrt(len(spreads) + 3)
@@ -46,7 +46,7 @@ def survey_of(problem: Problem, sites: int) -> Survey:
         mean = 1 - np.prod(1 - description.prevalence[equation.tasks])
         variance = description.dispersion[equation.tasks[0]]
         lines.append((mean, np.sqrt(variance if equation.is_linear else mean * (1 - mean))))
-    return Survey(
+    return Moments(
         encoder=problem.encoder,
         site_intercepts=problem.site_intercepts,
         scales=scales,
@@ -56,17 +56,19 @@ def survey_of(problem: Problem, sites: int) -> Survey:
     )
 
 
-def space_of(survey: Survey, totals: Totals, people: float, sites: int, mean_noise: float) -> Space:
+def space_of(
+    moments: Moments, totals: Totals, people: float, sites: int, mean_noise: float
+) -> Space:
     """`mean_noise` is the variance in each entry of the total from which a site has its mean."""
-    free, gram = survey.scales > 0, totals["gram"]
-    pattern = (spreads_of(survey.encoder) * survey.scales) ** 2
+    free, gram = moments.scales > 0, totals["gram"]
+    pattern = (spreads_of(moments.encoder) * moments.scales) ** 2
     expected = pattern[free]
-    if survey.numbers:
+    if moments.numbers:
         # A noisy histogram can overstate a spread threefold, and squares would not show it.
         total, normal = totals["deviations"], np.sqrt(np.pi / 2) / people
         error = total.variance * normal**2
-        found = (total.value * normal * SPREAD_DOUBT**2 + error) / (SPREAD_DOUBT**2 + error)
-        pattern[survey.numbers] = found.clip(0) ** 2 + error / (1 + error / SPREAD_DOUBT**2)
+        found = (total.value * normal * SPREAD_ERROR**2 + error) / (SPREAD_ERROR**2 + error)
+        pattern[moments.numbers] = found.clip(0) ** 2 + error / (1 + error / SPREAD_ERROR**2)
     within = gram._replace(value=gram.value[free][:, free])
     matrix = denoised(within, np.diag(pattern[free])).value / people
     # Nothing is stretched on the strength of a smallness that the noise could have made.
@@ -80,7 +82,7 @@ def space_of(survey: Survey, totals: Totals, people: float, sites: int, mean_noi
     root = vectors / np.sqrt(values.clip(min(lowest, 1))) @ vectors.T
     whitening = np.eye(len(free))[:, free] @ (root / deviations[:, None] * np.sqrt(expected))
     blur = mean_noise / (mean_noise / SITE_SPREAD**2 + (people / sites) ** 2)
-    basis, blurs = survey.scales[:, None] * whitening, blur * whitening.T @ whitening
+    basis, blurs = moments.scales[:, None] * whitening, blur * whitening.T @ whitening
     return Space(whitening, basis, expected, _length(expected), blurs, sites)
 
 
@@ -99,12 +101,12 @@ def denoised(total: Total, pattern: Floats) -> Total:
         surplus = (total.value - matrix)[rows, columns] / scale + 1e-100
         variances = times * total.variance / scale**2
         garrote = 1 - np.log(len(surplus) + 1) * variances / surplus**2
-        trust = np.maximum(shrunk(surplus, variances, EXPECTED_SURPLUS) / surplus, garrote)
+        shrinkage = np.maximum(shrunk(surplus, variances, EXPECTED_SURPLUS) / surplus, garrote)
         matrix[rows, columns] = matrix[columns, rows] = (
-            matrix[rows, columns] + trust * surplus * scale
+            matrix[rows, columns] + shrinkage * surplus * scale
         )
     return total._replace(
-        value=matrix, variance=total.variance * (trust.mean() if len(trust) else 1)
+        value=matrix, variance=total.variance * (shrinkage.mean() if len(shrinkage) else 1)
     )
 
 

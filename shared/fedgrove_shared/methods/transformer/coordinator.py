@@ -15,7 +15,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.score_scale import first_guess, task_weights
+from fedgrove_shared.methods.score_moments.coordinator import first_guess
 from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
 from fedgrove_shared.methods.transformer.layout import Layout
 from fedgrove_shared.methods.transformer.messages import TrainedNetwork, TrainLocally
@@ -105,14 +105,15 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
 
 
 def _validation_loss(training: _Scores, held_out: _Scores) -> float:
+    """Each task's pair loss weighs n·p(1 − p), as it does in training."""
     tasks = training.paired & held_out.paired
     if not tasks.any():
         raise UserError(
             "transformer has too little to learn from: no outcome has both of its classes in the "
             "training folds and in the held-out fold. Label more records."
         )
-    losses = pair_loss(held_out.means, held_out.spread)[tasks]
-    return float(np.mean(losses * task_weights(training.counts[:, tasks])))
+    losses, counts = pair_loss(held_out.means, held_out.spread)[tasks], training.counts[:, tasks]
+    return float(np.average(losses, weights=counts.prod(axis=0) / counts.sum(axis=0)))
 
 
 def _penalty_gradient(layout: Layout, weights: Floats, settings: Settings) -> Floats:
@@ -125,7 +126,7 @@ def _penalty_gradient(layout: Layout, weights: Floats, settings: Settings) -> Fl
 
 
 class _Adam:
-    """In NumPy, so that the coordinator need not load torch."""
+    """Kingma and Ba (2015). In NumPy, so that the coordinator need not load torch."""
 
     def __init__(self, size: int, rate: float) -> None:
         self._moments, self._rate, self._steps = np.zeros((2, size)), rate, 0

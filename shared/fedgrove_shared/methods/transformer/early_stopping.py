@@ -1,4 +1,4 @@
-"""Early stopping."""
+"""Stopping once the validation loss has not fallen for so many steps."""
 
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar

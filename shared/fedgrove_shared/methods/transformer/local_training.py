@@ -6,7 +6,7 @@ import torch
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.methods.transformer.network import Network, minimax_loss
 
-LONGEST_GRADIENT = 10.0
+MAX_GRADIENT_NORM = 10.0
 """A batch with a positive of a very rare task would otherwise throw the local weights far."""
 
 
@@ -26,7 +26,7 @@ def mean_gradient(
     """The gradient in the weights, averaged over the rows of every step along the local path.
 
     `shares` is 2 × tasks: the negatives and the positives among all sites' training rows. The loss
-    is the sum of F over tasks, scaled so that it weights their pair losses by `task_weights`.
+    is the sum of F over tasks, scaled so that it weights their pair losses by n·p(1 − p).
     """
     weights, auxiliaries = (network.tensor(part).requires_grad_() for part in start)
     x, labels = map(network.tensor, rows)
@@ -40,6 +40,6 @@ def mean_gradient(
         gradient, pull = torch.autograd.grad(loss, (weights, auxiliaries))
         with torch.no_grad():
             total += gradient * len(batch)
-            weights -= rate * gradient / (gradient.norm() / LONGEST_GRADIENT).clamp(min=1)
-            auxiliaries -= rate * downhill * pull.clamp(-LONGEST_GRADIENT, LONGEST_GRADIENT)
+            weights -= rate * gradient / (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
+            auxiliaries -= rate * downhill * pull.clamp(-MAX_GRADIENT_NORM, MAX_GRADIENT_NORM)
     return np.asarray(total.cpu() / max(sum(map(len, batches)), 1), float)

@@ -57,10 +57,9 @@ def public(model: TrainedNetwork, environment: int | None = None) -> NetworkScor
 
 def held_out(model: TrainedNetwork, data: SiteData) -> Floats:
     """Only the fold that moved no weight has a score."""
-    rows, scores = data.labelled, np.full(data.labelled.labels.shape, np.nan)
-    scores[rows.folds == HELD_OUT_FOLD] = public(model).scores(
-        rows.values[rows.folds == HELD_OUT_FOLD]
-    )
+    rows = data.labelled
+    scores, unseen = np.full(rows.labels.shape, np.nan), rows.folds == HELD_OUT_FOLD
+    scores[unseen] = public(model).scores(rows.values[unseen])
     return scores
 
 

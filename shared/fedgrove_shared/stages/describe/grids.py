@@ -6,14 +6,14 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.privacy.statistic import Total
 
 NOISY_POINTS, EXACT_POINTS = 24, 512
-SMALLEST, MAX_DECADES = 1e-3, 15
+MIN_MAGNITUDE, MAX_DECADES = 1e-3, 15
 
 
 def survey_grid(low: float, high: float, *, exact: bool) -> Floats:
     """Even, with each order of magnitude near zero, or else near the low end, told apart too."""
     points = EXACT_POINTS if exact else NOISY_POINTS
     step = high / points - low / points
-    decades = np.clip(np.log10(step / SMALLEST), 2, MAX_DECADES)
+    decades = np.clip(np.log10(step / MIN_MAGNITUDE), 2, MAX_DECADES)
     sizes = step * np.logspace(-decades, 0, int(decades * points / 8), endpoint=False)
     near = (0 if low <= 0 <= high else low) + np.r_[-sizes, 0, sizes]
     even = low + step * np.arange(points + 1)

@@ -35,8 +35,8 @@ Column = dict[Line, Estimate | None]
 
 def column_of(sums: Floats, noise: float, request: Tabulate, study: Study) -> Column:
     """`noise` is the variance in each sum."""
-    people, doubt = sums[0] / IN_HEADCOUNT, noise / IN_HEADCOUNT**2
-    column: Column = {HEADCOUNT: _count(people, doubt)}
+    people, count_noise = sums[0] / IN_HEADCOUNT, noise / IN_HEADCOUNT**2
+    column: Column = {HEADCOUNT: _count(people, count_noise)}
     for (name, variable, _), span in request.layout(study):
         blanks, own = sums[span.start], sums[span][1:]
         known = people - blanks
@@ -45,16 +45,18 @@ def column_of(sums: Floats, noise: float, request: Tabulate, study: Study) -> Co
             for level, count in zip(variable.levels, own, strict=True):
                 column[Line(name, level, "count")] = _count(count, noise)
             continue
-        column[Line(name, "", "count")] = _count(known, noise + doubt)
+        column[Line(name, "", "count")] = _count(known, noise + count_noise)
         found: dict[str, Estimate] = {}
-        if known >= (least_count(noise + doubt) if noise else 0.5):
+        if known >= (least_count(noise + count_noise) if noise else 0.5):
             window = request.windows[name]
             bands, places = np.split(own[2:], [request.bands + 2])
-            found |= _moments(own[:2], noise, known, noise + doubt, window)
+            found |= _moments(own[:2], noise, known, noise + count_noise, window)
             found |= (
                 _exact_quantiles(np.rint(bands / IN_BAND), places, window)
                 if request.exact
-                else _quantiles(bands / IN_BAND, noise / IN_BAND**2, known, noise + doubt, window)
+                else _quantiles(
+                    bands / IN_BAND, noise / IN_BAND**2, known, noise + count_noise, window
+                )
             )
         column |= {Line(name, "", key): found.get(key) for key in ("mean", "sd", *QUANTILES)}
     return column
@@ -66,16 +68,16 @@ def _count(value: float, variance: float) -> Estimate:
 
 
 def _moments(
-    sums: Floats, noise: float, known: float, doubt: float, window: Window
+    sums: Floats, noise: float, known: float, count_noise: float, window: Window
 ) -> Iterator[tuple[str, Estimate]]:
-    """By the delta method. `doubt` is the variance of `known`."""
+    """By the delta method. `count_noise` is the variance of `known`."""
     gains = np.array([IN_MEAN, IN_SQUARE])
     (z, square), (z_noise, square_noise) = sums / gains / known, noise / (gains * known) ** 2
-    doubt /= known**2
-    mean = Estimate.around(z, z_noise + z**2 * doubt, -np.inf, np.inf)
+    count_noise /= known**2
+    mean = Estimate.around(z, z_noise + z**2 * count_noise, -np.inf, np.inf)
     yield "mean", Estimate(**{key: window.centre + window.reach * own for key, own in mean})
     if known > 1.5:
-        added = square_noise / 4 + 4 * z**2 * z_noise + (2 * z**2 - square / 2) ** 2 * doubt
+        added = square_noise / 4 + 4 * z**2 * z_noise + (2 * z**2 - square / 2) ** 2 * count_noise
         variance = Estimate.around((square + 1) / 2 - z**2, added, 0, np.inf)
         unit = window.reach * (known / (known - 1)) ** 0.5
         yield "sd", Estimate(**{key: unit * own**0.5 for key, own in variance})
@@ -94,14 +96,14 @@ def _exact_quantiles(
 
 
 def _quantiles(
-    counts: Floats, noise: float, known: float, doubt: float, window: Window
+    counts: Floats, noise: float, known: float, count_noise: float, window: Window
 ) -> Iterator[tuple[str, Estimate]]:
     """An interval takes in every band that may hold the quantile (Woodruff, 1952)."""
     edges, bands = window.edges(len(counts) - 2), len(counts)
     below = np.r_[0, (counts + (known - counts.sum()) / bands).cumsum()] / known
     passed = np.arange(bands + 1) / bands
     for name, level in QUANTILES.items():
-        variance = noise * bands * passed * (1 - passed) + doubt * (passed - level) ** 2
+        variance = noise * bands * passed * (1 - passed) + count_noise * (passed - level) ** 2
         margin = Z * np.sqrt(variance) / known
         value = np.interp(level, np.sort(below), edges)
         low = edges[below + margin < level].max(initial=edges[0])

@@ -21,7 +21,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Declared, Number
 
 MAX_BANDS = 2048
-LONGEST_FOLLOW_UP = 100
+MAX_FOLLOW_UP = 100
 """In last horizons. A time declares no range."""
 IN_HEADCOUNT = 2.0
 IN_BAND, IN_MEAN, IN_SQUARE = 0.625, 0.59375, 0.5
@@ -40,7 +40,7 @@ def tabulated(study: Study) -> list[Tabulated]:
     variables = {**study.features, **study.outcome_columns}
     for outcome in study.outcomes.values():
         if isinstance(outcome, SurvivalOutcome) and outcome.time not in study.outcomes:
-            longest = LONGEST_FOLLOW_UP * outcome.horizons[-1]
+            longest = MAX_FOLLOW_UP * outcome.horizons[-1]
             variables[outcome.time] = Number(type="number", range=(0, longest))
     order = [*study.feature_names, *study.outcome_columns]
     return [Tabulated(name, own, order.index(name)) for name, own in variables.items()]

@@ -78,11 +78,8 @@ class Survey(Request):
             size = self.table_size(measure)
             statistics[f"follow-up of {measure.name}"] = Statistic(what, (size,), 1, 4)
         if against := plan.frozen and plan.frozen.against:
-            what, size = (
-                "people in each band of the other score",
-                len(self.score_grid(study, against)),
-            )
-            statistics["score"] = Statistic(what, (size + 1,), 1, 4)
+            size = len(self.score_grid(study, against)) + 1
+            statistics["score"] = Statistic("people in each band of the other score", (size,), 1, 4)
         return statistics
 
 
@@ -133,10 +130,8 @@ class Validate(Request):
             what = "people without and with the event in each band of risk"
             statistics["risks"] = Statistic(what, (count, 2, self.knots), count**0.5, 3)
         if count := len(risks_of(study)):
-            what, shape = (
-                "people by outcome between some fixed risks",
-                (count, 2, len(THRESHOLDS) + 1),
-            )
+            what = "people by outcome between some fixed risks"
+            shape = count, 2, len(THRESHOLDS) + 1
             statistics["decisions"] = Statistic(what, shape, count**0.5, 2)
         if self.exact:
             statistics["rows"] = Statistic("rows and people with an outcome", (2,), 2**0.5)

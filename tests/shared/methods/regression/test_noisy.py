@@ -143,7 +143,7 @@ def test_held_out_scores_know_nothing_of_a_coin_flip(outcome, levels):
         sites = parse_sites(table, study)
         model = fit(study, sites, seed).parameters
         data = sites["s1"].for_methods(study, None)
-        for _ in answers(study, [model.step.survey, *steps_up_to(model.step)], data):
+        for _ in answers(study, [model.step.moments, *steps_up_to(model.step)], data):
             pass
         scores = SITE.held_out(model, data), model.scorer().scores(data.labelled.values)
         found.append([auc(data.labelled.labels[:, 0], own[:, 0]) for own in scores])
