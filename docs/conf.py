@@ -32,7 +32,7 @@ NAVIGATION = {
     ],
     "Reference": [
         *_pages("reference/generated", "commands study-file methods mapping python json codes"),
-        *_pages("reference", "files tables expressions network"),
+        *_pages("reference", "files tables expressions sums network"),
         "CHANGELOG",
     ],
     "Examples": ["examples/*/README"],
