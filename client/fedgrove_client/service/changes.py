@@ -12,8 +12,9 @@ from fedgrove_shared.service.process import wrapped
 
 
 def changes(directory: SiteDirectory, proposal: Proposal) -> str:
-    """A paragraph to follow the terms. A site's first plan has none."""
-    approved = [own.proposal for run, own in directory.approvals().items() if run != proposal.run]
+    """A paragraph to follow the terms, if the operator has agreed to another plan's before."""
+    agreed = (own.proposal for own in directory.approvals().values() if not own.model_only)
+    approved = [other for other in agreed if other.run != proposal.run]
     if not approved:
         return ""
     earlier = approved[-1]

@@ -46,7 +46,7 @@ def require_approvable(
     approvals = directory.approvals()
     known = {site.name: site for entry in approvals.values() for site in entry.proposal.sites}
     changed = [name for name, site in listed.items() if known.get(name, site) != site]
-    if unconfirmed := sorted(set(changed) - set(new_keys)):
+    if unconfirmed := sorted(set(changed) - {*new_keys, own.name}):
         raise UserError(
             f"The key of {', '.join(unconfirmed)} is not the one in the last plan that you "
             "approved. Whoever holds your peers' keys can unmask your sums. Ask that site for its "

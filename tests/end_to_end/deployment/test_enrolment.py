@@ -1,6 +1,7 @@
 """Setting up, admitting, proposing and approving. No process is started here."""
 
 import json
+import shutil
 import ssl
 import stat
 import sys
@@ -193,6 +194,16 @@ def test_a_swapped_key_is_refused(idle, study):
     assert "not this site's own" in refused(*approving(idle, "b", swapped, "--yes"))
     assert "The key of b is not the one" in refused(*approving(idle, "a", swapped, "--yes"))
     fedgrove(*approving(idle, "a", swapped, "--yes", "--new-key", "b"))
+
+
+def test_a_site_with_new_keys_receives_an_old_model_and_joins_the_next_run(idle, study):
+    earlier = idle.propose(study)
+    fedgrove("coordinator", "revoke", idle.hub, "a", "--yes")
+    shutil.rmtree(idle.folder / "a")
+    idle.enrol("a")
+    fedgrove(*approving(idle, "a", earlier.plan_file, "--yes", "--model-only"))
+    terms = idle.approve("a", idle.propose(study, approving=()))
+    assert "changed since" not in terms  # the earlier plan's terms were never shown
 
 
 def test_a_plan_from_another_version_is_refused(idle, study):
