@@ -17,6 +17,7 @@ import pandas as pd
 
 import fedgrove
 from fedgrove_client.results.benefit import benefit
+from fedgrove_client.results.concordance import Pairs
 from fedgrove_client.results.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.features.design import design_encoder
@@ -102,7 +103,9 @@ def true_gain(shared, model, studied, unseen):
     study, rows = shared.study, sample_of(shared.study, unseen)
     encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
     alone = fit_alone(encoder, sample_of(study, studied), study).scorer.scores(rows.values)
-    return benefit(alone, model.linear(rows.values), model.nuisance, rows, study).overall.gain.value
+    pairs, both = Pairs(rows, study), (alone, model.linear(rows.values))
+    won = (pairs.won(pairs.rankings(linear, model.nuisance)) for linear in both)
+    return benefit(*won, rows, study).overall.gain.value
 
 
 def coverage(arguments):

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from fedgrove_shared.limits import MAX_LEVELS
-from fedgrove_shared.schema import Schema
+from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import level_codebook
 
 
@@ -60,6 +60,8 @@ class Number(Variable):
 
     type: Literal["number"]
     range: tuple[FiniteFloat, FiniteFloat]
+    unit: str | None = added_key(None)
+    """Such as "years". Reports show it; nothing is converted."""
     """The lowest and highest plausible values. A value outside is refused, not clipped."""
 
     @model_validator(mode="after")

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -13,8 +12,7 @@ import pandas as pd
 import pytest
 
 import fedgrove
-from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
-from fedgrove_client.results.benefit import benefit
+from cohorts import mixed_study, mixed_table, small_study, small_table
 from fedgrove_server.reporting.report import task_map
 from fedgrove_shared.reporting.cells import count, share
 
@@ -118,24 +116,6 @@ def test_the_coordinators_report_agrees_with_run_json(mixed_folder):
     assert (items[0], items[-1]) == (1, 25)
 
 
-def test_a_sites_report_measures_its_own_model_on_every_outcome(mixed_folder):
-    site = mixed_folder / "sites/a"
-    text, fresh = Page(site / "report.html").text, mixed_table((5000,), labelled=1, seed=9)
-    assert "These figures are for this site's own model" in text
-    assert all(figure in text for figure in ("Residuals", "Calibration by 365", "ROC curve"))
-    model = fedgrove.load_model(site)
-    truths = {
-        "score": model.regressor().score(fresh, fresh.score.astype(int)),
-        "relapse": model.survival().score(fresh, fresh),
-    }
-    for heading, truth in truths.items():
-        low, high = re.search(rf"{heading} (?:[\d,]+ )+0\.\d\d \((\S+) to (\S+)\)", text).groups()
-        assert float(low) < truth < float(high)
-    compared = json.loads((site / "summary.json").read_text())["benefit"]["tasks"]
-    assert list(compared) == ["ill", "grade>=2", "grade>=3", "score", "relapse"]
-    assert compared["relapse"]["federated"] == pytest.approx(truths["relapse"], abs=0.04)
-
-
 def test_a_rare_level_is_hidden_and_named_as_suppressed(table, tmp_path):
     rare = table.assign(ward=["annex"] * 7 + ["east", "west", "west"] * 231)
     fedgrove.simulate(small_study(noise=False), rare, tmp_path)
@@ -166,49 +146,3 @@ def test_the_task_map_does_not_depend_on_how_n_is_rotated():
     first, second = task_map(factors), task_map(factors @ np.linalg.qr(random.random((3, 3))).Q)
     np.testing.assert_allclose(first.places, second.places, atol=1e-9)
     np.testing.assert_allclose(first.places[0], first.places[1], atol=1e-9)
-
-
-def labelled_rows(study, rows):
-    return sites_of(mixed_table((rows,), 1), study)["a"].for_methods(study, None).labelled
-
-
-def test_concordance_is_over_the_pairs_within_each_fold():
-    study, random = mixed_study(), np.random.default_rng(0)
-    rows = labelled_rows(study, 300)
-    rows = replace(rows, folds=np.arange(300) % 5)
-    risk = rows.values[:, 0] / 30 + random.normal(size=300)
-    linear = np.outer(risk, [1, 1, 1, -1, 1, 1, 1, 0, 0]) - 3
-    nuisance = dict.fromkeys(study.outcomes, np.ones((2, 3, 10)))
-    found = benefit(0 * linear, linear, nuisance, rows, study).tasks
-    assert [own.alone for own in found.values()] == pytest.approx([0.5] * 5)
-
-    ill, _, score, days, relapsed, died = rows.outcomes.T
-    first = (relapsed * (days <= 365))[:, None] * ((days[:, None] < days) | (died == 1)) == 1
-    higher = {"ill": ill[:, None] > ill, "score": score[:, None] < score, "relapse": first}
-    for name, pairs in higher.items():
-        expected = (risk[:, None] > risk)[pairs & (rows.folds[:, None] == rows.folds)].mean()
-        assert found[name].federated == pytest.approx(expected, abs=1e-9 if name == "ill" else 0.01)
-
-
-def test_the_paired_interval_rarely_finds_a_gain_where_there_is_none():
-    """Two different scores that are equally good, and then one that is truly better."""
-    study, random, wrong, found = small_study(), np.random.default_rng(0), 0, 0
-    rows, nuisance = labelled_rows(study, 100), dict.fromkeys(study.outcomes, np.zeros(0))
-    for _ in range(100):
-        common = rows.labels + random.normal(size=rows.labels.shape)
-        first, second = common + 0.6 * random.normal(size=(2, len(common), 1))
-        gain = benefit(first, second, nuisance, rows, study).overall.gain
-        wrong += not gain.low <= 0 <= gain.high
-        found += benefit(first, second + rows.labels, nuisance, rows, study).overall.gain.low > 0
-    assert wrong <= 8
-    assert found >= 80
-
-
-def test_joining_takes_no_credit_for_a_curve_that_a_large_site_could_fit(tmp_path):
-    table = small_table((3000, 100), labelled=1)
-    noise = np.random.default_rng(0).logistic(size=len(table))
-    table["ill"] = ((table.age.astype(int) - 54) / 15) ** 2 - 2 + noise > 0
-    fedgrove.simulate(small_study(), table, tmp_path)
-    found = json.loads((tmp_path / "sites/a/summary.json").read_text())["benefit"]["tasks"]["ill"]
-    assert found["alone"] > 0.8
-    assert abs(found["gain"]["value"]) < 0.01

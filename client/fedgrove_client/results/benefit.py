@@ -1,17 +1,10 @@
-"""Did joining help? The site's model against one from its own rows alone, on the same folds.
-
-Every type of outcome is compared by concordance, the share of pairs that a model ranks rightly. For
-a yes or no that is the AUC, and for a time to an event it is C.
-"""
-
-from collections.abc import Mapping
-from typing import NamedTuple
+"""Did joining help? The site's model against one from its own rows alone, on the same pairs."""
 
 import numpy as np
 from scipy.special import stdtrit
 
+from fedgrove_client.results.concordance import MIN_IN_CLASS, Won
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.numerics.auc import pairs_won
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.measure import mutual_training
 from fedgrove_shared.privacy.contribution import person_sums
@@ -19,7 +12,6 @@ from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
 
-MIN_IN_CLASS = 5
 REVERSED_Z = -3.0
 
 
@@ -40,49 +32,20 @@ class Benefit(Schema):
     """By `Study.measures`."""
 
 
-class _Pairs(NamedTuple):
-    """Of one measure, by row. Pairs lie within a fold, and weigh 1 over its size."""
+def benefit(alone: Won, federated: Won, rows: Sample, study: Study) -> Benefit:
+    """From two models' results on the same pairs."""
+    won = np.stack([alone.right, federated.right, federated.every], axis=-1)
+    people = person_sums(rows.people, won)
 
-    won: Floats
-    """By the model alone and by the federated one, and then all that the row is in."""
-    sides: Flags
-    """Whether the row is the lower of some pair, and whether it is the higher."""
-
-    @classmethod
-    def of(cls, sets: Floats, rankings: Floats, rows: Sample) -> "_Pairs":
-        won, sides = np.zeros((3, len(rows))), np.zeros((2, len(rows)), bool)
-        known = sets.any(axis=(0, 1)) & ~np.isnan(rankings).any(axis=0)
-        for fold in np.unique(rows.folds[known]):
-            own = known & (rows.folds == fold)
-            # Each row enters twice, once on each side, with no weight where it does not belong.
-            weights = np.hstack(list(sets[..., own] * rows.weights[own]))
-            weights /= np.sqrt(rows.weights[own].sum())
-            truth = np.repeat([0.0, 1.0], own.sum())
-            (alone, _), (federated, every) = (
-                pairs_won(truth, np.tile(ranking[own], 2), weights) for ranking in rankings
-            )
-            by_side = np.sum([alone, federated, every], axis=1).reshape(3, 2, -1)
-            won[:, own], sides[:, own] = by_side.sum(axis=1), by_side[2] > 0
-        return cls(won, sides)
-
-
-def benefit(
-    alone: Floats, federated: Floats, nuisance: Mapping[str, Floats], rows: Sample, study: Study
-) -> Benefit:
-    """From two sets of out-of-fold linear predictors."""
-    pairs = {}
-    for measure in study.measures:
-        scored = [rows.scored(study, measure.outcome, linear) for linear in (alone, federated)]
-        rankings = [measure.ranking(own.linear, nuisance[measure.outcome]) for own in scored]
-        pairs[measure.name] = _Pairs.of(measure.pairs(scored[0].values), np.array(rankings), rows)
-
-    def compare(*parts: _Pairs) -> Comparison | None:
-        if (np.any([own.sides for own in parts], axis=0) @ rows.weights).min() < MIN_IN_CLASS:
-            return None
-        return _compare(*person_sums(rows.people, np.sum([own.won for own in parts], axis=0).T).T)
+    def compare(own: Floats, sides: Flags) -> Comparison | None:
+        return _compare(*own.T) if (sides @ rows.weights).min() >= MIN_IN_CLASS - 1e-9 else None
 
     return Benefit(
-        overall=compare(*pairs.values()), tasks={name: compare(own) for name, own in pairs.items()}
+        overall=compare(people.sum(axis=1), federated.sides.any(axis=2)),
+        tasks={
+            measure.name: compare(people[:, place], federated.sides[..., place])
+            for place, measure in enumerate(study.measures)
+        },
     )
 
 

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from fedgrove_client.results.report import SiteSummary, summarise, write_site_report
+from fedgrove_client.results.report import Review, SiteSummary, write_site_report
 from fedgrove_client.results.site_model import SiteModel, fit_site
 from fedgrove_client.tables.repeats import repeat_notes
 from fedgrove_client.tables.rows import Rows
@@ -37,11 +37,11 @@ def write_results(
     }
     for name, table in tables.items():
         write_table(folder / name, table)
-    summary = summarise(model, shared, fitted, data, took_part=took_part)
-    notes = (*summary.notes, *repeat_notes(data.study, rows))
-    summary = summary.model_copy(update={"notes": notes})
-    for note in notes:
+    review = Review(
+        model, shared, fitted, data, repeat_notes(data.study, rows), took_part=took_part
+    )
+    for note in review.summary.notes:
         log.info("%s: %s", site, note)
-    storage.save(folder / SUMMARY_FILE, summary)
-    write_site_report(folder, summary, model, shared, fitted, data, tables, took_part=took_part)
-    return summary
+    storage.save(folder / SUMMARY_FILE, review.summary)
+    write_site_report(folder, review, tables)
+    return review.summary

@@ -1,32 +1,31 @@
-"""A site's own report. Nothing in it leaves the site."""
+"""A site's own report, for a clinician. Nothing in it leaves the site."""
 
-from collections.abc import Mapping
-from functools import lru_cache
-from itertools import compress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_client.results import amounts, panels
+from fedgrove_client.results.accuracy import USEFUL, Accuracy, Check
 from fedgrove_client.results.benefit import Benefit, benefit, reversed_tasks
+from fedgrove_client.results.concordance import MIN_IN_CLASS
+from fedgrove_client.results.effects import effects
+from fedgrove_client.results.quantities import Quantity, quantities
 from fedgrove_client.results.shift import distribution_notes
-from fedgrove_client.results.site_model import SiteModel, even_sample
-from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.description import Description
+from fedgrove_client.results.site_model import SiteModel
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.reporting.page import write_report
-from fedgrove_shared.reporting.titles import variable_titles
+from fedgrove_shared.reporting.specification import specification_of
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.evaluate.performance import exact_performances
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.stages.method import SiteFit, Table
 from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.study.definition import Study
 
-SHAP_ROWS = 500
-VARIABLES_SHOWN = 15
 SMALL_GAIN = 0.02
 """In concordance. The report calls a smaller difference little."""
 
@@ -43,84 +42,102 @@ class SiteSummary(Schema):
     `tasks`."""
     notes: tuple[str, ...]
     """Signs of a mistake in the table: far values, reversed codes or repeated people."""
+    own_model: dict[str, Check] = {}  # noqa: RUF012
+    """For each risk or number, the site's own model on its records, each scored without its fold:
+    `records`, `events`, `concordance`, the means `predicted` and `observed`, `observed_expected`,
+    `squared_error`, and any `miss`, "too high" or "too low"."""
+    as_delivered: dict[str, Check] = {}  # noqa: RUF012
+    """The same for the shared model, before the site adjusted it."""
 
 
-def summarise(
-    model: SiteModel, shared: CoordinatorModel, fitted: SiteFit, data: SiteData, *, took_part: bool
-) -> SiteSummary:
-    study, rows, description = data.study, data.labelled, shared.description
-    alone = fit_alone(
-        _encoder(study.model_dump_json(), description.model_dump_json()), rows, study
-    ).held_out
-    notes = distribution_notes(study, description, data.everyone, took_part=took_part)
-    notes += [
-        f"{task}: here it is higher in those whom the other sites' model ranks lower. Check that "
-        "its codes are not the wrong way round."
-        for task in reversed_tasks(fitted.borrowed, rows, study)
-    ]
-    return SiteSummary(
-        site=model.site,
-        rows=len(data.everyone),
-        labelled=len(rows),
-        benefit=benefit(alone, fitted.held_out, model.nuisance, rows, study),
-        notes=tuple(notes),
-    )
+class Review:
+    """A site's model, held against its own records."""
+
+    def __init__(
+        self,
+        model: SiteModel,
+        shared: CoordinatorModel,
+        fitted: SiteFit,
+        data: SiteData,
+        notes: Sequence[str] = (),
+        *,
+        took_part: bool,
+    ) -> None:
+        self.model, self.shared, self.data, self.took_part = model, shared, data, took_part
+        study, rows, common = data.study, data.labelled, _common(shared)
+        self.accuracy = accuracy = Accuracy(rows, study, common.quantities)
+        self.scores = accuracy.scores(fitted.held_out, model.nuisance)
+        self.held_out = fitted.held_out
+        alone = fit_alone(common.encoder, rows, study).held_out
+        rankings = accuracy.pairs.rankings(alone, model.nuisance)
+        rankings[np.isnan(self.scores.rankings)] = np.nan
+        reversals = (
+            f"{task}: here it is higher in those whom the other sites' model ranks lower. Check "
+            "that its codes are not the wrong way round."
+            for task in reversed_tasks(fitted.borrowed, rows, study)
+        )
+        far = distribution_notes(study, shared.description, data.everyone, took_part=took_part)
+        self.summary = SiteSummary(
+            site=model.site,
+            rows=len(data.everyone),
+            labelled=len(rows),
+            benefit=benefit(
+                accuracy.pairs.won(rankings), self.scores.won, accuracy.pairs.rows, study
+            ),
+            notes=(*far, *reversals, *notes),
+            own_model=accuracy.overall(self.scores),
+            as_delivered=accuracy.overall(accuracy.scores(fitted.borrowed, shared.nuisance())),
+        )
 
 
-def write_site_report(
-    folder: Path,
-    summary: SiteSummary,
-    model: SiteModel,
-    shared: CoordinatorModel,
-    fitted: SiteFit,
-    data: SiteData,
-    tables: Mapping[str, Table],
-    *,
-    took_part: bool,
-) -> None:
-    has_labels = [not np.isnan(labels).all() for labels in data.labelled.labels.T]
-    measured = {task.outcome for task in compress(data.study.tasks, has_labels)}
-    comparisons = [summary.benefit.overall, *summary.benefit.tasks.values()]
-    reaches = [max(-found.gain.low, found.gain.high) for found in comparisons if found]
+def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table]) -> None:
+    """`tables` are the method's own, by file name."""
+    model, data, accuracy, scores = review.model, review.data, review.accuracy, review.scores
+    study, summary, description = data.study, review.summary, review.shared.description
+    asked = _common(review.shared).quantities
+    main = {place: own for place, own in enumerate(asked) if own.is_main}
+    unfitted = description.unfitted(study)
     write_report(
         folder,
         "fedgrove_client.results",
         "site.html",
-        data.study,
+        study,
+        exact_counts=True,
         summary=summary,
-        took_part=took_part,
-        gain_reach=max([SMALL_GAIN, *reaches]),
-        tasks=exact_performances(fitted.held_out, model.nuisance, data),
-        borrowed=exact_performances(fitted.borrowed, shared.nuisance(), data),
-        without_site=not took_part or method_named(data.study.model.method).leaves_site_out,
-        unmeasured=[
-            outcome.label or name
-            for name, outcome in data.study.outcomes.items()
-            if name not in measured
-        ],
-        unfitted=shared.description.unfitted(data.study),
+        took_part=review.took_part,
+        without_site=method_named(study.model.method).leaves_site_out,
+        checked=len(data.labelled),
+        ranked=len(accuracy.pairs.rows),
+        quantities=asked,
+        main=[*main.values()],
+        unfitted=[task.title for task in study.tasks if task.name in unfitted],
+        calibration={own.name: accuracy.calibration(scores, place) for place, own in main.items()},
+        thresholds={own.name: accuracy.thresholds(scores, place) for place, own in main.items()},
+        coverage={
+            own.name: accuracy.coverage(review.held_out, model.nuisance, place)
+            for place, own in main.items()
+            if not own.is_risk
+        },
+        by_subgroup=accuracy.by_subgroup(scores),
+        effects=effects(model, data.everyone.values, description, asked),
+        specification=specification_of(study, model.scorer, model.line, model.nuisance),
         tables=tables,
-        importances=_importances(model, data.everyone.values),
-        SHAP_ROWS=SHAP_ROWS,
+        amounts=amounts,
+        panels=panels,
+        MIN_IN_CLASS=MIN_IN_CLASS,
         SMALL_GAIN=SMALL_GAIN,
+        USEFUL=USEFUL,
     )
 
 
-@lru_cache(maxsize=1)
-def _encoder(study: str, description: str) -> Encoder:
-    """Cached, since every site of a simulation would design the same."""
-    parsed = Study.model_validate_json(study), Description.model_validate_json(description)
-    return design_encoder(*parsed, curves=ALONE_CURVES)
+class _Common(NamedTuple):
+    encoder: Encoder
+    """Of the model that a site could train alone."""
+    quantities: list[Quantity]
 
 
-def _importances(model: SiteModel, values: Floats) -> list[tuple[str, Floats, Floats]]:
-    """The weightiest variables, with each task's mean absolute SHAP value, as it is and scaled."""
-    if not (len(values) and model.scorer.exact_shap):
-        return []
-    sample = values[even_sample(len(values), SHAP_ROWS)]
-    means = np.abs(model.explain(sample).values).mean(axis=0)
-    titles = variable_titles(model.study)
-    # Tasks differ in their units, so each weighs alike.
-    shares = means / means.max(axis=0).clip(1e-300)
-    order = np.argsort(-shares.sum(axis=1), kind="stable")[:VARIABLES_SHOWN]
-    return [(titles[variable], means[variable], shares[variable]) for variable in order]
+@reusing_last
+def _common(shared: CoordinatorModel) -> _Common:
+    study, description = shared.study, shared.description
+    encoder = design_encoder(study, description, curves=ALONE_CURVES)
+    return _Common(encoder, quantities(study, description))

@@ -4,23 +4,36 @@ from typing import overload
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.arrays import Flags, Floats, Ints
 
 
-def pairs_won(truth: Floats, risk: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def pairs_won(
+    truth: Floats, risk: Floats, weights: Floats, strata: Ints | None = None
+) -> tuple[Floats, Floats]:
     """For each row, the weight of its rightly ranked pairs, ties as half, and of all its pairs.
 
-    A pair is a positive and a negative. Rows whose truth is neither 1 nor 0 are in none. `weights`
-    is … × rows, as are both results.
+    A pair is a positive and a negative of one stratum. Rows whose truth is neither 1 nor 0 are in
+    none. `weights` is … × rows, as are both results.
     """
+    strata = np.zeros(len(risk), np.int64) if strata is None else strata
     order = np.argsort(risk)
-    _, starts, tie = np.unique(risk[order], return_index=True, return_inverse=True)
-    classes = [weights * (truth == label) for label in (0, 1)]
-    negatives, positives = (np.add.reduceat(own[..., order], starts, axis=-1) for own in classes)
-    totals, place = [own.sum(axis=-1, keepdims=True) for own in classes], tie[np.argsort(order)]
-    below = (negatives.cumsum(axis=-1) - negatives / 2)[..., place]
-    above = totals[1] - (positives.cumsum(axis=-1) - positives / 2)[..., place]
-    return classes[1] * below + classes[0] * above, classes[1] * totals[0] + classes[0] * totals[1]
+    order = order[np.argsort(strata[order], kind="stable")]
+    new_stratum = np.diff(strata[order], prepend=-1) != 0
+    new_risk = new_stratum | (risk[order] != np.roll(risk[order], 1))
+    classes = np.array([weights * (truth == label) for label in (0, 1)])
+    running = np.zeros((*classes.shape[:-1], len(risk) + 1))
+    classes.take(order, axis=-1).cumsum(axis=-1, out=running[..., 1:])
+
+    def around(starts: Flags) -> tuple[Floats, Floats]:
+        """Each class's weight before the start of each row's run, and before its end."""
+        edges, run = np.r_[np.flatnonzero(starts), len(risk)], np.empty(len(risk), np.int64)
+        run[order] = starts.cumsum() - 1
+        return running.take(edges[run], axis=-1), running.take(edges[run + 1], axis=-1)
+
+    (first, last), (below, up_to) = around(new_stratum), around(new_risk)
+    middle, (negatives, positives) = (below + up_to) / 2, classes
+    won = positives * (middle[0] - first[0]) + negatives * (last[1] - middle[1])
+    return won, positives * (last[0] - first[0]) + negatives * (last[1] - first[1])
 
 
 @overload

@@ -1,8 +1,19 @@
 """Estimates with 95% intervals, from sums that may carry noise."""
 
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.schema import Schema
 
 Z = 1.959964
+
+
+def wilson(share: Floats, trials: Floats) -> tuple[Floats, Floats]:
+    """The ends of Wilson's (1927) score interval, which holds up at 0 and 1 and for few trials."""
+    middle = share * trials + Z**2 / 2
+    reach = Z * np.sqrt((trials * share * (1 - share)).clip(0) + Z**2 / 4)
+    low, high = (np.array([middle - reach, middle + reach]) / (trials + Z**2)).clip(0, 1)
+    return low, high
 
 
 class Estimate(Schema):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ MAX_NOISE = 0.2
 """In a count, as a share of it. Beyond that, figures that rest on it would be mostly noise."""
 CALIBRATION_GROUPS = 10
 
+Signal = TypeVar("Signal", float, Floats)
 Headlines = dict[str, dict[str, Estimate | None]]
 
 
@@ -120,7 +121,7 @@ def merged(bands: Floats, is_enough: Callable[[Floats], bool]) -> list[Floats]:
     return [*groups[:-1], groups[-1] + pending] if groups else []
 
 
-def mutual_training(signal: float) -> float:
+def mutual_training(signal: Signal) -> Signal:
     """A factor on a held-out score's variance, given the square of its z-score against chance.
 
     People train each other's models. That doubles the variance for a model that has learnt only

@@ -72,7 +72,7 @@ def study_for(trained: Study, given: Study | None, against: str | None) -> Study
 
 def require_testable(trained: Study, study: Study, against: str | None) -> None:
     """A study for validation may differ in all but the model's features and outcomes."""
-    free = {"missing", "label", "range"}
+    free = {"missing", "label", "range", "unit"}
     for name, feature in trained.features.items():
         own = study.features.get(name)
         if own is None or own.model_dump(exclude=free) != feature.model_dump(exclude=free):

@@ -1,0 +1,153 @@
+"""What changing one variable does to a typical patient's predictions (Harrell, 2015, section 5.1).
+
+It needs only predictions, so it serves every method, and a reader can repeat it with `predict`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_client.results.quantities import Quantity
+from fedgrove_client.results.site_model import SiteModel
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description
+from fedgrove_shared.variables import Feature, Number
+
+SHOWN = 8
+"""Changes, for each outcome."""
+CURVE_POINTS = 13
+MAX_LEVELS = 12
+"""The commonest of a category's levels are tried."""
+MIN_ROWS, MAX_ROWS = 20, 10_000
+"""A smaller site takes the whole study's values. A larger one needs no more of its own."""
+BLANK = "not recorded"
+
+
+class Change(NamedTuple):
+    variable: int
+    value: float
+    """What the variable becomes. NaN is a blank."""
+    words: str
+    usual: tuple[float, ...]
+    """The values whose effect says how much it matters: a number's quantiles, or just `value`."""
+    share: float
+    """Of the patients: those for whom each of `usual` stands."""
+
+
+class Effect(NamedTuple):
+    change: Change
+    columns: Floats
+    """The prediction columns after it."""
+    after: float
+    curve: Floats
+    """The prediction at each of `change.usual`."""
+
+
+class Drivers(NamedTuple):
+    """Of one outcome: the changes that move most patients most, from the largest."""
+
+    quantity: Quantity
+    before: float
+    effects: list[Effect]
+
+
+class Effects(NamedTuple):
+    patient: list[tuple[str, str]]
+    """The typical one: each variable's title and value."""
+    values: Floats
+    columns: Floats
+    """Their prediction columns."""
+    is_own: bool
+    """Whether they are typical of this site, and not of the whole study."""
+    drivers: list[Drivers]
+
+
+def effects(
+    model: SiteModel, values: Floats, description: Description, asked: list[Quantity]
+) -> Effects:
+    study, is_own = model.study, len(values) >= MIN_ROWS
+    if not is_own:
+        places = (np.arange(200) + 0.5) / 200
+        values = np.column_stack([own.quantiles(places) for own in description.features])
+    typical, patient, changes = np.empty(values.shape[1]), [], []
+    for variable, column in enumerate(np.sort(values[:MAX_ROWS].T)):
+        feature = study.features[name := study.feature_names[variable]]
+        title = feature.label or name
+        typical[variable], found = _changes(variable, title, feature, column)
+        patient.append((title, _in_words(feature, typical[variable])))
+        changes += found
+
+    tried = [(own.variable, value) for own in changes for value in (own.value, *own.usual)]
+    rows = np.tile(typical, (1 + len(tried), 1))
+    rows[np.arange(1, len(rows)), [own for own, _ in tried]] = [value for _, value in tried]
+    columns = model.probabilities(rows)
+    sizes = [1 + len(own.usual) for own in changes]
+    starts = np.cumsum([1, *sizes])
+    shares = [share for own in changes for share in (0, *[own.share] * len(own.usual))]
+    owners, drivers = np.arange(len(changes)).repeat(sizes), []
+    for quantity in (own for own in asked if own.is_main):
+        said = columns[:, quantity.columns].sum(axis=1)
+        moves = np.bincount(owners, np.abs(said[1:] - said[0]) * shares, len(changes))
+        chosen = [own for own in np.argsort(-moves, kind="stable")[:SHOWN] if moves[own] > 1e-9]
+        shown = [
+            Effect(changes[own], columns[start], said[start], said[start + 1 : end])
+            for own in chosen
+            for start, end in [starts[own : own + 2]]
+        ]
+        shown.sort(key=lambda own: -abs(own.after - said[0]))
+        drivers.append(Drivers(quantity, said[0], shown))
+    return Effects(patient, typical, columns[0], is_own, drivers)
+
+
+def _changes(
+    variable: int, title: str, feature: Feature, column: Floats
+) -> tuple[float, list[Change]]:
+    """A variable's typical value and the changes to try, from its sorted values."""
+    known = column[: column.searchsorted(np.nan)]
+    if not len(known):
+        return np.nan, []
+    if isinstance(feature, Number):
+        typical, changes = _step(variable, title, feature, known, len(known) / len(column))
+    else:
+        counts = np.bincount(known.astype(int))
+        typical, *others = np.argsort(-counts, kind="stable")[:MAX_LEVELS].tolist()
+        changes = [
+            Change(variable, level, words, (level,), counts[level] / len(column))
+            for level in others
+            for words in [
+                f"{title} = {feature.levels[level]} instead of {feature.levels[int(typical)]}"
+            ]
+        ]
+    if blanks := 1 - len(known) / len(column):
+        changes.append(Change(variable, np.nan, f"{title} {BLANK}", (np.nan,), blanks))
+    return typical, changes
+
+
+def _step(
+    variable: int, title: str, feature: Number, known: Floats, share: float
+) -> tuple[float, list[Change]]:
+    """From the median, by 1, 2 or 5 times a power of ten: at most the interquartile range."""
+    usual = known[(2 * np.arange(CURVE_POINTS) + 1) * len(known) // (2 * CURVE_POINTS)].tolist()
+    median, quarter = usual[CURVE_POINTS // 2], CURVE_POINTS // 4
+    span = usual[-1 - quarter] - usual[quarter] or max(usual[-1] - median, median - usual[0])
+    if not span:
+        return median, []
+    power = math.floor(math.log10(span) + 1e-9)
+    step = max(size * 10.0**power for size in (1, 2, 5) if size * 10.0**power <= span * 1.000001)
+    low, high = feature.range
+    typical = min(max(round(median, 1 - power), low), high)
+    # Upwards, unless that leaves the values that are seen and downwards does not.
+    rises = typical + step <= usual[-1] or usual[-1] - typical >= typical - usual[0]
+    value = min(max(round(typical + (step if rises else -step), 1 - power), low), high)
+    size, ends = _in_words(feature, abs(value - typical)), f"{typical:.10g} to {value:.10g}"
+    words = f"{title} {size} {'higher' if rises else 'lower'} ({ends})"
+    return typical, [Change(variable, value, words, tuple(usual), share / CURVE_POINTS)]
+
+
+def _in_words(feature: Feature, value: float) -> str:
+    if math.isnan(value):
+        return BLANK
+    if isinstance(feature, Number):
+        return f"{value:.10g} {feature.unit or ''}".strip()
+    return feature.levels[int(value)]

@@ -1,0 +1,107 @@
+"""What a site's report speaks of: each risk or number that its model predicts."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description
+from fedgrove_shared.outcomes import life_table
+from fedgrove_shared.outcomes.measures.classification import Classification
+from fedgrove_shared.outcomes.measures.follow_up import FollowUp
+from fedgrove_shared.stages.site_data import Sample
+from fedgrove_shared.stages.validate.questions import (
+    MIN_FOLLOWED,
+    Question,
+    censoring_cells,
+    censoring_edges,
+    chances_of_following,
+    questions,
+)
+from fedgrove_shared.study.definition import Study
+
+
+class Quantity(NamedTuple):
+    name: str
+    title: str
+    unit: str
+    question: Question
+    columns: tuple[int, ...]
+    """Of `Study.prediction_columns`: those whose sum it is."""
+    measure: int
+    """The position of the measure that says how well people are ranked by it."""
+    is_main: bool
+    """Whether it stands for its outcome, where there is room for only one."""
+
+    @property
+    def outcome(self) -> str:
+        return self.question.measure.outcome
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its measure ranks people by it. A time to an event is ranked at one horizon."""
+        return self.is_main or not self.question.horizon
+
+    @property
+    def is_risk(self) -> bool:
+        return not self.question.is_number
+
+
+def quantities(study: Study, description: Description) -> list[Quantity]:
+    """An outcome's main one is its last horizon, or the level that splits people most evenly."""
+    found = []
+    for question in questions(study):
+        measure, name = question.measure, question.measure.outcome
+        own = [*map(study.prediction_columns.index, study.outcomes[name].prediction_columns(name))]
+        title, columns, is_main = measure.title, own[:1], True
+        if isinstance(measure, Classification):
+            shares = description.prevalence[study.task_positions(name)]
+            columns = own[measure.level - len(shares) - 1 :]
+            is_main = measure.level - 1 == np.abs(shares - 0.5).argmin()
+        elif isinstance(measure, FollowUp):
+            title = f"{question.title} ({study.outcomes[name].time})"
+            columns = [own[measure.family.horizons.index(question.horizon)]]
+            is_main = question.horizon == measure.horizons[-1]
+        place = [one.name for one in study.measures].index(measure.name)
+        unit = getattr(study.outcomes[name], "unit", None) or ""
+        found.append(
+            Quantity(question.name, title, unit, question, tuple(columns), place, bool(is_main))
+        )
+    return found
+
+
+def predicted(
+    linear: Floats, nuisance: Mapping[str, Floats], study: Study, asked: list[Quantity]
+) -> Floats:
+    """Rows × quantities, by way of the columns that `predict` writes."""
+    columns = study.predictions(linear, nuisance)
+    return np.column_stack([columns[:, own.columns].sum(axis=1) for own in asked])
+
+
+def observed(rows: Sample, study: Study, asked: list[Quantity]) -> tuple[Floats, Floats]:
+    """Rows × quantities: what happened, or NaN, and how much that counts.
+
+    Someone whose follow-up ended before a horizon counts for nothing there, and those who were
+    followed stand in for them.
+    """
+    values, weights = np.ones((2, len(rows), len(asked)))
+    for place, own in enumerate(asked):
+        question, measure = own.question, own.question.measure
+        outcomes = rows.outcomes[:, study.column_positions(own.outcome)]
+        if not isinstance(measure, FollowUp):
+            values[:, place] = (
+                rows.labels[:, question.task(study)] if own.is_risk else outcomes[:, 0]
+            )
+            continue
+        time, status = measure.family.follow_up(outcomes)
+        edges = censoring_edges(measure, censoring_cells(measure, exact=True))
+        cells, shares = life_table.tally(time, status, edges)
+        table = np.bincount(cells.ravel(), (shares * rows.weights[:, None]).ravel(), 3 * len(edges))
+        followed = chances_of_following(table.reshape(3, -1).astype(float))
+        no, yes = question.answers(rows, study, 0, followed).T
+        values[:, place] = np.where(np.isnan(time), np.nan, yes > 0)
+        weights[:, place] = (no + yes) * (
+            followed[edges.searchsorted(question.horizon) - 1] > MIN_FOLLOWED
+        )
+    return values, weights
