@@ -88,7 +88,7 @@ def _by_files(study: Path, table: Path) -> dict[str, Cost]:
             costs.setdefault(f"`{role} {command}`", []).append(cost)
         return cost
 
-    run("coordinator", "init", hub, "--host", "127.0.0.1")
+    run("coordinator", "init", hub, "--host", "127.0.0.1", "--port", 8443)
     for site in sites:
         run("site", "init", site, "--name", site.name, "--invite", hub / "invite.json")
     run("coordinator", "admit", hub, *(site / "request.json" for site in sites), "--yes")

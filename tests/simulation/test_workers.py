@@ -86,3 +86,10 @@ def test_sites_are_shared_evenly_among_the_cores_that_they_repay(monkeypatch):
     assert workers.shares({"a": 100, "b": 100}) == [["a", "b"]]
     sizes = {"a": 50_000, "b": 40_000, "c": 100_000}
     assert workers.shares(sizes) == [["c"], ["a", "b"]]
+
+
+def test_a_large_table_is_never_copied_to_workers(monkeypatch):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(workers, "FORKS", False)
+    assert len(workers.shares({"a": 400_000, "b": 400_000})) == 2
+    assert len(workers.shares({"a": 4_000_000, "b": 400_000})) == 1

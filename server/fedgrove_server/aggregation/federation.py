@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from fedgrove_server.aggregation.checkpoints import Aggregate, Checkpoints
-from fedgrove_server.aggregation.rescaling import Rescaling
+from fedgrove_server.aggregation.rescaling import Rescaling, unsampled
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.secure_aggregation import WORD
@@ -99,17 +99,14 @@ class SecureFederation:
                 self.history = [one.model_copy(update={"used": False}) for one in self.history]
                 self.remaining = 1.0
 
-    def ask(self, request: Request, part: float) -> Totals:
-        while (totals := self._attempt(request, part)) is None:
+    def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
+        while (totals := self._attempt(request, part, sample)) is None:
             continue
         return totals
 
-    def _attempt(self, request: Request, part: float) -> Totals | None:
-        plan, number, has_sums = (
-            self.plan,
-            len(self.history) + 1,
-            bool(request.statistics(self.plan)),
-        )
+    def _attempt(self, request: Request, part: float, sample: float) -> Totals | None:
+        plan, number = self.plan, len(self.history) + 1
+        has_sums = bool(request.statistics(plan))
         if has_sums and plan.epsilon and self.remaining < _NOTHING:
             raise BudgetSpentError
         absent = self._absent_from(number)
@@ -126,6 +123,7 @@ class SecureFederation:
             share=part * self.remaining,
             absent=absent if has_sums else self._not_in_the_model(),
             recount=has_sums and self._rescaling.needs_recount(absent),
+            sample=sample,
             kind=request.kind,
             request=request.pack(),
         )
@@ -147,7 +145,7 @@ class SecureFederation:
             return None
         self.bytes_sent.update(aggregate.bytes)
         totals = self._open(aggregate, sent, shares_of(statistics, envelope.share), len(members))
-        return self._rescaling.applied(request, absent, sent, totals)
+        return self._rescaling.applied(request, absent, sent, unsampled(sent, totals, sample))
 
     def _absent_from(self, number: int) -> tuple[str, ...]:
         dropped, saved = tuple(sorted(self._dropped())), self._checkpoints

@@ -25,7 +25,7 @@ class _NoSites:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 
-    def ask(self, request: Request, part: float) -> NoReturn:
+    def ask(self, request: Request, part: float, sample: float = 1.0) -> NoReturn:
         raise _AskedError(request, part)
 
 

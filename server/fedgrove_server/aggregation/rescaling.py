@@ -1,4 +1,4 @@
-"""Totals from fewer sites, scaled up to the people whom the first round counted.
+"""Totals from fewer sites or a sample, scaled up to the people whom the first round counted.
 
 Stages divide later sums by that round's counts. The scale is the ratio estimator of survey
 sampling (Cochran, 1977, chapter 6), from a noisy count of the people who are left.
@@ -56,12 +56,22 @@ class Rescaling:
         # An environment with no site left has only noise.
         scales = np.divide(1, left, out=np.zeros(len(left)), where=left > 0)
         value, most = (total.value.T * scales).T, float(scales.max())
-        return Total(value, total.variance * most**2, total.bound, most)
+        return Total(value, total.variance * most**2, total.bound, total.scale * most)
 
     def _sites_by_environment(self, absent: tuple[str, ...]) -> Floats:
         plan = self._plan
         blocks = [plan.block_of(site, "environment") for site in plan.members(absent)]
         return np.bincount(blocks, minlength=plan.blocks("environment"))[:, None].astype(float)
+
+
+def unsampled(statistics: Mapping[str, Statistic], totals: Totals, sample: float) -> Totals:
+    """Horvitz and Thompson's estimate, where each person was summed with the chance `sample`."""
+    return {
+        name: Total(one.value / sample, one.variance / sample**2, one.bound, one.scale / sample)
+        if statistics[name].among
+        else one
+        for name, one in totals.items()
+    }
 
 
 def share_left(first: Total, now: Total, sites_at_first: Floats, sites_now: Floats) -> Floats:

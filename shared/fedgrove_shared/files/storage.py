@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any, BinaryIO, Final, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -36,19 +36,30 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 def write_atomically(
     path: Path, content: bytes | str, *, private: bool = False, durable: bool = False
 ) -> None:
-    """Replace `path` in one step. `private` is for its owner; `durable` survives power loss."""
+    with atomic_file(path, private=private, durable=durable) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def atomic_file(path: Path, *, private: bool = False, durable: bool = False) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` in one step, if the block succeeds.
+
+    `private` is for its owner alone, and `durable` survives power loss.
+    """
     made = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.part")
     mode = 0o600 if private else 0o666
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         when_free(lambda: draft.replace(path))
     except OSError as error:
+        if error.filename not in (None, str(draft)):  # it is about some file that the block read
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         with suppress(OSError):

@@ -11,7 +11,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Packed, Schema
+from fedgrove_shared.schema import Array, Packed, Schema, added_key
 
 PROTOCOL_VERSION = 2
 
@@ -53,11 +53,12 @@ class Federation(Protocol):
     def remaining(self) -> float:
         """The share of the run's μ² that is still unspent."""
 
-    def ask(self, request: Request, part: float) -> Totals:
+    def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
         """Run one round, on this part of the budget that remains.
 
-        If a site is dropped it is asked again, on that part of what then remains, or else it raises
-        `BudgetSpentError`.
+        With a `sample`, only that share of the people is summed, and the totals are scaled up to
+        everyone. If a site is dropped it is asked again, on that part of what then remains, or else
+        it raises `BudgetSpentError`.
         """
 
 
@@ -81,6 +82,8 @@ class Envelope(Schema):
     absent: tuple[str, ...] = Field(default=(), max_length=MAX_SITES)
     """The sites that are not in its sums, or, on delivery, not in the model."""
     recount: bool = False
+    sample: float = added_key(1.0, gt=0, le=1)
+    """The share of people, chosen by a hash of their own key, who enter its sums."""
     kind: str
     request: Packed
 

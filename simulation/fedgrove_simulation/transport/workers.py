@@ -30,6 +30,8 @@ SITE_AS_ROWS = 2000
 """What a site costs whatever its size is about what so many rows do."""
 ROWS_FOR_A_WORKER = 10_000
 """With less to do, it would not repay its start."""
+MAX_COPIED_ROWS = 1_000_000
+"""Without a fork, workers need a copy of the rows. Larger sites use the cores through threads."""
 
 T = TypeVar("T")
 
@@ -38,7 +40,9 @@ def shares(sizes: Mapping[str, int]) -> list[list[str]]:
     """The sites of each worker. The largest goes first, to the least busy (Graham, 1969)."""
     costs = Counter({site: size + SITE_AS_ROWS for site, size in sizes.items()})
     # A worker of someone else's pool may have no children.
-    cores = 1 if multiprocessing.current_process().daemon else loky.cpu_count()
+    barred = multiprocessing.current_process().daemon
+    too_large = not FORKS and sum(sizes.values()) > MAX_COPIED_ROWS
+    cores = 1 if barred or too_large else loky.cpu_count()
     count = max(min(cores, len(costs), costs.total() // ROWS_FOR_A_WORKER), 1)
     loads, sites = [0] * count, [list[str]() for _ in range(count)]
     for site, cost in costs.most_common():
