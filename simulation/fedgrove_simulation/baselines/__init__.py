@@ -37,17 +37,23 @@ class Baseline:
         return predict
 
 
-def _linear(summary: str, function: str, *, pooled: bool = True) -> Baseline:
+def _linear(summary: str, path: str, *, pooled: bool = True) -> Baseline:
     every_type = ("binary", "ordinal", "number", "survival")
-    return Baseline(summary, f"linear:{function}", pooled, outcome_types=every_type)
+    return Baseline(summary, path, pooled, outcome_types=every_type)
 
 
 BASELINES = {
-    "target-only": _linear("ridge regression at each site alone", "target_only", pooled=False),
-    "pooled-logistic": _linear("one ridge regression", "pooled_logistic"),
-    "pooled-intercepts": _linear("the same with an intercept for each site", "pooled_intercepts"),
-    "feda": _linear("a shared and a site's own copy of each feature but the attributes", "feda"),
-    "feda-pop": _linear("FEDA with the population attributes", "feda_pop"),
+    "target-only": _linear(
+        "ridge regression at each site alone", "alone:target_only", pooled=False
+    ),
+    "pooled-logistic": _linear("one ridge regression", "linear:pooled_logistic"),
+    "pooled-intercepts": _linear(
+        "the same with an intercept for each site", "linear:pooled_intercepts"
+    ),
+    "feda": _linear(
+        "a shared and a site's own copy of each feature but the attributes", "linear:feda"
+    ),
+    "feda-pop": _linear("FEDA with the population attributes", "linear:feda_pop"),
     "xgboost": Baseline("XGBoost of depth 5", "boosted:xgboost", True, extra="xgboost"),
     "single-task-transformer": Baseline(
         "a Transformer for each outcome",

@@ -12,22 +12,12 @@ from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.numerics.likelihoods import GAUSSIAN, Likelihood
-from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.study.definition import Study
-from fedgrove_simulation.baselines.pooled_rows import Pool, exact_encoder, pool
+from fedgrove_simulation.baselines.pooled_rows import Pool, pool
 
 SITE_INDICATOR = 3.0
 """Taller than other columns, so that the ridge holds a site's intercept only loosely."""
 RIDGES = np.geomspace(1000, 0.1, 9)
-
-
-def target_only(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
-    """The model with which a site's report compares the federated one."""
-    encoder, means = exact_encoder(study, sites, ALONE_CURVES), {}
-    for name, rows in sites.items():
-        alone = fit_alone(encoder, rows.for_methods(study, None).labelled, study)
-        means[name] = study.likelihood.mean(alone.scorer.scores(rows.values))
-    return means
 
 
 def pooled_logistic(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:

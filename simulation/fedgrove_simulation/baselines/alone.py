@@ -1,0 +1,18 @@
+"""Each site alone."""
+
+from collections.abc import Mapping
+
+from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
+from fedgrove_shared.study.definition import Study
+from fedgrove_simulation.baselines.pooled_rows import exact_encoder
+
+
+def target_only(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
+    """The model with which a site's report compares the federated one."""
+    encoder, means = exact_encoder(study, sites, ALONE_CURVES), {}
+    for name, rows in sites.items():
+        alone = fit_alone(encoder, rows.for_methods(study, None).labelled, study)
+        means[name] = study.likelihood.mean(alone.scorer.scores(rows.values))
+    return means
