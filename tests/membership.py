@@ -11,6 +11,7 @@ from cohorts import sites_of, small_study, small_table
 from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.gate import Gate
 from fedgrove_client.guard.validation import validate_request
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.methods.joint.messages import Step
 from fedgrove_shared.methods.joint.site import step
 from fedgrove_shared.privacy.accountant import DELTA
@@ -44,9 +45,11 @@ def audit(folder, sampler, trials):
         data.kept = kept
         return next(step(request, data))
 
+    one_block = Blocks(sites["a"], study)
+
     def opened(site, contribution, draw=sampler):
         gate = Gate(site, plan, RunAccount(None), draw, None)
-        reply = gate.seal(envelope, "", "", statistics, iter([contribution]))
+        reply = gate.answer(envelope, "", "", statistics, lambda _: iter([contribution]), one_block)
         return Reply.from_bytes(reply).words.view("<i8").astype(float)
 
     labelled = np.flatnonzero(~np.isnan(sites["a"].outcomes).any(axis=1))

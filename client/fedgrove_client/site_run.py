@@ -12,6 +12,7 @@ from fedgrove_client.guard.gate import Gate
 from fedgrove_client.guard.noise import Sampler, discrete_gaussian
 from fedgrove_client.guard.sent_log import Sent, SentLog
 from fedgrove_client.guard.validation import MISFITS, misfit, validate_request
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, derive_key
 from fedgrove_shared.protocol.codes import Code, RefusalError
@@ -21,10 +22,11 @@ from fedgrove_shared.stages.deliver.messages import Close, CoordinatorModel, Fin
 from fedgrove_shared.stages.describe.site import headcount
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
-from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows import sums_over_people, workflow_of
 
 OnDelivery = Callable[[CoordinatorModel, Rows, SiteData, bool], object]
-"""Fits and stores the site's own results. The flag says whether its sums are in the model."""
+"""Fits and stores the site's own results, from `Blocks.sample`. The flag says whether its
+sums are in the model."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,16 @@ class SiteRun(ClosedRun):
         self._rows = rows.each_alone(plan.study, identity.name)
         self._run, self._account, self._on_delivery = run, account, on_delivery
         seed = int.from_bytes(derive_key(identity.secret, b"method seed")[:7])
-        self._data = self._rows.for_methods(
-            plan.study, plan.environment_of(self.name), bool(plan.environments), seed
+        self._blocks = Blocks(
+            self._rows,
+            plan.study,
+            plan.environment_of(self.name),
+            bool(plan.environments),
+            site=self.name,
+            seed=seed,
+            kept=account.kept,
+            whole=not sums_over_people(plan),
         )
-        self._data.kept, self._data.site = account.kept, self.name
         keys = {member.name: member.masking_key for member in plan.roster}
         masker = Masker(self.name, identity.masking_key, keys) if masked else None
         self._gate = Gate(self.name, plan, account, sampler, masker)
@@ -101,14 +109,13 @@ class SiteRun(ClosedRun):
             self._log.catch_up(account.lines)
             took_part = bool(account.lines) and self.name not in envelope.absent
             if isinstance(request, Finish):
-                self._on_delivery(request.model, self._rows, self._data, took_part)
-            self._data.forget()
+                self._on_delivery(request.model, self._rows, self._blocks.sample(), took_part)
             return self._acknowledge(envelope, digest)
         if (reply := account.earlier_reply(digest)) is None:
             try:
                 terms = partial(self._terms, request, HEADCOUNT in statistics)
                 reply = self._gate.answer(
-                    envelope, digest, request.purpose, statistics, terms, self._data
+                    envelope, digest, request.purpose, statistics, terms, self._blocks
                 )
             except MISFITS as error:
                 raise misfit(error) from error

@@ -42,7 +42,7 @@ def predict(
     from fedgrove_client.results.model_files import load_site_model, model_file
     from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_client.tables.reader import read_patients
-    from fedgrove_shared.files.spreadsheet import csv_bytes, write_csv
+    from fedgrove_shared.files.spreadsheet import write_pieces
     from fedgrove_shared.files.storage import require_free
 
     fitted, piped = load_site_model(model), out == Path("-")
@@ -55,10 +55,11 @@ def predict(
         own_names = load_mapping(mapping) if mapping else None
         rows = read_patients(table, fitted.study, own_names, fitted.mapping)
         predictions = fitted.predictions(rows, at or (() if curve else None))
-    if piped:
-        sys.stdout.buffer.write(csv_bytes(predictions))
-    else:
-        write_csv(out.resolve(), predictions)
+        if piped:
+            sys.stdout.buffer.writelines(predictions)
+        else:
+            write_pieces(out.resolve(), predictions)
+    if not piped:
         typer.echo(f"Predictions for {len(rows):,} rows are in {out}")
 
 

@@ -86,5 +86,11 @@ def needs_exact_sums(study: Study, workflow: str) -> bool:
     return workflow != "describe" and not method_named(study.model.method).private
 
 
+def sums_over_people(plan: Plan) -> bool:
+    """With noise, every sum must be one. A site can then answer a block of people at a time."""
+    training = plan.workflow == "train" and not plan.epsilon
+    return not training or method_named(plan.study.model.method).site.exact_sums_over_people
+
+
 def workflow_of(plan: Plan) -> Workflow:
     return WORKFLOWS[plan.workflow](plan)

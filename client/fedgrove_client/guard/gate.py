@@ -6,25 +6,24 @@ refuses shares that add up to more than the whole. Nor does its word on which si
 and masks are made for just the sites that it counts on, and cancel in no other sum.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.noise import Sampler
-from fedgrove_client.guard.rehearsal import Handler, rehearse
+from fedgrove_client.guard.rehearsal import rehearse
 from fedgrove_client.guard.sent_log import Sent, SentSum
+from fedgrove_client.guard.totals import Handler, own_totals
 from fedgrove_client.guard.validation import MISFITS
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.arrays import Ints
-from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.mechanism import Mechanism, shares_of
 from fedgrove_shared.privacy.secure_aggregation import WORD, Masker
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.codes import Code, RefusalError
 from fedgrove_shared.protocol.messages import Envelope, Reply
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.stages.stage import Contributions
 
 FAILED = "Not answered: the request failed on this site's rows, so the run's budget was forfeited."
 
@@ -44,19 +43,21 @@ class Gate:
         purpose: str,
         statistics: Mapping[str, Statistic],
         handler: Handler,
-        data: SiteData,
+        blocks: Blocks,
     ) -> bytes:
-        """As `seal`, but a request that does not fit is refused before a row is read.
+        """The reply to the envelope whose bytes have this SHA-256, stored and paid for.
 
-        One that then fails all the same may have shown something of the rows, or of a kept total.
-        It takes all the budget that is left, so that it cannot be tried again.
+        A request that does not fit is refused before a row is read. One that then fails all the
+        same may have shown something of the rows, or of a kept total. It takes all the budget that
+        is left, so that it cannot be tried again.
         """
-        if not (self._masker and self._plan.epsilon):  # a simulation, or exact sums
-            return self.seal(envelope, digest, purpose, statistics, handler(data))
         mechanism, account = self._mechanism_for(envelope, statistics), self._account
-        rehearse(handler, data, mechanism, statistics, envelope.share)
+        totals = own_totals(handler, blocks, mechanism, statistics)
+        if not (self._masker and self._plan.epsilon):  # a simulation, or exact sums
+            return self._seal(envelope, digest, purpose, statistics, mechanism, totals)
+        rehearse(handler, blocks.first, mechanism, statistics, envelope.share)
         try:
-            return self.seal(envelope, digest, purpose, statistics, handler(data))
+            return self._seal(envelope, digest, purpose, statistics, mechanism, totals)
         except MISFITS:
             sums = [one for one in self._itemise(mechanism, statistics, envelope.share) if one.kept]
             account.discard_unpaid()
@@ -64,27 +65,27 @@ class Gate:
             account.charge(1 - account.spent, line, b"")
             raise
 
-    def seal(
+    def _seal(
         self,
         envelope: Envelope,
         digest: str,
         purpose: str,
         statistics: Mapping[str, Statistic],
-        contributions: Contributions,
+        mechanism: Mechanism,
+        totals: Iterator[tuple[str, Ints]],
     ) -> bytes:
-        """The reply to the envelope whose bytes have this SHA-256, stored and paid for."""
         share, members = envelope.share, self._plan.members(envelope.absent)
-        mechanism = self._mechanism_for(envelope, statistics)
         shares, sent = shares_of(statistics, share), {}
-        with np.errstate(all="ignore"):  # a term that is not finite is dropped, and never raises
-            for name, contribution in contributions:
-                statistic = statistics[name]
-                steps = self._noisy(mechanism, contribution, statistic, shares[name])
-                if name in sent:
-                    raise RefusalError(Code.INTERNAL, f"{name} was summed twice")
-                if statistic.scope == "kept":
-                    self._account.kept[name] = mechanism.decode(steps, statistic, shares[name])
-                sent[name] = steps[:0] if statistic.scope == "kept" else steps
+        try:
+            with np.errstate(all="ignore"):  # a term that is not finite is dropped
+                for name, own in totals:
+                    statistic = statistics[name]
+                    steps = self._noisy(mechanism, own, statistic, shares[name])
+                    if statistic.scope == "kept":
+                        self._account.kept[name] = mechanism.decode(steps, statistic, shares[name])
+                    sent[name] = steps[:0] if statistic.scope == "kept" else steps
+        except OverflowError as error:
+            raise RefusalError(Code.UNSAFE_VALUE, str(error)) from None
         words = np.concatenate([np.zeros(0, "<i8"), *(sent[name] for name in statistics)]).view(
             WORD
         )
@@ -123,15 +124,9 @@ class Gate:
             for name, statistic in statistics.items()
         )
 
-    def _noisy(
-        self, mechanism: Mechanism, contribution: Contribution, statistic: Statistic, share: float
-    ) -> Ints:
+    def _noisy(self, mechanism: Mechanism, own: Ints, statistic: Statistic, share: float) -> Ints:
         plan = self._plan
         steps = np.zeros((plan.blocks(statistic.scope), statistic.size), np.int64)
-        try:
-            own = mechanism.encode(contribution, statistic)
-        except OverflowError as error:
-            raise RefusalError(Code.UNSAFE_VALUE, str(error)) from None
         steps[plan.block_of(self._site, statistic.scope)] = own
         if deviation := mechanism.site_noise(statistic, share) / mechanism.step(statistic):
             return steps.ravel() + self._sampler(deviation, steps.size)

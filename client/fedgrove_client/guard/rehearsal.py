@@ -4,18 +4,16 @@ NumPy accepts an array with one entry for each row at just one size of table. Re
 a coordinator could otherwise try each size in turn, and learn the site's exact count.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from fedgrove_client.guard.totals import Handler, drop_redrawn
 from fedgrove_shared.privacy.mechanism import Mechanism, shares_of
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.stages.site_data import Sample, SiteData
-from fedgrove_shared.stages.stage import Contributions
-
-Handler = Callable[[SiteData], Contributions]
-"""Of one request."""
 
 SIZES = 0, 2
 """No array fits both, unless it is the same for every row."""
@@ -34,9 +32,9 @@ def rehearse(
         values = np.zeros((size, len(study.features)))
         outcomes, people = np.zeros((size, len(study.outcome_columns))), np.arange(size)
         rows = Sample(values, outcomes, study.labels(outcomes), 0 * people, people)
-        made_up = replace(
-            data, everyone=rows, screened=(people, 0 * people), kept=dict(data.kept), _remembered={}
-        )
+        fresh: dict[str, Any] = {"kept": dict(data.kept), "scores": {}, "_remembered": {}}
+        made_up = replace(data, everyone=rows, screened=(people, 0 * people), **fresh)
+        drop_redrawn(made_up, statistics)
         missing = set(statistics)
         with np.errstate(all="ignore"):
             for name, contribution in handler(made_up):

@@ -1,5 +1,6 @@
 """A site that took no part fits its own leaf and calibration, and sends nothing."""
 
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
@@ -12,7 +13,7 @@ def newcomer(shared: CoordinatorModel, rows: Rows, site: str, environment: str |
         listed = shared.study.environments.items()
         environment = next((name for name, sites in listed if site in sites), None)
     node = node_of(shared, environment)
-    return rows.each_alone(shared.study, site).for_methods(shared.study, node)
+    return Blocks(rows.each_alone(shared.study, site), shared.study, node).sample()
 
 
 def node_of(shared: CoordinatorModel, environment: str | None) -> int | None:

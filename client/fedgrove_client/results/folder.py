@@ -8,7 +8,7 @@ from fedgrove_client.results.site_model import SiteModel, fit_site
 from fedgrove_client.tables.repeats import repeat_notes
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.files import storage
-from fedgrove_shared.files.spreadsheet import write_csv, write_table
+from fedgrove_shared.files.spreadsheet import write_pieces, write_table
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
@@ -29,7 +29,7 @@ def write_results(
     fitted = fit_site(shared, data, took_part=took_part)
     model = SiteModel.of(site, shared, fitted, data, rows.mapping)
     model.save(folder / "model")
-    write_csv(folder / "predictions.csv", model.predictions(rows))
+    write_pieces(folder / "predictions.csv", model.predictions(rows))
     method = method_named(data.study.model.method).site
     parameters = shared.parameters.unpack(method.parameters)
     tables = {

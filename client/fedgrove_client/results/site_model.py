@@ -1,6 +1,6 @@
 """A site's own fitted model: its scorer, leaf included, and its calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -9,12 +9,13 @@ import numpy as np
 from pydantic import Field
 
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.scorer import Scorer
 from fedgrove_shared.files import storage
-from fedgrove_shared.files.spreadsheet import Columns
+from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.outcomes.life_table import named
 from fedgrove_shared.schema import Array, Packed, Schema
@@ -121,8 +122,15 @@ class SiteModel(Schema):
             linear, self.nuisance.get(outcome, np.zeros(0)), times
         )
 
-    def predictions(self, rows: Rows, times: Sequence[float] | None = None) -> Columns:
-        """The columns of a predictions file. With `times`, each outcome's `curve` follows them."""
+    def predictions(self, rows: Rows, times: Sequence[float] | None = None) -> Iterator[bytes]:
+        """A predictions file, in pieces. With `times`, it ends with each outcome's `curve`."""
+
+        def lines(batch: slice) -> bytes:
+            return csv_bytes(self._columns(rows.take(batch), times), header=not batch.start)
+
+        return in_order(lines, rows.batches)
+
+    def _columns(self, rows: Rows, times: Sequence[float] | None) -> Columns:
         names = self.study.prediction_columns
         columns = dict(zip(names, self.probabilities(rows.values).T, strict=True))
         if times is not None:

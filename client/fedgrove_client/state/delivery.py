@@ -8,6 +8,7 @@ from pathlib import Path
 from fedgrove_client.results.folder import write_results
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
@@ -49,9 +50,9 @@ def refit(directory: SiteDirectory, approval: Approval) -> None:
         raise UserError(f"No model of {run} waits to be fitted. See `fedgrove site status`.")
     delivery = _Delivery.from_bytes(path.read_bytes())
     rows = directory.rows_for(approval).each_alone(plan.study, name)
-    data = rows.for_methods(plan.study, plan.environment_of(name), bool(plan.environments))
-    if delivery.took_part:
-        data.kept = sound_account(directory, run).kept
+    kept = sound_account(directory, run).kept if delivery.took_part else None
+    setting = plan.study, plan.environment_of(name), bool(plan.environments)
+    data = Blocks(rows, *setting, kept=kept).sample()
     _write(directory, run, delivery, rows, data)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fedgrove_client.tables import spill
 from fedgrove_shared.arrays import Floats, Words
 
 _ROWS_IN_CACHE = 16_000
@@ -57,4 +58,5 @@ def hash_numbers(*blocks: Floats, precision: type[np.floating[Any]] = np.float64
                 rounded = column.astype(precision, copy=False).astype(float, copy=False)
             # Equal numbers must have equal bits, so every NaN becomes one value and −0 becomes 0.
             hashes[rows] = mix(hashes[rows] + np.fmin(rounded + 0.0, np.inf).view(np.uint64))
+        spill.release()
     return hashes

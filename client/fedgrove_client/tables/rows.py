@@ -6,21 +6,26 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas import Series
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_shared.arrays import Floats, Ints, Words
+from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.stages.site_data import FOLDS, Sample, SiteData
 from fedgrove_shared.study.definition import Study
+
+BATCH_ROWS = 2**15
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows in the table's order. A level is its position among the study's, and a blank is NaN."""
+    """Rows in the table's order. A level is its position among the study's, and a blank is NaN.
 
-    ids: NDArray[Any]
-    """Text, for the predictions file: the id column, or else the row's number."""
+    `values` and `outcomes` may be larger than memory, so work on all of them goes by `batches`.
+    """
+
+    ids: Any
+    """An array of text, for the predictions file: the id column, or else the row's number."""
     values: Floats
     """Rows × features, in the order of `Study.feature_names`."""
     outcomes: Floats
@@ -41,15 +46,27 @@ class Rows:
         keys, exclusions = self.split_keys[rows], self.exclusions[rows]
         return Rows(self.ids[rows], values, outcomes, keys, exclusions, self.mapping)
 
+    @property
+    def batches(self) -> list[slice]:
+        return [slice(start, start + BATCH_ROWS) for start in range(0, len(self) or 1, BATCH_ROWS)]
+
+    def in_cohort(self, study: Study) -> Flags:
+        """The rows that meet `[cohort] where`."""
+        return (self.exclusions == 0) | (self.exclusions > len(study.derivation.criteria))
+
     def eligible(self, study: Study) -> "Rows":
-        """Without the rows that fail `[cohort] where`."""
-        left_out = (self.exclusions > 0) & (self.exclusions <= len(study.derivation.criteria))
-        return self.take(~left_out) if left_out.any() else self
+        return self if (inside := self.in_cohort(study)).all() else self.take(inside)
+
+    @cached_property
+    def has_outcome(self) -> Flags:
+        found = np.zeros(len(self), bool)
+        for column in spill.columns(self.outcomes):
+            found |= ~np.isnan(column)
+        return found
 
     @property
     def labelled(self) -> int:
-        """How many rows have at least one outcome."""
-        return int((~np.isnan(self.outcomes)).any(axis=1).sum())
+        return int(self.has_outcome.sum())
 
     @property
     def folds(self) -> Ints:
@@ -72,30 +89,49 @@ class Rows:
         content = self.split_keys ^ value_keys(self.outcomes) ^ hash_text([site])
         return replace(self, split_keys=mix(mix(content) + copies))
 
+    def by_person(self) -> "Rows":
+        """Without ids, by `ranks_of`, and within a rank in an order that the content fixes."""
+        ranks = ranks_of(self.split_keys)
+        order = np.argsort(ranks)
+        same = np.diff(ranks[order]) == 0
+        if same.any():
+            tied = np.r_[same, False] | np.r_[False, same]
+            rows = order[tied]
+            order[tied] = rows[np.lexsort((self.fingerprints[rows], ranks[rows]))]
+        return replace(self, ids=np.empty(len(self), "V0")).take(order)
+
     def for_methods(
         self, study: Study, environment: int | None, has_environments: bool = False, seed: int = 0
     ) -> SiteData:
-        """Without ids, by person, and otherwise in an order that the content fixes."""
+        """All at once. A run takes them in `Blocks`."""
+        return self.by_person().site_data(study, environment, has_environments, seed)
+
+    def site_data(
+        self, study: Study, environment: int | None, has_environments: bool, seed: int
+    ) -> SiteData:
+        """Of rows that are `by_person`."""
         rows = self.eligible(study)
-        rows = rows.take(np.lexsort((rows.fingerprints, rows.split_keys)))
         labels = study.labels(rows.outcomes)
         everyone = Sample(rows.values, rows.outcomes, labels, rows.folds, rows._people(study))
-        people = self._people(study)
-        order = np.lexsort((self.exclusions, people)) if study.cohort_rules else slice(0)
-        screened = people[order], self.exclusions[order]
+        screened = self._people(study), self.exclusions
         return SiteData(study, environment, everyone, has_environments, seed, screened)
 
     def _people(self, study: Study) -> Ints:
         if not study.columns.group:
             return np.arange(len(self))
-        return np.unique(self.split_keys, return_inverse=True)[1]
+        return np.cumsum(np.diff(self.split_keys, prepend=self.split_keys[:1]) != 0)
 
 
 def _take_rows(block: Floats, rows: NDArray[Any] | slice) -> Floats:
-    """Each column stays contiguous, since hashing, counting and encoding all go by column."""
-    if isinstance(rows, slice) or block.strides[0] != block.itemsize:
+    if isinstance(rows, slice):
         return block[rows]
-    return block.T.take(np.flatnonzero(rows) if rows.dtype == bool else rows, axis=1).T
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return spill.stack((column[rows] for column in spill.columns(block)), len(rows), block.shape[1])
+
+
+def ranks_of(split_keys: Words) -> Words:
+    """Evenly spread, as keys are not: their top bit says whether they are a group's."""
+    return (split_keys << np.uint64(1)) | (split_keys >> np.uint64(63))
 
 
 def value_keys(values: Floats) -> Words:
@@ -108,4 +144,7 @@ def copy_numbers(content: Words) -> Words:
 
     Exact copies are interchangeable, so their order is immaterial and adding one moves no other.
     """
-    return np.asarray(Series(content).groupby(content).cumcount(), np.uint64)
+    order, numbers = np.argsort(content, kind="stable"), np.empty(len(content), np.uint64)
+    ordered = content[order]
+    numbers[order] = np.arange(len(content)) - ordered.searchsorted(ordered)
+    return numbers

@@ -5,18 +5,21 @@ level indicators and missing-value flags. Columns span at most 1, and are centre
 federation's mean.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.schema import Schema
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 4096
 
 Role = Literal["linear", "rank", "curve", "level", "missing"]
+_Runs = list[tuple[int, slice]]
 
 
 class Column(Schema):
@@ -75,48 +78,105 @@ class Encoder(Schema):
         gains: Floats = 1 / np.ptp(corners, axis=(1, 2)).clip(0.25)
         return gains
 
-    def encode(self, values: Floats) -> Floats:
-        """Rows × `width`."""
-        plain, (first, second) = len(self.columns), np.array(self.products, int).reshape(-1, 2).T
-        encoded, gains = np.empty((self.width, len(values))), self.product_gains(self.products)
-        variables = _by_variable(self.columns)
-        for start in range(0, len(values), BLOCK_ROWS):
+    @property
+    def key(self) -> Hashable:
+        """The same for encoders with the same columns, and quick to compare."""
+        return _tables_of(self)
+
+    def encode(
+        self, values: Floats, scales: Floats | float = 1.0, centre: Floats | float = 0.0
+    ) -> Floats:
+        """Rows × `width`: each column times its scale, less its centre."""
+        return _tables_of(self).encode(values, scales, centre)
+
+
+class _Tables:
+    """Each column's height and slope at every knot of its variable, and then for a blank.
+
+    Only elementwise arithmetic touches the rows, so none affects how another's result is rounded.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._plain, self._gains = len(encoder.columns), encoder.product_gains(encoder.products)
+        pairs = np.arange(self._plain)[np.array(encoder.products, int).reshape(-1, 2).T]
+        factors, self._pairs = np.unique(pairs, return_inverse=True)
+        # The factors of products come again at the end, where they are neither scaled nor centred.
+        columns = [*encoder.columns, *(encoder.columns[place] for place in factors)]
+        found: dict[int, set[float]] = {}
+        for column in columns:
+            found.setdefault(column.variable, set()).update(column.knots)
+        self._variables = sorted(found, key=lambda variable: len(found[variable]))
+        knots = {variable: np.unique([*found[variable]]) for variable in self._variables}
+        counts = [len(own) for own in knots.values()]
+        self._blank = max(counts, default=0)
+        self._knots = np.full((len(knots), self._blank + 1), np.nan)
+        for row, own in zip(self._knots, knots.values(), strict=True):
+            row[: len(own)] = own
+        self._highest = np.fmax.reduce(self._knots, axis=1, keepdims=True)
+        self._heights, self._slopes = np.zeros((2, len(columns), self._blank + 1))
+        for column, heights, slopes in zip(columns, self._heights, self._slopes, strict=True):
+            own = knots[column.variable]
+            heights[: len(own)] = np.interp(own, column.knots, column.heights)
+            slopes[: len(own) - 1] = np.diff(heights[: len(own)]) / np.diff(own)
+            heights[-1] = column.blank
+        self._alike = [(span, counts[span.stop - 1]) for _, span in _runs(np.frexp(counts)[1])]
+        """Variables with about as many knots, and the most that any of them has."""
+        places = [self._variables.index(column.variable) for column in columns]
+        self._runs = _runs(places[: self._plain]), _runs(places[self._plain :])
+
+    def encode(self, values: Floats, scales: Floats | float, centre: Floats | float) -> Floats:
+        plain, width = self._plain, self._plain + len(self._gains)
+        scales, centre = (np.broadcast_to(own, width)[:, None] for own in (scales, centre))
+        heights, slopes = self._heights.copy(), self._slopes.copy()
+        heights[:plain] = heights[:plain] * scales[:plain] - centre[:plain]
+        slopes[:plain] *= scales[:plain]
+        # Or skipping a variable whose values all lie on knots would tie one row to the others.
+        if not np.isfinite(slopes).all():
+            raise ValueError("a column's slope is not finite")
+        encoded = np.empty((width, len(values)))
+        for start in range(0, len(values) or 1, BLOCK_ROWS):
             block = encoded[:, start : start + BLOCK_ROWS]
-            for curves in variables:
-                block[curves.columns] = curves.at(
-                    values[start : start + BLOCK_ROWS, curves.variable]
-                )
-            factors = block[:plain]  # the rest is not written yet, and may hold anyone's values
-            block[plain:] = factors[first] * factors[second] * gains[:, None]
+            located = self._located(values[start : start + BLOCK_ROWS].T[self._variables])
+            _interpolate(block, heights, slopes, self._runs[0], *located)
+            if width > plain:
+                factors, products = np.empty((len(heights) - plain, block.shape[1])), block[plain:]
+                _interpolate(factors, heights[plain:], slopes[plain:], self._runs[1], *located)
+                factors.take(self._pairs[0], 0, products, "clip")
+                products *= factors[self._pairs[1]]
+                products *= self._gains[:, None] * scales[plain:]
+                products -= centre[plain:]
         return encoded.T
 
-
-class _Curves:
-    """One variable's columns, as heights and slopes at all their knots, and last for a blank."""
-
-    def __init__(self, variable: int, columns: tuple[Column, ...]) -> None:
-        self.variable = variable
-        self.columns = [place for place, own in enumerate(columns) if own.variable == variable]
-        own = [columns[place] for place in self.columns]
-        self._knots = np.unique([knot for column in own for knot in column.knots])
-        heights = np.array([np.interp(self._knots, one.knots, one.heights) for one in own])
-        self._heights = np.column_stack([heights, [column.blank for column in own]])
-        self._slopes = np.pad(np.diff(heights) / np.diff(self._knots), ((0, 0), (0, 2)))
-        # Or the shortcut in `at` would make one row's result depend on the others.
-        if not np.isfinite(self._slopes).all():
-            raise ValueError("a column's slope is not finite")
-
-    def at(self, values: Floats) -> Floats:
-        """Columns × rows."""
-        inside = np.fmin(np.fmax(values, self._knots[0]), self._knots[-1])
-        places = np.searchsorted(self._knots, inside, side="right") - 1
-        beyond = inside - self._knots[places]
-        places[np.isnan(values)] = -1
-        heights: Floats = self._heights.take(places, axis=1)
-        heights += self._slopes.take(places, axis=1) * beyond if beyond.any() else 0
-        return heights
+    def _located(self, values: Floats) -> tuple[Ints, Floats]:
+        """For variables × rows: the knot at or below each value, and the distance from it."""
+        inside = np.fmin(np.fmax(values, self._knots[:, :1]), self._highest)
+        places = np.empty(values.shape, np.int64)
+        for span, count in self._alike:  # counting is several times quicker than searching
+            passed = inside[span] >= self._knots[span, 1:count].T[..., None]
+            places[span] = passed.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(count))
+        inside -= self._knots.take(places + np.arange(len(places))[:, None] * (self._blank + 1))
+        places[np.isnan(values)] = self._blank
+        return places, inside
 
 
-@lru_cache(maxsize=16)
-def _by_variable(columns: tuple[Column, ...]) -> list[_Curves]:
-    return [_Curves(variable, columns) for variable in {column.variable for column in columns}]
+def _interpolate(
+    out: Floats, heights: Floats, slopes: Floats, runs: _Runs, places: Ints, beyond: Floats
+) -> None:
+    """Into columns × rows. `take` is quickest in the mode "clip", and no place is out of range."""
+    between = beyond.any(axis=1)
+    for variable, columns in runs:
+        heights[columns].take(places[variable], 1, out[columns], "clip")
+        if between[variable]:
+            rise = slopes[columns].take(places[variable], 1, mode="clip")
+            rise *= beyond[variable]
+            out[columns] += rise
+
+
+def _runs(keys: Iterable[int]) -> _Runs:
+    runs, start = [], 0
+    for key, run in groupby(keys):
+        runs.append((key, slice(start, start := start + len([*run]))))
+    return runs
+
+
+_tables_of = reusing_last(lru_cache(maxsize=16)(_Tables))

@@ -1,6 +1,8 @@
 """Writing result tables."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,10 @@ def write_csv(path: Path, columns: Columns) -> None:
     write_atomically(path, csv_bytes(columns))
 
 
+def write_pieces(path: Path, pieces: Iterable[bytes]) -> None:
+    write_atomically(path, b"".join(pieces))
+
+
 def write_table(path: Path, table: Sequence[Mapping[str, Any]]) -> None:
     """From rows that all have the same keys."""
     write_csv(path, {key: [row[key] for row in table] for key in table[0]})
@@ -30,11 +36,17 @@ def write_table(path: Path, table: Sequence[Mapping[str, Any]]) -> None:
 def csv_bytes(columns: Columns, *, header: bool = True) -> bytes:
     """Numbers keep full precision. Text that a spreadsheet would run gets a leading apostrophe."""
     arrays = [_as_text(pyarrow.array(column, from_pandas=True)) for column in columns.values()]
-    names = _as_text(pyarrow.array(list(columns), pyarrow.string())).to_pylist()
+    names = [*map(as_text, columns)]
     content = pyarrow.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(include_header=header)
     pyarrow.csv.write_csv(pyarrow.table(arrays, names), content, options)
     return bytes(content.getvalue())
+
+
+@lru_cache(maxsize=4096)
+def as_text(text: str) -> str:
+    """One cell that a spreadsheet will not run."""
+    return "'" + text if re.match(_FORMULA, text) and not re.match(_HARMLESS, text) else text
 
 
 def _as_text(array: Any) -> Any:

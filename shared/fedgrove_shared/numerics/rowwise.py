@@ -10,7 +10,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 512
 
 
 def rowwise(rows: Floats, matrix: Floats) -> Floats:

@@ -5,18 +5,17 @@ They are clipped together, and rounded to a grid before anything is added. The t
 of integers, which one person can move by no more than the limit, whatever the floats did.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy import sparse
 
-from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.arrays import Flags, Floats, Ints
 
 SLACK = 1 + 2.0**-9
 """Room for rounding, as a factor on the bound. Anyone who is still beyond it counts for nothing."""
-BLOCK_ROWS = 4096
+EXACT_ROWS = 2**19
+"""So many rows' terms, each within the bound, add up exactly in a double."""
 
 
 class Contribution(Protocol):
@@ -28,13 +27,13 @@ class Contribution(Protocol):
 
 def clip_factors(norms: Floats, bound: float) -> Floats:
     """A norm that is not a number gets 0."""
-    with np.errstate(all="ignore"):
-        return np.where(norms <= bound, 1.0, np.nan_to_num(bound / norms))
+    factors = (norms <= bound).astype(float)
+    return np.divide(bound, norms, out=factors, where=norms > bound)
 
 
 def person_sums(people: Ints, terms: Floats) -> Floats:
     """`people` numbers each row's person, rising in steps of 1."""
-    if not len(people) or people[-1] - people[0] == len(people) - 1:
+    if _one_row_each(people):
         return terms
     return np.add.reduceat(terms, np.flatnonzero(np.diff(people, prepend=people[0] - 1)))
 
@@ -52,11 +51,31 @@ class Outer:
 
     def person_norms(self) -> Floats:
         """For each row, the norm of its person's whole term."""
-        norms = _norms(self.left) * _norms(self.right)
+        return self._by_person(np.multiply(*self._factor_norms()))
+
+    def on_grid(self, bound: float, step: float) -> Ints:
+        whole = self._rounded(bound, step)
+        left, right = whole.left, whole.right
+        left[~(whole.person_norms() <= bound / step * SLACK)] = 0
+        total = np.zeros((left.shape[1], right.shape[1]), np.int64)
+        for start in range(0, len(left), EXACT_ROWS):
+            rows = slice(start, start + EXACT_ROWS)
+            total += (left[rows].T @ right[rows]).astype(np.int64)
+        return total
+
+    def _factor_norms(self) -> tuple[Floats, Floats]:
+        left = _norms(self.left)
+        return left, left if self.right is self.left else _norms(self.right)
+
+    def _by_person(self, norms: Floats) -> Floats:
+        """From the norm of each row's term."""
+        if _one_row_each(self.people):
+            return norms
+        norms, factors = norms.copy(), (self.left, self.right)
         sizes = np.bincount(self.people)[self.people]
         for size in np.unique(sizes[sizes > 1]):
             rows = sizes == size
-            left, right = (f[rows].reshape(rows.sum() // size, size, -1) for f in self._factors)
+            left, right = (f[rows].reshape(rows.sum() // size, size, -1) for f in factors)
             if size < min(left.shape[2], right.shape[2]):
                 squares = (left @ left.mT) * (right @ right.mT)
             else:
@@ -64,34 +83,20 @@ class Outer:
             norms[rows] = np.sqrt(squares.sum(axis=(1, 2)).clip(0)).repeat(size)
         return norms
 
-    def on_grid(self, bound: float, step: float) -> Ints:
-        total = np.zeros((self.left.shape[1], self.right.shape[1]), np.int64)
-        for rows in _blocks(self.people):
-            people = self.people[rows] - self.people[rows.start]
-            block = Outer(people, self.left[rows], self.right[rows])._rounded(bound, step)
-            block.left[~(block.person_norms() <= bound / step * SLACK)] = 0
-            for start in range(0, len(people), BLOCK_ROWS):  # few enough to add up exactly
-                part = slice(start, start + BLOCK_ROWS)
-                total += (block.left[part].T @ block.right[part]).astype(np.int64)
-        return total
-
-    @property
-    def _factors(self) -> tuple[Floats, Floats]:
-        return self.left, self.right
-
     def _rounded(self, bound: float, step: float) -> "Outer":
         """Clipped, with factors that are whole numbers of about the same size."""
-        left_norms, right_norms = map(_norms, self._factors)
+        left_norms, right_norms = self._factor_norms()
         norms = left_norms * right_norms
         # Each row is held to the bound too, or vast terms that cancel would spoil the arithmetic.
-        factors = np.minimum(clip_factors(self.person_norms(), bound), clip_factors(norms, bound))
+        factors = clip_factors(np.maximum(self._by_person(norms), norms), bound)
         usable = (factors > 0) & (norms > 0)
+        if self.right is self.left:  # a matrix times itself takes half the time
+            root = _whole(self.left, np.sqrt(factors / step), usable)
+            return Outer(self.people, root, root)
         # A power of two, so that a count stays exact.
-        scales = 2.0 ** np.rint(np.log2(np.sqrt(bound / step) / np.where(usable, left_norms, 1)))
-        left = np.rint(self.left * scales[:, None])
-        right = np.rint(self.right * (factors / scales / step)[:, None])
-        left[~usable] = right[~usable] = 0
-        return Outer(self.people, left, right)
+        scales = np.exp2(np.rint(np.log2(np.sqrt(bound / step) / np.where(usable, left_norms, 1))))
+        left = _whole(self.left, scales, usable)
+        return Outer(self.people, left, _whole(self.right, factors / scales / step, usable))
 
 
 @dataclass(frozen=True)
@@ -110,21 +115,30 @@ class Cells:
         return np.bincount(self.cells.ravel(), amounts.ravel(), self.size).astype(float)
 
     def on_grid(self, bound: float, step: float) -> Ints:
+        people, cells, amounts = self._merged()
+        factors = clip_factors(np.sqrt(np.bincount(people, amounts**2)), bound)
+        steps = np.rint(amounts * (factors / step)[people])
+        beyond = ~(np.sqrt(np.bincount(people, steps**2)) <= bound / step * SLACK)
+        if beyond.any():
+            steps[beyond[people]] = 0
         total = np.zeros(self.size, np.int64)
-        amounts = np.broadcast_to(self.amounts, self.cells.shape)
-        for rows in _blocks(self.people):
-            ends = np.r_[0, np.bincount(self.people[rows] - self.people[rows.start]).cumsum()]
-            cells = self.cells[rows].flatten()
-            inside = np.where((cells >= 0) & (cells < self.size), amounts[rows].ravel(), 0)
-            layout = inside, cells.clip(0, self.size - 1), ends * amounts.shape[1]
-            terms = sparse.csr_array(layout, (len(ends) - 1, self.size), dtype=float)
-            terms.sum_duplicates()
-            owners = np.arange(len(ends) - 1).repeat(np.diff(terms.indptr))
-            factors = clip_factors(np.sqrt(np.bincount(owners, terms.data**2)), bound)[owners]
-            steps = np.where(factors > 0, np.rint(terms.data * factors / step), 0)
-            steps *= (np.sqrt(np.bincount(owners, steps**2)) <= bound / step * SLACK)[owners]
-            total += np.bincount(terms.indices, steps, self.size).astype(np.int64)
+        np.add.at(total, cells, steps.astype(np.int64))
         return total
+
+    def _merged(self) -> tuple[Ints, Ints, Floats]:
+        """One entry for each person and cell, in that order."""
+        people, cells = self.people.repeat(self.cells.shape[1]), self.cells.ravel()
+        amounts = np.broadcast_to(self.amounts, self.cells.shape).ravel()
+        if cells.min(initial=0) < 0 or cells.max(initial=0) >= self.size:
+            inside = (cells >= 0) & (cells < self.size)
+            people, cells, amounts = people[inside], cells[inside], amounts[inside]
+        keys = people * self.size + cells
+        if (keys[1:] > keys[:-1]).all():
+            return people, cells, amounts
+        order = np.argsort(keys, kind="stable")
+        new = np.diff(keys[order], prepend=-1) > 0
+        first = order[new]
+        return people[first], cells[first], np.bincount(new.cumsum() - 1, amounts[order])
 
 
 @dataclass(frozen=True)
@@ -151,11 +165,11 @@ def _norms(rows: Floats) -> Floats:
     return norms
 
 
-def _blocks(people: Ints) -> Iterator[slice]:
-    """Runs of whole people, small enough to stay in the processor's cache."""
-    start = 0
-    while start < len(people):
-        last = people[min(start + BLOCK_ROWS, len(people)) - 1]
-        end = int(np.searchsorted(people, last, side="right"))
-        yield slice(start, end)
-        start = end
+def _whole(rows: Floats, scales: Floats, usable: Flags) -> Floats:
+    scaled: Floats = rows * scales[:, None]
+    scaled[~usable] = 0
+    return np.rint(scaled, out=scaled)
+
+
+def _one_row_each(people: Ints) -> bool:
+    return not len(people) or bool(people[-1] - people[0] == len(people) - 1)

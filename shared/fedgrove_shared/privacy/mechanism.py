@@ -4,8 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.privacy.contribution import SLACK, Contribution
@@ -41,7 +43,11 @@ class Mechanism(ABC):
         share of the run's μ²."""
 
     @abstractmethod
-    def _steps(self, contribution: Contribution, statistic: Statistic) -> Ints: ...
+    def subtotal(self, contribution: Contribution, statistic: Statistic) -> NDArray[Any]:
+        """Those of different people add up."""
+
+    @abstractmethod
+    def _steps(self, total: NDArray[Any]) -> Ints: ...
 
     def sensitivity(self, statistic: Statistic) -> float:
         """Adding a matrix's two triangles lengthens it by at most √2."""
@@ -58,8 +64,11 @@ class Mechanism(ABC):
         return sites * self.site_noise(statistic, share) ** 2 / (4 if statistic.symmetric else 1)
 
     def encode(self, contribution: Contribution, statistic: Statistic) -> Ints:
-        """The site's own total, flat and in steps."""
-        steps = self._steps(contribution, statistic).reshape(statistic.shape)
+        return self.in_steps(self.subtotal(contribution, statistic), statistic)
+
+    def in_steps(self, total: NDArray[Any], statistic: Statistic) -> Ints:
+        """The sum of a site's subtotals, flat."""
+        steps = self._steps(total).reshape(statistic.shape)
         if statistic.symmetric:
             return (steps + np.triu(steps.T, 1))[np.triu_indices(len(steps))]
         return steps.ravel()
@@ -89,8 +98,11 @@ class Gaussian(Mechanism):
     def noise(self, statistic: Statistic, share: float) -> float:
         return self.sensitivity(statistic) / (self.mu * math.sqrt(share))
 
-    def _steps(self, contribution: Contribution, statistic: Statistic) -> Ints:
+    def subtotal(self, contribution: Contribution, statistic: Statistic) -> Ints:
         return contribution.on_grid(statistic.bound, self.step(statistic))
+
+    def _steps(self, total: Ints) -> Ints:
+        return total
 
 
 @dataclass(frozen=True)
@@ -106,8 +118,11 @@ class Exact(Mechanism):
     def noise(self, statistic: Statistic, share: float) -> float:
         return 0.0
 
-    def _steps(self, contribution: Contribution, statistic: Statistic) -> Ints:
-        total, most = contribution.exact(), MAX_EXACT / (2 * self.sites)
+    def subtotal(self, contribution: Contribution, statistic: Statistic) -> Floats:
+        return contribution.exact()
+
+    def _steps(self, total: Floats) -> Ints:
+        most = MAX_EXACT / (2 * self.sites)
         if not np.abs(total).max(initial=0) <= most:
             raise OverflowError(f"a sum is not finite, or is beyond ±{most:.3g}")
         return np.rint(total / EXACT_STEP).astype(np.int64)

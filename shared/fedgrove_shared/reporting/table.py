@@ -2,14 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from fedgrove_shared.files.spreadsheet import _FORMULA, _HARMLESS
+from fedgrove_shared.files.spreadsheet import as_text
 from fedgrove_shared.reporting.cells import LONGEST_WORD, Cell, Value, breakable, cell, pieces
 from fedgrove_shared.reporting.drawing import Drawing
 from fedgrove_shared.reporting.forest import Plot
@@ -60,7 +59,7 @@ class Table:
         content = io.StringIO()
         content.write("\N{BYTE ORDER MARK}")
         csv.writer(content).writerows(
-            [_as_text(value) if isinstance(value, str) else value for value in line]
+            [as_text(value) if isinstance(value, str) else value for value in line]
             for line in zip(*columns, strict=True)
         )
         return content.getvalue()
@@ -136,11 +135,6 @@ def _text_cell(text: str) -> Cell:
 @lru_cache(maxsize=4096)
 def _heading_width(name: str) -> int:
     return max((len(word) for piece in pieces(name) for word in piece.split()), default=0)
-
-
-@lru_cache(maxsize=4096)
-def _as_text(text: str) -> str:
-    return "'" + text if re.match(_FORMULA, text) and not re.match(_HARMLESS, text) else text
 
 
 def _tinted(tint: float) -> str:

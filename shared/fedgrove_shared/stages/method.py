@@ -78,6 +78,8 @@ class SitePart(Generic[P]):
     totals. The slope is then calibrated within sites too."""
     tables: Mapping[str, Callable[[P, SiteData], Table]] = field(default_factory=dict)
     """Further results that stay at the site, by file name."""
+    exact_sums_over_people: bool = False
+    """If not, a handler in a run without noise is given all the site's rows at once."""
     from_format_1: Callable[[Packed], P] | None = None
     """For parameters that release 0.1.0 stored in another form."""
 

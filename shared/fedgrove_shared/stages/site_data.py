@@ -1,4 +1,4 @@
-"""What the site's side of a stage sees of a site."""
+"""What the site's side of a stage sees of a site: some or all of its people."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from fedgrove_shared.study.definition import Study
 FOLDS = 5
 
 V = TypeVar("V")
+Memory = dict[str, tuple[Hashable, Any]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Sample:
             return self
         people = np.unique(self.people[chosen], return_inverse=True)[1]
         parts = (self.values, self.outcomes, self.labels)
-        values, outcomes, labels = (part[chosen] for part in parts)
+        values, outcomes, labels = (part.T.compress(chosen, axis=1).T for part in parts)
         return Sample(values, outcomes, labels, self.folds[chosen], people)
 
 
@@ -73,24 +74,44 @@ class SiteData:
     site: str = ""
     kept: dict[str, Total] = field(default_factory=dict)
     """The site's own noisy totals. They are paid for, so anything sent may depend on them."""
-    _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+    scores: Memory = field(default_factory=dict)
+    """What is small enough for every block of a large site to remember."""
+    _remembered: Memory = field(default_factory=dict)
 
     @cached_property
     def labelled(self) -> Sample:
         """The rows with at least one outcome."""
         return self.everyone.where(self.everyone.has_outcome)
 
+    @cached_property
+    def rows(self) -> int:
+        """The whole site's, even if `everyone` is a sample of them."""
+        return len(self.everyone)
+
+    @cached_property
+    def labelled_rows(self) -> int:
+        """The same for `labelled`, which is sampled by itself."""
+        return len(self.labelled)
+
     def design(self, encoder: Encoder) -> Floats:
         """The labelled rows, encoded."""
-        return self.remember("design", encoder, lambda: encoder.encode(self.labelled.values))
+        return self.remember("design", encoder.key, lambda: encoder.encode(self.labelled.values))
 
     def remember(self, slot: str, key: Hashable, compute: Callable[[], V]) -> V:
         """Reuse the slot's value while its key is unchanged. A restart may lose it at any time."""
-        if slot not in self._remembered or self._remembered[slot][0] != key:
-            self._remembered.pop(slot, None)
-            self._remembered[slot] = (key, compute())
-        value: V = self._remembered[slot][1]
-        return value
+        return _recalled(self._remembered, slot, key, compute)
+
+    def remember_scores(self, key: Hashable, compute: Callable[[], Floats]) -> Floats:
+        """The same for `labelled` × tasks."""
+        return _recalled(self.scores, "", key, compute)
 
     def forget(self) -> None:
         self._remembered.clear()
+
+
+def _recalled(memory: Memory, slot: str, key: Hashable, compute: Callable[[], V]) -> V:
+    if slot not in memory or memory[slot][0] != key:
+        memory.pop(slot, None)
+        memory[slot] = (key, compute())
+    value: V = memory[slot][1]
+    return value

@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
+from fedgrove_client.guard.totals import drop_redrawn
 from fedgrove_client.guard.validation import MISFITS, validate_request
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.methods import METHODS
@@ -123,6 +124,7 @@ def summed(plan, request, statistics, table, kept):
     rows = parse_rows(table if len(table) else table_for(study, (2,), 0), study)
     data = rows.take(np.arange(len(table))).each_alone(study, "a").for_methods(study, 0, True)
     data, totals = replace(data, kept=dict(kept)), {}
+    drop_redrawn(data, statistics)
     try:
         with np.errstate(all="ignore"):
             terms = workflow_of(plan).handlers[type(request)](request, data)

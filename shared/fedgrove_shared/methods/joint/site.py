@@ -43,13 +43,16 @@ def step(request: Step, data: SiteData) -> Contributions:
 def _survey(request: Step, data: SiteData) -> Contributions:
     """Rows with no outcome count too: they drown more of the noise."""
     everyone, rows, nodes = data.everyone, data.labelled, request.nodes
-    x = nodes.encoder.encode(everyone.values)
-    x *= nodes.scales
-    heads = np.column_stack([x, np.full(len(x), request.head)])
-    yield "site mean", Outer(everyone.people, everyone.weights[:, None], heads)
-    del heads
-    x -= site_mean(request, data)
-    x *= np.sqrt(everyone.weights)[:, None]
+    if "site mean" not in data.kept:
+        heads = np.full((nodes.encoder.width + 1, len(everyone)), request.head).T
+        heads[:, :-1] = nodes.encoder.encode(everyone.values, nodes.scales)
+        yield "site mean", Outer(everyone.people, everyone.weights[:, None], heads)
+    if everyone is rows:
+        x = Terms(request, data).centred
+    else:
+        x = nodes.encoder.encode(everyone.values, nodes.scales, site_mean(request, data))
+    if data.study.columns.group:
+        x = x * np.sqrt(everyone.weights)[:, None]
     yield "gram", Outer(everyone.people, x, x)
     if rows.labels.shape[1] > 1:
         errors = np.nan_to_num(request.loss.scaled(rows.labels) - request.loss.prevalence)
@@ -100,5 +103,6 @@ SITE = SitePart(
     personalise=leaf.personalise,
     site_level=site_level,
     tables={SUBGROUPS_FILE: lambda model, data: subgroup_table(model.subgroups, data)},
+    exact_sums_over_people=True,
     from_format_1=format_1.upgraded,
 )

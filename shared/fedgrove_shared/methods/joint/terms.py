@@ -1,7 +1,7 @@
 """A site's labelled rows under one request: their columns, scores and residuals."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,15 +32,10 @@ class Terms:
         self._request, self._data, self._bound = request, data, bound
         nodes, rows = request.nodes, data.labelled
         self.mean = site_mean(request, data)
-        self._key = nodes.encoder, nodes.scales.tobytes(), self.mean.tobytes()
-        self.centred = data.remember("centred", self._key, self._encoded)
+        self._key = nodes.encoder.key, nodes.scales.tobytes(), self.mean.tobytes()
+        encode = partial(nodes.encoder.encode, rows.values, nodes.scales, self.mean)
+        self.centred = data.remember("centred", self._key, encode)
         self.inside = membership(nodes.encoder.subgroups, rows.values).astype(float)
-
-    def _encoded(self) -> Floats:
-        x = self._request.nodes.encoder.encode(self._data.labelled.values)
-        x *= self._request.nodes.scales
-        x -= self.mean
-        return x
 
     @cached_property
     def weights(self) -> Floats:

@@ -74,4 +74,12 @@ def upgraded(packed: Packed) -> LowRankModel:
 
 
 HANDLERS: Handlers = {ColumnMoments: column_moments, **moment_handlers(LowRankModel, held_out)}
-SITE = SitePart(LowRankModel, PairwiseScorer, HANDLERS, public, held_out, from_format_1=upgraded)
+SITE = SitePart(
+    LowRankModel,
+    PairwiseScorer,
+    HANDLERS,
+    public,
+    held_out,
+    exact_sums_over_people=True,
+    from_format_1=upgraded,
+)

@@ -23,8 +23,8 @@ def handlers(method: SitePart[Any]) -> Handlers:
 
 def held_out_scores(method: SitePart[Any], parameters: Packed, data: SiteData) -> Floats:
     key = parameters.digest(), tuple(own.value.tobytes() for own in data.kept.values())
-    return data.remember(
-        "held-out scores", key, lambda: method.held_out(parameters.unpack(method.parameters), data)
+    return data.remember_scores(
+        key, lambda: method.held_out(parameters.unpack(method.parameters), data)
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.contribution import Cells, Contribution, column_sums
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.messages import (
@@ -15,6 +16,7 @@ from fedgrove_shared.stages.describe.messages import (
 )
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
+from fedgrove_shared.study.definition import Study
 
 
 def headcount(data: SiteData) -> Contribution:
@@ -31,16 +33,16 @@ def class_counts(data: SiteData) -> Contribution:
 
 
 def marginals(request: CountMarginals, data: SiteData) -> Contributions:
-    everyone, labelled, grids = data.everyone, data.labelled, marginal_grids(data.study)
+    everyone, labelled = data.everyone, data.labelled
     yield "people", headcount(data)
     if data.has_environments:
         yield "environments", headcount(data)
-    features = len(data.study.features)
-    yield "values", histograms_of(everyone, everyone.values.T, grids[:features])
+    features, outcomes = _even_grids(data.study)
+    yield "values", features.histograms(everyone, everyone.values)
     yield "classes", class_counts(data)
     yield from flow_counts(data)
     if numbers := number_tasks(data.study):
-        yield "numbers", histograms_of(labelled, labelled.labels.T[numbers], grids[features:])
+        yield "numbers", outcomes.histograms(labelled, labelled.labels[:, numbers])
 
 
 def histograms(request: Histograms, data: SiteData) -> Contributions:
@@ -61,6 +63,31 @@ def histograms_of(sample: Sample, columns: Iterable[Floats], grids: Sequence[Flo
 def nearest(values: Floats, grid: Floats) -> Ints:
     """Each value's nearest point, or one past the last for a blank."""
     return np.searchsorted(np.r_[grid[:-1] / 2 + grid[1:] / 2, np.inf], values)
+
+
+class _EvenGrids:
+    """As `histograms_of`, but by division, which is several times quicker than a search."""
+
+    def __init__(self, grids: Sequence[Floats]) -> None:
+        self._lows = np.array([grid[0] for grid in grids])
+        self._steps = np.array([np.ptp(grid[:2]) or 1.0 for grid in grids])
+        self._points = np.array([len(grid) for grid in grids], np.int64)
+        self._starts = np.cumsum(self._points + 1) - self._points - 1
+        edges = (np.r_[grid[:-1] / 2 + grid[1:] / 2, np.inf, np.inf] for grid in grids)
+        self._edges = np.concatenate([np.zeros(0), *edges])
+
+    def histograms(self, sample: Sample, values: Floats) -> Cells:
+        below = ((values - self._lows) / self._steps).clip(0, self._points - 1)
+        cells = self._starts + np.fmin(below, self._points).astype(np.int64)  # a blank is NaN
+        cells += values > self._edges[cells]
+        return Cells(sample.people, cells, sample.weights[:, None], len(self._edges))
+
+
+@reusing_last
+def _even_grids(study: Study) -> tuple[_EvenGrids, _EvenGrids]:
+    """For the features, and for `number_tasks`."""
+    grids, features = marginal_grids(study), len(study.features)
+    return _EvenGrids(grids[:features]), _EvenGrids(grids[features:])
 
 
 HANDLERS: Handlers = {CountMarginals: marginals, Histograms: histograms}

@@ -42,7 +42,7 @@ Predict = Callable[[SiteData], Floats]
 
 def handlers(subject: Subject, predict: Predict) -> Handlers:
     def linear(data: SiteData) -> Floats:
-        return data.remember("frozen", id(subject), lambda: as_predicted(predict(data), subject))
+        return data.remember_scores(id(subject), lambda: as_predicted(predict(data), subject))
 
     return {Survey: partial(survey, subject, linear), Validate: partial(validate, subject, linear)}
 

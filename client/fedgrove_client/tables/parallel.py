@@ -1,0 +1,39 @@
+"""Working through the parts of a large table on every core. NumPy and Arrow release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from fedgrove_client.tables import spill
+
+MAX_THREADS = 8
+
+Part = TypeVar("Part")
+T = TypeVar("T")
+
+
+def in_order(
+    work: Callable[[Part], T], parts: Sequence[Part], most: int = MAX_THREADS
+) -> Iterator[T]:
+    """As `map`, with at most so many parts in hand at once."""
+
+    def released(part: Part) -> T:
+        result = work(part)
+        spill.release()
+        return result
+
+    if (threads := min(pa.cpu_count(), len(parts), most)) < 2:
+        yield from map(released, parts)
+        return
+    with ThreadPoolExecutor(threads) as pool, threadpool_limits(1, user_api="blas"):
+        begun = deque[Future[T]]()
+        for part in parts:
+            begun.append(pool.submit(released, part))
+            if len(begun) > threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()

@@ -1,0 +1,106 @@
+"""Arrays too large for memory, as read-only maps of a temporary file.
+
+The file has no name, or on Windows is marked for deletion, so no way of ending leaves it behind.
+A map is an ordinary array. Code that walks one calls `release` as it goes, to stay small.
+"""
+
+import mmap
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.errors import UserError
+
+MEMORY_BYTES = 2**26
+"""A larger array goes to a file."""
+
+_folder: Path | None = None
+_maps = weakref.WeakValueDictionary[int, mmap.mmap]()
+
+
+def use_folder(folder: Path | None) -> None:
+    """In place of the system's temporary folder, for the rest of this process."""
+    global _folder
+    _folder = folder
+
+
+def stack(columns: Iterable[Floats], rows: int, width: int) -> Floats:
+    """Rows × `width`. Each column is contiguous, since all the work goes by column."""
+    if 8 * rows * width <= MEMORY_BYTES:
+        stacked = np.empty((width, rows))
+        for place, column in zip(stacked, columns, strict=True):
+            place[:] = column
+        return stacked.T
+    with _scratch() as (file, mapped):
+        for column in columns:
+            file.write(np.ascontiguousarray(column, float).data)
+            release()
+        return np.frombuffer(mapped()).reshape(width, rows).T
+
+
+def columns(block: Floats) -> Iterator[Floats]:
+    for column in block.T:
+        yield column
+        release()
+
+
+def gather(batches: Iterable[Any], schema: Any) -> Any:
+    """One Arrow table, from its record batches."""
+    tables = _in_lots(iter(batches), schema)
+    if (first := next(tables)).nbytes <= MEMORY_BYTES:
+        return first
+    with _scratch() as (file, mapped):
+        with pa.ipc.new_stream(file, schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table.combine_chunks())
+        return pa.ipc.open_stream(pa.py_buffer(mapped())).read_all()
+
+
+def release() -> None:
+    """Give back the pages that have been read. Any that is needed again is read again."""
+    if sys.platform != "win32":  # which takes them back only when memory runs short
+        for reference in _maps.valuerefs():
+            if (pages := reference()) is not None:
+                pages.madvise(mmap.MADV_DONTNEED)
+
+
+def _in_lots(batches: Iterator[Any], schema: Any) -> Iterator[Any]:
+    """All but the last are just over `MEMORY_BYTES`, so that a column lies in long runs."""
+    lot, size = [], 0
+    for batch in batches:
+        lot.append(batch)
+        if (size := size + batch.nbytes) > MEMORY_BYTES:
+            yield pa.Table.from_batches(lot, schema)
+            lot, size = [], 0
+    yield pa.Table.from_batches(lot, schema)
+
+
+@contextmanager
+def _scratch() -> Iterator[tuple[IO[bytes], Callable[[], mmap.mmap]]]:
+    """A file to write, and a call that maps it. It lasts as long as the map."""
+
+    def mapped() -> mmap.mmap:
+        file.flush()
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        _maps[id(pages)] = pages
+        return pages
+
+    try:
+        with tempfile.TemporaryFile(dir=_folder) as file:
+            yield file, mapped
+    except OSError as error:
+        if error.errno is None:  # Arrow's, about the table that it is reading
+            raise
+        raise UserError(
+            f"A table this large needs a scratch file in {_folder or tempfile.gettempdir()}, and "
+            f"that failed: {error.strerror}."
+        ) from None
