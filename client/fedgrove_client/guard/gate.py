@@ -59,7 +59,7 @@ class Gate:
         try:
             return self._seal(envelope, digest, purpose, statistics, mechanism, totals)
         except MISFITS:
-            sums = [one for one in self._itemise(mechanism, statistics, envelope.share) if one.kept]
+            sums = [one for one in self._itemise(mechanism, statistics, envelope) if one.kept]
             account.discard_unpaid()
             line = Sent.answering(envelope, digest, FAILED, b"", sums)
             account.charge(1 - account.spent, line, b"")
@@ -93,7 +93,7 @@ class Gate:
             words = self._masker.mask(words, members, digest.encode())
         reply = Reply(site=self._site, envelope=digest, words=words).to_bytes()
         line = Sent.answering(
-            envelope, digest, purpose, reply, self._itemise(mechanism, statistics, share)
+            envelope, digest, purpose, reply, self._itemise(mechanism, statistics, envelope)
         )
         self._account.charge(self._cost(envelope, statistics), line, reply)
         return reply
@@ -109,20 +109,30 @@ class Gate:
         return self._plan.mechanism_over(len(members))
 
     def _itemise(
-        self, mechanism: Mechanism, statistics: Mapping[str, Statistic], share: float
+        self, mechanism: Mechanism, statistics: Mapping[str, Statistic], envelope: Envelope
     ) -> tuple[SentSum, ...]:
-        plan, shares = self._plan, shares_of(statistics, share)
+        plan, shares = self._plan, shares_of(statistics, envelope.share)
         return tuple(
             SentSum(
                 what=statistic.what,
                 numbers=statistic.size * plan.blocks(statistic.scope),
-                sites=1 if statistic.scope in ("kept", "site") else mechanism.sites,
+                sites=self._sites_in(statistic, envelope),
                 kept=statistic.scope == "kept",
                 sensitivity=mechanism.sensitivity(statistic) if plan.epsilon else None,
                 noise=mechanism.noise(statistic, shares[name]),
             )
             for name, statistic in statistics.items()
         )
+
+    def _sites_in(self, statistic: Statistic, envelope: Envelope) -> int:
+        """In the total that holds this site's own."""
+        plan, scope = self._plan, statistic.scope
+        if scope in ("kept", "site"):
+            return 1
+        members, own = plan.members(envelope.absent), plan.block_of(self._site, scope)
+        if scope == "all":
+            return len(members)
+        return sum(plan.block_of(site, scope) == own for site in members)
 
     def _noisy(self, mechanism: Mechanism, own: Ints, statistic: Statistic, share: float) -> Ints:
         plan = self._plan

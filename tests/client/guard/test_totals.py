@@ -1,0 +1,102 @@
+"""A site's totals are the same however its people are divided into blocks."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from cohorts import mixed_study, mixed_table, sites_of
+from fedgrove_client.guard.totals import own_totals
+from fedgrove_client.tables import blocks, spill
+from fedgrove_client.tables.blocks import Blocks
+from fedgrove_shared.methods import METHODS
+from fedgrove_shared.privacy.mechanism import Exact
+from fedgrove_shared.privacy.statistic import Statistic
+from fedgrove_shared.stages.describe.site import headcount
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows import workflow_of
+from fedgrove_simulation.simulate import convene
+
+TABLE = mixed_table((260, 130))
+TABLE["person"] = np.random.default_rng(0).integers(0, 150, len(TABLE)).astype(str)
+
+
+def study_for(method="joint", noise=True, group="person"):
+    fields = mixed_study(noise).with_method(method).model_dump()
+    able = METHODS[method].outcome_types
+    outcomes = {name: one for name, one in fields["outcomes"].items() if one["type"] in able}
+    fields["columns"]["group"] = group
+    own = {"outcomes": outcomes, "environments": {}, "cohort": {"where": "age <> 40"}}
+    return Study.model_validate(fields | own)
+
+
+def opened(study, table, folder, workflow):
+    """Every total of a whole run."""
+    federation, found = convene(study, sites_of(table, study), folder, workflow=workflow), []
+    ask = federation.ask
+
+    def recording(*arguments, **named):
+        totals = ask(*arguments, **named)
+        found.extend(total.value.ravel() for total in totals.values())
+        return totals
+
+    federation.ask = recording
+    workflow_of(federation.plan).run(federation)
+    return np.concatenate(found)
+
+
+@pytest.mark.parametrize(
+    ("method", "noise", "group", "workflow"),
+    [
+        ("joint", True, "person", "train"),
+        ("joint", True, None, "train"),
+        ("joint", True, "person", "describe"),
+        ("cox", True, "person", "train"),
+        ("hier", True, "person", "train"),
+        ("joint", False, "person", "train"),
+        ("low-rank-auc", False, None, "train"),
+        ("logistic", False, "person", "train"),
+    ],
+)
+def test_neither_blocks_nor_order_nor_threads_change_a_total(
+    method, noise, group, workflow, tmp_path, monkeypatch
+):
+    study = study_for(method, noise, group)
+    whole = opened(study, TABLE, tmp_path / "whole", workflow)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 70)
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 1000)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 2)
+    divided = opened(study, TABLE.sample(frac=1, random_state=0), tmp_path / "divided", workflow)
+    np.testing.assert_allclose(divided, whole, rtol=0, atol=0 if noise else 1e-4)
+
+
+def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_there(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 20)
+    study, statistics = study_for(), {"heads": Statistic("", (2,))}
+
+    def people(rows, sample):
+        ((_, steps),) = own_totals(
+            lambda data: iter([("heads", headcount(data))]),
+            Blocks(rows, study),
+            Exact(2, 1),
+            statistics,
+            sample,
+        )
+        return Exact(2, 1).decode(steps, statistics["heads"], 1).value[0]
+
+    rows = sites_of(TABLE, study)["a"].eligible(study)
+    each = [people(rows.take(rows.split_keys == key), 0.4) for key in set(rows.split_keys)]
+    assert set(each) == {0, 1}
+    assert people(rows, 0.4) == sum(each) == pytest.approx(0.4 * people(rows, 1), rel=0.25)
+
+
+def test_the_sample_that_stays_is_of_whole_people_and_knows_the_true_counts(monkeypatch):
+    monkeypatch.setattr(blocks, "SAMPLE_ROWS", 50)
+    study = study_for()
+    rows = sites_of(TABLE, study)["a"]
+    sample, whole = Blocks(rows, study).sample(), rows.for_methods(study, None)
+    assert (sample.rows, sample.labelled_rows) == (len(whole.everyone), len(whole.labelled))
+    for part, all_rows in ((sample.everyone, whole.everyone), (sample.labelled, whole.labelled)):
+        assert (part.people < part.people[-1]).sum() < 50 <= len(part)
+        np.testing.assert_array_equal(
+            part.values, all_rows.values[all_rows.people <= part.people[-1]]
+        )
