@@ -16,7 +16,7 @@ from fedgrove_shared.reporting.specification.baseline import baseline_rows
 from fedgrove_shared.reporting.specification.example import Example, worked_example
 from fedgrove_shared.reporting.specification.lines import lines_of
 from fedgrove_shared.reporting.specification.network import Network, network_of
-from fedgrove_shared.reporting.specification.weights import Weights, group_names
+from fedgrove_shared.reporting.specification.weights import Weights
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
 
@@ -57,8 +57,8 @@ def specification_of(
     ]
     stack = np.concatenate([stack, *elsewhere])
     groups = structure.groups if isinstance(structure, Terms) else [()]
-    names = [*group_names(study, groups), *(f"The site is in {own.name}" for own in environments)]
-    weights = Weights(study, lines_of(study, structure.encoder), names, stack)
+    names = [own.name for own in environments]
+    weights = Weights(study, lines_of(study, structure.encoder), groups, names, stack)
 
     baselines = {
         name: baseline_rows(name, outcome, stack[0, 0, study.task_positions(name)], nuisance[name])
@@ -67,7 +67,7 @@ def specification_of(
     }
     needed = study.derivation.needed_for(study.features)
     formulas = {name: formula for name, formula in study.derived.items() if name in needed}
-    example = worked_example(weights, groups, nuisance) if isinstance(structure, Terms) else None
+    example = worked_example(weights, nuisance) if isinstance(structure, Terms) else None
     network = network_of(structure, weights.lines) if isinstance(structure, Architecture) else None
     return Specification(weights, line, nuisance, baselines, formulas, example, network)
 

@@ -1,6 +1,6 @@
 """The printed tables, worked through for an invented person."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -48,11 +48,9 @@ class _Person:
 _person = lru_cache(maxsize=1)(_Person)
 
 
-def worked_example(
-    weights: Weights, subgroups: Sequence[Group], nuisance: Mapping[str, Floats]
-) -> Example:
-    """The groups that follow `subgroups` are environments, and the person is in the first."""
-    study, person = weights.study, _person(weights.lines)
+def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
+    """If there are environments, the person is in the first."""
+    study, subgroups, person = weights.study, weights.subgroups, _person(weights.lines)
     groups = [place for place, group in enumerate(subgroups) if person.is_in(group)]
     groups += range(len(subgroups), len(weights.groups))[:1]
     linear = (weights.constants[groups] + person.x @ weights.printed[groups]).sum(axis=0)

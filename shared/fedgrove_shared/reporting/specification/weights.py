@@ -16,7 +16,7 @@ from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
 
 NEGLIGIBLE = 50
-"""In the last decimal place. A group that does not differ has pages of smaller weights."""
+"""In the last decimal place. A subgroup that does not differ has pages of smaller weights."""
 
 
 class Sheet(NamedTuple):
@@ -25,16 +25,28 @@ class Sheet(NamedTuple):
 
 
 class Weights:
-    def __init__(self, study: Study, lines: Lines, groups: list[str], weights: Floats) -> None:
-        """`weights` is groups × (1 + columns and products) × tasks. The first group is everyone."""
-        self.study, self.lines, self.groups = study, lines, groups
+    def __init__(
+        self,
+        study: Study,
+        lines: Lines,
+        subgroups: Sequence[Group],
+        environments: Sequence[str],
+        weights: Floats,
+    ) -> None:
+        """`weights` is groups × (1 + columns and products) × tasks.
+
+        The groups are `subgroups`, of which the first is everyone, and then `environments`.
+        """
+        self.study, self.lines, self.subgroups = study, lines, subgroups
+        self.groups = [_name_of(group, study) for group in subgroups]
+        self.groups += [f"The site is in {name}" for name in environments]
         self.tasks = [task.name for task in study.tasks]
         self.decimals = [decimals_for(task.line[1]) for task in study.tasks]
         self.constants = weights[:, 0]
         self._of_values, self._of_products = lines.weights(weights[:, 1:])
         largest = np.abs(np.hstack([self._of_values, self._of_products])).max(axis=1, initial=0)
-        self._adjusts = largest * 10.0 ** np.array(self.decimals) >= NEGLIGIBLE
-        self._adjusts[0] = True
+        least = np.repeat([0, NEGLIGIBLE, 0.5], [1, len(subgroups) - 1, len(environments)])
+        self._adjusts = largest * 10.0 ** np.array(self.decimals) >= least[:, None]
         self.printed = weights[:, 1:] * self._adjusts[:, None]
         """The weights of the columns and products, less those of groups that are left out."""
 
@@ -84,7 +96,7 @@ class Weights:
         return names, fixed_rows(columns.T, decimals) if names else []
 
 
-def group_names(study: Study, groups: Sequence[Group]) -> list[str]:
+def _name_of(group: Group, study: Study) -> str:
     def words(condition: Condition) -> str:
         first, values = condition.subgroups[0], [own.name for own in condition.subgroups]
         if not condition.inside:
@@ -92,4 +104,4 @@ def group_names(study: Study, groups: Sequence[Group]) -> list[str]:
             values = [*(own.name for own in every if own.name not in values), BLANK]
         return f"{study.feature_names[first.variable]} is {' or '.join(values)}"
 
-    return ["; ".join(map(words, group)) or "Everyone" for group in groups]
+    return "; ".join(map(words, group)) or "Everyone"
