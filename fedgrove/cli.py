@@ -78,6 +78,8 @@ def main() -> None:
         # Windows gives a file or a pipe its old code page, which lacks most letters.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if "serve" not in sys.argv[2:3]:
+        gc.set_threshold(500_000)  # a short command makes many objects, and little garbage
     try:
         app(prog_name="fedgrove")
     except UserError as error:

@@ -5,12 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
 from fedgrove_shared.protocol.messages import Request
 
-USUAL_ROUNDS = 20
+USUAL_ROUNDS = 8
 
 Item = TypeVar("Item")
 
@@ -21,6 +18,12 @@ def working(description: str, total: int | None = None) -> Iterator[Callable[...
 
     Yields a function that takes any of `advance`, `completed`, `total` and `description`.
     """
+    if not sys.stderr.isatty():
+        yield lambda **changes: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
     with Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
@@ -29,7 +32,6 @@ def working(description: str, total: int | None = None) -> Iterator[Callable[...
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
     ) as bar:
         task = bar.add_task(description, total=total)
         yield lambda **changes: bar.update(task, **changes)
@@ -50,5 +52,5 @@ def rounds(description: str) -> Iterator[Callable[[int, Request], None]]:
         yield lambda number, request: update(
             description=f"{description}: round {number}, {request.kind}",
             completed=number - 1,
-            total=max(USUAL_ROUNDS, number + 3),
+            total=max(USUAL_ROUNDS, number + 1),
         )

@@ -31,7 +31,7 @@ def respond(request: bytes, find_run: FindRun, note_stray: NoteStray | None = No
 
 
 def _reply(request: bytes, find_run: FindRun, note_stray: NoteStray | None) -> bytes:
-    digest, envelope, run = hashlib.sha256(request).hexdigest(), None, None
+    digest, envelope, run = _digest(request), None, None
     try:
         envelope = _open(request)
         if envelope.protocol != PROTOCOL_VERSION:
@@ -47,6 +47,11 @@ def _reply(request: bytes, find_run: FindRun, note_stray: NoteStray | None) -> b
             name, number = (envelope.run, envelope.round) if envelope else (None, 0)
             note_stray(Sent.refusing(code, digest, "unread", number), name)
         raise
+
+
+@lru_cache(maxsize=1)
+def _digest(request: bytes) -> str:
+    return hashlib.sha256(request).hexdigest()
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,5 @@
 """`fedgrove simulate`."""
 
-import gc
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -29,7 +28,6 @@ def simulate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run a whole study on this machine."""
-    gc.set_threshold(50_000)  # imports and rounds make many objects and little garbage
     from fedgrove import progress
     from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_client.tables.reader import read_sites
