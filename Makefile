@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: $(VENV)/.product
 	$(BIN)/fedgrove demo
 
-test: $(VENV)/.tools
+test: $(VENV)/.tools $(VENV)/node_modules/axe-core
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
 docs: $(VENV)/.tools
@@ -32,3 +32,7 @@ $(VENV)/.tools: $(VENV)/.product
 	$(INSTALL) torch
 	$(INSTALL) -e '.[dev,transformer,xgboost]'
 	touch $@
+
+# The reports' test of accessibility skips without it.
+$(VENV)/node_modules/axe-core: | $(VENV)/.product
+	-npm install --silent --no-save --no-package-lock --ignore-scripts --prefix $(VENV) axe-core@4

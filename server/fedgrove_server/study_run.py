@@ -102,7 +102,7 @@ class DescriptionSummary(RunRecord):
     """By outcome, how many people have it `known`, and how many are `needed`."""
 
 
-def run_study(federation: SecureFederation, folder: Path) -> None:
+def run_study(federation: SecureFederation, folder: Path, *, simulated: bool = False) -> None:
     """Write the coordinator's part of the run folder. `run.json` comes last."""
     plan = federation.plan
     results = federation.conduct(workflow_of(plan))
@@ -119,10 +119,14 @@ def run_study(federation: SecureFederation, folder: Path) -> None:
         bytes=max(federation.bytes_sent.values()),
     )
     write = {"train": _trained, "describe": _described, "validate": _validated}[plan.workflow]
-    storage.save(folder / SUMMARY_FILE, write(folder, plan, results, record), durable=True)
+    storage.save(
+        folder / SUMMARY_FILE, write(folder, plan, results, record, simulated), durable=True
+    )
 
 
-def _trained(folder: Path, plan: Plan, results: Results, record: RunRecord) -> RunRecord:
+def _trained(
+    folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
+) -> RunRecord:
     model, fit, evaluation = results[CoordinatorModel], results[Fit], results[Evaluation]
     storage.save(folder / "model" / MODEL_FILE, model, durable=True)
     write_coordinator_report(
@@ -134,6 +138,7 @@ def _trained(folder: Path, plan: Plan, results: Results, record: RunRecord) -> R
         history=record.history,
         dropped=record.dropped,
         max_bytes=record.bytes,
+        simulated=simulated,
     )
     return RunSummary(
         **dict(record),
@@ -146,23 +151,28 @@ def _trained(folder: Path, plan: Plan, results: Results, record: RunRecord) -> R
     )
 
 
-def _described(folder: Path, plan: Plan, results: Results, record: RunRecord) -> RunRecord:
+def _described(
+    folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
+) -> RunRecord:
     sizes = adequacy(results[Table1].classes, plan)
-    write_table1(folder, plan, results[Table1], sizes, record.dropped)
+    write_table1(folder, plan, results[Table1], sizes, record.dropped, simulated=simulated)
     needs = {own.name: SampleSize(known=round(own.known), needed=own.needed) for own in sizes}
     return DescriptionSummary(**dict(record), sample_size=needs)
 
 
-def _validated(folder: Path, plan: Plan, results: Results, record: RunRecord) -> RunRecord:
+def _validated(
+    folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
+) -> RunRecord:
     found, sites = results[Validation], len(plan.members(record.dropped))
     sums = f"sums with noise, for ε = {plan.epsilon:.3g}" if plan.epsilon else "exact sums"
+    where = f"{sites} {'simulated ' * simulated}sites"
     without = f" The run went on without {', '.join(record.dropped)}." * bool(record.dropped)
     write_validation(
         folder,
         plan.study,
         found,
         plan.frozen.against if plan.frozen else None,
-        f"The shared model at {sites} sites, from {sums}.{without}",
+        f"The shared model was tested at {where}, from {sums}.{without}",
         environments=[*plan.environments],
         forests=write_forests(folder, plan, found.sites, record.dropped),
     )

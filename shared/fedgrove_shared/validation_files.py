@@ -1,11 +1,13 @@
 """What a validation leaves, be it federated or of one table."""
 
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from fedgrove_shared.files import storage
 from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.validate.coordinator import Validation
@@ -72,6 +74,7 @@ def write_validation(
         study,
         exact_counts=exact_counts,
         found=found,
+        tasks=[_with_headlines(task, found) for task in found.tasks],
         against=against,
         setting=setting,
         questions=questions(study),
@@ -80,3 +83,10 @@ def write_validation(
     )
     storage.save(folder / VALIDATION_FILE, summary)
     return summary
+
+
+def _with_headlines(task: Performance, found: Validation) -> Performance:
+    """A validation's own counts may be finer than a measure's. The page shows only those."""
+    own = found.headlines[task.measure.name]
+    finer = {key: own[key] for key in own.keys() & {one.name for one in fields(task)}}
+    return replace(task, score=own[task.measure.score_key], **finer)  # type: ignore[arg-type]

@@ -60,7 +60,7 @@ def run_plan(
     _make_folders(folder, sites)
     write = partial(_write_results, folder)
     with assembled(plan, sites, folder, seed, write, on_round) as (federation, finish):
-        run_study(federation, folder / "coordinator")
+        run_study(federation, folder / "coordinator", simulated=True)
         finish()
 
 

@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_server.reporting.participants import Count
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.numerics import sample_size
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
+from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.accountant import mu_of
 from fedgrove_shared.privacy.mechanism import Gaussian
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.reporting.cells import Cell, shown, withheld
 from fedgrove_shared.study.definition import Study
 
 EPSILONS = (1.0, 2.0, 4.0, 8.0)
@@ -28,9 +31,37 @@ class Adequacy(NamedTuple):
     """By ε: a coefficient's standard error, over what it would be with exact sums."""
 
 
+class Size(NamedTuple):
+    """A row of the table of sample sizes."""
+
+    title: str
+    known: Cell
+    events: Cell | None
+    needed: Cell
+    enough: bool
+
+
+def size_of(title: str, known: Count, events: Count | None, needed: int) -> Size:
+    """The need follows from the share with an event, so it is withheld with a small count."""
+    rest = events and Count.of(known.found - events.found, events.noise)
+    clear = all(own.is_clear for own in (events, rest) if own)
+    about = int(float(f"{needed:.2g}"))
+    need = shown(f"{about:,}", about) if clear else withheld("cannot tell")
+    return Size(
+        title, known.cell(), events and events.cell(), need, clear and known.found >= needed
+    )
+
+
 def parameters_of(study: Study) -> int:
     """One for each number, and for each level but a variable's first."""
     return sum(len(getattr(own, "levels", (0, 1))) - 1 for own in study.features.values())
+
+
+def people_needed(study: Study, measure: Measure, known: float, events: float | None) -> int:
+    if events is None:
+        return sample_size.for_number(parameters_of(study))
+    timed = isinstance(measure, FollowUp)
+    return sample_size.for_risk(parameters_of(study), _risk(known, events), timed=timed)
 
 
 def adequacy(classes: Floats, plan: Plan) -> list[Adequacy]:
@@ -48,13 +79,13 @@ def adequacy(classes: Floats, plan: Plan) -> list[Adequacy]:
     }
     for measure in study.measures:
         known, events = measure.counts(classes[study.task_positions(measure.outcome)])
-        people, risk = max(known, 2), 0.5
-        if events is None:
-            needed = sample_size.for_number(parameters)
-        else:
-            risk = float(np.clip(events, 1, people - 1)) / people
-            needed = sample_size.for_risk(parameters, risk, timed=isinstance(measure, FollowUp))
-        sampling = people * risk * (1 - risk)
+        needed, risk = people_needed(study, measure, known, events), _risk(known, events)
+        sampling = max(known, 2) * risk * (1 - risk)
         widening = {epsilon: (1 + noise / sampling) ** 0.5 for epsilon, noise in noises.items()}
         found.append(Adequacy(measure.name, measure.title, known, events, needed, widening))
     return found
+
+
+def _risk(known: float, events: float | None) -> float:
+    people = max(known, 2)
+    return 0.5 if events is None else float(np.clip(events, 1, people - 1)) / people

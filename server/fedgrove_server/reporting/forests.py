@@ -33,8 +33,8 @@ _FIGURES = {
     "auc": ("AUC", _LOGIT, 0.5),
     "c": ("C", _LOGIT, 0.5),
     "r2": ("R²", _PLAIN, 0.0),
-    "observed_expected": ("observed ÷ expected", _LOG, 1.0),
-    "bias": ("observed − predicted", _PLAIN, 0.0),
+    "observed_expected": ("Observed ÷ expected", _LOG, 1.0),
+    "bias": ("Observed − predicted", _PLAIN, 0.0),
 }
 
 
@@ -42,6 +42,8 @@ class Forest(NamedTuple):
     task: str
     figure: str
     title: str
+    name: str
+    """The outcome's and the figure's, in words."""
     reference: float
     sites: dict[str, Estimate | None]
     summary: Estimate | None
@@ -78,7 +80,7 @@ def forests(sites: Mapping[str, Sequence[Performance]]) -> Iterator[Forest]:
             each = {site: own.get(key) for site, own in zip(sites, figures, strict=True)}
             name, pooling, reference = _FIGURES[key]
             pooled = _pooled([own for own in each.values() if own and own.variance], pooling)
-            yield Forest(measure.name, key, f"{measure.title}: {name}", reference, each, *pooled)
+            yield Forest(measure.name, key, measure.title, name, reference, each, *pooled)
 
 
 def _pooled(shown: list[Estimate], pooling: Pooling) -> tuple[Estimate | None, Estimate | None]:

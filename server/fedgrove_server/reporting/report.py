@@ -1,6 +1,6 @@
 """The coordinator's report. All that it knows of the records comes from the secure sums."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -9,16 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_server.aggregation.federation import Round
+from fedgrove_server.reporting.adequacy import Size, parameters_of, people_needed, size_of
 from fedgrove_server.reporting.forests import write_forests
+from fedgrove_server.reporting.participants import Participants
+from fedgrove_server.reporting.specification import public_specification
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.design import suppressed
 from fedgrove_shared.files.spreadsheet import write_table
-from fedgrove_shared.methods import method_named
+from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.stages.method import Fit
+from fedgrove_shared.study.definition import Study
 
 MIN_MAP_RADIUS = 0.3
 """So that outcomes which hardly differ are not drawn far apart."""
@@ -51,9 +55,12 @@ def write_coordinator_report(
     history: Sequence[Round],
     dropped: Sequence[str],
     max_bytes: int,
+    simulated: bool,
 ) -> None:
-    study, description = plan.study, model.description
-    distributions = dict(zip(study.feature_names, description.features, strict=True))
+    study, method = plan.study, method_named(plan.study.model.method)
+    participants = Participants(study, model.description)
+    encoder = method.site.public(fit.parameters, None).structure().encoder
+    has_nodes = study.model.method in ("joint", "hier-pop")
     factors = getattr(fit.parameters, "task_factors", None)
     tabulate = getattr(fit.parameters, "coefficient_table", None)
     if coefficients := tabulate and tabulate(study):
@@ -64,26 +71,35 @@ def write_coordinator_report(
         "coordinator.html",
         study,
         plan=plan,
-        other_sites=[site for site in plan.sites if plan.environment_of(site) is None],
-        method=method_named(study.model.method),
-        description=description,
-        variables=[
-            (feature.label or name, feature, distributions[name])
-            for name, feature in study.features.items()
+        simulated=simulated,
+        method=method,
+        settings=settings_of(study),
+        description=model.description,
+        participants=participants,
+        sizes=[*_sizes(study, participants)],
+        parameters=parameters_of(study),
+        encoder=encoder,
+        specification=public_specification(model),
+        suppressed=[
+            note
+            for note in suppressed(study, model.description)
+            if has_nodes or not note.endswith("population node")
         ],
-        suppressed=suppressed(study, description),
         fit=fit,
         tree=getattr(fit.parameters, "tree", ()),
         task_map=task_map(factors) if factors is not None and len(factors) > 1 else None,
         coefficients=coefficients,
         evaluation=evaluation,
         forests=write_forests(folder, plan, evaluation.sites, dropped),
-        counts={
-            own.name: own.counts(np.array(description.classes)[study.task_positions(own.outcome)])
-            for own in study.measures
-        },
         rounds=len(history),
         history=[list(same) for _, same in groupby(history, attrgetter("kind", "absent", "used"))],
         dropped=dropped,
         max_bytes=max_bytes,
     )
+
+
+def _sizes(study: Study, participants: Participants) -> Iterator[Size]:
+    for measure in study.measures:
+        known, _, events = participants.outcomes[measure.name]
+        needed = people_needed(study, measure, known.found, events and events.found)
+        yield size_of(measure.title, known, events, needed)

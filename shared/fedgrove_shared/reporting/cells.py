@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -29,6 +29,14 @@ class Cell:
     tint: float = 0
     """Of its background, from −1 (amber) to 1 (green)."""
 
+    @property
+    def value(self) -> Value:
+        return self.values[""]
+
+    @property
+    def text(self) -> str:
+        return Markup(self.html).striptags()
+
     def __html__(self) -> str:
         return self.html
 
@@ -53,6 +61,15 @@ def estimate(found: Estimate | None, digits: int = 3, sign: str = "", *, tint: f
     return Cell(html, values, len(low) + len(high) + 3, tint)
 
 
+def rounded_count(records: float, among: float | None = None) -> Cell:
+    if records < MIN_COUNT:
+        return shown(count(records), None, withheld=f"under {MIN_COUNT}")
+    if among and (part := share(records, among)):
+        percent = min(100 * rounded(records) / rounded(among), 100)
+        return shown(count(records), rounded(records), f"({part})", percent=percent)
+    return shown(count(records), rounded(records))
+
+
 def count(records: float) -> str:
     """To the nearest ten, or hidden."""
     return f"<{MIN_COUNT}" if records < MIN_COUNT else f"{rounded(records):,}"
@@ -74,6 +91,19 @@ def number(value: float, digits: int = 3, sign: str = "") -> str:
     return f"{value:{sign}z.{digits}f}".replace("-", "−")
 
 
+def to_within(value: float, reach: float) -> str:
+    """With no digit finer than an error of this size warrants."""
+    return f"{round(value, -math.floor(math.log10(reach))):z,.12g}".replace("-", "−")
+
+
+def figures(value: float) -> str:
+    """To three significant ones, or to three decimals for a ratio that is just over 1."""
+    if not 1e-5 < abs(value) < 1e7:
+        return f"{value:z.2g}".replace("-", "−")
+    digits = 2 + (1 <= abs(value) < 1.1) - math.floor(math.log10(abs(value)))
+    return f"{round(value, digits):,.{max(digits, 0)}f}".replace("-", "−")
+
+
 def cell(value: Value) -> str:
     """A value of unknown kind and size."""
     if isinstance(value, float):
@@ -84,6 +114,13 @@ def cell(value: Value) -> str:
 def decimals(span: tuple[float, float]) -> int:
     """Enough to show a five-hundredth of it."""
     return max(math.ceil(-math.log10((span[1] - span[0]) / 500)), 0)
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    if any("," in name for name in (*others, last)):
+        return "; ".join((*others, last))
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def pieces(name: str) -> list[str]:

@@ -80,18 +80,18 @@ def decision(thresholds: Thresholds) -> Drawing:
     return chart.draw("Risk at which to act", "Net benefit per 100", percent, plain)
 
 
-def convergence(progress: Sequence[float]) -> Drawing | None:
+def convergence(progress: Sequence[float], name: str) -> Drawing | None:
     values, rounds = np.array(progress), np.arange(1.0, len(progress) + 1)
     rounds, values = rounds[np.isfinite(values)], values[np.isfinite(values)]
     if len(values) < 2:
         return None
-    logarithmic = values.min() > 0 and values.max() > 100 * values.min()
+    logarithmic = bool(values.min() > 0 and values.max() > 100 * values.min())
     values = np.log10(values) if logarithmic else values
     margin = 0.08 * (np.ptp(values) or 1) + 0.5 * logarithmic
-    chart = Chart((0, max(rounds[-1], 5)), (values.min() - margin, values.max() + margin), 340)
+    chart = Chart((0, max(rounds[-1], 5)), (values.min() - margin, values.max() + margin), 340, 260)
     chart.line(rounds, values, "curve")
     chart.dots(rounds, values, 3 if len(values) < 60 else 0)
-    return chart.draw("Fitting step", "", plain, "1e{:.0f}".format if logarithmic else plain)
+    return chart.draw("Fitting step", name + " (log₁₀)" * logarithmic, plain, plain)
 
 
 def task_map(places: Floats) -> Drawing:
@@ -115,10 +115,3 @@ def _against_diagonal(points: Sequence[CalibrationPoint], span: Range) -> Chart:
         chart.line([predicted] * 2, [observed.low, observed.high], "whisker")
     chart.dots([point.predicted for point in points], [point.observed.value for point in points])
     return chart
-
-
-def strip(*_: object) -> str:
-    return ""
-
-
-strip_scale = strip

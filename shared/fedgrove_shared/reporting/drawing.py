@@ -19,7 +19,7 @@ Numbers = Sequence[float] | Floats
 Range = tuple[float, float]
 Label = Callable[[float], str]
 
-LEFT, RIGHT, TOP, BOTTOM = 54, 18, 10, 42
+LEFT, RIGHT, TOP, BOTTOM = 50, 18, 8, 40
 CHARACTER = 7
 """About the width of one, in pixels."""
 PANELS_ACROSS = 3
@@ -62,9 +62,9 @@ class Drawing(NamedTuple):
 
 
 class Chart:
-    """Two axes. What lies beyond them is drawn at the edge."""
+    """Two axes. What lies beyond them is drawn at the edge. By default, three fit across A4."""
 
-    def __init__(self, x: Range, y: Range, width: int = 300, height: int = 240) -> None:
+    def __init__(self, x: Range, y: Range, width: int = 220, height: int = 200) -> None:
         self.x, self.y = (float(x[0]), float(x[1])), (float(y[0]), float(y[1]))
         self.width, self.height = width, height
         self.marks: list[str] = []
@@ -84,7 +84,7 @@ class Chart:
 
     def draw(self, x_title: str, y_title: str, x_label: Label, y_label: Label) -> Drawing:
         floor, edge, axes = self.height - BOTTOM, self.width - RIGHT, []
-        for tick in ticks(self.x):
+        for tick in ticks(self.x, (edge - LEFT) / 36):
             x = self.across(tick)
             axes += [rule(x, TOP, x, floor), text(x, floor + 15, x_label(tick))]
         for tick in ticks(self.y):
@@ -119,10 +119,13 @@ def place(value: float, span: Range, start: float, end: float) -> float:
     return start + (end - start) * min(max((value - span[0]) / (span[1] - span[0]), 0), 1)
 
 
-def ticks(span: Range) -> list[float]:
+def ticks(span: Range, most: float = 6) -> list[float]:
+    """Round numbers, with about so many gaps between them at most."""
     low, high = span
-    power = 10.0 ** math.floor(math.log10((high - low) / 6))
-    step = next(power * size for size in (1, 2, 5, 10) if (high - low) / (power * size) < 6.5)
+    power = 10.0 ** math.floor(math.log10((high - low) / most))
+    step = next(
+        power * size for size in (1, 2, 5, 10) if (high - low) / (power * size) < most + 0.5
+    )
     first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     return [step * position for position in range(first, last + 1)]
 

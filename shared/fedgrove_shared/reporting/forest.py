@@ -16,7 +16,7 @@ from fedgrove_shared.reporting.drawing import (
     ticks,
 )
 
-WIDTH, MARGIN, ROW = 220, 18, 22
+WIDTH, MARGIN, ROW, TICKS = 200, 18, 22, 4
 
 
 class Plot(NamedTuple):
@@ -26,18 +26,20 @@ class Plot(NamedTuple):
     reference: float
 
     def scale(self) -> Drawing:
-        labels = [text(self._along(tick), 12, plain(tick)) for tick in ticks(self.span)]
+        labels = [text(self._along(tick), 12, plain(tick)) for tick in ticks(self.span, TICKS)]
         return Drawing(WIDTH, 16, labels)
 
     def strip(self, found: Cell | None) -> Drawing:
-        marks = [rule(x, 0, x, ROW) for x in map(self._along, ticks(self.span))]
+        marks = [rule(x, 0, x, ROW) for x in map(self._along, ticks(self.span, TICKS))]
         reference = self._along(self.reference)
         marks.append(rule(reference, 0, reference, ROW, "baseline"))
         if found and "low" in found.values:
-            low, value, high = (
-                self._along(float(found.values[end] or 0)) for end in ("low", "", "high")
-            )
+            ends = [float(found.values[end] or 0) for end in ("low", "", "high")]
+            low, value, high = map(self._along, ends)
             marks += [rule(low, ROW / 2, high, ROW / 2, "curve"), dot(value, ROW / 2, 4.5)]
+            for end, x, back in ((ends[0], low, 5), (ends[2], high, -5)):
+                if not self.span[0] <= end <= self.span[1]:  # an arrow, as it runs off the scale
+                    marks += [rule(x, ROW / 2, x + back, ROW / 2 + y, "curve") for y in (-4, 4)]
         return Drawing(WIDTH, ROW, marks)
 
     def whole(self, rows: Sequence[tuple[str, str, Drawing]]) -> Drawing:

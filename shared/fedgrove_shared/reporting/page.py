@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -26,7 +27,23 @@ from markupsafe import Markup, escape
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.files.storage import remove, write_atomically
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.reporting import cells, charts
+from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.outcomes.measures import precision
+from fedgrove_shared.outcomes.measures.measure import Performance
+from fedgrove_shared.reporting import charts, findings, flow, tripod
+from fedgrove_shared.reporting.cells import (
+    Cell,
+    breakable,
+    cell,
+    decimals,
+    estimate,
+    figures,
+    listed,
+    number,
+    rounded_count,
+    shown,
+    withheld,
+)
 from fedgrove_shared.reporting.drawing import Drawing, tiled
 from fedgrove_shared.reporting.forest import Plot
 from fedgrove_shared.reporting.table import Entry, Row, Table
@@ -43,6 +60,7 @@ class _Report:
     """What a report has declared so far."""
 
     exact_counts: bool
+    noisy: bool
     menu: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     numbers: Counter[str] = field(default_factory=Counter)
@@ -79,13 +97,14 @@ def write_report(
 
     `exact_counts` is for a report that stays with those who hold the records.
     """
-    _report.set(report := _Report(exact_counts))
+    _report.set(report := _Report(exact_counts, study.privacy.noise and not exact_counts))
     page = _environment(package).get_template(template)
     text = page.render(
         study=study,
         titles=task_titles(study),
         subgroups=declared_subgroups(study),
         report=report,
+        date=f"{(today := datetime.now(UTC)).day} {today:%B %Y}",
         **facts,
     )
     exhibits = folder / EXHIBITS_FOLDER
@@ -148,16 +167,42 @@ def figure(name: str, caption: str, *panels: Drawing) -> Markup:
     return Markup(f'<figure class="chart">{picture}{heading}</figure>\n')
 
 
-def people(records: float, among: float | None = None) -> cells.Cell:
+def people(records: float, among: float | None = None) -> Cell:
     """A count and its share of `among`, which tell no more in the file than in the page."""
-    if _report.get().exact_counts:
-        text, value, part = f"{records:,.0f}", round(records), among and f"{records / among:.0%}"
-    elif records < MIN_COUNT:
-        return cells.shown(cells.count(records), None, withheld=f"under {MIN_COUNT}")
-    else:
-        text, value = cells.count(records), cells.rounded(records)
-        part = among and cells.share(records, among)
-    return cells.shown(text, value, f"({part})", share=part) if part else cells.shown(text, value)
+    if not _report.get().exact_counts:
+        return rounded_count(records, among)
+    if not among:
+        return shown(f"{records:,.0f}", round(records))
+    share = records / among
+    return shown(f"{records:,.0f}", round(records), f"({share:.0%})", percent=100 * share)
+
+
+def informative(found: Estimate | None, key: str) -> bool:
+    """Those who hold the records see every figure, however wide its interval."""
+    return bool(found if _report.get().exact_counts else precision.informative(key, found))
+
+
+def measured(task: Performance) -> bool:
+    return informative(task.score, task.measure.score_key)
+
+
+def result(key: str, found: Estimate | None, digits: int = 2, sign: str = "") -> Cell:
+    """The figure that `key` names, or why it is withheld."""
+    if informative(found, key):
+        return estimate(found, digits, sign)
+    return withheld("mostly noise" if found or _report.get().noisy else "too few")
+
+
+def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None) -> Drawing:
+    """`counts` is of those who are left, and then of those whom each rule leaves out."""
+    if took_part is None:
+        took_part = counts[0] + sum(counts[1 + len(study.derivation.criteria) :])
+    whole, *parts = (int(people(own).value or 0) for own in (took_part, *counts[1:]))
+    return flow.flow_diagram(study, parts, whole, lambda own: people(own).text)
+
+
+_FILTERS = (breakable, cell, decimals, figures, listed, number, people)
+_CALLS = (estimate, figure, flow_diagram, result, section, shown, table, withheld, zip)
 
 
 @cache
@@ -174,11 +219,16 @@ def _environment(package: str) -> Environment:
         # Compiling the templates takes far longer than filling them in.
         bytecode_cache=FileSystemBytecodeCache(pattern=f"fedgrove-{release}-%s.cache"),
     )
-    for own in (cells.breakable, cells.cell, cells.decimals, cells.number, cells.share, people):
-        environment.filters[own.__name__] = own
-    for part in (cells.estimate, cells.shown, cells.withheld, figure, section, table, zip):
-        environment.globals[part.__name__] = part
+    environment.filters.update({own.__name__: own for own in _FILTERS})
+    environment.tests.update(informative=informative, measured=measured)
     environment.globals.update(
-        charts=charts, style=page_style(), version=release, MIN_COUNT=MIN_COUNT
+        {own.__name__: own for own in _CALLS},
+        charts=charts,
+        findings=findings,
+        style=page_style(),
+        version=release,
+        MIN_COUNT=MIN_COUNT,
+        TRIPOD=tripod.ITEMS,
+        WIDEST=precision.WIDEST,
     )
     return environment

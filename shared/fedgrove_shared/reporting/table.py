@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
@@ -13,7 +14,7 @@ from fedgrove_shared.reporting.cells import LONGEST_WORD, Cell, Value, breakable
 from fedgrove_shared.reporting.drawing import Drawing
 from fedgrove_shared.reporting.forest import Plot
 
-PAPER, PHONE, GAP, STRIP = 96, 42, 2, 30
+PAPER, PHONE, GAP, STRIP = 96, 40, 2, 28
 """Widths, in characters."""
 
 Entry = Cell | Value
@@ -33,12 +34,10 @@ class Table:
         self, columns: Sequence[str], rows: Sequence[Row], keys: int, plot: Plot | None
     ) -> None:
         self.columns, self.rows, self.keys, self.plot = columns, rows, keys, plot
-        cells = [[_as_cell(entry) for entry in row.entries] for row in rows]
-        self.cells = dict(zip(range(len(columns)), zip(*cells, strict=True), strict=True))
-        self.numeric = [
-            not any(entry and isinstance(entry, str) for entry in entries)
-            for entries in zip(*(row.entries for row in rows), strict=True)
-        ]
+        entries = [*zip(*(row.entries for row in rows), strict=True)]
+        self.cells = [[own if type(own) is Cell else _as_cell(own) for own in of] for of in entries]
+        """By column."""
+        self.numeric = [not any(own for own in of if isinstance(own, str)) for of in entries]
         self.plotted = self.cells[columns.index(plot.column)] if plot else ()
         self.strips = [plot.strip(found) for found in self.plotted] if plot else []
 
@@ -51,32 +50,29 @@ class Table:
         """A column for each value of a cell, so that an interval's ends are numbers too."""
         grouped = any(row.group for row in self.rows)
         columns: list[list[Value]] = [["Group", *(row.group for row in self.rows)]] * grouped
-        for name, cells in zip(self.columns, self.cells.values(), strict=True):
-            for part in {part: None for own in cells for part in own.values}:
+        for name, cells in zip(self.columns, self.cells, strict=True):
+            for part in dict.fromkeys(chain.from_iterable([own.values for own in cells])):
                 heading = f"{name} ({part})" if part else name
                 columns.append([heading, *[own.values.get(part) for own in cells]])
-        # Excel needs the byte order mark to read ≥ and ÷.
+        safe = [[as_text(own) if isinstance(own, str) else own for own in of] for of in columns]
         content = io.StringIO()
-        content.write("\N{BYTE ORDER MARK}")
-        csv.writer(content).writerows(
-            [as_text(value) if isinstance(value, str) else value for value in line]
-            for line in zip(*columns, strict=True)
-        )
+        content.write("\N{BYTE ORDER MARK}")  # Excel needs it to read ≥ and ÷
+        csv.writer(content).writerows(zip(*safe, strict=True))
         return content.getvalue()
 
     def forest(self, plot: Plot) -> Drawing:
         names = [
-            ", ".join(filter(None, (row.group, *(cell(own.values[""]) for own in keys))))
-            for row, *keys in zip(self.rows, *map(self.cells.get, range(self.keys)), strict=True)
+            ", ".join(filter(None, (row.group, *(cell(own.value) for own in keys))))
+            for row, *keys in zip(self.rows, *self.cells[: self.keys], strict=True)
         ]
-        words = [Markup(own.html).striptags() for own in self.plotted]
+        words = [own.text for own in self.plotted]
         return plot.whole([*zip(names, words, self.strips, strict=True)])
 
     def _parts(self) -> Iterator[tuple[list[int], int]]:
         """Columns that fit on paper together, each time with the keys, and their width."""
         widths = [
             GAP + max(_heading_width(name), *[own.width for own in cells])
-            for name, cells in zip(self.columns, self.cells.values(), strict=True)
+            for name, cells in zip(self.columns, self.cells, strict=True)
         ]
         keys, room = [*range(self.keys)], PAPER - STRIP * bool(self.plot)
         part = keys
@@ -88,30 +84,30 @@ class Table:
         yield part, sum(widths[own] for own in part)
 
     def _part(self, columns: list[int], width: int, label: str, *, strips: bool) -> str:
-        stacked, plot = width > PHONE, self.plot if strips else None
-        html = [f'<table aria-labelledby="{label}"', ' class="stacked"' * stacked, "><thead><tr>"]
-        openings = []
+        stacked, heads, bodies = width > PHONE, [], []
         for column in columns:
             name, kind = self.columns[column], " class=n" * self.numeric[column]
-            html.append(f"<th scope=col{kind}>{breakable(name)}")
+            heads.append(f"<th scope=col{kind}>{breakable(name)}")
             named = f' data-name="{escape(name)}"' * stacked
-            openings.append(f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}")
-        if plot:
-            html.append(f"<td class=strip>{plot.scale().inline()}")
+            tag = f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}"
+            cells = self.cells[column]
+            bodies.append([f"{tag}{_tinted(it.tint) if it.tint else ''}>{it.html}" for it in cells])
+        if self.plot and strips:
+            heads.append(f"<td class=strip>{self.plot.scale().inline()}")
+            bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])
+        html = [
+            f'<table aria-labelledby="{label}"',
+            " class=stacked" * stacked,
+            "><thead><tr>",
+            *heads,
+        ]
         group = None
-        for line, row in enumerate(self.rows):
+        for row, line in zip(self.rows, zip(*bodies, strict=True), strict=True):
             if row.group != group:
                 group = row.group
-                html.append("<tbody class=group>" if group else "<tbody>")
-                if group:
-                    span = len(columns) + bool(plot)
-                    html.append(f"<tr><th scope=rowgroup colspan={span}>{breakable(group)}")
-            html.append("\n<tr class=total>" if row.total else "\n<tr>")
-            for column, opening in zip(columns, openings, strict=True):
-                own = self.cells[column][line]
-                html.append(f"{opening}{_tinted(own.tint) if own.tint else ''}>{own.html}")
-            if plot:
-                html.append(f"<td class=strip>{self.strips[line].inline()}")
+                heading = f"<tr><th scope=rowgroup colspan={len(heads)}>{breakable(group)}"
+                html.append(f"<tbody class=group>{heading}" if group else "<tbody>")
+            html += ["<tr class=total>" if row.total else "<tr>", *line]
         return "".join(html) + "</table>"
 
 
@@ -134,7 +130,8 @@ def _text_cell(text: str) -> Cell:
 
 @lru_cache(maxsize=4096)
 def _heading_width(name: str) -> int:
-    return max((len(word) for piece in pieces(name) for word in piece.split()), default=0)
+    """It is in bold."""
+    return 1 + max((len(word) for piece in pieces(name) for word in piece.split()), default=0)
 
 
 def _tinted(tint: float) -> str:

@@ -227,7 +227,7 @@ def test_training_reports_show_the_sites_and_the_flow(run, folder):
     page = (folder / "coordinator/report.html").read_text(encoding="utf-8")
     assert page.count("Random-effects summary") == 10
     young = (mixed_table((200,) * 4).age.astype(int) < 20).sum()
-    assert re.search(r"<b>(\d+)</b> excluded", page)[1] == str(round(young, -1))
+    assert re.search(r">(\d+) excluded", page)[1] == str(round(young, -1))
     assert "a model trained without us" in (folder / "sites/a/report.html").read_text("utf-8")
 
 

@@ -1,0 +1,173 @@
+"""A training run's participants, from counts that were taken to scale the model.
+
+Those counts carry noise and need not agree. Here they are made to, which costs no budget.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.features.description import Description, Distribution
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.numerics.intervals import Z
+from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.reporting.cells import Cell, count, rounded, shown, to_within, withheld
+from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Binary, Feature, Number
+
+QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+class Count(NamedTuple):
+    found: float
+    rounded: int
+    """Up or down to tens, so that it and its fellows add up to their total."""
+    noise: float = 0
+
+    @classmethod
+    def of(cls, found: float, noise: float = 0) -> "Count":
+        return cls(found, rounded(found), noise)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.found >= max(MIN_COUNT, Z * self.noise)
+
+    def cell(self, among: "Count | None" = None) -> Cell:
+        if not self.is_clear:
+            limit = max(MIN_COUNT * math.ceil((self.found + Z * self.noise) / MIN_COUNT), MIN_COUNT)
+            return shown(f"<{limit:,}", None, withheld=f"under {limit}")
+        if not among or not among.rounded:
+            return shown(f"{self.rounded:,}", self.rounded)
+        percent = 100 * self.rounded / among.rounded
+        aside = "(<1%)" if percent < 1 else f"({percent:.0f}%)"
+        return shown(f"{self.rounded:,}", self.rounded, aside, percent=percent)
+
+
+class Outcome(NamedTuple):
+    known: Count
+    missing: Count
+    events: Count | None
+
+
+def apportioned(whole: Count, parts: Sequence[float], noise: float = 0) -> list[Count]:
+    """By largest remainders."""
+    found = np.clip(parts, 1e-9, None)
+    found = (found * whole.found / found.sum()).round(6)
+    tens, remainders = np.divmod(found, MIN_COUNT)
+    spare = max(whole.rounded // MIN_COUNT - int(tens.sum()), 0)
+    tens[np.argsort(-remainders, kind="stable")[:spare]] += 1
+    return [Count(own, MIN_COUNT * int(ten), noise) for own, ten in zip(found, tens, strict=True)]
+
+
+class Participants:
+    def __init__(self, study: Study, description: Description) -> None:
+        self.study, self.description = study, description
+        self.everyone = Count.of(description.rows)
+        self.outcomes = dict(self._outcomes())
+        """By measure."""
+        known = max(own.known for own in self.outcomes.values())
+        labelled = self._with_and_without(self.everyone, description.labelled, 0)[0]
+        self.labelled = known if len(study.outcomes) == 1 else labelled
+
+    def rows(self) -> Iterator[Row]:
+        """Each characteristic, its level, its value, how far out that may be, and its blanks."""
+        study, description = self.study, self.description
+        yield Row(["Everyone", "", self.everyone.cell(), None, None], total=True)
+        for measure in study.measures:
+            (known, missing, events), noise = self.outcomes[measure.name], description.class_noise
+            if events:
+                value = (
+                    "yes" if measure.score_key == "auc" else "seen",
+                    events.cell(known),
+                    _within(Z * noise),
+                )
+            else:
+                task = study.task_positions(measure.outcome)[0]
+                value = _quartiles(description.numbers[task], known, noise, *study.tasks[task].line)
+            yield Row([measure.title, *value, missing.cell(self.everyone)], "Outcomes")
+        distributions = dict(zip(study.feature_names, description.features, strict=True))
+        for name, feature in study.features.items():
+            yield from self._predictor(feature.label or name, feature, distributions[name])
+
+    def settings(self, plan: Plan) -> Iterator[Row]:
+        """Each environment's name, sites, records, and records with an outcome."""
+        sites, sizes = (
+            dict(plan.environments),
+            np.reshape(self.description.environment_rows, (-1, 2)),
+        )
+        if others := tuple(site for site in plan.sites if plan.environment_of(site) is None):
+            sites["(no environment)"] = others
+            sizes = np.vstack(
+                [sizes, (self.everyone.found, self.labelled.found) - sizes.sum(axis=0)]
+            )
+        counts = map(apportioned, (self.everyone, self.labelled), sizes.T)
+        for (name, members), *own in zip(sites.items(), *counts, strict=True):
+            yield Row([name, ", ".join(members), *(one.cell() for one in own)])
+        everywhere = f"{len(plan.sites)} sites"
+        yield Row(["All", everywhere, self.everyone.cell(), self.labelled.cell()], total=True)
+
+    def _outcomes(self) -> Iterator[tuple[str, Outcome]]:
+        classes, noise = np.array(self.description.classes), self.description.class_noise
+        for name in self.study.outcomes:
+            measures = [own for own in self.study.measures if own.outcome == name]
+            counts = [own.counts(classes[self.study.task_positions(name)]) for own in measures]
+            # An ordinal outcome's levels count the same people, and fewer reach each next one.
+            size = min(float(np.mean([known for known, _ in counts])), self.description.labelled)
+            (known, missing), most = self._with_and_without(self.everyone, size, noise), 1.0
+            for measure, (own, events) in zip(measures, counts, strict=True):
+                reached = None
+                if events is not None:
+                    most = min(most, events / max(own, 1e-9))
+                    reached = self._with_and_without(known, most * known.found, noise)[0]
+                yield measure.name, Outcome(known, missing, reached)
+
+    def _predictor(self, title: str, feature: Feature, found: Distribution) -> Iterator[Row]:
+        noise = self.description.noise
+        blanks, known = self._with_and_without(self.everyone, found.blanks, noise)
+        missing = blanks.cell(self.everyone)
+        if isinstance(feature, Number):
+            yield Row([title, *_quartiles(found, known, noise), missing], "Predictors")
+            return
+        levels = [*zip(feature.levels, apportioned(known, found.counts, noise), strict=True)]
+        for place, (level, own) in enumerate(levels[isinstance(feature, Binary) :]):
+            # The page names a variable once, and the file on every line.
+            name, last = (shown("", title), None) if place else (title, missing)
+            yield Row([name, level, own.cell(known), _within(Z * noise), last], "Predictors")
+
+    @staticmethod
+    def _with_and_without(whole: Count, part: float, noise: float) -> list[Count]:
+        return apportioned(whole, [min(part, whole.found), whole.found - part], noise)
+
+
+def _within(reach: float) -> Cell:
+    """For a count, which rounding moves too."""
+    most = MIN_COUNT + rounded(reach)
+    return shown(f"±{count(most)}", most)
+
+
+def _quartiles(
+    found: Distribution, known: Count, noise: float, origin: float = 0, unit: float = 1
+) -> tuple[str, Cell, Cell | None]:
+    """They are points of a grid, which the noise in its bands may have moved (Woodruff, 1952)."""
+    statistic, points = "median (quartiles)", np.array(found.points)
+    doubt = Z * noise * np.sqrt(len(points) * QUARTILES * (1 - QUARTILES)) / max(known.found, 1)
+    if not known.is_clear or doubt[0] >= QUARTILES[0]:
+        return statistic, withheld("mostly noise" if known.is_clear else "too few"), None
+    ends = found.quantiles(QUARTILES)
+    halves = unit * np.gradient(points)[np.searchsorted(points, ends)] / 2
+    moves = unit * (found.quantiles(QUARTILES + doubt) - found.quantiles(QUARTILES - doubt)) / 2
+    ends = origin + unit * ends
+    low, median, high = plain = [*map(_plainest, ends.tolist(), halves.tolist())]
+    reach = float((halves + moves + np.abs(plain - ends)).max())
+    aside = f"({to_within(low, reach)} to {to_within(high, reach)})"
+    value = shown(to_within(median, reach), median, aside, q1=low, q3=high)
+    return statistic, value, shown(f"±{to_within(reach, reach)}", reach)
+
+
+def _plainest(point: float, half_band: float) -> float:
+    """The number in its band that has the fewest decimals, since 1.98 most likely stands for 2."""
+    candidates = (round(point, digits) for digits in range(16))
+    return next((own for own in candidates if abs(own - point) <= half_band), point)
