@@ -84,7 +84,7 @@ class Model:
         For an ordinal outcome name a level, as in `"grade>=2"`, and for survival an interval.
         `data` holds a level as its position in the study, and `display_data` in the study's words.
         """
-        from fedgrove_client.results.shap_plots import as_explanation
+        from fedgrove_client.results.shap_explanation import as_explanation
 
         tasks = tasks_of(self.study, outcome)
         if len(tasks) > 1:

@@ -101,18 +101,10 @@ def explain(
                 folder, fitted, rows, tasks, keep, lambda done: update(advance=done)
             )
         if plots:
-            import matplotlib
+            from fedgrove_client.results.shap_plots import write_shap_plots
 
-            matplotlib.use("agg")
-            from fedgrove_client.results.shap_plots import TaskPlots
-
-            one, values = found.kept.take(keep.searchsorted(chosen)), rows.values[chosen]
-            for task in progress.track(tasks, "Drawing"):
-                draw = TaskPlots(folder, study, task)
-                draw.bar(found.importance, len(rows))
-                draw.beeswarm(found.kept, rows.values[keep])
-                draw.heatmap(found.kept)
-                draw.waterfall(one, values, rows.ids[chosen[0]])
+            drawing, place = progress.track(tasks, "Drawing"), int(keep.searchsorted(chosen[0]))
+            write_shap_plots(folder, study, drawing, found, rows.take(keep), place)
 
     importance = {
         study.tasks[task].name: {

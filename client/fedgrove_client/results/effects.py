@@ -75,7 +75,7 @@ def effects(
         feature = study.features[name := study.feature_names[variable]]
         title = feature.label or name
         typical[variable], found = _changes(variable, title, feature, column)
-        patient.append((title, _in_words(feature, typical[variable])))
+        patient.append((title, in_words(feature, typical[variable])))
         changes += found
 
     tried = [(own.variable, value) for own in changes for value in (own.value, *own.usual)]
@@ -140,12 +140,12 @@ def _step(
     # Upwards, unless that leaves the values that are seen and downwards does not.
     rises = typical + step <= usual[-1] or usual[-1] - typical >= typical - usual[0]
     value = min(max(round(typical + (step if rises else -step), 1 - power), low), high)
-    size, ends = _in_words(feature, abs(value - typical)), f"{typical:.10g} to {value:.10g}"
+    size, ends = in_words(feature, abs(value - typical)), f"{typical:.10g} to {value:.10g}"
     words = f"{title} {size} {'higher' if rises else 'lower'} ({ends})"
     return typical, [Change(variable, value, words, tuple(usual), share / CURVE_POINTS)]
 
 
-def _in_words(feature: Feature, value: float) -> str:
+def in_words(feature: Feature, value: float) -> str:
     if math.isnan(value):
         return BLANK
     if isinstance(feature, Number):

@@ -1,39 +1,40 @@
-"""Fonts for a study's own words, in any script that this machine can draw.
-
-Matplotlib falls back only through the families that it is given. Given all 25 on a small system,
-it took 0.33 s of CPU for a bar chart, against 0.14 s with the two chosen here, and logged a warning
-for each family that has no regular weight.
-"""
+"""Fonts for a study's own words, in any script that this machine can draw."""
 
 import logging
-from functools import lru_cache
+from functools import cache
+from importlib.metadata import distribution
 
-from matplotlib import font_manager, get_cachedir
+# By its path, since importing Matplotlib takes as long as drawing every plot.
+DEFAULT = str(
+    distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+)
+COMMON = frozenset([*map(chr, range(0x250)), *"−≥→…"])
+"""Latin letters and the plots' own signs, which it is known to have."""
 
-DEFAULT = "DejaVu Sans"
+
+@cache
+def font_for(letter: str) -> str | None:
+    """The file of the first font that has it."""
+    if letter in COMMON or not letter.isprintable():
+        return DEFAULT
+    from matplotlib import font_manager
+
+    fonts = sorted(font_manager.fontManager.ttflist, key=lambda own: (own.weight != 400, own.name))
+    # Last Resort has every letter, but draws each as a box.
+    plain = (own.fname for own in fonts if own.style == "normal" and "Last Resort" not in own.name)
+    having = (
+        own for own in (DEFAULT, *plain) if font_manager.get_font(own).get_char_index(ord(letter))
+    )
+    return next(having, None)
 
 
-@lru_cache(maxsize=1)
-def families_for(text: str) -> list[str]:
-    """Matplotlib's own font, then installed ones for the letters that it lacks."""
-    missing = _lacking(set(text), font_manager.findfont(DEFAULT))
-    families = [DEFAULT]
-    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
-        # Last Resort has every letter, but draws each as a box.
-        if not missing or font.name.startswith("Last Resort") or font.style != "normal":
-            continue
-        if (rest := _lacking(missing, font.fname)) != missing:
-            missing, families = rest, [*families, font.name]
-    if missing:
+def warn_of_missing(text: str) -> None:
+    if missing := sorted(letter for letter in set(text) if not font_for(letter)):
+        from matplotlib import get_cachedir
+
         logging.getLogger("fedgrove").warning(
             "No installed font has %s, so the plots show boxes there. Give the variable a `label` "
             "in other letters, or install a font and delete the list of fonts in %s.",
-            " ".join(sorted(missing)[:5]),
+            " ".join(missing[:5]),
             get_cachedir(),
         )
-    return families
-
-
-def _lacking(letters: set[str], path: str) -> set[str]:
-    font = font_manager.get_font(path)
-    return {one for one in letters if one.isprintable() and not font.get_char_index(ord(one))}

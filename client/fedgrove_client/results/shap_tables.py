@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgrove_client.results.site_model import Explained, SiteModel
+from fedgrove_client.tables.parallel import MAX_THREADS, in_order
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
@@ -19,6 +20,7 @@ SAMPLED_ROWS_IN_BLOCK = 100
 
 
 class Findings(NamedTuple):
+    rows: int
     importance: Floats
     """Variables × tasks: the mean absolute SHAP value over every row."""
     largest_error: float
@@ -50,19 +52,26 @@ def write_shap_tables(
     study, variables = model.study, model.study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)
     block = max(NUMBERS_IN_BLOCK // (len(variables) * len(study.tasks)), 1)
-    block = block if model.scorer.exact_shap else SAMPLED_ROWS_IN_BLOCK
+    # Sampling draws on generators and settings that all threads share.
+    block, threads = (block, MAX_THREADS) if model.scorer.exact_shap else (SAMPLED_ROWS_IN_BLOCK, 1)
+
+    def explained(start: int) -> tuple[Explained, bytes]:
+        part, ids = (
+            model.explain(rows.values[start : start + block]),
+            rows.ids[start : start + block],
+        )
+        return part, csv_bytes(_columns(part, ids, tasks, names, variables), header=start == 0)
+
     totals, errors, kept = np.zeros((len(variables), len(study.tasks))), [], []
     with (folder / VALUES_FILE).open("wb") as file:
-        for start in range(0, len(rows), block):
-            part = model.explain(rows.values[start : start + block])
-            ids = rows.ids[start : start + block]
-            file.write(csv_bytes(_columns(part, ids, tasks, names, variables), header=start == 0))
+        starts = range(0, len(rows), block)
+        for start, (part, lines) in zip(starts, in_order(explained, starts, threads), strict=True):
+            file.write(lines)
             totals += np.abs(part.values).sum(axis=0)
             error = np.abs(part.error[:, tasks])
             errors.append((error.max(), error.mean(axis=1).sum()))
-            own = keep[(keep >= start) & (keep < start + block)] - start
-            kept.append(part.take(own))
-            advance(len(ids))
+            kept.append(part.take(keep[(keep >= start) & (keep < start + block)] - start))
+            advance(len(error))
 
     importance = totals / len(rows)
     order = np.argsort(-importance[:, tasks].T, axis=1, kind="stable")
@@ -77,6 +86,7 @@ def write_shap_tables(
     largest, sums = np.array(errors).T
     values, bases, log_odds = zip(*kept, strict=True)
     return Findings(
+        len(rows),
         importance,
         float(largest.max()),
         float(sums.sum() / len(rows)),
