@@ -52,7 +52,7 @@ class Gate:
         is left, so that it cannot be tried again.
         """
         mechanism, account = self._mechanism_for(envelope, statistics), self._account
-        totals = own_totals(handler, blocks, mechanism, statistics)
+        totals = own_totals(handler, blocks, mechanism, statistics, envelope.sample)
         if not (self._masker and self._plan.epsilon):  # a simulation, or exact sums
             return self._seal(envelope, digest, purpose, statistics, mechanism, totals)
         rehearse(handler, blocks.first, mechanism, statistics, envelope.share)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgrove_client.results.shift import notes_across_sites
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.repeats import MAX_ROWS, repeat_notes
+from fedgrove_client.tables.repeats import SEARCHED_ROWS, repeat_notes
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
@@ -27,7 +27,7 @@ def advice(study: Study, sites: Mapping[str, Rows]) -> list[str]:
         for site, rows in sites.items()
     }
     searched = list(sites)[
-        :: 1 + sum(min(len(it), MAX_ROWS) for it in sites.values()) // SAMPLE_ROWS
+        :: 1 + sum(min(len(it), SEARCHED_ROWS) for it in sites.values()) // SAMPLE_ROWS
     ]
     repeats = {site: notes for site in searched if (notes := repeat_notes(study, sites[site]))}
     where = f"at {some([*map(quoted, repeats)], 3)}, " if len(sites) > 1 else ""

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows
@@ -128,7 +129,7 @@ class SiteModel(Schema):
         def lines(batch: slice) -> bytes:
             return csv_bytes(self._columns(rows.take(batch), times), header=not batch.start)
 
-        return in_order(lines, rows.batches)
+        return in_order(lines, spill.batches(len(rows)))
 
     def _columns(self, rows: Rows, times: Sequence[float] | None) -> Columns:
         names = self.study.prediction_columns

@@ -7,6 +7,7 @@ from fedgrove_client.state.approvals import open_approvals
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_client.state.snapshot import load_snapshot
+from fedgrove_client.tables import spill
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import describe_skew, diagnose
 from fedgrove_shared.errors import UserError
@@ -46,7 +47,8 @@ def _read_table(directory: SiteDirectory, approval: Approval) -> Finding:
         require_extra(proposal.study.model.method)
         if not approval.model_only:
             sound_account(directory, proposal.run)
-        rows = load_snapshot(directory.snapshot_file(proposal.run), approval.mapping)
+        with spill.inside(directory.folder):
+            rows = load_snapshot(directory.snapshot_file(proposal.run), approval.mapping)
     except (UserError, OSError) as error:
         return Finding("FAIL", f"{proposal.run}: {error}")
     return Finding("ok", f"{proposal.run}: {len(rows)} rows of {approval.table} are ready.")

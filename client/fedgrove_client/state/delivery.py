@@ -8,6 +8,7 @@ from pathlib import Path
 from fedgrove_client.results.folder import write_results
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
@@ -52,7 +53,8 @@ def refit(directory: SiteDirectory, approval: Approval) -> None:
     rows = directory.rows_for(approval).each_alone(plan.study, name)
     kept = sound_account(directory, run).kept if delivery.took_part else None
     setting = plan.study, plan.environment_of(name), bool(plan.environments)
-    data = Blocks(rows, *setting, kept=kept).sample()
+    with spill.inside(directory.folder):
+        data = Blocks(rows, *setting, kept=kept).sample()
     _write(directory, run, delivery, rows, data)
 
 

@@ -16,6 +16,7 @@ from fedgrove_client.state.budget import log_of, sound_account
 from fedgrove_client.state.delivery import receive
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_client.state.snapshot import load_snapshot
+from fedgrove_client.tables import spill
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code, RefusalError
@@ -41,7 +42,7 @@ class RunRegistry:
 
     def prepare(self) -> None:
         """Load the open runs, and mend what a crash may have left."""
-        with self._directory.lock:
+        with self._directory.lock, spill.inside(self._directory.folder):
             self._clear_snapshots()
             for approval in open_approvals(self._directory)[-RUNS_IN_MEMORY:]:
                 try:
@@ -50,7 +51,7 @@ class RunRegistry:
                     log.warning("%s: %s", approval.proposal.run, error)
 
     def respond(self, request: bytes) -> Answer:
-        with self._directory.lock:
+        with self._directory.lock, spill.inside(self._directory.folder):
             answer = respond(request, self.find_run, self.note_stray)
             with suppress(UserError, OSError):  # the next request tries again
                 self._clear_snapshots()

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedgrove_client.tables import spill
 from fedgrove_shared.arrays import Flags, Ints
 
 Column: TypeAlias = Any
 """An Arrow array, chunked or not."""
 
-_LARGEST_EXACT_INTEGER = 2.0**53
+_MAX_EXACT_INTEGER = 2.0**53
 
 
 class Distinct(NamedTuple):
@@ -39,7 +40,7 @@ def as_text(column: Column) -> Column:
     column = _without_dictionary(column)
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-        exact = pc.less(pc.abs(column.cast(pa.float64())), _LARGEST_EXACT_INTEGER)
+        exact = pc.less(pc.abs(column.cast(pa.float64())), _MAX_EXACT_INTEGER)
         whole = pc.and_(pc.equal(pc.floor(column), column), exact)
         integers = pc.if_else(whole, column, None).cast(pa.int64(), safe=False)
         column = pc.if_else(whole, integers.cast(pa.string()), column.cast(pa.string()))
@@ -56,7 +57,7 @@ def from_objects(cells: Iterable[object]) -> Column:
 
 
 def text_of(cell: object) -> str | None:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < _LARGEST_EXACT_INTEGER:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < _MAX_EXACT_INTEGER:
         return str(int(cell))
     if isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)):
         return f"{cell}0"  # so that its point cannot be taken for a thousands mark
@@ -78,6 +79,7 @@ def blank_rows(columns: Iterable[Column], count: int) -> Ints:
     for column in columns:
         if len(rows):
             rows = rows[is_blank(column if len(rows) == count else column.take(rows))]
+            spill.release()
     return rows
 
 

@@ -73,11 +73,16 @@ class Columns:
         """Where each record's cell stands in the file."""
         return self._cell_rows.get(name, self.sheet.row_numbers)
 
-    def select(self, records: Ints, sources: Mapping[str, Ints] | None = None) -> None:
+    def drop(self, records: Ints) -> None:
+        self.sheet = self.sheet.without(records)
+        self.record_numbers = np.delete(self.record_numbers, records)
+        self._cell_rows = {name: np.delete(rows, records) for name, rows in self._cell_rows.items()}
+
+    def select(self, records: Ints, sources: Mapping[str, Ints]) -> None:
         """Keep some rows. `sources` gives each cell of a column another row, or with −1 a blank."""
         sheet, cells = self.sheet, {}
         for name, position in self._positions.items():
-            rows = (sources or {}).get(name, records)
+            rows = sources.get(name, records)
             cells[position] = sheet.columns[position].take(pa.array(rows, mask=rows < 0))
             self._cell_rows[name] = self.row_numbers(name)[np.where(rows < 0, records, rows)]
         self.sheet = replace(sheet, columns=cells, row_numbers=sheet.row_numbers[records])

@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import blank_rows
 from fedgrove_client.tables.findings import UnreadableError, some
 from fedgrove_client.tables.mapping import SiteMapping
@@ -82,8 +83,7 @@ def _source(path: Path, encoding: str | None) -> _Source:
     source = partial(pa.input_stream, content, COMPRESSIONS.get(suffix))
     if encoding is None:
         return source
-    with source() as stream:
-        return partial(pa.BufferReader, stream.read().decode(encoding).encode())
+    return lambda: pa.transcoding_input_stream(source(), encoding, "utf-8")
 
 
 def _unzipped(path: Path) -> Any:
@@ -121,7 +121,7 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     names = [str(position) for position in range(len(layout.header))]
     lines, quotes, plain = _count(source)
     try:
-        table = pyarrow.csv.read_csv(
+        batches = pyarrow.csv.open_csv(
             source(),
             pyarrow.csv.ReadOptions(
                 column_names=names,
@@ -137,6 +137,8 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
                 check_utf8=not plain,
             ),
         )
+        with batches:
+            table = spill.gather(batches, batches.schema)
     except pa.ArrowInvalid:
         return None
     # Arrow lets a quotation mark that is never closed swallow the rows after it.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 import pyarrow as pa
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.parsed import Parsed
 from fedgrove_shared.arrays import Flags, Floats
@@ -29,7 +30,7 @@ class DerivedColumns:
         for name, formula in self._formulas.items():
             if name not in needed:
                 continue
-            self._values[name] = self._evaluate(formula)
+            self._keep(name, self._evaluate(formula))
             complete = all(source in self._columns for source in derivation.sources([name]))
             if name in names and (complete or name not in self._study.outcome_columns):
                 self._columns.add(name, self._cells(name, formula))
@@ -60,8 +61,11 @@ class DerivedColumns:
     def _evaluate(self, expression: Expression) -> Floats:
         rows = len(self._columns.sheet)
         for name in expression.columns - self._values.keys():
-            self._values[name] = self._parse(name).values
+            self._keep(name, self._parse(name).values)
         return expression.evaluate(self._values, rows)
+
+    def _keep(self, name: str, values: Floats) -> None:
+        self._values[name] = spill.stack([values], len(values), 1)[:, 0]
 
     def _cells(self, name: str, formula: Expression) -> pa.Array:
         values, variable = self._values[name], self._study.variables.get(name)

@@ -16,7 +16,12 @@ from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.findings import Findings, Problem, TableError, UnreadableError, quoted
 from fedgrove_client.tables.formats import read_sheet
-from fedgrove_client.tables.guess import MAX_LEVELS, MAX_NUMERIC_GRADES, Guess, guess_variable
+from fedgrove_client.tables.guess import (
+    MAX_GUESSED_LEVELS,
+    MAX_NUMERIC_GRADES,
+    Guess,
+    guess_variable,
+)
 from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import SiteMapping, table_name
 from fedgrove_client.tables.numbers import NumberRules, parse_numbers
@@ -217,7 +222,7 @@ class _Draft:
                 unique = is_record or len(np.unique(sites * rows + positions)) == rows
                 if unique and not is_blank(columns[name]).any() and "id" not in roles:
                     roles["id"] = name
-                elif not unique and len(texts) > (2 if certain else MAX_LEVELS):
+                elif not unique and len(texts) > (2 if certain else MAX_GUESSED_LEVELS):
                     roles.setdefault("group", name)
         return roles
 

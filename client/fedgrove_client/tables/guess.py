@@ -25,7 +25,7 @@ from fedgrove_client.tables.numbers import NumberRules
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number
 
-MAX_LEVELS = 30
+MAX_GUESSED_LEVELS = 30
 MAX_NUMERIC_CODES = 5
 MAX_NUMERIC_GRADES = 12
 """An outcome with more whole numbers than this is drafted as a number."""
@@ -62,7 +62,7 @@ def guess_variable(
 ) -> Guess:
     """Whole numbers are taken for codes if there are at most `most_codes` of them."""
     texts, positions = distinct(column)
-    cells = texts[: 10 * MAX_LEVELS].to_pylist()
+    cells = texts[: 10 * MAX_GUESSED_LEVELS].to_pylist()
     labelled = bool(labels) and all(cell in labels for cell in cells if cell)
     counts = Counter(dict.fromkeys(labels.values(), ROWS_PER_LEVEL) if labelled else {})
     spellings = {fold(label): label for label in counts}
@@ -120,7 +120,7 @@ def _guess_number(
     if len(kinds) == 1 and not declared:
         return Guess(None, "it has one value")
     if (kinds == np.rint(kinds)).all() and not declared:
-        unique = len(kinds) == len(values) > MAX_LEVELS
+        unique = len(kinds) == len(values) > MAX_GUESSED_LEVELS
         digits = {len(f"{abs(end):.0f}") for end in (kinds[0], kinds[-1])}
         long = min(digits) >= 7 or (unique and digits in ({5}, {6}))
         if (unique and np.ptp(kinds) < 2 * len(kinds)) or (long and (kinds % 10).any()):
@@ -175,7 +175,7 @@ def _guess_category(column: Column, counts: Counter[str], missing: list[str]) ->
         for cell in counts
         if _PERSONAL_NAME.fullmatch(cell) and all(shared[word] == 1 for word in _words(cell))
     ]
-    varied = len(counts) > min(MAX_LEVELS, counts.total() / ROWS_PER_LEVEL)
+    varied = len(counts) > min(MAX_GUESSED_LEVELS, counts.total() / ROWS_PER_LEVEL)
     if varied or 2 * len(names) > len(counts) or any(map(_PRIVATE_CELL.search, counts)):
         return Guess(None, "it may hold identifiers, dates or free text")
     order = []
@@ -185,7 +185,7 @@ def _guess_category(column: Column, counts: Counter[str], missing: list[str]) ->
         order = _SCALE
     levels = sorted(counts, key=lambda it: order.index(fold(it)) if order else _natural_order(it))
     if rare := _rare(counts):
-        common = some([quoted(level) for level in levels if level not in rare], MAX_LEVELS)
+        common = some([quoted(level) for level in levels if level not in rare], MAX_GUESSED_LEVELS)
         reason = (
             f"{len(rare)} of its values may be one person's. To use it, list them with {common}"
         )

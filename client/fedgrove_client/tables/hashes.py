@@ -12,8 +12,6 @@ import pyarrow as pa
 from fedgrove_client.tables import spill
 from fedgrove_shared.arrays import Floats, Words
 
-_ROWS_IN_CACHE = 16_000
-
 
 def mix(words: Words) -> Words:
     """What SplitMix64 first gives from each word as its seed."""
@@ -32,31 +30,27 @@ def hash_text(texts: Any) -> Words:
     texts = pa.array(texts, pa.large_string())
     _, offsets, content = texts.buffers()
     ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    padded = content.to_pybytes() + bytes(8)
+    padded, ends = content[ends[0] : ends[-1]].to_pybytes() + bytes(8), ends - ends[0]
     word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)
-    hashes = np.empty(len(texts), np.uint64)
-    for first in range(0, len(texts), _ROWS_IN_CACHE):
-        bounds = ends[first : first + _ROWS_IN_CACHE + 1]
-        starts, left = bounds[:-1], np.diff(bounds)
-        rows = np.arange(first, first + len(left))
-        hashes[rows] = mix(left.astype(np.uint64))
-        while (more := left > 0).any():
-            rows, starts, left = rows[more], starts[more], left[more]
-            beyond = (64 - 8 * np.minimum(left, 8)).astype(np.uint64)
-            hashes[rows] = mix(hashes[rows] + (word_at[starts] << beyond >> beyond))
-            starts, left = starts + 8, left - 8
+    rows, starts, left = np.arange(len(texts)), ends[:-1], np.diff(ends)
+    hashes = mix(left.astype(np.uint64))
+    while (more := left > 0).any():
+        rows, starts, left = rows[more], starts[more], left[more]
+        beyond = (64 - 8 * np.minimum(left, 8)).astype(np.uint64)
+        hashes[rows] = mix(hashes[rows] + (word_at[starts] << beyond >> beyond))
+        starts, left = starts + 8, left - 8
     return hashes
 
 
 def hash_numbers(*blocks: Floats, precision: type[np.floating[Any]] = np.float64) -> Words:
     """A row's words are its doubles, rounded to `precision`, with the blocks side by side."""
     hashes = np.zeros(len(blocks[0]), np.uint64)
-    for start in range(0, len(hashes), _ROWS_IN_CACHE):
-        rows = slice(start, start + _ROWS_IN_CACHE)
-        for column in (column for block in blocks for column in block[rows].T):
+    for rows in spill.batches(len(hashes)):
+        for block in blocks:
             with np.errstate(over="ignore"):
-                rounded = column.astype(precision, copy=False).astype(float, copy=False)
+                rounded = block[rows].astype(precision, copy=False).astype(float, copy=False)
             # Equal numbers must have equal bits, so every NaN becomes one value and −0 becomes 0.
-            hashes[rows] = mix(hashes[rows] + np.fmin(rounded + 0.0, np.inf).view(np.uint64))
+            for words in np.fmin(rounded + 0.0, np.inf).view(np.uint64).T:
+                hashes[rows] = mix(hashes[rows] + words)
         spill.release()
     return hashes

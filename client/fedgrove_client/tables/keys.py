@@ -2,15 +2,20 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, distinct
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
+from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import copy_numbers, value_keys
 from fedgrove_shared.arrays import Floats, Ints, Words
 from fedgrove_shared.limits import MAX_SITES
@@ -20,12 +25,15 @@ from fedgrove_shared.study.definition import Study
 _GROUP_BIT = np.uint64(1 << 63)
 
 
-def key_text(columns: Columns, name: str) -> Column:
-    """A column as text, by its value labels if it has them."""
+def key_text(columns: Columns, name: str, rows: Ints | slice) -> Column:
+    """Those rows of a column as text, by its value labels if it has them."""
+    column = columns[name]
     if labels := columns.value_labels(name):
-        texts, positions = distinct(columns[name])
-        return pa.array([labels.get(text, text) for text in texts.to_pylist()]).take(positions)
-    return as_text(columns[name])
+        texts, positions = distinct(column)
+        column = pa.array([labels.get(text, text) for text in texts.to_pylist()]).take(positions)
+    if not isinstance(rows, slice):
+        column = column.take(rows)
+    return spill.gather_text(as_text(column[batch]) for batch in spill.batches(len(column)))
 
 
 def without_missing(texts: Column, study: Study) -> Column:
@@ -34,17 +42,28 @@ def without_missing(texts: Column, study: Study) -> Column:
     return pc.if_else(pc.is_in(texts, pa.array(codes)), "", texts) if codes else texts
 
 
-def check_ids(columns: Columns, name: str, sites: Ints) -> None:
-    """Every row needs an id, and no other row of its site may have the same."""
-    ids = key_text(columns, name)
-    blank = np.asarray(pc.equal(ids, ""), bool)
-    columns.complain(name, blank, "is not an id. Every record needs one.")
-    texts, positions = distinct(ids)
-    if len(texts) < len(ids):
-        pairs = positions + sites * len(texts)
+def check_ids(columns: Columns, name: str, ids: Column, sites: Ints, order: Ints | slice) -> None:
+    """Every row needs an id, and no other row of its site may have the same.
+
+    `ids` and `sites` are those of the rows in this `order`.
+    """
+    blank, repeated = np.asarray(pc.equal(ids, ""), bool), np.zeros(len(ids), bool)
+    hashes = _by_batch(hash_text, ids) + sites.astype(np.uint64)
+    ordered = np.sort(hashes)  # hashes are quicker to compare, and leave few texts to look at
+    if len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
+        suspects = np.flatnonzero(np.isin(hashes, shared))
+        texts, positions = distinct(ids.take(suspects))
+        pairs = positions + sites[suspects] * len(texts)
         _, kinds, counts = np.unique(pairs, return_inverse=True, return_counts=True)
-        advice = "If a person has several rows, name this column as the group, and not as the id."
-        columns.complain(name, (counts[kinds] > 1) & ~blank, f"is a duplicate id. {advice}")
+        repeated[suspects] = counts[kinds] > 1
+    advice = "If a person has several rows, name this column as the group, and not as the id."
+    for at_fault, complaint in (
+        (blank, "is not an id. Every record needs one."),
+        (repeated & ~blank, f"is a duplicate id. {advice}"),
+    ):
+        in_table = np.empty_like(at_fault)
+        in_table[order] = at_fault
+        columns.complain(name, in_table, complaint)
 
 
 def split_keys(
@@ -56,16 +75,25 @@ def split_keys(
     by its exact id or content, and the top bit sets it apart from every group.
     """
     if groups is None:
-        return value_keys(values) if ids is None else _hash_keys(ids)
-    keys = _hash_keys(groups) | _GROUP_BIT
-    alone = np.flatnonzero(pc.is_in(pc.utf8_lower(groups), pa.array(BLANK_WORDS)))
+        return value_keys(values) if ids is None else _by_batch(_hash_keys, ids)
+    keys = _by_batch(_hash_keys, groups) | _GROUP_BIT
+    blank = pa.array(BLANK_WORDS)
+    alone = np.flatnonzero(
+        _by_batch(lambda it: np.asarray(pc.is_in(pc.utf8_lower(it), blank)), groups)
+    )
+    if not len(alone):
+        return keys
     if ids is None:
-        content = hash_numbers(values[alone], outcomes[alone])
+        content = hash_numbers(values, outcomes)[alone]
         site = sites[alone].astype(np.uint64)
         keys[alone] = mix(content + copy_numbers(content + site)) & ~_GROUP_BIT
     else:
-        keys[alone] = hash_text(ids.take(alone)) & ~_GROUP_BIT
+        keys[alone] = _by_batch(hash_text, ids)[alone] & ~_GROUP_BIT
     return keys
+
+
+def _by_batch(work: Callable[[Column], NDArray[Any]], texts: Column) -> NDArray[Any]:
+    return np.concatenate([*in_order(lambda rows: work(texts[rows]), spill.batches(len(texts)))])
 
 
 def _hash_keys(texts: Column) -> Words:

@@ -19,14 +19,14 @@ T = TypeVar("T")
 def in_order(
     work: Callable[[Part], T], parts: Sequence[Part], most: int = MAX_THREADS
 ) -> Iterator[T]:
-    """As `map`, with at most so many parts in hand at once."""
+    """As `map`, on at most so many threads."""
 
     def released(part: Part) -> T:
         result = work(part)
         spill.release()
         return result
 
-    if (threads := min(pa.cpu_count(), len(parts), most)) < 2:
+    if (threads := min(pa.cpu_count(), len(parts), most, MAX_THREADS)) < 2:
         yield from map(released, parts)
         return
     with ThreadPoolExecutor(threads) as pool, threadpool_limits(1, user_api="blas"):

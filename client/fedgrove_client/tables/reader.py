@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables import keys
+from fedgrove_client.tables import keys, spill
 from fedgrove_client.tables.findings import (
     Findings,
     Problem,
@@ -182,15 +182,18 @@ def _sites(
 
 def _find_unlinked(place: str, study: Study, rows: Rows, findings: Findings) -> None:
     """In a long layout, features and outcomes lie on different rows, and nothing can be learnt."""
-    labelled = np.flatnonzero(~np.isnan(rows.outcomes).all(axis=1))
-    if len(labelled) < MIN_TO_JUDGE_LINKS:
+    if (labelled := rows.labelled) < MIN_TO_JUDGE_LINKS:
         return
-    suspects = np.flatnonzero(np.isnan(rows.values[labelled[:MIN_TO_JUDGE_LINKS]]).all(axis=0))
-    filled = ~np.isnan(rows.values[:, suspects])
-    unseen = ~filled[labelled].any(axis=0)
-    hopeless = unseen.sum() == len(study.features)
-    enough = 0 if hopeless else max((len(rows) - len(labelled)) / 2, MIN_TO_JUDGE_LINKS)
-    if apart := [study.feature_names[i] for i in suspects[unseen & (filled.sum(axis=0) > enough)]]:
+    first = spill.take(rows.values, np.flatnonzero(rows.has_outcome)[:MIN_TO_JUDGE_LINKS])
+    unseen = {}
+    for feature in np.flatnonzero(np.isnan(first).all(axis=0)):
+        filled = ~np.isnan(rows.values[:, feature])
+        spill.release()
+        if not filled[rows.has_outcome].any():
+            unseen[study.feature_names[feature]] = filled.sum()
+    hopeless = len(unseen) == len(study.features)
+    enough = 0 if hopeless else max((len(rows) - labelled) / 2, MIN_TO_JUDGE_LINKS)
+    if apart := [name for name, count in unseen.items() if count > enough]:
         message = (
             f"no row with an outcome has {some(apart, 5)}, though other rows do. If a person's "
             "features and outcomes are on different rows, put them on one."
@@ -205,12 +208,12 @@ def _horizons_past_follow_up(study: Study, sites: dict[str, Rows]) -> Iterator[s
     for name, outcome in study.outcomes.items():
         if isinstance(outcome, SurvivalOutcome):
             where = study.column_positions(name)
-            cells = np.concatenate([rows.outcomes[:, where] for rows in sites.values()])
-            times = cells[~np.isnan(cells).any(axis=1), 0]
-            if len(times) and (late := [f"{it:g}" for it in outcome.horizons if it > times.max()]):
+            times = (outcome.follow_up(rows.outcomes[:, where])[0] for rows in sites.values())
+            longest = max(np.fmax.reduce(it, initial=-1) for it in times)
+            if late := [f"{it:g}" for it in outcome.horizons if it > longest >= 0]:
                 yield (
                     f"[outcomes] {name}.horizons: no one is followed to {some(late)}, since the "
-                    f"longest {outcome.time} is {times.max():g}"
+                    f"longest {outcome.time} is {longest:g}"
                 )
 
 

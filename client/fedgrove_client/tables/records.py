@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from fedgrove_client.tables import keys, redcap
-from fedgrove_client.tables.cells import Column, as_text, blank_rows, distinct, is_blank
+from fedgrove_client.tables import keys, redcap, spill
+from fedgrove_client.tables.cells import Column, as_text, blank_rows, distinct
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.dates import parse_dates
 from fedgrove_client.tables.derived import DerivedColumns
@@ -19,6 +19,7 @@ from fedgrove_client.tables.labels import parse_labelled_numbers
 from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.numbers import NumberRules
+from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.parsed import Parsed
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import Sheet, Wanted
@@ -36,6 +37,8 @@ from fedgrove_shared.variables import Date, Number
 
 Need = Literal["required", "optional", "ignored"]
 
+_CELLS_IN_HAND = 2**23
+"""Columns are parsed side by side, as far as they have no more cells than this together."""
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|totaal):?")
 
 
@@ -89,38 +92,38 @@ class RecordReader:
         )
         if not len(sheet):
             raise UnreadableError("it has no records under its header.")
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            features = pool.map(partial(self._parse, columns), study.feature_names)
-            names, sites = keys.site_column(columns, self._site, study)
-            ids, groups = self._ids_and_groups(columns)
-            outcomes, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
-            order = np.argsort(sites.astype(np.int16), kind="stable")
-            # Writing each row to its place is quicker than fetching each place's row.
-            places = np.empty_like(order)
-            places[order] = np.arange(len(order))
-            values = np.empty((len(sheet), len(study.features)), order="F")
-            for name, parsed, column in zip(study.feature_names, features, values.T, strict=True):
-                column[places] = self._checked(columns, name, eligible, parsed)
-        outcomes = np.asfortranarray(outcomes[order])
-        ids, groups = (None if texts is None else texts.take(order) for texts in (ids, groups))
-        split_keys = keys.split_keys(values, outcomes, ids, groups, sites[order])
+        names, sites = keys.site_column(columns, self._site, study)
+        order = np.argsort(sites.astype(np.int16), kind="stable") if names[1:] else slice(None)
+        ids, groups = self._ids_and_groups(columns, order)
+        outcomes, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
+        outcomes = spill.stack(
+            (it[order] for it in outcomes), len(sheet), len(study.outcome_columns)
+        )
+        values, sites = self._features(columns, eligible, order), sites[order]
+        split_keys = keys.split_keys(values, outcomes, ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
-            # Equal ids have equal keys, which are quicker to compare, unless those are groups'.
-            hashes = np.sort(split_keys + sites[order].astype(np.uint64))
-            if groups is not None or not np.diff(hashes).all() or is_blank(ids).any():
-                keys.check_ids(columns, study.columns.id, sites)
-        ids = pa.array(columns.record_numbers[order]).cast(pa.string()) if ids is None else ids
-        ids = ids.to_numpy(zero_copy_only=False)
+            keys.check_ids(columns, study.columns.id, ids, sites, order)
+        if ids is None:
+            ids = spill.gather_text([pa.array(columns.record_numbers[order])])
         ends = np.cumsum(np.bincount(sites)).tolist()
         spans = dict(zip(names, map(slice, [0, *ends], ends), strict=False))
-        return Records(
-            Rows(ids, values, outcomes, split_keys, exclusions[order], self._mapping), spans
-        )
+        parts = values, outcomes, split_keys, exclusions[order]
+        return Records(Rows(pd.array(ids, "str"), *parts, self._mapping), spans)
 
-    def _ids_and_groups(self, columns: Columns) -> tuple[Column | None, Column | None]:
+    def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
+        """A whole column at a time, since any cell may settle how its others are read."""
+        names, rows = self._study.feature_names, len(eligible)
+        threads = _CELLS_IN_HAND // rows if rows > spill.BATCH_ROWS else 1
+        parsed = zip(names, in_order(partial(self._parse, columns), names, threads), strict=True)
+        checked = (self._checked(columns, name, eligible, it)[order] for name, it in parsed)
+        return spill.stack(checked, rows, len(names))
+
+    def _ids_and_groups(
+        self, columns: Columns, order: Ints | slice
+    ) -> tuple[Column | None, Column | None]:
         roles = self._study.columns
         ids, groups = (
-            keys.key_text(columns, name) if name is not None and name in columns else None
+            keys.key_text(columns, name, order) if name is not None and name in columns else None
             for name in (roles.id, roles.group)
         )
         if roles.id in self._needs and ids is None and self._outcomes == "ignored":
@@ -131,15 +134,18 @@ class RecordReader:
 
     def _outcomes_and_cohort(
         self, columns: Columns, derived: DerivedColumns, labelled: bool
-    ) -> tuple[Floats, Flags, Ints]:
-        """The outcomes, the rows that meet `where`, and `Rows.exclusions`."""
+    ) -> tuple[Iterable[Floats], Flags, Ints]:
+        """The outcomes' columns, the rows that meet `where`, and `Rows.exclusions`."""
         study, everyone = self._study, np.ones(len(columns.sheet), bool)
-        outcomes = np.full((len(everyone), len(study.outcome_columns)), np.nan, order="F")
+        outcomes: Iterable[Floats] = [np.broadcast_to(np.nan, len(everyone))] * len(
+            study.outcome_columns
+        )
         rules = [] if self._outcomes == "ignored" else derived.criteria(self._mapping.not_collected)
         eligible = np.logical_and.reduce([everyone, *rules])
         derived.check_criteria(eligible)
         if labelled:
-            rules += self._fill_outcomes(columns, outcomes, eligible)
+            outcomes, more = self._outcome_columns(columns, eligible)
+            rules += more
         elif self._outcomes == "optional":
             columns.warn("there is no outcome column, so every row is unlabelled.")
         for name in filter(study.inputs.__contains__, study.feature_sources):
@@ -157,7 +163,7 @@ class RecordReader:
             # Typed files keep their blank records, which get predictions but have no id or site.
             keyed = self._outcomes != "ignored" and self._study.columns.id in columns
             if len(blank) and (keyed or self._site in columns):
-                columns.select(np.flatnonzero(~np.isin(columns.record_numbers, blank + 1)))
+                columns.drop(np.flatnonzero(np.isin(columns.record_numbers, blank + 1)))
                 columns.note(
                     f"{len(blank):,} rows are blank in all the study's columns, and left out."
                 )
@@ -166,8 +172,10 @@ class RecordReader:
     def _decides_labels(self, name: str) -> bool:
         return name in (self._study.columns.group, *self._study.derivation.sources(self._cohort))
 
-    def _fill_outcomes(self, columns: Columns, outcomes: Floats, eligible: Flags) -> list[Flags]:
-        """Returns the rows that meet each rule of `only` and `complete`."""
+    def _outcome_columns(
+        self, columns: Columns, eligible: Flags
+    ) -> tuple[Iterable[Floats], list[Flags]]:
+        """With the rows that meet each rule of `only` and `complete`."""
         cohort = self._study.cohort
         rules = [self._holds(columns, name, codes) for name, codes in cohort.only.items()]
         inside = np.logical_and.reduce([eligible, *rules])
@@ -175,22 +183,25 @@ class RecordReader:
             if name not in self._study.feature_sources:
                 self._checked(columns, name, inside)
         earlier = len(columns.findings.problems)
-        for position, name in enumerate(self._study.outcome_columns):
-            outcomes[:, position] = self._checked(columns, name, inside)
+        names = self._study.outcome_columns
+        checked = (self._checked(columns, name, inside) for name in names)
+        outcomes = spill.stack(checked, len(inside), len(names))
         unread = [row for problem in columns.findings.problems[earlier:] for row in problem.rows]
         rules += [self._holds(columns, name, None) for name in cohort.complete]
         inside = np.logical_and.reduce([eligible, *rules])
-        outcomes[~inside] = np.nan
         for name, family in self._study.outcomes.items():
             cells = outcomes[:, self._study.column_positions(name)]
+            spill.release()
             for column, at_fault, complaint in family.contradictions(cells):
-                if rows := np.setdiff1d(columns.row_numbers(column)[at_fault], unread).tolist():
+                if rows := np.setdiff1d(
+                    columns.row_numbers(column)[at_fault & inside], unread
+                ).tolist():
                     columns.problem(f"it {complaint}.", columns.heading(column), rows)
         if not inside.any():
             columns.warn("no row is in the study's [cohort], so every row is unlabelled.")
         elif not inside.all():
             columns.note(f"{(~inside).sum():,} rows are outside [cohort], and so unlabelled.")
-        return rules
+        return (np.where(inside, it, np.nan) for it in spill.columns(outcomes)), rules
 
     def _holds(self, columns: Columns, name: str, codes: tuple[str, ...] | None) -> Flags:
         """The rows in which a column has one of the codes, or with None, any value."""

@@ -7,11 +7,12 @@ the outcome well have that effect too, so then twins count only beyond those of 
 
 import numpy as np
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.study.definition import Study
 
-MAX_ROWS = 5_000
+SEARCHED_ROWS = 5_000
 MAX_PROBES = 400
 FAR_RANK = 20
 """People with more rows than this go unnoticed."""
@@ -22,11 +23,11 @@ MIN_SHARE = 0.25
 
 def repeat_notes(study: Study, rows: Rows) -> list[str]:
     """A sentence, or none. It looks at one site's first rows with an outcome."""
-    known = np.flatnonzero(~np.isnan(rows.outcomes).all(axis=1))[:MAX_ROWS]
+    known = np.flatnonzero(rows.has_outcome)[:SEARCHED_ROWS]
     if study.columns.group or len(known) < 3 * FAR_RANK:
         return []
     random = np.random.default_rng(0)
-    values, outcomes = _standardised(rows.values[known]), _standardised(rows.outcomes[known])
+    values, outcomes = (_standardised(spill.take(it, known)) for it in (rows.values, rows.outcomes))
     probes = random.permutation(len(known))[:MAX_PROBES]
     neighbours, ratios = _neighbours(values, probes)
     if (ratios < max(NEARNESS)).mean() < MIN_SHARE:
@@ -50,8 +51,12 @@ def repeat_notes(study: Study, rows: Rows) -> list[str]:
 
 def _standardised(block: Floats) -> Floats:
     """A blank becomes the column's mean."""
-    columns = np.ma.masked_invalid(block)
-    return np.ma.filled((columns - columns.mean(axis=0)) / columns.std(axis=0), 0.0)
+    known = ~np.isnan(block)
+    counts = np.maximum(known.sum(axis=0), 1)
+    centred = np.where(known, block - np.where(known, block, 0).sum(axis=0) / counts, 0)
+    spreads = np.sqrt((centred**2).sum(axis=0) / counts)
+    standardised: Floats = centred / np.where(spreads > 0, spreads, 1)
+    return standardised
 
 
 def _neighbours(values: Floats, probes: Ints) -> tuple[tuple[Ints, Ints], Floats]:

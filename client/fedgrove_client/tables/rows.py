@@ -14,14 +14,13 @@ from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.stages.site_data import FOLDS, Sample, SiteData
 from fedgrove_shared.study.definition import Study
 
-BATCH_ROWS = 2**15
-
 
 @dataclass(frozen=True)
 class Rows:
     """Rows in the table's order. A level is its position among the study's, and a blank is NaN.
 
-    `values` and `outcomes` may be larger than memory, so work on all of them goes by `batches`.
+    `values` and `outcomes` may be larger than memory, so work on all of them goes by `spill`'s
+    batches or columns.
     """
 
     ids: Any
@@ -42,13 +41,9 @@ class Rows:
 
     def take(self, rows: NDArray[Any] | slice) -> "Rows":
         """The rows at some positions, or under a mask."""
-        values, outcomes = _take_rows(self.values, rows), _take_rows(self.outcomes, rows)
+        values, outcomes = spill.take(self.values, rows), spill.take(self.outcomes, rows)
         keys, exclusions = self.split_keys[rows], self.exclusions[rows]
         return Rows(self.ids[rows], values, outcomes, keys, exclusions, self.mapping)
-
-    @property
-    def batches(self) -> list[slice]:
-        return [slice(start, start + BATCH_ROWS) for start in range(0, len(self) or 1, BATCH_ROWS)]
 
     def in_cohort(self, study: Study) -> Flags:
         """The rows that meet `[cohort] where`."""
@@ -120,13 +115,6 @@ class Rows:
         if not study.columns.group:
             return np.arange(len(self))
         return np.cumsum(np.diff(self.split_keys, prepend=self.split_keys[:1]) != 0)
-
-
-def _take_rows(block: Floats, rows: NDArray[Any] | slice) -> Floats:
-    if isinstance(rows, slice):
-        return block[rows]
-    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-    return spill.stack((column[rows] for column in spill.columns(block)), len(rows), block.shape[1])
 
 
 def ranks_of(split_keys: Words) -> Words:

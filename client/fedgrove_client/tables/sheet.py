@@ -1,7 +1,8 @@
 """A table's cells as its file holds them, before the study gives them a meaning."""
 
 import re
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_shared.arrays import Ints
@@ -46,15 +48,10 @@ class Sheet:
             return self
         kept = np.ones(len(self), bool)
         kept[rows] = False
-        columns = {position: column.filter(kept) for position, column in self.columns.items()}
+        table = pa.table([*self.columns.values()], [*map(str, self.columns)])
+        parts = (table[rows].filter(kept[rows]) for rows in spill.batches(len(self)))
+        columns = dict(zip(self.columns, spill.gather(parts, table.schema).columns, strict=True))
         return replace(self, columns=columns, row_numbers=self.row_numbers[kept])
-
-
-def table_sheet(table: Any, wanted: Wanted) -> Sheet:
-    """From an Arrow table. Every row is a record, even an empty one."""
-    refuse_if_too_large(rows=len(table))
-    columns = {i: table.column(i) for i in wanted_positions(table.column_names, wanted)}
-    return Sheet(table.column_names, columns, np.arange(1, len(table) + 1))
 
 
 def rows_sheet(
@@ -62,14 +59,17 @@ def rows_sheet(
 ) -> Sheet:
     """From rows of text as wide as the header, each with its number. Empty ones are left out."""
     filled = (it for it in rows if any(cell and not cell.isspace() for cell in it[1]))
-    chunks: dict[int, list[Column]] = {i: [] for i in wanted_positions(header, wanted)}
-    numbers: list[int] = []
-    while batch := list(islice(filled, _BATCH_ROWS)):
-        numbers += [number for number, _ in batch]
-        refuse_if_too_large(rows=len(numbers))
-        for position, column in chunks.items():
-            column.append(pa.array([row[position] or None for _, row in batch], pa.string()))
-    columns = {i: pa.chunked_array(column, pa.string()) for i, column in chunks.items()}
+    positions, numbers = wanted_positions(header, wanted), array("q")
+    schema = pa.schema([(str(position), pa.string()) for position in positions])
+
+    def batches() -> Iterator[Any]:
+        while batch := list(islice(filled, _BATCH_ROWS)):
+            numbers.extend(number for number, _ in batch)
+            refuse_if_too_large(rows=len(numbers))
+            cells = [[row[position] or None for _, row in batch] for position in positions]
+            yield pa.record_batch(cells, schema)
+
+    columns = dict(zip(positions, spill.gather(batches(), schema).columns, strict=True))
     return Sheet(header, columns, np.array(numbers, np.int64))
 
 

@@ -16,21 +16,33 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 
 MEMORY_BYTES = 2**26
 """A larger array goes to a file."""
+BATCH_ROWS = 2**15
 
 _folder: Path | None = None
 _maps = weakref.WeakValueDictionary[int, mmap.mmap]()
 
 
-def use_folder(folder: Path | None) -> None:
-    """In place of the system's temporary folder, for the rest of this process."""
+@contextmanager
+def inside(folder: Path) -> Iterator[None]:
+    """Use this folder, and not the system's temporary one."""
     global _folder
-    _folder = folder
+    earlier, _folder = _folder, folder
+    try:
+        yield
+    finally:
+        _folder = earlier
+
+
+def batches(rows: int) -> list[slice]:
+    """At least one."""
+    return [slice(start, start + BATCH_ROWS) for start in range(0, rows or 1, BATCH_ROWS)]
 
 
 def stack(columns: Iterable[Floats], rows: int, width: int) -> Floats:
@@ -53,16 +65,33 @@ def columns(block: Floats) -> Iterator[Floats]:
         release()
 
 
-def gather(batches: Iterable[Any], schema: Any) -> Any:
-    """One Arrow table, from its record batches."""
-    tables = _in_lots(iter(batches), schema)
+def take(block: Floats, rows: NDArray[Any] | slice) -> Floats:
+    """The rows at some positions, or under a mask."""
+    if isinstance(rows, slice):
+        return block[rows]
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return stack((column[rows] for column in columns(block)), len(rows), block.shape[1])
+
+
+def gather(parts: Iterable[Any], schema: Any) -> Any:
+    """One Arrow table, from record batches or tables."""
+    tables = _in_lots(parts, schema)
     if (first := next(tables)).nbytes <= MEMORY_BYTES:
         return first
     with _scratch() as (file, mapped):
         with pa.ipc.new_stream(file, schema) as writer:
             for table in chain([first], tables):
                 writer.write_table(table.combine_chunks())
+                release()
         return pa.ipc.open_stream(pa.py_buffer(mapped())).read_all()
+
+
+def gather_text(parts: Iterable[Any]) -> Any:
+    """The same for one column of text."""
+    schema = pa.schema([("text", pa.large_string())])
+    return gather(
+        (pa.table([part.cast(pa.large_string())], schema=schema) for part in parts), schema
+    )[0]
 
 
 def release() -> None:
@@ -73,12 +102,12 @@ def release() -> None:
                 pages.madvise(mmap.MADV_DONTNEED)
 
 
-def _in_lots(batches: Iterator[Any], schema: Any) -> Iterator[Any]:
+def _in_lots(parts: Iterable[Any], schema: Any) -> Iterator[Any]:
     """All but the last are just over `MEMORY_BYTES`, so that a column lies in long runs."""
     lot, size = [], 0
-    for batch in batches:
-        lot.append(batch)
-        if (size := size + batch.nbytes) > MEMORY_BYTES:
+    for part in parts:
+        lot += part.to_batches() if isinstance(part, pa.Table) else [part]
+        if (size := size + part.nbytes) > MEMORY_BYTES:
             yield pa.Table.from_batches(lot, schema)
             lot, size = [], 0
     yield pa.Table.from_batches(lot, schema)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, from_objects, text_of
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import SiteMapping
@@ -37,11 +38,13 @@ def read_parquet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
             refuse_if_too_large(rows=file.metadata.num_rows)
             header = file.schema_arrow.names
             positions = wanted_positions(header, wanted)
-            table = file.read([header[position] for position in positions])
+            schema = pa.schema([file.schema_arrow.field(header[it]) for it in positions])
+            batches = file.iter_batches(columns=schema.names)
+            table = spill.gather((batch.select(schema.names) for batch in batches), schema)
         columns = {position: table[header[position]] for position in positions}
     except (pa.ArrowException, OSError, KeyError):
         raise UnreadableError("it is not a Parquet file, or it is damaged.") from None

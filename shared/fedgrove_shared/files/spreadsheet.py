@@ -11,7 +11,7 @@ import pyarrow.compute
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from fedgrove_shared.files.storage import write_atomically
+from fedgrove_shared.files.storage import atomic_file, write_atomically
 
 Columns = Mapping[str, Sequence[Any] | NDArray[Any]]
 
@@ -25,7 +25,8 @@ def write_csv(path: Path, columns: Columns) -> None:
 
 
 def write_pieces(path: Path, pieces: Iterable[bytes]) -> None:
-    write_atomically(path, b"".join(pieces))
+    with atomic_file(path) as file:
+        file.writelines(pieces)
 
 
 def write_table(path: Path, table: Sequence[Mapping[str, Any]]) -> None:

@@ -61,3 +61,10 @@ def test_a_horizon_needs_follow_up_at_some_site(tmp_path):
     _, findings = inspect(tmp_path / "a.csv", STUDY)
     assert not findings.problems
     assert "Only other sites" in findings.warnings[0]
+
+
+def test_a_blank_competing_event_does_not_shorten_the_follow_up():
+    fields = STUDY.model_dump()
+    fields["outcomes"]["death"]["competing"] = "moved"
+    table = TABLE.assign(moved=[None, "yes", None, None])
+    assert list(parse_sites(table, Study.model_validate(fields))) == ["a", "b"]

@@ -17,9 +17,8 @@ from fedgrove_shared.stages.describe.denoising import denoised_histogram
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
 from fedgrove_shared.stages.evaluate.coordinator import yardstick_for
-from fedgrove_shared.stages.evaluate.performance import by_site, exact_totals, performances
-from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.stages.stage import Handlers, Results
+from fedgrove_shared.stages.evaluate.performance import by_site, performances
+from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.stages.validate.figures import (
     Comparison,
     Counted,
@@ -63,13 +62,9 @@ def run(subject: Subject, federation: Federation, results: Results) -> Validatio
     return _validation(federation.ask, subject, noise, sites)
 
 
-def run_locally(handlers: Handlers, subject: Subject, data: SiteData) -> Validation:
-    """Exact. Nothing is sent."""
-
-    def ask(request: Request, part: float) -> Totals:
-        return exact_totals(handlers[type(request)](request, data))
-
-    return _validation(ask, subject, 0, 0)
+def run_locally(totals_of: Callable[[Request], Totals], subject: Subject) -> Validation:
+    """From one table's exact totals. Nothing is sent."""
+    return _validation(lambda request, part: totals_of(request), subject, 0, 0)
 
 
 def _validation(

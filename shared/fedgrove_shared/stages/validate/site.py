@@ -41,10 +41,12 @@ Predict = Callable[[SiteData], Floats]
 
 
 def handlers(subject: Subject, predict: Predict) -> Handlers:
-    def linear(data: SiteData) -> Floats:
-        return data.remember_scores(id(subject), lambda: as_predicted(predict(data), subject))
-
+    linear = partial(frozen_scores, subject, predict)
     return {Survey: partial(survey, subject, linear), Validate: partial(validate, subject, linear)}
+
+
+def frozen_scores(subject: Subject, predict: Predict, data: SiteData) -> Floats:
+    return data.remember_scores(id(subject), lambda: as_predicted(predict(data), subject))
 
 
 def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteData) -> Floats:
