@@ -94,9 +94,13 @@ class Description(Schema):
 
     @property
     def prevalence(self) -> Floats:
-        """Each task's mean label."""
-        negatives, positives = np.array(self.classes).T
-        smoothed: Floats = (positives + 0.5) / (negatives + positives + 1)
+        """Each task's mean label, with one more person so that no class is empty.
+
+        For a number that person is average. Midway along a generous range they would be an outlier.
+        """
+        (negatives, positives), added = np.array(self.classes).T, np.full(len(self.classes), 0.5)
+        added[list(self.numbers)] = [own.mean for own in self.numbers.values()]
+        smoothed: Floats = (positives + added) / (negatives + positives + 1)
         return smoothed
 
     @property

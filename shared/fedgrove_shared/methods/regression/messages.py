@@ -191,7 +191,8 @@ class Step(Request):
                 weight = (2.4 if equation.is_cox else 1.2) * self.moments.site_weight
                 own[f"shift {self.number}"] = Statistic(what, cells, errors, weight, "kept")
             if self.last:
-                largest = bound**2 if plan.study.columns.group else variance
+                # A person's whole gradient is sent in units of its bound, which may be minute.
+                largest = 1 if plan.study.columns.group else variance
                 own["meat"] = Statistic(MEAT, (width, width), largest, 0.7, symmetric=True)
             statistics |= {f"{name}: {equation.name}": one for name, one in own.items()}
         return statistics

@@ -108,9 +108,9 @@ def step(request: Step, data: SiteData) -> Contributions:
             errors = (terms.errors / terms.weights.clip(1e-100) / point.reach) ** 2
             yield f"errors: {name}", column_sums(people, errors * data.labelled.weights[:, None])
         if request.last and data.study.columns.group:
-            squares = (gradients**2).sum(axis=1, keepdims=True) / bound**2
-            yield f"spread: {name}", column_sums(each, squares)
-            yield f"meat: {name}", Outer(each, gradients, gradients)
+            scaled = gradients / bound
+            yield f"spread: {name}", column_sums(each, (scaled**2).sum(axis=1, keepdims=True))
+            yield f"meat: {name}", Outer(each, scaled, scaled)
         elif request.last:
             twice = terms._replace(variances=terms.variances * terms.weights)
             yield f"meat: {name}", _products(people, twice.roots())

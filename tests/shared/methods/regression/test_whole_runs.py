@@ -9,6 +9,8 @@ import pytest
 from confounded import Scenario, study_of, table_of
 from consortium import fedgrove
 from fedgrove import simulate
+from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.numerics.auc import auc
 
 
@@ -44,3 +46,15 @@ def test_a_run_reports_predicts_explains_and_adapts(method, ratio, tmp_path):
         assert auc(early.to_numpy(float), found.y_90.to_numpy()) > 0.68
         assert found.y_90.mean() == pytest.approx(early.mean(), abs=0.06)
         assert (found.y_90 <= found.y_365).all()
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_an_outcome_may_fill_a_minute_part_of_its_range(noise):
+    scenario = Scenario(rows=400, sites=2, visits=2)
+    study = study_of("linear", scenario, {"noise": noise, "epsilon": 50}, {"range": [-20, 1e6]})
+    table = table_of("linear", scenario, 0)
+    shared = SiteModel.public(simulate(study, table).coordinator_model)
+    predicted = shared.probabilities(parse_rows(table, study).values)[:, 0]
+    assert predicted.mean() == pytest.approx(
+        table.y.mean(), abs=2 * table.y.std() if noise else 0.1
+    )
