@@ -6,19 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
+from fedgrove.commands.options import AsJson, StudyFile, given_mapping
+
 app = typer.Typer()
 
 
 @app.command(epilog="Example: fedgrove check study.toml patients.xlsx")
 def check(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
+    study: StudyFile,
     table: Annotated[
         Path, typer.Argument(help="One site's table, a pooled table, or a folder of tables.")
     ],
     mapping: Annotated[
         Path | None, typer.Option(help="The table's own names and codes, if not beside it.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """List every problem that would stop a table from being used in a study."""
     from dataclasses import asdict
@@ -26,7 +28,6 @@ def check(
     from fedgrove import progress
     from fedgrove_client.results.advice import advice
     from fedgrove_client.tables.findings import Findings, Problem, TableError
-    from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_client.tables.reader import inspect
     from fedgrove_shared.errors import UserError
     from fedgrove_shared.study_file import load_study
@@ -35,7 +36,7 @@ def check(
     try:
         loaded = load_study(study)
         with progress.working(f"Reading {table}"):
-            sites, findings = inspect(table, loaded, load_mapping(mapping) if mapping else None)
+            sites, findings = inspect(table, loaded, given_mapping(mapping))
     except UserError as error:
         if not as_json:
             raise

@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedgrove.commands.options import AsJson, MappingFile, SitesData, StudyFile, given_sites
+
 if TYPE_CHECKING:
     from fedgrove_client.tables.rows import Rows
     from fedgrove_shared.study.definition import Study
 
 app = typer.Typer()
 
-StudyFile = Annotated[Path, typer.Argument(help="The study file.")]
-Data = Annotated[
-    Path, typer.Argument(help="One table with a site column, or a folder with a table a site.")
-]
 Out = Annotated[Path, typer.Option(help="A new folder for the tables and the plot.")]
 Methods = Annotated[
     list[str] | None,
@@ -27,10 +25,6 @@ Methods = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, help="Fixes the splits and the noise.")]
-MappingFile = Annotated[
-    Path | None, typer.Option(help="The data's own names and codes, if not beside them.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 @app.command(
@@ -39,7 +33,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 )
 def compare(
     study: StudyFile,
-    data: Data,
+    data: SitesData,
     out: Out,
     methods: Methods = None,
     train: Annotated[
@@ -108,14 +102,10 @@ def compare(
 def read_study_and_sites(
     study: Path, data: Path, mapping: Path | None
 ) -> "tuple[Study, dict[str, Rows]]":
-    from fedgrove import progress
-    from fedgrove_client.tables.mapping import load_mapping
-    from fedgrove_client.tables.reader import read_sites
     from fedgrove_shared.study_file import load_study
 
     loaded = load_study(study)
-    with progress.working(f"Reading {data}"):
-        sites = read_sites(data, loaded, load_mapping(mapping) if mapping else None)
+    sites = given_sites(data, loaded, mapping)
     return loaded, {name: rows.each_alone(loaded, name) for name, rows in sites.items()}
 
 

@@ -2,7 +2,14 @@
 
 import typer
 
-from fedgrove.commands.options import MappingFile, RunFolder, Seed, SitesData, StudyFile
+from fedgrove.commands.options import (
+    MappingFile,
+    RunFolder,
+    Seed,
+    SitesData,
+    StudyFile,
+    given_sites,
+)
 
 app = typer.Typer()
 
@@ -16,13 +23,11 @@ def describe(
     mapping: MappingFile = None,
 ) -> None:
     """Make Table 1 on this machine, and see whether the study is large enough to train."""
-    from fedgrove_client.tables.mapping import load_mapping
-    from fedgrove_client.tables.reader import read_sites
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import simulate
 
     loaded = load_study(study)
-    sites = read_sites(data, loaded, load_mapping(mapping) if mapping else None)
+    sites = given_sites(data, loaded, mapping)
     summary = simulate.describe(loaded, sites, out, seed=seed)
     cost = f"for ε = {summary.privacy.epsilon:.3g}" if summary.privacy else "with exact sums"
     typer.echo(f"{summary.study}: {len(sites)} sites described in {summary.rounds} rounds, {cost}.")

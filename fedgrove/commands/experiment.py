@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fedgrove.commands import compare
+from fedgrove.commands.options import AsJson, MappingFile, SitesData, StudyFile
 
 experiments = typer.Typer(help="Repeat a paper's experiment on a study.", no_args_is_help=True)
 app = typer.Typer()
@@ -16,8 +17,8 @@ app.add_typer(experiments, name="experiment")
     epilog="Example: fedgrove experiment few-labels study.toml patients.csv --out few-labels"
 )
 def few_labels(
-    study: compare.StudyFile,
-    data: compare.Data,
+    study: StudyFile,
+    data: SitesData,
     out: compare.Out,
     methods: compare.Methods = None,
     targets: Annotated[
@@ -25,8 +26,8 @@ def few_labels(
     ] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Draws of the labels that are kept.")] = 1,
     seed: compare.Seed = 0,
-    mapping: compare.MappingFile = None,
-    as_json: compare.AsJson = False,
+    mapping: MappingFile = None,
+    as_json: AsJson = False,
 ) -> None:
     """Make each site the target, with 0 to 25% of its labels, while the others keep all.
 
@@ -80,8 +81,8 @@ class Grid(StrEnum):
     "--method joint,xgboost --seeds 5"
 )
 def multi_task(
-    study: compare.StudyFile,
-    data: compare.Data,
+    study: StudyFile,
+    data: SitesData,
     out: compare.Out,
     methods: compare.Methods = None,
     seeds: Annotated[int, typer.Option(min=1, help="How many random splits.")] = 3,
@@ -90,8 +91,8 @@ def multi_task(
     ] = Grid.SMALL,
     folds: Annotated[int, typer.Option(min=2, max=20, help="Of the grid search.")] = 5,
     seed: compare.Seed = 0,
-    mapping: compare.MappingFile = None,
-    as_json: compare.AsJson = False,
+    mapping: MappingFile = None,
+    as_json: AsJson = False,
 ) -> None:
     """Score predicted classes on 70/15/15 splits, with a grid search and convergence curves.
 

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedgrove.commands.options import MappingFile, RunFolder, Seed, SitesData, StudyFile
+from fedgrove.commands.options import (
+    AsJson,
+    MappingFile,
+    RunFolder,
+    Seed,
+    SitesData,
+    StudyFile,
+    given_sites,
+)
 
 if TYPE_CHECKING:
     from fedgrove_server.study_run import RunSummary
@@ -25,12 +33,10 @@ def simulate(
     method: Annotated[str | None, typer.Option(help="In place of the study's own.")] = None,
     seed: Seed = 0,
     mapping: MappingFile = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a whole study on this machine."""
     from fedgrove import progress
-    from fedgrove_client.tables.mapping import load_mapping
-    from fedgrove_client.tables.reader import read_sites
     from fedgrove_shared.extras import require_extra
     from fedgrove_shared.files import storage
     from fedgrove_shared.methods import settings_of
@@ -40,8 +46,7 @@ def simulate(
     loaded = loaded.with_method(method) if method else loaded
     settings_of(loaded)
     require_extra(loaded.model.method)
-    with progress.working(f"Reading {data}"):
-        sites = read_sites(data, loaded, load_mapping(mapping) if mapping else None)
+    sites = given_sites(data, loaded, mapping)
 
     from fedgrove_simulation.simulate import simulate
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedgrove.commands.options import Against, MappingFile, Seed
+from fedgrove.commands.options import Against, MappingFile, Seed, given_mapping
 
 if TYPE_CHECKING:
     from fedgrove_shared.numerics.intervals import Estimate
@@ -33,7 +33,6 @@ def validate(
 ) -> None:
     """Test a frozen model on new patients, before any recalibration."""
     from fedgrove_client.results.model_files import load_either_model
-    from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import validation
 
@@ -43,7 +42,7 @@ def validate(
         out,
         study=load_study(study) if study else None,
         against=against,
-        mapping=load_mapping(mapping) if mapping else None,
+        mapping=given_mapping(mapping),
         seed=seed,
     )
     typer.echo(f"{summary.study}: the frozen model, with 95% intervals.")

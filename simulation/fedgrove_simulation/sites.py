@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,6 +60,11 @@ class SimulatedSites:
             data.forget()
         return results
 
+    def _note_delivery(
+        self, site: str, model: CoordinatorModel, rows: Rows, data: SiteData, took_part: bool
+    ) -> None:
+        self.deliveries.append((site, model, rows, data, took_part))
+
     def _run_at(self, site: str) -> SiteRun:
         if site not in self._runs:
             identity = simulated_identity(site, self._seed)
@@ -69,7 +75,7 @@ class SimulatedSites:
                 self._rows[site],
                 SentLog(site_folder(self._folder, site) / SENT_FILE, durable=False),
                 RunAccount(None),
-                lambda *delivery: self.deliveries.append((site, *delivery)),
+                partial(self._note_delivery, site),
                 sampler=seeded(int.from_bytes(identity.secret)),
                 masked=self._masked,
             )

@@ -77,10 +77,10 @@ def list_sites(folder: Folder) -> None:
 def revoke(
     folder: Folder, site: Annotated[str, typer.Argument(help="Its name.")], yes: Yes = False
 ) -> None:
-    """Shut a site's key out for good. Runs that include the site cannot go on."""
+    """Shut a site's key out for good. Its runs go on only after `coordinator drop`."""
     directory = directory_at(folder)
     if site in directory.sites():
-        confirm(f"Revoke {site}? Unfinished runs that include it can never finish.", yes)
+        confirm(f"Revoke {site}? Its unfinished runs will wait until you drop it.", yes)
     directory.revoke(site)
     typer.echo(f"Revoked {site}.")
 

@@ -55,14 +55,7 @@ class Checkpoints:
     def load(self, round_number: int, envelope: str) -> Aggregate | None:
         if not (path := self._path(round_number)).exists():
             return None
-        try:
-            aggregate = _read(path, Aggregate)
-        except UserError:
-            raise UserError(
-                f"The checkpoint {path} is damaged. Restore it and the .npz file beside it from a "
-                "backup. Or delete both and resume: the sites then send their stored replies "
-                "again, at no cost. If they cannot, propose a new run."
-            ) from None
+        aggregate = _read(path, Aggregate)
         if aggregate.envelope != envelope:
             raise UserError(
                 f"Round {round_number} now asks something other than what its checkpoint answers. "
@@ -84,9 +77,10 @@ class Checkpoints:
 def _read(path: Path, schema_type: type[R]) -> R:
     try:
         return storage.load(path, schema_type)
-    except UserError as error:
+    except UserError:
         raise UserError(
-            f"{error} Restore it, or delete it and resume. With noise, the sites then repeat their "
-            "stored replies at no cost. With exact sums they keep only their last, so an earlier "
-            "round needs a new run."
+            f"The checkpoint {path} is damaged. Restore it, and any .npz file beside it, from a "
+            "backup. Or delete both and resume: with noise, the sites then repeat their stored "
+            "replies at no cost. With exact sums they keep only their last, so an earlier round "
+            "needs a new run."
         ) from None
