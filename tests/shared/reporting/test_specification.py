@@ -142,6 +142,19 @@ def test_groups_that_hardly_differ_are_left_out(tmp_path):
     assert_rebuilt(reader, scorer, line, nuisance, within=1e-3)
 
 
+def test_a_number_that_fills_little_of_its_range_keeps_its_precision(tmp_path):
+    random, fields = np.random.default_rng(6), STUDY.model_dump()
+    fields["outcomes"]["score"]["range"] = (0, 48e6)
+    scorer, (line, nuisance) = pairwise(random), calibration(random)
+    line[STUDY.task_positions("score")] /= 1e6
+    nuisance["score"] /= 1e6
+    reader = Reader(printed(tmp_path, Study.model_validate(fields), scorer, line, nuisance))
+    values, persons = people(random)
+    linear = (line[:, 0] + line[:, 1] * scorer.scores(values))[:, STUDY.task_positions("score")]
+    found = [reader.linear(person)["score"] for person in persons]
+    assert found == pytest.approx(48e6 * linear[:, 0], abs=0.01)
+
+
 def test_the_baseline_is_that_of_the_constants(tmp_path):
     random = np.random.default_rng(3)
     scorer, (line, nuisance) = pairwise(random), calibration(random)

@@ -13,6 +13,7 @@ from fedgrove_shared.features.scorer import Scorer
 from fedgrove_shared.features.structure import Architecture, Terms
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.reporting.specification.baseline import baseline_rows
+from fedgrove_shared.reporting.specification.digits import decimals_by_task
 from fedgrove_shared.reporting.specification.example import Example, worked_example
 from fedgrove_shared.reporting.specification.lines import lines_of
 from fedgrove_shared.reporting.specification.network import Network, network_of
@@ -58,7 +59,8 @@ def specification_of(
     stack = np.concatenate([stack, *elsewhere])
     groups = structure.groups if isinstance(structure, Terms) else [()]
     names = [own.name for own in environments]
-    weights = Weights(study, lines_of(study, structure.encoder), groups, names, stack)
+    lines, decimals = lines_of(study, structure.encoder), decimals_by_task(study, nuisance)
+    weights = Weights(study, lines, groups, names, stack, decimals)
 
     baselines = {
         name: baseline_rows(name, outcome, stack[0, 0, study.task_positions(name)], nuisance[name])
@@ -68,7 +70,7 @@ def specification_of(
     needed = study.derivation.needed_for(study.features)
     formulas = {name: formula for name, formula in study.derived.items() if name in needed}
     example = worked_example(weights, nuisance) if isinstance(structure, Terms) else None
-    network = network_of(structure, weights.lines) if isinstance(structure, Architecture) else None
+    network = network_of(structure, lines) if isinstance(structure, Architecture) else None
     return Specification(weights, line, nuisance, baselines, formulas, example, network)
 
 

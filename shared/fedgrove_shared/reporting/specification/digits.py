@@ -1,20 +1,30 @@
 """How the numbers of a specification are written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.reporting.cells import Cell, number
+from fedgrove_shared.study.definition import Study
 
 DECIMALS = 4
-"""Of log-odds, of a shape, and of a number whose range spans 1 to 10."""
+"""Of log-odds, of a shape, and of a number whose prediction interval is 1 to 10 wide."""
 
 
-def decimals_for(span: float) -> int:
-    return max(DECIMALS - math.floor(math.log10(span)), 0)
+def decimals_by_task(study: Study, nuisance: Mapping[str, Floats]) -> list[int]:
+    """A number's follow its interval, since its values may fill little of its declared range."""
+
+    def decimals(task: Task) -> int:
+        if study.outcomes[task.outcome].type != "number":
+            return DECIMALS
+        _, below, above = nuisance[task.outcome]
+        return max(DECIMALS - math.floor(math.log10(task.line[1] * np.mean(above - below))), 0)
+
+    return [*map(decimals, study.tasks)]
 
 
 def fixed(value: float, decimals: int = DECIMALS) -> Cell:

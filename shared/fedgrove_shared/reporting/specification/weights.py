@@ -10,7 +10,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.structure import Condition, Group
 from fedgrove_shared.reporting.cells import Cell
-from fedgrove_shared.reporting.specification.digits import decimals_for, fixed, fixed_rows
+from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows
 from fedgrove_shared.reporting.specification.lines import BLANK, Lines
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
@@ -32,6 +32,7 @@ class Weights:
         subgroups: Sequence[Group],
         environments: Sequence[str],
         weights: Floats,
+        decimals: list[int],
     ) -> None:
         """`weights` is groups × (1 + columns and products) × tasks.
 
@@ -41,7 +42,7 @@ class Weights:
         self.groups = [_name_of(group, study) for group in subgroups]
         self.groups += [f"The site is in {name}" for name in environments]
         self.tasks = [task.name for task in study.tasks]
-        self.decimals = [decimals_for(task.line[1]) for task in study.tasks]
+        self.decimals = decimals
         self.constants = weights[:, 0]
         self._of_values, self._of_products = lines.weights(weights[:, 1:])
         largest = np.abs(np.hstack([self._of_values, self._of_products])).max(axis=1, initial=0)
