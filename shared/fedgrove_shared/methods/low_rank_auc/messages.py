@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.score_scale import column_scales
+from fedgrove_shared.methods.score_scale import MIN_SPREAD, column_scales
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
@@ -23,7 +23,8 @@ class ColumnMoments(Request):
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         width, tasks = self.encoder.width, len(plan.study.tasks)
         spreads = column_scales(self.encoder) * [column.spread for column in self.encoder.columns]
-        squares, variance = float(spreads @ spreads), self.prevalence @ (1 - self.prevalence)
+        squares = max(float(spreads @ spreads), MIN_SPREAD**2)
+        variance = self.prevalence @ (1 - self.prevalence)
         bound, products = CLIP * np.sqrt(squares * variance), "products of each pair of columns"
         statistics = {
             "gaps": Statistic("each column, weighted by each outcome", (width, tasks), bound),

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.regression.design import terms_of
@@ -63,6 +63,10 @@ class Fitted(Schema):
         errors = np.sqrt(covariance.diagonal().clip(0))
         correlations = covariance / np.outer(errors, errors).clip(1e-300)
         return cls(errors=errors, correlations=correlations.clip(-1, 1), **fields)
+
+    def without(self, terms: Flags) -> Self:
+        parts = {"estimates": self.estimates, "errors": self.errors, "response": self.response}
+        return self.model_copy(update={name: (own.T * ~terms).T for name, own in parts.items()})
 
     @property
     def covariance(self) -> Floats:

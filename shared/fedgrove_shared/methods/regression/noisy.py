@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from fedgrove_shared.methods.regression.coefficients import Status
+from fedgrove_shared.methods.regression.design import spreads_of
 from fedgrove_shared.methods.regression.estimator import Estimator
 from fedgrove_shared.methods.regression.messages import Step
 from fedgrove_shared.methods.regression.pooling import level_mixing
@@ -21,6 +23,9 @@ GRADIENT_PART = 0.5
 """Of the budget that the fit is handed: about what the gradients behind the estimates get."""
 AMPLE = 70
 """People for each unit of noise in the curvature. With fewer, it gets more of the budget."""
+MIN_FILL = 1e-3
+"""Of its range. A number that spreads less, and has no estimate, may be constant. It gets no
+weight, since a new patient could lie millions of its deviations away."""
 
 
 def solve(federation: Federation, problem: Problem) -> Solution:
@@ -56,9 +61,11 @@ def solve(federation: Federation, problem: Problem) -> Solution:
     fitted, alone, reliabilities = zip(*(own.result() for own in estimators), strict=True)
     mixing = level_mixing(problem.equations, np.array(reliabilities))
     pooled = mixing @ np.array(alone)
+    constant = np.all([own.statuses == Status.TOO_NOISY for own in fitted], axis=0)
+    constant &= spreads_of(problem.encoder) < MIN_FILL
     return Solution(
-        fitted=[*fitted],
-        weights=pooled @ space.basis[1:].T,
+        fitted=[own.without(constant) for own in fitted],
+        weights=(pooled @ space.basis.T * ~constant)[:, 1:],
         means=np.zeros(equations),
         spreads=np.array([own.spread(at) for own, at in zip(estimators, pooled, strict=True)]),
         converged=all(own.settled for own in estimators),

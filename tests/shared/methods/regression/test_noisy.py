@@ -91,6 +91,14 @@ def test_too_little_budget_gives_no_coefficients_but_sane_predictions(method, tm
     assert ((truth - predicted) ** 2).mean() < 1.15 * truth.var()
 
 
+@every_method
+def test_a_number_that_never_varied_does_not_sway_a_new_patients_risk(method):
+    study, table = study_of(method), table_of(method, Scenario(rows=3000, sites=2), 0)
+    model = fit(study, parse_sites(table.assign(x4=0), study)).parameters
+    usual, other = (parse_sites(table.assign(x4=x4), study)["s0"].values for x4 in (0, 1))
+    assert np.abs(model.scorer().scores(other) - model.scorer().scores(usual)).max() < 1
+
+
 def test_risks_follow_the_features_where_coefficients_are_lost_in_noise():
     """Forty features share one cause, and six outcomes share the budget."""
     random, study = np.random.default_rng(0), study_of("logistic").model_dump()
