@@ -13,7 +13,8 @@ from fedgrove_client.tables.reader import read_rows, read_sites
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.files import storage
-from fedgrove_shared.reporting.page import EXHIBITS_FOLDER, REPORT_FILE
+from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
+from fedgrove_shared.reporting.page import REPORT_FILE
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.validate.subject import freeze, study_for
 from fedgrove_shared.study.definition import Study

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Z
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.reporting.cells import Cell, count, rounded, shown, to_within, withheld
+from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.reporting.withholding import fewer_than, rounded
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Feature, Number
 
@@ -38,7 +40,7 @@ class Count(NamedTuple):
     def cell(self, among: "Count | None" = None) -> Cell:
         if not self.is_clear:
             limit = max(MIN_COUNT * math.ceil((self.found + Z * self.noise) / MIN_COUNT), MIN_COUNT)
-            return shown(f"<{limit:,}", None, withheld=f"under {limit}")
+            return fewer_than(limit)
         if not among or not among.rounded:
             return shown(f"{self.rounded:,}", self.rounded)
         percent = 100 * self.rounded / among.rounded
@@ -52,7 +54,7 @@ class Outcome(NamedTuple):
     events: Count | None
 
 
-def apportioned(whole: Count, parts: Sequence[float], noise: float = 0) -> list[Count]:
+def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0) -> list[Count]:
     """By largest remainders."""
     found = np.clip(parts, 1e-9, None)
     found = (found * whole.found / found.sum()).round(6)
@@ -78,6 +80,7 @@ class Participants:
         yield Row(["Everyone", "", self.everyone.cell(), None, None], total=True)
         for measure in study.measures:
             (known, missing, events), noise = self.outcomes[measure.name], description.class_noise
+            value: tuple[str, Cell, Cell | None]
             if events:
                 value = (
                     "yes" if measure.score_key == "auc" else "seen",
@@ -145,7 +148,7 @@ class Participants:
 def _within(reach: float) -> Cell:
     """For a count, which rounding moves too."""
     most = MIN_COUNT + rounded(reach)
-    return shown(f"±{count(most)}", most)
+    return shown(f"±{most:,}", most)
 
 
 def _quartiles(

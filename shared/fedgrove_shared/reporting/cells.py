@@ -8,7 +8,6 @@ from functools import lru_cache
 
 from markupsafe import Markup, escape
 
-from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
 
 Value = str | float | None
@@ -41,15 +40,21 @@ class Cell:
         return self.html
 
 
+@lru_cache(maxsize=8192, typed=True)
+def escaped(text: str) -> str:
+    """Cached, since the sites of a simulation repeat each other's words."""
+    return str(escape(text))
+
+
 def shown(text: str, value: Value, aside: str = "", *, tint: float = 0, **more: Value) -> Cell:
     """`text` and a smaller `aside` in the page. `value` and `more` in the file."""
-    html = f"{escape(text)} <small>{escape(aside)}</small>" if aside else escape(text)
+    html = f"{escaped(text)} <small>{escaped(aside)}</small>" if aside else escaped(text)
     width = max(map(len, f"{text} {aside}".split()), default=0)
     return Cell(html, {"": value, **more}, width, tint)
 
 
 def withheld(reason: str = "too few") -> Cell:
-    return Cell(f"<small>{escape(reason)}</small>", {"": None, "withheld": reason}, 8)
+    return Cell(f"<small>{escaped(reason)}</small>", {"": None, "withheld": reason}, 8)
 
 
 def estimate(found: Estimate | None, digits: int = 3, sign: str = "", *, tint: float = 0) -> Cell:
@@ -59,32 +64,6 @@ def estimate(found: Estimate | None, digits: int = 3, sign: str = "", *, tint: f
     values = {"": found.value, "low": found.low, "high": found.high}
     html = f"<b>{value}</b> <small>({low} to {high})</small>"
     return Cell(html, values, len(low) + len(high) + 3, tint)
-
-
-def rounded_count(records: float, among: float | None = None) -> Cell:
-    if records < MIN_COUNT:
-        return shown(count(records), None, withheld=f"under {MIN_COUNT}")
-    if among and (part := share(records, among)):
-        percent = min(100 * rounded(records) / rounded(among), 100)
-        return shown(count(records), rounded(records), f"({part})", percent=percent)
-    return shown(count(records), rounded(records))
-
-
-def count(records: float) -> str:
-    """To the nearest ten, or hidden."""
-    return f"<{MIN_COUNT}" if records < MIN_COUNT else f"{rounded(records):,}"
-
-
-def share(part: float, whole: float) -> str:
-    """Of the rounded counts, so that it tells no more than they do."""
-    if min(part, whole) < MIN_COUNT:
-        return ""
-    percent = min(100 * rounded(part) / rounded(whole), 100)
-    return "<1%" if percent < 1 else f"{percent:.0f}%"
-
-
-def rounded(records: float) -> int:
-    return round(records / MIN_COUNT) * MIN_COUNT
 
 
 def number(value: float, digits: int = 3, sign: str = "") -> str:
@@ -118,7 +97,7 @@ def decimals(span: tuple[float, float]) -> int:
 
 def listed(names: Iterable[str]) -> str:
     *others, last = names
-    if any("," in name for name in (*others, last)):
+    if any("," in name or " and " in name for name in (*others, last)):
         return "; ".join((*others, last))
     return f"{', '.join(others)} and {last}" if others else last
 

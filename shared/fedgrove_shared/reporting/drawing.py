@@ -7,12 +7,13 @@ a simulation draws dozens of charts for each of its sites.
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from markupsafe import escape
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.reporting.cells import escaped
 from fedgrove_shared.reporting.theme import figure_style
 
 Numbers = Sequence[float] | Floats
@@ -20,8 +21,8 @@ Range = tuple[float, float]
 Label = Callable[[float], str]
 
 LEFT, RIGHT, TOP, BOTTOM = 50, 18, 8, 40
-CHARACTER = 7
-"""About the width of one, in pixels."""
+CHARACTER = 8
+"""The width of one in bold, in pixels, in a wide font."""
 PANELS_ACROSS = 3
 
 
@@ -42,16 +43,13 @@ class Drawing(NamedTuple):
 
     def titled(self, title: str) -> "Drawing":
         """As a panel, under as many lines as its title takes."""
-        lines = textwrap.wrap(title, self.width // CHARACTER)
-        top = 4 + 15 * len(lines)
-        words = [text(4, 14 + 15 * place, own, "start") for place, own in enumerate(lines)]
-        marks = ['<g class="title">', *words, "</g>", self.at(0, top)]
-        return Drawing(self.width, self.height + top, marks)
+        heading, top = _title(title, self.width)
+        return Drawing(self.width, self.height + top, [heading, self.at(0, top)])
 
     def standalone(self, title: str) -> str:
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" {self._size} font-family="Arial, sans-serif">'
-            f"<title>{escape(title)}</title><style>{figure_style()}</style>"
+            f"<title>{escaped(title)}</title><style>{figure_style()}</style>"
             f'<rect class="paper" width="100%" height="100%"/>{"".join(self.marks)}</svg>\n'
         )
 
@@ -76,28 +74,50 @@ class Chart:
         return place(y, self.y, self.height - BOTTOM, TOP)
 
     def line(self, xs: Numbers, ys: Numbers, style: str) -> None:
-        points = " ".join([f"{x:.1f},{y:.1f}" for x, y in self._pixels(xs, ys)])
-        self.marks.append(f'<polyline class="{style}" points="{points}"/>')
+        points = "%.1f,%.1f " * len(xs) % self._pixels(xs, ys)
+        self.marks.append(f'<polyline class="{style}" points="{points[:-1]}"/>')
 
     def dots(self, xs: Numbers, ys: Numbers, radius: float = 3) -> None:
-        self.marks += [dot(x, y, radius) for x, y in self._pixels(xs, ys)]
+        circle = f'<circle class="dot" cx="%.1f" cy="%.1f" r="{radius}"/>'
+        self.marks.append(circle * len(xs) % self._pixels(xs, ys))
 
     def draw(self, x_title: str, y_title: str, x_label: Label, y_label: Label) -> Drawing:
-        floor, edge, axes = self.height - BOTTOM, self.width - RIGHT, []
-        for tick in ticks(self.x, (edge - LEFT) / 36):
-            x = self.across(tick)
-            axes += [rule(x, TOP, x, floor), text(x, floor + 15, x_label(tick))]
-        for tick in ticks(self.y):
-            y = self.down(tick)
-            axes += [rule(LEFT, y, edge, y), text(LEFT - 6, y + 4, y_label(tick), "end")]
-        axes.append(text((LEFT + edge) / 2, self.height - 7, x_title))
-        axes.append(f'<g transform="rotate(-90)">{text(-(TOP + floor) / 2, 11, y_title)}</g>')
-        return Drawing(self.width, self.height, axes + self.marks)
+        frame = self.width - RIGHT, self.height - BOTTOM
+        axes = _x_axis(self.x, x_title, x_label, *frame), _y_axis(self.y, y_title, y_label, *frame)
+        return Drawing(self.width, self.height, ["".join((*axes, *self.marks))])
 
-    def _pixels(self, xs: Numbers, ys: Numbers) -> list[tuple[float, float]]:
-        across = np.interp(xs, self.x, (LEFT, self.width - RIGHT))
-        down = np.interp(ys, self.y, (self.height - BOTTOM, TOP))
-        return list(zip(across.tolist(), down.tolist(), strict=True))
+    def _pixels(self, xs: Numbers, ys: Numbers) -> tuple[float, ...]:
+        """The first point's two, then the next one's."""
+        pixels = [0.0] * (2 * len(xs))
+        pixels[0::2] = np.interp(xs, self.x, (LEFT, self.width - RIGHT)).tolist()
+        pixels[1::2] = np.interp(ys, self.y, (self.height - BOTTOM, TOP)).tolist()
+        return tuple(pixels)
+
+
+@lru_cache(maxsize=256)
+def _x_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str:
+    marks = [text((LEFT + edge) / 2, floor + BOTTOM - 7, title)]
+    for tick in ticks(span, (edge - LEFT) / 36):
+        x = place(tick, span, LEFT, edge)
+        marks += [rule(x, TOP, x, floor), text(x, floor + 15, label(tick))]
+    return "".join(marks)
+
+
+@lru_cache(maxsize=256)
+def _y_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str:
+    marks = [f'<g transform="rotate(-90)">{text(-(TOP + floor) / 2, 11, title)}</g>']
+    for tick in ticks(span):
+        y = place(tick, span, floor, TOP)
+        marks += [rule(LEFT, y, edge, y), text(LEFT - 6, y + 4, label(tick), "end")]
+    return "".join(marks)
+
+
+@lru_cache(maxsize=256)
+def _title(words: str, width: int) -> tuple[str, int]:
+    """Its marks, and their height."""
+    lines = textwrap.wrap(words, width // CHARACTER)
+    marks = (text(4, 14 + 15 * line, own, "start") for line, own in enumerate(lines))
+    return f'<g class="title">{"".join(marks)}</g>', 4 + 15 * len(lines)
 
 
 def tiled(panels: Sequence[Drawing]) -> Drawing:
@@ -144,4 +164,4 @@ def dot(x: float, y: float, radius: float) -> str:
 
 
 def text(x: float, y: float, words: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escaped(words)}</text>'

@@ -1,9 +1,10 @@
 """The flow of participants, as a diagram whose counts add up."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from fedgrove_shared.reporting.drawing import Drawing, box, rule, text
+from fedgrove_shared.reporting.withholding import people
 from fedgrove_shared.study.definition import Study
 
 WIDTH, INDENT, LINE, GAP = 340, 56, 16, 12
@@ -11,12 +12,11 @@ CHARACTERS = 40
 """In a line."""
 
 
-def flow_diagram(
-    study: Study, counts: Sequence[int], took_part: int, words: Callable[[int], str]
-) -> Drawing:
-    """`counts` is of those whose first failed rule is each of `Study.cohort_rules`."""
+def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None) -> Drawing:
+    """`counts` is of those who are left, and then of those whose first failed rule is each of
+    `Study.cohort_rules`. `took_part` is the report's own count of people, where it has one."""
     marks, top = [], 1
-    for sentence, left_out in _steps(study, counts, took_part, words):
+    for sentence, left_out in _steps(study, counts, took_part):
         lines, left = textwrap.wrap(sentence, CHARACTERS), INDENT if left_out else 1
         height = LINE * len(lines) + GAP
         marks.append(rule(INDENT / 2, top + height / 2, left, top + height / 2, "baseline"))
@@ -28,18 +28,20 @@ def flow_diagram(
 
 
 def _steps(
-    study: Study, counts: Sequence[int], took_part: int, words: Callable[[int], str]
+    study: Study, counts: Sequence[float], took_part: float | None
 ) -> Iterator[tuple[str, bool]]:
-    rules, criteria = (
-        [*zip(study.cohort_rules, counts, strict=True)],
-        len(study.derivation.criteria),
-    )
-    yield f"{words(took_part + sum(counts[:criteria]))} in the sites' tables", False
+    """Totals are sums of the parts as they are shown."""
+    criteria = len(study.derivation.criteria)
+    if took_part is None:
+        took_part = counts[0] + sum(counts[1 + criteria :])
+    inside, *parts = (int(people(own).value or 0) for own in (took_part, *counts[1:]))
+    rules = [*zip(study.cohort_rules, parts, strict=True)]
+    yield f"{people(inside + sum(parts[:criteria])).text} were in the data", False
     for criterion, count in rules[:criteria]:
-        yield f"{words(count)} excluded, for not meeting: {criterion}", True
+        yield f"{people(count).text} excluded, for not meeting: {criterion}", True
     if criteria:
-        yield f"{words(took_part)} took part", False
+        yield f"{people(inside).text} took part", False
     for criterion, count in rules[criteria:]:
-        yield f"{words(count)} with outcomes set aside, for not meeting: {criterion}", True
+        yield f"{people(count).text} with outcomes set aside, for not meeting: {criterion}", True
     if rules[criteria:]:
-        yield f"{words(max(took_part - sum(counts[criteria:]), 0))} whose outcomes count", False
+        yield f"{people(inside - sum(parts[criteria:])).text} whose outcomes count", False

@@ -7,10 +7,18 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from fedgrove_shared.files.spreadsheet import as_text
-from fedgrove_shared.reporting.cells import LONGEST_WORD, Cell, Value, breakable, cell, pieces
+from fedgrove_shared.reporting.cells import (
+    LONGEST_WORD,
+    Cell,
+    Value,
+    breakable,
+    cell,
+    escaped,
+    pieces,
+)
 from fedgrove_shared.reporting.drawing import Drawing
 from fedgrove_shared.reporting.forest import Plot
 
@@ -88,7 +96,7 @@ class Table:
         for column in columns:
             name, kind = self.columns[column], " class=n" * self.numeric[column]
             heads.append(f"<th scope=col{kind}>{breakable(name)}")
-            named = f' data-name="{escape(name)}"' * stacked
+            named = f' data-name="{escaped(name)}"' * stacked
             tag = f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}"
             cells = self.cells[column]
             bodies.append([f"{tag}{_tinted(it.tint) if it.tint else ''}>{it.html}" for it in cells])

@@ -1,7 +1,8 @@
-"""What the reports say, and that a user's text stays text in them and in the files round them."""
+"""Reports of tiny studies, and of those in which every name is markup, a path or a formula."""
 
 import re
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,8 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, small_study, small_table
+from fedgrove_server.reporting.participants import Count
 from fedgrove_server.reporting.report import task_map
-from fedgrove_shared.reporting.cells import count, share
 
 MARKUP = '"><script>x</script><img src=x>{{7*7}}$\\bad{$'
 SITES = ["../x", MARKUP, "c", "tiny"]
@@ -37,6 +38,7 @@ def awkward(tmp_path_factory):
     fields = mixed_study().model_dump()
     features, outcomes = fields["features"], fields["outcomes"]
     features["ward"] |= {"levels": ("east", "west", MARKUP), "label": MARKUP}
+    features["age"]["label"] = "=1+1"
     features["base"] = features.pop("cough")
     outcomes["../ill"] = outcomes.pop("ill") | {"label": MARKUP}
     outcomes["score"] |= {"label": MARKUP}
@@ -68,6 +70,18 @@ def test_names_stay_text_and_nothing_is_fetched(awkward):
         assert not re.search(r"\b(nan|inf|None)\b", f"{page.text} {page.attributes}")
 
 
+def test_names_stay_text_in_the_files_of_tables_and_figures(awkward):
+    files = [*awkward[0].glob("**/report_files/*")]
+    assert all(re.fullmatch(r"[a-z0-9_-]+\.(csv|svg)", path.name) for path in files)
+    tables = (pd.read_csv(path, header=None) for path in files if path.suffix == ".csv")
+    texts = {text for table in tables for text in table.to_numpy().flat if isinstance(text, str)}
+    assert {"'=1+1", MARKUP} <= texts
+    assert not any(text.startswith("=") for text in texts)
+    drawings = [ElementTree.parse(path).getroot() for path in files if path.suffix == ".svg"]
+    assert any(MARKUP in "".join(own.itertext()) for own in drawings)
+    assert not any(own.findall(".//{*}script") for own in drawings)
+
+
 def test_names_stay_text_in_plots_tables_and_file_names(awkward, command, tmp_path):
     out, table = awkward
     table[:1].to_csv(tmp_path / "one.csv", index=False)
@@ -97,9 +111,11 @@ def test_a_study_too_small_to_measure_says_so(tmp_path, method):
     assert "We cannot measure it here" in Page(out / "sites/b/report.html").text
 
 
-def test_counts_are_rounded_and_small_ones_hidden():
-    assert [count(n) for n in (-2, 9.9, 10, 14, 1236)] == ["<10", "<10", "10", "10", "1,240"]
-    assert (share(9, 20), share(14, 96), share(12, 5000)) == ("", "10%", "<1%")
+def test_counts_are_rounded_and_small_ones_hidden_in_the_page_and_the_file():
+    cells = [Count.of(found).cell(Count.of(5000)) for found in (-2, 9.9, 14, 1236)]
+    assert [own.text for own in cells] == ["<10", "<10", "10 (<1%)", "1,240 (25%)"]
+    assert [own.value for own in cells] == [None, None, 10, 1240]
+    assert Count.of(31, noise=20).cell().text == "<80"
 
 
 def test_the_task_map_does_not_depend_on_how_n_is_rotated():

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 import fedgrove
 from cohorts import mixed_study, mixed_table, small_study, small_table
 from consortium import Consortium
-from fedgrove_shared.reporting.page import EXHIBITS_FOLDER
+from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
 
 AXE = Path(sys.prefix, "node_modules/axe-core/axe.min.js")
 LONG = "Universitätsklinikum_" + "Wiederaufnahme" * 5

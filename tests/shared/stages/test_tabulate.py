@@ -95,7 +95,7 @@ def test_the_report_shows_the_flow_and_hides_small_counts(tmp_path):
     inside = age.between(30, 79)
     expected = [len(table), (age < 30).sum(), (age >= 80).sum(), inside.sum()]
     expected += [(inside & (table.sex == sex)).sum() for sex in ("male", "female")]
-    flow = re.findall(r">(\d+) (?:in the|excluded|took part|with outcomes|whose)", page)
+    flow = re.findall(r">(\d+) (?:were in|excluded|took part|with outcomes|whose)", page)
     rounded = [round(int(n), -1) for n in expected]
     # The first and the last are sums of the others, so that the diagram adds up.
     assert [*map(int, flow)] == [sum(rounded[1:4]), *rounded[1:5], rounded[3] - rounded[4]]
