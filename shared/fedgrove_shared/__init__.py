@@ -1,4 +1,4 @@
-"""What the coordinator and the sites both need: the study, messages, maths and the secure sum."""
+"""What the coordinator and the sites both need: study, messages, maths and secure aggregation."""
 
 import os
 

@@ -10,8 +10,9 @@ from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema
+from fedgrove_shared.stages.validate.comparison import Comparison
 from fedgrove_shared.stages.validate.coordinator import Validation
-from fedgrove_shared.stages.validate.figures import Comparison, NetBenefit
+from fedgrove_shared.stages.validate.net_benefit import NetBenefit
 from fedgrove_shared.stages.validate.questions import questions
 from fedgrove_shared.study.definition import Study
 

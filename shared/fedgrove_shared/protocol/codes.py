@@ -41,7 +41,7 @@ _MEANINGS = {
     Code.UNDECLARED_REQUEST: "the request is not one that the approved method declares",
     Code.TOO_MANY_REQUESTS: "the run has finished, or has spent its budget, at the site",
     Code.BAD_TABLE: "the site cannot read its approved rows",
-    Code.UNSAFE_VALUE: "the site's answer was not finite or was too large for the secure sum",
+    Code.UNSAFE_VALUE: "the site's answer was not finite or was too large for secure aggregation",
     Code.ANSWER_CHANGED: "the site cannot repeat the answer that it gave to this round before",
     Code.VERSION_MISMATCH: "the site runs another version of fedgrove",
     Code.DAMAGED_ACCOUNT: "the site's record of this run is damaged",

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from pydantic import AfterValidator, Field
 
-from fedgrove_shared.protocol.messages import PROTOCOL_VERSION
+from fedgrove_shared.protocol.messages import PROTOCOL_VERSION, RunName
 from fedgrove_shared.protocol.plan import Frozen, Member, Plan, Quorum, Seconds, WorkflowName
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
@@ -20,7 +20,7 @@ from fedgrove_shared.study.definition import Study
 VERSION = f"{metadata.version('fedgrove')}+protocol{PROTOCOL_VERSION}"
 """Every party to a run must have the same, since they compute parts of one sum."""
 
-LONGEST_NAME = 100
+MAX_NAME_BYTES = 100
 
 
 def fingerprint(content: bytes) -> str:
@@ -30,16 +30,17 @@ def fingerprint(content: bytes) -> str:
 
 
 def check_site_name(name: str) -> str:
-    if not (0 < len(name.encode()) <= LONGEST_NAME and name.isprintable() and name == name.strip()):
+    if not (
+        0 < len(name.encode()) <= MAX_NAME_BYTES and name.isprintable() and name == name.strip()
+    ):
         raise ValueError(
-            f"A site's name has 1 to {LONGEST_NAME} printable characters, "
+            f"A site's name has 1 to {MAX_NAME_BYTES} printable characters, "
             "and no space at either end."
         )
     return name
 
 
 SiteName = Annotated[str, AfterValidator(check_site_name)]
-RunName = Annotated[str, Field(pattern="^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
 
 
 def _verifying_key(pem: str, *, certified: bool) -> ec.EllipticCurvePublicKey:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import ClassVar, Protocol
+from typing import Annotated, ClassVar, Protocol
 
 from pydantic import Field
 
@@ -17,6 +17,9 @@ PROTOCOL_VERSION = 2
 
 HEADCOUNT, HEADCOUNT_WEIGHT = "headcount", 0.1
 """The sum that a round after a drop adds, and its weight beside all the request's own."""
+
+RunName = Annotated[str, Field(pattern="^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
+"""Sites name a folder after it."""
 
 Totals = Mapping[str, Total]
 
@@ -74,8 +77,7 @@ class Envelope(Schema):
 
     protocol: int = PROTOCOL_VERSION
     plan: str
-    run: str = Field(pattern="^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")
-    """Sites name a folder after it."""
+    run: RunName
     round: int
     share: float = Field(default=0, ge=0, le=1)
     """Of the run's μ². Each site sizes its noise by it, and holds the shares' sum to 1."""

@@ -21,7 +21,8 @@ from pydantic import Field
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code
-from fedgrove_shared.protocol.enrolment import VERSION, RunName, SiteName
+from fedgrove_shared.protocol.enrolment import VERSION, SiteName
+from fedgrove_shared.protocol.messages import RunName
 from fedgrove_shared.protocol.transport import MAX_MESSAGE_BYTES, Answer
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.service.process import printable

@@ -13,7 +13,6 @@ A time to an event has a term for each cell of a public grid, in which the hazar
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.design import terms_of
@@ -25,6 +24,7 @@ from fedgrove_shared.methods.regression.messages import (
     Point,
     Step,
 )
+from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
@@ -33,7 +33,6 @@ SHAPE_SPREAD = 0.6
 """How far a site's log hazard may well wander from all sites', over the whole follow-up."""
 MAX_SHIFT = 2.0
 """Of a site's level in one step, on the scale of the link."""
-NODES, NODE_WEIGHTS = hermegauss(24)
 
 
 class Terms(NamedTuple):

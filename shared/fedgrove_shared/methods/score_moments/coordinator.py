@@ -9,9 +9,9 @@ from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.score_moments.messages import ScoreMoments
 from fedgrove_shared.numerics.likelihoods import BERNOULLI
 from fedgrove_shared.numerics.prior import shrunk
+from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.calibrate.coordinator import intercept_for
 
 MAX_SPREAD = 5.0
 """Of the log-odds, so that classes which a score separates get a finite slope."""

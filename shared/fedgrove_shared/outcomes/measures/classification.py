@@ -1,18 +1,18 @@
 """A yes-or-no task: the AUC, the Brier score, and calibration, ROC and decision curves.
 
-It counts the people without and with the outcome at each knot of `places`. Each figure is a smooth
-function of those counts. Its variance, from sampling and from noise, follows by the delta method.
+It counts the people without and with the outcome at each knot of `places`.
 """
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.outcomes.measures.binning import Binning
+from fedgrove_shared.outcomes.measures.counted import Counted
 from fedgrove_shared.outcomes.measures.measure import (
     CALIBRATION_GROUPS,
     CalibrationPoint,
@@ -25,13 +25,10 @@ from fedgrove_shared.outcomes.measures.measure import (
     mutual_training,
 )
 from fedgrove_shared.outcomes.measures.places import (
-    DEVIATES,
     PLACES,
-    nearest_knots,
     projection,
     tents,
 )
-from fedgrove_shared.outcomes.measures.slope import calibration_slope
 from fedgrove_shared.outcomes.tally import Scored, Tally
 
 
@@ -87,13 +84,8 @@ class Classification(Measure):
         return 2 * knots
 
     def tally(self, rows: Scored, frame: Frame) -> Tally:
-        middle, spread = frame.middle[self.level - 1], frame.spread[self.level - 1]
-        without, reached = self.pairs(rows.values)[:, 0]
-        standardised = (self.ranking(rows.linear, frame.nuisance) - middle) / spread
-        cells, amounts = nearest_knots(
-            standardised, rows.weights * (without + reached), frame.knots
-        )
-        return Tally(cells + frame.knots * (reached[:, None] > 0), amounts)
+        answers = (self.pairs(rows.values)[:, 0] * rows.weights).T
+        return self._binning(frame).tally(self.ranking(rows.linear, frame.nuisance), answers)
 
     def pairs(self, values: Floats) -> Floats:
         return np.array([self.level > values.T, self.level <= values.T], float)
@@ -102,58 +94,37 @@ class Classification(Measure):
         return linear[:, self.level - 1]
 
     def score(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
-        """Sampling error is DeLong's."""
-        counts, basis = sums.reshape(2, -1), projection(frame.knots)
-        if (sizes := counts.sum(axis=1)).min() < least_count(noise * frame.knots):
+        if not (counted := self._counted(sums, noise, frame)).is_enough:
             return None
-        shares = negatives, positives = counts @ basis / sizes[:, None]
-        # What a person at each knot adds: the share of the other class that they are ranked beyond.
-        placements = np.array(
-            [positives[::-1].cumsum()[::-1] - positives / 2, negatives.cumsum() - negatives / 2]
-        )
-        value = float(positives @ placements[1])
-        influence = (placements @ basis.T - value) / sizes[:, None]
-        sampling = (shares * (placements - value) ** 2).sum(axis=1).clip(0) @ (1 / sizes)
-        signal = (value - 0.5) ** 2 * 12 / (1 / sizes).sum()
-        sampling = max(sampling, (1 / sizes**2).sum()) * mutual_training(signal)
-        return Estimate.around(value, sampling + noise * (influence**2).sum())
+        auc = counted.auc()
+        signal = (auc.value - 0.5) ** 2 * 12 / (1 / counted.sizes).sum()
+        return auc._replace(sampling=auc.sampling * mutual_training(signal)).estimate
 
     def slope(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
-        basis, spread = projection(frame.knots), frame.spread[self.level - 1]
-        if not (found := calibration_slope(sums.reshape(2, -1) @ basis, DEVIATES, spread)):
-            return None
-        return found.estimate(found.sampling + noise * ((found.influence @ basis.T) ** 2).sum())
+        return self._counted(sums, noise, frame).slope()
 
     def performance(self, sums: Floats, noise: float, frame: Frame) -> ClassPerformance:
-        counts, basis = sums.reshape(2, -1), projection(frame.knots)
-        people, events = counts.sum(), counts[1].sum()
+        counted = self._counted(sums, noise, frame)
+        people, events = counted.sizes.sum(), counted.sizes[1]
         if not (auc := self.score(sums, noise, frame)):
             return ClassPerformance(measure=self, records=people, events=events)
-        middle, spread = frame.middle[self.level - 1], frame.spread[self.level - 1]
-        risks, outcomes = expit(middle + spread * DEVIATES), np.array([[0.0], [1.0]])
-
-        def mean_of(values: Floats) -> tuple[float, float]:
-            """Of some value at each class and place, with that mean's variance."""
-            at_knots = values @ basis.T
-            mean = (counts * at_knots).sum() / people
-            squares = max((counts * ((values - mean) ** 2 @ basis.T)).sum(), 0)
-            return mean, (squares + noise * ((at_knots - mean) ** 2).sum()) / people**2
-
-        expected = max(mean_of(np.array([risks, risks]))[0], risks[0])
-        ratio = events / people / expected
         return ClassPerformance(
             measure=self,
             records=people,
             events=events,
             score=auc,
-            brier=Estimate.around(*mean_of((outcomes - risks) ** 2)),
+            brier=counted.brier(),
             brier_of_prevalence=events / people * (1 - events / people),
-            observed_expected=Estimate.around(
-                ratio, mean_of(outcomes - ratio * risks)[1] / expected**2, high=np.inf
-            ),
-            calibration=_calibration(counts, noise, risks),
-            thresholds=_thresholds(counts, noise, risks),
+            observed_expected=counted.observed_expected(),
+            calibration=_calibration(counted.counts, noise, counted.risks),
+            thresholds=_thresholds(counted.counts, noise, counted.risks),
         )
+
+    def _binning(self, frame: Frame) -> Binning:
+        return Binning(frame.middle[self.level - 1], frame.spread[self.level - 1], frame.knots)
+
+    def _counted(self, sums: Floats, noise: float, frame: Frame) -> Counted:
+        return Counted(sums.reshape(2, -1), noise, self._binning(frame))
 
 
 def _calibration(counts: Floats, noise: float, risks: Floats) -> tuple[CalibrationPoint, ...]:

@@ -5,14 +5,11 @@ curvature that follows from taking the scores as normal.
 """
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
-from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.numerics.likelihoods import Likelihood
-from fedgrove_shared.numerics.newton import Expansion, newton
 from fedgrove_shared.numerics.prior import likeliest_scale, shrunk
+from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES, intercept_for
 from fedgrove_shared.outcomes.tally import expected_error
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate
@@ -28,23 +25,6 @@ ENVIRONMENT_SPREAD = 0.3
 SITE_SPREAD = (0.4, 0.12)
 """How far sites' intercepts and slopes usually differ. Each site's own rows can widen it."""
 
-_NODES, _WEIGHTS = hermegauss(24)
-_NODES, _WEIGHTS = _NODES[:, None], _WEIGHTS / _WEIGHTS.sum()
-
-
-def intercept_for(likelihood: Likelihood, mean: Floats, spread: Floats) -> Floats:
-    """The centre of a normal linear predictor with this spread that gives this mean label."""
-
-    def expand(point: Floats) -> Expansion:
-        linear = point[:, 0] + _NODES * spread
-        means = likelihood.mean(linear)
-        value = mean * point[:, 0] - _WEIGHTS @ likelihood.cumulant(linear)
-        curvature = _WEIGHTS @ likelihood.variance(means) + 1e-12
-        return Expansion(value, (mean - _WEIGHTS @ means)[:, None], curvature[:, None, None])
-
-    start = likelihood.link(mean)[:, None]
-    return newton(expand, start, what="An intercept", tolerance=1e-12).point[:, 0]
-
 
 def run(federation: Federation, results: Results) -> Calibration:
     plan, description, fit = federation.plan, results[Description], results[Fit]
@@ -52,12 +32,10 @@ def run(federation: Federation, results: Results) -> Calibration:
     centre, tasks = likelihood.link(mean), len(mean)
     spread = np.maximum(fit.spread, 1e-3 * units)
     typical = intercept_for(likelihood, mean, spread)
-    linear = typical + _NODES * spread
-    variance = _WEIGHTS[:, None] * likelihood.variance(likelihood.mean(linear))
-    middle, gains = (
-        (variance * linear).sum(axis=0) / variance.sum(axis=0),
-        units / description.dispersion,
-    )
+    linear = typical + NODES[:, None] * spread
+    variance = NODE_WEIGHTS[:, None] * likelihood.variance(likelihood.mean(linear))
+    middle = (variance * linear).sum(axis=0) / variance.sum(axis=0)
+    gains = units / description.dispersion
     first = Calibration(
         centre=centre,
         guess=np.column_stack([fit.intercept - centre, fit.slope]),

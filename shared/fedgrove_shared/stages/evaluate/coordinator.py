@@ -7,11 +7,11 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Headlines, Performance
 from fedgrove_shared.outcomes.measures.precision import informative
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import BudgetSpentError, Federation
-from fedgrove_shared.stages.calibrate.coordinator import intercept_for
 from fedgrove_shared.stages.calibrate.messages import nuisance_of
 from fedgrove_shared.stages.evaluate.messages import Evaluate, Yardstick
 from fedgrove_shared.stages.evaluate.performance import by_site, performances

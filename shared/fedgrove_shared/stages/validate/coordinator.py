@@ -9,6 +9,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Distribution
 from fedgrove_shared.outcomes.measures.classification import Classification
+from fedgrove_shared.outcomes.measures.counted import Counted
 from fedgrove_shared.outcomes.measures.follow_up import SurvivalPerformance
 from fedgrove_shared.outcomes.measures.measure import Headlines, Performance
 from fedgrove_shared.privacy.statistic import Statistic, Total
@@ -19,13 +20,7 @@ from fedgrove_shared.stages.describe.grids import split_histograms
 from fedgrove_shared.stages.evaluate.coordinator import yardstick_for
 from fedgrove_shared.stages.evaluate.performance import by_site, performances
 from fedgrove_shared.stages.stage import Results
-from fedgrove_shared.stages.validate.figures import (
-    Comparison,
-    Counted,
-    NetBenefit,
-    compared,
-    net_benefits,
-)
+from fedgrove_shared.stages.validate.comparison import Comparison, compared
 from fedgrove_shared.stages.validate.messages import (
     Ranking,
     Survey,
@@ -34,6 +29,7 @@ from fedgrove_shared.stages.validate.messages import (
     prediction_grids,
     risks_of,
 )
+from fedgrove_shared.stages.validate.net_benefit import NetBenefit, net_benefits
 from fedgrove_shared.stages.validate.questions import chances_of_following, follow_ups, questions
 from fedgrove_shared.stages.validate.subject import Subject
 

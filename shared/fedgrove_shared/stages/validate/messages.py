@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.measures.binning import FINE_KNOTS, Binning
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.prediction_interval import typical_error
@@ -17,7 +18,7 @@ from fedgrove_shared.stages.describe.flow import flow_statistics
 from fedgrove_shared.stages.describe.grids import survey_grid
 from fedgrove_shared.stages.describe.messages import class_statistic
 from fedgrove_shared.stages.evaluate.messages import Yardstick
-from fedgrove_shared.stages.validate.binning import FINE_KNOTS, THRESHOLDS, Binning
+from fedgrove_shared.stages.validate.net_benefit import THRESHOLDS
 from fedgrove_shared.stages.validate.questions import (
     MAX_CELLS,
     Question,

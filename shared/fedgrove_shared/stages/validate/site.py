@@ -19,7 +19,6 @@ from fedgrove_shared.stages.evaluate.site import measured
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
-from fedgrove_shared.stages.validate.binning import THRESHOLDS, between_thresholds
 from fedgrove_shared.stages.validate.messages import (
     Survey,
     Validate,
@@ -27,6 +26,7 @@ from fedgrove_shared.stages.validate.messages import (
     prediction_grids,
     risks_of,
 )
+from fedgrove_shared.stages.validate.net_benefit import THRESHOLDS, between_thresholds
 from fedgrove_shared.stages.validate.questions import (
     Question,
     censoring_cells,

@@ -3,22 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.outcomes.measures.places import DEVIATES, nearest_knots, projection
 from fedgrove_shared.outcomes.tally import Tally
 
-THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-"""The risks at which net benefit is found."""
 FINE_KNOTS = 8193
 _FINE = np.sinh(np.linspace(-6, 6, FINE_KNOTS))
-
-
-def between_thresholds(log_odds: Floats, answers: Floats) -> Tally:
-    """Into 2 × bands. Knots would blur a threshold, beside which many people may share a risk."""
-    band = np.searchsorted(logit(THRESHOLDS), log_odds, side="right")[:, None]
-    return Tally(band + np.array([0, len(THRESHOLDS) + 1]), answers * ~np.isnan(log_odds)[:, None])
 
 
 class Binning(NamedTuple):
@@ -32,7 +23,7 @@ class Binning(NamedTuple):
         return _FINE if self.knots == FINE_KNOTS else DEVIATES
 
     def tally(self, scores: Floats, answers: Floats) -> Tally:
-        """Into 2 × knots, from `Question.answers`."""
+        """Into 2 × knots, from rows × 2: how much each counts as a no, or else as a yes."""
         z, weights = (scores - self.middle) / self.spread, answers.sum(axis=1)
         if self.knots == FINE_KNOTS:
             place = np.interp(np.nan_to_num(z), _FINE, np.arange(FINE_KNOTS))
