@@ -1,6 +1,6 @@
 """Risks as percentages, and numbers in their own units, for a site's report."""
 
-from fedgrove_client.results.accuracy import Check
+from fedgrove_client.results.checks import Check
 from fedgrove_client.results.quantities import Quantity
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.reporting.cells import Cell, cell, number, shown, withheld

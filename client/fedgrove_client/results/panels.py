@@ -12,7 +12,7 @@ from fedgrove_shared.study.definition import Study
 MAX_CURVES = 3
 MAX_CLASSES = 8
 """An outcome with more levels has its neighbours drawn together."""
-WIDTH, ROW, BAR, LETTERS = 300, 35, 105, 46
+WIDTH, ROW, BAR, LETTERS = 220, 35, 70, 33
 
 
 def curves(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
@@ -28,7 +28,7 @@ def curves(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
     for effect in shown:
         variable, usual = effect.change.variable, effect.change.usual
         feature = study.features[name := study.feature_names[variable]]
-        chart = Chart((usual[0], usual[-1]), span, height=190)
+        chart = Chart((usual[0], usual[-1]), span, height=160)
         chart.line(usual, effect.curve, "curve")
         chart.dots([effects.values[variable]], [drivers.before], 4)
         unit, y_title = getattr(feature, "unit", None) or "", "Risk" if is_risk else "Prediction"

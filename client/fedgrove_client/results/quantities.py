@@ -1,6 +1,5 @@
 """What a site's report speaks of: each risk or number that its model predicts."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +25,8 @@ class Quantity(NamedTuple):
     name: str
     title: str
     unit: str
+    outcome: str
+    is_risk: bool
     question: Question
     columns: tuple[int, ...]
     """Of `Study.prediction_columns`: those whose sum it is."""
@@ -35,17 +36,9 @@ class Quantity(NamedTuple):
     """Whether it stands for its outcome, where there is room for only one."""
 
     @property
-    def outcome(self) -> str:
-        return self.question.measure.outcome
-
-    @property
     def is_ranked(self) -> bool:
         """Whether its measure ranks people by it. A time to an event is ranked at one horizon."""
         return self.is_main or not self.question.horizon
-
-    @property
-    def is_risk(self) -> bool:
-        return not self.question.is_number
 
 
 def quantities(study: Study, description: Description) -> list[Quantity]:
@@ -65,18 +58,14 @@ def quantities(study: Study, description: Description) -> list[Quantity]:
             is_main = question.horizon == measure.horizons[-1]
         place = [one.name for one in study.measures].index(measure.name)
         unit = getattr(study.outcomes[name], "unit", None) or ""
-        found.append(
-            Quantity(question.name, title, unit, question, tuple(columns), place, bool(is_main))
-        )
+        kind = name, not question.is_number, question
+        found.append(Quantity(question.name, title, unit, *kind, (*columns,), place, bool(is_main)))
     return found
 
 
-def predicted(
-    linear: Floats, nuisance: Mapping[str, Floats], study: Study, asked: list[Quantity]
-) -> Floats:
-    """Rows × quantities, by way of the columns that `predict` writes."""
-    columns = study.predictions(linear, nuisance)
-    return np.column_stack([columns[:, own.columns].sum(axis=1) for own in asked])
+def predicted(columns: Floats, asked: list[Quantity]) -> Floats:
+    """Rows × quantities, from the columns that `predict` writes."""
+    return np.array([sum(columns[:, one] for one in own.columns) for own in asked]).T
 
 
 def observed(rows: Sample, study: Study, asked: list[Quantity]) -> tuple[Floats, Floats]:

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from fedgrove_client.results import amounts, panels
-from fedgrove_client.results.accuracy import USEFUL, Accuracy, Check
+from fedgrove_client.results.accuracy import Accuracy
 from fedgrove_client.results.benefit import Benefit, benefit, reversed_tasks
+from fedgrove_client.results.checks import USEFUL, Check
 from fedgrove_client.results.concordance import MIN_IN_CLASS
 from fedgrove_client.results.effects import effects
 from fedgrove_client.results.quantities import Quantity, quantities
@@ -42,11 +44,9 @@ class SiteSummary(Schema):
     `tasks`."""
     notes: tuple[str, ...]
     """Signs of a mistake in the table: far values, reversed codes or repeated people."""
-    own_model: dict[str, Check] = {}  # noqa: RUF012
-    """For each risk or number, the site's own model on its records, each scored without its fold:
-    `records`, `events`, `concordance`, the means `predicted` and `observed`, `observed_expected`,
-    `squared_error`, and any `miss`, "too high" or "too low"."""
-    as_delivered: dict[str, Check] = {}  # noqa: RUF012
+    own_model: dict[str, Check] = Field(default_factory=dict)
+    """For each risk or number: the site's own model, with each record scored without its fold."""
+    as_delivered: dict[str, Check] = Field(default_factory=dict)
     """The same for the shared model, before the site adjusted it."""
 
 
@@ -67,7 +67,6 @@ class Review:
         study, rows, common = data.study, data.labelled, _common(shared)
         self.accuracy = accuracy = Accuracy(rows, study, common.quantities)
         self.scores = accuracy.scores(fitted.held_out, model.nuisance)
-        self.held_out = fitted.held_out
         alone = fit_alone(common.encoder, rows, study).held_out
         rankings = accuracy.pairs.rankings(alone, model.nuisance)
         rankings[np.isnan(self.scores.rankings)] = np.nan
@@ -76,11 +75,11 @@ class Review:
             "that its codes are not the wrong way round."
             for task in reversed_tasks(fitted.borrowed, rows, study)
         )
-        far = distribution_notes(study, shared.description, data.everyone, took_part=took_part)
+        far = distribution_notes(study, shared.description, data, took_part=took_part)
         self.summary = SiteSummary(
             site=model.site,
-            rows=len(data.everyone),
-            labelled=len(rows),
+            rows=data.rows,
+            labelled=data.labelled_rows,
             benefit=benefit(
                 accuracy.pairs.won(rankings), self.scores.won, accuracy.pairs.rows, study
             ),
@@ -95,7 +94,6 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
     model, data, accuracy, scores = review.model, review.data, review.accuracy, review.scores
     study, summary, description = data.study, review.summary, review.shared.description
     asked = _common(review.shared).quantities
-    main = {place: own for place, own in enumerate(asked) if own.is_main}
     unfitted = description.unfitted(study)
     write_report(
         folder,
@@ -109,15 +107,11 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         checked=len(data.labelled),
         ranked=len(accuracy.pairs.rows),
         quantities=asked,
-        main=[*main.values()],
+        main=[own for own in asked if own.is_main],
         unfitted=[task.title for task in study.tasks if task.name in unfitted],
-        calibration={own.name: accuracy.calibration(scores, place) for place, own in main.items()},
-        thresholds={own.name: accuracy.thresholds(scores, place) for place, own in main.items()},
-        coverage={
-            own.name: accuracy.coverage(review.held_out, model.nuisance, place)
-            for place, own in main.items()
-            if not own.is_risk
-        },
+        calibration=accuracy.calibration(scores),
+        thresholds=accuracy.thresholds(scores),
+        coverage=accuracy.coverage(scores),
         by_subgroup=accuracy.by_subgroup(scores),
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),

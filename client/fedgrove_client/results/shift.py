@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from fedgrove_client.tables.rows import Rows
-from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.description import Description, Distribution
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.features.description import Description
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.numerics.intervals import Z
 from fedgrove_shared.outcomes.measures.measure import least_count
 from fedgrove_shared.stages.describe.denoising import denoised_counts, denoised_histogram
 from fedgrove_shared.stages.describe.messages import GRID_POINTS
-from fedgrove_shared.stages.describe.site import nearest
-from fedgrove_shared.stages.site_data import Sample
+from fedgrove_shared.stages.describe.site import histograms_of, nearest
+from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Feature, Number
 
@@ -22,45 +23,70 @@ FAR_IN_RANK = 0.92
 """The chance that a value from here is the higher (or the lower) of it and one from elsewhere."""
 FAR_IN_SHARES = 0.6
 """The share of the site's records that would have to change level to match the others."""
+NEAR_IN_SHARES = 0.35
+"""The same share, below which neither of those can hold. It leaves a little room for noise."""
 
 
 def distribution_notes(
-    study: Study, description: Description, rows: Sample, *, took_part: bool = True
+    study: Study, description: Description, data: SiteData, *, took_part: bool = True
 ) -> list[str]:
     """A sentence or two on each feature that looks as if it had another unit or other codes.
 
     A site that took part is first taken out of the federation's counts, so that a large site
     cannot hide its own mistake.
     """
+    rows, (grids, starts, typical) = data.everyone, _side_by_side(description)
+    scale = data.rows / max(len(rows), 1)
+    people = scale * rows.weights.sum()
+    counts = np.ravel(histograms_of(rows, rows.values.T, grids).exact())
+    others = description.rows - people * took_part
+    # Most features are too like everyone's for any share of the others to be far from them.
+    apart = np.add.reduceat(np.abs(_shares(counts, starts) - typical), starts[:-1]) / 2
     notes: list[str] = []
-    others = description.rows - rows.weights.sum()
-    for name, everyone, column in zip(
-        study.feature_names, description.features, rows.values.T, strict=True
-    ):
-        feature, points = study.features[name], np.array(everyone.points)
-        here = np.bincount(nearest(column, points), rows.weights, len(points) + 1)
-        elsewhere = np.array(everyone.counts)
+    for place in np.flatnonzero(apart > NEAR_IN_SHARES * others / max(description.rows, 1)):
+        name, everyone = study.feature_names[place], description.features[place]
+        feature, here = study.features[name], counts[starts[place] : starts[place + 1]]
+        elsewhere, variance = np.array(everyone.counts), everyone.variance
         if took_part:
-            elsewhere = _without(here, everyone, others, isinstance(feature, Number))
-        if elsewhere.sum() >= least_count(everyone.variance):
-            notes += _notes(name, feature, column, points, here[:-1], elsewhere)
+            variance += scale * (scale - 1) * here.max()  # if the rows are a sample
+            rest = np.array(everyone.as_opened or (*elsewhere, everyone.blanks)) - scale * here
+            elsewhere = _denoised(rest, variance, others, here, isinstance(feature, Number))
+        if min(elsewhere.sum(), others) >= least_count(variance):
+            column = rows.values[:, place]
+            notes += _notes(name, feature, column, grids[place], here[:-1], elsewhere)
     return notes
 
 
-def _without(here: Floats, everyone: Distribution, others: float, is_number: bool) -> Floats:
-    """The other sites' counts. `here` ends with the blanks, and the result does not.
+@reusing_last
+def _side_by_side(description: Description) -> tuple[list[Floats], Ints, Floats]:
+    """Each feature's points, where its cells start among those of `histograms_of`, and shares."""
+    grids = [np.array(own.points) for own in description.features]
+    starts = np.cumsum([0, *(len(grid) + 1 for grid in grids)])
+    counts = np.concatenate([(*own.counts, own.blanks) for own in description.features])
+    return grids, starts, _shares(counts, starts)
+
+
+def _shares(counts: Floats, starts: Ints) -> Floats:
+    """Among those who have a value."""
+    known = counts.copy()
+    known[starts[1:] - 1] = 0
+    shares: Floats = known / (np.add.reduceat(known, starts[:-1]) + 1e-9).repeat(np.diff(starts))
+    return shares
+
+
+def _denoised(rest: Floats, variance: float, total: float, here: Floats, is_number: bool) -> Floats:
+    """The other sites' counts, less the blanks with which `rest` and `here` end.
 
     Subtracting comes before denoising, which would smooth this site's values into theirs.
     """
-    rest = np.array(everyone.as_opened or (*everyone.counts, everyone.blanks)) - here
     denoise = denoised_histogram if is_number else denoised_counts
-    found, shares = denoise(rest, everyone.variance, others)[:-1], here[:-1] / max(here.sum(), 1)
+    found, shares = denoise(rest, variance, total)[:-1], here[:-1] / max(here.sum(), 1)
     # Denoising keeps one bell, and so can lose a minority whose values are like those here. If
     # there clearly is one, it is put back, and this site is given the benefit of the doubt.
     alike, size = shares @ rest[:-1], shares @ shares
-    if 0 < Z * (doubt := (everyone.variance * size) ** 0.5) < alike:
+    if 0 < Z * (doubt := (variance * size) ** 0.5) < alike:
         lost = max(alike + doubt - shares @ found, 0) / size
-        found = found * max(others - lost, 0) / max(found.sum(), 1) + shares * lost
+        found = found * max(total - lost, 0) / max(found.sum(), 1) + shares * lost
     return found
 
 

@@ -16,21 +16,23 @@ def pairs_won(
     none. `weights` is … × rows, as are both results.
     """
     strata = np.zeros(len(risk), np.int64) if strata is None else strata
+    narrow = strata.astype(np.min_scalar_type(strata.max(initial=0)))  # so it is sorted by radix
     order = np.argsort(risk)
-    order = order[np.argsort(strata[order], kind="stable")]
-    new_stratum = np.diff(strata[order], prepend=-1) != 0
-    new_risk = new_stratum | (risk[order] != np.roll(risk[order], 1))
+    order = order[np.argsort(narrow[order], kind="stable")]
+    new_stratum, new_risk = np.ones((2, len(risk) + 1), bool)
+    for starts, own in ((new_stratum, narrow[order]), (new_risk, risk[order])):
+        starts[1:-1] = own[1:] != own[:-1]
     classes = np.array([weights * (truth == label) for label in (0, 1)])
     running = np.zeros((*classes.shape[:-1], len(risk) + 1))
     classes.take(order, axis=-1).cumsum(axis=-1, out=running[..., 1:])
 
     def around(starts: Flags) -> tuple[Floats, Floats]:
         """Each class's weight before the start of each row's run, and before its end."""
-        edges, run = np.r_[np.flatnonzero(starts), len(risk)], np.empty(len(risk), np.int64)
-        run[order] = starts.cumsum() - 1
+        edges, run = np.flatnonzero(starts), np.empty(len(risk), np.int64)
+        run[order] = starts[:-1].cumsum() - 1
         return running.take(edges[run], axis=-1), running.take(edges[run + 1], axis=-1)
 
-    (first, last), (below, up_to) = around(new_stratum), around(new_risk)
+    (first, last), (below, up_to) = around(new_stratum), around(new_risk | new_stratum)
     middle, (negatives, positives) = (below + up_to) / 2, classes
     won = positives * (middle[0] - first[0]) + negatives * (last[1] - middle[1])
     return won, positives * (last[0] - first[0]) + negatives * (last[1] - first[1])

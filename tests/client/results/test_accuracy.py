@@ -66,9 +66,9 @@ def test_the_curves_are_those_of_the_rows(shared, rows):
     risk = expit(log_odds := np.random.default_rng(0).normal(size=600) + rows.labels[:, 0] - 0.5)
     (accuracy, scores), ill = judged(shared, rows, log_odds), rows.labels[:, 0]
     tenths = np.argsort(risk).reshape(10, -1)
-    points = [(own.predicted, own.observed.value) for own in accuracy.calibration(scores, 0)]
+    points = [(own.predicted, own.observed.value) for own in accuracy.calibration(scores)["ill"]]
     np.testing.assert_allclose(points, np.c_[risk[tenths].mean(1), ill[tenths].mean(1)])
-    found = accuracy.thresholds(scores, 0)
+    found = accuracy.thresholds(scores)["ill"]
     treated, odds = risk >= found.risk[:, None] - 1e-12, found.risk / (1 - found.risk)
     np.testing.assert_allclose(
         found.net_benefit, (treated @ ill - treated @ (1 - ill) * odds) / 600
@@ -83,7 +83,7 @@ def test_intervals_hold_the_true_auc_and_a_right_model_raises_few_alarms(shared,
         accuracy, scores = judged(shared, rows, log_odds, ill)
         found = accuracy.overall(scores)["ill"].concordance
         held += found.low < norm.cdf(0.5**0.5) < found.high
-        alarms += any(own.lags or own.check.miss for own in accuracy.by_subgroup(scores)[0])
+        alarms += any(own.lags or own.check.miss for own in accuracy.by_subgroup(scores)["ill"])
     assert 91 <= held <= 99
     assert alarms <= 5
 
@@ -95,7 +95,7 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
 
     def findings(log_odds):
         accuracy, scores = judged(shared, rows, log_odds, ill)
-        found = accuracy.by_subgroup(scores)[0]
+        found = accuracy.by_subgroup(scores)["ill"]
         misses = {own.name: own.check.miss for own in found if own.check.miss}
         return misses, [own.name for own in found if own.lags]
 

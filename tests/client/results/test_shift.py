@@ -3,6 +3,7 @@ import pytest
 
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client.results.shift import distribution_notes, notes_across_sites
+from fedgrove_client.tables import blocks
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.stages.describe.coordinator import describe
 from fedgrove_shared.study.definition import Study
@@ -17,7 +18,7 @@ def told_in_a_run(sites, folder, study=STUDY, seed=0):
     return [
         (site, note.split(":")[0])
         for site, rows in sites.items()
-        for note in distribution_notes(study, description, rows.for_methods(study, None).everyone)
+        for note in distribution_notes(study, description, rows.for_methods(study, None))
     ]
 
 
@@ -56,6 +57,17 @@ def test_a_persons_visits_are_taken_out_of_the_totals_as_one_person(tmp_path):
     assert ("a", "pulse") in told_in_a_run(sites_of(table, study), tmp_path, study)
 
 
+@pytest.mark.parametrize("noise", [True, False])
+def test_a_sample_stands_for_a_very_large_site(tmp_path, monkeypatch, noise):
+    monkeypatch.setattr(blocks, "SAMPLE_ROWS", 1500)
+    study = small_study(noise)
+    sites = sites_of(in_another_unit(small_table(sizes=(6000, 1000, 1000)), "a"), study)
+    data = blocks.Blocks(sites["a"], study, None).sample()
+    assert len(data.everyone) < data.rows / 3
+    notes = distribution_notes(study, describe(convene(study, sites, tmp_path)), data)
+    assert [note.split(":")[0] for note in notes] == ["pulse"]
+
+
 def test_swapped_codes_are_noticed(tmp_path):
     table = small_table()
     table["cough"] = (table.index % 10 == 0) ^ (table.site == "d")
@@ -74,7 +86,7 @@ def test_a_site_that_took_no_part_is_told_too(tmp_path):
     sites = sites_of(in_another_unit(small_table(), "a"), STUDY)
     outsider = sites.pop("a")
     description = describe(convene(STUDY, sites, tmp_path))
-    rows = outsider.for_methods(STUDY, None).everyone
+    rows = outsider.for_methods(STUDY, None)
     (note,) = distribution_notes(STUDY, description, rows, took_part=False)
     assert note.startswith(f"pulse: the median is {np.nanmedian(outsider.values[:, 2]):g} here")
 
