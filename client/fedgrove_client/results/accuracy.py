@@ -93,7 +93,11 @@ class Accuracy:
         checks = Means.of(sums[..., [*self._main]], main).checks(main, ranked, sure)
         return {
             quantity.name: [
-                GroupCheck(f"{group.attribute}: {group.name}", check, lags[quantity.measure])
+                GroupCheck(
+                    f"{group.attribute}: {group.name}",
+                    check,
+                    lags[quantity.measure] and bool(check.concordance),
+                )
                 for group, check, lags in zip(groups, own, lagging, strict=True)
             ]
             for quantity, own in zip(main, checks, strict=True)

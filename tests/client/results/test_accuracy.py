@@ -105,6 +105,15 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
     assert findings(np.where(male, random.permutation(log_odds), log_odds))[1] == ["sex: male"]
 
 
+def test_a_group_too_small_to_rank_does_not_lag_a_perfect_one(shared, rows):
+    ill = (rows.values[:, SEX] == 1) & (rows.values[:, AGE] > 70)
+    accuracy, scores = judged(shared, rows, 4.0 * ill - 2, ill)
+    found = {own.name: own for own in accuracy.by_subgroup(scores)["ill"]}
+    assert found["sex: male"].check.concordance.value == pytest.approx(1)
+    assert found["sex: female"].check.concordance is None
+    assert not any(own.lags for own in found.values())
+
+
 def test_copies_of_a_persons_row_narrow_no_interval(shared, rows):
     log_odds, thrice = rows.values[:, AGE] / 30 - 2, np.arange(600).repeat(3)
     copied = type(rows)(*(getattr(rows, key)[thrice] for key in rows.__dataclass_fields__))
