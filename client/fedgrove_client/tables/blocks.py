@@ -19,7 +19,7 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 
 BLOCK_ROWS = 4096
-SAMPLE_ROWS = 30_000
+SAMPLE_ROWS = 20_000
 """Of those with an outcome: about the most on which a site fits its leaf and its report."""
 KEPT_SCORES = 2**24
 """So many rows × tasks of scores are kept from one round to the next. The rest are made again."""

@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import compress, islice
+from itertools import compress, islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ from fedgrove_client.tables.sheet import (
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 DELIMITERS = ",;\t|"
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES, LOT_BYTES = 1 << 20, 1 << 23
 
 csv.field_size_limit(2**31 - 1)  # under the wrong delimiter, a wide table's whole line is one cell
 
@@ -119,30 +119,35 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     """None unless each line is a row as wide as the header."""
     positions = wanted_positions(layout.header, wanted)
     names = [str(position) for position in range(len(layout.header))]
-    lines, quotes, plain = _count(source)
-    try:
-        batches = pyarrow.csv.open_csv(
-            source(),
+    schema = pa.schema([(names[position], pa.string()) for position in positions])
+
+    def parsed(lot: bytes, skipped: int) -> Any:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(lot),
             pyarrow.csv.ReadOptions(
                 column_names=names,
-                skip_rows=layout.header_lines,
+                skip_rows=skipped,
                 block_size=max(BLOCK_BYTES, 20_000 * len(names)),
             ),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
-                include_columns=[names[position] for position in positions],
-                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=schema.names,
+                column_types=schema,
                 null_values=[""],
                 strings_can_be_null=True,
-                check_utf8=not plain,
+                check_utf8=not lot.isascii(),
             ),
         )
-        with batches:
-            table = spill.gather(batches, batches.schema)
+        # Arrow lets a quotation mark that is never closed swallow the rows after it.
+        if b'"' in lot:
+            lines = _count(lot, "\n") + (not lot.endswith(b"\n"))
+            if _count(lot, '"') % 2 or lines != skipped + len(table):
+                raise pa.ArrowInvalid
+        return table
+
+    try:
+        table = spill.gather(starmap(parsed, _lots(source, layout.header_lines)), schema)
     except pa.ArrowInvalid:
-        return None
-    # Arrow lets a quotation mark that is never closed swallow the rows after it.
-    if quotes and (quotes % 2 or lines != layout.header_lines + len(table)):
         return None
     numbers = np.arange(len(table)) + len(layout.above) + 2
     sheet = Sheet(layout.header, dict(zip(positions, table.columns, strict=True)), numbers)
@@ -158,16 +163,20 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     return sheet.without(blank)
 
 
-def _count(source: _Source) -> tuple[int, int, bool]:
-    """A file's lines and its quotation marks, and whether it is all ASCII."""
-    line_ends, quotes, plain, block = 0, 0, True, b""
-    with source() as stream:
-        for block in iter(lambda: stream.read(BLOCK_BYTES), b""):
-            content = np.frombuffer(block, np.uint8)
-            line_ends += int(np.count_nonzero(content == ord("\n")))
-            quotes += int(np.count_nonzero(content == ord('"'))) if b'"' in block else 0
-            plain &= block.isascii()
-    return line_ends + (not block.endswith(b"\n")), quotes, plain
+def _lots(source: _Source, header_lines: int) -> Iterator[tuple[bytes, int]]:
+    """Runs of whole lines, each with the number that are not records.
+
+    Arrow parses one on every core, which its own streaming reader does not do.
+    """
+    with io.BufferedReader(source()) as file:
+        header = b"".join(islice(file, header_lines))
+        yield header + file.read(LOT_BYTES) + file.readline(), header_lines
+        while lot := file.read(LOT_BYTES):
+            yield lot + file.readline(), 0
+
+
+def _count(content: bytes, letter: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))
 
 
 def _read_rows(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet:

@@ -24,7 +24,7 @@ def shrink_memory(monkeypatch):
     monkeypatch.setattr(spill, "MEMORY_BYTES", 500)
     monkeypatch.setattr(spill, "BATCH_ROWS", 64)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 50)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(delimited, "LOT_BYTES", 1000)
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)
 
 
