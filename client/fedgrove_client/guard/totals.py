@@ -31,10 +31,11 @@ def own_totals(
     That takes a pass over the blocks for each kept total, and one for the sums after the last.
     """
     (first, rest), pending = blocks.divided(sample), dict[str, NDArray[Any]]()
+    summed = set[str]()
     drop_redrawn(first, statistics)
 
     def same_sums(data: SiteData) -> dict[str, NDArray[Any]]:
-        found = {}
+        found, data.summed = {}, summed
         with np.errstate(all="ignore"):  # each thread has its own setting
             for name, contribution in handler(data):
                 if name in pending:
@@ -49,13 +50,12 @@ def own_totals(
                 pending[name] = pending[name] + found[name]
         for name, total in pending.items():
             yield name, mechanism.in_steps(total, statistics[name])
+        summed.update(pending)
         pending.clear()
 
-    summed = set()
     for name, contribution in handler(first):
-        if name in summed:
+        if name in summed or name in pending:
             raise RefusalError(Code.INTERNAL, f"{name} was summed twice")
-        summed.add(name)
         pending[name] = mechanism.subtotal(contribution, statistics[name])
         if statistics[name].scope == "kept":
             yield from completed()

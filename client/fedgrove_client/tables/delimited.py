@@ -67,6 +67,8 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
         if not "".join(layout.header).strip():
             raise UnreadableError("it is empty.")
         sheet = _read_lines(source, layout, wanted) or _read_rows(source, layout, wanted)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise UnreadableError(f"it cannot be unpacked ({error}).") from None
     except UnicodeError:
         raise UnreadableError(
             f"it is not {mapping.encoding or 'UTF-8'} text. Save it as UTF-8 (in Excel, "
@@ -79,22 +81,23 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
 
 def _source(path: Path, encoding: str | None) -> _Source:
     suffix = path.suffix.lower()
-    content = _unzipped(path) if suffix == ".zip" else path
-    source = partial(pa.input_stream, content, COMPRESSIONS.get(suffix))
+    source = partial(pa.input_stream, path, COMPRESSIONS.get(suffix))
+    if suffix == ".zip":
+        source = partial(_unzipped, path)
     if encoding is None:
         return source
     return lambda: pa.transcoding_input_stream(source(), encoding, "utf-8")
 
 
 def _unzipped(path: Path) -> Any:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = [it for it in archive.namelist() if not re.search(r"(^|/)\.|/$", it)]
-            if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
-                raise UnreadableError("an archive must hold one CSV file alone. Unpack it.")
-            return pa.py_buffer(archive.read(names[0]))
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise UnreadableError(f"it cannot be unpacked ({error}).") from None
+    with zipfile.ZipFile(path) as archive:  # an open member keeps the file open
+        names = [it for it in archive.namelist() if not re.search(r"(^|/)\.|/$", it)]
+        if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
+            raise UnreadableError("an archive must hold one CSV file alone. Unpack it.")
+        try:
+            return pa.PythonFile(archive.open(names[0]), "r")
+        except RuntimeError as error:  # it has a password, or a rare compression
+            raise zipfile.BadZipFile(error) from None
 
 
 def _text(source: _Source) -> io.TextIOWrapper:

@@ -1,6 +1,6 @@
 """What the site's side of a stage sees of a site: some or all of its people."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -74,6 +74,8 @@ class SiteData:
     site: str = ""
     kept: dict[str, Total] = field(default_factory=dict)
     """The site's own noisy totals. They are paid for, so anything sent may depend on them."""
+    summed: Container[str] = ()
+    """The request's statistics that are complete from an earlier pass, which a handler may skip."""
     scores: Memory = field(default_factory=dict)
     """What is small enough for every block of a large site to remember."""
     _remembered: Memory = field(default_factory=dict)

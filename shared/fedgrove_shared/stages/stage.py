@@ -11,8 +11,7 @@ from fedgrove_shared.stages.site_data import SiteData
 T = TypeVar("T")
 
 Contributions = Iterator[tuple[str, Contribution]]
-"""By the name of their statistic. A kept total is in `SiteData.kept` once it has been yielded, and
-a large site then starts the handler afresh on each further block, which need not yield it again."""
+"""By the name of their statistic. A kept total is in `SiteData.kept` once it has been yielded."""
 Handlers = Mapping[type[Request], Callable[[Any, SiteData], Contributions]]
 """For each kind of request, a pure function of it and the site's rows."""
 

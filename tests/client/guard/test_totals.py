@@ -11,6 +11,7 @@ from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.privacy.mechanism import Exact
 from fedgrove_shared.privacy.statistic import Statistic
+from fedgrove_shared.stages.describe.messages import CountMarginals
 from fedgrove_shared.stages.describe.site import headcount
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
@@ -51,6 +52,7 @@ def opened(study, table, folder, workflow):
         ("joint", True, None, "train"),
         ("joint", True, "person", "describe"),
         ("cox", True, "person", "train"),
+        ("logistic", True, None, "train"),
         ("hier", True, "person", "train"),
         ("joint", False, "person", "train"),
         ("low-rank-auc", False, None, "train"),
@@ -87,6 +89,15 @@ def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_t
     each = [people(rows.take(rows.split_keys == key), 0.4) for key in set(rows.split_keys)]
     assert set(each) == {0, 1}
     assert people(rows, 0.4) == sum(each) == pytest.approx(0.4 * people(rows, 1), rel=0.25)
+
+
+def test_a_sampled_rounds_totals_are_scaled_up_to_everyone(tmp_path):
+    study = study_for(noise=False, group=None)
+    federation = convene(study, sites_of(mixed_table((900, 600)), study), tmp_path)
+    everyone, sampled = (federation.ask(CountMarginals(), 0.1, it)["people"] for it in (1, 0.25))
+    assert (sampled.value != everyone.value).all() and (sampled.value % 4 == 0).all()
+    assert sampled.value == pytest.approx(everyone.value, rel=0.15)
+    assert sampled.scale == 4
 
 
 def test_the_sample_that_stays_is_of_whole_people_and_knows_the_true_counts(monkeypatch):

@@ -92,10 +92,12 @@ def moments(request: Moments, data: SiteData) -> Contributions:
 def step(request: Step, data: SiteData) -> Contributions:
     people = data.labelled.people
     for equation, point in zip(equations_of(data.study), request.points, strict=True):
-        own, name = SiteEquation(request, equation, point, data), equation.name
-        if request.moments.site_intercepts:
-            before = own.terms(latest=False).by_cell(point)
-            yield f"shift {request.number}: {name}", column_sums(people, before)
+        name, shift = equation.name, f"shift {request.number}: {equation.name}"
+        if f"gradient: {name}" in data.summed:
+            continue
+        own = SiteEquation(request, equation, point, data)
+        if request.moments.site_intercepts and shift not in data.summed:
+            yield shift, column_sums(people, own.terms(latest=False).by_cell(point))
         terms = own.terms()
         if request.moments.site_intercepts:
             level = terms if equation.is_cox else own.pooled()

@@ -1,6 +1,5 @@
 """A frozen model's AUC against that of a published score, on the same people."""
 
-
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
