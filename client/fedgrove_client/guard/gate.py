@@ -116,23 +116,13 @@ class Gate:
             SentSum(
                 what=statistic.what,
                 numbers=statistic.size * plan.blocks(statistic.scope),
-                sites=self._sites_in(statistic, envelope),
+                sites=plan.sites_in_total(self._site, statistic.scope, envelope.absent),
                 kept=statistic.scope == "kept",
                 sensitivity=mechanism.sensitivity(statistic) if plan.epsilon else None,
                 noise=mechanism.noise(statistic, shares[name]),
             )
             for name, statistic in statistics.items()
         )
-
-    def _sites_in(self, statistic: Statistic, envelope: Envelope) -> int:
-        """In the total that holds this site's own."""
-        plan, scope = self._plan, statistic.scope
-        if scope in ("kept", "site"):
-            return 1
-        members, own = plan.members(envelope.absent), plan.block_of(self._site, scope)
-        if scope == "all":
-            return len(members)
-        return sum(plan.block_of(site, scope) == own for site in members)
 
     def _noisy(self, mechanism: Mechanism, own: Ints, statistic: Statistic, share: float) -> Ints:
         plan = self._plan

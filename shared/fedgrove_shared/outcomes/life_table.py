@@ -7,7 +7,7 @@ they are at risk for just the share of a cell that they were followed in, as in 
 method. The last column holds all who outlast the grid, as censored.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -22,13 +22,19 @@ def named(outcome: str, time: float) -> str:
     return f"{outcome}_{time:.12g}"
 
 
-def evenly_chosen(times: Sequence[float], most: int) -> Floats:
+@lru_cache
+def evenly_chosen(times: tuple[float, ...], most: int) -> tuple[float, ...]:
     """The last is always among them."""
-    return np.array([part[-1] for part in np.array_split(np.array(times), min(len(times), most))])
+    return tuple(part[-1] for part in np.array_split(np.array(times), min(len(times), most)))
 
 
 def grid(ends: Floats, cells: int) -> Floats:
     """Edges from 0, which cut the span up to each end into so many cells."""
+    return _grid(tuple(ends), cells).copy()
+
+
+@lru_cache
+def _grid(ends: tuple[float, ...], cells: int) -> Floats:
     spans = (np.linspace(start, end, cells + 1)[1:] for start, end in pairwise((0, *ends)))
     return np.concatenate([[0.0], *spans])
 

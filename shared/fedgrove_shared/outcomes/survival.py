@@ -74,8 +74,10 @@ class SurvivalOutcome(Family):
     def ends(self) -> Floats:
         """Of the intervals. One that takes well over half of the whole time is cut in two."""
         ends = life_table.evenly_chosen(self.horizons, MAX_CUTS)
-        spans = np.diff(ends, prepend=0)
-        return np.sort(np.r_[ends, (ends - spans / 2)[spans > 0.55 * ends[-1]]])
+        long = (
+            (start, end) for start, end in pairwise((0, *ends)) if end - start > 0.55 * ends[-1]
+        )
+        return np.array(sorted([*ends, *(end - (end - start) / 2 for start, end in long)]))
 
     @property
     def edges(self) -> Floats:
@@ -216,22 +218,21 @@ class SurvivalOutcome(Family):
 
     def powers(self, nuisance: Floats, times: Floats) -> tuple[Ints, Floats]:
         """For each time, its interval, and the event's power in `nuisance` at that moment."""
-        intervals = np.searchsorted(self.ends, times)
-        starts = np.r_[0, self.ends][intervals]
-        shares = (times - starts) / (self.ends[intervals] - starts)
-        powers = (
-            np.interp(share * CELLS, np.arange(CELLS + 1), np.r_[0, nuisance[0, interval]])
-            for interval, share in zip(intervals, shares, strict=True)
-        )
-        return intervals, np.fromiter(powers, float)
+        edges = self.edges
+        cells = np.searchsorted(edges[1:-1], times)
+        (intervals, within), powers = np.divmod(cells, CELLS), nuisance[0].ravel()
+        before = np.where(within > 0, powers[cells - 1], 0)
+        shares = (times - edges[cells]) / (edges[cells + 1] - edges[cells])
+        return intervals, before + shares * (powers[cells] - before)
 
     def risks(self, linear: Floats, nuisance: Floats, times: Floats) -> Floats:
         """Rows × times, from 0 to the last horizon: the chance of having had the event."""
         count, hazards = len(self.ends), self.likelihood.cumulant(linear)
         whole = hazards[:, : count - 1] * nuisance[0, :-1, -1]
         leaving = whole + hazards[:, count:] * nuisance[1, :-1, -1] if self.competing else whole
-        entering = np.exp(-np.insert(leaving, 0, 0, axis=1).cumsum(axis=1))
-        before = np.insert(entering[:, :-1] * -np.expm1(-whole), 0, 0, axis=1).cumsum(axis=1)
+        none = np.zeros((len(linear), 1))
+        entering = np.exp(-np.hstack([none, leaving]).cumsum(axis=1))
+        before = np.hstack([none, entering[:, :-1] * -np.expm1(-whole)]).cumsum(axis=1)
         interval, powers = self.powers(nuisance, times)
         within = -np.expm1(-hazards[:, interval] * powers)
         risks: Floats = np.minimum(before[:, interval] + entering[:, interval] * within, 1)

@@ -1,6 +1,7 @@
 """A plan: a study with its fixed roster of sites. It is what an operator approves."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -91,6 +92,13 @@ class Plan(Schema):
             return len(self.environments) if environment is None else environment
         return self.sites.index(site) if scope == "site" else 0
 
+    def sites_in_total(self, site: str, scope: Scope, absent: Collection[str]) -> int:
+        """In the one that holds this site's own. The absent must be of the roster."""
+        if scope == "environment":
+            node = self.environment_of(site)
+            return self._node_sizes[node] - [*map(self.environment_of, set(absent))].count(node)
+        return len(self.members(absent)) if scope == "all" else 1
+
     @cached_property
     def id(self) -> str:
         return self.digest()
@@ -124,8 +132,16 @@ class Plan(Schema):
 
         A site that joined after the run has that of the environment which names it.
         """
-        named = (site in self.study.environments[name] for name in self.environments)
-        return next((position for position, inside in enumerate(named) if inside), None)
+        return self._nodes.get(site)
+
+    @cached_property
+    def _nodes(self) -> dict[str, int]:
+        named = (self.study.environments[name] for name in self.environments)
+        return {site: position for position, sites in enumerate(named) for site in sites}
+
+    @cached_property
+    def _node_sizes(self) -> Counter[int | None]:
+        return Counter(map(self.environment_of, self.sites))
 
     @model_validator(mode="after")
     def _sites_are_distinct(self) -> Self:

@@ -109,7 +109,7 @@ class FollowUp(Measure):
 
     @property
     def horizons(self) -> Floats:
-        return life_table.evenly_chosen(self.family.horizons, MAX_HORIZONS)
+        return np.array(life_table.evenly_chosen(self.family.horizons, MAX_HORIZONS))
 
     def edges(self, knots: int) -> Floats:
         cells = MIN_CELLS + (MAX_CELLS - MIN_CELLS) * knots // MAX_KNOTS
