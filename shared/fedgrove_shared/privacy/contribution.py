@@ -111,34 +111,43 @@ class Cells:
     size: int
 
     def exact(self) -> Floats:
-        amounts = np.broadcast_to(self.amounts, self.cells.shape)
-        return np.bincount(self.cells.ravel(), amounts.ravel(), self.size).astype(float)
+        return np.bincount(self.cells.ravel(), self._amounts.ravel(), self.size).astype(float)
 
     def on_grid(self, bound: float, step: float) -> Ints:
-        people, cells, amounts = self._merged()
-        factors = clip_factors(np.sqrt(np.bincount(people, amounts**2)), bound)
-        steps = np.rint(amounts * (factors / step)[people])
-        beyond = ~(np.sqrt(np.bincount(people, steps**2)) <= bound / step * SLACK)
+        total, amounts = np.zeros(self.size, np.int64), self._amounts
+        if not amounts.size:  # only now, so that a wrong shape raises with no rows too
+            return total
+        counts, cells, amounts = self._merged()
+        starts = counts.cumsum() - counts
+        factors = clip_factors(np.sqrt(np.add.reduceat(amounts**2, starts)), bound)
+        steps = np.rint(amounts * (factors / step).repeat(counts))
+        beyond = ~(np.sqrt(np.add.reduceat(steps**2, starts)) <= bound / step * SLACK)
         if beyond.any():
-            steps[beyond[people]] = 0
-        total = np.zeros(self.size, np.int64)
+            steps[beyond.repeat(counts)] = 0
         np.add.at(total, cells, steps.astype(np.int64))
         return total
 
     def _merged(self) -> tuple[Ints, Ints, Floats]:
-        """One entry for each person and cell, in that order."""
-        people, cells = self.people.repeat(self.cells.shape[1]), self.cells.ravel()
-        amounts = np.broadcast_to(self.amounts, self.cells.shape).ravel()
-        if cells.min(initial=0) < 0 or cells.max(initial=0) >= self.size:
-            inside = (cells >= 0) & (cells < self.size)
-            people, cells, amounts = people[inside], cells[inside], amounts[inside]
-        keys = people * self.size + cells
-        if (keys[1:] > keys[:-1]).all():
-            return people, cells, amounts
+        """How many cells each person adds to, and in rising order, those cells and the amounts."""
+        cells, amounts = self.cells, self._amounts
+        if cells.min() < 0 or cells.max() >= self.size:
+            amounts = np.where((cells >= 0) & (cells < self.size), amounts, 0)
+            cells = cells.clip(0, self.size - 1)
+        if _one_row_each(self.people) and (cells[:, 1:] > cells[:, :-1]).all():
+            return np.full(len(cells), cells.shape[1]), cells.ravel(), amounts.ravel()
+        keys = (self.people[:, None] * self.size + cells).ravel()
         order = np.argsort(keys, kind="stable")
-        new = np.diff(keys[order], prepend=-1) > 0
-        first = order[new]
-        return people[first], cells[first], np.bincount(new.cumsum() - 1, amounts[order])
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        people, cells = np.divmod(keys[order[firsts]], self.size)
+        return (
+            np.bincount(people - people[0]),
+            cells,
+            np.add.reduceat(amounts.ravel()[order], firsts),
+        )
+
+    @property
+    def _amounts(self) -> Floats:
+        return np.broadcast_to(self.amounts, self.cells.shape)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,11 @@ def histograms_of(sample: Sample, columns: Iterable[Floats], grids: Sequence[Flo
 
 def nearest(values: Floats, grid: Floats) -> Ints:
     """Each value's nearest point, or one past the last for a blank."""
-    return np.searchsorted(np.r_[grid[:-1] / 2 + grid[1:] / 2, np.inf], values)
+    return _edges(grid).searchsorted(values)
+
+
+def _edges(grid: Floats) -> Floats:
+    return np.concatenate([grid[:-1] / 2 + grid[1:] / 2, [np.inf]])
 
 
 class _EvenGrids:
@@ -73,7 +77,7 @@ class _EvenGrids:
         self._steps = np.array([np.ptp(grid[:2]) or 1.0 for grid in grids])
         self._points = np.array([len(grid) for grid in grids], np.int64)
         self._starts = np.cumsum(self._points + 1) - self._points - 1
-        edges = (np.r_[grid[:-1] / 2 + grid[1:] / 2, np.inf, np.inf] for grid in grids)
+        edges = (np.append(_edges(grid), np.inf) for grid in grids)
         self._edges = np.concatenate([np.zeros(0), *edges])
 
     def histograms(self, sample: Sample, values: Floats) -> Cells:

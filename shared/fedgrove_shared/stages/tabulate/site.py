@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.contribution import Cells
@@ -21,9 +22,11 @@ from fedgrove_shared.stages.tabulate.messages import (
 )
 from fedgrove_shared.variables import Number
 
+_grids = reusing_last(LocateNumbers.grids)
+
 
 def locate(request: LocateNumbers, data: SiteData) -> Contributions:
-    grids, columns = request.grids(data.study), _columns(data)
+    grids, columns = _grids(request, data.study), _columns(data)
     yield "values", histograms_of(data.everyone, map(columns.__getitem__, grids), [*grids.values()])
 
 
@@ -62,8 +65,13 @@ def _terms(request: Tabulate, data: SiteData) -> Cells:
         z = known * (values - window.centre) / window.reach
         z = z if request.exact else z.clip(-1, 1)
         band = 3 + np.searchsorted(window.edges(request.bands)[1:-1], values, side="right")
-        cells += [start + known * band, first + start + 1, first + start + 2]
-        amounts += [np.where(known, IN_BAND, 1), IN_MEAN * z, IN_SQUARE * (2 * z**2 - known)]
+        # A row's cells rise, with a blank's first, since the gate is quickest with those.
+        cells += [start + known, start + known + 1, start + np.where(known, band, 2)]
+        amounts += [
+            np.where(known, IN_MEAN * z, 1),
+            IN_SQUARE * (2 * z**2 - known),
+            IN_BAND * known,
+        ]
         if request.exact:
             cells.append(start + band + request.bands + 2)
             amounts.append(z)
