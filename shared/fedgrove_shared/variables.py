@@ -60,9 +60,9 @@ class Number(Variable):
 
     type: Literal["number"]
     range: tuple[FiniteFloat, FiniteFloat]
+    """The lowest and highest plausible values. A value outside is refused, not clipped."""
     unit: str | None = added_key(None)
     """Such as "years". Reports show it; nothing is converted."""
-    """The lowest and highest plausible values. A value outside is refused, not clipped."""
 
     @model_validator(mode="after")
     def _range_rises(self) -> Self:
