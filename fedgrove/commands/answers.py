@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fedgrove.commands.options import AsJson, MappingFile, given_mapping
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer()
@@ -15,10 +16,6 @@ PLOTTED_ROWS = 1000
 
 OwnModel = Annotated[Path, typer.Argument(help="A site's folder, or the model folder in it.")]
 Table = Annotated[Path, typer.Argument(help="A table with the study's variables.")]
-MappingFile = Annotated[
-    Path | None, typer.Option(help="This site's own column names and codes, if they differ.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 @app.command(epilog="Example: fedgrove predict run/sites/leeds today.csv --out risks.csv")
@@ -40,7 +37,6 @@ def predict(
     """Give each row of a table its calibrated predictions, from a site's model."""
     from fedgrove import progress
     from fedgrove_client.results.model_files import load_site_model, model_file
-    from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.spreadsheet import write_pieces
     from fedgrove_shared.files.storage import require_free
@@ -52,8 +48,7 @@ def predict(
         stored = model_file(model)
         require_free(out, [table, mapping, stored, stored.with_suffix(".npz")], overwrite)
     with progress.working("Predicting"):
-        own_names = load_mapping(mapping) if mapping else None
-        rows = read_patients(table, fitted.study, own_names, fitted.mapping)
+        rows = read_patients(table, fitted.study, given_mapping(mapping), fitted.mapping)
         predictions = fitted.predictions(rows, at or (() if curve else None))
         if piped:
             sys.stdout.buffer.writelines(predictions)
@@ -83,15 +78,13 @@ def explain(
     from fedgrove_client.results.model_files import load_site_model
     from fedgrove_client.results.shap_tables import tasks_of, write_shap_tables
     from fedgrove_client.results.site_model import even_sample
-    from fedgrove_client.tables.mapping import load_mapping
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.storage import new_folder
 
     fitted = load_site_model(model)
     study, tasks = fitted.study, tasks_of(fitted.study, outcome)
     with new_folder(out) as folder:
-        own_names = load_mapping(mapping) if mapping else None
-        rows = read_patients(table, study, own_names, fitted.mapping)
+        rows = read_patients(table, study, given_mapping(mapping), fitted.mapping)
         chosen = np.array([0]) if patient is None else np.flatnonzero(rows.ids == patient)
         if len(chosen) != 1:
             raise UserError(f"{table} has {len(chosen) or 'no'} rows with the id {patient!r}.")
@@ -149,14 +142,15 @@ def adapt(
     from fedgrove_client.results.adaptation import newcomer
     from fedgrove_client.results.folder import write_results
     from fedgrove_client.results.model_files import load_coordinator_model
-    from fedgrove_client.tables.mapping import load_mapping, table_name
+    from fedgrove_client.tables.mapping import table_name
     from fedgrove_client.tables.reader import read_rows
     from fedgrove_shared.files.storage import new_folder
 
     shared, site = load_coordinator_model(model), name or table_name(table)
     with new_folder(out) as folder, progress.working("Adapting"):
-        own_names = load_mapping(mapping) if mapping else None
-        rows = read_rows(table, shared.study, own_names, outcomes="optional", one_site=True)
+        rows = read_rows(
+            table, shared.study, given_mapping(mapping), outcomes="optional", one_site=True
+        )
         data = newcomer(shared, rows, site, environment)
         summary = write_results(folder, site, shared, rows, data, took_part=False)
     if environment and data.environment is None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fedgrove_client.results.concordance import MIN_IN_CLASS, Won
-from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.measure import mutual_training
 from fedgrove_shared.privacy.contribution import person_sums
@@ -33,39 +33,39 @@ class Benefit(Schema):
 
 
 def benefit(alone: Won, federated: Won, rows: Sample, study: Study) -> Benefit:
-    """From two models' results on the same pairs."""
-    won = np.stack([alone.right, federated.right, federated.every], axis=-1)
-    people = person_sums(rows.people, won)
-
-    def compare(own: Floats, sides: Flags) -> Comparison | None:
-        return _compare(*own.T) if (sides @ rows.weights).min() >= MIN_IN_CLASS - 1e-9 else None
-
-    return Benefit(
-        overall=compare(people.sum(axis=1), federated.sides.any(axis=2)),
-        tasks={
-            measure.name: compare(people[:, place], federated.sides[..., place])
-            for place, measure in enumerate(study.measures)
-        },
+    """From two models' results on the same pairs. The first column is of all measures together."""
+    alone_won, federated_won, every = (
+        np.column_stack([sums.sum(axis=1), sums])
+        for sums in (person_sums(rows.people, own) for own in (alone.right, *federated[:2]))
     )
+    sides = np.concatenate([federated.sides.any(axis=2, keepdims=True), federated.sides], axis=2)
+    enough = (rows.weights @ sides).min(axis=0) >= MIN_IN_CLASS - 1e-9
+    found = iter(_compare(alone_won[:, enough], federated_won[:, enough], every[:, enough]))
+    overall, *tasks = (next(found) if own else None for own in enough)
+    names = (measure.name for measure in study.measures)
+    return Benefit(overall=overall, tasks=dict(zip(names, tasks, strict=True)))
 
 
-def _compare(alone: Floats, federated: Floats, weight: Floats) -> Comparison:
-    """The variance comes from each person's influence on the difference, as in DeLong's test."""
-    before, after = alone.sum() / weight.sum(), federated.sum() / weight.sum()
+def _compare(alone: Floats, federated: Floats, weight: Floats) -> list[Comparison]:
+    """From people × comparisons.
+
+    The variance comes from each person's influence on the difference, as in DeLong's test.
+    """
+    total = weight.sum(axis=0)
+    before, after = alone.sum(axis=0) / total, federated.sum(axis=0) / total
     gain = after - before
     # One more person whom the models disagree on, so that agreeing on a few is not certainty.
-    squares = np.r_[federated - alone - gain * weight, weight[weight > 0].mean() / 2] ** 2
-    freedom = 2 * squares.sum() ** 2 / (squares**2).sum()
-    signal = (
-        (before - 0.5) ** 2
-        / ((alone - before * weight) ** 2).sum().clip(1e-12)
-        * weight.sum() ** 2
-        / 4
-    )
-    variance = squares.sum() * mutual_training(signal) * (2 / weight.sum()) ** 2
+    one_more = total / (weight > 0).sum(axis=0) / 2
+    squares = np.vstack([federated - alone - gain * weight, one_more]) ** 2
+    freedom = 2 * squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0)
+    doubt = ((alone - before * weight) ** 2).sum(axis=0).clip(1e-12) * (2 / total) ** 2
+    variance = squares.sum(axis=0) * (2 / total) ** 2 * mutual_training((before - 0.5) ** 2 / doubt)
     margin = stdtrit(freedom, 0.975) * variance**0.5
-    interval = Estimate(value=gain, low=max(gain - margin, -1), high=min(gain + margin, 1))
-    return Comparison(alone=before, federated=after, gain=interval)
+    figures = np.array([before, after, gain, gain - margin, gain + margin]).clip(-1, 1)
+    return [
+        Comparison(alone=first, federated=second, gain=Estimate(value=value, low=low, high=high))
+        for first, second, value, low, high in figures.T.tolist()
+    ]
 
 
 def reversed_tasks(borrowed: Floats, rows: Sample, study: Study) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_client.results.quantities import Quantity
+from fedgrove_client.results.quantities import Quantity, predicted
 from fedgrove_client.results.site_model import SiteModel
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
@@ -40,7 +40,7 @@ class Effect(NamedTuple):
     columns: Floats
     """The prediction columns after it."""
     after: float
-    curve: Floats
+    curve: list[float]
     """The prediction at each of `change.usual`."""
 
 
@@ -82,22 +82,30 @@ def effects(
     rows = np.tile(typical, (1 + len(tried), 1))
     rows[np.arange(1, len(rows)), [own for own, _ in tried]] = [value for _, value in tried]
     columns = model.probabilities(rows)
-    sizes = [1 + len(own.usual) for own in changes]
-    starts = np.cumsum([1, *sizes])
-    shares = [share for own in changes for share in (0, *[own.share] * len(own.usual))]
-    owners, drivers = np.arange(len(changes)).repeat(sizes), []
-    for quantity in (own for own in asked if own.is_main):
-        said = columns[:, quantity.columns].sum(axis=1)
-        moves = np.bincount(owners, np.abs(said[1:] - said[0]) * shares, len(changes))
-        chosen = [own for own in np.argsort(-moves, kind="stable")[:SHOWN] if moves[own] > 1e-9]
-        shown = [
-            Effect(changes[own], columns[start], said[start], said[start + 1 : end])
-            for own in chosen
-            for start, end in [starts[own : own + 2]]
-        ]
-        shown.sort(key=lambda own: -abs(own.after - said[0]))
-        drivers.append(Drivers(quantity, said[0], shown))
+    main = [own for own in asked if own.is_main]
+    drivers = [
+        _drivers(quantity, said, columns, changes)
+        for quantity, said in zip(main, predicted(columns, main).T, strict=True)
+    ]
     return Effects(patient, typical, columns[0], is_own, drivers)
+
+
+def _drivers(quantity: Quantity, said: Floats, columns: Floats, changes: list[Change]) -> Drivers:
+    """The rows are the typical patient's, and then each change's `value` and its `usual` ones."""
+    values, start, weighed = said.tolist(), 1, []
+    for change in changes:
+        end = start + 1 + len(change.usual)
+        move = change.share * sum([abs(own - values[0]) for own in values[start + 1 : end]])
+        weighed.append((move, start, end, change))
+        start = end
+    effects = [
+        Effect(change, columns[start], values[start], values[start + 1 : end])
+        for move, start, end, change in sorted(weighed, reverse=True)[:SHOWN]
+        if move > 1e-9
+    ]
+    return Drivers(
+        quantity, values[0], sorted(effects, key=lambda own: -abs(own.after - values[0]))
+    )
 
 
 def _changes(
@@ -110,8 +118,8 @@ def _changes(
     if isinstance(feature, Number):
         typical, changes = _step(variable, title, feature, known, len(known) / len(column))
     else:
-        counts = np.bincount(known.astype(int))
-        typical, *others = np.argsort(-counts, kind="stable")[:MAX_LEVELS].tolist()
+        counts = np.bincount(known.astype(int)).tolist()
+        typical, *others = sorted(range(len(counts)), key=lambda own: -counts[own])[:MAX_LEVELS]
         changes = [
             Change(variable, level, words, (level,), counts[level] / len(column))
             for level in others

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from fedgrove_client.results.fonts import DEFAULT, font_for
+from fedgrove_client.results.panels import shortened
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.reporting.drawing import Range, plain, ticks
 
@@ -31,7 +32,7 @@ class Picture:
     def __init__(
         self, title: str, names: Sequence[str], span: Range, above: int = 0, below: int = 0
     ) -> None:
-        names, self.span = [_shortened(name) for name in names], span
+        names, self.span = [shortened(name, MAX_LETTERS) for name in names], span
         self.left = MARGIN + max((_lettering(name, SIZE).width for name in names), default=0) + 12
         self.right, self.top = self.left + PLOT_WIDTH, TOP + above
         self.floor = self.top + ROW * len(names)
@@ -99,11 +100,6 @@ class Picture:
 
     def save(self, path: Path) -> None:
         self._image.save(path, compress_level=1)
-
-
-def _shortened(words: str) -> str:
-    half = MAX_LETTERS // 2
-    return words if len(words) <= MAX_LETTERS else f"{words[: half - 1]}…{words[-half:]}"
 
 
 @lru_cache(maxsize=4096)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from fedgrove_client.results import amounts, panels
+from fedgrove_client.results import lines, panels
 from fedgrove_client.results.accuracy import Accuracy
 from fedgrove_client.results.benefit import Benefit, benefit, reversed_tasks
 from fedgrove_client.results.checks import USEFUL, Check
+from fedgrove_client.results.conclusions import Standing, worthwhile
 from fedgrove_client.results.concordance import MIN_IN_CLASS
 from fedgrove_client.results.effects import effects
 from fedgrove_client.results.quantities import Quantity, quantities
@@ -108,6 +109,8 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         ranked=len(accuracy.pairs.rows),
         quantities=asked,
         main=[own for own in asked if own.is_main],
+        own=Standing.of(summary.own_model, asked, study),
+        delivered=Standing.of(summary.as_delivered, asked, study),
         unfitted=[task.title for task in study.tasks if task.name in unfitted],
         calibration=accuracy.calibration(scores),
         thresholds=accuracy.thresholds(scores),
@@ -116,7 +119,8 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),
         tables=tables,
-        amounts=amounts,
+        lines=lines,
+        worthwhile=worthwhile,
         panels=panels,
         MIN_IN_CLASS=MIN_IN_CLASS,
         SMALL_GAIN=SMALL_GAIN,

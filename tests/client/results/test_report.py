@@ -218,7 +218,7 @@ def test_a_tiny_site_is_told_what_is_left_out_and_why(command, run_folder, tmp_p
     site = adapted(command, run_folder, small_table((6,), labelled=1, seed=2), tmp_path)
     text = text_of(site)
     assert verdict_of(site)[1].startswith("We cannot measure it here")
-    assert "Too few records to draw predictions against what happened for ill, grade ≥ 2" in text
-    assert "We have too few for ill, grade ≥ 2" in text
+    assert "Too few records to draw predictions against what happened for ill and grade ≥ 2" in text
+    assert "We have too few for ill and grade ≥ 2" in text
     assert "in the whole study, since we have so few records" in text
     assert_effects_are_the_models(site)

@@ -133,7 +133,7 @@ def test_adapt_needs_no_outcomes(command, run_folder, tmp_path):
     assert roc_auc_score(new.ill == "1", fedgrove.load_model(out).predict_proba(new).ill) > 0.68
     report = (out / "report.html").read_text(encoding="utf-8")
     assert "We cannot measure it here" in report
-    assert "None of our records has a value for ill, grade." in report
+    assert "None of our records has a value for ill and grade." in report
 
 
 def test_a_few_labels_move_the_level_of_risk(run):
