@@ -5,6 +5,7 @@ from functools import partial
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.methods import METHODS, method_named, settings_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.calibrate import coordinator as calibrate
@@ -92,5 +93,6 @@ def sums_over_people(plan: Plan) -> bool:
     return not training or method_named(plan.study.model.method).site.exact_sums_over_people
 
 
+@reusing_last
 def workflow_of(plan: Plan) -> Workflow:
     return WORKFLOWS[plan.workflow](plan)

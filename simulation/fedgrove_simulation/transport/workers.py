@@ -28,7 +28,7 @@ FORKS = sys.platform == "linux"
 Python, which unlike that of `multiprocessing` does not run the user's script again."""
 SITE_AS_ROWS = 2000
 """What a site costs whatever its size is about what so many rows do."""
-ROWS_FOR_A_WORKER = 10_000
+ROWS_FOR_A_WORKER = 10_000 if FORKS else 25_000
 """With less to do, it would not repay its start."""
 MAX_COPIED_ROWS = 1_000_000
 """Without a fork, workers need a copy of the rows. Larger sites use the cores through threads."""
@@ -124,6 +124,7 @@ def _work(
 ) -> None:
     parents_end.close()  # or the pipe would stay open, and the worker alive, after a killed parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # whatever handler a fork inherited
     gc.freeze()  # a collection would copy every page that a fork shares
     with suppress(EOFError, ConnectionError):
         sites, last_step = job or pipe.recv()
