@@ -1,9 +1,8 @@
 """What the site's side of a stage sees of a site: some or all of its people."""
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from fedgrove_shared.study.definition import Study
 
 FOLDS = 5
 
-V = TypeVar("V")
-Memory = dict[str, tuple[Hashable, Any]]
+Memory = dict[str, tuple[object, Floats]]
 
 
 @dataclass(frozen=True)
@@ -99,11 +97,15 @@ class SiteData:
         """The labelled rows, encoded."""
         return self.remember("design", encoder.key, lambda: encoder.encode(self.labelled.values))
 
-    def remember(self, slot: str, key: Hashable, compute: Callable[[], V]) -> V:
-        """Reuse the slot's value while its key is unchanged. A restart may lose it at any time."""
+    def remember(self, slot: str, key: object, compute: Callable[[], Floats]) -> Floats:
+        """Reuse the slot's value while its key, which may be a tuple with arrays, is unchanged.
+
+        Privacy rests on the key holding all that the value depends on. Only some blocks remember,
+        so a stale value would make a person's term depend on their place among the others.
+        """
         return _recalled(self._remembered, slot, key, compute)
 
-    def remember_scores(self, key: Hashable, compute: Callable[[], Floats]) -> Floats:
+    def remember_scores(self, key: object, compute: Callable[[], Floats]) -> Floats:
         """The same for `labelled` × tasks."""
         return _recalled(self.scores, "", key, compute)
 
@@ -111,9 +113,16 @@ class SiteData:
         self._remembered.clear()
 
 
-def _recalled(memory: Memory, slot: str, key: Hashable, compute: Callable[[], V]) -> V:
+def _recalled(memory: Memory, slot: str, key: object, compute: Callable[[], Floats]) -> Floats:
+    key = _comparable(key)
     if slot not in memory or memory[slot][0] != key:
         memory.pop(slot, None)
-        memory[slot] = (key, compute())
-    value: V = memory[slot][1]
-    return value
+        memory[slot] = key, compute()
+        memory[slot][1].flags.writeable = False
+    return memory[slot][1]
+
+
+def _comparable(key: object) -> object:
+    if isinstance(key, np.ndarray):  # the same bytes can be other numbers
+        return key.dtype.str, key.shape, key.tobytes()
+    return tuple(map(_comparable, key)) if isinstance(key, tuple) else key

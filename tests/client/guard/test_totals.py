@@ -1,5 +1,7 @@
 """A site's totals are the same however its people are divided into blocks."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -9,6 +11,8 @@ from fedgrove_client.guard.totals import own_totals
 from fedgrove_client.tables import blocks, spill
 from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.methods import METHODS
+from fedgrove_shared.methods.joint.messages import Step
+from fedgrove_shared.methods.joint.site import step
 from fedgrove_shared.privacy.mechanism import Exact
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.stages.describe.messages import CountMarginals
@@ -69,6 +73,39 @@ def test_neither_blocks_nor_order_nor_threads_change_a_total(
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)
     divided = opened(study, TABLE.sample(frac=1, random_state=0), tmp_path / "divided", workflow)
     np.testing.assert_allclose(divided, whole, rtol=0, atol=0 if noise else 1e-4)
+
+
+def test_no_earlier_request_changes_what_the_first_block_adds(tmp_path, monkeypatch):
+    """It alone remembers its columns, so a stale copy would tie a person's term to their place."""
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 70)
+    study, requests = study_for(group=None), []
+    sites = sites_of(TABLE, study)
+    federation = convene(study, sites, tmp_path, on_round=lambda _, it: requests.append(it))
+    workflow_of(plan := federation.plan).run(federation)
+    steps, kept = [request for request in requests if isinstance(request, Step)], {}
+
+    def totals(site, request):
+        statistics, found = request.statistics(plan), []
+        for name, own in own_totals(partial(step, request), site, plan.mechanism, statistics):
+            if statistics[name].scope == "kept":
+                kept[name] = plan.mechanism.decode(own, statistics[name], 0.1)
+            found.append(own)
+        return np.concatenate(found)
+
+    def asking(scales, whitening):
+        nodes = steps[-1].nodes.model_copy(update={"scales": scales})
+        return steps[-1].model_copy(update={"nodes": nodes, "whitening": whitening})
+
+    used = Blocks(sites["a"], study, kept=kept)
+    for request in steps:
+        totals(used, request)
+    ones, identity = (
+        make(len(steps[-1].nodes.scales), dtype=np.int64) for make in (np.ones, np.eye)
+    )
+    for same_bytes in (asking(ones.view(float), identity), asking(ones, identity.view(float))):
+        totals(used, same_bytes)
+        fresh, request = Blocks(sites["a"], study, kept=kept), asking(ones, identity)
+        np.testing.assert_array_equal(totals(used, request), totals(fresh, request))
 
 
 def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_there(monkeypatch):

@@ -32,7 +32,7 @@ class Terms:
         self._request, self._data, self._bound = request, data, bound
         nodes, rows = request.nodes, data.labelled
         self.mean = site_mean(request, data)
-        self._key = nodes.encoder.key, nodes.scales.tobytes(), self.mean.tobytes()
+        self._key = nodes.encoder.key, nodes.scales, self.mean
         encode = partial(nodes.encoder.encode, rows.values, nodes.scales, self.mean)
         self.centred = data.remember("centred", self._key, encode)
         self.inside = membership(nodes.encoder.subgroups, rows.values).astype(float)
@@ -75,7 +75,7 @@ class Terms:
         whitening = self._request.whitening
         if whitening is None:
             return self.centred
-        key = self._key, whitening.tobytes()
+        key = self._key, whitening
         return self._data.remember("whitened", key, lambda: rowwise(self.centred, whitening))
 
     @cached_property
