@@ -55,9 +55,10 @@ class Outcome(NamedTuple):
 
 
 def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0) -> list[Count]:
-    """By largest remainders."""
-    found = np.clip(parts, 1e-9, None)
-    found = (found * whole.found / found.sum()).round(6)
+    """The nearest counts that add up to the whole with none negative, by largest remainders."""
+    falling = np.sort(parts)[::-1]
+    excess = ((falling.cumsum() - whole.found) / np.arange(1, len(parts) + 1)).max()
+    found = (np.asarray(parts) - excess).clip(0).round(6)
     tens, remainders = np.divmod(found, MIN_COUNT)
     spare = max(whole.rounded // MIN_COUNT - int(tens.sum()), 0)
     tens[np.argsort(-remainders, kind="stable")[:spare]] += 1
@@ -142,7 +143,7 @@ class Participants:
 
     @staticmethod
     def _with_and_without(whole: Count, part: float, noise: float) -> list[Count]:
-        return apportioned(whole, [min(part, whole.found), whole.found - part], noise)
+        return apportioned(whole, [part, whole.found - part], noise)
 
 
 def _within(reach: float) -> Cell:

@@ -1,14 +1,15 @@
 """The files that a `describe` run leaves."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedgrove_server.reporting.adequacy import Adequacy, parameters_of, size_of
-from fedgrove_server.reporting.participants import Count
+from fedgrove_server.reporting.participants import Count, apportioned
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.outcomes.measures.measure import least_count
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.page import write_report
@@ -73,9 +74,8 @@ def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Ro
                 for words, keys in _SUMMARIES.items()
             }
         else:
-            lines = {
-                level: [_level(own, name, level) for own in columns] for level in variable.levels
-            }
+            each = zip(*(_levels(own, name, variable.levels) for own in columns), strict=True)
+            lines = dict(zip(variable.levels, map(list, each), strict=True))
         title = variable.label or name
         for place, (words, entries) in enumerate(lines.items()):
             rows.append(Row([shown("", title) if place else title, words, *entries]))
@@ -95,9 +95,14 @@ def _value(found: Estimate | None) -> float:
     return found.value if found else 0
 
 
-def _level(column: Column, name: str, level: str) -> Cell:
-    known = _value(column[HEADCOUNT]) - _value(column[Line(name, "", "missing")])
-    return _count(column[Line(name, level, "count")], known)
+def _levels(column: Column, name: str, levels: Sequence[str]) -> list[Cell]:
+    """They add up to those who have a value."""
+    known = Count.of(max(_value(column[HEADCOUNT]) - _value(column[Line(name, "", "missing")]), 0))
+    found = [column[Line(name, level, "count")] for level in levels]
+    noise = max(own.variance for own in found if own)
+    if noise and known.found < least_count(noise):
+        return [withheld("mostly noise")] * len(levels)
+    return [own.cell(known) for own in apportioned(known, [*map(_value, found)], noise**0.5)]
 
 
 def _count(found: Estimate | None, among: float = 0) -> Cell:
@@ -111,8 +116,10 @@ def _summary(column: Column, overall: Column, name: str, *keys: str) -> Cell:
     """A middle and its spread. A middle whose interval is wider than everyone's quartiles are apart
     is mostly noise, and so is a standard deviation that may be 0."""
     found = {key: own for key in keys if (own := column[Line(name, "", key)])}
-    if len(found) < len(keys) or _value(column[Line(name, "", "count")]) < MIN_COUNT:
+    if _value(column[Line(name, "", "count")]) < MIN_COUNT:
         return withheld()
+    if len(found) < len(keys):
+        return withheld("mostly noise")
     middle, sd = found.pop(keys[0]), found.get("sd")
     q1, q3 = (overall[Line(name, "", key)] for key in ("q1", "q3"))
     if q1 and q3 and middle.high - middle.low > q3.high - q1.low:

@@ -51,8 +51,13 @@ class Table:
 
     def html(self, label: str) -> Markup:
         """`label` is the id of its caption."""
-        parts = [*self._parts()]
-        return Markup("".join(self._part(*part, label, strips=part is parts[-1]) for part in parts))
+        parts, html = [*self._parts()], []
+        for place, (columns, width) in enumerate(parts):
+            stacked = width > PHONE
+            html += [f'<table aria-labelledby="{label}"', " class=stacked" * stacked, ">"]
+            html.append("<caption>Continued</caption>" if place else "")
+            html += self._part(columns, stacked=stacked, strips=place == len(parts) - 1)
+        return Markup("".join(html))
 
     def csv(self) -> str:
         """A column for each value of a cell, so that an interval's ends are numbers too."""
@@ -91,8 +96,8 @@ class Table:
             part = [*part, column]
         yield part, sum(widths[own] for own in part)
 
-    def _part(self, columns: list[int], width: int, label: str, *, strips: bool) -> str:
-        stacked, heads, bodies = width > PHONE, [], []
+    def _part(self, columns: list[int], *, stacked: bool, strips: bool) -> list[str]:
+        heads, bodies = [], []
         for column in columns:
             name, kind = self.columns[column], " class=n" * self.numeric[column]
             heads.append(f"<th scope=col{kind}>{breakable(name)}")
@@ -103,20 +108,14 @@ class Table:
         if self.plot and strips:
             heads.append(f"<td class=strip>{self.plot.scale().inline()}")
             bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])
-        html = [
-            f'<table aria-labelledby="{label}"',
-            " class=stacked" * stacked,
-            "><thead><tr>",
-            *heads,
-        ]
-        group = None
+        html, group = ["<thead><tr>", *heads], None
         for row, line in zip(self.rows, zip(*bodies, strict=True), strict=True):
             if row.group != group:
                 group = row.group
                 heading = f"<tr><th scope=rowgroup colspan={len(heads)}>{breakable(group)}"
                 html.append(f"<tbody class=group>{heading}" if group else "<tbody>")
             html += ["<tr class=total>" if row.total else "<tr>", *line]
-        return "".join(html) + "</table>"
+        return [*html, "</table>"]
 
 
 def _as_cell(entry: Entry) -> Cell:

@@ -202,6 +202,20 @@ def test_rounded_parts_add_up_to_their_rounded_whole(parts):
     assert all(abs(own.rounded - part) <= 10 for own, part in zip(found, parts, strict=True))
 
 
+def test_noise_in_many_empty_levels_does_not_eat_a_full_one():
+    full, *empty = apportioned(Count.of(1000), [1000] + [16] * 40, noise=40)
+    assert full.rounded >= 980
+    assert not any(own.is_clear for own in empty)
+
+
+def test_table_1s_shares_add_up_despite_the_noise(tmp_path):
+    fedgrove.describe(small_study(), small_table((1500, 1200, 400, 300)), tmp_path)
+    lines = exhibit(tmp_path, "participants_by_environment").query("Characteristic == 'ward'")
+    shares = lines[["Everyone (percent)", "north (percent)", "south (percent)"]]
+    assert shares.sum().tolist() == pytest.approx([100] * 3)
+    assert shares.to_numpy() == pytest.approx(33, abs=10)
+
+
 def test_an_auc_from_18_events_is_withheld_and_sways_no_mean(tmp_path):
     table = small_table((400, 300), labelled=1)
     table["rare"] = (table.index % 39 == 0).astype(int)

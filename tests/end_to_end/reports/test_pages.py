@@ -43,7 +43,7 @@ def simulated(tmp_path_factory):
         cohort={"where": "age >= 20"},
         model={"joint": {"interactions": False}},
     )
-    table = mixed_table((500, 100, 100, 100, 60, 60, 60, 5)).replace({"site": {"e": LONG}})
+    table = mixed_table((400, 80, 80, 80, 50, 50, 5)).replace({"site": {"e": LONG}})
     run, by_site = fedgrove.simulate(study, table, out / "train"), {"by_site": True}
     fedgrove.describe(changed(study, report=by_site), table, out / "describe")
     study = changed(study, report=by_site)
@@ -90,19 +90,17 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def tab(browser):
-    return browser.new_page()
+def opened(browser, report):
+    """The report is loaded once, and shown at any width and in either theme."""
 
+    def show(width=1100, theme="light"):
+        page.set_viewport_size({"width": width, "height": 200})
+        page.emulate_media(color_scheme=theme)
+        return page
 
-@pytest.fixture
-def opened(tab, report):
-    def open_it(width=1100, theme="light"):
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.emulate_media(color_scheme=theme)
-        tab.goto(report.as_uri())
-        return tab
-
-    return open_it
+    with browser.new_page() as page:
+        page.goto(report.as_uri())
+        yield show
 
 
 def test_every_table_is_a_csv_file_and_every_figure_an_svg_file(report):
@@ -142,12 +140,11 @@ def test_each_section_opens_with_its_conclusion_and_each_link_has_its_place(repo
     assert not re.findall(r"[a-z)]\.[A-Z][a-z ]", html.split("<body>")[1]), "sentences run together"
 
 
-def test_the_console_has_no_message(opened, tmp_path):
+def test_the_console_has_no_message(opened):
     page = opened()
-    assert page.console_messages(filter="since-navigation") == []
-    (broken := tmp_path / "broken.html").write_text('<svg><circle r="nan"/></svg>')
-    page.goto(broken.as_uri())
-    assert page.console_messages(filter="since-navigation")
+    assert page.console_messages() == []
+    page.evaluate("""document.createElement("p").innerHTML = '<svg><circle r="nan"/></svg>'""")
+    assert page.console_messages(), "a broken figure would have gone unnoticed"
 
 
 @pytest.mark.parametrize("width", [390, 800])
@@ -200,7 +197,7 @@ def test_the_dark_theme_has_light_text_and_figures_on_a_dark_page(opened):
 
 
 def test_the_keyboard_reaches_every_link_and_the_menu_goes_to_each_section(opened):
-    page, reached = opened(), []
+    page, reached = opened(390), []
     links = page.evaluate("[...document.links].map(link => link.href)")
     page.evaluate("""addEventListener("focusin", ({target}) => {
         const style = getComputedStyle(target);
@@ -209,8 +206,9 @@ def test_the_keyboard_reaches_every_link_and_the_menu_goes_to_each_section(opene
     for _ in links:
         page.keyboard.press("Tab")
     assert page.evaluate("reached") == links
-    for link in page.locator("nav a").all():
-        link.press("Enter")
+    for place in range(page.locator("nav a").count()):
+        page.evaluate("place => document.links[place].focus({preventScroll: true})", place)
+        page.keyboard.press("Enter")
         reached.append(page.evaluate("document.querySelector(':target').id"))
     assert reached == page.evaluate("[...document.querySelectorAll('h2')].map(it => it.id)")
 
