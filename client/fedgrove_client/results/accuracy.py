@@ -14,7 +14,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Estimate, Z
+from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.classification import Thresholds
 from fedgrove_shared.outcomes.measures.measure import CALIBRATION_GROUPS, CalibrationPoint
 from fedgrove_shared.stages.site_data import Sample
@@ -70,11 +70,10 @@ class Accuracy:
         everyone, rows = np.ones((len(self._rows), 1), bool), self.pairs.rows
         ranked = Concordances.of(scores.won, rows, everyone[: len(rows)]).estimates()
         means = Means.of(everyone.T.astype(float) @ scores.terms, self._asked)
-        checks = means.checks(self._asked, ranked, Z)
+        checks = means.checks(self._asked, ranked, _sure(len(self._asked)))
         return {own.name: check for own, (check,) in zip(self._asked, checks, strict=True)}
 
     def by_subgroup(self, scores: Scores) -> dict[str, list[GroupCheck]]:
-        """Among so many figures some are far off by chance, so a finding needs Bonferroni's."""
         groups, rows, main = (
             declared_subgroups(self._study),
             self.pairs.rows,
@@ -82,7 +81,7 @@ class Accuracy:
         )
         if not groups:
             return {}
-        sure, ranked, lagging = -ndtri(0.025 / (len(groups) * len(main))), [], []
+        sure, ranked, lagging = _sure(len(groups) * len(main)), [], []
         for _, alike in groupby(groups, lambda group: group.attribute):
             inside = membership(tuple(alike), rows.values)
             won = self.pairs.won(scores.rankings, inside @ np.arange(1, inside.shape[1] + 1))
@@ -153,3 +152,8 @@ class Accuracy:
                 found[quantity.name] = weights @ ((low <= seen) & (seen <= high))
                 found[quantity.name] /= max(weights.sum(), 1e-12)
         return found
+
+
+def _sure(figures: int) -> float:
+    """The standard errors that a finding needs, since some of many are far off by chance."""
+    return float(-ndtri(0.025 / figures))  # Bonferroni's

@@ -17,19 +17,21 @@ class Standing(NamedTuple):
     useful: list[str]
     useless: list[str]
     unchecked: list[str]
-    """With too few records to tell."""
+    """With too few records to be sure either way."""
     unrecorded: list[str]
     """With none."""
     missed: list[tuple[Quantity, Check]]
-    is_measured: bool
-    """Whether any prediction can be held against what happened."""
 
     @classmethod
     def of(cls, checks: Mapping[str, Check], asked: list[Quantity], study: Study) -> "Standing":
-        found = cls([], [], [], [], [], any(check.observed for check in checks.values()))
+        found = cls([], [], [], [], [])
         for quantity, check in zip(asked, checks.values(), strict=True):
             if check.records and quantity.is_ranked:
-                kind = found.useful if check.concordance else found.unchecked
+                kind = (
+                    found.useful
+                    if check.concordance and check.concordance.low > 0.5
+                    else found.unchecked
+                )
                 (found.useless if check.is_useless else kind).append(
                     quantity.question.measure.title
                 )

@@ -116,7 +116,7 @@ class Concordances(NamedTuple):
     def below_the_rest(self, least: float, sure: float) -> Flags:
         """Whether a group's is under the others' mean by `least`, and by `sure` standard errors."""
         trials, sums = self.trials + 1e-12, self.value * self.trials
-        others = trials.sum(axis=0) - self.trials
+        others = (trials.sum(axis=0) - trials).clip(1e-9)
         # Half a trial each way, so that a perfect ranking of a few is not certain.
         mean = (sums.sum(axis=0) + 0.5) / (trials.sum(axis=0) + 1)
         error = np.sqrt(mean * (1 - mean) * (1 / trials + 1 / others))

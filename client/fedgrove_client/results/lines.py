@@ -4,18 +4,20 @@ from collections.abc import Mapping
 
 from fedgrove_client.results.accuracy import GroupCheck
 from fedgrove_client.results.benefit import Benefit, Comparison
-from fedgrove_client.results.checks import Check
+from fedgrove_client.results.checks import USEFUL, Check
 from fedgrove_client.results.effects import Drivers
 from fedgrove_client.results.quantities import Quantity
-from fedgrove_shared.reporting.cells import Cell, cell, estimate, number, shown, withheld
+from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
 from fedgrove_shared.reporting.table import Entry, Row
 from fedgrove_shared.study.definition import Study
+
+NEAR_CHANCE = "near chance"
 
 
 def amount(value: float, quantity: Quantity) -> str:
     """A risk has two significant digits, from the nearer of 0 and 100%, or at most two decimals."""
     if not quantity.is_risk:
-        return cell(float(value))
+        return number(value, quantity.digits)
     nearest = float(min(value, 1 - value))
     digits = (1e-9 < nearest < 0.0995) + (1e-9 < nearest < 0.00995)
     return f"{value:z.{digits}%}"
@@ -35,10 +37,11 @@ def miss(quantity: Quantity, check: Check) -> str:
 
 def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
     def entries(title: str, own: Comparison | None) -> list[Entry]:
-        both = (
-            [shown(number(it, 2), it) for it in (own.alone, own.federated)] if own else [None] * 2
-        )
-        return [title, *both, estimate(own.gain if own else None, 3, "+")]
+        if not own:
+            return [title, None, None, withheld()]
+        alone, ours = (shown(number(value), value) for value in (own.alone, own.federated))
+        ours = _flagged(ours, NEAR_CHANCE * (own.federated < USEFUL))
+        return [title, alone, ours, estimate(own.gain, 3, "+")]
 
     rows = [Row(entries(one.title, benefit.tasks[one.name])) for one in study.measures]
     if len(rows) > 1:
@@ -50,50 +53,41 @@ def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[E
     return [
         [
             quantity.title,
-            _counts(check),
-            estimate(check.concordance, 2) if quantity.is_ranked else None,
-            *_means(quantity, check),
+            *_figures(quantity, check, NEAR_CHANCE * check.is_useless),
             estimate(check.observed_expected, 2) if quantity.is_risk else None,
-            _warning("near chance" * check.is_useless, check.miss),
         ]
         for quantity, check in zip(asked, checks.values(), strict=True)
     ]
 
 
 def of_groups(quantity: Quantity, everyone: Check, groups: list[GroupCheck]) -> list[Row]:
-    def row(name: str, check: Check, finding: str) -> Row:
-        figures = _counts(check), estimate(check.concordance, 2), *_means(quantity, check)
-        entries = [name, *figures, _warning(finding, check.miss)]
-        return Row(entries, quantity.title, total=check is everyone)
-
-    return [
-        row("Everyone", everyone, "near chance" * everyone.is_useless),
-        *(row(name, own, "ranked less well" * lags) for name, own, lags in groups if own.observed),
+    first = _figures(quantity, everyone, NEAR_CHANCE * everyone.is_useless)
+    return [Row(["Everyone", *first], quantity.title, total=True)] + [
+        Row([name, *_figures(quantity, check, "worse than others" * lags)], quantity.title)
+        for name, check, lags in groups
+        if check.observed
     ]
 
 
 def of_effects(drivers: Drivers) -> list[list[Entry]]:
     quantity, before, effects = drivers
 
-    def difference(change: float) -> Cell:
-        if quantity.is_risk:
-            return shown(number(100 * change, 1, "+"), change, "points")
-        return shown("+" * (change > 0) + cell(float(f"{change:.3g}")), change, quantity.unit)
+    def result(after: float) -> Cell:
+        points = number(100 * (after - before), 1, "+") + " points"
+        by = points if quantity.is_risk else number(after - before, quantity.digits, "+")
+        return shown(movement(before, after, quantity), after, f"({by})", before=before)
 
-    return [
-        [
-            own.change.words,
-            shown(movement(before, own.after, quantity), own.after, before=before),
-            difference(own.after - before),
-        ]
-        for own in effects
-    ]
+    return [[own.change.words, result(own.after)] for own in effects]
 
 
-def _counts(check: Check) -> Cell:
-    if check.events is None:
-        return shown(f"{check.records:,}", check.records, "known")
-    return shown(f"{check.events:,}", check.events, f"of {check.records:,}", of=check.records)
+def _figures(quantity: Quantity, check: Check, warning: str) -> list[Entry]:
+    """The count, the concordance with its `warning`, and the two means."""
+    counts = shown(f"{check.records:,}", check.records, "known")
+    if check.events is not None:
+        counts = shown(f"{check.events:,}", check.events, f"of {check.records:,}", of=check.records)
+    ranked = _flagged(estimate(check.concordance, 2), warning) if quantity.is_ranked else None
+    said, seen = _means(quantity, check)
+    return [counts, ranked, _flagged(said, check.miss), seen]
 
 
 def _means(quantity: Quantity, check: Check) -> tuple[Cell, Cell]:
@@ -105,6 +99,8 @@ def _means(quantity: Quantity, check: Check) -> tuple[Cell, Cell]:
     return shown(amount(check.predicted, quantity), check.predicted), observed
 
 
-def _warning(*findings: str | None) -> Cell | None:
-    words = "; ".join(filter(None, findings)).capitalize()
-    return Cell(f"<mark>{words}</mark>", {"": words}, 8) if words else None
+def _flagged(cell: Cell, warning: str | None) -> Cell:
+    if not warning:
+        return cell
+    html = f"{cell.html}<br><mark>{warning}</mark>"
+    return Cell(html, {**cell.values, "warning": warning}, max(cell.width, len("chance")))

@@ -7,8 +7,10 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
+from fedgrove_shared.outcomes.number import NumberOutcome
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.reporting.cells import decimals
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.stages.validate.questions import (
     MIN_FOLLOWED,
@@ -24,16 +26,18 @@ from fedgrove_shared.study.definition import Study
 class Quantity(NamedTuple):
     name: str
     title: str
-    unit: str
     outcome: str
-    is_risk: bool
     question: Question
     columns: tuple[int, ...]
     """Of `Study.prediction_columns`: those whose sum it is."""
     measure: int
     """The position of the measure that says how well people are ranked by it."""
-    is_main: bool
+    is_main: bool = True
     """Whether it stands for its outcome, where there is room for only one."""
+    is_risk: bool = True
+    unit: str = ""
+    digits: int = 0
+    """A number's decimals."""
 
     @property
     def is_ranked(self) -> bool:
@@ -43,24 +47,28 @@ class Quantity(NamedTuple):
 
 def quantities(study: Study, description: Description) -> list[Quantity]:
     """An outcome's main one is its last horizon, or the level that splits people most evenly."""
-    found = []
-    for question in questions(study):
-        measure, name = question.measure, question.measure.outcome
-        own = [*map(study.prediction_columns.index, study.outcomes[name].prediction_columns(name))]
-        title, columns, is_main = measure.title, own[:1], True
-        if isinstance(measure, Classification):
-            shares = description.prevalence[study.task_positions(name)]
-            columns = own[measure.level - len(shares) - 1 :]
-            is_main = measure.level - 1 == np.abs(shares - 0.5).argmin()
-        elif isinstance(measure, FollowUp):
-            title = f"{question.title} ({study.outcomes[name].time})"
-            columns = [own[measure.family.horizons.index(question.horizon)]]
-            is_main = question.horizon == measure.horizons[-1]
-        place = [one.name for one in study.measures].index(measure.name)
-        unit = getattr(study.outcomes[name], "unit", None) or ""
-        kind = name, not question.is_number, question
-        found.append(Quantity(question.name, title, unit, *kind, (*columns,), place, bool(is_main)))
-    return found
+    return [_quantity(question, study, description) for question in questions(study)]
+
+
+def _quantity(question: Question, study: Study, description: Description) -> Quantity:
+    measure, family = question.measure, study.outcomes[name := question.measure.outcome]
+    own = (*map(study.prediction_columns.index, family.prediction_columns(name)),)
+    place = [one.name for one in study.measures].index(measure.name)
+    found = Quantity(question.name, measure.title, name, question, own[:1], place)
+    if isinstance(family, SurvivalOutcome):
+        return found._replace(
+            title=f"{question.title} ({family.time})",
+            columns=(own[family.horizons.index(question.horizon)],),
+            is_main=bool(question.horizon == family.horizons[-1]),
+        )
+    if isinstance(family, NumberOutcome):
+        spread = description.dispersion[question.task(study)] ** 0.5 * np.ptp(family.range)
+        digits = decimals((0, 10 * spread))
+        return found._replace(is_risk=False, unit=family.unit or "", digits=digits)
+    tasks = study.task_positions(name)
+    level, shares = tasks.index(question.task(study)), description.prevalence[tasks]
+    is_main = level == int(np.abs(shares - 0.5).argmin())
+    return found._replace(columns=own[level - len(tasks) :], is_main=is_main)
 
 
 def predicted(columns: Floats, asked: list[Quantity]) -> Floats:

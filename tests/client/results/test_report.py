@@ -73,10 +73,9 @@ def assert_effects_are_the_models(site):
         predictions = model.predict(pd.DataFrame(patients))
         before, *after = MAIN[outcome](predictions)
         assert len(table) >= 3
-        np.testing.assert_allclose(table["The prediction goes (before)"], before, atol=1e-9)
-        np.testing.assert_allclose(table["The prediction goes"], after, atol=1e-9)
-        np.testing.assert_allclose(table["By"], np.array(after) - before, atol=1e-9)
-        assert table["By"].abs().is_monotonic_decreasing
+        np.testing.assert_allclose(table["Prediction (before)"], before, atol=1e-9)
+        np.testing.assert_allclose(table["Prediction"], after, atol=1e-9)
+        assert (table["Prediction"] - before).abs().is_monotonic_decreasing
         if outcome == "ill":
             assert f"{table.iloc[0, 0]}: risk from {before:.0%} to {after[0]:.0%}" in text_of(site)
         if outcome == "grade":
@@ -222,3 +221,23 @@ def test_a_tiny_site_is_told_what_is_left_out_and_why(command, run_folder, tmp_p
     assert "We have too few for ill and grade ≥ 2" in text
     assert "in the whole study, since we have so few records" in text
     assert_effects_are_the_models(site)
+
+
+ODD = {
+    "one record": lambda table: table[:1],
+    "one outcome for all": lambda table: table.assign(ill="0", score="48", relapsed="0"),
+    "short follow-up": lambda table: table.assign(days="3", relapsed="0", died="0"),
+    "alike": lambda table: table.assign(age="40", sex="male", cough="1", ward="east", pulse="80"),
+    "blank": lambda table: table.assign(age=None, sex=None, cough=None, ward=None, pulse=None),
+    "at the ends": lambda table: table.assign(age=np.where(table.index % 2, "0", "110")),
+    "perfect": lambda table: table.assign(ill=table.age.astype(int) > 50),
+}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("kind", ODD)
+def test_an_odd_site_still_gets_a_whole_report(command, mixed_folder, tmp_path, kind):
+    site = adapted(command, mixed_folder, ODD[kind](mixed_table((120,), 1, 1)), tmp_path)
+    page = (site / "report.html").read_text(encoding="utf-8")
+    assert page.count('<div class="conclusion') == page.count("<h2") == 6
+    assert not re.search(r"\b(nan|inf|None)\b(?! of our)", page)
