@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -72,6 +72,12 @@ class PairwiseScorer(Scorer):
     subgroup_weights: Array
     """`encoder.subgroups` × `encoder.columns` × tasks."""
     background: Background | None = None
+
+    @classmethod
+    def linear(cls, encoder: Encoder, offset: Floats, weights: Floats) -> Self:
+        """For an encoder with no subgroups."""
+        none = np.zeros((0, *weights.shape))
+        return cls(encoder=encoder, offset=offset, weights=weights, subgroup_weights=none)
 
     def scores_by(self, values: Floats, product: Product) -> Floats:
         scores = np.empty((len(values), len(self.offset)))

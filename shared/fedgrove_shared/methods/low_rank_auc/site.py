@@ -36,12 +36,7 @@ def _gaps(request: ColumnMoments, data: SiteData) -> Outer:
 
 
 def public(model: LowRankModel, environment: int | None) -> PairwiseScorer:
-    return PairwiseScorer(
-        encoder=model.encoder,
-        offset=np.zeros(model.weights.shape[1]),
-        weights=model.weights,
-        subgroup_weights=np.zeros((0, *model.weights.shape)),
-    )
+    return PairwiseScorer.linear(model.encoder, np.zeros(model.weights.shape[1]), model.weights)
 
 
 def held_out(model: LowRankModel, data: SiteData) -> Floats:

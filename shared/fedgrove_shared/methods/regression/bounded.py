@@ -126,13 +126,28 @@ def tilted(equation: Equation, point: Point, levels: Floats) -> tuple[Floats, Fl
     return means, NODES**2 @ weights - means**2
 
 
+class CentredRows(NamedTuple):
+    """What all of a step's equations share."""
+
+    mean: Floats
+    centred: Floats
+    """Rows × terms, less that mean."""
+    whitened: Floats
+
+
+def centred_rows(step: Step, data: SiteData) -> CentredRows:
+    mean = site_mean(step.moments, data)
+    centred = terms_of(data, step.moments.encoder) - mean
+    return CentredRows(mean, centred, rowwise(centred, step.basis))
+
+
 class SiteEquation:
-    def __init__(self, step: Step, equation: Equation, point: Point, data: SiteData) -> None:
+    def __init__(
+        self, step: Step, equation: Equation, point: Point, data: SiteData, rows: CentredRows
+    ) -> None:
         self._step, self._equation, self._point, self._data = step, equation, point, data
-        x, mean = terms_of(data, step.moments.encoder), site_mean(step.moments, data)
-        self.centred = x - mean
-        self._rows = rowwise(self.centred, step.basis)
-        self._scores = rowwise(self.centred, point.weights[:, None])[:, 0]
+        mean, x, self._rows = rows
+        self._scores = rowwise(x, point.weights[:, None])[:, 0]
         self._pooled = self._scores + mean @ point.weights
         if step.moments.site_intercepts:
             self._scores -= point.weights[0]

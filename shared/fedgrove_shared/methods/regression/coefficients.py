@@ -89,10 +89,7 @@ class Regression(Schema):
     """Equations × equations, in such a run: each one's weights are this mix of them all."""
 
     def scorer(self) -> PairwiseScorer:
-        none = np.zeros((0, *self.weights.shape))
-        return PairwiseScorer(
-            encoder=self.encoder, offset=self.offsets, weights=self.weights, subgroup_weights=none
-        )
+        return PairwiseScorer.linear(self.encoder, self.offsets, self.weights)
 
     def coefficient_table(self, study: Study, site: SiteData | None = None) -> Table:
         """For one unit of a number, or for a level against its reference.

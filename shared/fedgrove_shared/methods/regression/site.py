@@ -5,7 +5,12 @@ import numpy as np
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.regression import format_1
-from fedgrove_shared.methods.regression.bounded import SiteEquation, mallows, site_mean
+from fedgrove_shared.methods.regression.bounded import (
+    SiteEquation,
+    centred_rows,
+    mallows,
+    site_mean,
+)
 from fedgrove_shared.methods.regression.coefficients import Regression
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import equations_of, serving
@@ -90,12 +95,12 @@ def moments(request: Moments, data: SiteData) -> Contributions:
 
 
 def step(request: Step, data: SiteData) -> Contributions:
-    people = data.labelled.people
+    people, rows = data.labelled.people, centred_rows(request, data)
     for equation, point in zip(equations_of(data.study), request.points, strict=True):
         name, shift = equation.name, f"shift {request.number}: {equation.name}"
         if f"gradient: {name}" in data.summed:
             continue
-        own = SiteEquation(request, equation, point, data)
+        own = SiteEquation(request, equation, point, data, rows)
         if request.moments.site_intercepts and shift not in data.summed:
             yield shift, column_sums(people, own.terms(latest=False).by_cell(point))
         terms = own.terms()
@@ -129,12 +134,13 @@ def held_out(model: Regression, data: SiteData) -> Floats:
     rows, x = data.labelled, terms_of(data, model.encoder)
     equations = equations_of(data.study)
     influences = np.empty((len(x), len(equations)))
+    shared = model.step and centred_rows(model.step, data)
     for place, equation in enumerate(equations):
         fitted = model.equations[place]
-        if model.step:
-            own = SiteEquation(model.step, equation, model.step.points[place], data)
-            terms = own.terms()
-            centred, gradients, slopes = own.centred, terms.gradients, terms.summed(terms.variances)
+        if model.step and shared:
+            point, centred = model.step.points[place], shared.centred
+            terms = SiteEquation(model.step, equation, point, data, shared).terms()
+            gradients, slopes = terms.gradients, terms.summed(terms.variances)
         else:
             seen = equation.observed(rows, data.study)
             exact = profile(equation, x, seen, fitted.estimates, model.site_intercepts)

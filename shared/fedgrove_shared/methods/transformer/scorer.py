@@ -54,12 +54,8 @@ class NetworkScorer(Scorer):
         centred = x - x.mean(axis=0)
         gram = centred.T @ centred + TREND_RIDGE * np.eye(encoder.width)
         slopes = np.linalg.solve(gram, centred.T @ scores)
-        trend = PairwiseScorer(
-            encoder=encoder,
-            offset=scores.mean(axis=0) - x.mean(axis=0) @ slopes,
-            weights=slopes,
-            subgroup_weights=np.zeros((0, *slopes.shape)),
-        )
+        offset = scores.mean(axis=0) - x.mean(axis=0) @ slopes
+        trend = PairwiseScorer.linear(encoder, offset, slopes)
         places = ((np.arange(STAND_INS) + 0.5) / STAND_INS * len(values)).astype(int)
         stand_ins = np.random.default_rng(0).permuted(np.sort(values, axis=0)[places], axis=0)
         background = NetworkBackground(trend=trend.with_background(values), stand_ins=stand_ins)
