@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.spreadsheet import write_table
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.numerics.intervals import Estimate, Z
 from fedgrove_shared.numerics.meta_analysis import MIN_STUDIES, random_effects
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.protocol.plan import Plan
@@ -22,13 +22,16 @@ class Pooling(NamedTuple):
 
     link: Callable[[Floats], Floats]
     inverse: Callable[[Floats], Floats]
-    gradient: Callable[[Floats], Floats]
+    variance: Callable[[Estimate, float], float]
+    """On that scale, from an estimate and its value within `limits`."""
     limits: tuple[float, float]
 
 
-_LOGIT = Pooling(logit, expit, lambda p: 1 / (p * (1 - p)), (1e-3, 1 - 1e-3))
-_LOG = Pooling(np.log, np.exp, np.reciprocal, (1e-3, np.inf))
-_PLAIN = Pooling(np.positive, np.positive, np.ones_like, (-np.inf, np.inf))
+_LOGIT = Pooling(logit, expit, lambda own, p: own.variance / (p * (1 - p)) ** 2, (1e-3, 1 - 1e-3))
+_LOG = Pooling(
+    np.log, np.exp, lambda own, _: (np.log(own.high / own.value) / Z) ** 2, (1e-3, np.inf)
+)
+_PLAIN = Pooling(np.positive, np.positive, lambda own, _: own.variance, (-np.inf, np.inf))
 _FIGURES = {
     "auc": ("AUC", _LOGIT, 0.5),
     "c": ("C", _LOGIT, 0.5),
@@ -87,7 +90,7 @@ def _pooled(shown: list[Estimate], pooling: Pooling) -> tuple[Estimate | None, E
     if len(shown) < MIN_STUDIES:
         return None, None
     values = np.clip([own.value for own in shown], *pooling.limits)
-    variances = np.array([own.variance for own in shown]) * pooling.gradient(values) ** 2
+    variances = np.array([*map(pooling.variance, shown, values)])
     found = random_effects(pooling.link(values), variances)
     summary, new_site = (
         Estimate(value=value, low=low, high=high)

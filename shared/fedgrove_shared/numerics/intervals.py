@@ -34,3 +34,9 @@ class Estimate(Schema):
             min(max(own, low), high) for own in (value, value - arm, value + arm)
         )
         return cls(value=value, low=lower, high=upper)
+
+    @classmethod
+    def of_ratio(cls, value: float, variance: float) -> "Estimate":
+        """A normal interval for the logarithm of a positive ratio, by the delta method."""
+        factor = np.exp(min(Z * variance**0.5 / value, 50))
+        return cls(value=value, low=value / factor, high=value * factor)

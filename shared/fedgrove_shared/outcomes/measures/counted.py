@@ -87,12 +87,10 @@ class Counted:
         return Estimate.around(*self.mean_of((OUTCOMES - self.risks) ** 2))
 
     def observed_expected(self) -> Estimate:
-        """The interval is even about its logarithm."""
         observed = self.mean_of(OUTCOMES)[0]
         expected = max(self.mean_of(self.risks)[0], self.risks[0], 1e-12)
-        variance = self.mean_of(OUTCOMES / observed - self.risks / expected)[1]
-        found = Estimate.around(np.log(observed / expected), variance, -50, 50)
-        return Estimate(**{key: np.exp(own) for key, own in found})
+        ratio = observed / expected
+        return Estimate.of_ratio(ratio, self.mean_of((OUTCOMES - ratio * self.risks) / expected)[1])
 
     def slope(self) -> Estimate | None:
         found = calibration_slope(self.people, self.binning.deviates, self.binning.spread)

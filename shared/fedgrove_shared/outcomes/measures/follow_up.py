@@ -212,7 +212,7 @@ class FollowUp(Measure):
                     time,
                     observed,
                     Estimate.around(mean, doubt + along[:, place].var() / sizes.sum()),
-                    Estimate.around(ratio, variance, high=np.inf),
+                    Estimate.of_ratio(ratio, variance) if ratio else None,
                     tuple(points),
                 )
             )
