@@ -20,7 +20,7 @@ def omop_sql(
     from fedgrove_shared.files import storage
     from fedgrove_shared.files.toml_file import load_toml
     from fedgrove_shared.protocol.enrolment import Proposal
-    from fedgrove_shared.service.process import printable
+    from fedgrove_shared.service.text import printable
     from fedgrove_shared.study_file import load_study
 
     loaded = storage.load(study, Proposal).study if study.suffix == ".json" else load_study(study)

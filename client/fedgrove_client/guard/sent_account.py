@@ -6,7 +6,7 @@ from pathlib import Path
 from fedgrove_client.guard.sent_log import SENT_FILE, Sent, SentSum, cost_in
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.privacy.accountant import DELTA_TEXT, epsilon_of
-from fedgrove_shared.service.process import Line, paragraphs
+from fedgrove_shared.service.text import Line, paragraphs
 
 
 def sent_files(path: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fedgrove_client.guard.ledger import Entry, Ledger, total_epsilon
 from fedgrove_client.state.directory import Approval
 from fedgrove_shared.privacy.accountant import DELTA, DELTA_TEXT
-from fedgrove_shared.service.process import Line, paragraphs
+from fedgrove_shared.service.text import Line, paragraphs
 
 
 def budget_text(ledger: Ledger) -> str:

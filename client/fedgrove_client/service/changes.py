@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
-from fedgrove_shared.service.process import wrapped
+from fedgrove_shared.service.text import wrapped
 
 
 def changes(directory: SiteDirectory, proposal: Proposal) -> str:

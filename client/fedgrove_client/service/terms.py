@@ -12,7 +12,7 @@ from fedgrove_shared.methods import method_named
 from fedgrove_shared.privacy.accountant import DELTA_TEXT
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
 from fedgrove_shared.protocol.plan import EXACT_DROP, Plan
-from fedgrove_shared.service.process import Line, paragraphs
+from fedgrove_shared.service.text import Line, paragraphs
 from fedgrove_shared.stages.validate.subject import thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Date, Declared, Number

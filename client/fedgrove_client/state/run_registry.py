@@ -22,7 +22,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code, RefusalError
 from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.protocol.transport import Answer
-from fedgrove_shared.service.process import printable
+from fedgrove_shared.service.text import printable
 from fedgrove_shared.stages.deliver.messages import Finish
 
 log = logging.getLogger("fedgrove.site")

@@ -10,7 +10,7 @@ from socksio import SOCKSError
 
 from fedgrove_client.transport.proxy import proxy_for
 from fedgrove_shared.protocol.enrolment import VERSION, Invite
-from fedgrove_shared.service.process import printable
+from fedgrove_shared.service.text import printable
 from fedgrove_shared.transport.fleet import VERSION_HEADER, Rejection
 
 NOTABLE_SKEW_SECONDS = 5

@@ -49,7 +49,7 @@ def propose(
     from fedgrove_server.state import runs
     from fedgrove_shared.files import storage
     from fedgrove_shared.protocol.enrolment import Proposal
-    from fedgrove_shared.service.process import paragraphs
+    from fedgrove_shared.service.text import paragraphs
     from fedgrove_shared.study_file import load_study
 
     if describe and validate:

@@ -10,7 +10,7 @@ from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.service.process import Line
+from fedgrove_shared.service.text import Line
 from fedgrove_shared.workflows import workflow_of
 
 

@@ -19,7 +19,7 @@ from fedgrove_server.state.offers import OfferBoard
 from fedgrove_server.transport.fleet_api import FleetApi
 from fedgrove_server.transport.link import Link, Node
 from fedgrove_shared.protocol.enrolment import VERSION
-from fedgrove_shared.service.process import printable
+from fedgrove_shared.service.text import printable
 from fedgrove_shared.transport.fleet import (
     CLOCK_HEADER,
     KEY_HEADER,

@@ -1,9 +1,8 @@
-"""What the two long-running processes share: one process for a folder, a log, and plain text."""
+"""What the two long-running processes share: one process for a folder, and its log."""
 
 import logging
 import sys
-import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -13,9 +12,6 @@ from filelock import FileLock, Timeout
 from fedgrove_shared.errors import UserError
 
 _LOCK_FILE = "serve.lock"
-
-Line = tuple[int, str]
-"""How far it is indented, and its text."""
 
 
 @contextmanager
@@ -55,26 +51,3 @@ def logging_to(path: Path, *, echo: bool = False) -> Iterator[None]:
             logger.removeHandler(handler)
         with suppress(OSError):  # the disk may be full
             file.close()
-
-
-def printable(text: str) -> str:
-    """One line of another party's text, unable to move the cursor or to start a line of its own."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def paragraphs(sections: Iterable[Iterable[Line]]) -> str:
-    texts = ("\n".join(wrapped(*line) for line in section) for section in sections)
-    return "\n\n".join(filter(None, texts))
-
-
-def wrapped(depth: int, text: str) -> str:
-    """A paragraph for an operator, indented by its depth. Paths and fingerprints stay whole."""
-    indent = "  " * depth
-    return textwrap.fill(
-        printable(text),
-        width=100,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_on_hyphens=False,
-        break_long_words=False,
-    )

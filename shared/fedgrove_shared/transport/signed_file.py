@@ -25,7 +25,7 @@ from fedgrove_shared.protocol.enrolment import VERSION, SiteName
 from fedgrove_shared.protocol.messages import RunName
 from fedgrove_shared.protocol.transport import MAX_MESSAGE_BYTES, Answer
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.service.process import printable
+from fedgrove_shared.service.text import printable
 
 REQUEST, REPLY = ".request", ".reply"
 
