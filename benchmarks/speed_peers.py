@@ -60,7 +60,7 @@ def _peers(study: Path, table: Path, out: Path, folder: Path) -> dict[str, tuple
     tasks = [
         f"{name}:{level}"
         for name, outcome in loaded.outcomes.items()
-        for level in getattr(outcome, "levels", (0, 1))[1:]
+        for level in (outcome.levels[1:] if outcome.type == "ordinal" else [1])
     ]
     libauc = python_of(folder, "libauc"), DRIVERS / "libauc_grid.py", shared("score.py")
     return {

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from fedgrove_client.export.files import Export, write_export
@@ -20,8 +21,10 @@ from fedgrove_client.results.model_files import (
 from fedgrove_client.results.shap_tables import tasks_of
 from fedgrove_client.results.site_model import SiteModel, fit_site
 from fedgrove_client.tables.mapping import SiteMapping, load_mapping
+from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.reader import read_patients, read_rows, read_sites
 from fedgrove_client.tables.rows import Rows
+from fedgrove_client.tables.spill import batches
 from fedgrove_shared import study_file
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
@@ -67,7 +70,8 @@ class Model:
         """The columns of `predictions.csv`, under a DataFrame's own index."""
         values, index = self._indexed(table)
         columns = list(self.study.prediction_columns)
-        return pd.DataFrame(self._fitted.probabilities(values), index, columns)
+        parts = in_order(self._fitted.probabilities, [values[own] for own in batches(len(values))])
+        return pd.DataFrame(np.concatenate([*parts]), index, columns)
 
     predict_proba = predict
 
@@ -90,8 +94,7 @@ class Model:
         if len(tasks) > 1:
             names = ", ".join(repr(self.study.tasks[task].name) for task in tasks)
             raise UserError(f"Say which to explain: {names}.")
-        values = self._rows(_source(table)).values
-        return as_explanation(self.study, self._fitted.explain(values), values, tasks[0])
+        return as_explanation(self._fitted, self._rows(_source(table)).values, tasks[0])
 
     def classifier(self, outcome: str | None = None) -> "Classifier":
         """A binary or ordinal outcome, for scikit-learn. A study's only one needs no name."""

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import shap
 
-from fedgrove_client.results.site_model import Explained
+from fedgrove_client.results.shap_tables import explain_task
+from fedgrove_client.results.site_model import SiteModel
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.reporting.titles import variable_titles
-from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
 
-def as_explanation(study: Study, explained: Explained, values: Floats, task: int) -> Any:
+def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
     """A `shap.Explanation` of one task, whose `display_data` holds the study's own levels."""
+    study, (effects, base) = model.study, explain_task(model, values, task)
     shown = values.astype(object)
     for column, name in enumerate(study.feature_names):
         # Numbers stay numbers, since shap takes any text for a category.
@@ -21,8 +22,8 @@ def as_explanation(study: Study, explained: Explained, values: Floats, task: int
             places = np.nan_to_num(values[:, column], nan=-1).astype(int)
             shown[:, column] = np.array([*feature.levels, "missing"], dtype=object)[places]
     return shap.Explanation(
-        explained.values[:, :, task],
-        base_values=np.full(len(values), explained.base[task]),
+        effects,
+        base_values=np.full(len(values), base),
         data=values,
         display_data=shown,
         feature_names=variable_titles(study),

@@ -40,6 +40,26 @@ def tasks_of(study: Study, name: str | None) -> list[int]:
     return chosen
 
 
+def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, float]:
+    """Rows × variables of one task's SHAP values, and its base value."""
+    block, threads = _division(model)
+
+    def explained(start: int) -> tuple[Floats, float]:
+        part = model.explain(values[start : start + block])
+        return part.values[:, :, task].copy(), part.base[task]
+
+    parts, bases = zip(*in_order(explained, range(0, len(values), block), threads), strict=True)
+    return np.concatenate(parts), bases[0]
+
+
+def _division(model: SiteModel) -> tuple[int, int]:
+    """The rows in a block, and the most threads."""
+    if not model.scorer.exact_shap:  # sampling draws on generators that all threads share
+        return SAMPLED_ROWS_IN_BLOCK, 1
+    numbers_in_row = len(model.study.features) * len(model.study.tasks)
+    return max(NUMBERS_IN_BLOCK // numbers_in_row, 1), MAX_THREADS
+
+
 def write_shap_tables(
     folder: Path,
     model: SiteModel,
@@ -51,9 +71,7 @@ def write_shap_tables(
     """`keep` lists rows in rising order. `advance` is told how many more are done."""
     study, variables = model.study, model.study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)
-    block = max(NUMBERS_IN_BLOCK // (len(variables) * len(study.tasks)), 1)
-    # Sampling draws on generators and settings that all threads share.
-    block, threads = (block, MAX_THREADS) if model.scorer.exact_shap else (SAMPLED_ROWS_IN_BLOCK, 1)
+    block, threads = _division(model)
 
     def explained(start: int) -> tuple[Explained, bytes]:
         part, ids = (
