@@ -50,7 +50,7 @@ def validate_here(
                 own["auc"] = Estimate.around(auc(labels[:, task], scores[:, task]), banded.variance)
     whose = f"The model of {model.site}" if model.site else "The shared model"
     setting = f"{whose}, on one table. The figures are exact, and were not sent to anyone."
-    return write_validation(folder, study, found, against, setting)
+    return write_validation(folder, study, found, against, setting, exact_counts=True)
 
 
 def _added(totals: Totals, more: Totals) -> Totals:

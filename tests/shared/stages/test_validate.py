@@ -244,3 +244,8 @@ def test_a_few_awkward_rows_give_few_figures_and_no_error(run, noise):
         assert found.performance["relapse_180"]["slope"] is None
         assert found.comparison["grade>=2"] is None
     assert len(fedgrove.describe(study, table.assign(pulse=None))) > 30
+
+
+def test_a_report_that_stays_at_the_site_rounds_no_count(run, tmp_path):
+    fedgrove.validate(run.models["a"], later(), tmp_path / "out")
+    assert "Counts are rounded" not in (tmp_path / "out/report.html").read_text("utf-8")
