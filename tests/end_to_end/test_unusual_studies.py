@@ -117,3 +117,17 @@ def test_an_outcome_that_no_site_records_is_flagged(symptoms, tmp_path, noise):
     assert run.summary.unfitted == ("died",)
     report = (tmp_path / "run/sites/a/report.html").read_text(encoding="utf-8")
     assert "too few records to fit died." in report
+
+
+def test_a_number_that_never_varied_does_not_decide_a_new_patients_risk(symptoms):
+    study, table = symptoms
+    study = study_of(study.features | {"dose": {"type": "number", "range": [0, 100]}})
+    model = fedgrove.simulate(study, table.assign(dose=0)).models["a"]
+    usual, other = (model.predict_proba(table.assign(dose=dose))["ill"] for dose in (0, 2))
+    assert np.abs(other - usual).max() < 0.1
+
+
+def test_a_study_in_which_nothing_varies_is_refused_in_plain_words(symptoms):
+    study = study_of({"dose": {"type": "number", "range": [0, 100]}}, privacy={"noise": False})
+    with pytest.raises(fedgrove.UserError, match="No variable of odd varies"):
+        fedgrove.simulate(study, symptoms[1].assign(dose=0))

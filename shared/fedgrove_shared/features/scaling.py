@@ -56,7 +56,7 @@ def scaled_columns(encoder: Encoder) -> Columns:
             scales.append(wanted / max(spread, 0.14))
         else:
             wanted /= np.sqrt(seen.count((kind, variable)))
-            scales.append(wanted / max(spread, MIN_SPREAD if kind == "product" else 1e-9))
+            scales.append(wanted / max(spread, MIN_SPREAD))
         spreads.append(scales[-1] * spread)
     prior = np.array([EXPECTED_VARIANCES[kind] for kind, _ in keys])
     return Columns(

@@ -34,7 +34,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     information = description.known * prevalence * (1 - prevalence)
     detail = int(np.sqrt(information.max() / constants.EVENTS_FOR_A_CURVE))
     encoder = design_encoder(study, description, curves=detail + constants.MIN_CURVES)
-    if not encoder.columns:
+    if all(column.spread < 1e-6 for column in encoder.columns):
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
 
     # The noise in the gradients, over its sampling variance, says what else can be estimated.
