@@ -9,6 +9,7 @@ DATA needs a `draw` column from 0 to 99. Each repeat keeps the outcomes of a dif
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,10 +23,12 @@ from fedgrove_client.results.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
-from fedgrove_shared.stages.evaluate.performance import exact_performances
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_simulation.synthetic import stroke_cohort
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from exact_figures import exact_performances
 
 COHORT, STUDIED, HOSPITALS = 30_000, 4000, 8
 

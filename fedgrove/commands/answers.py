@@ -163,4 +163,9 @@ def adapt(
     typer.echo(f"Adapted to {summary.rows:,} rows, {summary.labelled:,} with a known outcome.")
     if not summary.labelled:
         typer.echo("With no outcomes from this site, its overall level is assumed typical.")
+    for quantity, before in summary.as_delivered.items():
+        first, second = before.observed_expected, summary.own_model[quantity].observed_expected
+        if first and second:
+            ratios = f"{first.value:.2f} as delivered, {second.value:.2f} as refitted"
+            typer.echo(f"  {quantity}: observed / predicted is {ratios}")
     typer.echo(f"The model, predictions.csv and report.html are in {out}")

@@ -104,6 +104,7 @@ def test_effects_are_the_saved_models_for_every_method(table, tmp_path, method):
     fields["features"]["age"]["unit"] = "years"
     fedgrove.simulate(fedgrove.Study.model_validate(fields), table, tmp_path)
     assert_effects_are_the_models(tmp_path / "sites/a")
+    assert ("ill. Higher with age" in text_of(tmp_path / "sites/a")) == (method == "logistic")
     assert "age 20 years higher" in text_of(tmp_path / "sites/a")
     headings = re.findall("<(?:h[1-4]|th)[ >][^<]*", (tmp_path / "sites/a/report.html").read_text())
     assert not re.search(r"\.csv|δ|delta|served by", " ".join(headings))
@@ -241,3 +242,10 @@ def test_an_odd_site_still_gets_a_whole_report(command, mixed_folder, tmp_path, 
     page = (site / "report.html").read_text(encoding="utf-8")
     assert page.count('<div class="conclusion') == page.count("<h2") == 6
     assert not re.search(r"\b(nan|inf|None)\b(?! of our)", page)
+
+
+def test_validating_on_one_table_shows_its_exact_counts(run, tmp_path):
+    new = small_table((307,), labelled=1, seed=8)
+    fedgrove.validate(run.models["a"], new, tmp_path / "out")
+    assert "307" in text_of(tmp_path / "out")
+    assert "Counts are rounded" not in text_of(tmp_path / "out")

@@ -12,13 +12,14 @@ from statsmodels.api import GLM, add_constant, families
 from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from cohorts import mixed_study
+from exact_figures import exact_performances
 from fedgrove_shared.numerics.auc import concordance
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.stages.evaluate.messages import Yardstick
-from fedgrove_shared.stages.evaluate.performance import exact_performances, performances
+from fedgrove_shared.stages.evaluate.performance import performances
 from fedgrove_shared.stages.evaluate.site import measured
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from outcome_studies import people, study_of, trained

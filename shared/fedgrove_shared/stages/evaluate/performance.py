@@ -1,18 +1,16 @@
-"""From the evaluation round's totals, or from rows in one place, to each measure's figures."""
+"""From the evaluation round's totals to each measure's figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Performance
+from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.stages.evaluate.messages import Yardstick
-from fedgrove_shared.stages.evaluate.site import measured
-from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 
 
@@ -48,24 +46,6 @@ def by_site(
         return ()
     each = ({"bands": total._replace(value=sums)} for sums in total.value)
     return tuple(performances(own, yardstick.for_sites, study) for own in each)
-
-
-def exact_performances(
-    linear: Floats, nuisance: Mapping[str, Floats], data: SiteData, *, slopes: bool = False
-) -> tuple[Performance, ...]:
-    """On one site's rows, for `data.labelled` × tasks of a linear predictor. Nothing is sent."""
-
-    def mean_of(values: Floats) -> Floats:
-        means: Floats = np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0).clip(1)
-        return means
-
-    middle = mean_of(linear)
-    spread = np.sqrt(mean_of((linear - middle) ** 2) + 1e-12)
-    yardstick = Yardstick(
-        middle=middle, spread=spread, nuisance=dict(nuisance), knots=MAX_KNOTS, in_parts=True
-    )
-    totals = exact_totals(measured(linear, yardstick, data))
-    return performances(totals, yardstick, data.study, slopes=slopes)
 
 
 def exact_totals(contributions: Iterable[tuple[str, Contribution]]) -> Totals:
