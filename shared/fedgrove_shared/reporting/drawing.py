@@ -144,7 +144,7 @@ def ticks(span: Range, most: float = 6) -> list[float]:
     low, high = span
     power = 10.0 ** math.floor(math.log10((high - low) / most))
     step = next(
-        power * size for size in (1, 2, 5, 10) if (high - low) / (power * size) < most + 0.5
+        power * size for size in (1, 2, 2.5, 5, 10) if (high - low) / (power * size) < most + 0.5
     )
     first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
     return [step * position for position in range(first, last + 1)]

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from fedgrove_shared.numerics.intervals import Estimate, Z
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.cells import number
+from fedgrove_shared.reporting.withholding import informative
 
 _FAULTS = {
     "bias": ("observed − predicted", 0, "high", "low"),
@@ -47,7 +48,7 @@ def calibration_checks(tasks: Sequence[Performance]) -> list[Check]:
     for task in tasks:
         own = {key: one for entry in task.headlines().values() for key, one in entry.items()}
         for key in ("bias" if "bias" in own else "observed_expected", "slope"):
-            if found := own[key]:
+            if (found := own[key]) and informative(found, key):
                 name, ideal, *ways = _FAULTS[key]
                 figure = f"{task.measure.title} ({name} {number(found.value, 2)})"
                 checks.append(Check(found, ideal, *(f"too {way} for {figure}" for way in ways)))
@@ -60,5 +61,5 @@ def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) 
         Check(found, task.score.value, name, "")
         for task in tasks
         for name, found in zip(names, getattr(task, part), strict=False)
-        if found and task.score
+        if task.score and informative(found, task.measure.score_key)
     ]

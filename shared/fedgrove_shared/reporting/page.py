@@ -38,7 +38,7 @@ from fedgrove_shared.study.definition import Study
 
 REPORT_FILE = "report.html"
 
-_FILTERS = (cells.breakable, cells.cell, cells.decimals, cells.figures, cells.listed, cells.number)
+_FILTERS = (cells.cell, cells.decimals, cells.figures, cells.listed, cells.number)
 _CALLS = (cells.estimate, cells.shown, cells.withheld, figure, flow_diagram, result, section, table)
 
 
