@@ -7,7 +7,7 @@ whether someone is under a given hash depends on no one else.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows, ranks_of
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.privacy.statistic import Total
-from fedgrove_shared.stages.site_data import SiteData
+from fedgrove_shared.stages.site_data import Memory, SiteData
 from fedgrove_shared.study.definition import Study
 
 BLOCK_ROWS = 4096
@@ -46,7 +46,7 @@ class Blocks:
         self._site, self._kept = site, {} if kept is None else kept
         self._ranks = ranks_of(self._rows.split_keys)
         self._size = max(len(rows), 1) if whole else BLOCK_ROWS
-        self._scores = defaultdict[tuple[int, int], dict[Any, Any]](dict)
+        self._scores = defaultdict[tuple[int, int], Memory](dict)
 
     def divided(self, share: float = 1.0) -> tuple[SiteData, list[slice]]:
         """The first block of this share of the people, and where the others lie."""
@@ -57,6 +57,7 @@ class Blocks:
         return first, list(map(slice, ends[:-1], ends[1:]))
 
     def map(self, work: Callable[[SiteData], T], spans: list[slice]) -> Iterator[T]:
+        """Each of these blocks is made afresh, and remembers only its scores."""
         return in_order(lambda span: work(self._data(span)), spans)
 
     def each(self, work: Callable[[SiteData], T]) -> Iterator[T]:

@@ -76,7 +76,7 @@ def split_keys(
     """
     if groups is None:
         return value_keys(values) if ids is None else _by_batch(_hash_keys, ids)
-    keys = _by_batch(_hash_keys, groups) | _GROUP_BIT
+    keys: Words = _by_batch(_hash_keys, groups) | _GROUP_BIT
     blank = pa.array(BLANK_WORDS)
     alone = np.flatnonzero(
         _by_batch(lambda it: np.asarray(pc.is_in(pc.utf8_lower(it), blank)), groups)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 def in_order(
     work: Callable[[Part], T], parts: Sequence[Part], most: int = MAX_THREADS
 ) -> Iterator[T]:
-    """As `map`, on at most so many threads."""
+    """As `map`, on at most so many threads. Each part's pages are released once it is done."""
 
     def released(part: Part) -> T:
         result = work(part)

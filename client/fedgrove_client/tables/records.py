@@ -80,7 +80,7 @@ class RecordReader:
     def read(self, file: str, sheet: Sheet, findings: Findings) -> Records:
         """The rows mean nothing if `findings` gains a problem."""
         study, columns = self._study, self._records_of(file, sheet, findings)
-        sheet = columns.sheet
+        rows = len(columns.sheet)
         derived = DerivedColumns(study, columns, lambda name: self._parse(columns, name))
         labelling = [] if self._outcomes == "ignored" else [*study.outcome_columns, *self._cohort]
         derived.add({*study.features, *labelling})
@@ -90,15 +90,13 @@ class RecordReader:
             for name, need in self._needs.items()
             if need == "required" or (labelled and self._decides_labels(name))
         )
-        if not len(sheet):
+        if not rows:
             raise UnreadableError("it has no records under its header.")
         names, sites = keys.site_column(columns, self._site, study)
         order = np.argsort(sites.astype(np.int16), kind="stable") if names[1:] else slice(None)
         ids, groups = self._ids_and_groups(columns, order)
-        outcomes, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
-        outcomes = spill.stack(
-            (it[order] for it in outcomes), len(sheet), len(study.outcome_columns)
-        )
+        each, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
+        outcomes = spill.stack((it[order] for it in each), rows, len(study.outcome_columns))
         values, sites = self._features(columns, eligible, order), sites[order]
         split_keys = keys.split_keys(values, outcomes, ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
@@ -137,9 +135,8 @@ class RecordReader:
     ) -> tuple[Iterable[Floats], Flags, Ints]:
         """The outcomes' columns, the rows that meet `where`, and `Rows.exclusions`."""
         study, everyone = self._study, np.ones(len(columns.sheet), bool)
-        outcomes: Iterable[Floats] = [np.broadcast_to(np.nan, len(everyone))] * len(
-            study.outcome_columns
-        )
+        blank = np.broadcast_to(np.nan, len(everyone))
+        outcomes: Iterable[Floats] = [blank] * len(study.outcome_columns)
         rules = [] if self._outcomes == "ignored" else derived.criteria(self._mapping.not_collected)
         eligible = np.logical_and.reduce([everyone, *rules])
         derived.check_criteria(eligible)
@@ -193,9 +190,8 @@ class RecordReader:
             cells = outcomes[:, self._study.column_positions(name)]
             spill.release()
             for column, at_fault, complaint in family.contradictions(cells):
-                if rows := np.setdiff1d(
-                    columns.row_numbers(column)[at_fault & inside], unread
-                ).tolist():
+                numbers = columns.row_numbers(column)[at_fault & inside]
+                if rows := np.setdiff1d(numbers, unread).tolist():
                     columns.problem(f"it {complaint}.", columns.heading(column), rows)
         if not inside.any():
             columns.warn("no row is in the study's [cohort], so every row is unlabelled.")

@@ -47,7 +47,8 @@ class Rows:
 
     def in_cohort(self, study: Study) -> Flags:
         """The rows that meet `[cohort] where`."""
-        return (self.exclusions == 0) | (self.exclusions > len(study.derivation.criteria))
+        inside: Flags = (self.exclusions == 0) | (self.exclusions > len(study.derivation.criteria))
+        return inside
 
     def eligible(self, study: Study) -> "Rows":
         return self if (inside := self.in_cohort(study)).all() else self.take(inside)

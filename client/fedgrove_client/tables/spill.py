@@ -60,6 +60,7 @@ def stack(columns: Iterable[Floats], rows: int, width: int) -> Floats:
 
 
 def columns(block: Floats) -> Iterator[Floats]:
+    """One at a time."""
     for column in block.T:
         yield column
         release()
@@ -89,9 +90,8 @@ def gather(parts: Iterable[Any], schema: Any) -> Any:
 def gather_text(parts: Iterable[Any]) -> Any:
     """The same for one column of text."""
     schema = pa.schema([("text", pa.large_string())])
-    return gather(
-        (pa.table([part.cast(pa.large_string())], schema=schema) for part in parts), schema
-    )[0]
+    tables = (pa.table([part.cast(pa.large_string())], schema=schema) for part in parts)
+    return gather(tables, schema)[0]
 
 
 def release() -> None:
@@ -104,7 +104,7 @@ def release() -> None:
 
 def _in_lots(parts: Iterable[Any], schema: Any) -> Iterator[Any]:
     """All but the last are just over `MEMORY_BYTES`, so that a column lies in long runs."""
-    lot, size = [], 0
+    lot, size = list[Any](), 0
     for part in parts:
         lot += part.to_batches() if isinstance(part, pa.Table) else [part]
         if (size := size + part.nbytes) > MEMORY_BYTES:

@@ -163,7 +163,7 @@ def _interpolate(
     out: Floats, heights: Floats, slopes: Floats, runs: _Runs, places: Ints, beyond: Floats
 ) -> None:
     """Into columns × rows. `take` is quickest in the mode "clip", and no place is out of range."""
-    between = beyond.any(axis=1)
+    between = np.asarray(beyond.any(axis=1))
     for variable, columns in runs:
         heights[columns].take(places[variable], 1, out[columns], "clip")
         if between[variable]:

@@ -27,8 +27,9 @@ class Contribution(Protocol):
 
 def clip_factors(norms: Floats, bound: float) -> Floats:
     """A norm that is not a number gets 0."""
-    factors = (norms <= bound).astype(float)
-    return np.divide(bound, norms, out=factors, where=norms > bound)
+    factors: Floats = (norms <= bound).astype(float)
+    np.divide(bound, norms, out=factors, where=norms > bound)
+    return factors
 
 
 def person_sums(people: Ints, terms: Floats) -> Floats:
