@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
 
@@ -54,10 +55,19 @@ def added_key(default: Any, **rules: Any) -> Any:
 class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Without the cached properties, which pydantic would carry over however stale."""
+        copy = super().model_copy(update=update, deep=deep)
+        for name in self.__dict__.keys() - type(self).model_fields.keys():
+            del copy.__dict__[name]
+        return copy
+
     def pack(self) -> "Packed":
         arrays: list[NDArray[Any]] = []
         fields = self.model_dump_json(context=arrays)
-        return Packed(fields=fields, arrays=tuple(arrays))
+        packed = Packed(fields=fields, arrays=tuple(arrays))
+        packed._unpacked[type(self)] = self  # so that whoever packed it need not parse it
+        return packed
 
     def to_bytes(self) -> bytes:
         """One line of JSON, then each array's raw bytes."""

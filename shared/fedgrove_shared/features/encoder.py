@@ -6,14 +6,13 @@ federation's mean.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.schema import Schema
 
 BLOCK_ROWS = 4096
@@ -81,13 +80,17 @@ class Encoder(Schema):
     @property
     def key(self) -> Hashable:
         """The same for encoders with the same columns, and quick to compare."""
-        return _tables_of(self)
+        return self._tables
 
     def encode(
         self, values: Floats, scales: Floats | float = 1.0, centre: Floats | float = 0.0
     ) -> Floats:
         """Rows × `width`: each column times its scale, less its centre."""
-        return _tables_of(self).encode(values, scales, centre)
+        return self._tables.encode(values, scales, centre)
+
+    @cached_property
+    def _tables(self) -> "_Tables":
+        return _tables_of(self)
 
 
 class _Tables:
@@ -179,4 +182,4 @@ def _runs(keys: Iterable[int]) -> _Runs:
     return runs
 
 
-_tables_of = reusing_last(lru_cache(maxsize=16)(_Tables))
+_tables_of = lru_cache(maxsize=16)(_Tables)

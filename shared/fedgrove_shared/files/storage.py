@@ -20,6 +20,7 @@ from typing import Any, BinaryIO, Final, TypeVar
 from urllib.parse import quote
 
 import numpy as np
+from pydantic import ConfigDict, TypeAdapter
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.schema import R, Schema
@@ -30,6 +31,8 @@ MAX_DOCUMENT_BYTES = 2**24
 """Of a plan, an invitation or a request to be admitted."""
 
 T = TypeVar("T")
+_JSON = TypeAdapter(dict[str, Any], config=ConfigDict(ser_json_inf_nan="constants"))
+"""`json.dumps` is many times slower when it indents."""
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 
@@ -111,8 +114,8 @@ def make_private(folder: Path) -> None:
 def write_json(
     path: Path, fields: Mapping[str, Any], *, private: bool = False, durable: bool = False
 ) -> None:
-    text = json.dumps({"format": FORMAT_VERSION, **fields}, indent=1, ensure_ascii=False)
-    write_atomically(path, text + "\n", private=private, durable=durable)
+    text = _JSON.dump_json({"format": FORMAT_VERSION, **fields}, indent=1)
+    write_atomically(path, text + b"\n", private=private, durable=durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:
