@@ -7,9 +7,9 @@ import numpy as np
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.encoder import Encoder
 
-SPREADS = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.5, "product": 0.35}
+SPREADS = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.5, "product": 0.8}
 """Of each kind of column. A wider one gets more of the budget, and a wider prior."""
-EXPECTED_VARIANCES = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 1.0, "product": 0.5}
+EXPECTED_VARIANCES = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.5, "product": 1.0}
 """Of each kind's weights, scaled so that a typical score has a variance of about 1."""
 
 KINDS = tuple(SPREADS)

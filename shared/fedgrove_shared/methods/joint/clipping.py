@@ -33,9 +33,7 @@ def plan_clipping(
     typical = np.sqrt(variances.sum() + variances @ (1 - 4 * variances) / variances.sum())
     noise = mechanism.variance(Statistic("", (), typical * row_length), share)
     noise /= (people * variances).max()
-    clip = np.clip(
-        np.sqrt(constants.CLIP_NOISE / (noise + 1e-12)), constants.MIN_CLIP, constants.MAX_CLIP
-    )
+    clip = min(constants.CLIP / (noise + 1e-12) ** 0.25, constants.MAX_CLIP)
     bound = float(clip * typical)
     norms = np.sqrt(np.array([prevalence, 1 - prevalence]) ** 2 + variances.sum() - variances)
     # A smooth min(1, bound ÷ norm), since norms vary within a class.

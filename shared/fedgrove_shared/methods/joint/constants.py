@@ -11,10 +11,9 @@ NODE_WEIGHT = 0.15
 """For each level of nodes, beside the root's 1."""
 NODE_NOISE = 2.0
 """A level of nodes gets budget only if its noise is under so many times its sampling variance."""
-MIN_CLIP, MAX_CLIP = 0.4, 2.5
-"""A gradient's bound, over the term of a typical person with the outcome."""
-CLIP_NOISE = 0.02
-"""Between those, it is as wide as keeps the noise to this share of the sampling variance."""
+CLIP, MAX_CLIP = 0.5, 2.5
+"""A gradient's bound, over the term of a typical person with the outcome, where noise and sampling
+variance are equal. It widens with the fourth root of their ratio, up to the second."""
 MAX_GAIN = 3.0
 """Scores are magnified to restore the curvature that clipping takes. Magnified further, they carry
 many residuals under the bound, where none is lost."""
@@ -30,19 +29,37 @@ SLIGHT_NOISE = 0.01
 
 MIN_CURVES = 2
 EVENTS_FOR_A_CURVE = 12
-"""A number gets √(events ÷ this) more curves, and that many variables are crossed in pairs."""
-MAX_CROSSED = 14
-PRODUCT_NOISE = 0.06
-"""Products are tried only if a gradient's noise is under so many times its sampling variance."""
+"""A number gets √(events ÷ this) more curves."""
+
+# The products
+
+PEOPLE_TO_SCREEN = 20_000
+"""Pairs are screened if this many people, times a gradient's noise over its sampling variance, have
+an outcome. With fewer, the budget that it takes is worth more than what it finds."""
+SCREEN_WEIGHT = 1.5
+"""Beside a gradient's 1."""
+SCREEN_ROOM = 0.8
+"""Of a typical row's squared length. Shortening most rows a little uses all of the bound."""
+MAX_FACTORS, MAX_PRODUCTS = 40, 60
+BEND = 0.3
+"""A number's shape is a factor beside its line if its curves have this much of the effect."""
+FALSE_DISCOVERIES = 0.2
+"""A false product costs little, since its weight is shrunk like any other."""
+ON_TRIAL = 10
+"""So many products join, though they did not pass, where the screen's error is all noise. Later
+rounds read them far more clearly."""
 
 # The priors
 
-KIND_DF, VARIABLE_DF, TASK_DF = 3.0, 4.0, 8.0
+KIND_DF, VARIABLE_DF, TASK_DF = 3.0, 4.0, 24.0
 """How many weights' worth of belief holds each kind's variance, each variable's, and N·Nᵀ."""
 KINSHIP = 0.9
 """The prior correlation between the weights of one outcome's tasks."""
 NODE_SCALE = 0.2
 """How far a node is expected to depart from the root, beside the root's own size."""
+OUTLIER = 4.0
+"""In standard errors. A reading further out is no more evidence about the others, since a rare
+outcome with a rare feature can put one anywhere."""
 LEAF_SCALE = 0.3
 """The spread that a leaf is expected to add to a site's linear predictor."""
 SITE_MEAN_SCALE = 0.25
@@ -50,6 +67,9 @@ SITE_MEAN_SCALE = 0.25
 
 # The iteration
 
+ENOUGH_INFORMATION = 10_000
+"""As n·p(1 − p). Early rounds only find where to take the last gradients, so a very large study
+samples this much for them (Byrd and others, 2012)."""
 CURVATURE_ERROR = 0.3
 """The relative error of one Gram matrix as every task's curvature."""
 NEGLIGIBLE_ERROR = 0.05

@@ -2,7 +2,8 @@
 
 The first round brings the Gram matrix, which serves as every task's curvature, and the gradient at
 zero. Each later one brings gradients at the best nodes so far. All are readings of the same
-weights, and after each the prior is tuned and the nodes are solved afresh.
+weights, and after each the prior is tuned and the nodes are solved afresh. Halfway, products of two
+variables are screened, and those that pass become columns.
 """
 
 import numpy as np
@@ -16,11 +17,10 @@ from fedgrove_shared.features.scaling import scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import plan_clipping
 from fedgrove_shared.methods.joint.hierarchy import Hierarchy, working_prevalence
-from fedgrove_shared.methods.joint.products import with_products
 from fedgrove_shared.methods.joint.settings import Settings
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.protocol.messages import Federation, parts_for
-from fedgrove_shared.stages.calibrate.coordinator import intercept_for
 from fedgrove_shared.stages.method import CLOSING_PART, CLOSING_ROUNDS, Fit
 
 
@@ -45,22 +45,29 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     if not len(shares["population"]):
         encoder = Encoder(columns=encoder.columns)
 
-    crossed = min(detail, constants.MAX_CROSSED) * (settings.interactions and rounds > 3)
-    crossing = crossed > 1 and noise < constants.PRODUCT_NOISE
-    weights = [first / 3, first] if crossing else [first]
-    parts = parts_for(weights + [1] * (rounds - len(weights)), CLOSING_PART)
+    enough = rounds > 3 and description.labelled > constants.PEOPLE_TO_SCREEN * noise
+    screen_round = rounds // 2 if settings.interactions and enough else None
+    numbers = range(1, rounds + 1)
+    weights = [
+        first if n == 1 else 1 + (n == screen_round) * constants.SCREEN_WEIGHT for n in numbers
+    ]
+    sample = min(constants.ENOUGH_INFORMATION / np.median(information), 1)
     hierarchy = Hierarchy(study, description, settings, encoder, shares, clipping)
-    if crossing:
-        hierarchy.read(federation.ask(hierarchy.request(), parts.pop(0)))
-        encoder = with_products(hierarchy.columns, hierarchy.nodes.root, description, crossed)
-        hierarchy = Hierarchy(study, description, settings, encoder, shares, clipping, hierarchy)
-    errors = []
     subgroups = SubgroupProfiles.design(study, description)
     tally = subgroups.thrifty_tally(plan, description.prevalence) if encoder.subgroups else None
-    for number, part in enumerate(parts, start=1):
-        request = hierarchy.request()
-        request = request.model_copy(update={"tally": tally if number == len(parts) else None})
-        errors.append(hierarchy.read(totals := federation.ask(request, part)))
+    errors: list[float] = []
+    for number, part in zip(numbers, parts_for(weights, CLOSING_PART), strict=True):
+        screening = hierarchy.screening(errors[-1]) if number == screen_round else None
+        request = hierarchy.request().model_copy(
+            update={
+                "screen": screening and screening.screen,
+                "tally": tally if number == rounds else None,
+            }
+        )
+        totals = federation.ask(request, part, sample if number <= rounds * 3 // 4 else 1)
+        errors.append(hierarchy.read(totals))
+        if screening:
+            hierarchy.widen(*screening.with_products(totals["pairs"]))
     subgroups = subgroups.measured(tally, totals) if tally else subgroups
 
     slope, spread = hierarchy.slope_and_spread()
@@ -73,7 +80,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
         spread=spread,
         progress=tuple(errors),
         progress_name="error left, over that allowed",
-        chosen={"rank": model.task_factors.shape[1], "products": len(encoder.products)}
+        chosen={"rank": model.task_factors.shape[1], "products": len(model.nodes.encoder.products)}
         | {f"{name} spread": spread for name, spread in hierarchy.spreads.items()},
     )
 

@@ -24,6 +24,7 @@ def upgraded(packed: Packed) -> JointModel:
     nodes = Nodes(
         encoder=encoder,
         scales=scales,
+        centre=np.zeros(encoder.width),
         root=root,
         environments=np.pad(environments, ((0, int(len(environments) > 0)), (0, 0), (0, 0))),
         population=np.pad(population, ((0, 0), (0, len(encoder.products)), (0, 0))),

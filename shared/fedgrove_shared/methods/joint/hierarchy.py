@@ -8,21 +8,23 @@ from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import KINDS, scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import Clipping
+from fedgrove_shared.methods.joint.interactions import Screening, strongest_factors
 from fedgrove_shared.methods.joint.messages import HEAD, JointModel, Loss, Response, Step
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.posterior import (
+    Curvature,
     Posterior,
     Prior,
-    Reading,
     Spectrum,
     matrix_power,
     node_posterior,
     root_posterior,
     tuned,
 )
-from fedgrove_shared.methods.joint.readings import Visit, combined, curvature_of
+from fedgrove_shared.methods.joint.readings import Visit, combined, correlation_of, gram_of, widened
 from fedgrove_shared.methods.joint.settings import Settings
 from fedgrove_shared.numerics.auc_loss import Auxiliaries
+from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.study.definition import Study
@@ -49,34 +51,32 @@ class Hierarchy:
         encoder: Encoder,
         shares: dict[str, Floats],
         clipping: Clipping,
-        pilot: "Hierarchy | None" = None,
     ) -> None:
-        """A `pilot` had the first of these columns, and its root is the place to start."""
         self._study, self._description, self._settings = study, description, settings
         self.columns, self._shares = scaled_columns(encoder), shares
+        self._head = HEAD * float(np.linalg.norm(self.columns.spreads))
         self._clipping, self._response = clipping, clipping.response
         shape = (encoder.width, len(study.tasks))
         self._is_number = np.isin(np.arange(shape[1]), list(description.numbers))
-        root, self._class_gap = np.zeros(shape), np.zeros(shape)
-        if pilot:
-            known = len(pilot.nodes.root)
-            root[:known], self._class_gap[:known] = pilot.nodes.root, pilot._class_gap
+        self._class_gap = np.zeros(shape)
         self.nodes = Nodes(
             encoder=encoder,
             scales=self.columns.scales,
-            root=root,
+            centre=np.zeros(encoder.width),
+            root=np.zeros(shape),
             **{name: np.zeros((len(own), *shape)) for name, own in shares.items()},
         )
         self._visits: dict[str, list[Visit]] = {name: [] for name in ("root", *shares)}
         self._posteriors: dict[str, Posterior] = {}
         self._whitening: Floats | None = None
+        self._knows_curvature = False
 
     @property
     def spreads(self) -> dict[str, float]:
         return {name: own.scale for name, own in self._posteriors.items() if name != "root"}
 
     def request(self) -> Step:
-        length = row_length = float(np.linalg.norm(self.columns.spreads))
+        row_length = float(np.linalg.norm(self.columns.spreads))
         if self._whitening is not None:
             row_length = float(
                 np.sqrt(np.vdot(self._whitening @ self._whitening, self._curvature.gram))
@@ -87,30 +87,74 @@ class Hierarchy:
             whitening=self._whitening,
             row_length=row_length,
             bound=self._clipping.bound * row_length,
-            head=HEAD * length,
+            spreads=self.columns.spreads,
+            head=self._head,
             survey=not self._posteriors,
+            curvature=not self._knows_curvature,
         )
+
+    def screening(self, error: float) -> Screening | None:
+        """None if there is no pair. A fit overshoots by about the `error` that `read` returned."""
+        description, curvature = self._description, self._curvature
+        factors = strongest_factors(self.columns, self.nodes.root, description)
+        if len({factor.column.variable for factor in factors}) < 2:
+            return None
+        slope, spread = np.array(self.slope_and_spread()) / (1 + error)
+        intercept = intercept_for(self._study.likelihood, description.prevalence, spread)
+        return Screening(
+            self.nodes,
+            factors,
+            curvature,
+            leading=self._spectrum.projector[:, -1] / curvature.information,
+            variances=self._loss().variances,
+            label_gains=self._loss().label_line[1],
+            line=np.array([intercept, slope]),
+        )
+
+    def widen(self, encoder: Encoder, means: Floats) -> None:
+        """Take on an encoder's products, with these means. The next round has their curvature."""
+        curvature, nodes, known = self._curvature, self.nodes, len(self.nodes.root)
+        if not encoder.products:
+            return
+        self.columns = columns = scaled_columns(encoder)
+
+        def padded(weights: Floats) -> Floats:
+            return np.insert(weights, [known] * (encoder.width - known), 0, axis=-2)
+
+        self.nodes = Nodes(
+            encoder=encoder,
+            scales=columns.scales,
+            centre=columns.scales * np.r_[np.zeros(len(encoder.columns)), means],
+            **{name: padded(getattr(nodes, name)) for name in self._visits},
+        )
+        self._class_gap = padded(self._class_gap)
+        variances = np.r_[self._prior.variances, columns.prior[known:]]
+        self._prior = self._prior._replace(variances=variances)
+        gram = np.diag(columns.spreads**2)
+        gram[:known, :known] = curvature.gram
+        self._curvature, self._knows_curvature = curvature._replace(gram=gram), False
+        self._whiten()
 
     def read(self, totals: Totals) -> float:
         """Take in the answer to `request`. Returns the error that the curvature may have left."""
-        if survey := not self._posteriors:
-            if worth := totals.get("worth"):
-                self._count_worth(worth)
-            self._curvature = curvature_of(
-                totals, self.columns, self._description, self._loss(), self._response
-            )
-            self._kinship = self._expected_kinship()
-            self._prior = Prior(
-                self.columns.prior, np.ones(len(KINDS)), matrix_power(self._kinship, 0.5)
-            )
+        survey = not self._posteriors
+        if survey:
+            self._begin(totals)
+        elif "gram" in totals:
+            gram = gram_of(totals["gram"], self.columns, self._description)
+            self._curvature = self._curvature._replace(gram=gram)
         self._bound, curvature = totals["root"].bound, self._curvature
         for name in totals.keys() & self._visits.keys():
-            self._visits[name].append(self._visit(name, totals[name]))
+            latest = self._visit(name, totals[name])
+            self._visits[name] = [*widened(self._visits[name], latest, curvature.gram), latest]
 
-        reading = self._visits["root"][0].reading
-        if not survey:
-            gains = self._posteriors["root"].gains
-            reading, point = combined(self._visits["root"], curvature, self._spectrum, gains)
+        visits = self._visits["root"]
+        if not self._knows_curvature:
+            self._spectrum = Spectrum(curvature, self._within_rank(), visits[-1].noise)
+            latest_reading = visits[-1].reading(curvature.gram)
+            self._posteriors["root"] = root_posterior(self._spectrum, latest_reading)
+            self._knows_curvature = True
+        reading, point = combined(visits, curvature, self._spectrum, self._posteriors["root"].gains)
         self._prior = tuned(
             self._prior,
             curvature,
@@ -122,15 +166,10 @@ class Hierarchy:
         self._spectrum = spectrum = Spectrum(curvature, self._within_rank(), reading.noise)
         self._posteriors["root"] = root = root_posterior(spectrum, reading)
         found = {name: self._solve_level(name) for name in self._shares if self._visits[name]}
-        point = self.nodes.root if survey else point
         self.nodes = self.nodes.model_copy(update={"root": root.weights, **found})
         if survey:
             self._class_gap = curvature.gram @ root.weights
-        if survey and self._clipping.noise > constants.SLIGHT_NOISE:
-            gram = curvature.gram + 0.1 * np.trace(curvature.gram) / len(root.weights) * np.eye(
-                len(root.weights)
-            )
-            self._whitening = matrix_power(gram, -constants.WHITENING)
+            self._whiten()
         gap = root.weights - point
         trust = root.gains * spectrum.values[:, None]
         doubt = spectrum.values @ (1 - trust) @ (spectrum.factors**2).sum(axis=0)
@@ -178,6 +217,26 @@ class Hierarchy:
                 variances=np.vstack([self._posteriors["root"].variances, *variances]),
             ),
         )
+
+    def _begin(self, totals: Totals) -> None:
+        if worth := totals.get("worth"):
+            self._count_worth(worth)
+        information = self._description.known * self._loss().variances
+        self._curvature = Curvature(
+            gram_of(totals["gram"], self.columns, self._description),
+            information,
+            correlation_of(totals.get("outcomes"), information),
+            information * self._response,
+        )
+        self._kinship = self._expected_kinship()
+        factors = matrix_power(self._kinship, 0.5)
+        self._prior = Prior(self.columns.prior, np.ones(len(KINDS)), factors)
+
+    def _whiten(self) -> None:
+        if self._clipping.noise > constants.SLIGHT_NOISE:
+            gram = self._curvature.gram
+            ridge = 0.1 * np.trace(gram) / len(gram) * np.eye(len(gram))
+            self._whitening = matrix_power(gram + ridge, -constants.WHITENING)
 
     def _count_worth(self, total: Total) -> None:
         """A group of rows that differ counts for more than one person."""
@@ -230,9 +289,10 @@ class Hierarchy:
             shares = self._shares[name].clip(1e-6)[:, None, None]
             gradient = gradient / shares
             gradient = self._centred(name, gradient * (shares > 1e-6)) * (shares > 1e-6)
-        at = getattr(self.nodes, name)
-        noise = colour @ colour * total.variance
-        return Visit(at, Reading(gradient + gram @ at, noise))
+        # A sample's own error is not shared with the other readings, so it counts as noise.
+        sampled = (total.scale - 1) * np.median(information * self._response**2)
+        noise = colour @ colour * total.variance + sampled * gram
+        return Visit(getattr(self.nodes, name), gradient, noise)
 
     def _solve_level(self, name: str) -> Floats:
         shares, spectrum = self._shares[name].clip(1e-6), self._spectrum
@@ -240,10 +300,9 @@ class Hierarchy:
         weight = 1 - self._siblings(name).diagonal().mean()
 
         shape, visits = self._departures() / self._prior.variances, self._visits[name]
-        reading = visits[-1].reading
-        if name in self._posteriors:
-            gains = node_posterior(spectrum, reading, shares, shape, weight).gains
-            reading = combined(visits, self._curvature, spectrum, gains)[0]
+        reading = visits[-1].reading(self._curvature.gram)
+        gains = node_posterior(spectrum, reading, shares, shape, weight).gains
+        reading = combined(visits, self._curvature, spectrum, gains)[0]
         self._posteriors[name] = node_posterior(spectrum, reading, shares, shape, weight)
         return self._centred(name, self._posteriors[name].weights)
 

@@ -35,7 +35,7 @@ def personalise(
     took_part: bool,
 ) -> SiteFit:
     nodes, rows, environment = model.nodes, data.labelled, data.environment
-    x = nodes.encoder.encode(rows.values) * nodes.scales
+    x = nodes.encode(rows.values)
     centre = x.sum(axis=0) / max(len(x), 1)
     if response := model.response:
         terms = Terms(response.step, data, response.bound) if took_part else None

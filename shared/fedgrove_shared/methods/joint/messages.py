@@ -3,11 +3,19 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.joint.constants import MAX_WORTH, NODE_WEIGHT, SURVEY_WEIGHTS
+from fedgrove_shared.methods.joint.constants import (
+    MAX_WORTH,
+    NODE_WEIGHT,
+    SCREEN_WEIGHT,
+    SURVEY_WEIGHTS,
+)
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
 from fedgrove_shared.methods.subgroups.tally import Tally
 from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
+from fedgrove_shared.numerics.likelihoods import Likelihood
+from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.privacy.contribution import clip_factors
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
@@ -60,12 +68,36 @@ class Loss(Schema):
         return variances
 
 
+class Screen(Schema):
+    """Asks how the residuals go with the product of each pair of factors."""
+
+    loadings: Array
+    """Columns × factors."""
+    length: float
+    """A row of factors is shortened to it. Left to the gate, that would depend on the outcome."""
+    line: Array
+    """2 × tasks: a guess that the linear predictor is `[0] + [1]·score`."""
+    task_weights: Array
+    """They make one residual of a person's, which is about 1 for someone with an outcome."""
+
+    def terms(
+        self, centred: Floats, scores: Floats, labels: Floats, likelihood: Likelihood
+    ) -> tuple[Floats, Floats]:
+        """Each row's factors and residual. Unlike the hinge's, it is as large for every case."""
+        factors = rowwise(centred, self.loadings)
+        factors *= clip_factors(np.linalg.norm(factors, axis=1), self.length)[:, None]
+        errors = np.nan_to_num(labels - likelihood.mean(self.line[0] + self.line[1] * scores))
+        return factors, rowwise(errors, self.task_weights[:, None])
+
+
 class Step(Request):
     kind = "joint-step"
     purpose = "Improve how well the shared model ranks people with an outcome above those without."
 
     nodes: Nodes
     loss: Loss
+    spreads: Array
+    """Each scaled column's standard deviation."""
     whitening: Array | None
     """Columns × columns. Rows are multiplied by it before they are clipped."""
     row_length: float
@@ -75,13 +107,20 @@ class Step(Request):
     head: float
     """What a person adds to the count beside the site's mean."""
     survey: bool
-    """Whether to send the curvature too. Otherwise it asks for the nodes' gradients."""
+    """Whether it is the first, which asks about the site and the outcomes, and not the nodes."""
+    curvature: bool
+    """Whether to send the Gram matrix."""
+    screen: Screen | None = None
     tally: Tally | None = None
     """For the subgroup table."""
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         nodes, what = self.nodes, "ranking errors, weighted by each column"
-        width, tasks, length = nodes.encoder.width, len(plan.study.tasks), self.row_length
+        width, tasks, length = (
+            nodes.encoder.width,
+            len(plan.study.tasks),
+            float(np.linalg.norm(self.spreads)),
+        )
         statistics = {"root": Statistic(what, (width, tasks), self.bound)}
         if self.survey:
             statistics["site mean"] = Statistic(
@@ -91,6 +130,7 @@ class Step(Request):
                 SURVEY_WEIGHTS["site mean"],
                 "kept",
             )
+        if self.curvature:
             statistics["gram"] = Statistic(
                 "products of each pair of columns",
                 (width, width),
@@ -113,6 +153,14 @@ class Step(Request):
                 (tasks, tasks),
                 1.5 * float(self.loss.variances.sum()),
                 SURVEY_WEIGHTS["outcomes"],
+                symmetric=True,
+            )
+        if (screen := self.screen) and not self.survey:
+            statistics["pairs"] = Statistic(
+                "ranking errors, weighted by each pair of variables",
+                (screen.loadings.shape[1],) * 2,
+                screen.length**2,
+                SCREEN_WEIGHT,
                 symmetric=True,
             )
         if len(nodes.environments) and not self.survey:

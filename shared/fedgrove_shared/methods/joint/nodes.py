@@ -17,6 +17,8 @@ from fedgrove_shared.schema import Array, Schema
 class Nodes(Schema):
     encoder: Encoder
     scales: Array
+    centre: Array
+    """The federation's mean of each scaled column. Only a product's is not 0."""
     root: Array
     environments: Array
     """None, or one for each environment and a last one for the other sites."""
@@ -29,6 +31,10 @@ class Nodes(Schema):
         own = np.array([group.variable for group in self.encoder.subgroups], dtype=int)
         plain = own[:, None] != self.encoder.variables
         return np.pad(plain, ((0, 0), (0, len(self.encoder.products)))).astype(float)
+
+    def encode(self, values: Floats, mean: Floats | float = 0.0) -> Floats:
+        """Scaled columns, centred on the federation and then on a site's `mean`."""
+        return self.encoder.encode(values, self.scales, self.centre + mean)
 
     def parent(self, environment: int | None) -> Floats:
         """What a leaf in this environment departs from."""
@@ -49,7 +55,7 @@ class Nodes(Schema):
         scales, plain = self.scales[:, None], len(self.encoder.columns)
         return PairwiseScorer(
             encoder=self.encoder,
-            offset=np.zeros(self.root.shape[1]),
+            offset=-self.centre @ self.parent(environment),
             weights=self.parent(environment) * scales,
             subgroup_weights=(self.population * scales)[:, :plain],
         )

@@ -104,8 +104,9 @@ def node_posterior(
     """
     information, score = spectrum.likelihood(reading, shares)
     along = (shape @ spectrum.vectors**2)[:, None]
-    scale = likeliest_scale(information * along, score * along**0.5, constants.NODE_SCALE, weight)
-    scale = min(scale, 1)  # a rare outcome's heavy tails can pass for any divergence
+    limit = constants.OUTLIER * np.sqrt(information)
+    evidence = information * along, score.clip(-limit, limit) * along**0.5
+    scale = likeliest_scale(*evidence, constants.NODE_SCALE, weight)
     doubt = 1 / (1 / (scale**2 * along) + information)
     gains = information * doubt / spectrum.values[:, None]
     return Posterior(spectrum.weights(score * doubt), gains, scale, scale**2 * along[:, 0])

@@ -1,5 +1,6 @@
 """From the sites' sums to the curvature, and to one reading of each level of nodes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,20 +9,16 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.scaling import Columns
 from fedgrove_shared.methods.joint import constants
-from fedgrove_shared.methods.joint.messages import Loss
 from fedgrove_shared.methods.joint.posterior import Curvature, Reading, Spectrum, matrix_power
 from fedgrove_shared.numerics.prior import shrunk
-from fedgrove_shared.protocol.messages import Totals
+from fedgrove_shared.privacy.statistic import Total
 
 EXPECTED_CORRELATION = 0.2
 MIN_EIGENVALUE = 0.1
 """Of the tasks' correlations, so that no contrast between tasks is taken to be free of error."""
 
 
-def curvature_of(
-    totals: Totals, columns: Columns, description: Description, loss: Loss, kept: Floats
-) -> Curvature:
-    information, total = description.known * loss.variances, totals["gram"]
+def gram_of(total: Total, columns: Columns, description: Description) -> Floats:
     spreads, gram, noise = columns.spreads, total.value / description.rows, total.variance
     noise /= description.rows**2
     if np.isfinite(total.bound):  # clipping took some of every row's length
@@ -33,14 +30,17 @@ def curvature_of(
     gram = _denoised(gram, noise, np.sqrt(np.maximum(variances, 0.01 * squares)))
     # A floor above a column's own variance would overstate the rows' length, and so the clipping.
     floor = min(np.sqrt(noise * len(gram)) / 4, 1) * np.median(squares)
-    gram = matrix_power(gram, 1, floor + 1e-9)
-    correlation = np.eye(len(information))
-    if total := totals.get("outcomes"):  # type: ignore[assignment]
-        left = np.clip(np.trace(total.value) / information.sum(), 0.6, 1)
-        scale = np.sqrt(information * left)
-        correlation = _denoised(total.value, total.variance, scale) / np.outer(scale, scale)
-        correlation = matrix_power(correlation, 1, MIN_EIGENVALUE)
-    return Curvature(gram, information, correlation, information * kept)
+    return matrix_power(gram, 1, floor + 1e-9)
+
+
+def correlation_of(total: Total | None, information: Floats) -> Floats:
+    """Between the tasks' labels. One task alone sends no total."""
+    if total is None:
+        return np.eye(1)
+    left = np.clip(np.trace(total.value) / information.sum(), 0.6, 1)
+    scale = np.sqrt(information * left)
+    correlation = _denoised(total.value, total.variance, scale) / np.outer(scale, scale)
+    return matrix_power(correlation, 1, MIN_EIGENVALUE)
 
 
 def _denoised(products: Floats, noise: float, scales: Floats) -> Floats:
@@ -56,10 +56,30 @@ def _denoised(products: Floats, noise: float, scales: Floats) -> Floats:
 
 
 class Visit(NamedTuple):
-    """One round's reading of a level of nodes, and the weights at which it was taken."""
+    """One round's gradient of a level of nodes, and the weights at which it was taken."""
 
     at: Floats
-    reading: Reading
+    gradient: Floats
+    noise: Floats
+
+    def reading(self, gram: Floats) -> Reading:
+        return Reading(self.gradient + gram @ self.at, self.noise)
+
+
+def widened(visits: list[Visit], latest: Visit, gram: Floats) -> Iterator[Visit]:
+    """With any columns that were added after them, read as `latest` reads them.
+
+    All borrow the same reading, so its noise is multiplied as much as averaging will divide it.
+    """
+    for visit in visits:
+        known = len(visit.noise)
+        at, noise = np.zeros(latest.at.shape), np.zeros(gram.shape)
+        at[..., :known, :] = visit.at
+        gradient = latest.gradient + gram @ (latest.at - at)
+        gradient[..., :known, :] = visit.gradient
+        noise[:known, :known] = visit.noise
+        noise[known:, known:] = (len(visits) + 2) * latest.noise[known:, known:]
+        yield Visit(at, gradient, noise)
 
 
 def combined(
@@ -78,8 +98,8 @@ def combined(
         len(visits),
     )
     points = np.array([visit.at for visit in visits])
-    values = np.array([visit.reading.value for visit in visits])
-    noises = np.array([visit.reading.noise for visit in visits])
+    values = np.array([visit.reading(curvature.gram).value for visit in visits])
+    noises = np.array([visit.noise for visit in visits])
     tasks, importance = len(information), np.sqrt(information)
     gains = gains.reshape(-1, *gains.shape[-2:])
     # Nodes × directions × tasks read × tasks moved, scaled to the change in the scores.

@@ -19,19 +19,32 @@ from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
+PEOPLE_PER_COLUMN = 200
+
 
 def step(request: Step, data: SiteData) -> Contributions:
     rows = data.labelled
     if request.tally:
         yield from request.tally.contributions(rows)
-    if request.survey:
-        yield from _survey(request, data)
+    if request.survey and "site mean" not in data.summed:
+        yield "site mean", _site_total(request, data)
     terms = Terms(request, data)
+    if request.curvature:
+        yield "gram", _gram(request, terms, data)
     yield "root", Outer(rows.people, terms.whitened, terms.residuals)
     if request.survey:
+        if rows.labels.shape[1] > 1:
+            errors = np.nan_to_num(request.loss.scaled(rows.labels) - request.loss.prevalence)
+            errors *= np.sqrt(rows.weights)[:, None]
+            yield "outcomes", Outer(rows.people, errors, errors)
         if data.study.columns.group:
             yield "worth", column_sums(rows.people, (terms.weights - rows.weights)[:, None])
         return
+    if screen := request.screen:
+        factors, errors = screen.terms(
+            terms.centred, terms.scores, rows.labels, data.study.likelihood
+        )
+        yield "pairs", Outer(rows.people, factors, factors * (errors * terms.weights[:, None]))
     if len(request.nodes.environments):
         yield "environments", Outer(rows.people, terms.whitened, terms.residuals)
     if request.nodes.encoder.subgroups:
@@ -40,24 +53,24 @@ def step(request: Step, data: SiteData) -> Contributions:
         yield "population", Outer(rows.people, terms.whitened, by_group.reshape(len(rows), width))
 
 
-def _survey(request: Step, data: SiteData) -> Contributions:
+def _site_total(request: Step, data: SiteData) -> Outer:
+    everyone, nodes = data.everyone, request.nodes
+    heads = np.full((nodes.encoder.width + 1, len(everyone)), request.head).T
+    heads[:, :-1] = nodes.encode(everyone.values)
+    return Outer(everyone.people, everyone.weights[:, None], heads)
+
+
+def _gram(request: Step, terms: Terms, data: SiteData) -> Outer:
     """Rows with no outcome count too: they drown more of the noise."""
-    everyone, rows, nodes = data.everyone, data.labelled, request.nodes
-    if "site mean" not in data.kept:
-        heads = np.full((nodes.encoder.width + 1, len(everyone)), request.head).T
-        heads[:, :-1] = nodes.encoder.encode(everyone.values, nodes.scales)
-        yield "site mean", Outer(everyone.people, everyone.weights[:, None], heads)
-    if everyone is rows:
-        x = Terms(request, data).centred
-    else:
-        x = nodes.encoder.encode(everyone.values, nodes.scales, site_mean(request, data))
+    everyone = data.everyone
+    x = (
+        terms.centred
+        if everyone is data.labelled
+        else request.nodes.encode(everyone.values, terms.mean)
+    )
     if data.study.columns.group:
         x = x * np.sqrt(everyone.weights)[:, None]
-    yield "gram", Outer(everyone.people, x, x)
-    if rows.labels.shape[1] > 1:
-        errors = np.nan_to_num(request.loss.scaled(rows.labels) - request.loss.prevalence)
-        errors *= np.sqrt(rows.weights)[:, None]
-        yield "outcomes", Outer(rows.people, errors, errors)
+    return Outer(everyone.people, x, x)
 
 
 def held_out(model: JointModel, data: SiteData) -> Floats:
@@ -69,12 +82,16 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
     if response is None:
         raise ValueError("this model was not fitted by a run")
     terms = Terms(response.step, data, response.bound)
-    own = rowwise(terms.clipped, response.projector)
-    turned = rowwise(terms.centred, response.basis)
-    placed = turned + terms.mean @ response.basis
+    own, width = rowwise(terms.clipped, response.projector), len(response.basis)
+    # Among very many people each has little leverage, and a sample of the directions measures it.
+    stride = int(np.clip(response.people / (PEOPLE_PER_COLUMN * width), 1, np.sqrt(width)))
+    basis = response.basis[:, stride // 2 :: stride]
+    turned = rowwise(terms.centred, basis)
+    placed = turned + terms.mean @ basis
     shift, leverage, overlap = np.zeros(own.shape), np.zeros(own.shape), placed * turned
     for node, members, reach in terms.memberships(response):
-        gain, weight = response.gains[node], (members * reach)[:, None]
+        gain = stride * response.gains[node, stride // 2 :: stride]
+        weight = (members * reach)[:, None]
         leverage += weight * rowwise(overlap, gain)
         if data.study.columns.group:
             shift += members[:, None] * own_influence(

@@ -8,7 +8,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.methods.joint.constants import MAX_WORTH, SITE_MEAN_SCALE
-from fedgrove_shared.methods.joint.messages import HEAD, Response, Step
+from fedgrove_shared.methods.joint.messages import Response, Step
 from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.contribution import Outer, clip_factors, person_sums
@@ -23,8 +23,10 @@ def site_mean(request: Step, data: SiteData) -> Floats:
     """
     total, head = data.kept["site mean"], request.head
     people = max(total.value[-1] / head, total.variance**0.5 / head, 1)
-    expected = SITE_MEAN_SCALE * head / HEAD / np.sqrt(len(total.value))
-    return shrunk(total.value[:-1] / people, total.variance / people**2, expected)
+    spreads = request.spreads[: len(total.value) - 1]
+    scales = people * spreads + 1e-9
+    mean = spreads * shrunk(total.value[:-1] / scales, total.variance / scales**2, SITE_MEAN_SCALE)
+    return np.pad(mean, (0, len(request.spreads) - len(mean)))  # products come later
 
 
 class Terms:
@@ -32,8 +34,8 @@ class Terms:
         self._request, self._data, self._bound = request, data, bound
         nodes, rows = request.nodes, data.labelled
         self.mean = site_mean(request, data)
-        self._key = nodes.encoder.key, nodes.scales, self.mean
-        encode = partial(nodes.encoder.encode, rows.values, nodes.scales, self.mean)
+        self._key = nodes.encoder.key, nodes.scales, nodes.centre + self.mean
+        encode = partial(nodes.encode, rows.values, self.mean)
         self.centred = data.remember("centred", self._key, encode)
         self.inside = membership(nodes.encoder.subgroups, rows.values).astype(float)
 
@@ -56,19 +58,19 @@ class Terms:
     def public_scores(self) -> Floats:
         nodes = self._request.nodes
         return (
-            self._scores
+            self.scores
             + self.mean @ nodes.parent(self._data.environment)
             + rowwise(self.inside, self.mean @ nodes.population)
         )
 
     @cached_property
-    def _scores(self) -> Floats:
+    def scores(self) -> Floats:
         return self._request.nodes.scores(self.centred, self.inside, self._data.environment)
 
     @cached_property
     def residuals(self) -> Floats:
         rows, request = self._data.labelled, self._request
-        return request.loss.residuals(self._scores, rows.labels) * self.weights[:, None]
+        return request.loss.residuals(self.scores, rows.labels) * self.weights[:, None]
 
     @cached_property
     def whitened(self) -> Floats:
