@@ -3,7 +3,8 @@
     python dp_ebm.py SCORER STUDY TABLE PERCENT_LABELLED REPEATS EPSILON DELTA
 
 Each task has its own model, which is given that ε and δ, the library's defaults, the study's
-ranges, and the site as one more feature. The last line printed is JSON.
+ranges, and the site as one more feature. It takes no blank number, so those get the exact mean,
+for no budget. The last line printed is JSON.
 """
 
 import json
@@ -27,8 +28,9 @@ def main(scorer_file: str, study_file: str, table_file: str, *numbers: str) -> N
     x = table[[*study["features"], "site"]].astype(object)
     for name in ranges:
         values = pd.to_numeric(x[name])
-        x[name] = values.mask(values.isin(study["features"][name].get("missing", [])))
-    x = x.fillna({name: "(blank)" for name in x if name not in ranges})
+        values = values.mask(values.isin(study["features"][name].get("missing", [])))
+        x[name] = values.fillna(values.mean())
+    x = x.fillna("(blank)")
 
     def risk(truth: np.ndarray, labelled: np.ndarray, seed: int) -> np.ndarray:
         model = DPExplainableBoostingClassifier(
