@@ -1,6 +1,7 @@
 """The network as a function of its flat weights, and the low-rank minimax AUC head's loss."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,19 +17,23 @@ from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
 CHUNK_NUMBERS = 1 << 19
 """Scoring takes as many rows at once as keeps a layer's activations about this size."""
 
+_SETTINGS = threading.RLock()
+"""torch's are the whole process's, and a large table is scored on several threads."""
+
 
 @contextmanager
 def repeatable() -> Iterator[torch.device]:
     """The device to use, set so that a site that is asked again gives the very same answer."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS's repeatable mode
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # sums are split among threads, so their number changes the last bits
-    try:
-        # The other kernels are for GPUs, and add up their gradients in no fixed order.
-        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
-            yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    finally:
-        torch.set_num_threads(threads)
+    with _SETTINGS:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # threads share each sum, so their number changes the last bits
+        try:
+            # The other kernels are for GPUs, and add up their gradients in no fixed order.
+            with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+                yield torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        finally:
+            torch.set_num_threads(threads)
 
 
 class Network:
