@@ -167,5 +167,5 @@ def adapt(
         first, second = before.observed_expected, summary.own_model[quantity].observed_expected
         if first and second:
             ratios = f"{first.value:.2f} as delivered, {second.value:.2f} as refitted"
-            typer.echo(f"  {quantity}: observed / predicted is {ratios}")
+            typer.echo(f"  {quantity}: observed / expected is {ratios}")
     typer.echo(f"The model, predictions.csv and report.html are in {out}")

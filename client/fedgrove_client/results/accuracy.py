@@ -84,8 +84,8 @@ class Accuracy:
         sure, ranked, lagging = _sure(len(groups) * len(main)), [], []
         for _, alike in groupby(groups, lambda group: group.attribute):
             inside = membership(tuple(alike), rows.values)
-            won = self.pairs.won(scores.rankings, inside @ np.arange(1, inside.shape[1] + 1))
-            found = Concordances.of(won, rows, inside)
+            parts = np.where(inside.any(axis=1), 1 + inside.argmax(axis=1), 0)
+            found = Concordances.of(self.pairs.won(scores.rankings, parts), rows, inside)
             ranked += found.estimates()
             lagging += found.below_the_rest(SMALL_LAG, sure).tolist()
         sums = membership(groups, self._rows.values).T.astype(float) @ scores.terms

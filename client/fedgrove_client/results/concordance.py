@@ -76,8 +76,8 @@ class Pairs:
         )
         sides = np.bincount(cell + self._side * rankings.size, every, 2 * rankings.size)
         sides = sides.reshape(2, *rankings.shape)
-        right = np.bincount(cell, right, rankings.size).reshape(rankings.shape)
-        return Won(right, sides.sum(axis=0), sides > 0)
+        by_row = np.bincount(cell, right, rankings.size).astype(float)
+        return Won(by_row.reshape(rankings.shape), sides.sum(axis=0), sides > 0)
 
 
 class Concordances(NamedTuple):
@@ -93,7 +93,7 @@ class Concordances(NamedTuple):
         members = inside.T.astype(float)
         every = members @ won.every + 1e-300
         value = (members @ won.right / every).clip(0, 1)
-        influence = won.right * inside.any(axis=1)[:, None] - (members.T @ value) * won.every
+        influence = won.right * inside.any(axis=1, keepdims=True) - (members.T @ value) * won.every
         # The square of a person's sum, shared among their rows.
         squares = influence * person_sums(rows.people, influence)[rows.people]
         variance = (members @ squares).clip(0) * (2 / every.clip(1e-12)) ** 2 + 1e-12
@@ -120,4 +120,5 @@ class Concordances(NamedTuple):
         # Half a trial each way, so that a perfect ranking of a few is not certain.
         mean = (sums.sum(axis=0) + 0.5) / (trials.sum(axis=0) + 1)
         error = np.sqrt(mean * (1 - mean) * (1 / trials + 1 / others))
-        return (sums.sum(axis=0) - sums) / others - self.value > np.maximum(least, sure * error)
+        lag: Floats = (sums.sum(axis=0) - sums) / others - self.value
+        return np.asarray(lag > np.maximum(least, sure * error))

@@ -157,5 +157,5 @@ def in_words(feature: Feature, value: float) -> str:
     if math.isnan(value):
         return BLANK
     if isinstance(feature, Number):
-        return f"{value:.10g} {feature.unit or ''}".strip()
+        return f"{value:.10g} {feature.unit or ''}".strip().replace(" %", "%")
     return feature.levels[int(value)]

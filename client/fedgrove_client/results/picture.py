@@ -45,7 +45,7 @@ class Picture:
             self.text(self.left - 12, self.down(row), name, 1, INK)
 
     def across(self, x: float | Floats) -> Floats:
-        return np.interp(x, self.span, (self.left, self.right))
+        return np.asarray(np.interp(x, self.span, (self.left, self.right)))
 
     def down(self, row: float) -> float:
         """To a row's middle."""

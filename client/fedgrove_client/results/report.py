@@ -106,6 +106,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         took_part=review.took_part,
         without_site=method_named(study.model.method).leaves_site_out,
         checked=len(data.labelled),
+        scored=int((~np.isnan(scores.predicted)).any(axis=1).sum()),
         ranked=len(accuracy.pairs.rows),
         quantities=asked,
         main=[own for own in asked if own.is_main],

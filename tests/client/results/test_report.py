@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import fedgrove
 from cohorts import mixed_table, small_study, small_table
 from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.tables import blocks
 from fedgrove_client.tables.reader import parse_rows
 from known_truth import Kind, World
 
@@ -105,6 +106,11 @@ def test_effects_are_the_saved_models_for_every_method(table, tmp_path, method):
     fedgrove.simulate(fedgrove.Study.model_validate(fields), table, tmp_path)
     assert_effects_are_the_models(tmp_path / "sites/a")
     assert ("ill. Higher with age" in text_of(tmp_path / "sites/a")) == (method == "logistic")
+    fresh, row = small_table((4000,), 1, 9), exhibit(tmp_path / "sites/a", "accuracy").loc[0]
+    risk = fedgrove.load_model(tmp_path / "sites/a").predict(fresh).ill
+    assert row["Concordance (low)"] < roc_auc_score(fresh.ill, risk) < row["Concordance (high)"]
+    assert row["Predicted"] == pytest.approx(risk.mean(), abs=0.05)
+    assert ("set aside from training" in text_of(tmp_path / "sites/a")) == (method == "transformer")
     assert "age 20 years higher" in text_of(tmp_path / "sites/a")
     headings = re.findall("<(?:h[1-4]|th)[ >][^<]*", (tmp_path / "sites/a/report.html").read_text())
     assert not re.search(r"\.csv|δ|delta|served by", " ".join(headings))
@@ -191,11 +197,11 @@ def test_after_adapt_both_models_are_shown_and_named(command, run, run_folder, t
     shared = SiteModel.public(run.coordinator_model)
     delivered = cases / shared.probabilities(parse_rows(new, shared.study).values)[:, 0].sum()
     refitted = cases / fedgrove.load_model(site).predict(new).ill.sum()
-    pattern = r"predicted is (\S+) as delivered, and (\S+) as refitted"
+    pattern = r"expected is (\S+) as delivered, and (\S+) as refitted"
     said = [*map(float, re.search(pattern, text_of(site)).groups())]
     assert delivered > 1.3
     assert said == pytest.approx([delivered, refitted], abs=0.012)
-    assert exhibit(site, "as_delivered")["Observed ÷ predicted"][0] == pytest.approx(delivered)
+    assert exhibit(site, "as_delivered")["Observed ÷ expected"][0] == pytest.approx(delivered)
 
 
 def test_a_useless_risk_never_sits_beside_a_green_yes(command, tmp_path):
@@ -210,8 +216,16 @@ def test_a_useless_risk_never_sits_beside_a_green_yes(command, tmp_path):
     tones, (both, one, neither) = zip(*verdicts, strict=True)
     assert tones == ("good", "caution", "bad")
     assert both.startswith("Yes.")
+    assert "the study names no groups" in text_of(folder / "new")
     assert "Do not rely on it for y0." in one and "Yes" not in one
     assert neither.startswith("Not enough")
+
+
+def test_a_very_large_site_is_told_of_its_sample(command, run_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "SAMPLE_ROWS", 200)
+    text = text_of(adapted(command, run_folder, small_table((503,), labelled=1), tmp_path))
+    assert "503 records, 503 with a known outcome" in text
+    assert "rest on a random 200 of those with an outcome" in text
 
 
 def test_a_tiny_site_is_told_what_is_left_out_and_why(command, run_folder, tmp_path):
