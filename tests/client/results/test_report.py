@@ -109,7 +109,8 @@ def test_effects_are_the_saved_models_for_every_method(table, tmp_path, method):
     fresh, row = small_table((4000,), 1, 9), exhibit(tmp_path / "sites/a", "accuracy").loc[0]
     risk = fedgrove.load_model(tmp_path / "sites/a").predict(fresh).ill
     assert row["Concordance (low)"] < roc_auc_score(fresh.ill, risk) < row["Concordance (high)"]
-    assert row["Predicted"] == pytest.approx(risk.mean(), abs=0.05)
+    error = risk.std() / row["With the outcome (of)"] ** 0.5
+    assert row["Predicted"] == pytest.approx(risk.mean(), abs=3 * error)
     assert ("set aside from training" in text_of(tmp_path / "sites/a")) == (method == "transformer")
     assert "age 20 years higher" in text_of(tmp_path / "sites/a")
     headings = re.findall("<(?:h[1-4]|th)[ >][^<]*", (tmp_path / "sites/a/report.html").read_text())
