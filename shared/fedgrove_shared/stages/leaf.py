@@ -66,7 +66,7 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     """Each site alone: a ridge model of each task, with the likeliest penalty."""
     columns, known = scaled_columns(encoder), ~np.isnan(rows.labels)
     scales = columns.scales * np.sqrt(columns.prior)
-    x = encoder.encode(rows.values) * scales
+    x = encoder.encode(rows.values, scales)
     centre, counts = x.sum(axis=0) / max(len(x), 1), known.sum(axis=0)
     mean = (np.nansum(rows.labels, axis=0) + 0.5) / (counts + 1)
     deviation = np.sqrt((np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1))

@@ -28,7 +28,7 @@ SLIGHT_NOISE = 0.01
 # The columns
 
 MIN_CURVES = 2
-EVENTS_FOR_A_CURVE = 12
+EVENTS_FOR_A_CURVE = 25
 """A number gets √(events ÷ this) more curves."""
 
 # The products
@@ -48,6 +48,13 @@ FALSE_DISCOVERIES = 0.2
 ON_TRIAL = 10
 """So many products join, though they did not pass, where the screen's error is all noise. Later
 rounds read them far more clearly."""
+ALWAYS_CROSSED = 7
+"""Where noise is slight, so many of the strongest factors join in pairs, passed or not. Real tables
+have many products that are each too weak to find."""
+ROOM_NOISE = 0.06
+"""That is: a gradient's noise is under so many times its sampling variance."""
+SLIGHT_PRODUCT = 0.03
+"""The least prior variance of a product, beside that of one which surely matters."""
 
 # The priors
 
@@ -60,7 +67,7 @@ NODE_SCALE = 0.2
 OUTLIER = 4.0
 """In standard errors. A reading further out is no more evidence about the others, since a rare
 outcome with a rare feature can put one anywhere."""
-LEAF_SCALE = 0.3
+LEAF_SCALE = 0.4
 """The spread that a leaf is expected to add to a site's linear predictor."""
 SITE_MEAN_SCALE = 0.25
 """How far a site's mean is expected to lie from the federation's, in standard deviations."""

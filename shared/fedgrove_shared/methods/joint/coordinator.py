@@ -67,7 +67,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
         totals = federation.ask(request, part, sample if number <= rounds * 3 // 4 else 1)
         errors.append(hierarchy.read(totals))
         if screening:
-            hierarchy.widen(*screening.with_products(totals["pairs"]))
+            hierarchy.widen(screening.with_products(totals["pairs"]))
     subgroups = subgroups.measured(tally, totals) if tally else subgroups
 
     slope, spread = hierarchy.slope_and_spread()

@@ -8,7 +8,7 @@ from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import KINDS, scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import Clipping
-from fedgrove_shared.methods.joint.interactions import Screening, strongest_factors
+from fedgrove_shared.methods.joint.interactions import Products, Screening, strongest_factors
 from fedgrove_shared.methods.joint.messages import HEAD, JointModel, Loss, Response, Step
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.posterior import (
@@ -109,14 +109,17 @@ class Hierarchy:
             variances=self._loss().variances,
             label_gains=self._loss().label_line[1],
             line=np.array([intercept, slope]),
+            has_room=self._clipping.noise < constants.ROOM_NOISE,
         )
 
-    def widen(self, encoder: Encoder, means: Floats) -> None:
-        """Take on an encoder's products, with these means. The next round has their curvature."""
+    def widen(self, products: Products) -> None:
+        """The next round measures the new columns' curvature."""
         curvature, nodes, known = self._curvature, self.nodes, len(self.nodes.root)
+        encoder, means, belief = products
         if not encoder.products:
             return
         self.columns = columns = scaled_columns(encoder)
+        columns.prior[len(encoder.columns) :] *= belief
 
         def padded(weights: Floats) -> Floats:
             return np.insert(weights, [known] * (encoder.width - known), 0, axis=-2)

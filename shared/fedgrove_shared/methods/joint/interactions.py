@@ -81,6 +81,13 @@ def _factor(columns: Columns, loadings: Floats, description: Description) -> Fac
     return Factor(column, loadings / span / spread, 0.0, fourth / second / spread**2)
 
 
+class Products(NamedTuple):
+    encoder: Encoder
+    means: Floats
+    belief: Floats
+    """That each matters. Its prior variance is multiplied by this."""
+
+
 class Screening:
     """The coordinator's side of one `Screen`."""
 
@@ -94,9 +101,10 @@ class Screening:
         variances: Floats,
         label_gains: Floats,
         line: Floats,
+        has_room: bool,
     ) -> None:
         """`leading` weighs the tasks' residuals. Times `label_gains`, labels have `variances`."""
-        self._encoder, self._factors = nodes.encoder, factors
+        self._encoder, self._factors, self._has_room = nodes.encoder, factors, has_room
         loadings = np.column_stack([factor.loadings for factor in factors])
         self._covariance = loadings.T @ curvature.gram @ loadings
         self._with_score = loadings.T @ curvature.gram @ nodes.root @ leading
@@ -115,9 +123,9 @@ class Screening:
             task_weights=weights * label_gains,
         )
 
-    def with_products(self, total: Total) -> tuple[Encoder, Floats]:
-        """The encoder with the products that pass, and each one's mean."""
-        pairs, columns = self._passed(total), [factor.column for factor in self._factors]
+    def with_products(self, total: Total) -> Products:
+        pairs, belief = self._chosen(total)
+        columns = [factor.column for factor in self._factors]
         used, places = np.unique(pairs, return_inverse=True)
         products = tuple(map(tuple, (len(self._encoder.columns) + places).tolist()))
         crossed = self._encoder.model_copy(
@@ -128,10 +136,10 @@ class Screening:
         )
         spreads = np.array([column.spread for column in columns])
         means = (self._covariance * np.outer(spreads, spreads))[*pairs.T]
-        return crossed, means * crossed.product_gains(products)
+        return Products(crossed, means * crossed.product_gains(products), belief)
 
-    def _passed(self, total: Total) -> Ints:
-        """Products × 2, as positions among the factors."""
+    def _chosen(self, total: Total) -> tuple[Ints, Floats]:
+        """Products × 2, as positions among the factors, and one less each one's q-value."""
         variables = np.array([factor.column.variable for factor in self._factors])
         first, second = np.nonzero(np.triu(variables[:, None] != variables))
         squares = np.array([factor.typical_square for factor in self._factors])
@@ -146,7 +154,11 @@ class Screening:
         z -= misfits @ np.linalg.lstsq(misfits, z.clip(-constants.OUTLIER, constants.OUTLIER))[0]
         order = np.argsort(-np.abs(z), kind="stable")
         rates = 2 * ndtr(-np.abs(z[order])) * len(z) / np.arange(1, len(z) + 1)
-        passed = 1 + np.flatnonzero(rates < constants.FALSE_DISCOVERIES).max(initial=-1)
-        on_trial = int(constants.ON_TRIAL * total.variance / np.median(errors**2))
-        chosen = order[: min(max(passed, on_trial), constants.MAX_PRODUCTS)]
-        return np.column_stack([first, second])[chosen]
+        q = np.minimum.accumulate(rates[::-1])[::-1]
+        noise = total.variance / np.median(errors**2)
+        places = np.arange(len(z))
+        chosen = (q < constants.FALSE_DISCOVERIES) | (places + 1 < constants.ON_TRIAL * noise)
+        chosen &= places < constants.MAX_PRODUCTS
+        chosen |= second[order] < constants.ALWAYS_CROSSED * self._has_room
+        pairs = np.column_stack([first, second])[order]
+        return pairs[chosen], (1 - q[chosen]).clip(constants.SLIGHT_PRODUCT)
