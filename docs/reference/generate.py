@@ -24,6 +24,7 @@ import fedgrove
 from fedgrove import estimators
 from fedgrove.cli import app
 from fedgrove_client.guard.sent_log import Sent, SentSum
+from fedgrove_client.results.checks import Check
 from fedgrove_client.results.report import SiteSummary
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.omop import OmopSource
@@ -273,6 +274,7 @@ def json_files() -> Blocks:
     yield from ("Each entry of `history` has:", fields(Round))
     yield from ("## `validation.json`", fields(ValidationSummary))
     yield from ("## `summary.json`", fields(SiteSummary))
+    yield from ("Each entry of `own_model` and `as_delivered` has:", fields(Check))
     yield from ("## `sent.jsonl`", "A line for each message that left a site.", fields(Sent))
     yield from ("Each entry of `sums` has:", fields(SentSum))
 
