@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.cells import Column, as_text, distinct
+from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
@@ -25,15 +25,17 @@ from fedgrove_shared.study.definition import Study
 _GROUP_BIT = np.uint64(1 << 63)
 
 
-def key_text(columns: Columns, name: str, rows: Ints | slice) -> Column:
-    """Those rows of a column as text, by its value labels if it has them."""
-    column = columns[name]
+def key_text(columns: Columns, name: str, order: Ints | slice) -> Column:
+    """A column as text, in this order of all its rows, by its value labels if it has them."""
+    column, batches = columns[name], spill.batches(len(columns.sheet))
     if labels := columns.value_labels(name):
         texts, positions = distinct(column)
         column = pa.array([labels.get(text, text) for text in texts.to_pylist()]).take(positions)
-    if not isinstance(rows, slice):
-        column = column.take(rows)
-    return spill.gather_text(as_text(column[batch]) for batch in spill.batches(len(column)))
+    texts = spill.gather_text(as_text(column[batch]) for batch in batches)
+    if isinstance(order, slice):
+        return texts
+    texts = texts.combine_chunks()  # or each `take` would do that
+    return spill.gather_text(texts.take(order[batch]) for batch in batches)
 
 
 def without_missing(texts: Column, study: Study) -> Column:
@@ -47,7 +49,7 @@ def check_ids(columns: Columns, name: str, ids: Column, sites: Ints, order: Ints
 
     `ids` and `sites` are those of the rows in this `order`.
     """
-    blank, repeated = np.asarray(pc.equal(ids, ""), bool), np.zeros(len(ids), bool)
+    blank, repeated = _by_batch(is_blank, ids), np.zeros(len(ids), bool)
     hashes = _by_batch(hash_text, ids) + sites.astype(np.uint64)
     ordered = np.sort(hashes)  # hashes are quicker to compare, and leave few texts to look at
     if len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):

@@ -119,6 +119,7 @@ def _scratch() -> Iterator[tuple[IO[bytes], Callable[[], mmap.mmap]]]:
 
     def mapped() -> mmap.mmap:
         file.flush()
+        pa.default_memory_pool().release_unused()  # or NumPy could not have what Arrow has freed
         pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         _maps[id(pages)] = pages
         return pages
