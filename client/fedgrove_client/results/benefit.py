@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from fedgrove_client.results.concordance import MIN_IN_CLASS, Won
+from fedgrove_client.results.concordance import MIN_IN_CLASS, Won, fewer_side
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.measure import mutual_training
@@ -39,7 +39,7 @@ def benefit(alone: Won, federated: Won, rows: Sample, study: Study) -> Benefit:
         for sums in (person_sums(rows.people, own) for own in (alone.right, *federated[:2]))
     )
     sides = np.concatenate([federated.sides.any(axis=2, keepdims=True), federated.sides], axis=2)
-    enough = (rows.weights @ sides).min(axis=0) >= MIN_IN_CLASS - 1e-9
+    enough = fewer_side(sides, rows.weights) >= MIN_IN_CLASS
     found = iter(_compare(alone_won[:, enough], federated_won[:, enough], every[:, enough]))
     overall, *tasks = (next(found) if own else None for own in enough)
     names = (measure.name for measure in study.measures)

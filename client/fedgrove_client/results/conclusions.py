@@ -27,14 +27,10 @@ class Standing(NamedTuple):
         found = cls([], [], [], [], [])
         for quantity, check in zip(asked, checks.values(), strict=True):
             if check.records and quantity.is_ranked:
-                kind = (
-                    found.useful
-                    if check.concordance and check.concordance.low > 0.5
-                    else found.unchecked
-                )
-                (found.useless if check.is_useless else kind).append(
-                    quantity.question.measure.title
-                )
+                is_sure = check.concordance and check.concordance.low > 0.5
+                kind = found.useful if is_sure else found.unchecked
+                kind = found.useless if check.is_useless else kind
+                kind.append(quantity.question.measure.title)
             elif quantity.is_main:
                 found.unrecorded.append(study.outcomes[quantity.outcome].label or quantity.outcome)
             if check.miss:

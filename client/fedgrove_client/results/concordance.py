@@ -30,6 +30,15 @@ class Won(NamedTuple):
     """2 × rows × measures: whether the row is the lower of some pair, and whether the higher."""
 
 
+def fewer_side(sides: Flags, weights: Floats) -> Floats:
+    """The people on the smaller side of the pairs, for each way of weighting the rows.
+
+    With a number one person can be on both sides, so it is at most half of those who are on either.
+    """
+    people: Floats = np.minimum((weights @ sides).min(axis=0), weights @ sides.any(axis=0) / 2)
+    return people + 1e-9  # a person's weights need not add up to exactly 1
+
+
 class Pairs:
     """The pairs of every measure side by side, so that one sort ranks them all."""
 
@@ -63,10 +72,8 @@ class Pairs:
         A pair weighs 1 over the size of its fold, so that a fold counts by its people.
         """
         rows, row, cell = self.rows, self._row, self._cell
-        known = ~np.isnan(rankings) & (np.bincount(cell, None, rankings.size) > 0).reshape(
-            rankings.shape
-        )
-        weights = known * rows.weights[:, None]
+        paired = np.bincount(cell, None, rankings.size).reshape(rankings.shape) > 0
+        weights = (paired & ~np.isnan(rankings)) * rows.weights[:, None]
         sizes = (np.arange(FOLDS)[:, None] == rows.folds) @ weights
         weights /= np.sqrt(sizes.clip(1e-12))[rows.folds]
         within = rows.folds if parts is None else rows.folds + FOLDS * parts
@@ -97,11 +104,11 @@ class Concordances(NamedTuple):
         # The square of a person's sum, shared among their rows.
         squares = influence * person_sums(rows.people, influence)[rows.people]
         variance = (members @ squares).clip(0) * (2 / every.clip(1e-12)) ** 2 + 1e-12
-        fewer = (members * rows.weights @ won.sides).min(axis=0)
+        fewer = fewer_side(won.sides, members * rows.weights)
         # No AUC varies more than a share of the smaller class does (van Dantzig, 1951).
         trials = np.maximum(value * (1 - value) / variance, fewer)
         trials /= mutual_training((value - 0.5) ** 2 / variance)
-        return cls(value, trials * (fewer >= MIN_IN_CLASS - 1e-9))
+        return cls(value, trials * (fewer >= MIN_IN_CLASS))
 
     def estimates(self) -> list[list[Estimate | None]]:
         groups = np.stack([self.trials, self.value, *wilson(*self)], axis=-1).tolist()

@@ -103,9 +103,8 @@ def _drivers(quantity: Quantity, said: Floats, columns: Floats, changes: list[Ch
         for move, start, end, change in sorted(weighed, reverse=True)[:SHOWN]
         if move > 1e-9
     ]
-    return Drivers(
-        quantity, values[0], sorted(effects, key=lambda own: -abs(own.after - values[0]))
-    )
+    effects.sort(key=lambda own: -abs(own.after - values[0]))
+    return Drivers(quantity, values[0], effects)
 
 
 def _changes(
@@ -120,13 +119,10 @@ def _changes(
     else:
         counts = np.bincount(known.astype(int)).tolist()
         typical, *others = sorted(range(len(counts)), key=lambda own: -counts[own])[:MAX_LEVELS]
-        changes = [
-            Change(variable, level, words, (level,), counts[level] / len(column))
-            for level in others
-            for words in [
-                f"{title} = {feature.levels[level]} instead of {feature.levels[int(typical)]}"
-            ]
-        ]
+        changes, levels = [], feature.levels
+        for level in others:
+            words = f"{title} = {levels[level]} instead of {levels[int(typical)]}"
+            changes.append(Change(variable, level, words, (level,), counts[level] / len(column)))
     if blanks := 1 - len(known) / len(column):
         changes.append(Change(variable, np.nan, f"{title} {BLANK}", (np.nan,), blanks))
     return typical, changes

@@ -40,6 +40,14 @@ def test_concordance_is_over_the_pairs_within_each_fold():
         assert found[name].federated == pytest.approx(expected, abs=1e-9 if name == "ill" else 0.01)
 
 
+def test_under_ten_people_give_no_verdict_however_many_outcomes_they_have():
+    study = mixed_study()
+    rows, nuisance = labelled_rows(study, 9), dict.fromkeys(study.outcomes, np.ones((2, 3, 10)))
+    rows, linear = replace(rows, folds=np.zeros(9, int)), np.outer(np.arange(9.0), np.ones(9))
+    found = compared(-linear, linear, nuisance, rows, study)
+    assert not any([found.overall, *found.tasks.values()])
+
+
 def test_the_paired_interval_rarely_finds_a_gain_where_there_is_none():
     """Two different scores that are equally good, and then one that is truly better."""
     study, random, wrong, found = small_study(), np.random.default_rng(0), 0, 0
