@@ -99,7 +99,8 @@ def _by_files(study: Path, table: Path) -> dict[str, Cost]:
     going = True
     while going:
         going = run("coordinator", "exchange", hub, plan, *box).status == WAITING
-        going &= not any([run("site", "exchange", site, *box).problem for site in sites])  # noqa: C419
+        for site in sites:
+            going &= not run("site", "exchange", site, *box).problem
     for command in ("status", "list"):
         run("coordinator", command, hub)
     for command in ("status", "budget"):

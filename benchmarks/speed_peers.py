@@ -75,7 +75,8 @@ def flare(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
     loaded, rows = load_study(study), pd.read_csv(table)
     categories = [name for name, one in loaded.features.items() if one.type == "category"]
     x = pd.get_dummies(rows[list(loaded.features)], columns=categories, drop_first=True)
-    x = np.c_[np.ones(len(x)), ((x := x.astype(float)) - x.mean()) / x.std()]
+    x = x.astype(float)
+    x = np.c_[np.ones(len(x)), (x - x.mean()) / x.std()]
     (outcome,), folder = loaded.outcomes, scratch / "flare"
     folder.mkdir()
     for site, own in rows.groupby("site"):

@@ -98,7 +98,7 @@ class Method:
     leaves_site_out: bool = False
     """Whether `SiteFit.borrowed` is without the whole site, and not just without each person."""
     survives_forking: bool = True
-    """Whether simulated sites may answer in forked processes. torch's threads and GPUs do not."""
+    """Whether simulated sites may answer in worker processes. torch has its own threads."""
 
     @property
     def settings_type(self) -> type[Schema]:
