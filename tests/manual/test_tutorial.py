@@ -70,8 +70,10 @@ def read_json(path):
 def test_the_tutorial_ends_in_the_reports_and_risks_that_it_describes():
     text = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     assert [Path(name).exists() for name in re.findall(r"`(run/\S+)`", text)] == [True, True]
-    promised = float(re.search(r"about\s+(0\.\d+)", text)[1])
-    assert read_json("run/coordinator/run.json")["auc"] == pytest.approx(promised, abs=0.03)
+    low, high = map(float, re.search(r"between (\S+) and (\S+),", " ".join(text.split())).groups())
+    assert low < read_json("run/coordinator/run.json")["auc"] < high
+    gain = read_json("run/sites/elstow/summary.json")["benefit"]["overall"]["gain"]
+    assert gain["low"] < 0 < gain["high"], "the tutorial says that the answer is not firm"
     assert pd.read_csv("risks.csv").intensive_care.between(0, 1).tolist() == [True] * 5
 
 
