@@ -7,9 +7,9 @@ import numpy as np
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.encoder import Encoder
 
-SPREADS = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.5, "product": 0.8}
+SPREADS = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.7, "product": 0.8}
 """Of each kind of column. A wider one gets more of the budget, and a wider prior."""
-EXPECTED_VARIANCES = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.5, "product": 1.0}
+EXPECTED_VARIANCES = {"linear": 1.0, "level": 1.0, "missing": 0.5, "curve": 0.3, "product": 1.0}
 """Of each kind's weights, scaled so that a typical score has a variance of about 1."""
 
 KINDS = tuple(SPREADS)
@@ -55,7 +55,7 @@ def scaled_columns(encoder: Encoder) -> Columns:
             wanted *= np.sqrt(2 * max(spread, 0.14) / min(keys.count((kind, variable)), 2))
             scales.append(wanted / max(spread, 0.14))
         else:
-            wanted /= np.sqrt(seen.count((kind, variable)))
+            wanted /= seen.count((kind, variable))  # as the components of a random walk fall
             scales.append(wanted / max(spread, MIN_SPREAD))
         spreads.append(scales[-1] * spread)
     prior = np.array([EXPECTED_VARIANCES[kind] for kind, _ in keys])

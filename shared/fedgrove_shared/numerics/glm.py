@@ -18,6 +18,8 @@ from fedgrove_shared.numerics.prior import likeliest_scale
 
 TOLERANCE = 0.1
 """In squared standard errors. The solver takes one more step, which leaves a hundredth of it."""
+CACHED_ENTRIES = 2**18
+"""Products with a larger design wait on memory, so it is held in single precision."""
 
 
 class Prior(NamedTuple):
@@ -51,21 +53,22 @@ class Glm:
 
     def fit(self, prior: Prior, folds: Ints | None = None) -> GlmFit:
         """The posterior mode. Its scale comes from Laplace's approximation to the evidence."""
-        whole, zero = np.ones((len(self.x), 1)), np.zeros((1, *prior.known.shape))
+        zero = np.zeros((1, *prior.known.shape))
         if not len(self.x):
             return GlmFit(zero[0], self.offset, prior.expected_scale)
-        pilot = self._modes(prior.variances(prior.expected_scale), zero, whole)
+        # The first model has every row, and each of the others lacks a fold.
+        names, places = np.unique([] if folds is None else folds, return_inverse=True)
+        used = np.ones((len(self.x), 1 + len(names)))
+        used[np.arange(len(places)), 1 + places] = 0
+        rough = TOLERANCE * self.x.shape[1]
+        pilot = self._modes(prior.variances(prior.expected_scale), zero, used[:, :1], rough)
         scale = self._scale(prior, pilot[0])
-        weights = self._modes(prior.variances(scale), pilot, whole)
-        if folds is None:
-            return GlmFit(weights[0], self.offset + self._scores(weights)[:, 0], scale)
-        names, places = np.unique(folds, return_inverse=True)
-        start = weights.repeat(len(names), axis=0)
-        others = self._modes(prior.variances(scale), start, 1.0 * (folds[:, None] != names))
-        held_out = self._scores(others)[np.arange(len(folds)), places]
+        start = pilot.repeat(used.shape[1], axis=0)
+        weights = self._modes(prior.variances(scale), start, used, TOLERANCE)
+        held_out = self._scores(weights)[np.arange(len(used)), used.argmin(axis=1)]
         return GlmFit(weights[0], self.offset + held_out, scale)
 
-    def _modes(self, variances: Floats, start: Floats, used: Floats) -> Floats:
+    def _modes(self, variances: Floats, start: Floats, used: Floats, tolerance: float) -> Floats:
         """Models × tasks × columns, given rows × models of which rows each one uses.
 
         The unknowns are the weights over their prior deviations, so a deviation may be 0.
@@ -78,7 +81,7 @@ class Glm:
             mean, fits = likelihood.mean(linear), labels * linear - likelihood.cumulant(linear)
             return Expansion(
                 (weights * fits).sum(axis=0) - (point**2).sum(axis=-1) / 2,
-                deviations * _sums(weights * (labels - mean), self.x) - point,
+                deviations * _sums(weights * (labels - mean), self._x) - point,
                 np.moveaxis(weights * likelihood.variance(mean), 0, -1),
             )
 
@@ -86,20 +89,20 @@ class Glm:
             by_row = np.moveaxis(curvature, -1, 0)
 
             def times(step: Floats) -> Floats:
-                return step + deviations * _sums(by_row * self._scores(deviations * step), self.x)
+                return step + deviations * _sums(by_row * self._scores(deviations * step), self._x)
 
             diagonal = 1 + variances * _sums(by_row.mean(axis=1), self._squares)
             return conjugate_gradients(times, gradient, diagonal)
 
         start = np.divide(start, deviations, out=np.zeros(start.shape), where=deviations > 0)
         what = "A model on one site's rows"
-        return deviations * newton(expand, start, what=what, tolerance=TOLERANCE, solve=solve).point
+        return deviations * newton(expand, start, what=what, tolerance=tolerance, solve=solve).point
 
     def _scale(self, prior: Prior, pilot: Floats) -> float:
         """For each weight, the others stay at `pilot`, and `known` is integrated out."""
         mean = self.likelihood.mean(self.offset + self._scores(pilot))
         information = _sums(self.weights * self.likelihood.variance(mean), self._squares)
-        score = _sums(self.weights * (self.labels - mean), self.x) + information * pilot
+        score = _sums(self.weights * (self.labels - mean), self._x) + information * pilot
         left = 1 / (1 + information * prior.known)
         # Tasks share their rows, and so partly repeat each other's evidence.
         return likeliest_scale(
@@ -110,17 +113,21 @@ class Glm:
         )
 
     def _scores(self, weights: Floats) -> Floats:
-        flat: Floats = self.x @ weights.reshape(-1, weights.shape[-1]).T
+        flat: Floats = self._x @ weights.reshape(-1, weights.shape[-1]).T.astype(self._x.dtype)
         return flat.reshape(len(flat), *weights.shape[:-1])
 
     @cached_property
+    def _x(self) -> Floats:
+        return self.x.astype(np.float32) if self.x.size > CACHED_ENTRIES else self.x
+
+    @cached_property
     def _squares(self) -> Floats:
-        return self.x**2
+        return self._x**2
 
 
 def _sums(by_row: Floats, x: Floats) -> Floats:
     """Rows × … and rows × columns make … × columns."""
-    sums: Floats = by_row.reshape(len(x), -1).T @ x
+    sums: Floats = by_row.reshape(len(x), -1).T.astype(x.dtype, copy=False) @ x
     return sums.reshape(*by_row.shape[1:], -1)
 
 

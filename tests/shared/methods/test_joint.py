@@ -9,18 +9,21 @@ from scipy.optimize import minimize
 
 import fedgrove
 from cohorts import sites_of, small_study, small_table
+from fedgrove_client.tables.reader import parse_rows
+from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.posterior import (
     Curvature,
     Prior,
     Reading,
     Spectrum,
+    node_posterior,
     root_posterior,
 )
 from fedgrove_shared.methods.joint.site import held_out
 from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.simulate import convene
-from known_truth import KINDS, Kind, World, judge
+from known_truth import KINDS, Kind, World, judge, true_auc
 
 ROOT_ONLY = {"population": False, "environments": False, "interactions": False}
 
@@ -169,3 +172,49 @@ def test_nodes_learn_how_environments_and_subgroups_differ(tmp_path):
         for run in runs
     ]
     assert errors[0].var() < 0.8 * errors[1].var()
+
+
+def _one_product(x):
+    return 0.6 * x[:, 0] * x[:, 1]
+
+
+@pytest.mark.parametrize("noise", [True, False])
+def test_a_product_is_found_though_neither_variable_matters_alone(noise, tmp_path):
+    world = World(Kind((2500,) * 3, 8, 4, (0.15,), signal=0, bends=_one_product), 500, noise)
+    model, _ = trained(world.study, world.table, tmp_path)
+    scores = model.nodes.scorer(None).scores(parse_rows(world.fresh, world.study).values)[:, 0]
+    risks = world.risks[:, 0]
+    assert true_auc(risks, scores) > true_auc(risks, risks) - 0.02 > 0.62
+    assert scores.mean() == pytest.approx(0, abs=0.03)
+
+
+def test_screening_costs_little_where_no_product_matters(tmp_path):
+    world = World(Kind((2500,) * 3, 8, 4, (0.15,)), 500)
+    values, risks = parse_rows(world.fresh, world.study).values, world.risks[:, 0]
+    models = [
+        trained(world.study.with_method("joint", interactions=on), world.table, tmp_path / str(on))
+        for on in (True, False)
+    ]
+    aucs = [true_auc(risks, model.nodes.scorer(None).scores(values)[:, 0]) for model, _ in models]
+    assert models[0][0].nodes.encoder.products
+    assert aucs[0] > aucs[1] - 0.003
+
+
+def test_early_rounds_on_a_sample_end_where_whole_ones_do(tmp_path, monkeypatch):
+    world = World(Kind((2000,) * 3), 500, noise=False)
+    study = world.study.with_method("joint", interactions=False)
+    values, scores = parse_rows(world.fresh, study).values, []
+    for information in (np.inf, 250):
+        monkeypatch.setattr(constants, "ENOUGH_INFORMATION", information)
+        model, _ = trained(study, world.table, tmp_path / str(information))
+        scores.append(model.nodes.scorer(None).scores(values)[:, 0])
+    assert 1e-6 < 1 - np.corrcoef(scores)[0, 1] < 3e-4
+
+
+def test_one_wild_reading_does_not_pass_for_divergence_between_nodes():
+    random, gram, shares = np.random.default_rng(0), np.eye(200), np.array([0.5, 0.5])
+    curvature = Curvature(gram, np.array([400.0]), np.eye(1), np.array([400.0]))
+    spectrum = Spectrum(curvature, Prior(np.full(200, 1 / 200), np.ones(1), np.eye(1)), 0 * gram)
+    value = random.normal(0, 400**-0.5, (2, 200, 1))
+    value[0, 0] = 3
+    assert node_posterior(spectrum, Reading(value, 0 * gram), shares, np.ones(200), 1).scale < 0.3

@@ -35,10 +35,11 @@ def personalise(
     took_part: bool,
 ) -> SiteFit:
     nodes, rows, environment = model.nodes, data.labelled, data.environment
-    x = nodes.encode(rows.values)
+    response = model.response
+    terms = Terms(response.step, data, response.bound) if response and took_part else None
+    x = terms.centred + terms.mean if terms else nodes.encode(rows.values)
     centre = x.sum(axis=0) / max(len(x), 1)
-    if response := model.response:
-        terms = Terms(response.step, data, response.bound) if took_part else None
+    if response:
         nodes, doubt = _cavity(model, response, terms, data)
         data.forget()
         del terms
@@ -64,7 +65,8 @@ def personalise(
     level = spread[:, 0] ** 2 + (CASE_MIX_DOUBT * centre @ slopes) ** 2
     known = np.column_stack([level, np.diag(spread[:, 1] ** 2), (doubt * line[:, 1] ** 2).T])
     shape = np.column_stack([np.ones(len(level)) / 2, np.zeros((len(level),) * 2), shape])
-    design = np.insert((x - centre) @ directions, 0, 1, axis=1)
+    design = x @ np.insert(directions, 0, 0, axis=1)
+    design -= np.r_[-1, centre @ directions]
     fit = local_glm(design, borrowed, rows, data.study, description.units).fit(
         Prior(known, shape * description.units[:, None] ** 2, LEAF_SCALE), rows.folds
     )
