@@ -79,12 +79,12 @@ class RunSummary(RunRecord):
     chosen: dict[str, int | float | str]
     """The settings that the run chose for itself."""
     auc: float | None
-    """The shared model's AUC, averaged over the tasks that have one."""
+    """The shared model's AUC, averaged over the tasks whose interval is no wider than 0.3."""
     performance: dict[str, Headline]
-    """The shared model's figures. A yes-or-no task has `auc`, `brier` and `observed_expected`. A
-    number has `r2`, `rmse`, `bias` (observed less predicted), `observed_expected`, `slope`,
-    `coverage` and `width`. Survival has `c` and `brier`, and each horizon, as `death_90`, has
-    `observed`, `expected` and `observed_expected`."""
+    """The shared model's figures. A yes-or-no task has `auc`, `brier`, `observed_expected` and
+    `slope`. A number has `r2`, `rmse`, `bias` (observed less predicted), `observed_expected`,
+    `slope`, `coverage` and `width`. Survival has `c`, `brier` and `slope`, and each horizon, as
+    `death_90`, has `observed`, `expected` and `observed_expected`."""
     unfitted: tuple[str, ...]
     """Tasks with no records in a class, or fewer than the noise in that count. Their predictions
     are rough."""
