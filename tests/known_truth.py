@@ -43,6 +43,16 @@ def _thresholds_and_interactions(x):
     return steps + 1.0 * (x[:, 0] > 0) * (x[:, 3] > 0) + 0.4 * x[:, 1] * x[:, 4]
 
 
+def _steps_in_pairs(x):
+    steps = 1.0 * (x[:, 5] > 1.2) + 0.8 * (np.abs(x[:, 6]) > 1.5)
+    return steps + 1.2 * (x[:, 7] > 0.5) * (x[:, 10] > 0) + 0.9 * (x[:, 8] < -0.5) * (x[:, 9] > 0.3)
+
+
+def _curves_and_products(x):
+    curves = 0.6 * np.maximum(x[:, 0] - 0.5, 0) + 0.5 * np.sin(2 * x[:, 1]) + 0.8 * (x[:, 4] > 1)
+    return curves + 0.5 * x[:, 2] * x[:, 3] + 0.35 * x[:, 5] * x[:, 20]
+
+
 KINDS = {
     "small": Kind((150, 120, 80, 50)),
     "rare": Kind((300, 300, 300), prevalences=(0.0135,), signal=1.0),
@@ -52,7 +62,10 @@ KINDS = {
     "unlike sites": Kind((2000, 800, 300, 150, 60, 40), site_spread=0.7),
     "strong": Kind((500,) * 4, prevalences=(0.1, 0.4), signal=2.5),
     "large, rare": Kind((4000,) * 10, 10, 6, (0.02,), 0.6, bends=_thresholds_and_interactions),
+    "large, steps": Kind((3000,) * 10, 10, 6, (0.03,), 0.8, bends=_steps_in_pairs),
+    "large, products": Kind((5000,) * 10, 20, 10, (0.015,), 0.8, 0.3, bends=_curves_and_products),
     "unlike groups": Kind((1000,) * 20, node_spread=0.5),
+    "like groups": Kind((1000,) * 20),
 }
 
 

@@ -5,8 +5,10 @@ ROUNDS, EXACT_ROUNDS = 8, 12
 
 # How the budget is spent
 
-SURVEY_WEIGHTS = {"site mean": 0.25, "gram": 0.45, "outcomes": 0.1, "worth": 0.08}
+SURVEY_WEIGHTS = {"site mean": 0.25, "outcomes": 0.1, "worth": 0.08}
 """Beside a gradient's 1. Curvature needs less care than gradients, since later rounds mend it."""
+GRAM_WEIGHTS, GRAM_ROWS = (0.1, 0.45), 2000
+"""Between those, the Gram matrix's weight is this many rows over the study's."""
 NODE_WEIGHT = 0.15
 """For each level of nodes, beside the root's 1."""
 NODE_NOISE = 2.0

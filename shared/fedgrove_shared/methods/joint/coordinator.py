@@ -16,7 +16,7 @@ from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import plan_clipping
-from fedgrove_shared.methods.joint.hierarchy import Hierarchy, working_prevalence
+from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight, working_prevalence
 from fedgrove_shared.methods.joint.settings import Settings
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
 from fedgrove_shared.numerics.quadrature import intercept_for
@@ -28,7 +28,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     plan, study = federation.plan, federation.plan.study
     rounds = constants.ROUNDS if plan.epsilon else constants.EXACT_ROUNDS
     rounds -= federation.rounds + CLOSING_ROUNDS
-    first = 1 + sum(constants.SURVEY_WEIGHTS.values())
+    first = 1 + gram_weight(description) + sum(constants.SURVEY_WEIGHTS.values())
     share = federation.remaining * (1 - CLOSING_PART) * rounds / (first + rounds - 1)
     prevalence = working_prevalence(description)
     information = description.known * prevalence * (1 - prevalence)
@@ -45,8 +45,8 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     if not len(shares["population"]):
         encoder = Encoder(columns=encoder.columns)
 
-    enough = rounds > 3 and description.labelled > constants.PEOPLE_TO_SCREEN * noise
-    screen_round = rounds // 2 if settings.interactions and enough else None
+    enough = rounds > 2 and description.labelled > constants.PEOPLE_TO_SCREEN * noise
+    screen_round = (rounds + 1) // 2 if settings.interactions and enough else None
     numbers = range(1, rounds + 1)
     weights = [
         first if n == 1 else 1 + (n == screen_round) * constants.SCREEN_WEIGHT for n in numbers

@@ -39,6 +39,10 @@ def working_prevalence(description: Description) -> Floats:
     return prevalence
 
 
+def gram_weight(description: Description) -> float:
+    return float(np.clip(constants.GRAM_ROWS / description.rows, *constants.GRAM_WEIGHTS))
+
+
 class Hierarchy:
     nodes: Nodes
     _spectrum: Spectrum
@@ -90,7 +94,7 @@ class Hierarchy:
             spreads=self.columns.spreads,
             head=self._head,
             survey=not self._posteriors,
-            curvature=not self._knows_curvature,
+            gram_weight=0 if self._knows_curvature else gram_weight(self._description),
         )
 
     def screening(self, error: float) -> Screening | None:
@@ -115,7 +119,7 @@ class Hierarchy:
     def widen(self, products: Products) -> None:
         """The next round measures the new columns' curvature."""
         curvature, nodes, known = self._curvature, self.nodes, len(self.nodes.root)
-        encoder, means, belief = products
+        encoder, means, belief, entries = products
         if not encoder.products:
             return
         self.columns = columns = scaled_columns(encoder)
@@ -129,6 +133,12 @@ class Hierarchy:
             scales=columns.scales,
             centre=columns.scales * np.r_[np.zeros(len(encoder.columns)), means],
             **{name: padded(getattr(nodes, name)) for name in self._visits},
+        )
+        guess = np.outer(
+            entries / columns.scales[len(encoder.columns) :], self._spectrum.factors[:, -1]
+        )
+        self.nodes = self.nodes.model_copy(
+            update={"root": np.vstack([self.nodes.root[: len(encoder.columns)], guess])}
         )
         self._class_gap = padded(self._class_gap)
         variances = np.r_[self._prior.variances, columns.prior[known:]]

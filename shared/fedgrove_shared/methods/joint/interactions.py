@@ -86,6 +86,8 @@ class Products(NamedTuple):
     means: Floats
     belief: Floats
     """That each matters. Its prior variance is multiplied by this."""
+    entries: Floats
+    """A first guess at each one's entry of M for the leading task factor, before scaling."""
 
 
 class Screening:
@@ -114,7 +116,8 @@ class Screening:
 
         # A rare outcome's few large residuals set the scale, as they do a gradient's bound.
         large = np.average(leading**2 * (1 - 4 * variances), weights=leading**2 * variances)
-        weights = leading / np.sqrt(square(leading * np.sqrt(variances)) + large)
+        typical = np.sqrt(square(leading * np.sqrt(variances)) + large)
+        weights, self._to_entries = leading / typical, typical / constants.SCREEN_ROOM
         self._sampling = square(weights * np.sqrt(curvature.information)) * constants.SCREEN_ROOM**2
         self.screen = Screen(
             loadings=loadings,
@@ -124,7 +127,7 @@ class Screening:
         )
 
     def with_products(self, total: Total) -> Products:
-        pairs, belief = self._chosen(total)
+        pairs, belief, sums = self._chosen(total)
         columns = [factor.column for factor in self._factors]
         used, places = np.unique(pairs, return_inverse=True)
         products = tuple(map(tuple, (len(self._encoder.columns) + places).tolist()))
@@ -134,12 +137,15 @@ class Screening:
                 "products": products,
             }
         )
+        (i, j), covariance = pairs.T, self._covariance
         spreads = np.array([column.spread for column in columns])
-        means = (self._covariance * np.outer(spreads, spreads))[*pairs.T]
-        return Products(crossed, means * crossed.product_gains(products), belief)
+        sizes = spreads[i] * spreads[j] * crossed.product_gains(products)
+        gram = covariance[i][:, i] * covariance[j][:, j] + covariance[i][:, j] * covariance[j][:, i]
+        entries = np.linalg.solve(gram + np.diag(1 / belief - 0.9), sums * self._to_entries)
+        return Products(crossed, covariance[i, j] * sizes, belief, entries / sizes)
 
-    def _chosen(self, total: Total) -> tuple[Ints, Floats]:
-        """Products × 2, as positions among the factors, and one less each one's q-value."""
+    def _chosen(self, total: Total) -> tuple[Ints, Floats, Floats]:
+        """Products × 2, as positions among the factors; one less each one's q-value; its sum."""
         variables = np.array([factor.column.variable for factor in self._factors])
         first, second = np.nonzero(np.triu(variables[:, None] != variables))
         squares = np.array([factor.typical_square for factor in self._factors])
@@ -161,4 +167,5 @@ class Screening:
         chosen &= places < constants.MAX_PRODUCTS
         chosen |= second[order] < constants.ALWAYS_CROSSED * self._has_room
         pairs = np.column_stack([first, second])[order]
-        return pairs[chosen], (1 - q[chosen]).clip(constants.SLIGHT_PRODUCT)
+        belief = (1 - q).clip(constants.SLIGHT_PRODUCT)
+        return pairs[chosen], belief[chosen], (z * errors)[order][chosen]

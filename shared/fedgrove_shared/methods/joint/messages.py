@@ -1,6 +1,7 @@
 """The one request of `joint`, for gradients at the coordinator's nodes, and what a run leaves."""
 
 import numpy as np
+from pydantic import Field
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.joint.constants import (
@@ -108,8 +109,8 @@ class Step(Request):
     """What a person adds to the count beside the site's mean."""
     survey: bool
     """Whether it is the first, which asks about the site and the outcomes, and not the nodes."""
-    curvature: bool
-    """Whether to send the Gram matrix."""
+    gram_weight: float = Field(ge=0, le=1)
+    """With 0, the Gram matrix is not sent."""
     screen: Screen | None = None
     tally: Tally | None = None
     """For the subgroup table."""
@@ -130,12 +131,12 @@ class Step(Request):
                 SURVEY_WEIGHTS["site mean"],
                 "kept",
             )
-        if self.curvature:
+        if self.gram_weight:
             statistics["gram"] = Statistic(
                 "products of each pair of columns",
                 (width, width),
                 length**2,
-                SURVEY_WEIGHTS["gram"],
+                self.gram_weight,
                 symmetric=True,
                 among="everyone",
             )

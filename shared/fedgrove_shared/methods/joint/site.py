@@ -29,7 +29,7 @@ def step(request: Step, data: SiteData) -> Contributions:
     if request.survey and "site mean" not in data.summed:
         yield "site mean", _site_total(request, data)
     terms = Terms(request, data)
-    if request.curvature:
+    if request.gram_weight:
         yield "gram", _gram(request, terms, data)
     yield "root", Outer(rows.people, terms.whitened, terms.residuals)
     if request.survey:
