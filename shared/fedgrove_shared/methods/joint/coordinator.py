@@ -16,7 +16,8 @@ from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import plan_clipping
-from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight, working_prevalence
+from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight
+from fedgrove_shared.methods.joint.loss import working_prevalence
 from fedgrove_shared.methods.joint.settings import Settings
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
 from fedgrove_shared.numerics.quadrature import intercept_for

@@ -5,10 +5,11 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.scaling import KINDS, scaled_columns
+from fedgrove_shared.features.scaling import KINDS, MIN_SPREAD, scaled_columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.clipping import Clipping
 from fedgrove_shared.methods.joint.interactions import Products, Screening, strongest_factors
+from fedgrove_shared.methods.joint.loss import loss_at
 from fedgrove_shared.methods.joint.messages import HEAD, JointModel, Loss, Response, Step
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.posterior import (
@@ -16,6 +17,7 @@ from fedgrove_shared.methods.joint.posterior import (
     Posterior,
     Prior,
     Spectrum,
+    expected_kinship,
     matrix_power,
     node_posterior,
     root_posterior,
@@ -23,7 +25,6 @@ from fedgrove_shared.methods.joint.posterior import (
 )
 from fedgrove_shared.methods.joint.readings import Visit, combined, correlation_of, gram_of, widened
 from fedgrove_shared.methods.joint.settings import Settings
-from fedgrove_shared.numerics.auc_loss import Auxiliaries
 from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
@@ -33,18 +34,15 @@ MAX_EXPLAINED = 0.85
 """Of a label's variance, so that classes which a score separates get a finite slope."""
 
 
-def working_prevalence(description: Description) -> Floats:
-    prevalence = description.prevalence.copy()
-    prevalence[list(description.numbers)] = 0.5
-    return prevalence
-
-
 def gram_weight(description: Description) -> float:
     return float(np.clip(constants.GRAM_ROWS / description.rows, *constants.GRAM_WEIGHTS))
 
 
 class Hierarchy:
     nodes: Nodes
+    _curvature: Curvature
+    _kinship: Floats
+    _prior: Prior
     _spectrum: Spectrum
 
     def __init__(
@@ -61,7 +59,6 @@ class Hierarchy:
         self._head = HEAD * float(np.linalg.norm(self.columns.spreads))
         self._clipping, self._response = clipping, clipping.response
         shape = (encoder.width, len(study.tasks))
-        self._is_number = np.isin(np.arange(shape[1]), list(description.numbers))
         self._class_gap = np.zeros(shape)
         self.nodes = Nodes(
             encoder=encoder,
@@ -123,23 +120,16 @@ class Hierarchy:
         if not encoder.products:
             return
         self.columns = columns = scaled_columns(encoder)
-        columns.prior[len(encoder.columns) :] *= belief
+        plain, scales = len(encoder.columns), columns.scales
+        columns.prior[plain:] *= belief
 
         def padded(weights: Floats) -> Floats:
             return np.insert(weights, [known] * (encoder.width - known), 0, axis=-2)
 
-        self.nodes = Nodes(
-            encoder=encoder,
-            scales=columns.scales,
-            centre=columns.scales * np.r_[np.zeros(len(encoder.columns)), means],
-            **{name: padded(getattr(nodes, name)) for name in self._visits},
-        )
-        guess = np.outer(
-            entries / columns.scales[len(encoder.columns) :], self._spectrum.factors[:, -1]
-        )
-        self.nodes = self.nodes.model_copy(
-            update={"root": np.vstack([self.nodes.root[: len(encoder.columns)], guess])}
-        )
+        levels = {name: padded(getattr(nodes, name)) for name in self._visits}
+        levels["root"][plain:] = np.outer(entries / scales[plain:], self._spectrum.factors[:, -1])
+        centre = scales * np.r_[np.zeros(plain), means]
+        self.nodes = Nodes(encoder=encoder, scales=scales, centre=centre, **levels)
         self._class_gap = padded(self._class_gap)
         variances = np.r_[self._prior.variances, columns.prior[known:]]
         self._prior = self._prior._replace(variances=variances)
@@ -201,7 +191,7 @@ class Hierarchy:
             level = getattr(nodes, name)
             variance += shares @ (level * (gram @ level)).sum(axis=1)
         explained = (self._loss().variances * variance).clip(0, MAX_EXPLAINED)
-        slope = np.where(self._is_number, self._description.units, 1 + explained)
+        slope = np.where(self._loss().is_number, self._description.units, 1 + explained)
         return slope, slope * np.sqrt(variance)
 
     def model(self) -> JointModel:
@@ -241,7 +231,11 @@ class Hierarchy:
             correlation_of(totals.get("outcomes"), information),
             information * self._response,
         )
-        self._kinship = self._expected_kinship()
+        self._kinship = (
+            expected_kinship(self._study, self._curvature)
+            if self._settings.low_rank
+            else np.eye(len(information))
+        )
         factors = matrix_power(self._kinship, 0.5)
         self._prior = Prior(self.columns.prior, np.ones(len(KINDS)), factors)
 
@@ -265,32 +259,9 @@ class Hierarchy:
         )
 
     def _loss(self) -> Loss:
-        """a, b and α are at their saddle for the class means that the first round showed.
-
-        The margin sets only the scale of the scores. This one makes the Gram matrix their
-        curvature, wherever the two classes have a common covariance.
-        """
-        description, number = self._description, self._is_number
-        prevalence = working_prevalence(description)
-        gain, variance = (
-            np.where(number, 1 / (4 * description.units), 1),
-            prevalence * (1 - prevalence),
-        )
-        gap = (self._class_gap * self.nodes.root).sum(axis=0) * ~number
-        gap = gap.clip(0, constants.MAX_GAP)
-        return Loss(
-            label_line=np.array([prevalence - gain * description.prevalence, gain]),
-            prevalence=prevalence,
-            is_number=number,
-            gains=self._clipping.gains,
-            class_weights=self._clipping.class_weights,
-            auxiliaries=np.array(
-                Auxiliaries.at_saddle(
-                    np.array([-prevalence, 1 - prevalence]) * gap * self._clipping.gains
-                )
-            ),
-            margin=2 * (1 - variance * gap) + gap * self._clipping.gains,
-        )
+        """The classes' means are those that the first round showed."""
+        gaps = (self._class_gap * self.nodes.root).sum(axis=0)
+        return loss_at(gaps, self._description, self._clipping)
 
     def _visit(self, name: str, total: Total) -> Visit:
         """A node's gradient is taken as a departure from that of all its siblings together."""
@@ -327,9 +298,8 @@ class Hierarchy:
         """
         squares, learned = self.columns.spreads**2, self._prior.variances
         plain = np.isin(self.columns.kinds, [KINDS.index("linear"), KINDS.index("level")])
-        departures: Floats = (
-            learned + plain * (learned @ squares) / (squares[plain].sum() + 1e-9)
-        ) / 2
+        typical = learned @ squares / max(squares[plain].sum(), MIN_SPREAD)
+        departures: Floats = (learned + plain * typical) / 2
         return departures
 
     def _siblings(self, name: str) -> Floats:
@@ -348,19 +318,6 @@ class Hierarchy:
         return (
             centred * self.nodes.population_columns[..., None] if name == "population" else centred
         )
-
-    def _expected_kinship(self) -> Floats:
-        """Outcomes that go together tend to share their predictors, and one outcome's tasks do."""
-        outcomes = np.array([f"{task.series} {task.outcome}" for task in self._study.tasks])
-        if not self._settings.low_rank:
-            return np.eye(len(outcomes))
-        same = (outcomes[:, None] == outcomes) * np.sqrt(self._curvature.information)
-        kinship = same @ self._curvature.correlation @ same.T
-        kinship /= np.sqrt(np.outer(kinship.diagonal(), kinship.diagonal()))
-        blended: Floats = constants.KINSHIP * kinship + (1 - constants.KINSHIP) * np.eye(
-            len(outcomes)
-        )
-        return blended
 
     def _within_rank(self) -> Prior:
         factors, rank = self._prior.factors, self._settings.rank

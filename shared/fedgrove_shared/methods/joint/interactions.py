@@ -22,6 +22,8 @@ from fedgrove_shared.privacy.statistic import Total
 
 MAX_KURTOSIS = 6.0
 """A factor with heavier tails is scaled down, or its products would be all outliers."""
+RIDGE = 0.1
+"""A number's line and its shape give products that are nearly the same."""
 
 
 class Factor(NamedTuple):
@@ -29,6 +31,7 @@ class Factor(NamedTuple):
     loadings: Floats
     """On the scaled columns. They give the factor over its `spread`."""
     strength: float
+    """The variance that its variable adds to the scores."""
     typical_square: float
     """E[u⁴] ÷ E[u²], in those units: the size of the terms that make up its variance."""
 
@@ -141,7 +144,8 @@ class Screening:
         spreads = np.array([column.spread for column in columns])
         sizes = spreads[i] * spreads[j] * crossed.product_gains(products)
         gram = covariance[i][:, i] * covariance[j][:, j] + covariance[i][:, j] * covariance[j][:, i]
-        entries = np.linalg.solve(gram + np.diag(1 / belief - 0.9), sums * self._to_entries)
+        ridge = np.diag(1 / belief - 1 + RIDGE)
+        entries = np.linalg.solve(gram + ridge, sums * self._to_entries)
         return Products(crossed, covariance[i, j] * sizes, belief, entries / sizes)
 
     def _chosen(self, total: Total) -> tuple[Ints, Floats, Floats]:

@@ -19,6 +19,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.scaling import Columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.numerics.prior import likeliest_scale
+from fedgrove_shared.study.definition import Study
 
 
 class Curvature(NamedTuple):
@@ -110,6 +111,16 @@ def node_posterior(
     doubt = 1 / (1 / (scale**2 * along) + information)
     gains = information * doubt / spectrum.values[:, None]
     return Posterior(spectrum.weights(score * doubt), gains, scale, scale**2 * along[:, 0])
+
+
+def expected_kinship(study: Study, curvature: Curvature) -> Floats:
+    """Outcomes that go together tend to share their predictors, and one outcome's tasks do."""
+    outcomes = np.array([f"{task.series} {task.outcome}" for task in study.tasks])
+    same = (outcomes[:, None] == outcomes) * np.sqrt(curvature.information)
+    kinship = same @ curvature.correlation @ same.T
+    kinship /= np.sqrt(np.outer(kinship.diagonal(), kinship.diagonal()))
+    blended: Floats = constants.KINSHIP * kinship + (1 - constants.KINSHIP) * np.eye(len(outcomes))
+    return blended
 
 
 def tuned(

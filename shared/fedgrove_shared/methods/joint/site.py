@@ -20,6 +20,7 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
 PEOPLE_PER_COLUMN = 200
+"""Beyond so many, one person's leverage is slight."""
 
 
 def step(request: Step, data: SiteData) -> Contributions:
@@ -83,7 +84,7 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
         raise ValueError("this model was not fitted by a run")
     terms = Terms(response.step, data, response.bound)
     own, width = rowwise(terms.clipped, response.projector), len(response.basis)
-    # Among very many people each has little leverage, and a sample of the directions measures it.
+    # A slight leverage is measured well enough along a sample of the directions.
     stride = int(np.clip(response.people / (PEOPLE_PER_COLUMN * width), 1, np.sqrt(width)))
     basis = response.basis[:, stride // 2 :: stride]
     turned = rowwise(terms.centred, basis)
