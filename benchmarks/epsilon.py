@@ -3,7 +3,7 @@
     python benchmarks/epsilon.py [fedgrove] [dp-ebm] [references] [--peers FOLDER]
 
 It measures the models that are named, keeps their figures in epsilon.json beside the others', and
-draws docs/epsilon.svg. $FEDGROVE_SHARED holds score.py and the studies. DP-EBM needs
+draws the manual's plot. $FEDGROVE_SHARED holds score.py and the studies. DP-EBM needs
 `python benchmarks/peers/environment.py FOLDER interpret-core`.
 """
 
@@ -26,7 +26,7 @@ from quality import ALONE, STUDIES, Case, score
 from fedgrove_shared.privacy.accountant import DELTA, epsilon_of, mu_of
 
 RESULTS = Path(__file__).resolve().with_suffix(".json")
-PLOT = RESULTS.parents[1] / "docs" / "epsilon.svg"
+PLOT = RESULTS.parents[1] / "docs" / "explanation" / "epsilon.svg"
 EPSILONS = (1, 2, 4, 8)
 PERCENT_LABELLED, REPEATS = 20, 5
 

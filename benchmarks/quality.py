@@ -62,7 +62,9 @@ def score(case: Case, *flags: str, study: Path | None = None) -> dict:
         capture_output=True,
         text=True,
     )
-    title = f"{case.study}, {case.labelled}% {' '.join(flags)}{'without noise' if study else ''}"
+    title = (
+        f"{case.study}, {case.labelled}% {' '.join(flags)}{' with other settings' if study else ''}"
+    )
     if done.returncode:
         print(f"FAILED: {title}\n{done.stderr[-1000:]}", file=sys.stderr)
         return {}
