@@ -71,6 +71,7 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
             do("site approve", site)
 
     with contextlib.ExitStack() as running:
+        assert do("--version", north).startswith("fedgrove 0.")
         do("coordinator check")
         servers = [serve("coordinator serve", centre)]
         wait_until(lambda: b"Serving" in (centre / "output").read_bytes(), "the coordinator")
