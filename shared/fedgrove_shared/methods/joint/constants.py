@@ -38,6 +38,8 @@ EVENTS_FOR_A_CURVE = 25
 PEOPLE_TO_SCREEN = 20_000
 """Pairs are screened if this many people, times a gradient's noise over its sampling variance, have
 an outcome. With fewer, the budget that it takes is worth more than what it finds."""
+INFORMATION_TO_SCREEN = 150
+"""As n·p(1 − p). With less, choosing products flatters the reported AUC more than it helps."""
 SCREEN_WEIGHT = 1.5
 """Beside a gradient's 1."""
 SCREEN_ROOM = 0.8
@@ -45,7 +47,7 @@ SCREEN_ROOM = 0.8
 MAX_FACTORS, MAX_PRODUCTS = 40, 60
 BEND = 0.3
 """A number's shape is a factor beside its line if its curves have this much of the effect."""
-FALSE_DISCOVERIES = 0.2
+FALSE_DISCOVERIES = 0.1
 """A false product costs little, since its weight is shrunk like any other."""
 ON_TRIAL = 10
 """So many products join, though they did not pass, where the screen's error is all noise. Later

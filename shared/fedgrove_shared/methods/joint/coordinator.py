@@ -46,7 +46,11 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     if not len(shares["population"]):
         encoder = Encoder(columns=encoder.columns)
 
-    enough = rounds > 2 and description.labelled > constants.PEOPLE_TO_SCREEN * noise
+    enough = (
+        rounds > 2
+        and description.labelled > constants.PEOPLE_TO_SCREEN * noise
+        and information.max() > constants.INFORMATION_TO_SCREEN
+    )
     screen_round = (rounds + 1) // 2 if settings.interactions and enough else None
     numbers = range(1, rounds + 1)
     weights = [
