@@ -148,11 +148,12 @@ def test_one_person_moves_no_statistic_beyond_its_bound(method, grouped, tmp_pat
 @pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
 def test_nor_when_products_are_screened_and_join(grouped, tmp_path, monkeypatch):
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.FALSE_DISCOVERIES", 2)
+    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
     fields = study_for("joint", grouped=False).model_dump()
     fields["columns"]["group"] = "person" if grouped else None
     plan, requests, kept = honest_run(Study.model_validate(fields), tmp_path)
     steps = [own for own in requests if own.kind == "joint-step"]
-    assert steps[1].screen and steps[2].curvature and steps[2].nodes.encoder.products
+    assert steps[1].screen and steps[2].gram_weight and steps[2].nodes.encoder.products
     hold_to_the_bounds(plan, steps[1:3], kept, np.random.default_rng(0))
 
 
