@@ -218,3 +218,23 @@ def test_one_wild_reading_does_not_pass_for_divergence_between_nodes():
     value = random.normal(0, 400**-0.5, (2, 200, 1))
     value[0, 0] = 3
     assert node_posterior(spectrum, Reading(value, 0 * gram), shares, np.ones(200), 1).scale < 0.3
+
+
+def test_one_case_with_two_rare_values_does_not_take_over_the_products(tmp_path):
+    random = np.random.default_rng(0)
+    flags = random.random((3000, 6)) < [0.4, 0.4, 0.03, 0.03, 0.03, 0.03]
+    flags[0] = True
+    table = pd.DataFrame(flags * 1).add_prefix("x").assign(site=np.resize(list("abc"), 3000))
+    table["common"] = 1 * (random.logistic(size=3000) < flags.sum(axis=1) - 1)
+    table["rare"] = 1 * (table.index < 3)
+    binary = {"type": "binary"}
+    fields = {
+        "name": "one case",
+        "columns": {"site": "site"},
+        "features": {f"x{place}": binary for place in range(6)},
+        "outcomes": {"common": binary, "rare": binary},
+        "privacy": {"noise": False},
+    }
+    model, _ = trained(fedgrove.Study.model_validate(fields), table, tmp_path)
+    assert model.nodes.encoder.products
+    assert model.nodes.scorer(None).scores(flags * 1.0).std(axis=0).max() < 3

@@ -16,6 +16,7 @@ from fedgrove_shared.methods.joint.posterior import (
     Curvature,
     Posterior,
     Prior,
+    Reading,
     Spectrum,
     expected_kinship,
     matrix_power,
@@ -157,7 +158,7 @@ class Hierarchy:
             latest_reading = visits[-1].reading(curvature.gram)
             self._posteriors["root"] = root_posterior(self._spectrum, latest_reading)
             self._knows_curvature = True
-        reading, point = combined(visits, curvature, self._spectrum, self._posteriors["root"].gains)
+        reading, point = self._combined(visits, self._posteriors["root"].gains)
         self._prior = tuned(
             self._prior,
             curvature,
@@ -278,6 +279,12 @@ class Hierarchy:
         noise = colour @ colour * total.variance + sampled * gram
         return Visit(getattr(self.nodes, name), gradient, noise)
 
+    def _combined(self, visits: list[Visit], gains: Floats) -> tuple[Reading, Floats]:
+        """Two rare values seldom meet, so a product's error allows for one case far along it."""
+        reading, point = combined(visits, self._curvature, self._spectrum, gains)
+        half_spans = self.columns.scales / 2 * (self.columns.kinds == KINDS.index("product"))
+        return reading._replace(noise=reading.noise + np.diag(half_spans**2)), point
+
     def _solve_level(self, name: str) -> Floats:
         shares, spectrum = self._shares[name].clip(1e-6), self._spectrum
         # Nodes that share their people partly repeat each other's evidence.
@@ -286,7 +293,7 @@ class Hierarchy:
         shape, visits = self._departures() / self._prior.variances, self._visits[name]
         reading = visits[-1].reading(self._curvature.gram)
         gains = node_posterior(spectrum, reading, shares, shape, weight).gains
-        reading = combined(visits, self._curvature, spectrum, gains)[0]
+        reading = self._combined(visits, gains)[0]
         self._posteriors[name] = node_posterior(spectrum, reading, shares, shape, weight)
         return self._centred(name, self._posteriors[name].weights)
 
