@@ -52,6 +52,7 @@ def predict(
         predictions = fitted.predictions(rows, at or (() if curve else None))
         if piped:
             sys.stdout.buffer.writelines(predictions)
+            sys.stdout.buffer.flush()
         else:
             write_pieces(out.resolve(), predictions)
     if not piped:

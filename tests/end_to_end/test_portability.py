@@ -48,7 +48,8 @@ def hazards(source):
 
 def _uses_the_locales_encoding(call):
     function = ast.unparse(call.func).rpartition(".")[2]
-    if any(keyword.arg == "encoding" for keyword in call.keywords):
+    # The second is ZipFile.open's, which has no text mode.
+    if any(keyword.arg in ("encoding", "force_zip64") for keyword in call.keywords):
         return False
     texts = [own.value for own in call.args if isinstance(own, ast.Constant)]
     text_mode = any(re.fullmatch(r"[rwax]t?\+?", str(text)) for text in texts)

@@ -28,8 +28,9 @@ fedgrove.simulate(fedgrove.load_study("study.toml"), "table.csv", "run")
 def three_cores(monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda: 3)
     monkeypatch.setattr(workers, "ROWS_FOR_A_WORKER", 1)
+    others = set(multiprocessing.active_children())
     yield
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= others
 
 
 def contents(run):

@@ -220,13 +220,13 @@ def test_one_wild_reading_does_not_pass_for_divergence_between_nodes():
     assert node_posterior(spectrum, Reading(value, 0 * gram), shares, np.ones(200), 1).scale < 0.3
 
 
-def test_one_case_with_two_rare_values_does_not_take_over_the_products(tmp_path):
+def test_one_case_with_several_rare_values_does_not_take_over_its_task(tmp_path):
     random = np.random.default_rng(0)
-    flags = random.random((3000, 6)) < [0.4, 0.4, 0.03, 0.03, 0.03, 0.03]
+    flags = random.random((3000, 6)) < [0.4, 0.4, *[0.005] * 4]
     flags[0] = True
     table = pd.DataFrame(flags * 1).add_prefix("x").assign(site=np.resize(list("abc"), 3000))
     table["common"] = 1 * (random.logistic(size=3000) < flags.sum(axis=1) - 1)
-    table["rare"] = 1 * (table.index < 3)
+    table["rare"] = 1 * (table.index < 5)
     binary = {"type": "binary"}
     fields = {
         "name": "one case",
@@ -237,4 +237,4 @@ def test_one_case_with_two_rare_values_does_not_take_over_the_products(tmp_path)
     }
     model, _ = trained(fedgrove.Study.model_validate(fields), table, tmp_path)
     assert model.nodes.encoder.products
-    assert model.nodes.scorer(None).scores(flags * 1.0).std(axis=0).max() < 3
+    assert model.nodes.scorer(None).scores(flags * 1.0).std(axis=0)[1] < 0.5

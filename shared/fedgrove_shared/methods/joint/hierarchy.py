@@ -280,9 +280,13 @@ class Hierarchy:
         return Visit(getattr(self.nodes, name), gradient, noise)
 
     def _combined(self, visits: list[Visit], gains: Floats) -> tuple[Reading, Floats]:
-        """Two rare values seldom meet, so a product's error allows for one case far along it."""
+        """Where few have a level or a product, one case among them outweighs the normal error.
+
+        So the error allows for one more, half way along the column.
+        """
         reading, point = combined(visits, self._curvature, self._spectrum, gains)
-        half_spans = self.columns.scales / 2 * (self.columns.kinds == KINDS.index("product"))
+        sparse = [KINDS.index(kind) for kind in ("level", "missing", "product")]
+        half_spans = self.columns.scales / 2 * np.isin(self.columns.kinds, sparse)
         return reading._replace(noise=reading.noise + np.diag(half_spans**2)), point
 
     def _solve_level(self, name: str) -> Floats:
