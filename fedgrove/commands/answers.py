@@ -1,7 +1,6 @@
 """`fedgrove predict`, `explain` and `adapt`: using a model once a study has run."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +50,8 @@ def predict(
         rows = read_patients(table, fitted.study, given_mapping(mapping), fitted.mapping)
         predictions = fitted.predictions(rows, at or (() if curve else None))
         if piped:
-            sys.stdout.buffer.writelines(predictions)
-            sys.stdout.buffer.flush()
+            for piece in predictions:
+                typer.echo(piece, nl=False)
         else:
             write_pieces(out.resolve(), predictions)
     if not piped:
