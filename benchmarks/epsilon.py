@@ -78,6 +78,7 @@ def draw(results: dict[str, dict[str, dict[str, float]]]) -> None:
         axes.set(title=study, xlabel="ε (smaller is more private)", xscale="log")
         axes.set_xticks(EPSILONS, map(str, EPSILONS))
         axes.minorticks_off()
+        axes.margins(y=0.1)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("AUC within sites")
     entries = figure.axes[0].get_legend_handles_labels()
