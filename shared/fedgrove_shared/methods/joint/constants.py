@@ -47,6 +47,10 @@ SCREEN_ROOM = 0.8
 MAX_FACTORS, MAX_PRODUCTS = 40, 60
 BEND = 0.3
 """A number's shape is a factor beside its line if its curves have this much of the effect."""
+MAX_KURTOSIS = 6.0
+"""A factor with heavier tails is scaled down, or its products would be all outliers."""
+PRODUCT_RIDGE = 0.1
+"""For their first guess. A number's line and its shape give nearly the same products."""
 FALSE_DISCOVERIES = 0.1
 """A false product costs little, since its weight is shrunk like any other."""
 ON_TRIAL = 10
@@ -81,6 +85,8 @@ SITE_MEAN_SCALE = 0.25
 ENOUGH_INFORMATION = 10_000
 """As n·p(1 − p). Early rounds only find where to take the last gradients, so a very large study
 samples this much for them (Byrd and others, 2012)."""
+PEOPLE_PER_COLUMN = 200
+"""Beyond so many, one person's leverage is slight."""
 CURVATURE_ERROR = 0.3
 """The relative error of one Gram matrix as every task's curvature."""
 NEGLIGIBLE_ERROR = 0.05

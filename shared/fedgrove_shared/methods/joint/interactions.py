@@ -20,11 +20,6 @@ from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.posterior import Curvature
 from fedgrove_shared.privacy.statistic import Total
 
-MAX_KURTOSIS = 6.0
-"""A factor with heavier tails is scaled down, or its products would be all outliers."""
-RIDGE = 0.1
-"""A number's line and its shape give products that are nearly the same."""
-
 
 class Factor(NamedTuple):
     column: Column
@@ -70,7 +65,7 @@ def _factor(columns: Columns, loadings: Floats, description: Description) -> Fac
     second, fourth = distribution.shares @ squares, distribution.shares @ squares**2
     if not second > 1e-12:
         return None
-    spread = max(second**0.5, (fourth / MAX_KURTOSIS) ** 0.25)
+    spread = max(second**0.5, (fourth / constants.MAX_KURTOSIS) ** 0.25)
     name = parts[0].name.partition(" = ")[0]
     column = Column(
         name=name if len(parts) == 1 else f"effect of {name}",
@@ -144,7 +139,7 @@ class Screening:
         spreads = np.array([column.spread for column in columns])
         sizes = spreads[i] * spreads[j] * crossed.product_gains(products)
         gram = covariance[i][:, i] * covariance[j][:, j] + covariance[i][:, j] * covariance[j][:, i]
-        ridge = np.diag(1 / belief - 1 + RIDGE)
+        ridge = np.diag(1 / belief - 1 + constants.PRODUCT_RIDGE)
         entries = np.linalg.solve(gram + ridge, sums * self._to_entries)
         return Products(crossed, covariance[i, j] * sizes, belief, entries / sizes)
 

@@ -9,6 +9,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.joint import format_1, leaf
+from fedgrove_shared.methods.joint.constants import PEOPLE_PER_COLUMN
 from fedgrove_shared.methods.joint.messages import JointModel, Step
 from fedgrove_shared.methods.joint.terms import Terms, site_mean
 from fedgrove_shared.methods.score_scale import own_influence
@@ -18,9 +19,6 @@ from fedgrove_shared.privacy.contribution import Outer, column_sums
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
-
-PEOPLE_PER_COLUMN = 200
-"""Beyond so many, one person's leverage is slight."""
 
 
 def step(request: Step, data: SiteData) -> Contributions:
