@@ -24,7 +24,9 @@ def _pages(folder, names):
 
 NAVIGATION = {
     "Start here": ["docs/tutorial", "docs/glossary"],
-    "Guides for researchers": _pages("guides", "study data describe-validate model compare python"),
+    "Guides for researchers": _pages(
+        "guides", "study data databases describe-validate model compare python"
+    ),
     "Guides for real sites": _pages("guides", "site coordinator offline services"),
     "Explanation": [
         *_pages("explanation", "privacy reports statistics joint outcomes regression papers"),

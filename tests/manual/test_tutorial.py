@@ -97,9 +97,14 @@ def test_writing_a_study():
 
 
 def test_preparing_data():
+    follow("docs/guides/data.md")
+    assert "2 rows" in fedgrove("check", "study.toml", "ward.csv")
+
+
+def test_reading_a_database():
     with contextlib.closing(sqlite3.connect("ward.db")) as database:
         pd.read_excel("patients.xlsx", engine="calamine").to_sql("admissions", database)
-    follow("docs/guides/data.md")
+    follow("docs/guides/databases.md")
     assert "150 rows" in fedgrove("check", "study.toml", "admissions.sql")
 
 

@@ -161,12 +161,10 @@ class SiteDirectory:
     def rows_for(self, approval: Approval) -> "Rows":
         # Imported here, since pandas takes longer to load than most site commands take to run.
         from fedgrove_client.tables import spill
-        from fedgrove_client.tables.reader import read_rows
+        from fedgrove_client.tables.reader import read_for_approval
 
         with spill.inside(self.folder):
-            return read_rows(
-                approval.table, approval.proposal.study, approval.mapping, one_site=True
-            )
+            return read_for_approval(approval.table, approval.proposal.study, approval.mapping)
 
     def snapshot_file(self, run: str) -> Path:
         return self.folder / "snapshots" / f"{run}.npz"

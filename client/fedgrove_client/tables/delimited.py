@@ -74,7 +74,8 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
             f"it is not {mapping.encoding or 'UTF-8'} text. Save it as UTF-8 (in Excel, "
             f'"CSV UTF-8"), or name its encoding in the mapping, such as encoding = "cp1252".'
         ) from None
-    sheet.decimal_commas = layout.delimiter == ";" or has_decimal_commas(layout.first_records)
+    sheet.semicolons = layout.delimiter == ";"
+    sheet.decimal_commas = sheet.semicolons or has_decimal_commas(layout.first_records)
     sheet.warnings += about_rows_above(layout.above, layout.header)
     return sheet
 

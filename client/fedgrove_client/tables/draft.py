@@ -96,7 +96,9 @@ class _Draft:
         }
         self._is_redcap = any(redcap.raw_heading(it).startswith("redcap ") for it in header)
         self._rules = NumberRules(
-            decimal=mapping.decimal, likely_comma=self._columns.sheet.decimal_commas
+            decimal=mapping.decimal,
+            likely_comma=self._columns.sheet.decimal_commas,
+            semicolons=self._columns.sheet.semicolons,
         )
         self._roles = self._find_roles(site and self._named(site))
         self._guesses = {

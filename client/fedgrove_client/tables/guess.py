@@ -84,7 +84,9 @@ def guess_variable(
     if labelled and len(answers) > 1:
         return Guess({"type": "category", "levels": answers, "missing": missing})
 
-    values, faults, *_ = parse_labelled_numbers(column, rules._replace(missing=(*missing,)), labels)
+    parsed = parse_labelled_numbers(column, rules._replace(missing=(*missing,)), labels)
+    values = parsed.values
+    faults = [*parsed.faults, parsed.conflict] if parsed.conflict else parsed.faults
     unread = np.logical_or.reduce([np.isinf(values), *(rows for rows, _ in faults)])
     if (known := values[~np.isnan(values) & ~unread]).size > 2 * unread.sum():
         others = Counter(texts.take(positions[unread]).to_pylist())

@@ -17,6 +17,8 @@ from fedgrove_shared.variables import CodeText, Date, Number
 
 MAPPING_SUFFIX = ".mapping.toml"
 
+Convention = Literal["decimal point", "decimal comma", "day first", "month first"]
+
 
 class Conversion(Schema):
     """A change of unit, given by two values in the site's unit and the same two in the study's."""
@@ -45,6 +47,11 @@ class SiteMapping(Schema):
     """The URL of the database on which a `.sql` file runs. It may not hold a password."""
     date_format: str | None = added_key(None)
     """The form of dates that are text, in Python's codes, such as `%d/%m/%y`."""
+    conventions: dict[str, Convention] = added_key({})
+    """By column, its decimal mark or the order of its dates. A cell that disagrees is an error.
+    `site approve` fills this in for each column where the choice matters."""
+    blank_invalid: bool = added_key(False)
+    """Take a cell that the study does not allow, such as one outside its range, as blank."""
     dictionary: dict[str, ExportedField] = added_key({})
     """The path of a REDCap data dictionary, from the mapping's folder; its content is kept. The
     study may then use field names or labels, and codes or their labels."""
@@ -117,6 +124,7 @@ def misfits(mapping: SiteMapping, study: Study) -> list[str]:
             "a variable",
         ),
         ("[codes]", mapping.codes, coded, "a variable"),
+        ("[conventions]", mapping.conventions, coded, "a variable"),
         ("[events]", mapping.events, coded, "a variable"),
         ("[missing]", mapping.missing, coded, "a variable"),
         ("[units]", mapping.units, numbers, "a number"),

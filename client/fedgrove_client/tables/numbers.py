@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgrove_client.tables.cells import Column, distinct, is_text
-from fedgrove_client.tables.mapping import Conversion
-from fedgrove_client.tables.parsed import Parsed
+from fedgrove_client.tables.mapping import Convention, Conversion
+from fedgrove_client.tables.parsed import Fault, Parsed
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.spelling import BLANK_WORDS, PLAIN_NUMBER, Codebook, fold, is_number
 
 _SPACE = "[ '’\u00a0\u202f]"
-_EITHER = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
-"""Such as 1,234, whose mark could set off either decimals or thousands."""
+_CONVENTIONS: dict[str, Convention] = {".": "decimal point", ",": "decimal comma"}
+_STATE_IT = 'state decimal = "," or decimal = "." in the mapping.'
 
 
 class NumberRules(NamedTuple):
@@ -29,6 +29,9 @@ class NumberRules(NamedTuple):
     decimal: str | None = None
     """The decimal mark, if the site states it."""
     likely_comma: bool = False
+    semicolons: bool = False
+    convention: Convention | None = None
+    """Unlike `decimal`, it makes an error of a cell that has the other mark."""
 
 
 def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
@@ -47,13 +50,14 @@ def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
     complaint = (
         f"is{converted} {wrong}. Correct it, convert its unit, or list it as a missing code."
     )
-    return Parsed(values, [*parsed.faults, (outside, complaint)], parsed.blank_words)
+    return parsed._replace(values=values, faults=[*parsed.faults, (outside, complaint)])
 
 
 def _parse_plain(column: Column, rules: NumberRules) -> Parsed | None:
     """At full speed, if every cell is a number as programs write it."""
     kind = column.type
-    if rules.codes or (is_text(column) and (rules.likely_comma or rules.decimal == ",")):
+    commas = rules.likely_comma or rules.decimal == "," or rules.convention == "decimal comma"
+    if rules.codes or (is_text(column) and commas):
         return None
     if kind == pa.float32() or pa.types.is_decimal(kind):
         column = column.cast(pa.string())  # so that 37.8 does not become 37.79999924
@@ -79,31 +83,49 @@ def _parse_text(column: Column, rules: NumberRules) -> Parsed:
     if spaced.any():
         texts = pc.if_else(spaced, pc.replace_substring_regex(texts, _SPACE, ""), texts)
 
-    by_point, by_comma = _read(texts, ".", ","), _read(texts, ",", ".")
-    ambiguous = ~np.isnan(by_point) & ~np.isnan(by_comma) & (by_point != by_comma)
-    mark = _decimal_mark(by_point, by_comma, texts, rules) if is_text(column) else "."
-    first, second = (by_comma, by_point) if mark == "," else (by_point, by_comma)
-    values = np.where(np.isnan(first), second, first)
-    undecided = ambiguous & (mark is None)
+    readings = _Readings(texts, _read(texts, ".", ","), _read(texts, ",", "."))
+    mark, conflict = _decimal_mark(readings, rules) if is_text(column) else (".", None)
+    values = readings.values(mark)
 
     skipped, blank_words = np.zeros(len(values), bool), np.zeros(len(values), bool)
     missing, odd = set(map(fold, rules.missing)), np.flatnonzero(np.isnan(values))
     for position, text in zip(odd, map(fold, cells.take(odd).to_pylist()), strict=True):
         skipped[position] = text in missing or text in BLANK_WORDS
         blank_words[position] = skipped[position] and text != "" and text not in missing
-    faults = [
-        (
-            (np.isnan(values) & ~skipped)[positions],
-            "is not a number. Correct it, or list it as a missing code.",
-        ),
-        (
-            undecided[positions],
-            "could have a decimal mark or a thousands mark. Remove the thousands marks, or state "
-            'decimal = "," or decimal = "." in the mapping.',
-        ),
-    ]
-    values[undecided] = np.nan
-    return Parsed(values[positions], faults, int(blank_words[positions].sum()))
+    complaint = "is not a number. Correct it, or list it as a missing code."
+    return Parsed(
+        values[positions],
+        [((np.isnan(values) & ~skipped)[positions], complaint)],
+        int(blank_words[positions].sum()),
+        convention=_CONVENTIONS[mark] if readings.ambiguous.any() else None,
+        conflict=conflict and (conflict[0][positions], conflict[1]),
+    )
+
+
+class _Readings(NamedTuple):
+    """Each distinct cell's value under a decimal point, and under a decimal comma."""
+
+    texts: Column
+    by_point: Floats
+    by_comma: Floats
+
+    @property
+    def ambiguous(self) -> Flags:
+        """Cells such as 1,234, whose mark could set off either decimals or thousands."""
+        both = ~np.isnan(self.by_point) & ~np.isnan(self.by_comma)
+        return np.asarray(both & (self.by_point != self.by_comma))
+
+    def needing(self, mark: str) -> Flags:
+        """The cells that are numbers only if this is the decimal mark."""
+        under_it, under_other = self._ordered(mark)
+        return np.asarray(~np.isnan(under_it) & np.isnan(under_other))
+
+    def values(self, mark: str) -> Floats:
+        under_it, under_other = self._ordered(mark)
+        return np.where(np.isnan(under_it), under_other, under_it)
+
+    def _ordered(self, mark: str) -> tuple[Floats, Floats]:
+        return (self.by_point, self.by_comma) if mark == "." else (self.by_comma, self.by_point)
 
 
 def _read(texts: Column, decimal: str, thousands: str) -> Floats:
@@ -115,24 +137,51 @@ def _read(texts: Column, decimal: str, thousands: str) -> Floats:
     return np.array(readable.cast(pa.float64()), float)
 
 
-def _decimal_mark(
-    by_point: Floats, by_comma: Floats, texts: Column, rules: NumberRules
-) -> str | None:
-    """The mark that settles cells such as 1,234, or None if nothing does."""
-    if rules.decimal:
-        return rules.decimal
-    points = (np.isnan(by_comma) & ~np.isnan(by_point)).any()
-    commas = (np.isnan(by_point) & ~np.isnan(by_comma)).any()
-    if points or commas:
-        return None if points and commas else "." if points else ","
-    with_point, with_comma = _matches(texts, _EITHER % "."), _matches(texts, _EITHER % ",")
-    if not rules.likely_comma:
-        return None if with_comma.any() else "."
-    if not with_point.any():
-        return ","
-    as_thousands = _converted(by_comma[with_point], rules.conversion)
-    plausible = (as_thousands >= rules.range[0]) & (as_thousands <= rules.range[1])
-    return None if plausible.any() or with_comma.any() else "."
+def _decimal_mark(readings: _Readings, rules: NumberRules) -> tuple[str, Fault | None]:
+    """The mark that settles cells such as 1,234, and the cells that leave it in doubt.
+
+    A further row can settle a doubt or raise one, and can never change the mark of a column that
+    was read without it. Privacy rests on that.
+    """
+    for mark, convention in _CONVENTIONS.items():
+        if convention == rules.convention:
+            return mark, _disagreeing(readings, mark, "Correct it.")
+    if rules.decimal or not readings.ambiguous.any():
+        return rules.decimal or ".", None
+    assumed, needs_evidence = _assumed_marks(readings, rules)
+    evident = {mark for mark in _CONVENTIONS if readings.needing(mark).any()}
+    if len(assumed) == 1 and (evident or not needs_evidence):
+        (mark,) = assumed
+        remedy = f"Other cells may then have a thousands mark. Correct it, or {_STATE_IT}"
+        return mark, _disagreeing(readings, mark, remedy)
+    if len(evident) == 1 and not assumed:
+        return evident.pop(), None
+    complaint = (
+        f"could have a decimal mark or a thousands mark. Remove the thousands marks, or {_STATE_IT}"
+    )
+    return ".", (readings.ambiguous, complaint)
+
+
+def _assumed_marks(readings: _Readings, rules: NumberRules) -> tuple[set[str], bool]:
+    """The marks that the ambiguous cells are taken to have, and whether any needs more evidence."""
+    with_point = readings.ambiguous & _matches(readings.texts, r"\.")
+    with_comma = readings.ambiguous & ~with_point
+    as_thousands = _converted(readings.by_comma, rules.conversion)
+    in_range = (as_thousands >= rules.range[0]) & (as_thousands <= rules.range[1])
+    may_be_thousands = with_point & in_range & rules.likely_comma
+    assumed = set()
+    # Only semicolons can free a point to be a thousands mark, since any one row can hold a comma.
+    if (with_point & ~(may_be_thousands & rules.semicolons)).any():
+        assumed.add(".")
+    if with_comma.any() and rules.likely_comma:
+        assumed.add(",")
+    return assumed, bool(may_be_thousands.any() or (with_comma.any() and not rules.likely_comma))
+
+
+def _disagreeing(readings: _Readings, mark: str, remedy: str) -> Fault | None:
+    others = readings.needing("," if mark == "." else ".")
+    complaint = f"does not fit the {_CONVENTIONS[mark]} by which its column is read. {remedy}"
+    return (others, complaint) if others.any() else None
 
 
 def _converted(values: Floats, conversion: Conversion | None) -> Floats:

@@ -6,6 +6,7 @@ A table is either read whole or refused with a `TableError` that lists all its p
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ __all__ = [
     "inspect",
     "parse_rows",
     "parse_sites",
+    "read_for_approval",
     "read_patients",
     "read_rows",
     "read_sites",
@@ -68,6 +70,23 @@ def read_rows(
     "optional", an outcome that has no column is blank. `one_site` refuses a table whose site
     column names several.
     """
+    return _one_table(source, study, mapping, outcomes, one_site).rows
+
+
+def read_for_approval(table: Path, study: Study, mapping: SiteMapping) -> Rows:
+    """One site's rows. Their mapping fixes each decimal mark and date order that mattered."""
+    records = _one_table(table, study, mapping, "required", one_site=True)
+    conventions = mapping.conventions | records.conventions
+    return replace(records.rows, mapping=mapping.model_copy(update={"conventions": conventions}))
+
+
+def _one_table(
+    source: Path | pd.DataFrame,
+    study: Study,
+    mapping: SiteMapping | None,
+    outcomes: Need,
+    one_site: bool,
+) -> Records:
     findings = Findings()
     records = _records(
         source, study, mapping, outcomes, "optional" if one_site else "ignored", findings
@@ -83,7 +102,7 @@ def read_rows(
     if records is None or findings.problems:
         raise TableError(findings.problems)
     _show_warnings(findings)
-    return records.rows
+    return records
 
 
 def read_patients(
@@ -94,7 +113,9 @@ def read_patients(
 ) -> Rows:
     """To predict for. The remembered mapping applies unless one is given or beside the table."""
     # A model may come from elsewhere, and must not choose the host that is sent a password.
-    remembered = remembered and remembered.model_copy(update={"database": None})
+    # Nor may a patient's impossible value pass as a blank.
+    unsafe = {"database": None, "blank_invalid": False}
+    remembered = remembered and remembered.model_copy(update=unsafe)
     beside = isinstance(source, Path) and mapping_path(source).exists()
     if mapping is not None or beside or remembered is None or remembered == SiteMapping():
         return read_rows(source, study, mapping, outcomes="ignored")
@@ -198,7 +219,7 @@ def _find_unlinked(place: str, study: Study, rows: Rows, findings: Findings) -> 
             f"no row with an outcome has {some(apart, 5)}, though other rows do. If a person's "
             "features and outcomes are on different rows, put them on one."
         )
-        if hopeless:
+        if hopeless and not (rows.mapping and rows.mapping.blank_invalid):
             findings.problems.append(Problem(place, message))
         else:
             findings.warnings.append(f"{place}: {message}")

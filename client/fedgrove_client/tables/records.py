@@ -17,10 +17,10 @@ from fedgrove_client.tables.derived import DerivedColumns
 from fedgrove_client.tables.findings import Findings, UnreadableError, quoted
 from fedgrove_client.tables.labels import parse_labelled_numbers
 from fedgrove_client.tables.levels import parse_levels
-from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.mapping import Convention, SiteMapping
 from fedgrove_client.tables.numbers import NumberRules
 from fedgrove_client.tables.parallel import in_order
-from fedgrove_client.tables.parsed import Parsed
+from fedgrove_client.tables.parsed import Fault, Parsed
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import Sheet, Wanted
 from fedgrove_shared.arrays import Flags, Floats, Ints
@@ -47,6 +47,8 @@ class Records(NamedTuple):
     """Site by site, and within a site in the table's order."""
     sites: dict[str, slice]
     """Empty if the table has no site column."""
+    conventions: dict[str, Convention]
+    """For each column that has a cell which could be read in two ways."""
 
 
 class RecordReader:
@@ -72,6 +74,8 @@ class RecordReader:
         self._site = None if site == "ignored" else study.columns.site
         self._titles = {name: mapping.columns.get(name, name).strip() for name in self._needs}
         self._headings = frozenset(map(fold_name, self._titles.values()))
+        self._conventions: dict[str, Convention] = {}
+        self._conflicts: dict[str, Fault] = {}
 
     @property
     def wanted(self) -> Wanted:
@@ -103,10 +107,13 @@ class RecordReader:
             keys.check_ids(columns, study.columns.id, ids, sites, order)
         if ids is None:
             ids = spill.gather_text([pa.array(columns.record_numbers[order])])
+        for name, conflict in sorted(self._conflicts.items()):
+            columns.complain(name, *conflict)
         ends = np.cumsum(np.bincount(sites)).tolist()
         spans = dict(zip(names, map(slice, [0, *ends], ends), strict=False))
         parts = values, outcomes, split_keys, exclusions[order]
-        return Records(Rows(pd.array(ids, "str"), *parts, self._mapping), spans)
+        conventions = dict(sorted(self._conventions.items()))
+        return Records(Rows(pd.array(ids, "str"), *parts, self._mapping), spans, conventions)
 
     def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
         """A whole column at a time, since any cell may settle how its others are read."""
@@ -186,10 +193,14 @@ class RecordReader:
         unread = [row for problem in columns.findings.problems[earlier:] for row in problem.rows]
         rules += [self._holds(columns, name, None) for name in cohort.complete]
         inside = np.logical_and.reduce([eligible, *rules])
+        consistent = np.ones(len(inside), bool)
         for name, family in self._study.outcomes.items():
             cells = outcomes[:, self._study.column_positions(name)]
             spill.release()
             for column, at_fault, complaint in family.contradictions(cells):
+                if self._mapping.blank_invalid:
+                    consistent &= ~at_fault
+                    continue
                 numbers = columns.row_numbers(column)[at_fault & inside]
                 if rows := np.setdiff1d(numbers, unread).tolist():
                     columns.problem(f"it {complaint}.", columns.heading(column), rows)
@@ -197,7 +208,10 @@ class RecordReader:
             columns.warn("no row is in the study's [cohort], so every row is unlabelled.")
         elif not inside.all():
             columns.note(f"{(~inside).sum():,} rows are outside [cohort], and so unlabelled.")
-        return (np.where(inside, it, np.nan) for it in spill.columns(outcomes)), rules
+        if count := (inside & ~consistent).sum():
+            columns.warn(f"{count:,} rows have outcomes that contradict, and are unlabelled.")
+        kept = inside & consistent
+        return (np.where(kept, it, np.nan) for it in spill.columns(outcomes)), rules
 
     def _holds(self, columns: Columns, name: str, codes: tuple[str, ...] | None) -> Flags:
         """The rows in which a column has one of the codes, or with None, any value."""
@@ -260,11 +274,19 @@ class RecordReader:
     def _parse(self, columns: Columns, name: str) -> Parsed:
         if name not in columns:
             return Parsed(np.full(len(columns.sheet), np.nan), [])
+        parsed = self._parse_as_declared(columns, name)
+        if parsed.convention:
+            self._conventions[name] = parsed.convention
+        if parsed.conflict:
+            self._conflicts[name] = parsed.conflict
+        return _with_faults_blank(parsed) if self._mapping.blank_invalid else parsed
+
+    def _parse_as_declared(self, columns: Columns, name: str) -> Parsed:
         variable, mapping = self._variables[name], self._mapping
         missing, codes = self._missing(name), mapping.codes.get(name)
-        labels = columns.value_labels(name)
+        labels, convention = columns.value_labels(name), mapping.conventions.get(name)
         if isinstance(variable, Date):
-            return parse_dates(columns[name], missing, mapping.date_format)
+            return parse_dates(columns[name], missing, mapping.date_format, convention)
         if isinstance(variable, Number):
             rules = NumberRules(
                 variable.range,
@@ -273,9 +295,22 @@ class RecordReader:
                 mapping.units.get(name),
                 mapping.decimal,
                 columns.sheet.decimal_commas,
+                columns.sheet.semicolons,
+                convention,
             )
             return parse_labelled_numbers(columns[name], rules, labels)
         return parse_levels(name, columns[name], variable.levels, missing, codes, labels)
+
+
+def _with_faults_blank(parsed: Parsed) -> Parsed:
+    invalid = np.logical_or.reduce([rows for rows, _ in parsed.faults])
+    if not invalid.any():
+        return parsed
+    return parsed._replace(
+        values=np.where(invalid, np.nan, parsed.values),
+        faults=[],
+        warning=f"{invalid.sum():,} cells that the study does not allow are taken as blank.",
+    )
 
 
 def _refuse_total(columns: Columns, variables: Iterable[str]) -> None:

@@ -36,6 +36,8 @@ class Sheet:
     """What SPSS and Stata show for each of a column's codes."""
     decimal_commas: bool = False
     """Whether the file looks as if it came from a place that writes 1,5 for one and a half."""
+    semicolons: bool = False
+    """Whether semicolons part its cells, which is a sign of that too, and depends on no row."""
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
     """Problems with the file's form: a message, a column's position and row numbers."""
     warnings: list[str] = field(default_factory=list)

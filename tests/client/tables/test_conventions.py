@@ -1,0 +1,120 @@
+"""No cell changes how another person's row is read, and none need keep a site from approving."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from fedgrove_client.tables import reader
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.reader import TableError, read_rows
+from fedgrove_shared.study.definition import Study
+
+NUMBERS = ["1.234", "1,234", "99.125", "1.5", "1,5", "7", "1,234.5", "1.234,5"]
+DATES = ["01/02/2024", "13/02/2024", "02/13/2024", "2024-02-01"]
+
+
+def study(**more):
+    fields = {
+        "name": "s",
+        "features": {"x": {"type": "number", "range": [0, 50_000]}},
+        "outcomes": {"y": {"type": "binary"}},
+    }
+    return Study.model_validate(fields | more)
+
+
+DATED = study(
+    inputs={"seen": {"type": "date"}, "kept": {"type": "binary"}},
+    derived={"x": "seen - DATE '2024-01-01'"},
+    cohort={"where": "kept"},
+)
+
+
+def saved(folder, header, rows, delimiter=","):
+    lines = [header, *([f'"{cell}"' for cell in row] for row in rows)]
+    path = folder / "table.csv"
+    path.write_text("".join(delimiter.join(line) + "\n" for line in lines))
+    return path
+
+
+def accepted(path, which):
+    try:
+        return read_rows(path, which).values[:, 0]
+    except TableError:
+        return None
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_a_further_number_changes_no_other(delimiter, tmp_path):
+    def read(cells):
+        rows = [(cell, 1) for cell in cells]
+        return accepted(saved(tmp_path, ["x", "y"], rows, delimiter), study())
+
+    pairs = 0
+    for cells in itertools.combinations_with_replacement(NUMBERS, 2):
+        before = read(cells)
+        for further in NUMBERS if before is not None else ():
+            if (after := read([*cells, further])) is not None:
+                assert after[:2].tolist() == before.tolist(), (cells, further)
+                pairs += 1
+    assert pairs > 50
+
+
+def test_the_cell_with_the_other_mark_is_the_one_named(tmp_path):
+    path = saved(tmp_path, ["x", "y"], [("1.234", 1), ("2.468", 0), ("1,5", 1)])
+    with pytest.raises(TableError, match="row 4: '1,5' does not fit the decimal point"):
+        read_rows(path, study())
+
+
+def test_a_date_in_the_other_order_is_an_error_even_outside_the_cohort(tmp_path):
+    complete = study(inputs={"seen": {"type": "date"}}, cohort={"complete": ["seen"]})
+    rows = [("01/02/2024", 1, 1), ("13/02/2024", 1, 1), ("14/02/2024", 1, 1)]
+    assert read_rows(saved(tmp_path, ["seen", "x", "y"], rows), complete).labelled == 3
+    rows = [(*row, 1) for row in rows] + [("02/13/2024", 1, 1, 0)]
+    with pytest.raises(TableError, match="row 5: '02/13/2024' does not have the day first"):
+        read_rows(saved(tmp_path, ["seen", "x", "y", "kept"], rows), DATED)
+
+
+def test_a_further_date_changes_no_other(tmp_path):
+    def read(cells, last_kept=1):
+        rows = [(cell, 1, 1) for cell in cells[:-1]] + [(cells[-1], last_kept, 1)]
+        return accepted(saved(tmp_path, ["seen", "kept", "y"], rows), DATED)
+
+    pairs = 0
+    for cells in itertools.combinations_with_replacement(DATES, 2):
+        before = read(cells)
+        for further, kept in itertools.product(DATES if before is not None else (), (0, 1)):
+            if (after := read([*cells, further], kept)) is not None:
+                assert after[:2].tolist() == before.tolist(), (cells, further)
+                pairs += 1
+    assert pairs > 20
+
+
+def test_approval_fixes_the_order_for_later_tables(tmp_path):
+    header = ["seen", "kept", "y"]
+    path = saved(tmp_path, header, [("01/02/2024", 1, 1), ("13/02/2024", 1, 0)])
+    mapping = reader.read_for_approval(path, DATED, SiteMapping()).mapping
+    assert mapping.conventions == {"seen": "day first"}
+    later = saved(tmp_path, header, [("01/03/2024", 1, 1)])
+    assert read_rows(later, DATED, mapping).values.tolist() == [[60]]
+    with pytest.raises(TableError, match="does not have the day first"):
+        read_rows(saved(tmp_path, header, [("03/13/2024", 1, 1)]), DATED, mapping)
+
+
+def test_cells_that_the_study_does_not_allow_can_be_taken_as_blank(tmp_path):
+    probing = study(
+        features={
+            "age": {"type": "number", "range": [0, 96]},
+            "ward": {"type": "category", "levels": ["a", "b"]},
+            "probe": {"type": "number", "range": [0, 1]},
+        },
+        derived={"probe": "CASE WHEN age = 41 THEN 5 ELSE 0 END"},
+    )
+    rows = [(97, "a", 1), (41, "c", 0), (50, "b", 1)]
+    path, lenient = saved(tmp_path, ["age", "ward", "y"], rows), SiteMapping(blank_invalid=True)
+    with pytest.raises(TableError):
+        read_rows(path, probing)
+    expected = [[np.nan, 0, 0], [41, np.nan, np.nan], [50, 0, 1]]
+    np.testing.assert_array_equal(read_rows(path, probing, lenient).values, expected)
+    with pytest.raises(TableError, match="outside the range"):
+        reader.read_patients(path, probing, None, remembered=lenient)
