@@ -22,17 +22,19 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List every problem that would stop a table from being used in a study."""
+    """Show what is read from a table, or list every problem that would stop its use in a study."""
     from dataclasses import asdict
 
     from fedgrove import progress
     from fedgrove_client.results.advice import advice
     from fedgrove_client.tables.findings import Findings, Problem, TableError
     from fedgrove_client.tables.reader import inspect
+    from fedgrove_client.tables.summary import VariableSummary, summarise, summary_lines
     from fedgrove_shared.errors import UserError
     from fedgrove_shared.study_file import load_study
 
     counts: dict[str, dict[str, Any]] = {}
+    variables: dict[str, VariableSummary] = {}
     try:
         loaded = load_study(study)
         with progress.working(f"Reading {table}"):
@@ -43,16 +45,26 @@ def check(
         findings = Findings([Problem("", str(error))])
     else:
         counts = {site: {"rows": len(it), "labelled": it.labelled} for site, it in sites.items()}
+        variables = summarise(loaded, sites)
         findings.warnings += advice(loaded, sites)
 
     if as_json:
-        typer.echo(json.dumps({"ok": not findings.problems, "sites": counts, **asdict(findings)}))
+        report = {
+            "ok": not findings.problems,
+            "sites": counts,
+            **asdict(findings),
+            "variables": {name: asdict(summary) for name, summary in variables.items()},
+        }
+        typer.echo(json.dumps(report))
         raise typer.Exit(1 if findings.problems else 0)
+    if not findings.problems:
+        typer.echo("\n".join([*summary_lines(variables, len(counts)), ""]))
     for kind, lines in (("Note", findings.notes), ("Warning", findings.warnings)):
         for line in lines:
             typer.echo(f"{kind}: {line}")
     if findings.problems:
         raise TableError(findings.problems)
-    rows, labelled = (sum(own[key] for own in counts.values()) for key in ("rows", "labelled"))
+    rows = sum(site["rows"] for site in counts.values())
+    labelled = sum(site["labelled"] for site in counts.values())
     where = f" at {len(counts)} sites" if len(counts) > 1 else ""
     typer.echo(f"No problems: {rows:,} rows{where}, {labelled:,} with an outcome.")
