@@ -10,7 +10,8 @@ from fedgrove_shared.stages.evaluate.site import measured
 
 def exact_performances(linear, nuisance, data, *, slopes=False):
     """For `data.labelled` × tasks of a linear predictor."""
-    middle, spread = np.nanmean(linear, axis=0), np.sqrt(np.nanvar(linear, axis=0) + 1e-12)
+    known = linear if len(linear) else np.zeros((1, linear.shape[1]))  # a request is always finite
+    middle, spread = np.nanmean(known, axis=0), np.sqrt(np.nanvar(known, axis=0) + 1e-12)
     yardstick = Yardstick(
         middle=middle, spread=spread, nuisance=dict(nuisance), knots=MAX_KNOTS, in_parts=True
     )

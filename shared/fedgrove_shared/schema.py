@@ -35,13 +35,28 @@ def _fetch_array(value: object, info: ValidationInfo) -> NDArray[Any]:
     return value
 
 
+def _fetch_floats(value: object, info: ValidationInfo) -> NDArray[Any]:
+    return _fetch_array(value, info).astype(np.float64, copy=False)
+
+
 def _set_array_aside(value: NDArray[Any], info: SerializationInfo[list[NDArray[Any]]]) -> int:
     info.context.append(value)
     return len(info.context) - 1
 
 
-Array = Annotated[NDArray[Any], PlainValidator(_fetch_array), PlainSerializer(_set_array_aside)]
-"""A record's array field. Its JSON form is a position in a list of arrays kept beside it."""
+def _set_single_aside(value: NDArray[Any], info: SerializationInfo[list[NDArray[Any]]]) -> int:
+    return _set_array_aside(value.astype(np.float32), info)
+
+
+Array = Annotated[NDArray[Any], PlainValidator(_fetch_floats), PlainSerializer(_set_array_aside)]
+"""A record's array field, which is float64 however it was sent. Its JSON form is a position in a
+list of arrays kept beside it."""
+CompactArray = Annotated[
+    NDArray[Any], PlainValidator(_fetch_floats), PlainSerializer(_set_single_aside)
+]
+"""An `Array` that travels in single precision, to halve its bytes."""
+RawArray = Annotated[NDArray[Any], PlainValidator(_fetch_array), PlainSerializer(_set_array_aside)]
+"""An array that keeps its type. No handler is given one."""
 
 
 def added_key(default: Any, **rules: Any) -> Any:
@@ -102,7 +117,7 @@ class Packed(Schema):
     """A record whose type only the receiver knows, such as one method's parameters."""
 
     fields: str
-    arrays: tuple[Array, ...]
+    arrays: tuple[RawArray, ...]
 
     def unpack(self, schema_type: type[R]) -> R:
         if schema_type not in self._unpacked:

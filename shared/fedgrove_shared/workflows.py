@@ -8,6 +8,7 @@ from fedgrove_shared.features.description import Description
 from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.methods import METHODS, method_named, settings_of
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import checked_arrays
 from fedgrove_shared.stages.calibrate import coordinator as calibrate
 from fedgrove_shared.stages.calibrate import site as calibrate_site
 from fedgrove_shared.stages.deliver import coordinator as deliver
@@ -23,6 +24,7 @@ from fedgrove_shared.stages.validate import coordinator as validate_coordinator
 from fedgrove_shared.stages.validate import site as validate_site
 from fedgrove_shared.stages.validate.subject import Subject, require_testable, thaw
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 
 def require_fittable(study: Study) -> None:
@@ -52,7 +54,8 @@ def train(plan: Plan) -> Workflow:
             Stage(calibrate_site.handlers(method.site), calibrate.run),
             Stage(evaluate_site.handlers(method.site), evaluate.run),
             Stage(deliver_site.HANDLERS, deliver.run),
-        )
+        ),
+        method.site.parameters,
     )
 
 
@@ -68,8 +71,12 @@ def validate(plan: Plan) -> Workflow:
     require_testable(model.study, plan.study, against)
     if model.study.model.method != plan.study.model.method:
         raise UserError("The plan's study names another method than that of its model.")
-    subject = Subject(plan.study, model.nuisance(), against)
     method = method_named(model.study.model.method).site
+    try:
+        checked_arrays(model, Dimensions(model.study, len(model.environments)), method.parameters)
+    except (ValueError, LookupError) as error:
+        raise UserError(f"The plan's model is damaged: {error}.") from None
+    subject = Subject(plan.study, model.nuisance(), against)
     handlers = validate_site.handlers(
         subject, partial(validate_site.shared_predictor, method, model)
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MAX_WORDS
 from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.mechanism import shares_of
@@ -11,6 +12,8 @@ from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.codes import Code, RefusalError
 from fedgrove_shared.protocol.messages import Envelope, Request
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import checked_arrays
+from fedgrove_shared.workflows import workflow_of
 
 MAX_MAGNITUDE = 1e9
 """Of a number in a request's arrays, of a bound and of its inverse, and of a share's inverse. It
@@ -28,8 +31,9 @@ def misfit(error: Exception) -> RefusalError:
 def validate_request(envelope: Envelope, request: Request, plan: Plan) -> dict[str, Statistic]:
     """The statistics that it asks for."""
     try:
+        arrays = checked_arrays(request, plan.dimensions, workflow_of(plan).parameters)
         statistics = envelope.statistics(request, plan)
-        problem = next(_problems(envelope, statistics, plan), None)
+        problem = next(_problems(envelope, arrays, statistics, plan), None)
     except MISFITS as error:
         raise misfit(error) from error
     if problem:
@@ -37,7 +41,9 @@ def validate_request(envelope: Envelope, request: Request, plan: Plan) -> dict[s
     return statistics
 
 
-def _problems(envelope: Envelope, statistics: dict[str, Statistic], plan: Plan) -> Iterator[str]:
+def _problems(
+    envelope: Envelope, arrays: list[Floats], statistics: dict[str, Statistic], plan: Plan
+) -> Iterator[str]:
     if plan.words(statistics.values()) > MAX_WORDS:
         yield f"more than {MAX_WORDS:,} sums"
     if statistics and not set(envelope.absent) <= set(plan.sites):
@@ -48,8 +54,8 @@ def _problems(envelope: Envelope, statistics: dict[str, Statistic], plan: Plan) 
         yield "a sum for each site, and the approved study does not set `by_site`"
     if not (statistics and plan.epsilon):
         return
-    if not all(np.abs(array).max(initial=0) <= MAX_MAGNITUDE for array in envelope.request.arrays):
-        yield "a number that is not finite, or is absurdly large"
+    if not all(np.abs(array).max(initial=0) <= MAX_MAGNITUDE for array in arrays):
+        yield "a number that is absurdly large"
     for name, share in shares_of(statistics, envelope.share).items():
         if not 1 / MAX_MAGNITUDE <= statistics[name].bound <= MAX_MAGNITUDE:
             yield f"a sum, {name}, with no usable bound for one person"

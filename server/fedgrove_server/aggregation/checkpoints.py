@@ -10,14 +10,14 @@ from pathlib import Path
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
-from fedgrove_shared.schema import Array, R, Schema
+from fedgrove_shared.schema import R, RawArray, Schema
 
 
 class Aggregate(Schema):
     """A round's replies, added up. It holds nothing of any one site's answer."""
 
     envelope: str
-    words: Array
+    words: RawArray
     bytes: dict[str, int]
 
 

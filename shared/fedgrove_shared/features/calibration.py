@@ -11,8 +11,9 @@ them.
 import numpy as np
 from pydantic import Field
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 CASE_MIX_DOUBT = 0.5
 """How far a site's level may lie from what its case mix implies, as a share of that."""
@@ -33,6 +34,16 @@ class Calibration(Schema):
     """Tasks × 2: how far a site's u and v are expected to lie from 0, doubt in a and b included."""
     pooled: dict[str, Array] = Field(default_factory=dict)
     """By outcome: `Family.pooled`, for those that have any."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.centre, (sizes.tasks,)
+        yield self.guess, (sizes.tasks, 2)
+        yield self.line, (sizes.tasks, 2)
+        yield self.environment_shifts, (sizes.environments, sizes.tasks)
+        yield self.environment_spread, (sizes.tasks,)
+        yield self.site_spread, (sizes.tasks, 2)
+        for name, pooled in self.pooled.items():
+            yield from sizes.study.outcomes[name].pooled_shapes(pooled)
 
     def public_line(self, environment: int | None) -> Floats:
         """Tasks × 2: the shared model's linear predictor is `line[0] + line[1]·score`."""

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.numerics.knots import Rising
 from fedgrove_shared.schema import Schema
 
 BLOCK_ROWS = 4096
@@ -26,7 +27,7 @@ class Column(Schema):
     variable: int
     """A position in `Study.feature_names`."""
     role: Role
-    knots: tuple[float, ...]
+    knots: Rising
     heights: tuple[float, ...]
     """The column's value at each knot. It is flat beyond the outer two."""
     blank: float

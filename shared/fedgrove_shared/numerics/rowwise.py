@@ -27,6 +27,7 @@ def _whole(values: Floats, bits: int, axis: int) -> tuple[Floats, Floats]:
     largest = np.maximum(
         values.max(axis, keepdims=True, initial=1e-200), -values.min(axis, keepdims=True, initial=0)
     )
-    unit = np.ldexp(1.0, np.frexp(largest)[1] - bits)
+    # Whether an overflow ends as infinity or as NaN would depend on the order of the sum.
+    unit = np.where(np.isfinite(largest), np.ldexp(1.0, np.frexp(largest)[1] - bits), np.nan)
     scaled = values * (1 / unit)
     return np.rint(scaled, out=scaled), unit

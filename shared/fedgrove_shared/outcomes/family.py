@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.arrays import Flags, Floats, Shapes
 from fedgrove_shared.numerics.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -91,6 +91,14 @@ class Family(Variable, ABC):
         The same round moved each task's linear predictor, on average by `shift`.
         """
         return sums
+
+    def pooled_shapes(self, pooled: Floats) -> Shapes:
+        """What `pooled` gives must look like this, when it comes from a coordinator."""
+        yield pooled, (self.pooled_size,)
+
+    def nuisance_shapes(self, nuisance: Floats) -> Shapes:
+        """The same for `nuisance`."""
+        yield nuisance, (0,)
 
     def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
         """What `predictions` needs besides the linear predictor.

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.numerics.knots import require_rising
 from fedgrove_shared.numerics.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.family import Family, Task
@@ -46,6 +47,13 @@ class NumberOutcome(Number, Family):
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
         return prediction_interval.reaches(sums, noise, scale, shift)
+
+    def pooled_shapes(self, pooled: Floats) -> Shapes:
+        return self.nuisance_shapes(pooled)
+
+    def nuisance_shapes(self, nuisance: Floats) -> Shapes:
+        yield nuisance, prediction_interval.REACH_SHAPE
+        require_rising(nuisance[0])
 
     def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
         """3 × knots: some rising means, and what to add to each for the interval's two ends."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.outcomes.family import Family, Task
 from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.variables import Declared, Ordinal
@@ -31,6 +31,9 @@ class OrdinalOutcome(Ordinal, Family):
     @property
     def summary(self) -> str:
         return f"{' < '.join(self.levels)}, modelled as reaching at least each level"
+
+    def nuisance_shapes(self, nuisance: Floats) -> Shapes:
+        yield nuisance, (len(self.levels) - 2,)
 
     def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
         """The least gap between each task's log-odds and the next one's."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.outcomes.tally import Scale, Tally
 
@@ -32,6 +33,7 @@ SITE_SPREAD = 0.08
 """How far the log of a site's width is expected to lie from the pooled one."""
 MIN_ROWS = round(1 / (1 - COVERAGE))
 _KNOTS = np.linspace(-2.5, 2.5, 5)
+REACH_SHAPE = 3, len(_KNOTS)
 _PLACES = ndtri((np.arange(40) + 0.5) / 40)
 
 
@@ -92,7 +94,7 @@ def typical_error(reach: Floats) -> float:
 def limits(linear: Floats, reach: Floats) -> Floats:
     """Rows × 3: the mean, and the interval's ends."""
     mean = linear.clip(0, 1)
-    ends = (mean + np.interp(mean, reach[0], own) for own in reach[1:])
+    ends = (mean + Knots(reach[0]).interpolate(mean, arm) for arm in reach[1:])
     return np.column_stack([mean, *ends]).clip(0, 1)
 
 
@@ -103,7 +105,7 @@ def at_site(reach: Floats, labels: Floats, linear: Floats, weights: Floats) -> F
     if (people := weights.sum()) < MIN_ROWS:
         return reach
     errors = labels[known] - mean
-    needed = np.maximum(*(errors / np.interp(mean, reach[0], own) for own in reach[1:]))
+    needed = np.maximum(*(errors / Knots(reach[0]).interpolate(mean, arm) for arm in reach[1:]))
     order = np.argsort(needed)
     factor = np.interp(COVERAGE * (people + 1), weights[order].cumsum(), needed[order])
     # The log of that quantile has a variance of 0.8 ÷ n if errors are normal, and more if not.

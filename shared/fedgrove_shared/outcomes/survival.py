@@ -17,7 +17,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
-from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.family import Contradiction, Family, Task
@@ -167,6 +167,12 @@ class SurvivalOutcome(Family):
         outlasting = np.where(are_events[..., 0], 0, max(table[CENSORED, -1], 1))
         table = np.hstack([counts.reshape(len(table), -1), outlasting])
         return np.concatenate([table.ravel(), early.clip(0) * real[:, 0], scale.spread])
+
+    def pooled_shapes(self, pooled: Floats) -> Shapes:
+        yield pooled, (self.pooled_size + len(self.tasks("")),)
+
+    def nuisance_shapes(self, nuisance: Floats) -> Shapes:
+        yield nuisance, (len(self.causes), len(self.ends), CELLS)
 
     def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
         """Causes × intervals × `CELLS`: a task's chance of no event, raised to this power, is the

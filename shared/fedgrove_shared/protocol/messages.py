@@ -11,9 +11,10 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Packed, Schema, added_key
+from fedgrove_shared.protocol.well_formed import Shaped
+from fedgrove_shared.schema import Packed, RawArray, Schema, added_key
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 HEADCOUNT, HEADCOUNT_WEIGHT = "headcount", 0.1
 """The sum that a round after a drop adds, and its weight beside all the request's own."""
@@ -32,7 +33,7 @@ class BudgetSpentError(UserError):
         )
 
 
-class Request(Schema, ABC):
+class Request(Shaped, ABC):
     kind: ClassVar[str]
     purpose: ClassVar[str]
     """Why it is asked, in words for an ethics board."""
@@ -104,4 +105,4 @@ class Reply(Schema):
     site: str
     envelope: str
     """The SHA-256 of the envelope's bytes."""
-    words: Array
+    words: RawArray

@@ -14,6 +14,7 @@ from fedgrove_shared.privacy.mechanism import Exact, Gaussian, Mechanism, max_co
 from fedgrove_shared.privacy.statistic import Scope, Statistic
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 MIN_SITES_IN_SUM = 2
 EXACT_DROP = (
@@ -126,6 +127,10 @@ class Plan(Schema):
         if len(self.sites) - sum(map(len, kept.values())) == 1:
             del kept[min(kept, key=lambda name: len(kept[name]))]
         return kept
+
+    @property
+    def dimensions(self) -> Dimensions:
+        return Dimensions(self.study, len(self.environments))
 
     def environment_of(self, site: str) -> int | None:
         """The position in `environments` of the site's node, if it has one.

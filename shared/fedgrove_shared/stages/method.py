@@ -10,13 +10,14 @@ from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.scorer import Scorer
 from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Packed, Schema
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Handlers
 
 Table = list[dict[str, str | float | None]]
 
-P = TypeVar("P", bound=Schema)
+P = TypeVar("P", bound=Shaped)
 
 CLOSING_ROUNDS = 3
 """Calibration, evaluation and delivery, which follow every method."""
@@ -27,7 +28,7 @@ CLOSING_PART = 0.14
 class Fit(NamedTuple):
     """What the coordinator's side of a method returns."""
 
-    parameters: Schema
+    parameters: Shaped
     """The coordinator's share of the model. It holds no leaf."""
     converged: bool
     intercept: Floats

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.protocol.messages import Federation, Request
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.stages.site_data import SiteData
 
 T = TypeVar("T")
@@ -41,6 +42,8 @@ class Stage:
 @dataclass(frozen=True)
 class Workflow:
     stages: tuple[Stage, ...]
+    parameters: type[Shaped] | None = None
+    """The type of the model that its requests hold packed, if any do."""
 
     @property
     def handlers(self) -> Handlers:

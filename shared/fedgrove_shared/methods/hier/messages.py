@@ -1,13 +1,17 @@
 """The requests that fit the hierarchy's shared nodes, and what a run leaves."""
 
+from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.hier.settings import Settings
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.methods.subgroups.shapes import profile_shapes
 from fedgrove_shared.methods.subgroups.tally import Tally
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 
 class CountIndicators(Request):
@@ -15,6 +19,10 @@ class CountIndicators(Request):
     purpose = "Measure how well each feature predicts each outcome, overall and in each subgroup."
 
     tallies: tuple[Tally, ...]
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        for tally in self.tallies:
+            yield from tally.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         if len({tally.name for tally in self.tallies}) < len(self.tallies):
@@ -34,6 +42,12 @@ class Hierarchy(Schema):
     environments: Array
     """Their θ."""
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        environments = sizes.environments + 1
+        yield self.prevalence, (environments, sizes.tasks)
+        yield self.predictive, (environments, sizes.tasks, self.indicators.width)
+        yield self.environments, (environments, sizes.tasks, self.indicators.width)
+
 
 class Pull(Request):
     """A leaf has no bound for one person, so this is asked only in an exact run."""
@@ -42,6 +56,9 @@ class Pull(Request):
     purpose = "Move the shared weights towards the sites' own, which stay at the sites."
 
     at: Hierarchy
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        return self.at.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         what = "how far the site's predictive values draw its weights from those of a typical site"
@@ -57,7 +74,7 @@ class Response(Schema):
     gains: Array
 
 
-class HierModel(Schema):
+class HierModel(Shaped):
     """The shared score is the subgroup's prevalence plus γ·θ·x, with the environment's θ."""
 
     hierarchy: Hierarchy
@@ -68,3 +85,15 @@ class HierModel(Schema):
     gamma: Array
     """Environments × tasks. An environment's θ grows with its sites, so each has its own."""
     response: Response | None = None
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        environments = sizes.environments + 1
+        indicators = self.hierarchy.indicators.width
+        yield from self.hierarchy.shapes(sizes)
+        yield self.population, (1 + len(self.subgroups.cells.groups), sizes.tasks, indicators)
+        yield from profile_shapes(self.subgroups, sizes)
+        yield self.prevalence, (sizes.tasks,)
+        yield self.gamma, (environments, sizes.tasks)
+        if self.response:
+            yield from self.response.tally.shapes(sizes)
+            yield self.response.gains, (environments, sizes.tasks, indicators)

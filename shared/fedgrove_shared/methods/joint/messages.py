@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.methods.joint.constants import (
     MAX_WORTH,
     NODE_WEIGHT,
@@ -12,6 +12,7 @@ from fedgrove_shared.methods.joint.constants import (
 )
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.methods.subgroups.shapes import profile_shapes
 from fedgrove_shared.methods.subgroups.tally import Tally
 from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
 from fedgrove_shared.numerics.likelihoods import Likelihood
@@ -20,7 +21,9 @@ from fedgrove_shared.privacy.contribution import clip_factors
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 HEAD = 1 / 3
 """`Step.head`, as a share of a typical row's length before whitening."""
@@ -45,6 +48,13 @@ class Loss(Schema):
     margin: Array
     class_weights: Array
     """2 × tasks. They undo clipping's bias, since it takes more from the rarer class."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        for array in (self.is_number, self.gains, self.prevalence, self.margin):
+            yield array, (sizes.tasks,)
+        yield self.label_line, (2, sizes.tasks)
+        yield self.auxiliaries, (3, sizes.tasks)
+        yield self.class_weights, (2, sizes.tasks)
 
     def scaled(self, labels: Floats) -> Floats:
         scaled: Floats = self.label_line[0] + self.label_line[1] * labels
@@ -81,6 +91,11 @@ class Screen(Schema):
     task_weights: Array
     """They make one residual of a person's, which is about 1 for someone with an outcome."""
 
+    def shapes(self, sizes: Dimensions, columns: int) -> Shapes:
+        yield self.loadings, (columns, self.loadings.shape[-1])
+        yield self.line, (2, sizes.tasks)
+        yield self.task_weights, (sizes.tasks,)
+
     def terms(
         self, centred: Floats, scores: Floats, labels: Floats, likelihood: Likelihood
     ) -> tuple[Floats, Floats]:
@@ -114,6 +129,18 @@ class Step(Request):
     screen: Screen | None = None
     tally: Tally | None = None
     """For the subgroup table."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        columns = self.nodes.encoder.width
+        yield from self.nodes.shapes(sizes)
+        yield from self.loss.shapes(sizes)
+        yield self.spreads, (columns,)
+        if self.whitening is not None:
+            yield self.whitening, (columns, columns)
+        if self.screen:
+            yield from self.screen.shapes(sizes, columns)
+        if self.tally:
+            yield from self.tally.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         nodes, what = self.nodes, "ranking errors, weighted by each column"
@@ -199,8 +226,20 @@ class Response(Schema):
     variances: Array
     """Of each one's prior, in each direction."""
 
+    def shapes(self, sizes: Dimensions, rank: int) -> Shapes:
+        nodes = self.step.nodes
+        node_count = 1 + len(nodes.environments) + len(nodes.population)
+        directions = len(self.curvature)
+        yield from self.step.shapes(sizes)
+        yield self.basis, (nodes.encoder.width, directions)
+        yield self.curvature, (directions,)
+        yield self.projector, (sizes.tasks, rank)
+        yield self.gains, (node_count, directions, rank)
+        yield self.shares, (node_count,)
+        yield self.variances, (node_count, directions)
 
-class JointModel(Schema):
+
+class JointModel(Shaped):
     nodes: Nodes
     task_factors: Array
     """N: tasks × rank."""
@@ -208,6 +247,16 @@ class JointModel(Schema):
     """For each column, the prior variance of a leaf's weight. Together they add 1 to a score's."""
     response: Response | None = None
     subgroups: SubgroupProfiles | None = None
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        rank = self.task_factors.shape[-1]
+        yield from self.nodes.shapes(sizes)
+        yield self.task_factors, (sizes.tasks, rank)
+        yield self.leaf_shape, (self.nodes.encoder.width,)
+        if self.response:
+            yield from self.response.shapes(sizes, rank)
+        if self.subgroups:
+            yield from profile_shapes(self.subgroups, sizes)
 
     @property
     def tree(self) -> tuple[str, ...]:

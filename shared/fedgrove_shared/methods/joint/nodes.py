@@ -7,11 +7,12 @@ Arrays here hold each node times Nᵀ, as columns × tasks. Δ_l is the leaf, an
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 
 class Nodes(Schema):
@@ -24,6 +25,15 @@ class Nodes(Schema):
     """None, or one for each environment and a last one for the other sites."""
     population: Array
     """One for each of `encoder.subgroups`."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        columns = self.encoder.width
+        environments = sizes.environments + 1 if len(self.environments) else 0
+        yield self.scales, (columns,)
+        yield self.centre, (columns,)
+        yield self.root, (columns, sizes.tasks)
+        yield self.environments, (environments, columns, sizes.tasks)
+        yield self.population, (len(self.encoder.subgroups), columns, sizes.tasks)
 
     @property
     def population_columns(self) -> Floats:

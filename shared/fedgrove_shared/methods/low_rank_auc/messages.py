@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.score_scale import MIN_SPREAD, column_scales
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 CLIP = 0.8
 """The bound on the gaps, over a typical person's term."""
@@ -19,6 +22,9 @@ class ColumnMoments(Request):
 
     encoder: Encoder
     prevalence: Array
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.prevalence, (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         width, tasks = self.encoder.width, len(plan.study.tasks)
@@ -50,11 +56,25 @@ class Response(Schema):
     """Tasks × tasks: what the low-rank penalty did to the ridge solution."""
     mean_scores: Array
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        columns = self.request.encoder.width
+        yield from self.request.shapes(sizes)
+        yield self.basis, (columns, columns)
+        yield self.gains, (columns, sizes.tasks)
+        yield self.mixing, (sizes.tasks, sizes.tasks)
+        yield self.mean_scores, (2, sizes.tasks)
 
-class LowRankModel(Schema):
+
+class LowRankModel(Shaped):
     encoder: Encoder
     weights: Array
     """Columns × tasks."""
     task_factors: Array
     """N: tasks × rank."""
     response: Response | None = None
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.weights, (self.encoder.width, sizes.tasks)
+        yield self.task_factors, (sizes.tasks, self.task_factors.shape[-1])
+        if self.response:
+            yield from self.response.shapes(sizes)

@@ -24,6 +24,7 @@ from fedgrove_shared.methods.regression.messages import (
     Point,
     Step,
 )
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.statistic import Total
@@ -155,7 +156,7 @@ class SiteEquation:
         self._weights = data.labelled.weights * seen.known
         self._labels, self._exposures = seen.labels[:, None], np.ones((len(x), 1))
         if equation.is_cox:
-            cell = np.searchsorted(point.edges[1:], seen.times)[:, None]
+            cell = Knots(point.edges[1:]).locate(seen.times)[:, None]
             self._labels = self._labels * (cell == np.arange(len(point.levels)))
             lived = (seen.times[:, None] - point.edges[:-1]) / np.diff(point.edges)
             lived[seen.times == 0, 0] = 0.5  # as tied events are, on average, under Efron's rule

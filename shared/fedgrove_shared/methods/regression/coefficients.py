@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.arrays import Flags, Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.regression.design import terms_of
@@ -15,10 +15,12 @@ from fedgrove_shared.methods.regression.profile import lacks_a_class, own_shift
 from fedgrove_shared.numerics.intervals import Z
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.privacy.contribution import person_sums
+from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.stages.method import Table
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 SEPARATION_SPREAD = 2.5
 """Of the normal prior on an effect that would otherwise be infinite (Gelman and others, 2008)."""
@@ -58,6 +60,12 @@ class Fitted(Schema):
     """Terms × directions: how the weights that predict move with the gradient."""
     dispersion: float = 1
 
+    def shapes(self, terms: int, directions: int) -> Shapes:
+        for array in (self.estimates, self.errors, self.statuses):
+            yield array, (terms,)
+        yield self.correlations, (terms, terms)
+        yield self.response, (terms, directions)
+
     @classmethod
     def of(cls, covariance: Floats, **fields: Any) -> Self:
         errors = np.sqrt(covariance.diagonal().clip(0))
@@ -74,7 +82,7 @@ class Fitted(Schema):
         return covariance
 
 
-class Regression(Schema):
+class Regression(Shaped):
     encoder: Encoder
     offsets: Array
     """Tasks."""
@@ -87,6 +95,21 @@ class Regression(Schema):
     """The last one, in a run with noise."""
     mixing: Array | None = None
     """Equations × equations, in such a run: each one's weights are this mix of them all."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        equations = len(equations_of(sizes.study))
+        if len(self.equations) != equations:
+            raise ValueError("the model has the wrong number of equations")
+        terms = 1 + self.encoder.width
+        directions = self.step.basis.shape[-1] if self.step else terms
+        yield self.offsets, (sizes.tasks,)
+        yield self.weights, (self.encoder.width, sizes.tasks)
+        for fitted in self.equations:
+            yield from fitted.shapes(terms, directions)
+        if self.step:
+            yield from self.step.shapes(sizes)
+        if self.mixing is not None:
+            yield self.mixing, (equations, equations)
 
     def scorer(self) -> PairwiseScorer:
         return PairwiseScorer.linear(self.encoder, self.offsets, self.weights)

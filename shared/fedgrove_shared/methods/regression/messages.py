@@ -4,17 +4,20 @@ An exact run asks for `Expand` until Newton's method stops. A run with noise ask
 and a few `Step`s.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import AfterValidator
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.numerics.knots import require_rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.study.dimensions import Dimensions
 
 GRADIENT = "observed less predicted outcomes, weighted by each column"
 CURVATURE = "products of each pair of columns, weighted by the variance of the outcome"
@@ -61,6 +64,9 @@ class Expand(Request):
     weights: Array
     """Equations × terms."""
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.weights, (len(equations_of(sizes.study)), 1 + self.encoder.width)
+
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations, terms = len(equations_of(plan.study)), 1 + self.encoder.width
         triangle = terms * (terms + 1) // 2
@@ -98,6 +104,10 @@ class Moments(Request):
         columns = enumerate(self.encoder.columns, start=1)
         return [term for term, column in columns if column.role == "linear"]
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.scales, (1 + self.encoder.width,)
+        yield self.label_lines, (2, len(equations_of(sizes.study)))
+
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations, terms = equations_of(plan.study), 1 + self.encoder.width
         statistics = {}
@@ -125,7 +135,7 @@ class Point(Schema):
     """Where one equation's sums are taken."""
 
     weights: Array
-    edges: Array
+    edges: Annotated[Array, AfterValidator(require_rising)]
     """Of the cells of time, from 0. Without a time there are none, and one cell."""
     levels: Array
     """For each cell, the linear predictor before the weights and the site's own shift."""
@@ -139,6 +149,13 @@ class Point(Schema):
     """The largest error of one row."""
     cap: float
     """The largest variance of one row. A row whose model gives it more weighs less."""
+
+    def shapes(self, terms: int, directions: int, *, timed: bool) -> Shapes:
+        cells = len(self.levels) if timed else 1
+        yield self.weights, (terms,)
+        yield self.edges, (cells + 1 if timed else 0,)
+        yield self.levels, (cells,)
+        yield self.lean, (directions,)
 
     @property
     def cell_bound(self) -> float:
@@ -166,6 +183,14 @@ class Step(Request):
     number: int
     """Among the steps, from 0."""
     last: bool
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        terms = 1 + self.moments.encoder.width
+        directions = self.basis.shape[-1]
+        yield from self.moments.shapes(sizes)
+        yield self.basis, (terms, directions)
+        for equation, point in zip(equations_of(sizes.study), self.points, strict=True):
+            yield from point.shapes(terms, directions, timed=equation.is_cox)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         width, statistics = self.basis.shape[1], dict[str, Statistic]()

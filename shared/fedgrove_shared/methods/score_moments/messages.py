@@ -1,9 +1,11 @@
 """The request that measures held-out scores."""
 
+from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Packed
+from fedgrove_shared.study.dimensions import Dimensions
 
 
 class ScoreMoments(Request):
@@ -14,6 +16,10 @@ class ScoreMoments(Request):
     prevalence: Array
     scales: Array
     """For each task, a guess at one over the standard deviation of its score, whose mean is 0."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.prevalence, (sizes.tasks,)
+        yield self.scales, (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         tasks, variance = len(plan.study.tasks), self.prevalence @ (1 - self.prevalence)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.subgroups.cells import Cells
 from fedgrove_shared.methods.subgroups.indicators import shares_on
@@ -16,6 +16,7 @@ from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.stages.stage import Contributions
+from fedgrove_shared.study.dimensions import Dimensions
 
 CLASS_WEIGHT, RECORD_WEIGHT = 0.1, 0.05
 """Of the budget, beside 1 for the errors."""
@@ -47,6 +48,9 @@ class Tally(Schema):
     prevalence: Array
     weight: float = 1.0
     scope: Scope = "all"
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.prevalence, (sizes.tasks,)
 
     def statistics(self) -> dict[str, Statistic]:
         shares, tasks = shares_on(self.indicators), len(self.prevalence)

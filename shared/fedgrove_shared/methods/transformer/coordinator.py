@@ -71,7 +71,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
             TrainLocally(
                 epoch=epoch,
                 layout=layout,
-                weights=weights.astype(np.float32),
+                weights=weights,
                 auxiliaries=auxiliaries,
                 shares=shares,
             ),

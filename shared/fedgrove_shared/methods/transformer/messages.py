@@ -2,21 +2,26 @@
 
 from pydantic import PositiveInt
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.transformer.layout import Layout
 from fedgrove_shared.numerics.low_rank import Factors
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.protocol.well_formed import Shaped
+from fedgrove_shared.schema import Array, CompactArray
+from fedgrove_shared.study.dimensions import Dimensions
 
 HELD_OUT_FOLD = 0
 
 
-class TrainedNetwork(Schema):
+class TrainedNetwork(Shaped):
     layout: Layout
     weights: Array
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.weights, (sum(self.layout.lengths),)
 
     @property
     def encoder(self) -> Encoder:
@@ -35,11 +40,16 @@ class TrainLocally(Request):
 
     epoch: PositiveInt
     layout: Layout
-    weights: Array
+    weights: CompactArray
     auxiliaries: Array
     """a, b and α, by task."""
     shares: Array
     """2 × tasks: negatives and positives among all sites' training rows."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.weights, (sum(self.layout.lengths),)
+        yield self.auxiliaries, (3, sizes.tasks)
+        yield self.shares, (2, sizes.tasks)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         weights = (sum(self.layout.lengths),)

@@ -17,6 +17,7 @@ from scipy.special import logit
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
 from fedgrove_shared.outcomes.measures.measure import (
@@ -125,7 +126,9 @@ class FollowUp(Measure):
         time, status = self.family.follow_up(rows.values)
         risks = self.family.risks(rows.linear, frame.nuisance, self.horizons)
         along, typical, units = self._expected(frame)
-        standardised = np.interp(risks[:, -1], along[:, -1], DEVIATES)
+        # Rounding can make risks that are nearly 1 fall a little.
+        rising = Knots(np.maximum.accumulate(along[:, -1]))
+        standardised = rising.interpolate(risks[:, -1], DEVIATES)
         weights = rows.weights * ~np.isnan(time + risks.sum(axis=1))
         knots, shares = nearest_knots(standardised, weights, len(typical))
         table, count = self._table_size(frame.knots), len(self.horizons)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.outcomes.tally import Scale, Scored
@@ -13,6 +13,7 @@ from fedgrove_shared.protocol.messages import Request, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Packed
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 REACH = 2.0
 """In standard deviations of the score."""
@@ -50,10 +51,13 @@ class Calibrate(Request):
                 )
         return found
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield from self.calibration.shapes(sizes)
+        for array in (self.gains, self.middle, self.reach, self.error):
+            yield array, (sizes.tasks,)
+
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         tasks, errors = len(plan.study.tasks), "observed less predicted outcomes"
-        if any(own.shape != (tasks,) for own in (self.gains, self.middle, self.reach, self.error)):
-            raise ValueError("an array has the wrong shape")
         statistics = {
             "level": Statistic(errors, (tasks,), tasks**0.5, 3),
             "slope": Statistic(f"{errors}, weighted by the score", (tasks,), tasks**0.5 / 2, 3),

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Packed, Schema
+from fedgrove_shared.protocol.well_formed import Shaped
+from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.calibrate.messages import nuisance_of
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 MODEL_FILE = "model.json"
 
 
-class CoordinatorModel(Schema):
+class CoordinatorModel(Shaped):
     """All that a site needs to fit its own model, whether or not it took part. It has no leaf."""
 
     study: Study
@@ -25,6 +27,9 @@ class CoordinatorModel(Schema):
     description: Description
     parameters: Packed
     calibration: Calibration
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        return self.calibration.shapes(sizes)
 
     def nuisance(self, own: Mapping[str, Scored] | None = None) -> dict[str, Floats]:
         return nuisance_of(self.study, self.description, self.calibration, own)
@@ -35,6 +40,9 @@ class Finish(Request):
     purpose = "Receive the finished model. The reply says only that it arrived."
 
     model: CoordinatorModel
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        return self.model.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         return {}

@@ -1,11 +1,9 @@
 """The opening rounds: counts of each variable's values. A person adds 1 to each histogram."""
 
-from typing import Self
-
 import numpy as np
-from pydantic import FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.numerics.knots import Rising
 from fedgrove_shared.numerics.likelihoods import GAUSSIAN
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
@@ -68,14 +66,8 @@ class Histograms(Request):
     kind = "histograms"
     purpose = "Count the people in finer bands, for numbers that fill little of their range."
 
-    grids: dict[int, tuple[FiniteFloat, ...]]
+    grids: dict[int, Rising]
     """Rising points, by position in `marginal_grids`."""
-
-    @model_validator(mode="after")
-    def _grids_rise(self) -> Self:
-        if not all(len(grid) and (np.diff(grid) > 0).all() for grid in self.grids.values()):
-            raise ValueError("a histogram's points must rise")
-        return self
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         if not set(self.grids) <= set(range(len(marginal_grids(plan.study)))):

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.memo import reusing_last
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.privacy.contribution import Cells, Contribution, column_sums
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.messages import (
@@ -62,11 +63,11 @@ def histograms_of(sample: Sample, columns: Iterable[Floats], grids: Sequence[Flo
 
 def nearest(values: Floats, grid: Floats) -> Ints:
     """Each value's nearest point, or one past the last for a blank."""
-    return _edges(grid).searchsorted(values)
+    return Knots(_midpoints(grid)).locate(values) + np.isnan(values)
 
 
-def _edges(grid: Floats) -> Floats:
-    return np.concatenate([grid[:-1] / 2 + grid[1:] / 2, [np.inf]])
+def _midpoints(grid: Floats) -> Floats:
+    return grid[:-1] / 2 + grid[1:] / 2
 
 
 class _EvenGrids:
@@ -77,7 +78,7 @@ class _EvenGrids:
         self._steps = np.array([np.ptp(grid[:2]) or 1.0 for grid in grids])
         self._points = np.array([len(grid) for grid in grids], np.int64)
         self._starts = np.cumsum(self._points + 1) - self._points - 1
-        edges = (np.append(_edges(grid), np.inf) for grid in grids)
+        edges = (np.append(_midpoints(grid), [np.inf, np.inf]) for grid in grids)
         self._edges = np.concatenate([np.zeros(0), *edges])
 
     def histograms(self, sample: Sample, values: Floats) -> Cells:

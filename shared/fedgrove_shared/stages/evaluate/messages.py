@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame, Measure
@@ -15,6 +16,7 @@ from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Packed, Schema, added_key
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 
 class Yardstick(Schema):
@@ -40,12 +42,14 @@ class Yardstick(Schema):
         own = study.task_positions(measure.outcome)
         return Frame(self.middle[own], self.spread[own], self.nuisance[measure.outcome], self.knots)
 
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.middle, (sizes.tasks,)
+        yield self.spread, (sizes.tasks,)
+        for name, outcome in sizes.study.outcomes.items():
+            yield from outcome.nuisance_shapes(self.nuisance[name])
+
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         study, measures = plan.study, plan.study.measures
-        if {self.middle.shape, self.spread.shape} != {(len(study.tasks),)} or any(
-            self.nuisance[name].ndim > 3 for name in study.outcomes
-        ):
-            raise ValueError("an array has the wrong shape")
         what = "; ".join(dict.fromkeys(measure.what for measure in measures))
         size, bound = sum(measure.size(self.knots) for measure in measures), len(measures) ** 0.5
         statistics = {"bands": Statistic(what, (size,), bound, 3)}
@@ -69,6 +73,10 @@ class Evaluate(Request):
     parameters: Packed
     calibration: Calibration
     yardstick: Yardstick
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield from self.calibration.shapes(sizes)
+        yield from self.yardstick.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         # Intervals must rest on the people who were really counted.

@@ -4,6 +4,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.memo import reusing_last
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.contribution import Cells
@@ -64,7 +65,7 @@ def _terms(request: Tabulate, data: SiteData) -> Cells:
         window = request.windows[name]
         z = known * (values - window.centre) / window.reach
         z = z if request.exact else z.clip(-1, 1)
-        band = 3 + np.searchsorted(window.edges(request.bands)[1:-1], values, side="right")
+        band = 3 + Knots(window.edges(request.bands)[1:-1]).locate(values, "right")
         # A row's cells rise, with a blank's first, since the gate is quickest with those.
         cells += [start + known, start + known + 1, start + np.where(known, band, 2)]
         amounts += [

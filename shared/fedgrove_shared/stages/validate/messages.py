@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.numerics.knots import Rising
 from fedgrove_shared.outcomes.measures.binning import FINE_KNOTS, Binning
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.number import NumberOutcome
@@ -28,6 +29,7 @@ from fedgrove_shared.stages.validate.questions import (
 )
 from fedgrove_shared.stages.validate.subject import Subject
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 LOG_ODDS = np.linspace(-12, 8, 65)
 ERRORS = np.linspace(-6, 6, len(LOG_ODDS))
@@ -87,13 +89,13 @@ class Survey(Request):
 class Ranking(Schema):
     """A rising map from a published score to about its place among everyone's, from 0 to 1."""
 
-    scores: tuple[FiniteFloat, ...]
+    scores: Rising
     places: tuple[FiniteFloat, ...]
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
-        if len(self.scores) != len(self.places) or not all(np.diff(self.scores) > 0):
-            raise ValueError("a ranking's scores must rise, and each have a place")
+    def _each_score_has_a_place(self) -> Self:
+        if len(self.scores) != len(self.places):
+            raise ValueError("each of a ranking's scores must have a place")
         return self
 
 
@@ -122,6 +124,9 @@ class Validate(Request):
     def counted(self, study: Study) -> list[Question]:
         """Those for which the yardstick has no counts, or none so fine."""
         return risks_of(study) if self.exact else horizons_of(study)
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        return self.yardstick.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         study, statistics = plan.study, self.yardstick.statistics(plan)

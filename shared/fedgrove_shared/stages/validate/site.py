@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.tally import Tally
@@ -97,7 +98,9 @@ def validate(
         yield "rows", column_sums(rows.people, np.column_stack([weights, rows.weights]))
     if ranking := request.ranking:
         published = _published(subject, rows)
-        places, tallies, gaps = np.interp(published, ranking.scores, ranking.places), [], []
+        places = Knots(ranking.scores).interpolate(published, ranking.places)
+        tallies = []
+        gaps = []
         for question in questions(study):
             binning, scores = request.binning(question), question.scores(linear, subject)
             paired = answers(question) * ~np.isnan(published + scores)[:, None]

@@ -1,0 +1,66 @@
+"""What every message from a coordinator is checked for, before a handler sees it.
+
+Each number is finite, and each array is float64 and has the shape that its message declares. An
+array that no one declared is refused too, so a new field cannot slip past.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.schema import Packed, Schema
+from fedgrove_shared.study.dimensions import Dimensions
+
+
+class Shaped(Schema):
+    """A request, or a method's parameters."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        """Every array that it holds, at any depth, but for those of packed parameters."""
+        return iter(())
+
+
+def checked_arrays(
+    message: Shaped, sizes: Dimensions, parameters: type[Shaped] | None
+) -> list[Floats]:
+    """Return all the message's arrays, or raise `ValueError` if it is not well formed.
+
+    Whatever it holds packed is read as `parameters`, and is checked in the same way.
+    """
+    declared = set()
+    for array, shape in message.shapes(sizes):
+        if array.shape != shape:
+            raise ValueError(f"an array has the shape {array.shape}, and not {shape}")
+        declared.add(id(array))
+    arrays = []
+    for leaf in _leaves(message):
+        if isinstance(leaf, Packed):
+            if parameters is None:
+                raise ValueError("this kind of run sends no model")
+            arrays += checked_arrays(leaf.unpack(parameters), sizes, None)
+        elif isinstance(leaf, np.ndarray):
+            if id(leaf) not in declared or leaf.dtype != np.float64:
+                raise ValueError("an array is not one that the request declares")
+            if not np.isfinite(leaf).all():
+                raise ValueError("an array holds a number that is not finite")
+            arrays.append(leaf)
+        elif isinstance(leaf, float) and not math.isfinite(leaf):
+            raise ValueError("a number is not finite")
+    return arrays
+
+
+def _leaves(value: object) -> Iterator[object]:
+    """The numbers, texts, arrays and packed records within a value."""
+    if isinstance(value, Schema) and not isinstance(value, Packed):
+        parts = [getattr(value, name) for name in type(value).model_fields]
+    elif isinstance(value, Mapping):
+        parts = list(value.values())
+    elif isinstance(value, tuple | list):
+        parts = list(value)
+    else:
+        yield value
+        return
+    for part in parts:
+        yield from _leaves(part)
