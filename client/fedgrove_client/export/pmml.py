@@ -109,7 +109,17 @@ def _element(node: Expression) -> Element:
             for condition, chosen in zip(parts[-2::-2], parts[::-2], strict=True):
                 result = _apply("if", condition, chosen, result)
             return result
+        case "floor" | "ceil":
+            return _whole(node.operator, *node.operands)
     return _apply(_FUNCTIONS.get(node.operator, node.operator), *map(_element, node.operands))
+
+
+def _whole(direction: str, number: Expression) -> Element:
+    """By way of `rint`, which gives a double. JPMML's `floor` and `ceil` overflow at 2³¹."""
+    overshoots, back = ("greaterThan", "-") if direction == "floor" else ("lessThan", "+")
+    overshot = _apply(overshoots, _apply("rint", _element(number)), _element(number))
+    correction = _apply("if", overshot, _constant("1", "double"), _constant("0", "double"))
+    return _apply(back, _apply("rint", _element(number)), correction)
 
 
 def _apply(function: str, *operands: Element) -> Element:
