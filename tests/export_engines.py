@@ -17,9 +17,11 @@ def in_sqlite(query, table):
         return pd.read_sql(query, database)
 
 
-def in_postgres(engine, query, table, types=None):
+def in_postgres(engine, query, table, types=None, date_style=None):
     with engine.connect() as connection:
         table.to_sql("patients", connection, index=False, if_exists="replace", dtype=types)
+        if date_style:
+            connection.exec_driver_sql(f"SET DateStyle = '{date_style}'")
         result = connection.connection.execute(query)
         return pd.DataFrame(result.fetchall(), columns=[it.name for it in result.description])
 

@@ -74,7 +74,7 @@ def running(programs):
         )
         with Path(folder, "data", "postgresql.conf").open("a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {server.port}\n")
-            settings.write("unix_socket_directories = ''\nfsync = off\njit = off\n")
+            settings.write("unix_socket_directories = ''\n")
         run("pg_ctl", "start", "--wait", "--log=server.log")
         try:
             yield server

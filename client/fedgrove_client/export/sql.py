@@ -4,17 +4,15 @@ A step goes in the first of a chain of common table expressions that has all it 
 MATERIALIZED, or else the database would paste a step's text into every use of it.
 """
 
-import string
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fedgrove_client.export.program import UNREADABLE, Program, Source
-from fedgrove_client.export.spellings import spellings
+from fedgrove_client.export.program import Program
+from fedgrove_client.export.sql_cells import as_double, case_text, cell_text, cell_value
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.expression import Expression
-from fedgrove_shared.variables import Date, Number
 
 MAX_COLUMNS = 1600
 """In one SELECT of PostgreSQL's. SQLite allows 2,000."""
@@ -24,8 +22,12 @@ MAX_LAYERS = 100
 _PRECEDENCE = {"and": 1, **dict.fromkeys(("=", "<>", "<", "<=", ">", ">="), 2)}
 _PRECEDENCE |= {"+": 3, "-": 3, "*": 4, "/": 4}
 _LINE = 80
-_DIGITS = f"'{string.digits}'"
-_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_LIMITS = 6
+"""With this many, PostgreSQL plans for a millionth of the table's rows."""
+_ABOUT_THE_FIRST_SELECT = (
+    "The empty SELECT and the LIMITs change no row. They keep PostgreSQL from compiling this "
+    "query, which would take far longer than running it."
+)
 
 
 class _Step(NamedTuple):
@@ -39,13 +41,15 @@ def as_sql(program: Program, notice: str, keep: Sequence[str] = ()) -> str:
     kept = {program.new_name(column): column for column in keep}
     steps |= {name: _Step(f"patients.{_name(column)}") for name, column in kept.items()}
     for name, source in program.sources.items():
-        steps |= _reading(source, program.new_name("cell"), name)
+        cell = program.new_name("cell")
+        steps[cell] = _Step(cell_text(source, f"patients.{_name(source.column)}"))
+        steps[name] = _Step(cell_value(source, cell), [cell])
     steps |= {
-        name: _Step(_double(_sql(term)), term.columns) for name, term in program.steps.items()
+        name: _Step(as_double(_sql(term)), term.columns) for name, term in program.steps.items()
     }
 
     results = kept | {term.value: column for column, term in program.outputs.items()}
-    columns = [f"{name} AS {_name(column)}" for name, column in results.items()]
+    columns = {_name(column): name for name, column in results.items()}
     layers = _layers(steps, ["place", *results])
     for count, limit, what in (
         (max(map(len, layers)), MAX_COLUMNS, "columns in one step of a query"),
@@ -55,22 +59,48 @@ def as_sql(program: Program, notice: str, keep: Sequence[str] = ()) -> str:
             raise UserError(
                 f"This model needs {count:,} {what}, and the limit is {limit:,}. Export it as PMML."
             )
-    tables = ["patients", *(f"step_{number}" for number in range(1, len(layers) + 1))]
+    tables = [f"step_{number}" for number in range(1, len(layers) + 1)]
+    selects = [_first_select(layers[0]), *map(_select, layers[1:], tables)]
     chain = ",\n".join(
-        f"{table} AS MATERIALIZED (\n{_select(layer, earlier)}\n)"
-        for layer, earlier, table in zip(layers, tables, tables[1:], strict=False)
+        f"{table} AS MATERIALIZED (\n{select}\n)"
+        for table, select in zip(tables, selects, strict=True)
     )
-    comment = textwrap.fill(notice, 100, initial_indent="-- ", subsequent_indent="-- ")
     query = f"WITH {chain}\n{_select(columns, tables[-1])}\nORDER BY {tables[-1]}.place\n"
     if "\0" in query:
         raise UserError(
             "A name or a level in the study has a NUL character, which SQL cannot hold."
         )
-    return f"{comment}\n{query}"
+    return f"{_comment(notice)}\n{query}"
 
 
-def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[list[str]]:
-    """Each layer's columns: its own steps, and the earlier ones that are still needed."""
+def _first_select(columns: dict[str, str]) -> str:
+    """All the patients, in a form that PostgreSQL expects to be few and cheap.
+
+    By default it compiles a query whose estimated cost is over `jit_above_cost`. For a model's
+    thousands of operators that happens from a few thousand rows, and takes minutes. A statement
+    cannot change its own settings, so this lowers the estimate. The planner supposes that a LIMIT
+    which is not a constant keeps a tenth of the rows, and of the cost that follows the first row
+    (`adjust_limit_rows_costs` in its source). An empty SELECT goes first, so that all of a view's
+    cost follows the first row.
+    """
+    blanks = ", ".join(f"NULL AS {name}" for name in columns)
+    lines = [
+        _comment(_ABOUT_THE_FIRST_SELECT),
+        "SELECT * FROM (" * _LIMITS,
+        f"SELECT {blanks} WHERE (SELECT 0) = 1",
+        "UNION ALL",
+        _select(columns, "patients"),
+        *[f"LIMIT (SELECT {2**63 - 1})) AS cells"] * _LIMITS,
+    ]
+    return "\n".join(lines)
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="-- ", subsequent_indent="-- ")
+
+
+def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[dict[str, str]]:
+    """Each layer's SQL by column: its own steps, and the earlier ones that are still needed."""
     first: dict[str, int] = {}
     for name, step in steps.items():
         first[name] = max((first[used] + 1 for used in step.uses), default=0)
@@ -80,49 +110,13 @@ def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[list[str]]:
         for used in steps[name].uses if end[name] else ():
             end[used] = max(end[used], first[name])
     return [
-        [
-            f"{step.text} AS {name}" if first[name] == layer else name
+        {
+            name: step.text if first[name] == layer else name
             for name, step in steps.items()
             if first[name] <= layer < end[name]
-        ]
+        }
         for layer in range(depth)
     ]
-
-
-def _reading(source: Source, cell: str, value: str) -> dict[str, _Step]:
-    """By way of text, so that the column may have any type."""
-    meanings = spellings(source)
-    # LOWER changes letters outside ASCII in PostgreSQL, and not in SQLite.
-    lowered = {
-        (lower, level)
-        for text, level in meanings.items()
-        for lower in (text.lower(), text.translate(_ASCII_LOWER))
-    }
-    caseless = len(dict(lowered)) == len(lowered)
-    texts = defaultdict(list)
-    for text, level in sorted(lowered if caseless else meanings.items(), key=lambda it: it[0]):
-        texts[level].append(text)
-    among = {level: f"{cell} IN ({', '.join(map(_text, own))})" for level, own in texts.items()}
-    branches = [f"WHEN {cell} IS NULL OR {among.pop(None)} THEN NULL"]
-    branches += [f"WHEN {test} THEN {level}" for level, test in sorted(among.items())]
-    if isinstance(source.variable, Number):
-        branches.append(f"WHEN {_numeral(cell)} THEN {_double(cell)}")
-    elif isinstance(source.variable, Date):
-        digits = f"SUBSTR({cell}, 1, 4) || SUBSTR({cell}, 6, 2) || SUBSTR({cell}, 9, 2)"
-        shaped = f"{cell} LIKE '____-__-__%' AND LTRIM({digits}, {_DIGITS}) = ''"
-        branches.append(f"WHEN {shaped} THEN {_double(digits)}")
-    trimmed = f"TRIM(CAST(patients.{_name(source.column)} AS TEXT))"
-    return {
-        cell: _Step(f"LOWER({trimmed})" if caseless else trimmed),
-        value: _Step(_double(_lines(["CASE", *branches, f"ELSE {UNREADABLE} END"])), [cell]),
-    }
-
-
-def _numeral(cell: str) -> str:
-    """SQLite would cast any text to a number: `37,5` to 37, and `high` to 0."""
-    middle = f"RTRIM(LTRIM(LTRIM({cell}, '+-'), '{string.digits}.'), {_DIGITS})"
-    ends_in_digit = f"RTRIM({cell}, {_DIGITS}) <> {cell} AND {cell} NOT LIKE 'e%'"
-    return f"{middle} IN ('', 'e', 'e+', 'e-') AND {ends_in_digit} AND {cell} NOT LIKE '%.%.%'"
 
 
 def _sql(node: Expression, least: int = 0) -> str:
@@ -135,12 +129,12 @@ def _sql(node: Expression, least: int = 0) -> str:
             return "NULL" if node.is_blank else repr(node.value)
         case "lookup":
             pairs = " ".join(f"WHEN {key:.17g} THEN {result!r}" for key, result in node.value)
-            return _double(f"CASE {_sql(operands[0])} {pairs} END")
+            return as_double(f"CASE {_sql(operands[0])} {pairs} END")
         case "case":
             *parts, otherwise = map(_sql, operands)
             branches = zip(parts[::2], parts[1::2], strict=True)
-            chosen = (f"WHEN {condition} THEN {result}" for condition, result in branches)
-            return _lines(["CASE", *chosen, f"ELSE {otherwise} END"])
+            chosen = [f"WHEN {condition} THEN {result}" for condition, result in branches]
+            return case_text(chosen, otherwise)
         case "is_null":
             return f"{_sql(operands[0], 3)} IS NULL"
     if name not in _PRECEDENCE:
@@ -152,21 +146,10 @@ def _sql(node: Expression, least: int = 0) -> str:
     return f"({text})" if binding < least else text
 
 
-def _lines(parts: list[str]) -> str:
-    return (" " if sum(map(len, parts)) < _LINE else "\n    ").join(parts)
-
-
-def _select(columns: list[str], table: str) -> str:
-    return "SELECT\n  " + ",\n  ".join(columns) + f"\nFROM {table}"
-
-
-def _double(text: str) -> str:
-    return f"CAST({text} AS DOUBLE PRECISION)"
+def _select(columns: dict[str, str], table: str) -> str:
+    named = (name if text == name else f"{text} AS {name}" for name, text in columns.items())
+    return "SELECT\n  " + ",\n  ".join(named) + f"\nFROM {table}"
 
 
 def _name(column: str) -> str:
     return '"' + column.replace('"', '""') + '"'
-
-
-def _text(code: str) -> str:
-    return "'" + code.replace("'", "''") + "'"

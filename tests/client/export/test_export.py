@@ -142,6 +142,7 @@ WRONG = [
     ("age", "10-20"),
     ("age", "1.2.3"),
     ("age", "-"),
+    ("age", "--5"),
     ("ward", "north"),
     ("cough", "2"),
     ("height", "0.4"),
@@ -165,19 +166,47 @@ def test_a_row_that_predict_refuses_gets_no_prediction(engine, awkward, tmp_path
     assert found.iloc[0].notna().all()
     scored = found.iloc[1:].notna().any(axis=1)
     # PyPMML makes a blank of text in a number's column, before the model sees it.
-    excused = WRONG[1:5] if engine.name == "pypmml" else []
+    excused = WRONG[1:6] if engine.name == "pypmml" else []
     assert [wrong for wrong, given in zip(WRONG, scored, strict=True) if given] == excused
 
 
-def test_postgresqls_own_types(database, awkward, tmp_path):
+DATE_STYLES = [
+    f"{style}, {order}"
+    for style in ("ISO", "SQL", "Postgres", "German")
+    for order in ("MDY", "DMY", "YMD")
+]
+
+
+@pytest.mark.parametrize("date_style", DATE_STYLES)
+def test_postgresqls_own_types(database, awkward, date_style, tmp_path):
     model, table = awkward
     table = table.replace("?", None)
     typed = table.assign(cough=table["cough"] == "1", arrived=pd.to_datetime(table["arrived"]))
     typed = typed.astype({"weight": float, "height": float, "age": int, "pulse": float})
     types = {"weight": sqlalchemy.Numeric(6, 2), "height": sqlalchemy.REAL, "left": sqlalchemy.Date}
     typed["left"] = pd.to_datetime(table["left"]).dt.date
-    found = in_postgres(database, exported(model, tmp_path)[0], typed, types)
+    found = in_postgres(database, exported(model, tmp_path)[0], typed, types, date_style)
     assert_agree(found, model.predict_proba(table))
+
+
+def test_a_date_style_does_not_make_postgresql_guess_at_text(database, awkward, tmp_path):
+    model, table = awkward
+    rows = table.iloc[[0, 0]].assign(arrived="2024-02-27", left=["2024-03-04", "03/04/2024"])
+    found = in_postgres(database, exported(model, tmp_path)[0], rows, date_style="SQL, MDY")
+    assert_agree(found.iloc[:1], model.predict_proba(rows.iloc[:1]))
+    assert found.iloc[1].isna().all()
+
+
+def test_postgresql_does_not_compile_the_query_for_a_large_table(postgres, awkward, tmp_path):
+    model, table = awkward
+    with postgres.engine(postgres.new_database()).connect() as connection:
+        table.to_sql("few", connection, index=False)
+        run = connection.connection.execute
+        run("CREATE VIEW many AS SELECT few.* FROM few, generate_series(1, 100000)")
+        run("CREATE VIEW patients AS SELECT * FROM many ORDER BY age")
+        [[[explained]]] = run(f"EXPLAIN (FORMAT JSON) {exported(model, tmp_path)[0]}")
+        [[threshold]] = run("SHOW jit_above_cost")
+    assert explained["Plan"]["Total Cost"] < float(threshold)
 
 
 def test_the_coordinators_model_is_what_a_site_without_outcomes_gets(run, patients, tmp_path):
