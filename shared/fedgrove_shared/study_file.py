@@ -11,6 +11,7 @@ from fedgrove_shared.files.toml_file import in_plain_words, read_toml, refusal
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.spelling import suggestion
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.derivation import ambiguous_lines
 
 _VARIABLE_TABLES = ("features", "inputs", "outcomes")
 
@@ -24,8 +25,8 @@ def load_study(path: Path) -> Study:
     except ValidationError as error:
         problems = [*in_plain_words(error, Study), *_hidden_problems(fields, error)]
         raise refusal(path, problems + model_problems) from None
-    if model_problems:
-        raise refusal(path, model_problems)
+    if problems := ambiguous_lines(study.derived, study.cohort.where) + model_problems:
+        raise refusal(path, problems)
     return study
 
 

@@ -70,3 +70,16 @@ def derive(
     except ValueError as error:
         complain("[cohort] where", where or "", error)
     return derivation
+
+
+def ambiguous_lines(derived: Mapping[str, str], where: str | None) -> list[str]:
+    """Problems with valid expressions. They refuse a new file, and never a stored study."""
+    texts = {f"[derived] {name}": text for name, text in derived.items()}
+    if where is not None:
+        texts["[cohort] where"] = where
+    if not texts:
+        return []
+    from fedgrove_shared.study.sql_parser import ambiguities
+
+    problems = (f"{place}: {doubt}" for place, text in texts.items() for doubt in ambiguities(text))
+    return list(dict.fromkeys(problems))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -75,6 +75,21 @@ def parse_conditions(text: str, scope: Mapping[str, Expression]) -> dict[str, Ex
     texts = _split_at_and(text)
     named = zip(texts, parts, strict=True) if len(texts) == len(parts) else [(text, tree)]
     return {" ".join(it.split()): as_kind("truth", translation.of(part)) for it, part in named}
+
+
+def ambiguities(text: str) -> Iterator[str]:
+    """The powers in a valid expression that SQL and mathematics read in different ways.
+
+    SQL reads `-m ^ 2` as `(-m) ^ 2`, and `a ^ b ^ c` as `(a ^ b) ^ c`. So does `parse`, since a
+    stored study must keep its meaning.
+    """
+    # The parser gives POWER(-m, 2), which is clear, the same tree as the operator.
+    tree = _syntax_tree(re.sub(r"(?i)\bpow(er)?\s*\(", "raised(", text))
+    for power in tree.find_all(exp.Pow):
+        if isinstance(power.this, exp.Neg):
+            yield "a minus sign before a power is ambiguous. Write -(x ^ 2) or (-x) ^ 2"
+        elif isinstance(power.this, exp.Pow):
+            yield "a power of a power is ambiguous. Write x ^ (y ^ z) or (x ^ y) ^ z"
 
 
 def _split_at_and(text: str) -> list[str]:

@@ -1,5 +1,7 @@
+import json
 import tomllib
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -90,3 +92,41 @@ def test_a_study_without_newer_keys_keeps_the_digest_that_release_0_1_0_gave_it(
     for newer in ({"report": {"by_site": True}}, {"derived": {"old": "age > 65"}}):
         changed = Study.model_validate(study.model_dump() | newer)
         assert Study.from_bytes(changed.to_bytes()).digest() == changed.digest() != study.digest()
+
+
+def with_lines(tmp_path, lines):
+    (tmp_path / "study.toml").write_text(f"{STUDY_TEXT}\n{lines}")
+    return tmp_path / "study.toml"
+
+
+@pytest.mark.parametrize(
+    "formula", ["-age ^ 2", "-age ** 2", "EXP(-(age - 50) ^ 2)", "3 * -2 ^ age", "age ^ 2 ^ 3"]
+)
+def test_an_ambiguous_power_is_refused_in_a_file(tmp_path, formula):
+    with pytest.raises(UserError, match=r"\[derived\] m: .* is ambiguous. Write"):
+        load_study(with_lines(tmp_path, f'[derived]\nm = "{formula}"'))
+    with pytest.raises(UserError, match=r"\[cohort\] where: .* is ambiguous. Write"):
+        load_study(with_lines(tmp_path, f'[cohort]\nwhere = "{formula} > 0"'))
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        ("-(age ^ 2)", -16),
+        ("(-age) ^ 2", 16),
+        ("POWER(-age, 2)", 16),
+        ("-pow (age, 2)", -16),
+        ("1 - age ^ 2", -15),
+        ("age ^ -1", 0.25),
+        ("POWER(age, 2) ^ 2", 256),
+    ],
+)
+def test_a_clear_power_is_read(tmp_path, formula, value):
+    study = load_study(with_lines(tmp_path, f'[derived]\nm = "{formula}"'))
+    assert study.derivation.formulas["m"].evaluate({"age": np.array([4.0])}, 1) == value
+
+
+def test_a_stored_study_with_an_ambiguous_power_keeps_its_meaning():
+    fields = tomllib.loads(STUDY_TEXT) | {"derived": {"m": "-age ^ 2"}}
+    study = Study.model_validate_json(json.dumps(fields))
+    assert study.derivation.formulas["m"].evaluate({"age": np.array([4.0])}, 1) == 16
