@@ -4,6 +4,8 @@ MIN_COUNT = 10
 """A report hides a figure that rests on fewer people, and a model gives them no term."""
 MAX_ROWS = 100_000_000
 """Rows in a table."""
+MAX_LINE_BYTES = 10_000_000
+"""Bytes in one line of a text table."""
 MAX_COLUMNS = 20_000
 """Columns in a table, whether or not the study uses them."""
 MAX_FEATURES = 1_000

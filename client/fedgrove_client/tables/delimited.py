@@ -35,13 +35,15 @@ from fedgrove_client.tables.sheet import (
     rows_sheet,
     wanted_positions,
 )
+from fedgrove_shared.limits import MAX_LINE_BYTES
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 DELIMITERS = ",;\t|"
 BLOCK_BYTES, LOT_BYTES = 1 << 20, 1 << 23
 
-csv.field_size_limit(2**31 - 1)  # under the wrong delimiter, a wide table's whole line is one cell
+# Under the wrong delimiter, all that `_first_lines` gives can be one cell.
+csv.field_size_limit(2 * MAX_LINE_BYTES)
 
 _Source = Callable[[], Any]
 """Opens the text as a stream of UTF-8."""
@@ -61,8 +63,8 @@ class _Layout(NamedTuple):
 def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     try:
         source = _source(path, mapping.encoding)
-        with _text(source) as file:
-            start = list(islice(file, 2 * HEADER_WITHIN))
+        _refuse_if_too_long(source)
+        start = _first_lines(source)
         layout = max((_layout(start, it, wanted) for it in DELIMITERS), key=lambda it: it.fit)
         if not "".join(layout.header).strip():
             raise UnreadableError("it is empty.")
@@ -103,6 +105,38 @@ def _unzipped(path: Path) -> Any:
 
 def _text(source: _Source) -> io.TextIOWrapper:
     return io.TextIOWrapper(source(), "utf-8-sig", newline="")
+
+
+def _refuse_if_too_long(source: _Source) -> None:
+    """A pass that keeps nothing, since a small archive can unpack to more than memory holds."""
+    lines = 0
+    unfinished = 0  # bytes since the last line's end
+    with source() as file:
+        while block := file.read(min(BLOCK_BYTES, MAX_LINE_BYTES)):
+            ending = "\n" if b"\n" in block else "\r"
+            first_end = block.find(ord(ending))
+            unfinished += len(block) if first_end < 0 else first_end
+            if unfinished > MAX_LINE_BYTES:
+                raise UnreadableError(
+                    f"it has a line of more than {MAX_LINE_BYTES:,} bytes, which is the limit. "
+                    "Save it with a line for each record, and without any very long text.",
+                    [lines + 1],
+                )
+            if first_end >= 0:
+                lines += _count(block, ending)
+                unfinished = len(block) - block.rfind(ord(ending)) - 1
+            refuse_if_too_large(rows=lines - HEADER_WITHIN)
+
+
+def _first_lines(source: _Source) -> list[str]:
+    """Enough to find the header and the delimiter: fewer where the lines are very long."""
+    lines: list[str] = []
+    with _text(source) as file:
+        for line in islice(file, 2 * HEADER_WITHIN):
+            lines.append(line)
+            if sum(map(len, lines)) >= MAX_LINE_BYTES:
+                break
+    return lines
 
 
 def _layout(lines: list[str], delimiter: str, wanted: Wanted) -> _Layout:
