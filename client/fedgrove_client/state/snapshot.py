@@ -38,6 +38,7 @@ def save_snapshot(path: Path, rows: Rows) -> None:
 def _members(rows: Rows) -> Iterator[tuple[str, NDArray[Any]]]:
     yield "split_keys", rows.split_keys
     yield "exclusions", rows.exclusions
+    yield "outside", np.array(rows.outside, np.int64)
     yield "widths", np.array([rows.values.shape[1], rows.outcomes.shape[1]])
     for name, block in (("values", rows.values), ("outcomes", rows.outcomes)):
         for place, column in enumerate(spill.columns(block)):
@@ -61,9 +62,9 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
             values, outcomes = map(block, ("values", "outcomes"), archive["widths"])
             texts = (archive[f"ids {batch.start}"] for batch in spill.batches(len(keys)))
             ids = spill.gather_text(pa.array(json.loads(it.tobytes()), pa.string()) for it in texts)
-            return Rows(
-                pd.array(ids, "str"), values, outcomes, keys, archive["exclusions"], mapping
-            )
+            exclusions = archive["exclusions"]
+            outside = tuple(archive["outside"].tolist())
+            return Rows(pd.array(ids, "str"), values, outcomes, keys, exclusions, mapping, outside)
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
         raise UserError(
             f"{path}, the copy of the rows that was taken at approval, is missing or damaged. "
@@ -74,4 +75,6 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
 def digest_of(rows: Rows) -> str:
     """Of all that can reach a sum. The order of the rows is no part of that."""
     each = mix(mix(rows.fingerprints + rows.split_keys) + rows.exclusions.astype(np.uint64))
-    return hashlib.sha256(np.sort(each).data).hexdigest()
+    digest = hashlib.sha256(np.sort(each).data)
+    digest.update(np.array(rows.outside, np.int64).tobytes())
+    return digest.hexdigest()

@@ -76,6 +76,7 @@ class RecordReader:
         self._headings = frozenset(map(fold_name, self._titles.values()))
         self._conventions: dict[str, Convention] = {}
         self._conflicts: dict[str, Fault] = {}
+        self._reading: list[tuple[str, int]] = []
 
     @property
     def wanted(self) -> Wanted:
@@ -113,7 +114,10 @@ class RecordReader:
         spans = dict(zip(names, map(slice, [0, *ends], ends), strict=False))
         parts = values, outcomes, split_keys, exclusions[order]
         conventions = dict(sorted(self._conventions.items()))
-        return Records(Rows(pd.array(ids, "str"), *parts, self._mapping), spans, conventions)
+        # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
+        reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
+        all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
+        return Records(all_rows, spans, conventions)
 
     def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
         """A whole column at a time, since any cell may settle how its others are read."""
@@ -160,10 +164,12 @@ class RecordReader:
         """The study's columns, with one row for each record."""
         redcap.unify(sheet, self._headings, self._mapping)
         columns = Columns(file, sheet, self._titles, findings)
+        self._reading = [("rows in the file", len(sheet))]
         if len(sheet) and sheet.columns:
             _refuse_total(columns, self._variables)
             blank = blank_rows(sheet.columns.values(), len(sheet))
             redcap.join_rows(columns, self._study, self._mapping)
+            self._count_step("records, once REDCap's rows are joined", columns)
             # Typed files keep their blank records, which get predictions but have no id or site.
             keyed = self._outcomes != "ignored" and self._study.columns.id in columns
             if len(blank) and (keyed or self._site in columns):
@@ -171,7 +177,14 @@ class RecordReader:
                 columns.note(
                     f"{len(blank):,} rows are blank in all the study's columns, and left out."
                 )
+                self._count_step("records that are not blank", columns)
         return columns
+
+    def _count_step(self, words: str, columns: Columns) -> None:
+        """Record a step of the reading, if it left fewer records than the step before."""
+        _, before = self._reading[-1]
+        if len(columns.sheet) < before:
+            self._reading.append((words, len(columns.sheet)))
 
     def _decides_labels(self, name: str) -> bool:
         return name in (self._study.columns.group, *self._study.derivation.sources(self._cohort))

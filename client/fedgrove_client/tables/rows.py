@@ -11,7 +11,7 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_shared.arrays import Flags, Floats, Ints, Words
-from fedgrove_shared.stages.site_data import FOLDS, Sample, SiteData
+from fedgrove_shared.stages.site_data import FOLDS, Sample, Screened, SiteData
 from fedgrove_shared.study.definition import Study
 
 
@@ -35,15 +35,31 @@ class Rows:
     """The first of `Study.cohort_rules` that each row fails, counted from 1, or 0 for none."""
     mapping: SiteMapping | None = None
     """The one by which they were read, for the site's model to remember."""
+    outside: tuple[int, ...] = ()
+    """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
+    reading: tuple[tuple[str, int], ...] = ()
+    """If reading joined or dropped rows, each step in words with what it left."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: NDArray[Any] | slice) -> "Rows":
-        """The rows at some positions, or under a mask."""
-        values, outcomes = spill.take(self.values, rows), spill.take(self.outcomes, rows)
-        keys, exclusions = self.split_keys[rows], self.exclusions[rows]
-        return Rows(self.ids[rows], values, outcomes, keys, exclusions, self.mapping)
+        """The rows at some positions, or under a mask.
+
+        What has no row goes only with a slice from the start. So however a site is cut into
+        blocks, none of the people `outside` is counted twice.
+        """
+        taken = Rows(
+            self.ids[rows],
+            spill.take(self.values, rows),
+            spill.take(self.outcomes, rows),
+            self.split_keys[rows],
+            self.exclusions[rows],
+            self.mapping,
+        )
+        if isinstance(rows, slice) and not rows.start:
+            return replace(taken, outside=self.outside, reading=self.reading)
+        return taken
 
     def in_cohort(self, study: Study) -> Flags:
         """The rows that meet `[cohort] where`."""
@@ -94,7 +110,8 @@ class Rows:
             tied = np.r_[same, False] | np.r_[False, same]
             rows = order[tied]
             order[tied] = rows[np.lexsort((self.fingerprints[rows], ranks[rows]))]
-        return replace(self, ids=np.empty(len(self), "V0")).take(order)
+        ordered = replace(self, ids=np.empty(len(self), "V0")).take(order)
+        return replace(ordered, outside=self.outside)
 
     def for_methods(
         self, study: Study, environment: int | None, has_environments: bool = False, seed: int = 0
@@ -109,7 +126,7 @@ class Rows:
         rows = self.eligible(study)
         labels = study.labels(rows.outcomes)
         everyone = Sample(rows.values, rows.outcomes, labels, rows.folds, rows._people(study))
-        screened = self._people(study), self.exclusions
+        screened = Screened(self._people(study), self.exclusions, self.outside)
         return SiteData(study, environment, everyone, has_environments, seed, screened)
 
     def _people(self, study: Study) -> Ints:

@@ -41,6 +41,8 @@ class Sheet:
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
     """Problems with the file's form: a message, a column's position and row numbers."""
     warnings: list[str] = field(default_factory=list)
+    outside: tuple[int, ...] = ()
+    """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)

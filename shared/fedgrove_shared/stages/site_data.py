@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,6 +59,17 @@ class Sample:
         return Sample(values, outcomes, labels, self.folds[chosen], people)
 
 
+class Screened(NamedTuple):
+    """Everyone who was considered for the cohort, whether or not they take part."""
+
+    people: Ints
+    """Each row's person, counted from 0."""
+    exclusions: Ints
+    """The first of `Study.cohort_rules` that each row fails, counted from 1, or 0 for none."""
+    outside: tuple[int, ...] = ()
+    """For each of OMOP's entry rules, the people whom it left with no row."""
+
+
 @dataclass
 class SiteData:
     study: Study
@@ -67,7 +79,7 @@ class SiteData:
     has_environments: bool
     seed: int
     """Secret to the site. Handlers draw from it alone, so that their answers repeat."""
-    screened: tuple[Ints, Ints]
+    screened: Screened | tuple[Ints, Ints]
     """For every row of the table, left out or not: its person, and its first failed rule."""
     site: str = ""
     kept: dict[str, Total] = field(default_factory=dict)

@@ -22,6 +22,7 @@ from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import is_number, level_codebook, suggestion
 from fedgrove_shared.study.derivation import Derivation, derive
+from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.study.omop import Omop
 from fedgrove_shared.variables import CodeText, Date, Declared, Feature, Input, Number, duplicates
 
@@ -151,7 +152,12 @@ class Study(Schema):
 
     @cached_property
     def derivation(self) -> Derivation:
-        return derive(self.variables, self.derived, self.cohort.where)
+        """OMOP's entry rules lead its criteria. Whoever has a row has met them."""
+        derivation = derive(self.variables, self.derived, self.cohort.where)
+        if self.omop is not None:
+            met = Expression("literal", "truth", value=1.0)
+            derivation.criteria = dict.fromkeys(self.omop.entry_rules, met) | derivation.criteria
+        return derivation
 
     @cached_property
     def feature_sources(self) -> tuple[str, ...]:
@@ -160,7 +166,7 @@ class Study(Schema):
 
     @cached_property
     def cohort_rules(self) -> tuple[str, ...]:
-        """What a row must meet, in the order applied: `where`, then `only`, then `complete`."""
+        """What a person must meet, in order: OMOP's entry rules, `where`, `only`, `complete`."""
         return (
             *self.derivation.criteria,
             *(f"{name} is {' or '.join(codes)}" for name, codes in self.cohort.only.items()),

@@ -105,6 +105,14 @@ class Omop(Schema):
     outcomes: dict[str, OmopOutcome]
     """Every outcome that is not derived. Each is binary or survival."""
 
+    @property
+    def entry_rules(self) -> tuple[str, ...]:
+        """What a person in the database must meet to get a row, in the order applied."""
+        rules = [f"has an index {self.index.type} record", "is under observation on its date"]
+        if self.prior_observation:
+            rules.append(f"has {self.prior_observation} days of observation before it")
+        return (*rules, "is alive on its date")
+
     def problems(
         self, read: Mapping[str, Declared | Date | None], outcomes: Mapping[str, Outcome]
     ) -> Iterator[str]:

@@ -34,7 +34,7 @@ def test_every_variable_agrees_with_pandas(database, expected):
     source = database.omop_file(TABLES)
     assert_same(read_rows(source, STUDY), expected)
     later = Study.model_validate(STUDY.model_dump() | {"cohort": {"where": "MONTH(admitted) > 2"}})
-    assert 0 < read_rows(source, later).exclusions.sum() < len(expected)
+    assert 0 < read_rows(source, later).in_cohort(later).sum() < len(expected)
     assert_same(read_rows(source, later), expected, later)
 
 
