@@ -52,6 +52,10 @@ class SurvivalOutcome(Family):
     competing: str | None = added_key(None)
     """A yes-or-no column: did follow-up end in something that rules the event out, such as
     death? A blank is no, and a row cannot have both kinds of event."""
+    entry: str | None = added_key(None)
+    """The column with the time at which a row comes under observation, on the scale of `time`.
+    The row is at risk after it, up to and including `time`. It must be less than `time`, and may
+    not be blank beside one."""
     horizons: tuple[FiniteFloat, ...] = Field(min_length=1, max_length=MAX_HORIZONS)
     """The rising times by which risks are predicted, in the unit of `time`. An event exactly at
     a horizon counts by that horizon."""
@@ -64,6 +68,8 @@ class SurvivalOutcome(Family):
             raise ValueError("horizons must be above zero, and rise")
         if repeated := duplicates([self.time, *self.causes]):
             raise ValueError(f"time, event and competing need a column each, not {repeated[0]!r}")
+        if self.entry in (self.time, *self.causes):
+            raise ValueError(f"entry needs a column of its own, not {self.entry!r}")
         return self
 
     @property
@@ -87,20 +93,36 @@ class SurvivalOutcome(Family):
     def columns(self, name: str) -> dict[str, Declared]:
         time = Number(type="number", range=(0, sys.float_info.max), missing=self.missing)
         flag = Binary(type="binary", missing=self.missing)
-        return {self.time: time, **dict.fromkeys(self.causes, flag)}
+        entry = {} if self.entry is None else {self.entry: time}
+        return {self.time: time, **dict.fromkeys(self.causes, flag), **entry}
 
     def contradictions(self, values: Floats) -> Iterator[Contradiction]:
-        for cause, flags in zip(self.causes, values.T[1:], strict=True):
-            untimed = np.isnan(values[:, 0]) & (flags == 1)
+        time = values[:, 0]
+        recorded = values[:, 1 : 1 + len(self.causes)] == 1
+        for cause, happened in zip(self.causes, recorded.T, strict=True):
+            untimed = np.isnan(time) & happened
             yield Contradiction(self.time, untimed, f"is blank, but {cause} records an event")
         if self.competing:
             message = f"records an event, as {self.event} does. Keep the one that came first"
-            yield Contradiction(self.competing, (values[:, 1:] == 1).all(axis=1), message)
+            yield Contradiction(self.competing, recorded.all(axis=1), message)
+        if self.entry:
+            entry = values[:, -1]
+            message = f"is blank, but {self.time} is not. Write 0 for a row followed from the start"
+            yield Contradiction(self.entry, np.isnan(entry) & ~np.isnan(time), message)
+            message = (
+                f"is not less than {self.time}, so the row is never at risk. Count both from the "
+                "same start, and give follow-up that ends on its first day a length, such as half "
+                "a day"
+            )
+            yield Contradiction(self.entry, entry >= time, message)
 
     def follow_up(self, values: Floats) -> tuple[Floats, Ints]:
         """Each row's time, or NaN if its outcome is not known, and its `life_table` status."""
-        status = np.where(values[:, 1] == 1, EVENT, COMPETING * (values[:, -1] == 1))
-        return np.where(np.isnan(values[:, 1]) & (status == CENSORED), np.nan, values[:, 0]), status
+        status = np.where(values[:, 1] == 1, EVENT, COMPETING * (values[:, len(self.causes)] == 1))
+        unknown = np.isnan(values[:, 1]) & (status == CENSORED)
+        if self.entry:
+            unknown |= ~(values[:, -1] < values[:, 0])
+        return np.where(unknown, np.nan, values[:, 0]), status
 
     def tasks(self, name: str) -> tuple[Task, ...]:
         """The event in each interval, and then a competing one in each but the last."""
