@@ -21,18 +21,20 @@ class Database:
         (self.folder / f"{name}.sql").write_text(query, encoding="utf-8")
         return self.folder / f"{name}.sql"
 
-    def omop_file(self, tables):
-        """On PostgreSQL the records and the vocabulary each get a schema, with an odd name."""
+    def omop_file(self, tables, more=""):
+        """On PostgreSQL the records, the vocabulary and the cohorts each get a schema."""
         schemas = {}
         if self.engine.name == "postgresql":
-            schemas = {"schema": 'Our "CDM"', "vocabulary_schema": "words"}
-            self.run('CREATE SCHEMA "Our ""CDM"""', "CREATE SCHEMA words")
+            schemas = {"schema": 'Our "CDM"', "vocabulary_schema": "words", "results_schema": "out"}
+            self.run('CREATE SCHEMA "Our ""CDM"""', "CREATE SCHEMA words", "CREATE SCHEMA out")
+        homes = {"concept": "vocabulary_schema", "cohort": "results_schema"}
         for name, table in tables.items():
-            schema = schemas.get("vocabulary_schema" if name.startswith("concept") else "schema")
-            types = {column: sqlalchemy.Date for column in table if column.endswith("_date")}
+            schema = schemas.get(homes.get(name.partition("_")[0], "schema"))
+            dated = table.select_dtypes("datetime")
+            types = {column: sqlalchemy.Date for column in dated if column.endswith("_date")}
             table.to_sql(name, self.engine, schema=schema, index=False, dtype=types)
         lines = [f"{key} = '{value}'" for key, value in {"database": self.url, **schemas}.items()]
-        (self.folder / "ward.omop").write_text("\n".join(lines))
+        (self.folder / "ward.omop").write_text("\n".join([*lines, more]))
         return self.folder / "ward.omop"
 
 

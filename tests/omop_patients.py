@@ -48,7 +48,63 @@ relapse = { type = "condition", concepts = [100], within = 15 }
 death = { type = "death" }
 """
 STUDY = Study.model_validate(tomllib.loads(STUDY_TEXT))
+ATLAS_TEXT = """
+name = "from-atlas"
+
+[columns]
+id = "id"
+
+[features]
+sbp_above = { type = "number", range = [50, 300] }
+unitless = { type = "number", range = [50, 300] }
+readings = { type = "number", range = [0, 50] }
+doses = { type = "number", range = [0, 50] }
+frail = { type = "binary" }
+score = { type = "number", range = [0, 9] }
+coded = { type = "binary" }
+readmitted_before = { type = "binary" }
+
+[outcomes]
+fall = { type = "binary" }
+readmission = { type = "survival", time = "back_day", event = "back", horizons = [10] }
+
+[omop]
+index = { type = "cohort", cohort = "stroke" }
+prior_observation = 10
+
+[omop.features]
+unitless = { type = "measurement", concepts = [500], unit = 0, window = [-7, 0], operators = [
+  "=", "<", ">"] }
+sbp_above = { type = "measurement", concepts = [500], unit = 8876, window = [-7, 0], operators = [
+  ">"] }
+readings = { type = "measurement", concepts = [500], count = true, window = [-7, 0] }
+doses = { type = "drug", concepts = [300], count = true, window = [-30, -1] }
+frail = { type = "observation", concepts = [700], window = [-20, 0] }
+score = { type = "observation", concepts = [700], unit = 0, window = [-20, 0] }
+coded = { type = "condition", concepts = [250], source = true }
+readmitted_before = { type = "cohort", cohort = "readmitted" }
+
+[omop.outcomes]
+fall = { type = "observation", concepts = [700], values = [71], within = 3 }
+readmission = { type = "cohort", cohort = "readmitted", within = 20 }
+"""
+ATLAS_STUDY = Study.model_validate(tomllib.loads(ATLAS_TEXT))
+COHORT_IDS = {"stroke": 1781, "readmitted": 12}
+EQUALS, BELOW, ABOVE, NO = 4172703, 4171756, 4172704, 4188540
 CHILDREN = {100: [101, 102], 200: [201], 300: [301], 310: [], 400: [401], 500: [501], 600: [601]}
+CHILDREN |= {700: [701], 800: [201], 900: [301]}
+CONCEPTS = pd.DataFrame(
+    [
+        *((concept, "Condition", "S") for concept in (100, 101, 102, 200, 201, 600, 601)),
+        *((concept, "Drug", "S") for concept in (300, 301, 310)),
+        *((concept, "Procedure", "S") for concept in (400, 401)),
+        *((concept, "Measurement", "S") for concept in (500, 501)),
+        *((concept, "Observation", "S") for concept in (700, 701, 800)),
+        (250, "Condition", None),
+        (900, "Drug", "C"),
+    ],
+    columns=["concept_id", "domain_id", "standard_concept"],
+).assign(concept_name=lambda table: "Made-up " + table.concept_id.astype(str))
 ANCESTRY = pd.DataFrame(
     [(parent, child) for parent, children in CHILDREN.items() for child in (parent, *children)],
     columns=["ancestor_concept_id", "descendant_concept_id"],
@@ -59,6 +115,7 @@ DOMAINS = {
     "drug_exposure": ("drug", "drug_exposure_start_date"),
     "procedure_occurrence": ("procedure", "procedure_date"),
     "measurement": ("measurement", "measurement_date"),
+    "observation": ("observation", "observation_date"),
 }
 
 
@@ -96,18 +153,16 @@ def random_tables(count=250, seed=0):
     def some(table, each, concepts, **others):
         size = each * count
         drawn = {name: random.choice(values, size) for name, values in others.items()}
+        drawn |= {name: pd.array(drawn[name], "Int64") for name in drawn if name.endswith("_id")}
         who, what = random.choice(people, size), random.choice(concepts, size)
         return records(table, who, what, random.integers(0, 60, size), **drawn)
 
-    measured = some(
-        "measurement",
-        20,
-        [500, 501, 999],
-        unit_concept_id=[8876, 8876, 8876, 44777602],
-        value_as_number=[np.nan, *np.arange(100, 180, 12.125)],
-        hours=[np.nan, 8, 20],
-    )
-    hours = pd.to_timedelta(measured.pop("hours"), unit="h")
+    def timed(table, each, concepts, **others):
+        results = some(table, each, concepts, hours=[np.nan, 8, 20], **others)
+        hours = pd.to_timedelta(results.pop("hours"), unit="h")
+        return results.assign(**{f"{table}_datetime": results[f"{table}_date"] + hours})
+
+    entries = dates(random.integers(0, 60, 5 * count))
     ends, dead = random.integers(15, 50, count), random.choice(people, count // 3, replace=False)
     return {
         "person": pd.DataFrame(
@@ -128,72 +183,155 @@ def random_tables(count=250, seed=0):
         "death": pd.DataFrame(
             {"person_id": dead, "death_date": dates(random.integers(10, 50, len(dead)))}
         ),
-        "condition_occurrence": some("condition_occurrence", 9, [100, 101, 102, 201, 600, 601, 9]),
+        "condition_occurrence": some(
+            "condition_occurrence",
+            9,
+            [100, 101, 102, 201, 600, 601, 9],
+            condition_source_concept_id=[None, 0, 0, 250],
+        ),
         "drug_exposure": some("drug_exposure", 4, [300, 301, 310, 9]),
         "procedure_occurrence": some("procedure_occurrence", 3, [400, 401]),
-        "measurement": measured.assign(measurement_datetime=measured.measurement_date + hours),
+        "measurement": timed(
+            "measurement",
+            30,
+            [500, 501, 999],
+            unit_concept_id=[8876, 8876, 8876, 44777602, 0, None],
+            operator_concept_id=[None, None, 0, EQUALS, BELOW, ABOVE],
+            value_as_number=[np.nan, *np.arange(100, 180, 12.125)],
+        ),
+        "observation": timed(
+            "observation",
+            8,
+            [700, 701, 9],
+            unit_concept_id=[None, 0],
+            value_as_concept_id=[None, 71, 71, NO],
+            value_as_number=[np.nan, 1, 2, 3],
+        ),
+        "cohort": pd.DataFrame(
+            {
+                "cohort_definition_id": random.choice([*COHORT_IDS.values(), 5], len(entries)),
+                "subject_id": random.choice(people, len(entries)),
+                "cohort_start_date": entries,
+                "cohort_end_date": entries,
+            }
+        ),
+        "concept": CONCEPTS,
         "concept_ancestor": ANCESTRY,
     }
 
 
-def _one_by_hand(person, own):
-    conditions = own["condition_occurrence"]
-    index = conditions.condition_start_date[conditions.condition_concept_id // 100 == 1].min()
-    if pd.isna(index):
-        return None
-
-    def days(table, concepts):
-        domain, date = DOMAINS[table]
-        found = own[table][own[table][f"{domain}_concept_id"].isin(concepts)]
-        return (found[date] - index).dt.days
-
-    ends = [
-        (end - index).days
+def _entry_by_hand(own, starts):
+    """The entry rules that a person meets, and if that is all four, their index date and period."""
+    spans = [
+        (date, start, end)
+        for date in sorted(starts)
         for _, start, end in own["observation_period"].itertuples(index=False)
-        if (index - start).days >= 10 and end >= index
+        if start <= date <= end
     ]
-    death = min([(date - index).days for date in own["death"].death_date], default=np.inf)
-    if not ends or death < 0:
+    long_enough = [(date, end) for date, start, end in spans if (date - start).days >= 10]
+    alive = bool(long_enough) and not (own["death"].death_date < long_enough[0][0]).any()
+    met = [len(starts) > 0, bool(spans), bool(long_enough), alive]
+    return met, long_enough[0] if alive else None
+
+
+def _strokes(own):
+    conditions = own["condition_occurrence"]
+    return conditions.condition_start_date[conditions.condition_concept_id // 100 == 1]
+
+
+def atlas_entries(own, cohort=COHORT_IDS["stroke"]):
+    return own["cohort"].cohort_start_date[own["cohort"].cohort_definition_id == cohort]
+
+
+def _one_by_hand(person, own, index_dates):
+    _, entry = _entry_by_hand(own, index_dates(own))
+    if entry is None:
         return None
-    died, last = death <= ends[0], min(death, ends[0])
+    index, period_end = entry
 
-    def first_later(concepts, within):
-        later = [day for day in days("condition_occurrence", concepts) if 0 < day <= last]
-        return min([day for day in later if day <= within], default=None)
+    def between(table, concepts, first, last):
+        domain, date = DOMAINS[table]
+        dated = own[table].assign(day=(own[table][date] - index).dt.days)
+        return dated[dated[f"{domain}_concept_id"].isin(concepts) & dated.day.between(first, last)]
 
-    when = days("measurement", [500, 501])
-    measured = own["measurement"].loc[when.index[when.between(-7, 0)]]
-    measured = measured[measured.unit_concept_id == 8876].dropna(subset="value_as_number")
-    order = ["measurement_date", "measurement_datetime", "measurement_id"]
-    pressures = measured.sort_values(order, na_position="first").value_as_number.tolist()
+    def latest(table, results):
+        order = ["day", f"{table}_datetime", f"{table}_id"]
+        numbered = results.dropna(subset="value_as_number")
+        return numbered.sort_values(order, na_position="first").tail(1)
+
+    def only(cells):
+        return cells.iloc[0] if len(cells) else None
+
+    deaths = [(date - index).days for date in own["death"].death_date]
+    died = bool(deaths)
+    last = deaths[0] if died else (period_end - index).days
+    assert last - (period_end - index).days <= 60
+
+    def first_later(days, within):
+        return min([day for day in days if 0 < day <= min(last, within)], default=None)
+
+    def conditions(concepts):
+        return between("condition_occurrence", concepts, -np.inf, np.inf).day
+
+    def binary(day, within):
+        return int(bool(day)) if died or last >= within else None
+
+    measured = between("measurement", [500, 501], -7, 0)
+    pressure = latest("measurement", measured[measured.unit_concept_id == 8876])
+    unitless = latest("measurement", measured[measured.unit_concept_id.fillna(0) == 0])
+    operator = pressure.operator_concept_id.fillna(0)
+    observed = between("observation", [700, 701], -20, 0)
+    affirmed = observed[~observed.value_as_concept_id.isin([NO])]
+    coded = own["condition_occurrence"].query("condition_source_concept_id == 250")
+    falls = between("observation", [700, 701], 1, 15).query("value_as_concept_id == 71").day
+    readmissions = (atlas_entries(own, COHORT_IDS["readmitted"]) - index).dt.days
     month = 7 if pd.isna(person.month_of_birth) else person.month_of_birth
     day = 1 if pd.isna(person.day_of_birth) else person.day_of_birth
-    bleed, relapse = first_later([600, 601], 12), first_later([100, 101, 102], 15)
+    relapse = first_later(conditions([100, 101, 102]), 15)
+    readmission = first_later(readmissions, 20)
     return {
         "id": person.person_id,
         "age": index.year - person.year_of_birth - ((index.month, index.day) < (month, day)),
         "sex": {8507: "male", 8532: "female"}.get(person.gender_concept_id),
         "admitted": index,
-        "diabetes": (days("condition_occurrence", [200, 201]) <= 0).any(),
-        "statin": days("drug_exposure", [300, 301, 310]).between(-12, -2).any(),
-        "stent": (days("procedure_occurrence", [400]) <= 0).any(),
-        "sbp": pressures[-1] if pressures else None,
-        "bleed": 1 if bleed else 0 if died or last >= 12 else None,
+        "diabetes": (conditions([200, 201]) <= 0).any(),
+        "statin": len(between("drug_exposure", [300, 301, 310], -12, -2)) > 0,
+        "stent": len(between("procedure_occurrence", [400], -np.inf, 0)) > 0,
+        "sbp": only(pressure.value_as_number[operator.isin([0, EQUALS])]),
+        "bleed": binary(first_later(conditions([600, 601]), 12), 12),
         "t": relapse or min(last, 15),
         "relapsed": bool(relapse),
         "cut": died and last <= 15 and not relapse,
         "death_day": last,
         "died": died,
+        "sbp_above": only(pressure.value_as_number[operator == ABOVE]),
+        "unitless": only(unitless.value_as_number),
+        "readings": len(measured),
+        "doses": len(between("drug_exposure", [300, 301], -30, -1)),
+        "frail": len(affirmed) > 0,
+        "score": only(latest("observation", affirmed).value_as_number),
+        "coded": (coded.condition_start_date <= index).any(),
+        "readmitted_before": (readmissions <= 0).any(),
+        "fall": binary(first_later(falls, 3), 3),
+        "back_day": readmission or min(last, 20),
+        "back": bool(readmission),
     }
 
 
-def by_hand(tables):
-    """The study's table, from pandas working through the patients one by one."""
-    own = {name: table for name, table in tables.items() if "person_id" in table}
-    rows = (
-        _one_by_hand(
-            person, {name: it[it.person_id == person.person_id] for name, it in own.items()}
-        )
-        for person in tables["person"].itertuples()
-    )
+def _each_person(tables):
+    named = {name: table for name, table in tables.items() if "person_id" in table}
+    named["cohort"] = tables["cohort"].rename(columns={"subject_id": "person_id"})
+    for person in tables["person"].itertuples():
+        yield person, {name: it[it.person_id == person.person_id] for name, it in named.items()}
+
+
+def by_hand(tables, index_dates=_strokes):
+    """Both studies' columns, from pandas working through the patients one by one."""
+    rows = (_one_by_hand(person, own, index_dates) for person, own in _each_person(tables))
     return pd.DataFrame([row for row in rows if row])
+
+
+def attrition_by_hand(tables):
+    """All the people, and then those who are left after each entry rule."""
+    met = [_entry_by_hand(own, _strokes(own))[0] for _, own in _each_person(tables)]
+    return [len(met), *np.sum(met, axis=0).tolist()]

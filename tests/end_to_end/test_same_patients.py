@@ -69,7 +69,7 @@ def as_redcap(folder, table, omop):
 @pytest.fixture(scope="module")
 def patients():
     omop = random_tables(200, seed=1)
-    return by_hand(omop).astype(dict.fromkeys(BINARY, float)), omop
+    return by_hand(omop).loc[:, :"died"].astype(dict.fromkeys(BINARY, float)), omop
 
 
 @pytest.fixture(scope="module")

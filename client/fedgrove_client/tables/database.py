@@ -24,6 +24,11 @@ _CONNECT_SECONDS = 15
 _DIALECTS = {"postgresql": "postgres", "mssql": "tsql", "mariadb": "mysql"}
 """Where sqlglot's name for a database is not SQLAlchemy's."""
 _OPENED_READ_ONLY = ("sqlite", "postgresql")
+_REMEDIES = {
+    "password": f"The password is read from {PASSWORD_VARIABLE}.",
+    "invalid byte sequence": "Give its encoding in the URL, such as ?client_encoding=WIN1252.",
+}
+"""Each is under words of the database's own message."""
 
 
 def read_query(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
@@ -57,7 +62,9 @@ def connected(database: str, folder: Path) -> Iterator[sqlalchemy.Connection]:
         raise UnreadableError(f"the database's driver is not installed ({error}).") from None
     except sqlalchemy.exc.SQLAlchemyError as error:
         cause = " ".join(str(getattr(error, "orig", error)).split())[:400]
-        advice = f" The password is read from {PASSWORD_VARIABLE}." * ("password" in cause.lower())
+        advice = "".join(
+            f" {remedy}" for sign, remedy in _REMEDIES.items() if sign in cause.lower()
+        )
         cause = cause.replace(password, "***") if password else cause
         raise UnreadableError(f"the database says: {cause.rstrip('.^ ')}.{advice}") from None
 
@@ -92,7 +99,9 @@ def _engine(database: str, folder: Path, password: str | None) -> sqlalchemy.Eng
         url = url.set(drivername=f"{backend}+{driver}")
         options["execution_options"] = {"postgresql_readonly": True}
         if driver.startswith("psycopg"):
-            url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
+            # A SQL_ASCII database has no encoding of its own, and would give bytes for text.
+            defaults = {"connect_timeout": str(_CONNECT_SECONDS), "client_encoding": "UTF8"}
+            url = url.set(query={**defaults, **url.query})
     if password and backend != "sqlite":
         url = url.set(password=password)
     return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, **options)

@@ -1,27 +1,47 @@
 """A table that is a site's OMOP database, named in a small `.omop` file."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from fedgrove_client.tables.database import backend_of, connected, fetch
 from fedgrove_client.tables.database_url import DatabaseUrl
 from fedgrove_client.tables.findings import UnreadableError, some
-from fedgrove_client.tables.omop_query import DIALECTS, OmopQuery
-from fedgrove_client.tables.sheet import Sheet
+from fedgrove_client.tables.omop_checks import CdmChecks
+from fedgrove_client.tables.omop_query import DeathsUntil, OmopQuery
+from fedgrove_client.tables.omop_tables import DIALECTS, Cdm, Table
+from fedgrove_client.tables.sheet import FollowUp, Sheet
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.toml_file import load_toml
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.omop import Concept
 
 
 class OmopSource(Schema):
     database: DatabaseUrl
-    """The URL of a PostgreSQL or SQLite database. In SQLite, dates must be text such as
-    2024-01-31."""
+    """The URL of a PostgreSQL or SQLite database. In SQLite, a date is text such as 2024-01-31,
+    or Unix seconds."""
     cdm_schema: str | None = Field(default=None, alias="schema", min_length=1)
     """The schema of the OMOP tables, with its letter case. SQLite needs none."""
     vocabulary_schema: str | None = Field(default=None, min_length=1)
-    """The schema of `concept_ancestor`, if that is another."""
+    """The schema of `concept` and `concept_ancestor`, if that is another."""
+    results_schema: str | None = Field(default=None, min_length=1)
+    """The schema in which ATLAS generates cohorts, if that is another."""
+    cohort_table: str = Field(default="cohort", min_length=1)
+    """The table that holds them."""
+    cohorts: dict[str, Concept] = Field(default_factory=dict)
+    """By the study's name for a cohort, its `cohort_definition_id` at this site."""
+    deaths_until: DeathsUntil = None
+    """The date to which `death` is complete, even for people who are no longer under observation.
+    A death outcome follows everyone until then. With `"observation"`, it follows no one for longer
+    than other outcomes do. Without either, every recorded death counts."""
 
     def query(self, study: Study) -> OmopQuery:
         backend = backend_of(self.database)
@@ -29,29 +49,98 @@ class OmopSource(Schema):
             raise UnreadableError("the study has no [omop] table to define its variables.")
         if backend not in DIALECTS:
             raise UnreadableError(f"OMOP is read from {' and '.join(DIALECTS)}, not {backend}.")
-        return OmopQuery(study, study.omop, backend, self.cdm_schema, self.vocabulary_schema)
+        cohort_table = Table(self.results_schema or self.cdm_schema, self.cohort_table)
+        cdm = Cdm(backend, self.cdm_schema, self.vocabulary_schema, cohort_table, self.cohorts)
+        return OmopQuery(study, study.omop, cdm, self.deaths_until)
 
 
 def read_omop(path: Path, study: Study) -> Sheet:
     source = load_toml(path, OmopSource)
     query = source.query(study)
     with connected(source.database, path.parent) as connection:
-        unknown = set(query.expanded_concepts)
-        if unknown:
-            ancestors = query.ancestry("DISTINCT ancestor_concept_id", query.expanded_concepts)
-            unknown -= set(map(int, connection.exec_driver_sql(ancestors).scalars()))
-        if unknown:
-            raise UnreadableError(
-                f"its concept_ancestor table lacks {some(sorted(unknown))}, so their descendants "
-                "would be missed. Load the vocabulary, or give vocabulary_schema. For a concept "
-                "that is not standard, the study needs descendants = false."
-            )
-        sheet = fetch(connection, query.sql, None)
-    if not len(sheet):
-        raise UnreadableError(
-            "no one in it has the study's index event within an observation period."
-            + " In SQLite, dates must be text such as 2024-01-31." * (query.backend == "sqlite")
-        )
-    # PostgreSQL cuts long names short.
-    sheet.header = list(query.columns)
+        checks = CdmChecks(connection, query.cdm)
+        checks.require_people(query.omop.index)
+        faults = _faults_by_variable(checks, query)
+        cdm = replace(query.cdm, absent=checks.absent_columns())
+        query = replace(query, cdm=cdm, left_blank=frozenset(faults))
+        sheet = _study_sheet(fetch(connection, query.sql, None), query)
+        sheet.unfilled = dict(_faults_by_column(checks, query, faults))
+        sheet.warnings += _about_units(checks, query, sheet)
     return sheet
+
+
+def _faults_by_variable(checks: CdmChecks, query: OmopQuery) -> dict[str, str]:
+    faults = {}
+    for name, variable in query.omop.variables.items():
+        try:
+            if variable.has_records:
+                checks.require_records(variable)
+        except UnreadableError as error:
+            faults[name] = str(error)
+    return faults
+
+
+def _faults_by_column(
+    checks: CdmChecks, query: OmopQuery, faults: dict[str, str]
+) -> Iterator[tuple[str, str]]:
+    for name, fault in faults.items():
+        outcome = query.study.outcomes.get(name)
+        yield from ((column, fault) for column in (outcome.columns(name) if outcome else [name]))
+    try:
+        checks.require_rows(query.cdm.table("death"))
+    except UnreadableError as error:
+        for name, event in query.omop.outcomes.items():
+            outcome = query.study.outcomes[name]
+            if not event.has_records:
+                yield from ((column, str(error)) for column in outcome.columns(name))
+            elif isinstance(outcome, SurvivalOutcome) and outcome.competing:
+                yield outcome.competing, str(error)
+
+
+def _study_sheet(result: Sheet, query: OmopQuery) -> Sheet:
+    """Part the study's columns from those that say how they came about."""
+    if not len(result):
+        raise UnreadableError(
+            f"no one in it meets these rules: {'; '.join(query.omop.entry_rules)}. Check the "
+            "study's index and prior_observation, and the dates in observation_period."
+        )
+    # Columns go by position, since PostgreSQL cuts long names short.
+    cells = iter(result.columns.values())
+
+    def next_numbers(names: Iterable[str]) -> dict[str, Floats]:
+        return {name: np.asarray(next(cells).cast(pa.float64()), float) for name in names}
+
+    header = list(query.columns)
+    columns = {position: next(cells) for position in range(len(header))}
+    people_left = [int(counts[0]) for counts in next_numbers(query.people_left).values()]
+    follow_up = FollowUp(**next_numbers(query.follow_up))
+    warnings = [
+        f"{name}: {blank.sum():,.0f} people's latest result has another operator than "
+        f"{' or '.join(query.omop.features[name].operators)}, so it is blank. To take such numbers "
+        "as they stand, list their operators in the study."
+        for name, blank in next_numbers(query.other_operators).items()
+        if blank.any()
+    ]
+    return Sheet(
+        header,
+        columns,
+        result.row_numbers,
+        warnings=warnings,
+        outside=tuple(before - after for before, after in pairwise([*people_left, len(result)])),
+        follow_up=follow_up,
+        deaths_stated=query.deaths_until is not None,
+    )
+
+
+def _about_units(checks: CdmChecks, query: OmopQuery, sheet: Sheet) -> Iterator[str]:
+    """This is no fault, since a study that accepts two units has an input for each."""
+    for name, feature in query.omop.features.items():
+        cells = sheet.columns[sheet.header.index(name)]
+        if feature.unit is None or name in query.left_blank or cells.null_count < len(cells):
+            continue
+        units = checks.units_of(feature)
+        if units and feature.unit not in units:
+            yield (
+                f"{name}: no result is in unit {feature.unit}. This database has them in "
+                f"{some(units)}, where 0 stands for no unit."
+            )

@@ -2,67 +2,73 @@
 
 Of the study's own text, only the names of columns enter it, and they are quoted. A record is dated
 by its start alone: that a drug went on being taken is not known on the index date.
+
+Day 0 is as in ATLAS with its initial events limited to the earliest: records are first held to an
+observation period and the days before them, and the earliest of those that remain is taken.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from textwrap import indent
+from typing import Literal
 
+from fedgrove_client.tables.omop_tables import Cdm, concept_or_zero, identifier
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.spelling import BLANK_WORDS
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.study.omop import SEXES, ConceptSet, Omop, OmopFeature, OmopOutcome
+from fedgrove_shared.study.omop import DEATH_GAP, SEXES, Omop, OmopFeature, OmopOutcome, listed
 
-DIALECTS = {
-    "sqlite": {
-        "date": "DATE({})",
-        "day": "CAST(JULIANDAY(DATE({})) - JULIANDAY(c.index_date) AS INTEGER)",
-        "yyyymmdd": "CAST(STRFTIME('%Y%m%d', c.index_date) AS INTEGER)",
-    },
-    "postgresql": {
-        "date": "CAST({} AS DATE)",
-        "day": "CAST({} AS DATE) - c.index_date",
-        "yyyymmdd": "CAST(TO_CHAR(c.index_date, 'YYYYMMDD') AS INTEGER)",
-    },
-}
-_DOMAINS = {
-    "condition": ("condition_occurrence", "condition_start_date"),
-    "drug": ("drug_exposure", "drug_exposure_start_date"),
-    "procedure": ("procedure_occurrence", "procedure_date"),
-    "visit": ("visit_occurrence", "visit_start_date"),
-    "measurement": ("measurement", "measurement_date"),
-}
+DeathsUntil = date | Literal["observation"] | None
 
+_OPERATORS = {
+    "=": (0, 4172703),
+    "<": (4171756,),
+    "<=": (4171754,),
+    ">": (4172704,),
+    ">=": (4171755,),
+}
 _QUERY = """\
-WITH first_record AS (
-  SELECT r.person_id, MIN({index_date}) AS index_date
+WITH index_records AS (
+  SELECT DISTINCT r.{index_person} AS person_id, {index_date} AS index_date
   FROM {index_table} r
-  WHERE {index_concepts}
-  GROUP BY r.person_id
+  WHERE {index_matches}
+), screened AS (
+  -- Day 0 is the first index record that has enough observation before it.
+  SELECT c.person_id, COUNT(o.person_id) AS records_observed,
+    MIN(CASE WHEN {period_start} <= {first_day} THEN c.index_date END) AS index_date
+  FROM index_records c
+  JOIN {person} p ON p.person_id = c.person_id
+  LEFT JOIN {observation_period} o ON o.person_id = c.person_id
+    AND {period_start} <= 0
+    AND {period_end} >= 0
+  GROUP BY c.person_id
 ), observed AS (
-  -- Days are counted from the index date.
-  SELECT c.person_id, c.index_date, p.gender_concept_id,
-    p.year_of_birth * 10000 + COALESCE(p.month_of_birth, 7) * 100 + COALESCE(p.day_of_birth, 1)
-      AS born_yyyymmdd,
-    MAX({period_end}) AS last_day,
-    MIN({death}) AS death_day
-  FROM first_record c
-  JOIN {cdm}person p ON p.person_id = c.person_id
-  JOIN {cdm}observation_period o ON o.person_id = c.person_id
-  LEFT JOIN {cdm}death d ON d.person_id = c.person_id
+  -- Days are counted from day 0.
+  SELECT c.person_id, c.index_date, MAX(p.gender_concept_id) AS gender_concept_id,
+    MAX(NULLIF(CAST(p.year_of_birth AS INTEGER), 0) * 10000
+      + COALESCE(NULLIF(CAST(p.month_of_birth AS INTEGER), 0), 7) * 100
+      + COALESCE(NULLIF(CAST(p.day_of_birth AS INTEGER), 0), 1)) AS born_yyyymmdd,
+    MAX({period_end}) AS period_end,
+    MIN({death_day}) AS death_day
+  FROM screened c
+  JOIN {person} p ON p.person_id = c.person_id
+  JOIN {observation_period} o ON o.person_id = c.person_id
+  LEFT JOIN {death} d ON d.person_id = c.person_id
   WHERE {period_start} <= {first_day}
     AND {period_end} >= 0
-  GROUP BY 1, 2, 3, 4
+  GROUP BY c.person_id, c.index_date
 ), study_cohort AS (
-  SELECT person_id, index_date, gender_concept_id, born_yyyymmdd,
-    CASE WHEN death_day <= last_day THEN death_day ELSE last_day END AS last_day,
-    CASE WHEN death_day <= last_day THEN death_day END AS death_day
-  FROM observed
+  -- Records are followed to last_day, and whether a person is alive to last_vital_day.
+  SELECT person_id, index_date, gender_concept_id, born_yyyymmdd, period_end, death_day,
+    CASE WHEN death_day <= period_end + {gap} THEN death_day ELSE period_end END AS last_day,
+    {last_vital_day} AS last_vital_day
+  FROM observed c
   WHERE death_day IS NULL OR death_day >= 0
 ), found AS (
-  -- For each variable, a person's latest value or the day of their first record.
-  SELECT person_id, 0 AS variable, death_day AS value FROM study_cohort{found}
+  -- For each variable, a person's latest value, their count, or the day of their first record.
+  SELECT person_id, 0 AS variable, 0 AS value FROM study_cohort{found}
 ), wide AS (
-  SELECT person_id,
-{wide}
+  SELECT {wide}
   FROM found
   GROUP BY person_id
 )
@@ -73,140 +79,222 @@ JOIN wide w ON w.person_id = c.person_id
 ORDER BY c.person_id
 """
 _RECORDS = """\
-FROM study_cohort c JOIN {table} r ON r.person_id = c.person_id
-WHERE {concepts}
+FROM study_cohort c JOIN {table} r ON r.{person} = c.person_id
+WHERE {matches}
   AND {day} BETWEEN {first} AND {last}"""
-_FIRST_DAY = """\
-SELECT c.person_id, {number}, MIN({day})
+_AGGREGATE = """\
+SELECT c.person_id, {number}, {aggregate}
 {records}
 GROUP BY c.person_id"""
 _LATEST_VALUE = """\
-SELECT person_id, {number}, value_as_number FROM (
-  SELECT c.person_id, r.value_as_number, ROW_NUMBER() OVER (
+SELECT person_id, {number}, value FROM (
+  SELECT c.person_id, {value} AS value, ROW_NUMBER() OVER (
     PARTITION BY c.person_id
     ORDER BY {day} DESC,
-      r.measurement_datetime DESC NULLS LAST, r.measurement_id DESC
+      {latest_first}
   ) AS place
 {records}
-    AND r.unit_concept_id = {unit} AND r.value_as_number IS NOT NULL
+    AND {unit} = {wanted_unit}
+    AND {has_number}
 ) ranked WHERE place = 1"""
+HAS_NUMBER = "LOWER(TRIM(CAST(r.value_as_number AS TEXT))) NOT IN ({})".format(
+    ", ".join(f"'{word}'" for word in sorted(BLANK_WORDS))
+)
+"""A table that was loaded from text files has blank text where the CDM has NULL."""
 
 
 @dataclass(frozen=True)
 class OmopQuery:
+    """Its result has `columns`, `people_left`, `follow_up` and `other_operators`, in that order."""
+
     study: Study
     omop: Omop
-    backend: str
-    schema: str | None
-    vocabulary_schema: str | None
+    cdm: Cdm
+    deaths_until: DeathsUntil
+    left_blank: frozenset[str] = field(default_factory=frozenset)
+    """The variables that this database cannot give."""
 
     @property
     def columns(self) -> dict[str, str]:
-        """The SQL for each column of the result, under its name."""
+        """The SQL for each of the study's columns, under its name."""
         roles = self.study.columns
         columns = {name: "c.person_id" for name in (roles.id, roles.group) if name is not None}
-        for number, (name, variable) in enumerate(self._variables, start=1):
+        for name, variable in self.omop.variables.items():
             if isinstance(variable, OmopFeature):
-                columns[name] = self._feature(variable, f"w.v{number}")
+                sql = {name: self._feature(name, variable)}
             else:
-                day = "w.v0" if variable.type == "death" else f"w.v{number}"
-                columns |= self._outcome(name, variable, day)
+                sql = self._outcome(name, variable)
+            columns |= dict.fromkeys(sql, "NULL") if name in self.left_blank else sql
         return columns
 
     @property
-    def sql(self) -> str:
-        found = {
-            number: self._found(number, variable)
-            for number, (_, variable) in enumerate(self._variables, start=1)
-            if variable.concepts
+    def people_left(self) -> dict[str, str]:
+        """The SQL for the people who come to each of the entry rules. Every row repeats it."""
+        counts = [
+            f"COUNT(*) FROM {self.cdm.table('person')}",
+            "COUNT(*) FROM screened",
+            "COUNT(*) FROM screened WHERE records_observed > 0",
+        ]
+        if self.omop.prior_observation:
+            counts.append("COUNT(*) FROM observed")
+        return {
+            f"people before rule {rule}": f"(SELECT {count})"
+            for rule, count in enumerate(counts, start=1)
         }
-        table, date = _DOMAINS[self.omop.index.type]
-        wide = (f"    MAX(CASE WHEN variable = {it} THEN value END) AS v{it}" for it in (0, *found))
+
+    @property
+    def follow_up(self) -> dict[str, str]:
+        """The SQL for the fields of `FollowUp`."""
+        days = ("period_end", "death_day", "last_day", "last_vital_day")
+        return {day: f"c.{day}" for day in days}
+
+    @property
+    def other_operators(self) -> dict[str, str]:
+        """By measurement, the SQL for whether its operator left a person's latest result blank."""
+        return {
+            name: f"w.blank{self._number(name)}"
+            for name, feature in self.omop.features.items()
+            if feature.has_operators and name not in self.left_blank
+        }
+
+    @property
+    def sql(self) -> str:
+        cdm = self.cdm
+        index = cdm.records(self.omop.index.type)
+        searched = [
+            name
+            for name, variable in self.omop.variables.items()
+            if variable.has_records and name not in self.left_blank
+        ]
+        columns = [
+            *self.columns.items(),
+            *((f"({name})", sql) for name, sql in (self.people_left | self.follow_up).items()),
+            *((f"({name}: other operator)", sql) for name, sql in self.other_operators.items()),
+        ]
         return _QUERY.format(
-            cdm=_prefix(self.schema),
-            index_date=DIALECTS[self.backend]["date"].format(f"r.{date}"),
-            index_table=_prefix(self.schema) + table,
-            index_concepts=self._among(self.omop.index),
-            period_start=self._day("o.observation_period_start_date"),
-            period_end=self._day("o.observation_period_end_date"),
-            death=self._day("d.death_date"),
+            index_person=index.person,
+            index_date=cdm.date(f"r.{index.date}"),
+            index_table=index.table,
+            index_matches=cdm.matches(self.omop.index),
+            person=cdm.table("person"),
+            observation_period=cdm.table("observation_period"),
+            death=cdm.table("death"),
+            period_start=cdm.day("o.observation_period_start_date"),
+            period_end=cdm.day("o.observation_period_end_date"),
+            death_day=cdm.day("d.death_date"),
             first_day=-self.omop.prior_observation,
-            found="".join(indent(f"\nUNION ALL\n{part}", "  ") for part in found.values()),
-            wide=",\n".join(wide),
-            columns=",\n".join(f"  {sql} AS {_quoted(it)}" for it, sql in self.columns.items()),
+            gap=DEATH_GAP,
+            last_vital_day=self._last_vital_day(),
+            found="".join(indent(f"\nUNION ALL\n{self._found(name)}", "  ") for name in searched),
+            wide=",\n    ".join(["person_id", *map(self._side_by_side, searched)]),
+            columns=",\n".join(f"  {sql} AS {identifier(name)}" for name, sql in columns),
         )
 
-    @property
-    def expanded_concepts(self) -> list[int]:
-        """Those whose descendants are looked up."""
-        sets = (self.omop.index, *(variable for _, variable in self._variables))
-        return sorted({concept for it in sets if it.descendants for concept in it.concepts})
+    def _number(self, name: str) -> int:
+        return 1 + list(self.omop.variables).index(name)
 
-    def ancestry(self, column: str, concepts: tuple[int, ...] | list[int]) -> str:
-        table = f"{_prefix(self.vocabulary_schema or self.schema)}concept_ancestor"
-        listed = ", ".join(map(str, concepts))
-        return f"SELECT {column} FROM {table} WHERE ancestor_concept_id IN ({listed})"
+    def _last_vital_day(self) -> str:
+        if self.deaths_until is None:
+            return "COALESCE(death_day, period_end)"
+        if self.deaths_until == "observation":
+            known_until = "period_end"
+        else:
+            register_end = self.cdm.day(f"'{self.deaths_until}'")
+            known_until = f"CASE WHEN {register_end} > period_end THEN {register_end} "
+            known_until += "ELSE period_end END"
+        counted = f"death_day <= period_end + {DEATH_GAP} OR death_day <= {known_until}"
+        return f"CASE WHEN {counted} THEN death_day ELSE {known_until} END"
 
-    @property
-    def _variables(self) -> list[tuple[str, OmopFeature | OmopOutcome]]:
-        return [*self.omop.features.items(), *self.omop.outcomes.items()]
-
-    def _day(self, column: str) -> str:
-        return DIALECTS[self.backend]["day"].format(column)
-
-    def _among(self, wanted: ConceptSet) -> str:
-        concepts = ", ".join(map(str, wanted.concepts))
-        if wanted.descendants:
-            # Only a standard concept is listed as its own descendant.
-            own = ", ".join(f"({concept})" for concept in wanted.concepts)
-            below = self.ancestry("descendant_concept_id", wanted.concepts)
-            concepts = f"\n    {below}\n    UNION VALUES {own}"
-        return f"r.{wanted.type}_concept_id IN ({concepts})"
-
-    def _found(self, number: int, variable: OmopFeature | OmopOutcome) -> str:
-        table, date = _DOMAINS[variable.type]
-        day = self._day(f"r.{date}")
+    def _found(self, name: str) -> str:
+        variable = self.omop.variables[name]
+        table = self.cdm.records(variable.type)
+        day = self.cdm.day(f"r.{table.date}")
         first, last = variable.window if isinstance(variable, OmopFeature) else (1, "c.last_day")
         records = _RECORDS.format(
-            table=_prefix(self.schema) + table,
-            concepts=self._among(variable),
+            table=table.table,
+            person=table.person,
+            matches=self.cdm.matches(variable),
             day=day,
             first=first,
             last=last,
         )
-        if isinstance(variable, OmopFeature) and variable.unit is not None:
-            records = indent(records, "  ")
-            return _LATEST_VALUE.format(number=number, day=day, records=records, unit=variable.unit)
-        return _FIRST_DAY.format(number=number, day=day, records=records)
+        if isinstance(variable, OmopOutcome):
+            aggregate = f"MIN({day})"
+        elif variable.unit is None:
+            aggregate = "COUNT(*)"
+        else:
+            return self._latest_value(name, variable, day, records)
+        return _AGGREGATE.format(number=self._number(name), aggregate=aggregate, records=records)
 
-    def _feature(self, feature: OmopFeature, found: str) -> str:
+    def _latest_value(self, name: str, feature: OmopFeature, day: str, records: str) -> str:
+        kind = feature.type
+        value = "r.value_as_number"
+        if feature.has_operators:
+            operator = concept_or_zero(self.cdm.optional(kind, "operator_concept_id"))
+            accepted = (concept for sign in feature.operators for concept in _OPERATORS[sign])
+            value = f"CASE WHEN {operator} IN ({listed(accepted)}) THEN {value} END"
+        latest_first = f"CAST(r.{kind}_id AS BIGINT) DESC"
+        if (kind, f"{kind}_datetime") not in self.cdm.absent:
+            time = f"r.{kind}_datetime"
+            time_unless_blank = f"CASE WHEN CAST({time} AS TEXT) <> '' THEN {time} END"
+            latest_first = f"{time_unless_blank} DESC NULLS LAST, {latest_first}"
+        return _LATEST_VALUE.format(
+            number=self._number(name),
+            value=value,
+            day=day,
+            latest_first=latest_first,
+            records=indent(records, "  "),
+            unit=concept_or_zero("r.unit_concept_id"),
+            wanted_unit=feature.unit,
+            has_number=HAS_NUMBER,
+        )
+
+    def _side_by_side(self, name: str) -> str:
+        number = self._number(name)
+        sql = f"MAX(CASE WHEN variable = {number} THEN value END) AS v{number}"
+        if name in self.other_operators:
+            blank = f"variable = {number} AND value IS NULL"
+            sql += f", COUNT(CASE WHEN {blank} THEN 1 END) AS blank{number}"
+        return sql
+
+    def _feature(self, name: str, feature: OmopFeature) -> str:
         match feature.type:
             case "age":
                 # Division rounds towards zero, so a baby is 0 even if 1 July is still to come.
-                return f"({DIALECTS[self.backend]['yyyymmdd']} - c.born_yyyymmdd) / 10000"
+                return f"({self.cdm.dialect.index_yyyymmdd} - c.born_yyyymmdd) / 10000"
             case "sex":
                 cases = " ".join(f"WHEN {concept} THEN '{sex}'" for concept, sex in SEXES.items())
-                return f"CASE c.gender_concept_id {cases} END"
+                return f"CASE {concept_or_zero('c.gender_concept_id')} {cases} END"
             case "index_date":
                 return "c.index_date"
-            case "measurement":
-                return found
-        return f"CASE WHEN {found} IS NULL THEN 0 ELSE 1 END"
+        value = f"w.v{self._number(name)}"
+        if feature.unit is not None:
+            return value
+        if feature.count:
+            return f"COALESCE({value}, 0)"
+        return f"CASE WHEN {value} IS NULL THEN 0 ELSE 1 END"
 
-    def _outcome(self, name: str, event: OmopOutcome, day: str) -> dict[str, str]:
-        outcome, end = self.study.outcomes[name], event.within
-        happened = f"CASE WHEN {day} <= {end} THEN"
-        if isinstance(outcome, SurvivalOutcome):
-            censored = f"WHEN c.last_day > {end} THEN {end} ELSE c.last_day"
-            time, event_first = f"{happened} {day} {censored} END", f"{happened} 1 ELSE 0 END"
-            death_first = f"{happened} 0 WHEN w.v0 <= {end} THEN 1 ELSE 0 END"
-            return dict(zip(outcome.columns(name), (time, event_first, death_first), strict=False))
-        return {name: f"{happened} 1 WHEN c.last_day >= {end} OR w.v0 IS NOT NULL THEN 0 END"}
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _prefix(schema: str | None) -> str:
-    return "" if schema is None else f"{_quoted(schema)}."
+    def _outcome(self, name: str, event: OmopOutcome) -> dict[str, str]:
+        outcome = self.study.outcomes[name]
+        last_day = "c.last_day" if event.has_records else "c.last_vital_day"
+        died = f"c.death_day = {last_day}"
+        if event.has_records:
+            day = f"w.v{self._number(name)}"
+            happened = f"{day} <= {event.within}"
+        else:
+            day = "c.death_day"
+            happened = f"{died} AND {day} <= {event.within}"
+        yes_or_no = f"CASE WHEN {happened} THEN 1 ELSE 0 END"
+        followed_throughout = f"{last_day} >= {event.within}"
+        if not isinstance(outcome, SurvivalOutcome):
+            # To keep the early events of those who were lost, and not the rest, would inflate risk.
+            return {name: f"CASE WHEN {followed_throughout} OR {died} THEN {yes_or_no} END"}
+        censored = f"WHEN {followed_throughout} THEN {event.within} ELSE {last_day}"
+        columns = {
+            outcome.time: f"CASE WHEN {happened} THEN {day} {censored} END",
+            outcome.event: yes_or_no,
+        }
+        if outcome.competing:
+            died_first = f"WHEN {died} AND c.death_day <= {event.within} THEN 1"
+            columns[outcome.competing] = f"CASE WHEN {happened} THEN 0 {died_first} ELSE 0 END"
+        return columns

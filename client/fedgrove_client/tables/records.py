@@ -19,6 +19,7 @@ from fedgrove_client.tables.labels import parse_labelled_numbers
 from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import Convention, SiteMapping
 from fedgrove_client.tables.numbers import NumberRules
+from fedgrove_client.tables.omop_follow_up import check_follow_up
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.parsed import Fault, Parsed
 from fedgrove_client.tables.rows import Rows
@@ -117,6 +118,8 @@ class RecordReader:
         # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
         reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
         all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
+        if study.omop and sheet.follow_up and labelled and not findings.problems:
+            check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
         return Records(all_rows, spans, conventions)
 
     def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
@@ -164,6 +167,10 @@ class RecordReader:
         """The study's columns, with one row for each record."""
         redcap.unify(sheet, self._headings, self._mapping)
         columns = Columns(file, sheet, self._titles, findings)
+        for name, fault in sheet.unfilled.items():
+            if name in columns:
+                remedy = "If this site lacks it, list it under not_collected in the mapping."
+                columns.problem(f"{fault} {remedy}", name)
         self._reading = [("rows in the file", len(sheet))]
         if len(sheet) and sheet.columns:
             _refuse_total(columns, self._variables)

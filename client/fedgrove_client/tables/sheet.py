@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow as pa
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column
 from fedgrove_client.tables.findings import UnreadableError
-from fedgrove_shared.arrays import Ints
+from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MAX_COLUMNS, MAX_ROWS
 from fedgrove_shared.spelling import fold_name
 
@@ -24,6 +24,19 @@ _BATCH_ROWS = 2_000
 
 Wanted = frozenset[str] | None
 """The folded names of the columns to keep, or None for all."""
+
+
+class FollowUp(NamedTuple):
+    """For each person of an OMOP cohort, in days from their index date."""
+
+    period_end: Floats
+    """Of the observation period that holds the index date."""
+    death_day: Floats
+    """It is NaN for someone with no record of death."""
+    last_day: Floats
+    """To which their records are followed. If it is `death_day`, follow-up ended in death."""
+    last_vital_day: Floats
+    """The same for an outcome that is death."""
 
 
 @dataclass
@@ -43,6 +56,11 @@ class Sheet:
     warnings: list[str] = field(default_factory=list)
     outside: tuple[int, ...] = ()
     """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
+    unfilled: dict[str, str] = field(default_factory=dict)
+    """The columns that an OMOP database cannot give, with why. It matters only if one is needed."""
+    follow_up: FollowUp | None = None
+    deaths_stated: bool = False
+    """Whether the site of an OMOP database has said how far its record of deaths reaches."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)

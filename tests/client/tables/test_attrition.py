@@ -1,11 +1,24 @@
 """The attrition table, and the same flow through the gate."""
 
+import html
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+import pytest
 
+import fedgrove
+from databases import sqlite_database
+from fedgrove_client.guard.totals import own_totals
+from fedgrove_client.state.snapshot import digest_of, load_snapshot, save_snapshot
+from fedgrove_client.tables import blocks
 from fedgrove_client.tables.attrition import attrition
 from fedgrove_client.tables.reader import read_rows
+from fedgrove_shared.privacy.mechanism import Gaussian
+from fedgrove_shared.stages.describe.flow import flow_counts, flow_statistics, left_out_by_rule
 from fedgrove_shared.study.definition import Study
+from omop_patients import STUDY, attrition_by_hand, by_hand, random_tables
 
 ADULTS = {
     "name": "adults",
@@ -52,3 +65,91 @@ def test_a_person_is_left_while_any_of_their_rows_is():
         part.patient.nunique() for part in (visits, adults, consenting, consenting.dropna())
     ]
     assert [left for _, left in attrition(study, read_rows(visits, study))] == expected
+
+
+OVER_40 = Study.model_validate(
+    STUDY.model_dump() | {"cohort": {"where": "age >= 40"}, "privacy": {"noise": False}}
+)
+
+
+@pytest.fixture(scope="module")
+def tables():
+    """The first ten people have no observation period."""
+    tables = random_tables()
+    return tables | {"observation_period": tables["observation_period"].query("person_id > 10")}
+
+
+@pytest.fixture(scope="module")
+def cohort(tables):
+    return by_hand(tables)
+
+
+@pytest.fixture(scope="module")
+def left(tables, cohort):
+    counts = [*attrition_by_hand(tables), int((cohort.age >= 40).sum())]
+    assert (np.diff(counts) < 0).all()
+    return counts
+
+
+@pytest.fixture(scope="module")
+def omop_rows(tables, tmp_path_factory):
+    return read_rows(sqlite_database(tmp_path_factory.mktemp("omop")).omop_file(tables), OVER_40)
+
+
+def test_an_omop_database_goes_from_all_its_people_to_the_cohort(database, tables, left):
+    steps = attrition(OVER_40, read_rows(database.omop_file(tables), OVER_40))
+    assert [words for words, _ in steps] == [
+        "people in the database",
+        "has an index condition record",
+        "is under observation on its date",
+        "has 10 days of observation before it",
+        "is alive on its date",
+        "age >= 40",
+        "has an outcome",
+    ]
+    assert [count for _, count in steps] == [*left, left[-1]]
+
+
+def test_an_ordinary_table_in_an_omop_study_starts_with_its_own_people(cohort, left):
+    steps = attrition(OVER_40, read_rows(cohort, OVER_40))
+    assert steps[:2] == [("people in the table", len(cohort)), ("age >= 40", left[-1])]
+
+
+@pytest.mark.parametrize("block_rows", [7, 4096])
+def test_each_person_adds_one_to_one_cell_whatever_the_blocks(
+    omop_rows, left, block_rows, monkeypatch
+):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", block_rows)
+    mechanism, statistics = Gaussian(2, 0, 1.0), flow_statistics(OVER_40)
+    totals = own_totals(flow_counts, blocks.Blocks(omop_rows, OVER_40), mechanism, statistics)
+    people = dict(totals)["flow"] * mechanism.step(statistics["flow"])
+    assert people.tolist() == [left[-1], *-np.diff(left)]
+
+
+def test_the_approved_copy_and_its_digest_hold_those_who_have_no_row(omop_rows, tmp_path):
+    save_snapshot(tmp_path / "rows", omop_rows)
+    loaded = load_snapshot(tmp_path / "rows", omop_rows.mapping)
+    assert loaded.outside == omop_rows.outside and digest_of(loaded) == digest_of(omop_rows)
+    one_more = replace(loaded, outside=(loaded.outside[0] + 1, *loaded.outside[1:]))
+    assert digest_of(one_more) != digest_of(loaded)
+
+
+def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tmp_path):
+    (sites := tmp_path / "sites").mkdir()
+    sqlite_database(sites).omop_file(tables)
+    cohort.to_csv(sites / "clinic.csv", index=False)
+    run = fedgrove.simulate(OVER_40, sites, tmp_path / "run")
+    *entry, too_young = -np.diff(left)
+    flow = run.coordinator_model.description.flow
+    assert flow == (2 * left[-1], *entry, 2 * too_young)
+    assert len(pd.read_csv(tmp_path / "run/sites/ward/predictions.csv")) == len(cohort)
+    page = (tmp_path / "run/coordinator/report.html").read_text(encoding="utf-8")
+    text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+    assert "is under observation on its date" in text
+    assert "that of their first condition record with concept 100 or a descendant" in text
+    assert "bleed was condition record with concept 600" in text
+    assert "Every record in the sites' tables was included" not in text
+
+
+def test_a_flow_stored_without_the_entry_rules_keeps_its_labels():
+    assert left_out_by_rule(OVER_40, (150.0, 30.0)) == [("age >= 40", 30.0)]

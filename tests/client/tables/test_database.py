@@ -2,10 +2,12 @@
 
 import logging
 import traceback
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy
 from numpy.testing import assert_array_equal
 
 from cohorts import small_study, small_table
@@ -13,6 +15,7 @@ from consortium import Consortium, fedgrove
 from databases import sqlite_database
 from fedgrove_client.tables import database as reading
 from fedgrove_client.tables.findings import UnreadableError
+from fedgrove_client.tables.mapping import mapping_beside
 from fedgrove_client.tables.reader import TableError, inspect, parse_rows, read_rows
 from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
@@ -195,3 +198,26 @@ def test_a_run_keeps_to_the_rows_at_approval_and_stores_no_password(ward, postgr
     stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert ward.url.encode() in stored
     assert postgres.password[-16:].encode() not in stored + terms.encode()
+
+
+@only_postgres
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_database_with_no_encoding_is_read(database, postgres, encoding):
+    name = f"ascii_{next(postgres.numbers)}"
+    database.run(f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0")
+    url = postgres.engine(name).url
+    engine = sqlalchemy.create_engine(url, connect_args={"client_encoding": "UTF8"})
+    unencoded = replace(database, url=postgres.url(name), engine=engine)
+    stored = "Zoë".encode(encoding).hex()
+    unencoded.run(f"CREATE TABLE ward AS SELECT CONVERT_FROM('\\x{stored}', 'SQL_ASCII') AS who")
+    engine.dispose()
+
+    def names():
+        query = unencoded.query_file("SELECT who FROM ward")
+        return reading.read_query(query, None, mapping_beside(query)).columns[0].to_pylist()
+
+    if encoding == "cp1252":
+        with pytest.raises(UnreadableError, match="client_encoding=WIN1252"):
+            names()
+        unencoded.url += "?client_encoding=WIN1252"
+    assert names() == ["Zoë"]

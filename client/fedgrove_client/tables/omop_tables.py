@@ -1,0 +1,159 @@
+"""Where an OMOP database keeps each kind of record, and the SQL that reads its cells.
+
+The names are those of the OMOP CDM 5.4's field-level specification. In every fragment of SQL, `r`
+is a record, and `c` is a row with a person's `index_date`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fedgrove_client.tables.findings import UnreadableError
+from fedgrove_shared.study.omop import RecordSet, listed
+
+
+class Dialect(NamedTuple):
+    date: str
+    """A cell as a date."""
+    days_from_index: str
+    """Of a date."""
+    index_yyyymmdd: str
+
+
+DIALECTS = {
+    # SQLite has no type for dates. OHDSI's tools write Unix seconds, and others ISO text or Julian
+    # days. Any other cell, such as 20240131 or a count of days since 1970, gives NULL.
+    "sqlite": Dialect(
+        date=(
+            "CASE WHEN {0} GLOB '????-??-??*' THEN DATE(SUBSTR({0}, 1, 10))"
+            " WHEN TYPEOF({0}) = 'text' THEN NULL"
+            " WHEN ABS({0}) >= 1e8 OR {0} % 86400 = 0 THEN DATE({0}, 'unixepoch')"
+            " WHEN {0} BETWEEN 2.3e6 AND 2.6e6 THEN DATE({0}) END"
+        ),
+        days_from_index="CAST(JULIANDAY({}) - JULIANDAY(c.index_date) AS INTEGER)",
+        index_yyyymmdd="CAST(STRFTIME('%Y%m%d', c.index_date) AS INTEGER)",
+    ),
+    "postgresql": Dialect(
+        date="CAST({0} AS DATE)",
+        days_from_index="{} - c.index_date",
+        index_yyyymmdd="CAST(TO_CHAR(c.index_date, 'YYYYMMDD') AS INTEGER)",
+    ),
+}
+RECORD_TABLES = {
+    "condition": ("condition_occurrence", "condition_start_date"),
+    "drug": ("drug_exposure", "drug_exposure_start_date"),
+    "procedure": ("procedure_occurrence", "procedure_date"),
+    "visit": ("visit_occurrence", "visit_start_date"),
+    "measurement": ("measurement", "measurement_date"),
+    "observation": ("observation", "observation_date"),
+}
+OPTIONAL_COLUMNS = {
+    "measurement": ("measurement_datetime", "operator_concept_id"),
+    "observation": ("observation_datetime", "value_as_concept_id"),
+}
+"""The CDM lets these be NULL throughout, so an extract may leave them out."""
+_NO = (4188540, 45878245)
+"""The answer No, in SNOMED and in LOINC."""
+
+
+class Table(NamedTuple):
+    schema: str | None
+    name: str
+
+    def __str__(self) -> str:
+        """As SQL names it."""
+        prefix = "" if self.schema is None else f"{identifier(self.schema)}."
+        return prefix + identifier(self.name)
+
+
+class RecordTable(NamedTuple):
+    table: Table
+    date: str
+    """The column that dates a record."""
+    person: str = "person_id"
+
+
+@dataclass(frozen=True)
+class Cdm:
+    """One site's database, as far as its `.omop` file and its tables' columns describe it."""
+
+    backend: str
+    schema: str | None
+    vocabulary_schema: str | None
+    cohort_table: Table
+    cohort_ids: Mapping[str, int]
+    absent: frozenset[tuple[str, str]] = field(default_factory=frozenset)
+    """Those of `OPTIONAL_COLUMNS` that it lacks, each after its kind of record."""
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.backend]
+
+    def table(self, name: str) -> Table:
+        return Table(self.schema, name)
+
+    def vocabulary(self, name: str) -> Table:
+        return Table(self.vocabulary_schema or self.schema, name)
+
+    def records(self, kind: str) -> RecordTable:
+        if kind == "cohort":
+            return RecordTable(self.cohort_table, "cohort_start_date", "subject_id")
+        name, date = RECORD_TABLES[kind]
+        return RecordTable(self.table(name), date)
+
+    def date(self, column: str) -> str:
+        return self.dialect.date.format(column)
+
+    def day(self, column: str) -> str:
+        """A cell's date, in days from the index date."""
+        return self.dialect.days_from_index.format(self.date(column))
+
+    def optional(self, kind: str, column: str) -> str:
+        return "NULL" if (kind, column) in self.absent else f"r.{column}"
+
+    def matches(self, wanted: RecordSet) -> str:
+        """The condition that a record is one of those wanted."""
+        condition = self.has_concept(wanted)
+        if wanted.values:
+            condition += f" AND r.value_as_concept_id IN ({listed(wanted.values)})"
+        elif wanted.type == "observation":
+            answer = concept_or_zero(self.optional("observation", "value_as_concept_id"))
+            condition += f" AND {answer} NOT IN ({listed(_NO)})"
+        return condition
+
+    def has_concept(self, wanted: RecordSet) -> str:
+        """The same, whatever the record's answer."""
+        if wanted.cohort is not None:
+            return f"r.cohort_definition_id = {self._cohort_id(wanted.cohort)}"
+        column = f"r.{wanted.type}_concept_id"
+        concepts = listed(wanted.concepts)
+        if wanted.source:
+            # Some sites put their own concepts in the column that is meant for standard ones.
+            source_column = f"r.{wanted.type}_source_concept_id"
+            return f"({source_column} IN ({concepts}) OR {column} IN ({concepts}))"
+        if not wanted.with_descendants:
+            return f"{column} IN ({concepts})"
+        themselves = ", ".join(f"({concept})" for concept in wanted.concepts)
+        return (
+            f"{column} IN (\n"
+            f"    SELECT descendant_concept_id FROM {self.vocabulary('concept_ancestor')}"
+            f" WHERE ancestor_concept_id IN ({concepts})\n"
+            f"    UNION VALUES {themselves})"
+        )
+
+    def _cohort_id(self, name: str) -> int:
+        if name not in self.cohort_ids:
+            raise UnreadableError(
+                f"the .omop file has no id for the cohort {name!r}. Generate that cohort in ATLAS, "
+                "and give its id here under [cohorts]."
+            )
+        return self.cohort_ids[name]
+
+
+def concept_or_zero(column: str) -> str:
+    """NULL, blank text and 0 all mean that a record has no such concept."""
+    return f"COALESCE(CAST({column} AS INTEGER), 0)"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
