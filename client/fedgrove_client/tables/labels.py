@@ -27,10 +27,21 @@ _ANSWERS = {
     **dict.fromkeys(map(fold, _NO.split()), "no"),
 }
 _DENIAL = re.compile(r"(no[nt]?|never|absent|negative|without|kein\w*|nicht)\b")
+_DEATH = re.compile(r"\b(dead|died|death|deceased|mortality)\b")
+_SURVIVAL = re.compile(r"(alive|living|surviv\w+)\b")
+_NUMBERED_LABEL = re.compile(r"(-?\d+) ?[-:=)(] ?[^\W\d]")
 
 
 def means_no_answer(text: str) -> bool:
     return _NO_ANSWER.search(fold(text)) is not None
+
+
+def stated_number(label: str) -> str | None:
+    """Give the number that a label such as `2` or `2 - Moderate` stands for, if it has one."""
+    if is_number(fold(label)):
+        return fold(label)
+    numbered = _NUMBERED_LABEL.match(fold(label))
+    return numbered[1] if numbered else None
 
 
 def plain_answer(label: str) -> str:
@@ -44,7 +55,8 @@ def with_binary_codes(parsed: Parsed, name: str, labels: Mapping[str, str]) -> P
     no, yes = (fold_name(by_truth.get(truth, "")) for truth in (0, 1))
     if fold_name(name) == yes or (_DENIAL.match(no) and not _DENIAL.match(yes)):
         return parsed
-    if _DENIAL.match(yes) or no in ("present", "positive", fold_name(name)):
+    survived = _DEATH.search(fold_name(name)) and _SURVIVAL.match(yes)
+    if _DENIAL.match(yes) or survived or no in ("present", "positive", fold_name(name)):
         complaint = "has a label that says the opposite of its code. Map it under [codes]."
         reversed_rows = ~np.isnan(parsed.values)
         return parsed._replace(faults=[*parsed.faults, (reversed_rows, complaint)])
@@ -67,8 +79,8 @@ def parse_labelled_numbers(column: Column, rules: NumberRules, labels: Mapping[s
     signed = any(cell.startswith("-") and cell not in labels for cell in cells)
 
     def is_doubtful(code: str) -> bool:
-        if is_number(labels[code]):
-            return fold(labels[code]) != fold(code)
+        if (number := stated_number(labels[code])) is not None:
+            return number != fold(code)
         customary = MISSING_CODE.fullmatch(code) and not (signed and code.startswith("-"))
         return bool(customary) and code not in labels[code]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.labels import plain_answer, with_binary_codes
+from fedgrove_client.tables.labels import plain_answer, stated_number, with_binary_codes
 from fedgrove_client.tables.parsed import Parsed
 from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold, is_number, level_codebook
 
@@ -32,10 +32,10 @@ def parse_levels(
     # Labels go first, because a file may well store "no" as 1 and "yes" as 2.
     binary = not codes and "yes" in book and "no" in book and len(levels) == 2
     labels = {code: plain_answer(it) if binary else it for code, it in value_labels.items()}
-    matched = [label for label in labels.values() if label in book]
-    # Labels such as "0", "1" and "2 or more" can match the study's codes by chance.
-    by_chance = all(map(is_number, matched)) and len(matched) < sum(it in book for it in labels)
-    labelled = bool(matched) and not by_chance
+    for code, label in labels.items():
+        if label not in book and (number := stated_number(label)) and number in book:
+            labels[code] = number
+    labelled = _goes_by_labels(book, labels, len(levels))
     shown = [labels.get(text, text) for text in stored] if labelled else stored
     # NumPy writes the code 1 as 1.0e+00.
     shown = [it if it in book or not is_number(it) else f"{float(it):.15g}" for it in shown]
@@ -61,3 +61,18 @@ def parse_levels(
     if binary and levels == ("no", "yes") and labels and not labelled:
         return with_binary_codes(parsed, name, labels)
     return parsed
+
+
+def _goes_by_labels(book: Codebook[int], labels: Mapping[str, str], level_count: int) -> bool:
+    """Tell whether the study's levels are a column's labels, and not its codes.
+
+    Labels such as "0", "1" and "2 or more" can match the levels 1, 2 and 3 by chance. A numeral
+    means what it says unless the codes fit better, and give every level.
+    """
+    matched = {code: label for code, label in labels.items() if label in book}
+    if not all(map(is_number, matched.values())):
+        return True
+    if all(book.get(code) == book.get(label) for code, label in matched.items()):
+        return False
+    by_code = [book.get(code) for code in labels if code in book]
+    return len(by_code) <= len(matched) or len(set(by_code)) < level_count

@@ -18,6 +18,7 @@ from fedgrove_shared.variables import CodeText, Date, Number
 MAPPING_SUFFIX = ".mapping.toml"
 
 Convention = Literal["decimal point", "decimal comma", "day first", "month first"]
+ExportForm = Literal["raw", "labelled"]
 
 
 class Conversion(Schema):
@@ -55,6 +56,10 @@ class SiteMapping(Schema):
     dictionary: dict[str, ExportedField] = added_key({})
     """The path of a REDCap data dictionary, from the mapping's folder; its content is kept. The
     study may then use field names or labels, and codes or their labels."""
+    export: ExportForm | None = added_key(None)
+    """Whether a REDCap export's cells are codes or labels. Otherwise its header says which."""
+    event_order: tuple[str, ...] = added_key(())
+    """REDCap's events from first to last. Otherwise they follow each record's rows."""
     baseline: str | None = added_key(None)
     """The REDCap event at which features are read, unless `events` gives another."""
     events: dict[str, str] = added_key({})

@@ -7,12 +7,13 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables import keys, spill
+from fedgrove_client.tables import keys, redcap, spill
 from fedgrove_client.tables.findings import (
     Findings,
     Problem,
@@ -290,8 +291,10 @@ def _records(
 
             return reader.read(name, read_omop(source, study), findings)
         if isinstance(source, Path):
-            return reader.read(name, read_sheet(source, reader.wanted, mapping), findings)
-        return reader.read(name, frame_sheet(source, reader.wanted), findings)
+            read = partial(read_sheet, source, mapping=mapping)
+        else:
+            read = partial(frame_sheet, source)
+        return reader.read(name, redcap.read_export(read, reader.wanted, study, mapping), findings)
     except UnreadableError as error:
         findings.problems.append(Problem(name, str(error), rows=error.rows))
         return None

@@ -1,0 +1,25 @@
+"""REDCap exports, raw or labelled.
+
+`read_export` gives each cell its meaning, `unify` heads the columns as the study does, and
+`join_rows` makes records of each person's events and instruments.
+"""
+
+from fedgrove_client.tables.redcap.export import read_export
+from fedgrove_client.tables.redcap.headings import (
+    RECORD_ID,
+    field_names,
+    raw_heading,
+    unify,
+    wanted_headings,
+)
+from fedgrove_client.tables.redcap.joining import join_rows
+
+__all__ = [
+    "RECORD_ID",
+    "field_names",
+    "join_rows",
+    "raw_heading",
+    "read_export",
+    "unify",
+    "wanted_headings",
+]

@@ -1,0 +1,228 @@
+"""Multiple-choice fields, whose cells are codes in a raw export and labels in a labelled one.
+
+The header or the mapping says which the file has. REDCap's API sets `rawOrLabel` apart from
+`rawOrLabelHeaders`, so a header can mislead. That matters only for a cell such as 2 under
+`1, 0 | 2, 1 | 3, 2`, and a file that has one is refused if any cell disputes its header.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from fedgrove_client.tables.cells import distinct
+from fedgrove_client.tables.dictionary import plain_text
+from fedgrove_client.tables.findings import quoted, some
+from fedgrove_client.tables.labels import means_no_answer, plain_answer, stated_number
+from fedgrove_client.tables.mapping import ExportForm
+from fedgrove_client.tables.redcap.headings import header_form, is_status
+from fedgrove_client.tables.redcap.layout import Layout, missing_codes
+from fedgrove_client.tables.sheet import Sheet
+from fedgrove_shared.spelling import TRUTH_WORDS, Codebook, fold, is_number
+from fedgrove_shared.variables import Number
+
+_STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
+_CHECKBOX = {"0": "Unchecked", "1": "Checked"}
+_STATE_IT = 'state what its cells are in the mapping: export = "raw" or export = "labelled".'
+
+
+class _Choices:
+    """One field's choices, by which a cell can be read as a code or as a label."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        uses = Counter(labels.values())
+        by_code = {code: code for code in labels}
+        by_label = {label: code for code, label in labels.items() if uses[label] == 1}
+        # A spreadsheet may show 1 as TRUE, and so too a yes.
+        for word in ("true", "false"):
+            truth = TRUTH_WORDS[word]
+            for code, label in labels.items():
+                if code == str(truth):
+                    by_code.setdefault(word, code)
+                if TRUTH_WORDS.get(fold(plain_answer(label))) == truth and uses[label] == 1:
+                    by_label.setdefault(word, code)
+        self._books = {"raw": Codebook(by_code), "labelled": Codebook(by_label)}
+
+    def readings(self, cell: str) -> dict[str, str]:
+        """Give the code that a cell stands for, in each form of export that could hold it."""
+        codes = {form: book.get(plain_text(cell)) for form, book in self._books.items()}
+        return {form: code for form, code in codes.items() if code is not None}
+
+    def is_ambiguous(self, cell: str) -> bool:
+        return len(set(self.readings(cell).values())) > 1
+
+    def disputes(self, cell: str, form: str | None) -> bool:
+        readings = self.readings(cell)
+        return form is not None and bool(readings) and form not in readings
+
+
+def columns_needed(sheet: Sheet, layout: Layout) -> list[int]:
+    """Give the columns that could dispute the header, if any cell's meaning rests on it."""
+    if layout.mapping.export:
+        return []
+    for position, labels in _study_choices(sheet, layout).items():
+        cells = distinct(sheet.columns[position]).texts.to_pylist()
+        if any(map(_Choices(labels).is_ambiguous, cells)):
+            return [*_all_choices(layout)]
+    return []
+
+
+def write_as_codes(sheet: Sheet, layout: Layout) -> None:
+    """Make each choice of the study's columns its code, so that both exports are read alike."""
+    mapping = layout.mapping
+    form = mapping.export or header_form(layout.header, mapping.dictionary)
+    _refuse_disputed_header(sheet, layout, form)
+    for position, labels in _study_choices(sheet, layout).items():
+        _write_column(sheet, layout, position, labels, form)
+        _settle_numerals(sheet, layout, position, labels, form)
+    for position in layout.variables:
+        if (field := layout.field(position)) and field.damaged:
+            message = (
+                "the dictionary does not list its choices as `1, Label | 2, Label`. A spreadsheet "
+                "may have changed them, so download the dictionary from REDCap again."
+            )
+            sheet.faults.append((message, position, []))
+
+
+def _study_choices(sheet: Sheet, layout: Layout) -> dict[int, dict[str, str]]:
+    """Yes and no mean the same in every spelling, and an SPSS file has labels of its own."""
+    fields = {position: layout.field(position) for position in layout.variables}
+    return {
+        position: field.choices
+        for position, field in fields.items()
+        if field and field.choices and field.kind != "binary"
+        if not layout.checkbox(position) and not sheet.value_labels.get(position)
+    }
+
+
+def _all_choices(layout: Layout) -> dict[int, Mapping[str, str]]:
+    columns: dict[int, Mapping[str, str]] = {}
+    for position, title in enumerate(layout.header):
+        if (field := layout.field(position)) and field.choices:
+            columns[position] = _CHECKBOX if layout.checkbox(position) else field.choices
+        elif is_status(title, layout.mapping.dictionary):
+            columns[position] = _STATUSES
+    return columns
+
+
+def _refuse_disputed_header(sheet: Sheet, layout: Layout, form: ExportForm | None) -> None:
+    all_choices = _all_choices(layout)
+    for position in columns_needed(sheet, layout):
+        choices = _Choices(all_choices[position])
+        cells = distinct(sheet.columns[position]).texts.to_pylist()
+        if disputing := [cell for cell in cells if choices.disputes(cell, form)]:
+            _refuse(sheet, position, disputing, _does_not_fit(form))
+            return
+
+
+def _write_column(
+    sheet: Sheet, layout: Layout, position: int, labels: Mapping[str, str], form: ExportForm | None
+) -> None:
+    name = layout.variables[position]
+    own_codes = layout.mapping.codes.get(name, {})
+    declared = {*map(fold, (*missing_codes(name, layout.study, layout.mapping), *own_codes))}
+    choices = _Choices(labels)
+    texts, positions = distinct(sheet.columns[position])
+    cells = texts.to_pylist()
+
+    codes = []
+    ambiguous = []
+    disputing = []
+    unlisted = []
+    for cell in cells:
+        readings = choices.readings(cell)
+        codes.append(readings.get(form or "") or next(iter(readings.values()), cell))
+        # A word that is no choice is refused later, but a numeral could pass for another value.
+        is_numeral = is_number(fold(cell)) and fold(cell) not in declared
+        if form is None and choices.is_ambiguous(cell):
+            ambiguous.append(cell)
+        elif is_numeral and choices.disputes(cell, form):
+            disputing.append(cell)
+        elif is_numeral and not readings:
+            unlisted.append(cell)
+
+    complaint = f"could be a code or a label, and the header does not tell, so {_STATE_IT}"
+    _refuse(sheet, position, ambiguous, complaint)
+    _refuse(sheet, position, disputing, _does_not_fit(form))
+    if not own_codes:
+        written = labels.values() if form == "labelled" else labels.keys()
+        _refuse_merged_choices(sheet, position, cells, written)
+    if layout.mapping.blank_invalid:
+        codes = np.where(np.isin(cells, unlisted), "", codes).tolist()
+    else:
+        complaint = (
+            "is not among the dictionary's choices. If a spreadsheet made a number of a label, "
+            "export the file again. Otherwise correct it, or list it as a missing code."
+        )
+        _refuse(sheet, position, unlisted, complaint)
+    sheet.columns[position] = pa.array(codes, pa.string()).take(positions)
+
+
+def _settle_numerals(
+    sheet: Sheet, layout: Layout, position: int, labels: Mapping[str, str], form: ExportForm | None
+) -> None:
+    """Where a numeral could later pass for either a code or a label, leave only the right one.
+
+    A number is its label's number. Keys of `[codes]` that could be either are what the file has.
+    """
+    name = layout.variables[position]
+    own_codes = layout.mapping.codes.get(name, {})
+    choices = _Choices(labels)
+    is_measure = isinstance(layout.study.variables.get(name), Number)
+    if own_codes:
+        if not is_measure and not any(map(choices.is_ambiguous, own_codes)):
+            return
+        first, second = ("labelled", "raw") if form == "labelled" else ("raw", "labelled")
+        keys = second if any(choices.disputes(key, first) for key in own_codes) else first
+        if is_measure and keys == "raw":
+            return
+        texts = dict(labels) if keys == "labelled" else {code: code for code in labels}
+    else:
+        numbers = {code: stated_number(label) for code, label in labels.items()}
+        if not is_measure or all(numbers[code] in (None, fold(code)) for code in labels):
+            return
+        texts = {code: numbers[code] or label for code, label in labels.items()}
+
+    missing = set(map(fold, missing_codes(name, layout.study, layout.mapping)))
+    mapped = set(map(fold, own_codes))
+    for code, label in labels.items():
+        is_unknown = fold(label) in missing or (is_measure and means_no_answer(label))
+        is_listed = fold(code) in missing and stated_number(label) is None
+        if (is_unknown or is_listed) and fold(texts[code]) not in mapped:
+            texts[code] = ""
+    codes, positions = distinct(sheet.columns[position])
+    cells = [texts.get(code, code) for code in codes.to_pylist()]
+    sheet.columns[position] = pa.array(cells, pa.string()).take(positions)
+    sheet.value_labels[position] = {}
+
+
+def _refuse_merged_choices(
+    sheet: Sheet, position: int, cells: list[str], choices: Iterable[str]
+) -> None:
+    """A spreadsheet writes both 1.1 and 1.10 as 1.1, so a column with no 1.10 is in doubt."""
+    numerals = [choice for choice in choices if is_number(choice)]
+    spellings = Counter(map(fold, numerals))
+    for choice in numerals:
+        if spellings[fold(choice)] > 1 and choice != fold(choice) and choice not in cells:
+            complaint = (
+                f"may be the choice {quoted(choice)}, if a spreadsheet dropped its zeros. Give "
+                "the other form of export, or map the choices under [codes]."
+            )
+            _refuse(sheet, position, [cell for cell in cells if cell == fold(choice)], complaint)
+
+
+def _does_not_fit(form: ExportForm | None) -> str:
+    kind = "label" if form == "raw" else "code"
+    return f"is a {kind}, and the file is read as a {form} export. Correct it, or {_STATE_IT}"
+
+
+def _refuse(sheet: Sheet, position: int, cells: list[str], complaint: str) -> None:
+    if not cells:
+        return
+    texts, positions = distinct(sheet.columns[position])
+    rows = sheet.row_numbers[np.isin(texts.to_pylist(), cells)[positions]].tolist()
+    subject = quoted(cells[0]) if len(cells) == 1 else f"each of {some([*map(quoted, cells)], 5)}"
+    fault = (f"{subject} {complaint}", position, rows)
+    if fault not in sheet.faults:
+        sheet.faults.append(fault)

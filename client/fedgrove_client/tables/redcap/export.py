@@ -1,0 +1,85 @@
+"""Reading an export, with the further columns that say what the study's columns mean."""
+
+from collections.abc import Callable
+
+from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.redcap import checkboxes, choices
+from fedgrove_client.tables.redcap.headings import field_names, study_headings
+from fedgrove_client.tables.redcap.layout import Layout
+from fedgrove_client.tables.sheet import Sheet, Wanted
+from fedgrove_shared.spelling import fold_name
+from fedgrove_shared.study.definition import Study
+
+
+def read_export(
+    read: Callable[[Wanted], Sheet], wanted: Wanted, study: Study, mapping: SiteMapping
+) -> Sheet:
+    """Read the `wanted` columns, with each choice as its code and each unseen checkbox blank.
+
+    Only the header tells which further columns that takes, so an export may be read twice. Any
+    other table is read once, and left as it is.
+    """
+    sheet = read(wanted)
+    layout = _layout(sheet, study, mapping)
+    kept = set(sheet.columns)
+    further = {*checkboxes.columns_needed(layout), *choices.columns_needed(sheet, layout)}
+    if wanted is not None and further - kept:
+        sheet = read(wanted | {fold_name(layout.header[position]) for position in further})
+    _report_unmatched(sheet, layout)
+    choices.write_as_codes(sheet, layout)
+    checkboxes.blank_unanswered(sheet, layout)
+    sheet.columns = {position: sheet.columns[position] for position in sorted(kept)}
+    return sheet
+
+
+def _layout(sheet: Sheet, study: Study, mapping: SiteMapping) -> Layout:
+    names = (*study.variables, *study.cohort.only, *study.cohort.complete)
+    titles = {
+        fold_name(mapping.columns.get(name, name)): name
+        for name in (*names, *study.columns.roles.values())
+    }
+    fields = field_names(sheet.header, mapping.dictionary)
+    headings = study_headings(sheet.header, fields, frozenset(titles), mapping.dictionary)
+    variables = {
+        position: titles[fold_name(headings[position])]
+        for position in sheet.columns
+        if fold_name(headings[position]) in titles
+    }
+    return Layout(study, mapping, sheet.header, fields, variables)
+
+
+def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
+    """Name each wanted column that the dictionary does not explain."""
+    dictionary = layout.mapping.dictionary
+    if not dictionary:
+        return
+    labels = {fold_name(field.label) for field in dictionary.values()}
+    roles = layout.study.columns.roles.values()
+    reported = set()
+    for position in sorted(sheet.columns.keys() - layout.fields.keys()):
+        title = fold_name(layout.header[position])
+        if position in layout.variables:
+            if layout.variables[position] not in roles:
+                sheet.warnings.append(
+                    f"{quoted(layout.header[position])} is not a field of the dictionary, so it "
+                    "is read as it stands."
+                )
+        elif title in labels - reported and _is_sought(title, layout):
+            reported.add(title)
+            message = (
+                "this label cannot be told from others like it, since the export does not have "
+                "all the dictionary's fields of that label, in their order. Give the raw export."
+            )
+            sheet.faults.append((message, position, []))
+
+
+def _is_sought(label: str, layout: Layout) -> bool:
+    """Tell whether the study reads a field with this folded label that has no column yet."""
+    mapping = layout.mapping
+    absent = layout.study.variables.keys() - layout.variables.values() - {*mapping.not_collected}
+    sought = {fold_name(mapping.columns.get(name, name)) for name in absent}
+    return any(
+        fold_name(field.label) == label and fold_name(name) in sought
+        for name, field in mapping.dictionary.items()
+    )

@@ -1,0 +1,177 @@
+"""Whose each row of an export is, and which of a person's rows comes after which."""
+
+import re
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+import pyarrow as pa
+
+from fedgrove_client.tables.cells import Column, as_text, distinct
+from fedgrove_client.tables.columns import Columns
+from fedgrove_client.tables.findings import quoted, some
+from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, INSTRUMENT, raw_heading
+from fedgrove_shared.arrays import Flags, Ints
+from fedgrove_shared.spelling import BLANK_WORDS, fold, fold_name
+
+NONE = -1
+"""In place of a row."""
+
+
+class Timeline:
+    """An export's rows, sorted by person and then in time. Every array here is in that order.
+
+    An *occasion* is one person's event, or one instance of a repeating event. A *series* is the
+    instances of one repeating instrument on an occasion. The occasion's other forms share one row,
+    which is a series of its own. Nothing says how two series of an occasion lie in time.
+    """
+
+    def __init__(self, columns: Columns, person: Ints, event_order: tuple[str, ...]) -> None:
+        self._columns = columns
+        self._event_names, event = _codes(self._system_column(EVENT))
+        instruments, instrument = _codes(self._system_column(INSTRUMENT))
+        repeats = np.array([bool(name) for name in instruments])[instrument]
+        instance = self._instances()
+        if event_order:
+            rank = self._stated_ranks(event_order)[event]
+        else:
+            # REDCap writes a record's events in the project's order.
+            rank = first_of(np.ones(len(person), bool), group_numbers(person, event))
+        occasion = group_numbers(person, rank, event, np.where(repeats, 0, instance))
+        series = group_numbers(occasion, repeats, instrument)
+
+        self.rows = np.lexsort((instance, series))
+        """The sheet's row at each place."""
+        self.person = person[self.rows]
+        self.event = event[self.rows]
+        self.occasion = occasion[self.rows]
+        self.series = series[self.rows]
+        self.instance = instance[self.rows]
+        """0 unless the row is an instance of a repeating instrument or event."""
+        self.repeats = repeats[self.rows]
+        """Whether the row is an instance of a repeating instrument."""
+        self._order_is_stated = bool(event_order)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def is_after(self, places: Ints, others: Ints) -> Flags:
+        """Tell whether each place is later than another of the same person. `NONE` never is."""
+        later_occasion = self.occasion[places] > self.occasion[others]
+        later_instance = (self.series[places] == self.series[others]) & (places > others)
+        return (places != NONE) & (others != NONE) & (later_occasion | later_instance)
+
+    def last_until(self, chosen: Flags, limits: Ints) -> Ints:
+        """Give the person's last chosen place that is not after each limit, or `NONE`."""
+        latest = np.maximum.accumulate(np.where(chosen, np.arange(len(self)), NONE))
+        occasion_ends = np.searchsorted(self.occasion, self.occasion[limits], side="right") - 1
+        places = latest[occasion_ends]
+        places = np.where(self.is_after(places, limits), latest[limits], places)
+        return np.where(self.person[places] == self.person[limits], places, NONE)
+
+    def at_event(self, event: str, column: str) -> Flags:
+        """Give the places of an event that the mapping names for a column."""
+        matches = self._matches(event)
+        if not matches.any():
+            known = some([quoted(name) for name in self._event_names if name]) or "none"
+            message = f"the mapping names the event {event!r}, and the table has {known}."
+            self._columns.problem(message, column)
+        return np.asarray(matches | np.equal(self._event_names, ""))[self.event]
+
+    def row_numbers(self, chosen: Flags) -> list[int]:
+        return sorted(self._columns.sheet.row_numbers[self.rows[chosen]].tolist())
+
+    def refuse_duplicates(self) -> None:
+        """Two people would otherwise be joined into one."""
+        key = group_numbers(self.series, self.instance)
+        if (duplicated := np.bincount(key)[key] > 1).any():
+            self._columns.problem(
+                "they have the same record id, event, instrument and instance. A spreadsheet may "
+                "have changed the ids, as by dropping their zeros, so export the file again. If "
+                "they are of different sites, name the site's column in the study.",
+                rows=self.row_numbers(duplicated),
+            )
+
+    def check_event_order(self) -> None:
+        """Say in which order the file has its events, and refuse it if its records disagree."""
+        follows = (np.diff(self.person) == 0) & (np.diff(self.event) != 0)
+        if self._order_is_stated or not follows.any():
+            return
+        names = self._event_names
+        pairs = np.unique(self.event[:-1][follows] * len(names) + self.event[1:][follows])
+        sorter = TopologicalSorter[str]()
+        for earlier, later in zip(*np.divmod(pairs, len(names)), strict=True):
+            sorter.add(quoted(names[later]), quoted(names[earlier]))
+        try:
+            self._columns.note(f"its events are in the order {some([*sorter.static_order()])}.")
+        except CycleError as cycle:
+            self._columns.problem(
+                f"its records disagree on the order of {some(cycle.args[1][1:])}, as after sorting "
+                "in a spreadsheet. Export it again, or list the events from first to last in the "
+                'mapping, such as event_order = ["baseline", "day_30"].'
+            )
+
+    def _system_column(self, heading: str) -> Column:
+        sheet = self._columns.sheet
+        for position, column in sheet.columns.items():
+            if raw_heading(sheet.header[position]) == heading:
+                return column
+        return pa.nulls(len(sheet))
+
+    def _instances(self) -> Ints:
+        texts, positions = _codes(self._system_column(INSTANCE))
+        numerals = [fold(text) or "0" for text in texts]
+        valid = np.array([re.fullmatch(r"\d{1,9}", numeral) is not None for numeral in numerals])
+        if not valid.all():
+            self._columns.problem(
+                "the repeat instance is not a whole number. Export the file again.",
+                rows=self._columns.sheet.row_numbers[~valid[positions]].tolist(),
+            )
+        return np.where(valid, numerals, "0").astype(np.int64)[positions]
+
+    def _matches(self, event: str) -> Flags:
+        # Each arm has its own copy of an event: baseline_arm_2, or "Baseline (Arm 2: Drug)".
+        names = [fold_name(name) for name in self._event_names]
+        spellings = [(name, re.sub(r" \(?arm \d.*", "", name)) for name in names]
+        return np.array([fold_name(event) in pair for pair in spellings])
+
+    def _stated_ranks(self, event_order: tuple[str, ...]) -> Ints:
+        matches = np.array([self._matches(event) for event in event_order])
+        listed = matches.any(axis=0)
+        unlisted = [
+            name for code, name in enumerate(self._event_names) if name and not listed[code]
+        ]
+        if unlisted:
+            events = some([*map(quoted, unlisted)])
+            self._columns.problem(f"the mapping's event_order does not list {events}. Add each.")
+        return np.asarray(matches.argmax(axis=0))
+
+
+def group_numbers(*keys: Ints | Flags) -> Ints:
+    """Number the combinations of some keys from 0, sorted by the first key, then the second."""
+    numbers = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        if key.any():
+            shifted = key.astype(np.int64) - int(key.min())
+            numbers = np.unique(numbers * (shifted.max() + 1) + shifted, return_inverse=True)[1]
+    return numbers
+
+
+def first_of(chosen: Flags, group: Ints) -> Ints:
+    """Give, for each row, the first chosen row of its group, or `NONE`."""
+    rows = np.flatnonzero(chosen)
+    first = np.full(len(group), len(group))
+    np.minimum.at(first, group[rows], rows)
+    return np.where(first == len(group), NONE, first)[group]
+
+
+def count_of(chosen: Flags, group: Ints) -> Ints:
+    """Give, for each row, the number of chosen rows in its group."""
+    return np.bincount(group[chosen], minlength=len(group))[group]
+
+
+def _codes(column: Column) -> tuple[list[str], Ints]:
+    """Give a column's distinct texts, with "" for any blank, and each row's place among them."""
+    texts, positions = distinct(as_text(column))
+    cells = ["" if fold(text) in BLANK_WORDS else text for text in texts.to_pylist()]
+    names, codes = np.unique(cells, return_inverse=True)
+    return names.tolist(), codes[positions]

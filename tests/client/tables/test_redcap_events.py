@@ -1,0 +1,157 @@
+"""A person's REDCap events and instances, in time."""
+
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.reader import TableError, read_rows, read_sites
+from fedgrove_shared.study.definition import Study
+
+NAN = np.nan
+HEADER = ["record_id", "redcap_event_name", "redcap_repeat_instrument", "redcap_repeat_instance"]
+STUDY = """
+name = "clinic"
+columns = { ROLE = "record_id", missing = ["UNK"] }
+features.age = { type = "number", range = [0, 110] }
+features.urea = { type = "number", range = [0, 500], missing = [999] }
+outcomes.died = { type = "binary" }
+"""
+
+
+def study_of(role, text=STUDY):
+    return Study.model_validate(tomllib.loads(text.replace("ROLE", role)))
+
+
+def table_of(text, names=("age", "urea", "died")):
+    return pd.DataFrame([line.split(",") for line in text.split()], columns=[*HEADER, *names])
+
+
+def assert_records(text, role, expected, **mapping):
+    """Each record is its age, urea and death."""
+    rows = read_rows(table_of(text), study_of(role), SiteMapping(**mapping))
+    np.testing.assert_array_equal(np.hstack([rows.values, rows.outcomes]), expected)
+
+
+@pytest.mark.parametrize("events", [{}, {"urea": "first"}, {"urea": "last"}])
+def test_a_value_wins_over_a_missing_code(events):
+    text = "1,v1,,,60,999,UNK 1,v2,,,,7, 1,v3,,,,UNK,1 2,v1,,,70,999,0"
+    assert_records(text, "id", [[60, 7, 1], [70, NAN, 0]], events=events)
+
+
+def test_a_repeating_instrument_belongs_to_its_events_visit():
+    text = """1,v1,,,60,,0 1,v1,labs,1,,5, 1,v2,,,,,1 1,v2,labs,1,,6, 1,v2,labs,2,,7,
+              2,v1,,,70,,1 2,v1,labs,1,,8,"""
+    assert_records(text, "group", [[60, 5, 0], [60, 6, 1], [60, 7, 1], [70, 8, 1]])
+
+
+def test_instances_of_two_instruments_are_not_paired_by_guess():
+    text = "1,v1,,,60,, 1,v1,labs,1,,5, 1,v1,labs,2,,6, 1,v1,review,1,,,0 1,v1,review,2,,,1"
+    with pytest.raises(TableError, match="rows 2, 3, 4, 5: the study's columns are on several"):
+        read_rows(table_of(text), study_of("group"))
+    assert_records(text, "group", [[60, 5, 0], [60, 5, 1]], events={"urea": "first"})
+
+
+def test_a_later_value_is_never_copied_back():
+    text = "1,v1,,,60,,0 1,v2,,,,,0 1,labs,,,,9, 1,v3,,,,,1"
+    expected = [[60, NAN, 0], [60, NAN, 0], [60, 9, 1]]
+    for events in ({}, {"urea": "first"}, {"urea": "last"}, {"urea": "labs"}):
+        assert_records(text, "group", expected, events=events)
+    text = "1,v1,,,60,5,0 1,v2,,,,,0 1,v3,,,,7,1"
+    assert_records(text, "group", [[60, 5, 0], [60, 5, 0], [60, 7, 1]], events={"urea": "last"})
+
+
+def test_a_feature_never_comes_from_after_its_outcome(caplog):
+    text = "1,v1,,,60,, 1,v2,,,,,1 1,v3,,,,9, 2,v1,,,70,, 2,v2,,,,8,0"
+    for role in ("id", "group"):
+        assert_records(text, role, [[60, NAN, 1], [70, 8, 0]])
+    assert "urea: 1 values are left out, since they come from after" in caplog.text
+    text = "1,v1,,,60,4, 1,v2,,,,5,1 1,v3,,,,9,"
+    assert_records(text, "id", [[60, 5, 1]], events={"urea": "last"})
+
+
+def test_a_visit_after_the_outcome_is_unlabelled():
+    text = "1,v1,,,60,4, 1,review,,,,,1 1,v2,,,,9,"
+    assert_records(text, "group", [[60, 4, 1], [60, 9, NAN]])
+
+
+def test_instances_go_by_their_numbers():
+    text = "1,v1,,,60,,1 1,v1,labs,10,,7, 1,v1,labs,2,,5,"
+    assert_records(text, "id", [[60, 7, 1]], events={"urea": "last"})
+    repeating_event = "1,v1,,2,,9, 1,v1,,1,60,,1"
+    assert_records(repeating_event, "id", [[60, NAN, 1]])
+
+
+def test_a_derived_outcome_is_known_at_its_last_cell():
+    text = STUDY + 'inputs.entry = { type = "date" }\ninputs.death = { type = "date" }\n'
+    text += 'derived.died = "COALESCE(death - entry <= 30, FALSE)"'
+    table = table_of(
+        """1,v1,,,60,,2020-01-01, 1,v2,,,,,,2020-01-09 1,v3,,,,5,,
+           2,v1,,,70,,2020-01-01, 2,v2,,,,6,,""",
+        ("age", "urea", "entry", "death"),
+    )
+    rows = read_rows(table, study_of("id", text))
+    np.testing.assert_array_equal(
+        np.hstack([rows.values, rows.outcomes]), [[60, NAN, 1], [70, 6, 0]]
+    )
+
+
+def test_rows_sorted_out_of_time_are_refused_until_the_mapping_orders_the_events():
+    text = "1,v1,,,60,4, 1,v2,,,,5,1 2,v2,,,,7,0 2,v1,,,70,6,"
+    with pytest.raises(TableError, match=r"disagree on the order of .*event_order"):
+        read_rows(table_of(text), study_of("group"))
+    settings = {"events": {"urea": "first"}, "event_order": ("v1", "v2")}
+    assert_records(text, "id", [[60, 4, 1], [70, 6, 0]], **settings)
+    with pytest.raises(TableError, match="event_order does not list 'v2'"):
+        read_rows(table_of(text), study_of("group"), SiteMapping(event_order=("v1",)))
+    with pytest.raises(TableError, match="every feature comes from after its outcome"):
+        read_rows(table_of("1,v2,,,,,1 1,v1,,,60,4,"), study_of("id"))
+
+
+def test_two_records_that_a_spreadsheet_gave_one_id_are_not_joined():
+    with pytest.raises(TableError, match="rows 1, 2: they have the same record id"):
+        read_rows(table_of("7,v1,,,60,, 7,v1,,,,5,1"), study_of("id"))
+
+
+def test_a_blank_site_does_not_join_other_sites_people():
+    study = study_of('site = "site", id')
+    table = table_of(
+        "1,v1,,,60,4,,a 1,v2,,,,,1,a 1,v1,,,70,5,0,b 2,v1,,,80,6,,a 2,v2,,,,,0,",
+        ("age", "urea", "died", "site"),
+    )
+    sites = read_sites(table, study)
+    assert {site: rows.values[:, 0].tolist() for site, rows in sites.items()} == {
+        "a": [60, 80],
+        "b": [70],
+    }
+
+
+@pytest.mark.parametrize("role, choice", [("id", "first"), ("id", "last"), ("group", None)])
+def test_in_random_projects_people_are_read_alone_and_features_come_first(role, choice):
+    """Each cell holds its own time, so that a record shows where it was taken from."""
+    random = np.random.default_rng(0)
+    rows = []
+    for person in range(40):
+        for event in range(1, 5):
+            died = event if random.random() < 0.4 else None
+            rows.append([person, f"v{event}", None, None, 1 if event == 1 else None, None, died])
+            for instance in range(1, random.integers(1, 4)):
+                rows.append(
+                    [person, f"v{event}", "labs", instance, None, event + instance / 10, None]
+                )
+    table = pd.DataFrame(rows, columns=[*HEADER, "age", "urea", "died"])
+    study = study_of(role, STUDY.replace('"binary"', '"number", range = [0, 9]'))
+    mapping = SiteMapping(events={"urea": choice, "died": "first"} if role == "id" else {})
+
+    def records(part):
+        read = read_rows(part, study, mapping)
+        return np.hstack([read.values, read.outcomes])
+
+    together = records(table)
+    alone = [records(part) for _, part in table.groupby("record_id")]
+    np.testing.assert_array_equal(together, np.vstack(alone))
+    known = together[~np.isnan(together).any(axis=1)]
+    assert len(known) > 20
+    assert (np.floor(known[:, 1]) <= known[:, 2]).all()
