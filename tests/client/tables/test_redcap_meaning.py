@@ -129,6 +129,10 @@ def test_what_a_spreadsheet_makes_of_choices_is_read_rightly_or_refused(read):
     shares = "1, 25% | 2, 100%"
     with pytest.raises(TableError, match=r"'0\.25' is not among the dictionary's choices"):
         read(shares, [0.25], POINTS, labelled=True)
+    for cell in ("02-Jan", "Jan-02", "01/02/27", "2027-01-02", "25.00%"):
+        with pytest.raises(TableError, match="If a spreadsheet made a number or a date of a label"):
+            read("1, 1-2 | 2, 25%", [cell], GRADES, labelled=True)
+    assert np.isnan(read(shares, [0.25], POINTS, labelled=True, mapping="blank_invalid = true"))
     with pytest.raises(TableError, match="'1' is a code, and the file is read as a labelled"):
         read(shares, [1], POINTS, labelled=True)
     with pytest.raises(TableError, match=r"'1\.1' may be the choice '1\.10'"):

@@ -5,6 +5,7 @@ The header or the mapping says which the file has. REDCap's API sets `rawOrLabel
 `1, 0 | 2, 1 | 3, 2`, and a file that has one is refused if any cell disputes its header.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -24,6 +25,8 @@ from fedgrove_shared.variables import Number
 
 _STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
 _CHECKBOX = {"0": "Unchecked", "1": "Checked"}
+_NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,/:%e ]*|\d+[-. ]+\w{3}|\w{3}[- ]\d\d")
+"""What a spreadsheet can make of a label such as 1-2 or 50%."""
 _STATE_IT = 'state what its cells are in the mapping: export = "raw" or export = "labelled".'
 
 
@@ -133,8 +136,8 @@ def _write_column(
     for cell in cells:
         readings = choices.readings(cell)
         codes.append(readings.get(form or "") or next(iter(readings.values()), cell))
-        # A word that is no choice is refused later, but a numeral could pass for another value.
-        is_numeral = is_number(fold(cell)) and fold(cell) not in declared
+        # A word is left to the study's levels, but a numeral could pass for another value.
+        is_numeral = bool(_NUMBER_OR_DATE.fullmatch(fold(cell))) and fold(cell) not in declared
         if form is None and choices.is_ambiguous(cell):
             ambiguous.append(cell)
         elif is_numeral and choices.disputes(cell, form):
@@ -148,14 +151,16 @@ def _write_column(
     if not own_codes:
         written = labels.values() if form == "labelled" else labels.keys()
         _refuse_merged_choices(sheet, position, cells, written)
-    if layout.mapping.blank_invalid:
-        codes = np.where(np.isin(cells, unlisted), "", codes).tolist()
-    else:
-        complaint = (
-            "is not among the dictionary's choices. If a spreadsheet made a number of a label, "
-            "export the file again. Otherwise correct it, or list it as a missing code."
+    complaint = "is not among the dictionary's choices"
+    if not layout.mapping.blank_invalid:
+        remedy = (
+            "If a spreadsheet made a number or a date of a label, export the file again. "
+            "Otherwise correct it, or list it as a missing code."
         )
-        _refuse(sheet, position, unlisted, complaint)
+        _refuse(sheet, position, unlisted, f"{complaint}. {remedy}")
+    elif unlisted:
+        codes = np.where(np.isin(cells, unlisted), "", codes).tolist()
+        sheet.warnings.append(f"{name}: {_subject(unlisted)} {complaint}, and is taken as blank.")
     sheet.columns[position] = pa.array(codes, pa.string()).take(positions)
 
 
@@ -222,7 +227,10 @@ def _refuse(sheet: Sheet, position: int, cells: list[str], complaint: str) -> No
         return
     texts, positions = distinct(sheet.columns[position])
     rows = sheet.row_numbers[np.isin(texts.to_pylist(), cells)[positions]].tolist()
-    subject = quoted(cells[0]) if len(cells) == 1 else f"each of {some([*map(quoted, cells)], 5)}"
-    fault = (f"{subject} {complaint}", position, rows)
+    fault = (f"{_subject(cells)} {complaint}", position, rows)
     if fault not in sheet.faults:
         sheet.faults.append(fault)
+
+
+def _subject(cells: list[str]) -> str:
+    return quoted(cells[0]) if len(cells) == 1 else f"each of {some([*map(quoted, cells)], 5)}"
