@@ -27,14 +27,21 @@ def check(
 
     from fedgrove import progress
     from fedgrove_client.results.advice import advice
+    from fedgrove_client.tables.attrition import attrition
     from fedgrove_client.tables.findings import Findings, Problem, TableError
     from fedgrove_client.tables.reader import inspect
-    from fedgrove_client.tables.summary import VariableSummary, summarise, summary_lines
+    from fedgrove_client.tables.summary import (
+        VariableSummary,
+        attrition_lines,
+        summarise,
+        summary_lines,
+    )
     from fedgrove_shared.errors import UserError
     from fedgrove_shared.study_file import load_study
 
     counts: dict[str, dict[str, Any]] = {}
     variables: dict[str, VariableSummary] = {}
+    attritions: dict[str, list[tuple[str, int]]] = {}
     try:
         loaded = load_study(study)
         with progress.working(f"Reading {table}"):
@@ -46,6 +53,7 @@ def check(
     else:
         counts = {site: {"rows": len(it), "labelled": it.labelled} for site, it in sites.items()}
         variables = summarise(loaded, sites)
+        attritions = {site: attrition(loaded, rows) for site, rows in sites.items()}
         findings.warnings += advice(loaded, sites)
 
     if as_json:
@@ -54,11 +62,16 @@ def check(
             "sites": counts,
             **asdict(findings),
             "variables": {name: asdict(summary) for name, summary in variables.items()},
+            "attrition": {
+                site: [{"step": words, "left": left} for words, left in steps]
+                for site, steps in attritions.items()
+            },
         }
         typer.echo(json.dumps(report))
         raise typer.Exit(1 if findings.problems else 0)
     if not findings.problems:
-        typer.echo("\n".join([*summary_lines(variables, len(counts)), ""]))
+        for table_lines in (summary_lines(variables, len(counts)), attrition_lines(attritions)):
+            typer.echo("\n".join([*table_lines, ""]))
     for kind, lines in (("Note", findings.notes), ("Warning", findings.warnings)):
         for line in lines:
             typer.echo(f"{kind}: {line}")

@@ -4,6 +4,7 @@ The figures are exact, so like the table itself they must stay at the site.
 """
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -80,6 +81,22 @@ def summary_lines(summaries: Mapping[str, VariableSummary], site_count: int = 1)
         for line in textwrap.wrap(remark, LINE_WIDTH, subsequent_indent="  ")
     ]
     return [*lines, "", *remarks] if remarks else lines
+
+
+def attrition_lines(attritions: Mapping[str, list[tuple[str, int]]]) -> list[str]:
+    """Lay out the sites' `attrition` as one table, or as one for each set of steps."""
+    sites_by_steps = defaultdict[tuple[str, ...], list[str]](list)
+    for site, steps in attritions.items():
+        sites_by_steps[tuple(words for words, _ in steps)].append(site)
+    lines = []
+    for wording, sites in sites_by_steps.items():
+        totals = np.sum([[left for _, left in attritions[site]] for site in sites], axis=0)
+        width = max(len("Left"), len(f"{totals.max():,}"))
+        place = _at_sites(sites, len(attritions)) if len(sites_by_steps) > 1 else ""
+        lines += ["", f"{'Left':>{width}}  Step{place}"]
+        for words, left in zip(wording, totals, strict=True):
+            lines.append(f"{left:>{width},}  {_printable(words)}")
+    return lines[1:]
 
 
 def _summarise_variable(
@@ -168,4 +185,4 @@ def _figure(value: float) -> str:
 
 def _printable(text: str) -> str:
     """A study comes from elsewhere, and its text must not act on the operator's terminal."""
-    return text if text.isprintable() else quoted(text)
+    return text if text.isprintable() else repr(text)

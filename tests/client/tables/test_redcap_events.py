@@ -80,6 +80,9 @@ def test_a_visit_after_the_outcome_is_unlabelled():
 def test_instances_go_by_their_numbers():
     text = "1,v1,,,60,,1 1,v1,labs,10,,7, 1,v1,labs,2,,5,"
     assert_records(text, "id", [[60, 7, 1]], events={"urea": "last"})
+    assert_records(
+        text.replace("v1,labs,2", "V1,Labs,2"), "id", [[60, 7, 1]], events={"urea": "last"}
+    )
     repeating_event = "1,v1,,2,,9, 1,v1,,1,60,,1"
     assert_records(repeating_event, "id", [[60, NAN, 1]])
 

@@ -233,6 +233,7 @@ def test_a_checkbox_that_no_one_answered_is_blank(boxes):
     words |= {name: {"0": "Incomplete", "2": "Complete"} for name in table if "complete" in name}
     labelled = table.replace(words).rename(columns=BOX_HEADINGS)
     np.testing.assert_array_equal(strokes(labelled, mapping), expected)
+    np.testing.assert_array_equal(strokes(labelled.rename(columns=str.upper), mapping), expected)
 
 
 def test_without_a_dictionary_a_form_runs_from_one_status_to_the_next(boxes):

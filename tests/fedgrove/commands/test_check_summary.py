@@ -1,5 +1,6 @@
 """What `check` shows of the table that it read."""
 
+import io
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedgrove.commands.check import app
+from redcap_files import RAW
 
 STUDY = """
 name = "wards"
@@ -103,3 +105,27 @@ def test_a_studys_text_cannot_act_on_the_terminal(check, table):
 def test_a_refused_table_has_no_summary(check, table):
     assert "Variable" not in check(STUDY, table.assign(age=200))
     assert json.loads(check(STUDY, table.assign(age=200), "--json"))["variables"] == {}
+
+
+def test_the_attrition_table_sums_the_sites(check, table):
+    study = STUDY + '[cohort]\nwhere = "age >= 60"'
+    old = table[table.age.between(60, 110)]
+    steps = (
+        f" 120  people in the table\n  {len(old)}  age >= 60\n  {(old.died != '').sum()}  has an"
+    )
+    assert steps in check(study, table)
+    york = json.loads(check(study, table, "--json"))["attrition"]["york"]
+    assert york[1] == {"step": "age >= 60", "left": (old.site == "york").sum()}
+
+
+@pytest.mark.parametrize("role", ["id", "group"])
+def test_redcaps_attrition_starts_from_all_its_records(check, role):
+    study = f"""
+    name = "registry"
+    columns.{role} = "record_id"
+    features.age = {{ type = "number", range = [0, 110] }}
+    outcomes.died.type = "binary"
+    cohort.where = "age > 50"
+    """
+    report = json.loads(check(study, pd.read_csv(io.StringIO(RAW), dtype=str), "--json"))
+    assert [step["left"] for step in report["attrition"]["ward"]] == [8, 3, 3, 2, 1]

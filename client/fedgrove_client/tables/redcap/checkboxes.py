@@ -181,7 +181,7 @@ def _refuse_choice_labels(sheet: Sheet, layout: Layout, position: int) -> None:
     """With `exportCheckboxLabel`, a checked box holds its choice, and an unchecked one nothing."""
     field = layout.field(position)
     label = field.label if field else layout.header[position]
-    choice = fold(label.partition("(choice=")[2].removesuffix(")"))
+    choice = fold(fold(label).partition("(choice=")[2].removesuffix(")"))
     if choice in BLANK_WORDS | {"0", "1"} or layout.variables[position] in layout.mapping.codes:
         return
     column = sheet.columns[position]

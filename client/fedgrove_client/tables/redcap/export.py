@@ -56,7 +56,7 @@ def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
         return
     labels = {fold_name(field.label) for field in dictionary.values()}
     roles = layout.study.columns.roles.values()
-    reported = set()
+    reported: set[str] = set()
     for position in sorted(sheet.columns.keys() - layout.fields.keys()):
         title = fold_name(layout.header[position])
         if position in layout.variables:

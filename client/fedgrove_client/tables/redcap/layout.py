@@ -29,10 +29,10 @@ class Layout(NamedTuple):
 
     def checkbox(self, position: int) -> str | None:
         """Give the name or label of the checkbox field that a column is one choice of."""
-        title = self.header[position]
-        for separator in ("___", "(choice="):
-            if separator in title:
-                return title.partition(separator)[0].strip().casefold()
+        for title in (fold(self.header[position]), self.fields.get(position, "")):
+            for separator in ("___", "(choice="):
+                if separator in title:
+                    return title.partition(separator)[0].strip()
         return None
 
 

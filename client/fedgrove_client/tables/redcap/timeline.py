@@ -58,7 +58,7 @@ class Timeline:
         """Tell whether each place is later than another of the same person. `NONE` never is."""
         later_occasion = self.occasion[places] > self.occasion[others]
         later_instance = (self.series[places] == self.series[others]) & (places > others)
-        return (places != NONE) & (others != NONE) & (later_occasion | later_instance)
+        return np.asarray((places != NONE) & (others != NONE) & (later_occasion | later_instance))
 
     def last_until(self, chosen: Flags, limits: Ints) -> Ints:
         """Give the person's last chosen place that is not after each limit, or `NONE`."""
@@ -85,9 +85,9 @@ class Timeline:
         key = group_numbers(self.series, self.instance)
         if (duplicated := np.bincount(key)[key] > 1).any():
             self._columns.problem(
-                "they have the same record id, event, instrument and instance. A spreadsheet may "
-                "have changed the ids, as by dropping their zeros, so export the file again. If "
-                "they are of different sites, name the site's column in the study.",
+                "they have the same record id, event, instrument and instance. Export the file "
+                "again, since it may have lost one of those columns, or a spreadsheet may have "
+                "changed its ids. If they are of different sites, name the study's site column.",
                 rows=self.row_numbers(duplicated),
             )
 
@@ -136,7 +136,7 @@ class Timeline:
 
     def _stated_ranks(self, event_order: tuple[str, ...]) -> Ints:
         matches = np.array([self._matches(event) for event in event_order])
-        listed = matches.any(axis=0)
+        listed = np.asarray(matches.any(axis=0))
         unlisted = [
             name for code, name in enumerate(self._event_names) if name and not listed[code]
         ]
@@ -170,8 +170,9 @@ def count_of(chosen: Flags, group: Ints) -> Ints:
 
 
 def _codes(column: Column) -> tuple[list[str], Ints]:
-    """Give a column's distinct texts, with "" for any blank, and each row's place among them."""
+    """Give a column's names, each in one spelling and a blank as "", and each row's among them."""
     texts, positions = distinct(as_text(column))
-    cells = ["" if fold(text) in BLANK_WORDS else text for text in texts.to_pylist()]
+    spellings = dict.fromkeys(BLANK_WORDS, "")
+    cells = [spellings.setdefault(fold(text).rstrip("."), text) for text in texts.to_pylist()]
     names, codes = np.unique(cells, return_inverse=True)
     return names.tolist(), codes[positions]
