@@ -119,7 +119,7 @@ class Timeline:
 
     def _instances(self) -> Ints:
         texts, positions = _codes(self._system_column(INSTANCE))
-        numerals = [fold(text) or "0" for text in texts]
+        numerals = [text or "0" for text in texts]
         valid = np.array([re.fullmatch(r"\d{1,9}", numeral) is not None for numeral in numerals])
         if not valid.all():
             self._columns.problem(
@@ -132,7 +132,7 @@ class Timeline:
         # Each arm has its own copy of an event: baseline_arm_2, or "Baseline (Arm 2: Drug)".
         names = [fold_name(name) for name in self._event_names]
         spellings = [(name, re.sub(r" \(?arm \d.*", "", name)) for name in names]
-        return np.array([fold_name(event) in pair for pair in spellings])
+        return np.array([fold_name(event).rstrip(".") in pair for pair in spellings])
 
     def _stated_ranks(self, event_order: tuple[str, ...]) -> Ints:
         matches = np.array([self._matches(event) for event in event_order])
@@ -170,9 +170,9 @@ def count_of(chosen: Flags, group: Ints) -> Ints:
 
 
 def _codes(column: Column) -> tuple[list[str], Ints]:
-    """Give a column's names, each in one spelling and a blank as "", and each row's among them."""
+    """Give a column's distinct names, with "" for any blank, and each row's place among them."""
     texts, positions = distinct(as_text(column))
-    spellings = dict.fromkeys(BLANK_WORDS, "")
-    cells = [spellings.setdefault(fold(text).rstrip("."), text) for text in texts.to_pylist()]
-    names, codes = np.unique(cells, return_inverse=True)
+    # Folded, so that how one person's row spells a name cannot matter to another's.
+    folded = ["" if fold(text) in BLANK_WORDS else fold(text) for text in texts.to_pylist()]
+    names, codes = np.unique([name.rstrip(".") for name in folded], return_inverse=True)
     return names.tolist(), codes[positions]
