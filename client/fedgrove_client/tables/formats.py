@@ -65,6 +65,12 @@ READERS: dict[str, Callable[[Path, Wanted, SiteMapping], Sheet]] = {
 }
 
 
+def tables_in(folder: Path) -> list[Path]:
+    """By name, without hidden files and the lock files of open workbooks."""
+    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
+    return [path for path in files if path.suffix.lower() in READERS and not path.is_dir()]
+
+
 def read_sheet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     """A file with an unknown suffix is taken for delimited text."""
     try:

@@ -4,7 +4,7 @@ import re
 
 _PERSON = "patient|subject|participant|person|respondent|individual"
 _PERSON_IN_SHORT = "pat|pt|subj|sub|ppt|p"
-_IDENTIFIER = "id|identifier|no|nr|num|number|code|key|uid|uuid|guid"
+_IDENTIFIER = "id|identifier|no|nr|nbr|num|number|code|key|uid|uuid|guid"
 _QUALIFIER = "unique|u|study|trial|local|hospital|anon|anonymi[sz]ed|pseudo|hashed|encrypted"
 _PERSONS_IDENTIFIER = re.compile(
     rf"({_QUALIFIER})?("

@@ -92,6 +92,21 @@ def ambiguities(text: str) -> Iterator[str]:
             yield "a power of a power is ambiguous. Write x ^ (y ^ z) or (x ^ y) ^ z"
 
 
+def sql_name(column: str) -> str:
+    """As an expression must write it: in quotes, unless it is one word that SQL has no use for."""
+    is_word = re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII)
+    if is_word and sqlglot.tokenize(column, _DIALECT)[0].token_type.name == "VAR":
+        return column
+    return str(exp.to_identifier(column, quoted=True).sql(_DIALECT))
+
+
+def sql_code(level: str) -> str:
+    """A level as an expression writes it."""
+    if re.fullmatch(r"0|[1-9]\d{0,5}", level, re.ASCII):
+        return level
+    return str(exp.Literal.string(level).sql(_DIALECT))
+
+
 def _split_at_and(text: str) -> list[str]:
     """The parser keeps no positions, and would write the conditions back in other words."""
     parts: list[list[Any]] = [[]]

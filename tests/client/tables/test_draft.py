@@ -10,7 +10,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from fedgrove_client.tables.dictionary import read_dictionary
-from fedgrove_client.tables.draft import draft_study
+from fedgrove_client.tables.drafting.draft import draft_study
+from fedgrove_client.tables.drafting.mapping_files import write_mappings
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import inspect
 from fedgrove_shared.errors import UserError
@@ -21,10 +22,11 @@ ROWS = 300
 
 
 def checked_draft(path, *outcomes, mapping=None, **options):
-    text = draft_study(path, mapping or SiteMapping(), outcomes, **options)
-    path.with_name("draft.toml").write_bytes(text.encode())
+    draft = draft_study(path, mapping, outcomes, **options)
+    list(write_mappings(draft, None))
+    path.with_name("draft.toml").write_bytes(draft.text.encode())
     assert not inspect(path, load_study(path.with_name("draft.toml")), mapping)[1].problems
-    return tomllib.loads(text)
+    return tomllib.loads(draft.text)
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def drafted(tmp_path):
         ([0, 1, 9], ["9"]),
         ([*range(-20, 20), -999], ["-999"]),
         ([*range(40), *"?" * 100, "Not done"], ["?", "Not done"]),
-        ([*range(5, 40), "<5"], ["<5"]),
+        ([*np.arange(40) / 50, -1], ["-1"]),
         (["yes", "no", "Unknown"], ["Unknown"]),
         (range(85, 100), []),
         (range(1, 10), []),
@@ -69,6 +71,7 @@ def test_missing_codes_are_found_and_ordinary_values_are_not(drafted, cells, mis
     [
         ["Current Smoker", "Former Smoker", "Never Smoker"],
         ["Asian", "Native Hawaiian or Other Pacific Islander", "White"],
+        ["0", "1", "2", "3+"],
         ["35.0-37.9", "38.0-41.5"],
         ["none", "mild", "moderate", "severe"],
         ["<5", "5 to 9", "10 to 14", ">14"],
@@ -76,6 +79,22 @@ def test_missing_codes_are_found_and_ordinary_values_are_not(drafted, cells, mis
 )
 def test_ordinary_levels_are_kept_in_their_order(drafted, levels):
     assert drafted(x=levels[::-1])["features"]["x"]["levels"] == levels
+
+
+@pytest.mark.parametrize(
+    ("cells", "codes"),
+    [
+        ([*range(5, 40), "<5", "40+"], {"<5": "4", "40+": "40"}),
+        ([*np.arange(1, 40) / 2, *["< 0.5"] * 60], {"< 0.5": "0.5"}),
+        ([f"{age} years" for age in range(50)], {f"{age} years": str(age) for age in range(50)}),
+    ],
+)
+def test_a_number_with_a_sign_or_a_word_is_not_missing(tmp_path, cells, codes):
+    table = pd.DataFrame({"x": np.resize(cells, ROWS), "ill": np.resize([0, 1], ROWS)})
+    table.to_csv(tmp_path / "ward.csv", index=False)
+    draft = draft_study(tmp_path / "ward.csv")
+    assert draft.codes == {"x": codes}
+    assert tomllib.loads(draft.text)["features"]["x"].keys() == {"type", "range"}
 
 
 def test_large_measures_are_features_and_serial_numbers_are_not(drafted):

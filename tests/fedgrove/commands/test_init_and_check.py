@@ -15,7 +15,10 @@ from sklearn.metrics import roc_auc_score
 from cohorts import STUDY_TEXT, small_table
 from fedgrove import progress
 from fedgrove.cli import main
+from fedgrove_client.tables.reader import read_rows
+from fedgrove_shared.study_file import load_study
 from fedgrove_simulation import simulate as simulation
+from survival_tables import one_row_each
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "three-settings"
 QUICK_RUN = ("simulate", "study.toml", "ward.csv", "--out", "run", "--method", "logistic")
@@ -187,3 +190,78 @@ def test_the_example_predicts_an_outcome_where_it_was_never_measured(fedgrove, m
         predictions = pd.read_csv(f"run/sites/{site}/predictions.csv", dtype={"id": str})
         assert predictions.id.tolist() == truth.id.tolist()
         assert roc_auc_score(truth.admitted, predictions.admitted) > 0.7
+
+
+def intensive_care_stays(size=600):
+    random = np.random.default_rng(0)
+    people = random.integers(size // 2, size=size)
+    risks = random.beta(2, 6, size).round(4)
+    died = random.random(size) < risks
+    ages = (20 + people % 80).astype(str)
+    return pd.DataFrame(
+        {
+            "patientunitstayid": 141_000 + np.arange(size) * 7,
+            "patienthealthsystemstayid": 128_000 + people * 3 + random.integers(2, size=size),
+            "age": np.where(ages.astype(int) > 89, "> 89", ages),
+            "hospitalid": 50 + people % 3,
+            "wardid": 80 + people % 9,
+            "predictedhospitalmortality": np.where(random.random(size) < 0.1, -1, risks),
+            "hospitaldischargeoffset": random.integers(100, 9000, size),
+            "hospitaldischargelocation": np.where(died, "Death", "Home"),
+            "hospitaldischargestatus": np.where(died, "Expired", "Alive"),
+            "uniquepid": [f"002-{person}" for person in people],
+        }
+    )
+
+
+def test_a_draft_of_intensive_care_stays_runs_and_reads_them_rightly(fedgrove):
+    stays = intensive_care_stays()
+    stays.to_csv("stays.csv", index=False)
+    options = ("--outcome", "hospitaldischargestatus", "--out", "draft.toml")
+    failure, _, errors = fedgrove("init", "stays.csv", *options)
+    assert not failure
+    assert "Wrote stays.mapping.toml, which reads '> 89' as 90 in 'age'" in errors
+    study = load_study(Path("draft.toml"))
+    roles = {"id": "patientunitstayid", "site": "hospitalid", "group": "uniquepid"}
+    assert study.columns.roles == roles
+    assert study.feature_names == ("age", "predictedhospitalmortality")
+    rows = read_rows(Path("stays.csv"), study)
+    np.testing.assert_array_equal(rows.values[:, 0], stays.age.replace("> 89", "90").astype(int))
+    np.testing.assert_array_equal(np.isnan(rows.values[:, 1]), stays.predictedhospitalmortality < 0)
+    np.testing.assert_array_equal(rows.outcomes[:, 0], stays.hospitaldischargestatus == "Expired")
+    assert not fedgrove("simulate", "draft.toml", "stays.csv", "--out", "run")[0]
+
+
+def test_init_never_changes_a_mapping(fedgrove):
+    intensive_care_stays().to_csv("stays.csv", index=False)
+    mapping = Path("stays.mapping.toml")
+    mapping.write_text('decimal = "."\n')
+    _, _, errors = fedgrove("init", "stays.csv")
+    assert mapping.read_text() == 'decimal = "."\n'
+    addition = errors.partition("add this to stays.mapping.toml:")[2].partition("This draft")[0]
+    assert tomllib.loads(addition) == {"codes": {"age": {"> 89": "90"}}}
+    mapping.write_text(addition)
+    assert "stays.mapping.toml" not in fedgrove("init", "stays.csv")[2]
+
+
+def test_a_folders_draft_fits_every_sites_table(fedgrove):
+    table = one_row_each(600).rename(columns={"cause": "status"})
+    north, south = table[:300], table[300:]
+    Path("sites").mkdir()
+    north.assign(stage=["I", "II"] * 150, pulse=north.age + 0.5).to_csv(
+        "sites/north.csv", index=False
+    )
+    south = south.assign(id=south.id - 300, age=south.age + 20, stage=["II", "III"] * 150)
+    south.rename(columns=str.title).to_parquet("sites/south.parquet")
+    failure, draft, errors = fedgrove("init", "sites", "--outcome", "time:status=2")
+    assert not failure
+    assert "'0' is taken as censored, and '2' as the event" in errors
+    assert "'pulse': it is not in 'south.parquet'" in draft
+    fields = tomllib.loads(draft)
+    assert fields["columns"] == {"id": "id"}
+    assert fields["features"]["stage"]["levels"] == ["I", "II", "III"]
+    Path("draft.toml").write_text(draft)
+    assert "No problems: 600 rows at 2 sites" in fedgrove("check", "draft.toml", "sites")[1]
+    assert not fedgrove("simulate", "draft.toml", "sites", "--out", "run")[0]
+    assert "Leave out --site" in fedgrove("init", "sites", "--site", "stage")[0]
+    assert "not in 'south.parquet'" in fedgrove("init", "sites", "--outcome", "pulse")[0]

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.dictionary import ExportedField
+from fedgrove_client.tables.drafting.worded_numbers import worded_numbers
 from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.labels import (
     MISSING_CODE,
@@ -22,7 +23,7 @@ from fedgrove_client.tables.labels import (
     plain_answer,
 )
 from fedgrove_client.tables.numbers import NumberRules
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number
 
 MAX_GUESSED_LEVELS = 30
@@ -38,7 +39,8 @@ _SCALE_WORDS = (
     "very high, very severe, extreme, critical, excellent"
 )
 _SCALE = _SCALE_WORDS.split(", ")
-_EVERYDAY_WORDS = {*TRUTH_WORDS, *" ".join(_SCALE).split(), "other", "male", "female", "or", "to"}
+_COMMON_CODES = "other male female or to alive dead died death censored"
+_EVERYDAY_WORDS = {*TRUTH_WORDS, *" ".join(_SCALE).split(), *_COMMON_CODES.split()}
 _PRIVATE_CELL = re.compile(
     r"@|\n|\d{6}|[^\W\d]-?\d{4}|\d+([/.-])\d+\1\d+|[^\W\d]{3}[ ,-]+(\d+, )?(19|20)\d\d|"
     r"^(Dr|Mr|Mrs|Ms|Prof)\b|(\S+ ){7}|.{61}"
@@ -51,6 +53,22 @@ class Guess(NamedTuple):
     variable: dict[str, Any] | None
     remark: str = ""
     """What to check, or why the column is left out."""
+    codes: dict[str, str] | None = None
+    """For a number, the value of each cell such as "> 89". A site's mapping must list them."""
+
+    @property
+    def type(self) -> str | None:
+        return self.variable["type"] if self.variable else None
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        if self.type == "binary":
+            return ("no", "yes")
+        return tuple((self.variable or {}).get("levels", ()))
+
+    @property
+    def missing(self) -> list[str]:
+        return list((self.variable or {}).get("missing", ()))
 
 
 def guess_variable(
@@ -70,7 +88,7 @@ def guess_variable(
         cell = labels.get(cell, cell) if labelled else cell
         if fold(cell) not in BLANK_WORDS:
             counts[spellings.setdefault(fold(cell), cell)] += count
-    missing = [cell for cell in counts if means_no_answer(cell) and len(cell.split()) <= 4]
+    missing = [cell for cell in counts if _is_no_answer(cell)]
     answers = [cell for cell in counts if cell not in missing]
     meanings = {fold(plain_answer(cell) if labelled else cell) for cell in answers}
     if not answers or not any(cells):
@@ -84,11 +102,15 @@ def guess_variable(
     if labelled and len(answers) > 1:
         return Guess({"type": "category", "levels": answers, "missing": missing})
 
-    parsed = parse_labelled_numbers(column, rules._replace(missing=(*missing,)), labels)
-    values = parsed.values
-    faults = [*parsed.faults, parsed.conflict] if parsed.conflict else parsed.faults
-    unread = np.logical_or.reduce([np.isinf(values), *(rows for rows, _ in faults)])
-    if (known := values[~np.isnan(values) & ~unread]).size > 2 * unread.sum():
+    rules = rules._replace(missing=(*missing,))
+    known, unread = _read_numbers(column, labels, rules)
+    odd_cells = texts.take(np.unique(positions[unread])[: 10 * MAX_GUESSED_LEVELS]).to_pylist()
+    codes = worded_numbers(odd_cells, whole=bool(np.all(known == np.rint(known))))
+    if codes:
+        known, unread = _read_numbers(column, labels, rules._replace(codes=codes))
+    # Among a few counts, "3+" is a level like the others.
+    are_levels = codes and len(answers) <= most_codes
+    if known.size > 2 * unread.sum() and not are_levels:
         others = Counter(texts.take(positions[unread]).to_pylist())
         if any("," in cell and is_number(cell.replace(",", ".")) for cell in others):
             return Guess(
@@ -102,10 +124,30 @@ def guess_variable(
             return Guess(None, f"{unread.sum():,} of its cells are not numbers")
         if any(re.fullmatch(r"0\d{2,}", cell) for cell in cells) and not field:
             return Guess(None, "its numbers may be identifiers")
-        return _guess_number(known, [*missing, *others], field, most_codes)
+        guess = _guess_number(known, [*missing, *others], field, most_codes)
+        if not codes or guess.variable is None:
+            return guess
+        if guess.type == "number":
+            remark = "a site's mapping must give a value to each cell with a sign or a word"
+            return Guess(guess.variable, f"{remark}. {guess.remark}".strip(), codes)
     if len(answers) < 2:
         answers, missing = [*counts], []
     return _guess_category(column, Counter({cell: counts[cell] for cell in answers}), missing)
+
+
+def _is_no_answer(cell: str) -> bool:
+    """SEER writes "Blank(s)" for a year in which an item was not collected."""
+    return (means_no_answer(cell) and len(cell.split()) <= 4) or fold(cell) == "blank(s)"
+
+
+def _read_numbers(
+    column: Column, labels: dict[str, str], rules: NumberRules
+) -> tuple[Floats, Flags]:
+    """The values that can be read, and the rows whose cell cannot."""
+    parsed = parse_labelled_numbers(column, rules, labels)
+    faults = [*parsed.faults, parsed.conflict] if parsed.conflict else parsed.faults
+    unread = np.logical_or.reduce([np.isinf(parsed.values), *(rows for rows, _ in faults)])
+    return parsed.values[~np.isnan(parsed.values) & ~unread], unread
 
 
 def _guess_number(
@@ -130,7 +172,11 @@ def _guess_number(
         if kinds.tolist() == [0, 1]:
             return Guess({"type": "binary", "missing": missing}, remark)
         if max(digits) < 5 and len(kinds) <= min(most_codes, max(len(values) / ROWS_PER_LEVEL, 2)):
-            variable = {"type": "category", "levels": kinds.tolist(), "missing": missing}
+            variable = {
+                "type": "category",
+                "levels": [f"{kind:.0f}" for kind in kinds],
+                "missing": missing,
+            }
             return Guess(variable, f"or a number? {remark}".strip())
     # The ends are rounded outwards, since the true ones are two people's values.
     low, high = float(kinds[0]), float(kinds[-1])
@@ -155,8 +201,9 @@ def _missing_codes(values: Floats) -> list[float]:
         return []
     low, high, step = kinds[inner[0]], kinds[inner[-1]], np.median(np.diff(kinds[inner]))
     below = kinds[: inner[0]]
-    # Beside counts and measures, a negative number is a code. On a scale from −3 to 3 it is not.
-    lone = low >= 0 and high >= 2 and (len(below) < 2 or below[0] < -len(below))
+    # Beside counts or probabilities, a negative number is a code. From −3 to 3 it is not.
+    is_measure = low >= 0 and (high >= 2 or len(inner) > 2)
+    lone = is_measure and (len(below) < 2 or below[0] < -len(below))
     codes: list[float] = below[(below < 0) & (lone | (low - below > 2 * (high - low)))].tolist()
     for position in range(inner[-1] + 1, len(kinds)):
         last, gap = kinds[position - 1], kinds[position] - kinds[position - 1]

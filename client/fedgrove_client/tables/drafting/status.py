@@ -1,0 +1,80 @@
+"""What the codes of a status column mean: which are events, and which are censoring.
+
+Words say so themselves. Numbers are read by convention where there is one, and the draft then
+states what it assumed. Where conventions disagree, the user is asked.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fedgrove_client.tables.headings import words_of
+from fedgrove_shared.spelling import fold, is_number
+
+DEATH = re.compile(r"\b(dead|died|deaths?|deceased|expired)\b|mortality")
+STATUS = re.compile(
+    r"(fu|f|os|pfs|dfs|rfs|efs|final|last|patient|follow ?up|event)? ?stat(us)?|outcome|delta|"
+    r"event( (type|code|indicator))?|cause"
+)
+"""Headings that do not say what the event is, and so follow the conventions of R's `Surv`."""
+NO_EVENT = re.compile(r"(is )?(alive|living|survived|survivor|censored|cnsr|event ?free)( .*)?")
+"""Headings under which a yes means that the event did not happen. CDISC's `CNSR` is one."""
+EITHER_WAY = re.compile(
+    r"cens|censor|censoring( .*)?|(vital|survival|surv|life) ?stat.*|survival|"
+    r"(dead|alive) (or )?(dead|alive)"
+)
+"""Headings under which registries and textbooks use 1 for opposite things."""
+
+_CENSORING = re.compile(
+    r"(\d+ )?(alive|living|surviv(ed|or|ing)|censored|lost|ltfu|withdr[ae]wn?|ongoing|none|no|not|"
+    r"(event|disease|progression|relapse) ?free)\b.*"
+)
+
+
+class Coding(NamedTuple):
+    events: list[list[str]]
+    """The levels of each kind of event that is to be predicted."""
+    censored: list[str]
+    """Any level that is in neither list is a competing event."""
+
+
+def read_coding(
+    heading: str, meanings: Mapping[str, str], events: Sequence[str], censored: Sequence[str]
+) -> Coding | None:
+    """None if it cannot be told.
+
+    `meanings` has each level's label, or else the level itself. `events` and `censored` are the
+    levels that the user has named as such, if any.
+    """
+    others = [level for level in meanings if level not in events]
+    if not censored and events and len(others) == 1:
+        censored = others
+    censored = censored or [it for it in _censoring(heading, meanings) if it not in events]
+    causes = [level for level in meanings if level not in censored]
+    if not censored or not causes:
+        return None
+    return Coding([[*events]] if events else [[cause] for cause in causes], [*censored])
+
+
+def is_vital_status(levels: Sequence[str]) -> bool:
+    """Whether any of the levels is a word for death."""
+    return any(DEATH.search(words_of(level)) for level in levels)
+
+
+def _censoring(heading: str, meanings: Mapping[str, str]) -> list[str]:
+    levels, words = [*meanings], words_of(heading)
+    codes = [*meanings.values()]
+    yes_or_no = codes == ["no", "yes"]
+    if yes_or_no or all(map(is_number, codes)):
+        if EITHER_WAY.fullmatch(words):
+            return []
+        if yes_or_no or codes[0] == "0":
+            return levels[1:] if NO_EVENT.fullmatch(words) else levels[:1]
+        # Under a heading such as "died", a questionnaire has 1 for yes and 2 for no.
+        return levels[:1] if codes == ["1", "2"] and STATUS.fullmatch(words) else []
+    if worded := [it for it in levels if _CENSORING.fullmatch(words_of(meanings[it]))]:
+        return worded
+    if [*map(fold, codes)] == ["a", "d"]:
+        return levels[:1]
+    living = [level for level in levels if not is_vital_status([meanings[level]])]
+    return living if len(living) == 1 and len(levels) == 2 else []

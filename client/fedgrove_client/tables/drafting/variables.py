@@ -1,0 +1,57 @@
+"""Guessing a column's variable from its cells, its heading and any REDCap dictionary."""
+
+import re
+
+from fedgrove_client.tables import redcap
+from fedgrove_client.tables.cells import distinct
+from fedgrove_client.tables.dictionary import ExportedField
+from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_CODES, Guess, guess_variable
+from fedgrove_client.tables.drafting.roles import SITE, is_identifier, names_a_record
+from fedgrove_client.tables.drafting.source import Source
+from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.headings import words_of
+
+_PRIVATE = re.compile(
+    r"\b(\w*name|nom|nombre|initials|mrn|ssn|uuid|e ?mail|phone|"
+    r"telephone|address|street|post ?code|zip|dob|birth ?date|date|notes?|comments?|remarks?|text|"
+    r"doctor|clinician|physician|surgeon|nurse|(nhs|record|hospital|patient|case) (no|number))\b"
+)
+_BOOKKEEPING = re.compile(r"redcap .*|complete\?|.* timestamp")
+
+
+def guess_column(source: Source, name: str, most_codes: int = MAX_NUMERIC_CODES) -> Guess:
+    field, words = source.fields.get(name), words_of(name)
+    form_status = source.is_redcap and words.endswith(" complete") and not field
+    if form_status or _BOOKKEEPING.fullmatch(redcap.raw_heading(name)):
+        return Guess(None, "it is REDCap's own")
+    if field and field.kind == "identifier":
+        return Guess(None, "the dictionary marks it as an identifier")
+    if field and field.kind == "choice" and len(field.choices) > 1:
+        guess = _choice(source, name, field)
+    else:
+        labels = source.value_labels(name)
+        guess = guess_variable(source[name], labels, source.rules, field, most_codes)
+    plain = guess.type == "binary" or (guess.variable and field and field.kind != "text")
+    if not plain and SITE.fullmatch(words):
+        if source.path.is_dir():
+            return Guess(None, "it may be the site, which each table's name gives")
+        return Guess(None, "it may be the site, which every row needs. Name it with --site")
+    if names_a_record(name) or (not plain and (is_identifier(name) or _PRIVATE.search(words))):
+        return Guess(None, "its name suggests an identifier, a date or free text")
+    if guess.variable and field and field.label not in ("", name):
+        guess.variable["label"] = field.label
+    return guess
+
+
+def guess_time(source: Source, name: str) -> Guess:
+    """As a number, even where it has few values, or leading zeros as an identifier may."""
+    measure = ExportedField(label=name, kind="number", choices={}, limits=(None, None))
+    return guess_variable(source[name], {}, source.rules, measure)
+
+
+def _choice(source: Source, name: str, field: ExportedField) -> Guess:
+    cells = set(distinct(source[name]).texts.to_pylist()) - {""}
+    if source.reads_labels or not cells <= field.choices.keys():
+        return Guess({"type": "category", "levels": [*dict.fromkeys(field.choices.values())]})
+    meanings = ", ".join(f"{code} = {quoted(label)}" for code, label in field.choices.items())
+    return Guess({"type": "category", "levels": [*field.choices]}, meanings)
