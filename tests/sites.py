@@ -45,3 +45,8 @@ def logged_mu_squared(consortium, site, run):
     lines = (consortium.results(site, run) / "sent.jsonl").read_text().splitlines()
     sums = [one for line in lines for one in json.loads(line)["sums"]]
     return sum((one["sensitivity"] / one["noise"]) ** 2 for one in sums)
+
+
+def with_top_bit(key):
+    """Another spelling of an X25519 public key, since that bit is ignored."""
+    return key[:-2] + f"{int(key[-2:], 16) | 0x80:02x}"

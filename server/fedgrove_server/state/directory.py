@@ -12,6 +12,7 @@ from fedgrove_server.state.applicants import Applicants
 from fedgrove_server.state.certificates import Credential, new_authority, new_server
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
+from fedgrove_shared.privacy.secure_aggregation import is_sound_key
 from fedgrove_shared.protocol.enrolment import Invite, SiteKeys
 from fedgrove_shared.schema import Schema
 
@@ -77,6 +78,8 @@ class CoordinatorDirectory:
                     f"The key in the request of {site.name} was revoked. "
                     "The site must make new keys with `fedgrove site join`."
                 )
+            if not is_sound_key(site.masking_key):
+                raise UserError(f"The key of {site.name} is not one that fedgrove makes.")
             for other in known:
                 if other != site and other.name == site.name:
                     raise UserError(

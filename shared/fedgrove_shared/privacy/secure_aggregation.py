@@ -1,10 +1,11 @@
 """Pairwise masks over integers, so that only a sum can be opened (Bonawitz and others, 2017).
 
-Each pair of partners derives one keystream (X25519, HKDF-SHA256, AES-256-CTR). One adds it and the
-other subtracts it, modulo 2^64. Partners are neighbours on a ring, and outnumber the colluders.
-That is a Harary graph: whichever sites collude, masks still connect all the others.
+Each pair of sites in a sum derives one keystream (X25519, HKDF-SHA256, AES-256-CTR). One adds it
+and the other subtracts it, modulo 2^64. So whichever sites collude, masks connect all the others,
+and nothing less than the sum of those can be opened.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,15 +15,9 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedgrove_shared.arrays import Words
-from fedgrove_shared.privacy.mechanism import max_colluders
 
 WORD = np.dtype("<u8")
-
-
-def partners(site: str, members: Sequence[str], colluders: int) -> list[str]:
-    ring = sorted(members)
-    place, reach = ring.index(site), colluders // 2 + 1
-    return sorted({ring[(place + step) % len(ring)] for step in range(-reach, reach + 1)} - {site})
+_FIELD_PRIME = 2**255 - 19
 
 
 def derive_key(secret: bytes, context: bytes) -> bytes:
@@ -37,27 +32,53 @@ def public_key_text(key: X25519PrivateKey) -> str:
     return key.public_key().public_bytes_raw().hex()
 
 
+def is_sound_key(text: str) -> bool:
+    """Whether an X25519 public key is written canonically, and is not of small order.
+
+    X25519 ignores the top bit and reduces modulo its prime, so one key has several spellings
+    (RFC 7748, section 5). A point of small order gives everyone the same secret (section 6.1).
+    """
+    raw = bytes.fromhex(text)
+    try:
+        X25519PrivateKey.generate().exchange(X25519PublicKey.from_public_bytes(raw))
+    except ValueError:
+        return False
+    return int.from_bytes(raw, "little") < _FIELD_PRIME
+
+
 class Masker:
     """One site's masks."""
 
     def __init__(self, site: str, key: X25519PrivateKey, public_keys: Mapping[str, str]) -> None:
-        self._site, self._key, self._public_keys = site, key, public_keys
-        self._pair_secrets: dict[str, bytes] = {}
+        self._site = site
+        self._key = key
+        self._public_keys = public_keys
+        self._pair_keys: dict[str, bytes] = {}
 
     def mask(self, words: Words, members: Sequence[str], context: bytes) -> Words:
         """Hide `words` in a sum over `members`. A context must never serve two values."""
-        others = partners(self._site, members, max_colluders(len(self._public_keys)))
+        others = set(members) - {self._site}
         if not others:
             raise ValueError("a sum over one site would hide nothing")
         words = words.copy()
         for other in others:
-            key = derive_key(self._pair_secret(other), b"mask " + context)
+            key = derive_key(self._pair_key(other), b"mask " + context)
             stream = np.frombuffer(keystream(key, words.nbytes), WORD)
-            (np.add if self._site < other else np.subtract)(words, stream, out=words)
+            if self._site < other:
+                words += stream
+            else:
+                words -= stream
         return words
 
-    def _pair_secret(self, other: str) -> bytes:
-        if other not in self._pair_secrets:
+    def _pair_key(self, other: str) -> bytes:
+        """The key that this site shares with another, bound to both names and both public keys.
+
+        Different public keys can give the same X25519 secret (RFC 7748, section 7). Without the
+        binding, a colluder with such a key could make two of this site's masks cancel.
+        """
+        if other not in self._pair_keys:
             public = X25519PublicKey.from_public_bytes(bytes.fromhex(self._public_keys[other]))
-            self._pair_secrets[other] = self._key.exchange(public)
-        return self._pair_secrets[other]
+            pair = [(name, self._public_keys[name]) for name in sorted((self._site, other))]
+            context = b"pair " + json.dumps(pair).encode()
+            self._pair_keys[other] = derive_key(self._key.exchange(public), context)
+        return self._pair_keys[other]

@@ -1,18 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.sparse.csgraph import connected_components
 from scipy.stats import chisquare
 
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client.guard.sent_log import read_sent
 from fedgrove_server.aggregation.federation import SecureFederation
-from fedgrove_shared.privacy.mechanism import max_colluders
-from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, partners, public_key_text
+from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, public_key_text
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.simulate import convene
 from fedgrove_simulation.sites import simulated_identity
+from sites import with_top_bit
 
 
 def maskers(count):
@@ -31,16 +28,27 @@ def test_masks_cancel_only_in_the_whole_sum_of_one_request(count):
         assert chisquare(np.bincount(hidden.view(np.uint8))).pvalue > 1e-4
 
 
-@given(st.integers(2, 200), st.randoms(use_true_random=False), st.booleans())
-def test_masks_connect_the_honest_sites_whichever_third_colludes(count, random, in_two_arcs):
-    ring, colluders = [f"{site:03}" for site in range(count)], max_colluders(count)
-    arcs = [*range(colluders // 2), *range(count // 2, count // 2 + (colluders + 1) // 2)]
-    colluding = (
-        {ring[place] for place in arcs} if in_two_arcs else set(random.sample(ring, colluders))
-    )
-    honest = [site for site in ring if site not in colluding]
-    linked = [np.isin(honest, partners(site, ring, colluders)) for site in honest]
-    assert connected_components(np.array(linked))[0] == 1
+def test_a_sites_reply_stays_hidden_while_any_one_other_site_is_honest():
+    """All the others hand over their keys, with which their masks can be taken off the reply."""
+    sites, nothing = maskers(30), np.zeros(500, WORD)
+    victim, *others = sites
+    reply = sites[victim].mask(nothing, list(sites), b"one")
+    halves = {name: sites[name].mask(nothing, [victim, name], b"one") for name in others}
+    assert not (reply + sum(halves.values())).any()
+    for honest in others:
+        assert (reply + sum(half for name, half in halves.items() if name != honest)).all()
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_another_spelling_of_a_key_cancels_no_mask(count):
+    """The victim is in the middle, and each site before it copies the key of one after it."""
+    names = [f"{site:03}" for site in range(2 * count + 1)]
+    keys = {name: simulated_identity(name, 0).masking_key for name in names}
+    public = {name: public_key_text(key) for name, key in keys.items()}
+    for colluder, honest in zip(names[:count], names[count + 1 :], strict=True):
+        public[colluder] = with_top_bit(public[honest])
+    masker = Masker(names[count], keys[names[count]], public)
+    assert masker.mask(np.zeros(500, WORD), names, b"one").all()
 
 
 def test_a_simulation_opens_the_same_totals_with_masks_and_without(tmp_path, monkeypatch):
