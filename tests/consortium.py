@@ -163,7 +163,8 @@ class Consortium:
 
     def approve(self, name, run):
         directory, table = self.folder / name, self.table(name)
-        return fedgrove("site", "approve", directory, run.plan_file, "--data", table, "--yes")
+        consent = ["--yes"] if run.proposal.plan.epsilon else ["--yes", "--allow-exact"]
+        return fedgrove("site", "approve", directory, run.plan_file, "--data", table, *consent)
 
     def begin(self, run):
         fedgrove("coordinator", "run", self.hub, run.plan_file, "--detach")

@@ -48,7 +48,7 @@ def audit(folder, sampler, trials):
     one_block = Blocks(sites["a"], study)
 
     def opened(site, contribution, draw=sampler):
-        gate = Gate(site, plan, RunAccount(None), draw, None)
+        gate = Gate(site, plan, RunAccount(None), draw, None, None)
         reply = gate.answer(envelope, "", "", statistics, lambda _: iter([contribution]), one_block)
         return Reply.from_bytes(reply).words.view("<i8").astype(float)
 

@@ -10,11 +10,14 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.gate import Gate
 from fedgrove_client.guard.noise import Sampler, discrete_gaussian
+from fedgrove_client.guard.pacing import row_limit_for
+from fedgrove_client.guard.rehearsal import Rehearsal
 from fedgrove_client.guard.sent_log import Sent, SentLog
 from fedgrove_client.guard.validation import MISFITS, misfit, validate_request
 from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, derive_key
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.codes import Code, RefusalError
 from fedgrove_shared.protocol.messages import HEADCOUNT, Envelope, Reply, Request
 from fedgrove_shared.protocol.plan import Plan
@@ -80,24 +83,40 @@ class SiteRun(ClosedRun):
         *,
         sampler: Sampler = discrete_gaussian,
         masked: bool = True,
+        row_limit: int | None = None,
     ) -> None:
+        """Only a simulation is not `masked`. The public `row_limit` sets each reply's time."""
         super().__init__(identity.name, plan, log)
         self._rows = rows.each_alone(plan.study, identity.name)
-        self._run, self._account, self._on_delivery = run, account, on_delivery
-        seed = int.from_bytes(derive_key(identity.secret, b"method seed")[:7])
-        self._blocks = Blocks(
-            self._rows,
-            plan.study,
-            plan.environment_of(self.name),
-            bool(plan.environments),
-            site=self.name,
-            seed=seed,
-            kept=account.kept,
-            whole=not sums_over_people(plan),
-        )
+        self._run = run
+        self._account = account
+        self._on_delivery = on_delivery
+        guarded = masked and plan.epsilon is not None
+        sampling_key = derive_key(identity.secret, b"sampling " + run.encode())
+
+        def make_blocks(rows: Rows, kept: dict[str, Total]) -> Blocks:
+            return Blocks(
+                rows,
+                plan.study,
+                plan.environment_of(self.name),
+                bool(plan.environments),
+                site=self.name,
+                seed=int.from_bytes(derive_key(identity.secret, b"method seed")[:7]),
+                kept=kept,
+                whole=not sums_over_people(plan),
+                sampling_key=sampling_key if plan.epsilon else None,
+                remembers=not guarded,
+            )
+
+        self._blocks = make_blocks(self._rows, account.kept)
+        rehearsal = None
+        if guarded:
+            seed = int.from_bytes(derive_key(identity.secret, b"rehearsal " + run.encode()))
+            row_limit = row_limit or row_limit_for(len(rows))
+            rehearsal = Rehearsal(plan.study, make_blocks, row_limit, len(rows), seed)
         keys = {member.name: member.masking_key for member in plan.roster}
         masker = Masker(self.name, identity.masking_key, keys) if masked else None
-        self._gate = Gate(self.name, plan, account, sampler, masker)
+        self._gate = Gate(self.name, plan, account, sampler, masker, rehearsal)
 
     def answer(self, envelope: Envelope, digest: str) -> bytes:
         if (envelope.plan, envelope.run) != (self._plan.id, self._run):

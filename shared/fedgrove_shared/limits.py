@@ -24,3 +24,11 @@ MAX_NESTING = 100
 """Steps within steps, in one SQL expression."""
 MAX_OMOP_VARIABLES = 400
 """Columns from OMOP. Each is a term of one compound SELECT, and SQLite allows 500."""
+MAX_ROUNDS = 32
+"""Rounds that a site answers in one run, apart from those that a lost site repeats. An exact
+regression may take twice as many, and `transformer` its `max_rounds` more."""
+MAX_PERSON_ROWS = 1_024
+"""Rows of one `group` that enter a sum with noise. Of a larger one, an arbitrary choice does."""
+ROWS_PER_TERM = 3
+"""Records with an outcome that a model needs for each of its terms, if real sites send exact
+sums."""

@@ -84,10 +84,15 @@ def assembled(
                 for group in groups
             ]
             with Workers(shared_out, last_step) as workers:
-                yield SecureFederation(workers, plan, RUN, on_round), workers.results
+                yield (
+                    SecureFederation(workers, plan, RUN, on_round, simulated=True),
+                    workers.results,
+                )
         else:
             here = SimulatedSites(plan, sites, folder, seed)
-            federation = SecureFederation(InProcessTransport(here.respond), plan, RUN, on_round)
+            federation = SecureFederation(
+                InProcessTransport(here.respond), plan, RUN, on_round, simulated=True
+            )
             yield federation, partial(here.finish, last_step)
 
 
@@ -112,7 +117,7 @@ def convene(
         here.finish(lambda site, *delivery: on_delivery(site)(*delivery))
         return answer
 
-    return SecureFederation(InProcessTransport(respond), plan, RUN, on_round)
+    return SecureFederation(InProcessTransport(respond), plan, RUN, on_round, simulated=True)
 
 
 def _write_results(run: Path, site: str, *delivery: Any) -> None:

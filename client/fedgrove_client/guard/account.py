@@ -5,8 +5,8 @@ bytes and costs nothing, and a crash can lose only a reply that no one has seen.
 """
 
 import hashlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,13 @@ from fedgrove_shared.protocol.codes import Code, RefusalError
 from fedgrove_shared.schema import Array, Schema
 
 ACCOUNT_FILE = "account"
+ATTEMPT_FILE = "attempt"
 ROUNDING = 1e-12
 _CHECKSUM_BYTES = 32
+
+
+class ForfeitError(Exception):
+    """A failure that may have depended on the rows, so that the run must send nothing more."""
 
 
 class Allowance(Schema):
@@ -75,7 +80,10 @@ class RunAccount:
     def lines(self) -> list[Sent]:
         return [charge.line for charge in self._charges.values()]
 
-    def require(self, share: float) -> None:
+    def require(self, share: float, most_rounds: int) -> None:
+        if len(self._charges) >= most_rounds:
+            detail = f"the run has had its {most_rounds} rounds"
+            raise RefusalError(Code.TOO_MANY_REQUESTS, detail)
         if self.spent + share > 1 + ROUNDING:
             detail = f"it asks for {share:.1%} of the run's budget, and {self.spent:.1%} is spent"
             raise RefusalError(Code.TOO_MANY_REQUESTS, detail)
@@ -90,6 +98,29 @@ class RunAccount:
             stored = _Stored(allowance=self.allowance, charges=charges, kept=kept)
             _write(self._folder / ACCOUNT_FILE, stored)
         self._charges, self._paid_for = charges, dict(self.kept)
+
+    @contextmanager
+    def attempting(self, envelope: str) -> Iterator[None]:
+        """Leave a mark while a request is worked on, which outlives a process that is killed.
+
+        The system kills one that runs out of memory, and that may depend on the rows. The same
+        request may then be tried again, and any other raises `ForfeitError`. So does a lack of
+        memory within the block. The mark then stays, in case the forfeit cannot be stored.
+        """
+        mark = self._folder and self._folder / ATTEMPT_FILE
+        if mark and mark.exists() and mark.read_bytes() not in (envelope.encode(), b""):
+            raise ForfeitError("the site stopped during another request, which was given up")
+        if mark:
+            storage.write_atomically(mark, envelope)
+        forfeited = False
+        try:
+            yield
+        except (ForfeitError, MemoryError) as error:
+            forfeited = True
+            raise ForfeitError("the request could not be answered") from error
+        finally:
+            if mark and not forfeited:
+                storage.remove(mark)
 
     def discard_unpaid(self) -> None:
         """After a round that failed: what it drew must not reach a later reply."""

@@ -1,10 +1,15 @@
 """Where a site's noise comes from."""
 
 from collections.abc import Callable
+from time import perf_counter, sleep
 
 import numpy as np
 
 from fedgrove_shared.arrays import Ints
+
+LEAST_SECONDS = 0.002
+"""A large draw takes longer than a small one (Jin and others, 2022). Over few draws that would
+show, so they take this long."""
 
 Sampler = Callable[[float, int], Ints]
 """So many independent integers of mean 0, with this standard deviation."""
@@ -17,7 +22,10 @@ def discrete_gaussian(deviation: float, count: int) -> Ints:
     mod.enable_features("contrib")
     integers = domains.vector_domain(domains.atom_domain(T="i64"))
     add_noise = measurements.make_gaussian(integers, metrics.l2_distance(T="f64"), deviation)
-    return np.array(add_noise([0] * count), np.int64)
+    start = perf_counter()
+    noise = np.array(add_noise([0] * count), np.int64)
+    sleep(max(start + LEAST_SECONDS - perf_counter(), 0))
+    return noise
 
 
 def seeded(seed: int) -> Sampler:

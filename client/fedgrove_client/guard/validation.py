@@ -52,6 +52,8 @@ def _problems(
         yield f"a sum over fewer sites than the quorum of {plan.min_members}"
     if not plan.study.report.by_site and any(one.scope == "site" for one in statistics.values()):
         yield "a sum for each site, and the approved study does not set `by_site`"
+    if envelope.sample < 1 and not plan.epsilon:
+        yield "a sample, whose exact sums could single people out"
     if not (statistics and plan.epsilon):
         return
     if not all(np.abs(array).max(initial=0) <= MAX_MAGNITUDE for array in arrays):

@@ -7,39 +7,38 @@ differ. Nothing here is taken from the coordinator's own description.
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
+from fedgrove_client.service.guarantee import guarantee, protected_unit, unconfirmed_keys
+from fedgrove_client.state.peers import Standing
 from fedgrove_shared.duration import duration_text
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.privacy.accountant import DELTA_TEXT
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
 from fedgrove_shared.protocol.plan import EXACT_DROP, Plan
+from fedgrove_shared.run_limits import most_rounds
 from fedgrove_shared.service.text import Line, paragraphs
 from fedgrove_shared.stages.validate.subject import thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Date, Declared, Number
 from fedgrove_shared.workflows import workflow_of
 
-_WITHOUT_NOISE = (
-    "WARNING: this study sets noise = false. Its totals are exact, and the coordinator may ask for "
-    "any number of them, which can be enough to rebuild single patients' records. Approve it only "
-    "if you would trust the coordinator with the records themselves."
-)
 
-
-def terms(proposal: Proposal, site: str) -> str:
+def terms(proposal: Proposal, site: str, peers: Mapping[str, Standing]) -> str:
+    """`peers` gives the standing of each other site's key."""
     study = proposal.study
     sections: list[Iterable[Line]] = [
         [(0, f'Run {proposal.run} of the study "{study.name}", for the site {site}')],
         _purpose(proposal.plan),
-        _sites(proposal, site),
+        _sites(proposal, peers),
         _columns(study),
-        *[_method(study)] * (proposal.workflow == "train"),
+        _method(study) if proposal.workflow == "train" else [],
         _what_leaves(proposal.plan, site),
         _protection(proposal.plan, site),
         _lost_sites(proposal.plan),
-        _guarantee(proposal.plan),
+        protected_unit(proposal.plan),
+        guarantee(proposal.plan),
+        unconfirmed_keys(proposal.plan, peers),
         [
             (0, f"Plan fingerprint: {proposal.fingerprint}"),
-            (1, "Compare it with another site directly, not through the coordinator."),
+            (1, "Every site must have the same one."),
         ],
     ]
     return paragraphs(sections)
@@ -64,13 +63,13 @@ def _purpose(plan: Plan) -> Iterator[Line]:
         yield 1, f"by_site is on: the coordinator sees {what} for this site by name, {how}."
 
 
-def _sites(proposal: Proposal, own: str) -> Iterator[Line]:
+def _sites(proposal: Proposal, peers: Mapping[str, Standing]) -> Iterator[Line]:
     plan = proposal.plan
     yield 0, f"The {len(plan.sites)} sites, each with the fingerprint of its keys"
     for site in proposal.sites:
         notes = [name for name, members in plan.environments.items() if site.name in members]
-        notes += ["this site"] * (site.name == own)
-        yield 1, f"{site.fingerprint}  {site.name}" + (f" ({', '.join(notes)})" if notes else "")
+        notes.append(peers[site.name].value if site.name in peers else "this site")
+        yield 1, f"{site.fingerprint}  {site.name} ({'; '.join(notes)})"
 
 
 def _columns(study: Study) -> Iterator[Line]:
@@ -135,6 +134,7 @@ def _what_leaves(plan: Plan, site: str) -> Iterator[Line]:
     yield 0, "What will leave: sums over this site's records, in answer to these requests only"
     for request in workflow_of(plan).handlers:
         yield 1, request.purpose
+    yield 1, f"It answers at most {most_rounds(plan)} requests for sums in the run."
     yield 1, "If something goes wrong, a numbered code leaves, and the detail stays in site.log."
 
 
@@ -167,29 +167,3 @@ def _lost_sites(plan: Plan) -> Iterator[Line]:
         )
     else:
         yield 1, f"WARNING: {EXACT_DROP} The coordinator can do that to any site, lost or not."
-
-
-def _guarantee(plan: Plan) -> Iterator[Line]:
-    if plan.epsilon is None:
-        yield 0, "There is no guarantee"
-        yield 1, _WITHOUT_NOISE
-        yield 1, "A coordinator who colludes with the other sites in a total reads this site's sum."
-        return
-    yield 0, "The guarantee"
-    yield (
-        1,
-        f"All that leaves this site in the run is differentially private for {_person(plan)}, with "
-        f"ε = {plan.epsilon:.3g} and δ = {DELTA_TEXT}: that limits what can be learnt of "
-        "any one person, even by someone who knows every other record. "
-        "This site enforces that itself. It limits "
-        "what each person adds to a sum, adds its part of the noise, and charges its own ledger "
-        "before it replies. The guarantee holds whatever the coordinator asks, even if it colludes "
-        f"with {plan.mechanism.colluders} of the {len(plan.sites)} sites. Someone who is also at "
-        "another site counts twice. This site's own model, predictions and report are exact, stay "
-        "here, and are not covered.",
-    )
-
-
-def _person(plan: Plan) -> str:
-    group = plan.study.columns.group
-    return f"each person (all the rows with one {group})" if group else "each person (one row)"

@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING
 
 from fedgrove_client.guard.account import Allowance, RunAccount
 from fedgrove_client.guard.ledger import DEFAULT_COHORT, Ledger, cohort_name
+from fedgrove_client.guard.pacing import row_limit_for
 from fedgrove_client.guard.sent_log import finishing_request, now
 from fedgrove_client.state.budget import has_traces, log_of, read_ledger, sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
+from fedgrove_client.state.peers import Standing, standings
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.files import storage
+from fedgrove_shared.limits import MAX_ROWS
 from fedgrove_shared.proposals import require_deployable
 from fedgrove_shared.protocol.enrolment import Proposal
+from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.service.process import is_served
 
 if TYPE_CHECKING:
@@ -26,6 +30,7 @@ def require_approvable(
     new_keys: Collection[str] = (),
     *,
     model_only: bool = False,
+    allow_exact: bool = False,
 ) -> None:
     """`new_keys` names the peers whose change of key the operator has confirmed with them."""
     require_deployable(proposal)
@@ -43,17 +48,22 @@ def require_approvable(
             f"The plan gives {own.name} a key that is not this site's own. Do not take part: "
             "tell the coordinator and the other sites."
         )
-    approvals = directory.approvals()
-    known = {site.name: site for entry in approvals.values() for site in entry.proposal.sites}
-    changed = [name for name, site in listed.items() if known.get(name, site) != site]
-    if unconfirmed := sorted(set(changed) - {*new_keys, own.name}):
+    peers = standings(directory, proposal)
+    changed = {name for name, standing in peers.items() if standing is Standing.CHANGED}
+    if unconfirmed := sorted(changed.difference(new_keys)):
         raise UserError(
-            f"The key of {', '.join(unconfirmed)} is not the one in the last plan that you "
+            f"The key of {', '.join(unconfirmed)} is not the one that you last confirmed or "
             "approved. Whoever holds your peers' keys can unmask your sums. Ask that site for its "
             "fingerprint directly, compare it with `fedgrove site show`, and only then approve "
             "with --new-key NAME."
         )
-    earlier = approvals.get(proposal.run)
+    if proposal.plan.epsilon is None and not (allow_exact or model_only):
+        raise UserError(
+            f"{proposal.run} sets noise = false, so its sums are exact and have no privacy "
+            "guarantee. Nothing was approved. Read its terms with `fedgrove site show`, and if "
+            "your ethics approval covers that, approve with --allow-exact."
+        )
+    earlier = directory.approvals().get(proposal.run)
     if earlier and earlier.proposal.digest() != proposal.digest():
         raise UserError(
             f"You approved another plan under the name {proposal.run}. Ask for a new proposal."
@@ -75,6 +85,35 @@ def require_affordable(directory: SiteDirectory, approval: Approval) -> Ledger:
     others = read_ledger(directory).without(approval.proposal.run)
     others.require_room(str(approval.cohort), approval.proposal.plan.epsilon)
     return others
+
+
+def fixed_for(approval: Approval, rows: "Rows", max_rows: int | None) -> Approval:
+    """The approval with what the table settles: how its cells are read, and the limit on rows."""
+    plan = approval.proposal.plan
+    if max_rows is not None and not len(rows) <= max_rows <= MAX_ROWS:
+        raise UserError(f"--max-rows must be from the table's {len(rows):,} rows to {MAX_ROWS:,}.")
+    row_limit = None
+    if plan.epsilon or approval.model_only:
+        row_limit = max_rows or row_limit_for(len(rows))
+    else:
+        _require_enough_for_exact_sums(approval, rows)
+    return approval.model_copy(update={"mapping": rows.mapping, "row_limit": row_limit})
+
+
+def _require_enough_for_exact_sums(approval: Approval, rows: "Rows") -> None:
+    """If this site may be dropped, its own sums can be read. Otherwise only all sites' can."""
+    plan = approval.proposal.plan
+    if plan.workflow != "train" or plan.min_members == len(plan.sites):
+        return
+    people = (
+        len(set(rows.split_keys[rows.has_outcome])) if plan.study.columns.group else rows.labelled
+    )
+    if 0 < people < (fewest := fewest_for_exact_sums(plan.study)):
+        raise UserError(
+            f"This plan's quorum would let the coordinator read this site's own exact sums. A "
+            f"model of {declared_terms(plan.study)} terms then needs {fewest} people with an "
+            f"outcome here, and there are {people}. Ask for a plan with a quorum of all its sites."
+        )
 
 
 def grant(directory: SiteDirectory, approval: Approval, rows: "Rows") -> None:
@@ -136,7 +175,7 @@ def open_approvals(directory: SiteDirectory) -> list[Approval]:
     return [
         approval
         for run, approval in directory.approvals().items()
-        if not (approval.withdrawn or approval.is_old or last_request(directory, run))
+        if not (approval.withdrawn or approval.is_outdated or last_request(directory, run))
     ]
 
 
@@ -154,8 +193,8 @@ def status_lines(directory: SiteDirectory) -> Iterator[str]:
             state = ending(directory, run)
         elif approval.withdrawn:
             state = f"withdrawn on {approval.withdrawn:%Y-%m-%d}."
-        elif approval.is_old:
-            state = "left unfinished under fedgrove 0.1.0. It must be proposed again."
+        elif approval.is_outdated:
+            state = f"left unfinished under fedgrove {approval.release}. It must be proposed again."
         elif approval.model_only:
             state = "waiting for the finished model."
         elif not sent:

@@ -3,8 +3,15 @@ is never told."""
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
+
+from fedgrove_client.guard.made_up import made_up_rows
+from fedgrove_client.guard.pacing import Stopwatch, paced
 from fedgrove_client.results.folder import write_results
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
@@ -29,19 +36,58 @@ class _Delivery(Schema):
 
 def receive(
     directory: SiteDirectory,
-    run: str,
+    approval: Approval,
     model: CoordinatorModel,
     rows: Rows,
     data: SiteData,
     took_part: bool,
 ) -> None:
+    """Store the model, and write the results in a time that the approval's row limit sets."""
+    run = approval.proposal.run
     delivery = _Delivery(model=model, took_part=took_part)
-    storage.write_atomically(directory.delivery_file(run), delivery.to_bytes(), durable=True)
+    path, content = directory.delivery_file(run), delivery.to_bytes()
+    # Work on another model was cut short, and a coordinator must not try one after another.
+    retried = path.exists() and path.read_bytes() != content
+    storage.write_atomically(path, content, durable=True)
     log.info("%s: writing the results to %s", run, directory.results(run))
     try:
-        _write(directory, run, delivery, rows, data)
+        if approval.row_limit is None:
+            _write(directory, run, delivery, rows, data)
+        elif retried:
+            log.warning("%s: %s", run, directory.unwritten(run))
+        else:
+            rehearsed = _rehearse(directory, delivery, approval.row_limit, data)
+            with paced(rehearsed) as stopwatch, stopwatch.running():
+                _write(directory, run, delivery, rows, data)
     except Exception:
         log.exception("%s: %s", run, directory.unwritten(run))
+
+
+def _rehearse(
+    directory: SiteDirectory, delivery: _Delivery, row_limit: int, real: SiteData
+) -> float:
+    """The seconds that the results take for so many made-up rows. They are then thrown away."""
+    rows = made_up_rows(real.study, row_limit, np.random.default_rng())
+    setting = real.study, real.environment, real.has_environments
+    data = Blocks(rows, *setting, site=real.site, kept=dict(real.kept)).sample()
+    stopwatch = Stopwatch()
+    with TemporaryDirectory(dir=directory.folder) as folder, _unlogged(), stopwatch.running():
+        write_results(
+            Path(folder), real.site, delivery.model, rows, data, took_part=delivery.took_part
+        )
+        _flush(Path(folder))
+    return stopwatch.seconds
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Remarks about made-up rows would read as if they were about the site's own."""
+    earlier = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(earlier)
 
 
 def refit(directory: SiteDirectory, approval: Approval) -> None:

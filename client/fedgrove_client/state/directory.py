@@ -17,7 +17,8 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.privacy.secure_aggregation import derive_key, public_key_text
 from fedgrove_shared.protocol.enrolment import Invite, Proposal, SiteKeys, check_site_name
-from fedgrove_shared.schema import Schema
+from fedgrove_shared.protocol.messages import PROTOCOL_VERSION
+from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.transport.fleet import Offers
 
 if TYPE_CHECKING:
@@ -70,11 +71,23 @@ class Approval(Schema):
     """Whose budget it spends."""
     model_only: bool = False
     """The site sends no sum, and only receives the finished model."""
+    row_limit: int | None = added_key(None)
+    """The public number of rows from which the time of each reply is set. A run in which the site
+    sends exact sums has none."""
 
     @property
     def is_old(self) -> bool:
         """Whether it was given under release 0.1.0, which kept no budget."""
         return self.cohort is None
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was given under other terms than this release's, so that it allows nothing."""
+        return self.is_old or self.proposal.protocol != PROTOCOL_VERSION
+
+    @property
+    def release(self) -> str:
+        return self.proposal.version.partition("+")[0]
 
 
 class SiteDirectory:

@@ -86,8 +86,16 @@ class RunRegistry:
                 rows = load_snapshot(directory.snapshot_file(name), approval.mapping)
             except UserError as error:
                 raise RefusalError(Code.BAD_TABLE, str(error)) from None
-            deliver, plan = partial(receive, directory, name), approval.proposal.plan
-            run = SiteRun(self._identity, plan, name, rows, sent, account, deliver)
+            run = SiteRun(
+                self._identity,
+                approval.proposal.plan,
+                name,
+                rows,
+                sent,
+                account,
+                partial(receive, directory, approval),
+                row_limit=approval.row_limit,
+            )
             # As in simulation, so that exact sums come out the same.
             threadpool_limits(1, user_api="blas")
         self._loaded[name] = stamp, run
@@ -133,8 +141,8 @@ class RunRegistry:
         # Where file names ignore case, another spelling must not become a second run.
         if approval.withdrawn or approval.proposal.run != run:
             raise RefusalError(Code.NOT_APPROVED, f"{run} no longer has your approval")
-        if approval.is_old:
-            detail = f"{run} was approved under fedgrove 0.1.0, and must be proposed again"
+        if approval.is_outdated:
+            detail = f"{run} was approved under fedgrove {approval.release}. Have it proposed again"
             raise RefusalError(Code.NOT_APPROVED, detail)
         return approval
 

@@ -1,7 +1,7 @@
 """A site's rows as the stages see them: in blocks of whole people, in an order that content fixes.
 
-People lie in the order of a hash of their own key. So the first of them are a random sample, and
-whether someone is under a given hash depends on no one else.
+People lie in the order of a hash of their own key, so the first of them are a random sample for
+what stays at the site. That hash is public, so the sample for a round is chosen by a secret one.
 """
 
 from collections import defaultdict
@@ -10,10 +10,13 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows, ranks_of
-from fedgrove_shared.arrays import Ints
+from fedgrove_shared.arrays import Flags, Ints, Words
+from fedgrove_shared.limits import MAX_PERSON_ROWS
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import Memory, SiteData
 from fedgrove_shared.study.definition import Study
@@ -25,6 +28,8 @@ KEPT_SCORES = 2**24
 """So many rows × tasks of scores are kept from one round to the next. The rest are made again."""
 
 T = TypeVar("T")
+Span = slice | Ints
+"""The positions of some rows."""
 
 
 class Blocks:
@@ -39,24 +44,40 @@ class Blocks:
         seed: int = 0,
         kept: dict[str, Total] | None = None,
         whole: bool = False,
+        sampling_key: bytes | None = None,
+        remembers: bool = True,
     ) -> None:
-        """With `whole` there is one block, for a method whose sums are not over people."""
-        self._rows, self._study = rows.by_person(), study
+        """With `whole` there is one block, for a method whose sums are not over people.
+
+        A run with noise has a `sampling_key`, which is the site's secret. Without `remembers`,
+        nothing is kept from one request to the next, so none is quicker for an earlier one.
+        """
+        self._rows = rows.by_person()
+        self._study = study
         self._setting = environment, has_environments, seed
-        self._site, self._kept = site, {} if kept is None else kept
+        self._site = site
+        self._kept = {} if kept is None else kept
         self._ranks = ranks_of(self._rows.split_keys)
         self._size = max(len(rows), 1) if whole else BLOCK_ROWS
+        self._sampling_key = sampling_key
+        self._remembers = remembers
         self._scores = defaultdict[tuple[int, int], Memory](dict)
 
-    def divided(self, share: float = 1.0) -> tuple[SiteData, list[slice]]:
+    def divided(self, share: float = 1.0) -> tuple[SiteData, list[Span]]:
         """The first block of this share of the people, and where the others lie."""
-        ranks = self._ranks
-        end = len(ranks) if share >= 1 else int(ranks.searchsorted(np.uint64(int(share * 2**64))))
-        ends = sorted({*self._persons_end(np.arange(self._size, end, self._size)).tolist(), end})
-        first = self.first if ends[0] == self._first_end else self._data(slice(0, ends[0]))
-        return first, list(map(slice, ends[:-1], ends[1:]))
+        chosen = self._within_person_limit
+        if share < 1:
+            chosen = chosen & (self._lots < np.uint64(int(share * 2**64)))
+        if chosen.all():
+            spans: list[Span] = [*_whole_people(self._ranks, self._size)]
+            first = self._first if self._remembers else self._data(spans[0])
+        else:
+            places = np.flatnonzero(chosen)
+            spans = [places[span] for span in _whole_people(self._ranks[places], self._size)]
+            first = self._data(spans[0])
+        return first, spans[1:]
 
-    def map(self, work: Callable[[SiteData], T], spans: list[slice]) -> Iterator[T]:
+    def map(self, work: Callable[[SiteData], T], spans: list[Span]) -> Iterator[T]:
         """Each of these blocks is made afresh, and remembers only its scores."""
         return in_order(lambda span: work(self._data(span)), spans)
 
@@ -68,8 +89,8 @@ class Blocks:
 
     def sample(self) -> SiteData:
         """For what stays at the site: the first people of all, and the first with an outcome."""
-        if len(self._rows) == self._first_end <= SAMPLE_ROWS:
-            return self.first
+        if len(self._rows) <= min(self._size, SAMPLE_ROWS):
+            return self._first
         eligible = self._rows.in_cohort(self._study)
         chosen = np.flatnonzero(eligible), np.flatnonzero(eligible & self._rows.has_outcome)
         data, with_outcomes = (self._data(self._leading(places)) for places in chosen)
@@ -78,27 +99,44 @@ class Blocks:
         return data
 
     @cached_property
-    def first(self) -> SiteData:
+    def _first(self) -> SiteData:
         """It lasts, with all that it remembers, so a small site does nothing twice."""
-        return self._data(slice(0, self._first_end))
+        return self._data(_whole_people(self._ranks, self._size)[0])
 
     @cached_property
-    def _first_end(self) -> int:
-        count = len(self._ranks)
-        return count if count <= self._size else int(self._persons_end(np.array([self._size]))[0])
+    def _within_person_limit(self) -> Flags:
+        """With noise, a person's rows beyond the limit are left out, so that no block is vast."""
+        if not (self._sampling_key and self._study.columns.group):
+            return np.ones(len(self._ranks), bool)
+        place_in_person = np.arange(len(self._ranks)) - self._ranks.searchsorted(self._ranks)
+        return np.asarray(place_in_person < MAX_PERSON_ROWS)
 
-    def _persons_end(self, counts: Ints) -> Ints:
-        """For each count of rows, that which also holds the rest of the last person's."""
-        return self._ranks.searchsorted(self._ranks[counts - 1], side="right")
+    @cached_property
+    def _lots(self) -> Words:
+        """For each row, its person's key enciphered with AES, which no one else can predict."""
+        if self._sampling_key is None:
+            raise ValueError("only a run with noise may sample")
+        cipher = Cipher(algorithms.AES(self._sampling_key), modes.ECB()).encryptor()
+        lots = np.empty(len(self._ranks), np.uint64)
+        for batch in spill.batches(len(lots)):
+            blocks = self._ranks[batch].astype("<u8").repeat(2)
+            lots[batch] = np.frombuffer(cipher.update(blocks.tobytes()), "<u8")[::2]
+        return lots
 
     def _leading(self, places: Ints) -> Ints:
-        if len(places) <= SAMPLE_ROWS:
-            return places
-        return places[: places.searchsorted(self._persons_end(places[[SAMPLE_ROWS - 1]] + 1)[0])]
+        return places[_whole_people(self._ranks[places], SAMPLE_ROWS)[0]]
 
-    def _data(self, rows: slice | Ints) -> SiteData:
+    def _data(self, rows: Span) -> SiteData:
         data = self._rows.take(rows).site_data(self._study, *self._setting)
         data.site, data.kept = self._site, self._kept
-        if isinstance(rows, slice) and rows.stop * len(self._study.tasks) <= KEPT_SCORES:
+        tasks = len(self._study.tasks)
+        if self._remembers and isinstance(rows, slice) and rows.stop * tasks <= KEPT_SCORES:
             data.scores = self._scores[rows.start, rows.stop]
         return data
+
+
+def _whole_people(ranks: Words, size: int) -> list[slice]:
+    """At least one span of about `size` rows. Each also holds the rest of its last person's."""
+    person_ends = ranks.searchsorted(ranks[size - 1 :: size], side="right")
+    ends = sorted({*person_ends.tolist(), len(ranks)})
+    return list(map(slice, [0, *ends[:-1]], ends))

@@ -16,6 +16,10 @@ Part = TypeVar("Part")
 T = TypeVar("T")
 
 
+def most_threads() -> int:
+    return int(min(pa.cpu_count(), MAX_THREADS))
+
+
 def in_order(
     work: Callable[[Part], T], parts: Sequence[Part], most: int = MAX_THREADS
 ) -> Iterator[T]:
@@ -26,7 +30,7 @@ def in_order(
         spill.release()
         return result
 
-    if (threads := min(pa.cpu_count(), len(parts), most, MAX_THREADS)) < 2:
+    if (threads := min(most_threads(), len(parts), most)) < 2:
         yield from map(released, parts)
         return
     with ThreadPoolExecutor(threads) as pool, threadpool_limits(1, user_api="blas"):

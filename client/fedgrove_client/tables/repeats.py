@@ -1,15 +1,28 @@
-"""Noticing that a study without a `group` has several rows for one person. It stays at the site.
+"""Noticing that one person has rows which the study counts as different people's. It stays here.
 
 A row has a twin if its nearest neighbour is much nearer than its twentieth. The harm is that twins
 share their outcomes more often than twentieth neighbours do. A few discrete columns that predict
 the outcome well have that effect too, so then twins count only beyond those of shuffled columns.
 """
 
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedgrove_client.tables import spill
+from fedgrove_client.tables.cells import Column, distinct
+from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet
+from fedgrove_client.tables.headings import names_a_person, words_of
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.records import RecordReader
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.spelling import BLANK_WORDS, fold_name
 from fedgrove_shared.study.definition import Study
 
 SEARCHED_ROWS = 5_000
@@ -19,34 +32,110 @@ FAR_RANK = 20
 NEARNESS = (0.05, 0.2, 0.5)
 """A twin's distance, over that of the twentieth neighbour. Each is tried."""
 MIN_SHARE = 0.25
+LIKELY, CLEAR = 3.0, 5.0
+"""In standard errors: how alike twins' outcomes must be for a warning, and to stop an approval."""
+CLEAR_SURPLUS = 0.5
+"""With so many more twins than chance gives, approval stops even if their outcomes differ."""
+FLAG_VALUES = 2
+"""A column with so few values is a yes or no, such as whether someone is a participant."""
 
 
 def repeat_notes(study: Study, rows: Rows) -> list[str]:
     """A sentence, or none. It looks at one site's first rows with an outcome."""
-    known = np.flatnonzero(rows.has_outcome)[:SEARCHED_ROWS]
-    if study.columns.group or len(known) < 3 * FAR_RANK:
+    if study.columns.group or _twins_among(rows, np.flatnonzero(rows.has_outcome)).alike <= LIKELY:
         return []
+    return [
+        "many rows have a near copy with the same outcome, as when a person has several "
+        "visits. If so, name the column that identifies the person as `group` under "
+        "[columns]. Without it, performance is overstated, and privacy is counted by row."
+    ]
+
+
+def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
+    """Each clear sign that some people are in more than one of the study's protected units."""
+    evidence = list(_shared_identifiers(table, study, rows.mapping or SiteMapping()))
+    known = np.flatnonzero(rows.has_outcome)
+    if group := study.columns.group:
+        known = np.sort(known[np.unique(rows.split_keys[known], return_index=True)[1]])
+    twins = _twins_among(rows, known)
+    if twins.alike > CLEAR or twins.surplus > CLEAR_SURPLUS:
+        where = f" under another {group}" if group else ""
+        evidence.append(f"Many rows have a near copy{where}.")
+    return evidence
+
+
+def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iterator[str]:
+    """Columns, be they in the study or not, that name a person who is in several units."""
+    if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
+        return
+    read = RecordReader(study, mapping, "required", "ignored").wanted or frozenset()
+    sheet = read_sheet(table, read, mapping)
+    suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
+    if not suspects <= read:
+        sheet = read_sheet(table, read | suspects, mapping)
+    columns = {fold_name(sheet.header[place]): place for place in sheet.columns}
+    units = np.arange(len(sheet))
+    for role in (study.columns.id, study.columns.group):
+        heading = fold_name(mapping.columns.get(role, role)) if role else None
+        if heading in columns and role not in mapping.not_collected:
+            keys = _numbered(sheet.columns[columns[heading]])
+            units = np.where(keys >= 0, units.max() + 1 + keys, units)
+    for place in sorted(columns[suspect] for suspect in suspects):
+        people = _numbered(sheet.columns[place])
+        pairs = np.unique(np.column_stack([people, units])[people >= 0], axis=0)
+        counts = np.unique(pairs[:, 0], return_counts=True)[1]
+        if len(counts) > FLAG_VALUES and counts.max() > 1:
+            unit = f"value of {study.columns.group}" if study.columns.group else "record"
+            yield (
+                f"The column {quoted(sheet.header[place])} has {(counts > 1).sum():,} values that "
+                f"come with more than one {unit}, and at most with {counts.max():,}."
+            )
+
+
+def _is_identifier(heading: str) -> bool:
+    """A bare `id` may only number the rows, but then it does not repeat."""
+    return names_a_person(heading) or words_of(heading) in ("id", "record id")
+
+
+def _numbered(column: Column) -> Ints:
+    """A number for each distinct cell, and −1 for a blank."""
+    texts, positions = distinct(column)
+    blank = np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array(BLANK_WORDS)))
+    return np.where(blank, -1, distinct(texts).positions.astype(np.int64))[positions]
+
+
+class _Twins(NamedTuple):
+    """What the neighbours of some rows show. Without enough rows, they show nothing."""
+
+    alike: float = 0.0
+    """In standard errors: how much more twins' outcomes agree than twentieth neighbours' do."""
+    surplus: float = 0.0
+    """The share of rows with a very near twin, less that share when each column is shuffled."""
+
+
+def _twins_among(rows: Rows, places: Ints) -> _Twins:
+    """Among the first of the rows at these places."""
+    known = places[:SEARCHED_ROWS]
+    if len(known) < 3 * FAR_RANK:
+        return _Twins()
     random = np.random.default_rng(0)
     values, outcomes = (_standardised(spill.take(it, known)) for it in (rows.values, rows.outcomes))
     probes = random.permutation(len(known))[:MAX_PROBES]
     neighbours, ratios = _neighbours(values, probes)
     if (ratios < max(NEARNESS)).mean() < MIN_SHARE:
-        return []
+        return _Twins()
     _, by_chance = _neighbours(random.permuted(values, axis=0), probes)
     near, far = (((outcomes[probes] - outcomes[it]) ** 2).sum(axis=1) for it in neighbours)
     predictable = far.mean() < 0.75 * 2 * outcomes.var(axis=0).sum()  # against any two rows
+    alike = 0.0
     for nearness in NEARNESS:
         twins = ratios < nearness
         share = twins.mean() - (by_chance < nearness).mean() * predictable
         gains = (far - near)[twins]
-        alike = gains.sum() > max(far[twins].sum() / 2, 3 * np.linalg.norm(gains))
-        if share >= MIN_SHARE and alike:
-            return [
-                "many rows have a near copy with the same outcome, as when a person has several "
-                "visits. If so, name the column that identifies the person as `group` under "
-                "[columns]. Without it, performance is overstated, and privacy is counted by row."
-            ]
-    return []
+        if share >= MIN_SHARE and gains.sum() > far[twins].sum() / 2:
+            alike = max(alike, gains.sum() / np.linalg.norm(gains))
+    nearest = min(NEARNESS)
+    return _Twins(alike, (ratios < nearest).mean() - (by_chance < nearest).mean())
 
 
 def _standardised(block: Floats) -> Floats:

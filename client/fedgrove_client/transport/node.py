@@ -5,6 +5,7 @@ refused, so only its protocol is used.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol, Self, TypeVar
@@ -103,7 +104,8 @@ def _call(connection: Connection, route: Route, request: _Protobuf, answer_type:
 def _beat(connection: Connection, ended: threading.Event) -> None:
     with suppress(RuntimeError):  # raised once the connection is closed
         while not ended.is_set():
-            try:
+            start = time.monotonic()
+            with suppress(*FAILURES):
                 connection.call(Route.HEARTBEAT, b"")
-            except FAILURES:
-                ended.wait(1)
+            # Quick beats would let a coordinator watch for the moment when the site is idle.
+            ended.wait(start + 1 - time.monotonic())

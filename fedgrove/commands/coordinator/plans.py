@@ -30,7 +30,10 @@ def propose(
     ] = None,
     quorum: Annotated[
         int | None,
-        typer.Option(metavar="SITES", help="The fewest to go on with. By default, two thirds."),
+        typer.Option(
+            metavar="SITES",
+            help="The fewest to go on with. By default two thirds, or with exact sums all.",
+        ),
     ] = None,
     deadline: Annotated[
         str | None,
@@ -83,6 +86,8 @@ def propose(
     named = {name for members in proposal.study.environments.values() for name in members}
     if absent := sorted(named - set(proposal.plan.sites)):
         typer.echo(f"Note: named in the study, and not in the plan: {', '.join(absent)}.", err=True)
+    if deadline and proposal.plan.min_members == len(proposal.sites):
+        typer.echo("Note: the quorum is all the sites, so the deadline drops no one.", err=True)
     typer.echo(paragraphs([noise_lines(proposal.plan)]))
     typer.echo(f"Run {proposal.run} awaits the approval of {', '.join(proposal.plan.sites)}.")
     typer.echo("Connected sites fetch the plan." + (f" Send {out} to any other." if out else ""))

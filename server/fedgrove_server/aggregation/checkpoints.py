@@ -12,6 +12,11 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.schema import R, RawArray, Schema
 
+CONFIDENTIAL = (
+    "These files hold exact sums over patients, with small counts that the reports hide.\n"
+    "Keep them as private as the records themselves, and do not share them with the results.\n"
+)
+
 
 class Aggregate(Schema):
     """A round's replies, added up. It holds nothing of any one site's answer."""
@@ -66,6 +71,10 @@ class Checkpoints:
 
     def save(self, round_number: int, aggregate: Aggregate) -> None:
         storage.save(self._path(round_number), aggregate, private=True, durable=True)
+
+    def mark_confidential(self) -> None:
+        if not (notice := self._folder / "CONFIDENTIAL.txt").exists():
+            storage.write_atomically(notice, CONFIDENTIAL)
 
     def _beginning(self, round_number: int) -> Path:
         return self._folder / "begun" / self._path(round_number).name

@@ -5,6 +5,7 @@ site is dropped is given up, and asked afresh of the others. They are charged fo
 """
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -20,6 +21,7 @@ from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import BudgetSpentError, Envelope, Reply, Request, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.transport import Transport
+from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.describe.messages import CountMarginals, Histograms
 from fedgrove_shared.stages.stage import Results, Workflow
@@ -74,7 +76,10 @@ class SecureFederation:
         on_round: OnRound | None = None,
         checkpoints: Checkpoints | None = None,
         dropped: Callable[[], Collection[str]] = tuple,
+        *,
+        simulated: bool = False,
     ) -> None:
+        self._simulated = simulated
         self.plan, self.run, self.remaining = plan, run, 1.0
         self.history: list[Round] = []
         self.bytes_sent: Counter[str] = Counter()
@@ -100,9 +105,27 @@ class SecureFederation:
                 self.remaining = 1.0
 
     def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
+        if not self.plan.epsilon:
+            sample = 1.0
         while (totals := self._attempt(request, part, sample)) is None:
             continue
+        if isinstance(request, CountMarginals) and not self.plan.epsilon:
+            self._require_enough_people(float(totals["people"].value[1]))
         return totals
+
+    def _require_enough_people(self, labelled: float) -> None:
+        """No exact sum of a model is asked for over fewer people than its terms need."""
+        study = self.plan.study
+        if not 0 < round(labelled) < fewest_for_exact_sums(study):
+            return
+        problem = (
+            f"With exact sums, a model of {declared_terms(study)} terms needs at least "
+            f"{fewest_for_exact_sums(study)} people with an outcome, or its sums could give their "
+            "records away. The sites have fewer. Declare fewer features, or turn the noise on."
+        )
+        if not self._simulated:
+            raise UserError(problem)
+        logging.getLogger("fedgrove").warning("Real sites would not run this study. %s", problem)
 
     def _attempt(self, request: Request, part: float, sample: float) -> Totals | None:
         plan, number = self.plan, len(self.history) + 1
@@ -180,6 +203,8 @@ class SecureFederation:
                 return earlier
         aggregate = self._exchange(payload, digest, members, size)
         if saved is not None and aggregate:
+            if not self.plan.epsilon:
+                saved.mark_confidential()
             saved.save(envelope.round, aggregate)
         return aggregate
 

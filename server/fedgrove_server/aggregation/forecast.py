@@ -50,7 +50,8 @@ def noise_lines(plan: Plan) -> Iterator[Line]:
     if plan.epsilon is None:
         yield (
             0,
-            "Counts will be exact, with no noise and no guarantee. Each operator must accept that.",
+            "Counts will be exact, with no noise and no guarantee. Each operator must accept that, "
+            "with --allow-exact.",
         )
         return
     statistics, share = first_round(plan)

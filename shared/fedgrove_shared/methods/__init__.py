@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.limits import MAX_ROUNDS
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.method import Method
 from fedgrove_shared.study.definition import Study
@@ -16,6 +17,13 @@ def _in_package(
     parts = (f"settings:{settings}", f"coordinator:{fit}", "site:SITE")
     settings_path, fit_path, site_path = (f"{__name__}.{package}.{part}" for part in parts)
     return Method(summary, settings_path, fit_path, site_path, **traits)
+
+
+def _regression(summary: str, settings: str = "Settings", **traits: Any) -> Method:
+    """With exact sums each Newton step is a round, and separation can need many."""
+    return _in_package(
+        "regression", summary, settings, further_exact_rounds=lambda _: MAX_ROUNDS, **traits
+    )
 
 
 METHODS = {
@@ -31,10 +39,9 @@ METHODS = {
         "hierarchical domain adaptation without population nodes",
         fit="fit_without_population",
     ),
-    "logistic": _in_package("regression", "logistic regression"),
-    "linear": _in_package("regression", "linear regression", outcome_types=("number",)),
-    "cox": _in_package(
-        "regression",
+    "logistic": _regression("logistic regression"),
+    "linear": _regression("linear regression", outcome_types=("number",)),
+    "cox": _regression(
         "Cox regression, stratified by site",
         "CoxSettings",
         outcome_types=("survival",),
@@ -45,6 +52,7 @@ METHODS = {
         "a Transformer encoder under the low-rank AUC head",
         private=False,
         survives_forking=False,
+        further_exact_rounds=lambda settings: settings.max_rounds,
     ),
 }
 

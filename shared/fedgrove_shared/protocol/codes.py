@@ -25,6 +25,8 @@ class Code(IntEnum):
     """Install the coordinator's version."""
     DAMAGED_ACCOUNT = 110
     """Follow the remedy in `site.log`."""
+    FORFEITED = 111
+    """The site sends no more sums in this run. Read `site.log`, and ask to be dropped."""
 
     @property
     def label(self) -> str:
@@ -39,12 +41,13 @@ _MEANINGS = {
     Code.INTERNAL: "the site met an unexpected error",
     Code.NOT_APPROVED: "the site's operator has not approved this plan",
     Code.UNDECLARED_REQUEST: "the request is not one that the approved method declares",
-    Code.TOO_MANY_REQUESTS: "the run has finished, or has spent its budget, at the site",
+    Code.TOO_MANY_REQUESTS: "the run has finished, or used up its budget or rounds, at the site",
     Code.BAD_TABLE: "the site cannot read its approved rows",
     Code.UNSAFE_VALUE: "the site's answer was not finite or was too large for secure aggregation",
     Code.ANSWER_CHANGED: "the site cannot repeat the answer that it gave to this round before",
     Code.VERSION_MISMATCH: "the site runs another version of fedgrove",
     Code.DAMAGED_ACCOUNT: "the site's record of this run is damaged",
+    Code.FORFEITED: "a request failed at the site, which forfeits the run's budget",
 }
 
 

@@ -115,6 +115,11 @@ class Proposal(Schema):
     workflow: WorkflowName = added_key("train")
     frozen: Frozen | None = added_key(None)
 
+    @property
+    def protocol(self) -> int | None:
+        number = self.version.rpartition("+protocol")[2]
+        return int(number) if number.isdecimal() else None
+
     @cached_property
     def plan(self) -> Plan:
         roster = (Member(name=site.name, masking_key=site.masking_key) for site in self.sites)

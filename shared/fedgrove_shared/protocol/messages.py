@@ -60,9 +60,9 @@ class Federation(Protocol):
     def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
         """Run one round, on this part of the budget that remains.
 
-        With a `sample`, only that share of the people is summed, and the totals are scaled up to
-        everyone. If a site is dropped it is asked again, on that part of what then remains, or else
-        it raises `BudgetSpentError`.
+        With noise and a `sample`, only that share of the people is summed, and the totals are
+        scaled up to everyone. Exact sums are always over everyone. If a site is dropped the round
+        is asked again, on that part of what then remains, or else it raises `BudgetSpentError`.
         """
 
 
@@ -86,7 +86,7 @@ class Envelope(Schema):
     """The sites that are not in its sums, or, on delivery, not in the model."""
     recount: bool = False
     sample: float = added_key(1.0, gt=0, le=1)
-    """The share of people, chosen by a hash of their own key, who enter its sums."""
+    """With noise, the chance that a person enters its sums. Each site chooses them in secret."""
     kind: str
     request: Packed
 

@@ -50,7 +50,7 @@ class Plan(Schema):
     roster: tuple[Member, ...] = Field(min_length=MIN_SITES_IN_SUM, max_length=MAX_SITES)
     workflow: WorkflowName = "train"
     quorum: Quorum | None = added_key(None)
-    """The fewest sites with which the run may go on, if not two thirds."""
+    """The fewest sites with which the run may go on, if not `min_members`'s default."""
     deadline: Seconds | None = added_key(None)
     """For each round. A site that has not answered by then is dropped."""
     frozen: Frozen | None = added_key(None)
@@ -75,7 +75,12 @@ class Plan(Schema):
 
     @property
     def min_members(self) -> int:
-        return self.quorum or max(math.ceil(2 * len(self.roster) / 3), MIN_SITES_IN_SUM)
+        """By default two thirds. With exact sums it is all, since a drop reveals a site's own."""
+        if self.quorum:
+            return self.quorum
+        if self.epsilon is None:
+            return len(self.roster)
+        return max(math.ceil(2 * len(self.roster) / 3), MIN_SITES_IN_SUM)
 
     def members(self, absent: Collection[str]) -> tuple[str, ...]:
         return tuple(sorted(set(self.sites) - set(absent))) if absent else self.sites

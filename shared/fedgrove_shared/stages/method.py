@@ -100,6 +100,8 @@ class Method:
     """Whether `SiteFit.borrowed` is without the whole site, and not just without each person."""
     survives_forking: bool = True
     """Whether simulated sites may answer in worker processes. torch has its own threads."""
+    further_exact_rounds: Callable[[Any], int] = lambda settings: 0
+    """From its settings: how many rounds an exact run may take beyond `MAX_ROUNDS`."""
 
     @property
     def settings_type(self) -> type[Schema]:

@@ -181,7 +181,8 @@ def test_a_failure_between_charge_and_log_loses_no_line_and_doubles_none(
 def test_a_run_reads_the_rows_as_they_were_last_approved_before_it_began(sites):
     run, table = proposed(sites, approving="ab", noise=False), pd.read_csv(sites.table("a"))
     table[:100].to_csv(sites.table("a"), index=False)
-    assert "unaccounted, since its sums are exact" in fedgrove(*approving(sites, run))
+    consenting = *approving(sites, run), "--allow-exact"
+    assert "unaccounted, since its sums are exact" in fedgrove(*consenting)
     sites.table("a").unlink()
     federation = federation_of(sites, run)
     assert federation.ask(CountMarginals(), 0.1)["people"].value[0] == 210
@@ -191,9 +192,9 @@ def test_a_run_reads_the_rows_as_they_were_last_approved_before_it_began(sites):
     snapshot.write_bytes(snapshot.read_bytes()[:-99])
     assert registry(sites, "a").respond(census(run, 0.1, 2)) is Code.BAD_TABLE
     table.to_csv(sites.table("a"), index=False)
-    assert "rows that differ" in refused(*approving(sites, run))
+    assert "rows that differ" in refused(*consenting)
     table[:100][::-1].to_csv(sites.table("a"), index=False)
-    fedgrove(*approving(sites, run))
+    fedgrove(*consenting)
     assert federation.ask(CountMarginals(), 0.1)["people"].value[0] == 210
     assert budget(sites)["unaccounted"] == [run.name]
     assert budget(sites)["epsilon"] == 0

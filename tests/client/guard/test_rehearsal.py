@@ -1,6 +1,9 @@
 """A refusal costs nothing, so the rows must not decide it."""
 
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from cohorts import small_study, small_table
@@ -32,16 +35,82 @@ def test_an_array_that_fits_one_size_of_table_is_refused_at_that_size_too(sites,
         assert isinstance(answer, bytes) if length == 1 else answer is Code.UNDECLARED_REQUEST
 
 
-def test_a_request_that_fails_on_the_real_rows_alone_ends_the_run(sites, monkeypatch):
-    def failing(request, data):
-        if len(data.everyone) == ROWS:
-            raise ValueError("a fault in a handler")
-        return site.marginals(request, data)
+def test_a_handler_that_ties_people_together_is_refused_before_it_meets_a_real_row(
+    sites, monkeypatch
+):
+    def centred(data):
+        """As if it used the site's exact mean, which nothing paid for."""
+        rows = data.everyone
+        ages = np.nan_to_num(rows.values[:, :2]) / 100
+        return column_sums(rows.people, ages - ages.sum(axis=0) / max(len(rows), 1))
 
     run = sites.propose(small_study(), "a")
     with monkeypatch.context() as patch:
-        patch.setitem(site.HANDLERS, CountMarginals, failing)
-        assert registry(sites, "a").respond(census(run, 1e-6)) is Code.UNDECLARED_REQUEST
+        patch.setattr(site, "headcount", centred)
+        assert registry(sites, "a").respond(census(run, 0.5)) is Code.UNDECLARED_REQUEST
+    assert isinstance(registry(sites, "a").respond(census(run, 1.0, 2)), bytes)
+
+
+def failing_on_the_real_rows(sites, error):
+    ages = np.sort(pd.read_csv(sites.table("a"))["age"])
+
+    def handler(request, data):
+        if np.array_equal(np.sort(data.everyone.values[:, 0]), ages, equal_nan=True):
+            raise error
+        return site.marginals(request, data)
+
+    return handler
+
+
+@pytest.mark.parametrize("error", [ValueError, MemoryError, OverflowError, OSError, AssertionError])
+def test_a_request_that_fails_on_the_real_rows_alone_ends_the_run(error, sites, monkeypatch):
+    run = sites.propose(small_study(), "a")
+    with monkeypatch.context() as patch:
+        patch.setitem(site.HANDLERS, CountMarginals, failing_on_the_real_rows(sites, error))
+        first = registry(sites, "a").respond(census(run, 1e-6))
     for number in (1, 2):
         assert registry(sites, "a").respond(census(run, 1e-6, number)) is Code.TOO_MANY_REQUESTS
+    assert first is Code.FORFEITED
     assert "forfeited" in (sites.results("a", run) / "sent.jsonl").read_text()
+
+
+@pytest.mark.parametrize(("next_round", "is_answered"), [(1, True), (2, False)])
+def test_a_site_that_is_killed_on_its_rows_answers_only_that_request(
+    next_round, is_answered, sites, monkeypatch, tmp_path
+):
+    """The folder is copied at the moment at which the system would end the process."""
+    run, killed = sites.propose(small_study(), "a"), tmp_path / "killed"
+
+    def copying(request, data):
+        if len(data.everyone) == ROWS:
+            shutil.copytree(sites.folder / "a", killed, dirs_exist_ok=True)
+        return site.marginals(request, data)
+
+    with monkeypatch.context() as patch:
+        patch.setitem(site.HANDLERS, CountMarginals, copying)
+        registry(sites, "a").respond(census(run, 1e-6))
+    answer = registry(sites, "killed").respond(census(run, 1e-6, next_round))
+    assert isinstance(answer, bytes) == is_answered
+
+
+def test_a_lack_of_memory_is_met_at_the_public_limit_whatever_the_rows(tmp_path, monkeypatch):
+    """Here a block of over 700 rows is too much, and only one of the sites has so many."""
+    sites = Consortium(tmp_path, dict(list(small_table((1000, 50)).groupby("site"))))
+
+    def hungry(request, data):
+        if len(data.everyone) > 700:
+            raise MemoryError
+        return site.marginals(request, data)
+
+    monkeypatch.setitem(site.HANDLERS, CountMarginals, hungry)
+    run = sites.propose(small_study())
+    for number in (1, 2):
+        large, small = (registry(sites, name).respond(census(run, 0.1, number)) for name in "ab")
+        assert large is small
+
+
+def test_a_run_has_a_limit_on_its_requests(sites):
+    run, answering = sites.propose(small_study(), "a"), registry(sites, "a")
+    answers = [answering.respond(census(run, 1e-6, number)) for number in range(34)]
+    assert [isinstance(answer, bytes) for answer in answers] == [True] * 32 + [False] * 2
+    assert answering.respond(census(run, 1e-6, 31)) == answers[31]

@@ -1,14 +1,13 @@
-"""Whatever a request holds, one person moves each statistic by at most its bound.
+"""Whatever a request holds, halves add up, and one person moves a statistic by at most its bound.
 
-Honest requests come from real runs of every method and workflow. Hostile ones are those, with
-their numbers changed at will. The tables differ by one person, who is as extreme as a table allows.
+Honest requests come from real runs of every method and workflow, which are found from their lists.
+Hostile ones are those, changed at will. The halves are those of a table's people, and the one
+person is as extreme as a table allows.
 """
 
-import json
 import math
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -17,20 +16,43 @@ import pytest
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_client.guard.totals import drop_redrawn
 from fedgrove_client.guard.validation import MISFITS, validate_request
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
+from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.protocol.codes import RefusalError
 from fedgrove_shared.protocol.messages import HEADCOUNT, Envelope
-from fedgrove_shared.schema import Packed
-from fedgrove_shared.stages.deliver.messages import CoordinatorModel
+from fedgrove_shared.schema import Packed, Schema
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel, Finish
+from fedgrove_shared.stages.describe.messages import Histograms
 from fedgrove_shared.stages.describe.site import headcount
-from fedgrove_shared.stages.validate.subject import freeze
+from fedgrove_shared.stages.validate.subject import freeze, thaw
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows import WORKFLOWS, workflow_of
 from fedgrove_simulation.simulate import convene
+from hostile import altered, each_array_changed
 
 HOSTILE_FORMS = 10
+WATCHING = []
+"""It is not empty while a handler runs."""
 PRIVATE = [name for name, method in METHODS.items() if method.private]
+EVERY_OPTION = {"report": {"by_site": True}, "cohort": {"where": "age <> 40 AND ward <> 'annex'"}}
+
+
+@pytest.fixture(autouse=True)
+def only_rising_knots(monkeypatch):
+    """A search among other points ties rows together, though a few rows may not show it."""
+
+    def checking(search, position):
+        def checked(*arguments, **options):
+            if WATCHING:
+                knots = np.asarray(arguments[position], float)
+                assert not np.isnan(knots).any() and (knots[1:] >= knots[:-1]).all()
+            return search(*arguments, **options)
+
+        return checked
+
+    monkeypatch.setattr(np, "interp", checking(np.interp, 1))
+    monkeypatch.setattr(np, "searchsorted", checking(np.searchsorted, 0))
 
 
 def study_for(method, grouped):
@@ -58,6 +80,7 @@ def table_for(study, sizes, seed):
 
 
 def honest_run(study, folder, **kind):
+    """Its plan, its requests for sums, and one site's kept totals."""
     requests, kept = [], {}
     federation = convene(
         study,
@@ -69,6 +92,11 @@ def honest_run(study, folder, **kind):
     )
     workflow_of(federation.plan).run(federation)
     return federation.plan, requests[:-1], kept
+
+
+def frozen_model(study, folder):
+    trained = convene(study, sites_of(table_for(study, (300,) * 4, 2), study), folder)
+    return freeze(workflow_of(trained.plan).run(trained)[CoordinatorModel], "pulse")
 
 
 def outlier(study, random):
@@ -86,45 +114,37 @@ def outlier(study, random):
     return person.assign(id=[f"outlier {row}" for row in range(rows)], person="outlier")
 
 
-def altered(packed, random):
-    """The same request, with some of its arrays and numbers changed."""
+class Tables:
+    """Nobody, some people, their two halves, one extreme person, and the people with that one."""
 
-    def change(value):
-        if isinstance(value, dict):
-            if {"fields", "arrays"} == set(value):
-                return {**value, "fields": json.dumps(change(json.loads(value["fields"])))}
-            return {key: change(own) for key, own in value.items()}
-        if isinstance(value, list):
-            return [change(own) for own in value]
-        if isinstance(value, bool):
-            return value ^ (random.random() < 0.05)
-        if isinstance(value, float) and random.random() < rate:
-            return value * float(random.choice([0, -1, 1e-6, 30, 1e6, 1e300]))
-        return value
+    def __init__(self, study, random):
+        people = table_for(study, (45,), 1)
+        unit = people["person" if study.columns.group else "id"]
+        in_half = unit.isin(random.permutation(unit.unique())[: unit.nunique() // 2])
+        self._study, self._people = study, people
+        self._fixed = [self._read(people).take(slice(0, 0))]
+        self._fixed += map(self._read, (people, people[in_half], people[~in_half]))
+        self._extremes = [self._with(outlier(study, random)) for _ in range(8)]
 
-    def twist(array):
-        if array.dtype.kind != "f" or random.random() < 0.6:
-            return array
-        if array.ndim and random.random() < 0.05:
-            return random.choice([np.ravel, np.transpose, lambda own: own[1:]])(array)
-        size = random.choice([0, 1e-8, 1, 1e3, 1e8])
-        return size * random.choice([array.clip(-9, 9), random.uniform(-9, 9, array.shape)])
+    def drawn(self, random):
+        return [*self._fixed, *self._extremes[random.integers(len(self._extremes))]]
 
-    rate = random.choice([0, 0.003, 0.1])
-    fields = json.dumps(change(json.loads(packed.fields)))
-    return Packed(fields=fields, arrays=tuple(np.asarray(twist(array)) for array in packed.arrays))
+    def _with(self, person):
+        return self._read(person), self._read(pd.concat([self._people, person]))
+
+    def _read(self, table):
+        return read_rows(table, self._study).each_alone(self._study, "a")
 
 
-def summed(plan, request, statistics, table, kept):
+def summed(plan, request, statistics, rows, kept):
     """Each statistic's total in steps, as the gate has it before noise, or None for a refusal.
 
     Kept totals are outputs that have been paid for, so every table is given the same.
     """
-    study = plan.study
-    rows = parse_rows(table if len(table) else table_for(study, (2,), 0), study)
-    data = rows.take(np.arange(len(table))).each_alone(study, "a").for_methods(study, 0, True)
-    data, totals = replace(data, kept=dict(kept)), {}
+    data, totals = rows.for_methods(plan.study, 0, True), {}
+    data.kept = dict(kept)
     drop_redrawn(data, statistics)
+    WATCHING.append(True)
     try:
         with np.errstate(all="ignore"):
             terms = workflow_of(plan).handlers[type(request)](request, data)
@@ -135,18 +155,101 @@ def summed(plan, request, statistics, table, kept):
                     data.kept[name] = plan.mechanism.decode(drawn, statistics[name], 0.01)
     except MISFITS:
         return None
+    finally:
+        WATCHING.clear()
     return totals
 
 
-@pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
-@pytest.mark.parametrize("method", PRIVATE)
-def test_one_person_moves_no_statistic_beyond_its_bound(method, grouped, tmp_path):
-    study, random = study_for(method, grouped), np.random.default_rng([len(method), grouped])
-    hold_to_the_bounds(*honest_run(study, tmp_path), random)
+def arrays_in(value):
+    if isinstance(value, Packed):  # as the check has read it, and not as it was sent
+        value = list(value._unpacked.values())
+    elif isinstance(value, Schema):
+        value = [getattr(value, name) for name in type(value).model_fields]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [array for part in value for array in arrays_in(part)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def greatest_move(plan, kind, packed, kept, tables):
+    """Check one request. Return one person's greatest effect in bounds, or None for a refusal."""
+    envelope = Envelope(
+        plan=plan.id, run="r", round=1, share=0.1, kind=kind.kind, request=packed, recount=True
+    )
+    envelope = Envelope.from_bytes(envelope.to_bytes())
+    try:
+        request = envelope.request.unpack(kind)
+        with np.errstate(all="ignore"):
+            statistics = validate_request(envelope, request, plan)
+    except (RefusalError, ValueError):
+        return None
+    for array in arrays_in(request):
+        assert array.dtype == np.float64 and np.isfinite(array).all(), kind.kind
+
+    each = [summed(plan, request, statistics, rows, kept) for rows in tables]
+    assert len({totals is None for totals in each}) == 1, f"rows decide if {kind.kind} is refused"
+    if each[0] is None:
+        return None
+    moves = []
+    for name, statistic in statistics.items():
+        nobody, whole, first, second, alone, together = (totals[name] for totals in each)
+        where = f"{kind.kind}, {name}"
+        assert not nobody.any(), where
+        assert np.array_equal(first + second, whole), f"{where}: halves do not add up"
+        assert np.array_equal(whole + alone, together), f"{where}: people's terms are tied"
+        size = math.hypot(*alone[alone != 0]) * plan.mechanism.step(statistic)
+        moves.append(size / plan.mechanism.sensitivity(statistic))
+        assert moves[-1] <= 1, where
+    return max(moves)
+
+
+def hold_to_the_bounds(plan, requests, kept, random):
+    tables, moves = Tables(plan.study, random), []
+    last_of_kind = {type(request): request for request in requests}
+    for honest in requests:
+        packed, kind = honest.pack(), type(honest)
+        assert greatest_move(plan, kind, packed, kept, tables.drawn(random)) is not None
+        forms = [altered(packed, random) for _ in range(HOSTILE_FORMS)]
+        if honest is last_of_kind[kind]:
+            forms += each_array_changed(packed, random)
+        moves += [greatest_move(plan, kind, form, kept, tables.drawn(random)) for form in forms]
+    answered = [move for move in moves if move is not None]
+    assert len(answered) > 2 * len(requests)
+    return max(answered)
+
+
+def plans_to_try():
+    """A workflow whose requests are the same under every method is tried under just the first."""
+    for workflow, method in product(WORKFLOWS, PRIVATE):
+        if workflow != "describe" or method == PRIVATE[0]:
+            yield workflow, method
+
+
+@pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups with every option"])
+@pytest.mark.parametrize(("workflow", "method"), list(plans_to_try()))
+def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, grouped, tmp_path):
+    random = np.random.default_rng([len(workflow), len(method), grouped])
+    fields = study_for(method, grouped).model_dump() | (EVERY_OPTION if grouped else {})
+    study = Study.model_validate(fields)
+    frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
+    kind = {"workflow": workflow, "frozen": frozen}
+    plan, requests, kept = honest_run(study, tmp_path / "noisy", **kind)
+    reached = hold_to_the_bounds(plan, requests, kept, random)
+    assert reached > 0.99, "no one was extreme enough to test the clipping"
+
+    # A coordinator can also send what only an exact run would ask.
+    exact = Study.model_validate(fields | {"privacy": {"noise": False}})
+    borrowed = {type(it): it for it in honest_run(exact, tmp_path / "exact", **kind)[1]}
+    tables = Tables(study, random)
+    for request in borrowed.values():
+        greatest_move(plan, type(request), request.pack(), kept, tables.drawn(random))
+    tried = {*map(type, requests), *borrowed} | ({Histograms} if not grouped else set())
+    assert all(it in tried or it.kind == Finish.kind for it in workflow_of(plan).handlers)
 
 
 @pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
-def test_nor_when_products_are_screened_and_join(grouped, tmp_path, monkeypatch):
+def test_so_they_do_when_products_are_screened_and_join(grouped, tmp_path, monkeypatch):
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.FALSE_DISCOVERIES", 2)
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
     fields = study_for("joint", grouped=False).model_dump()
@@ -154,74 +257,23 @@ def test_nor_when_products_are_screened_and_join(grouped, tmp_path, monkeypatch)
     plan, requests, kept = honest_run(Study.model_validate(fields), tmp_path)
     steps = [own for own in requests if own.kind == "joint-step"]
     assert steps[1].screen and steps[2].gram_weight and steps[2].nodes.encoder.products
-    hold_to_the_bounds(plan, steps[1:3], kept, np.random.default_rng(0))
+    assert hold_to_the_bounds(plan, steps[1:3], kept, np.random.default_rng(0)) > 0.99
 
 
-@pytest.mark.parametrize(
-    ("workflow", "method", "grouped"),
-    [
-        ("describe", "joint", True),
-        ("train", "hier", True),
-        ("validate", "joint", True),
-        ("validate", "hier", False),
-    ],
-)
-def test_nor_with_a_cohort_and_figures_by_site(workflow, method, grouped, tmp_path):
-    fields = study_for(method, grouped).model_dump()
-    fields |= {"report": {"by_site": True}, "cohort": {"where": "age <> 40 AND ward <> 'annex'"}}
-    study, frozen = Study.model_validate(fields), None
-    if workflow == "validate":
-        sites = sites_of(table_for(study, (300,) * 4, 2), study)
-        trained = convene(study, sites, tmp_path / "trained")
-        frozen = freeze(workflow_of(trained.plan).run(trained)[CoordinatorModel], "pulse")
-    plan, requests, kept = honest_run(study, tmp_path, workflow=workflow, frozen=frozen)
-    requests = [
-        own for own in requests if own.statistics(plan).keys() & {"flow", "sites", "values"}
-    ]
-    requests += [
-        own.model_copy(update={"exact": True}) for own in requests if hasattr(own, "exact")
-    ]
-    hold_to_the_bounds(plan, requests, kept, np.random.default_rng(0), forms=4)
-
-
-def hold_to_the_bounds(plan, requests, kept, random, forms=HOSTILE_FORMS):
-    study = plan.study
-    others = table_for(study, (45,), 1)
-    tables, reached, answered = [others[:0], others], 0.0, 0
-    for honest in requests:
-        for form in range(1 + forms):
-            packed = altered(honest.pack(), random) if form else honest.pack()
-            envelope = Envelope(
-                plan=plan.id,
-                run="r",
-                round=1,
-                share=0.1,
-                kind=honest.kind,
-                request=packed,
-                recount=True,
-            )
-            statistics = None
-            with suppress(RefusalError, ValueError):
-                request = packed.unpack(type(honest))
-                statistics = validate_request(envelope, request, plan)
-            assert form or statistics
-            if not statistics:
-                continue
-            person = outlier(study, random)
-            nobody, without, alone, together = (
-                summed(plan, request, statistics, table, kept)
-                for table in (*tables, person, pd.concat([others, person]))
-            )
-            refused = [totals is None for totals in (nobody, without, alone, together)]
-            assert len(set(refused)) == 1, f"whether {honest.kind} is refused depends on the rows"
-            assert form or not refused[0]
-            for name, statistic in {} if refused[0] else statistics.items():
-                moved, where = together[name] - without[name], f"{honest.kind}, {name}, form {form}"
-                size = math.hypot(*moved[moved != 0]) * plan.mechanism.step(statistic)
-                assert size <= plan.mechanism.sensitivity(statistic), where
-                assert np.array_equal(moved, alone[name]), f"{where}: people's terms are tied"
-                assert not nobody[name].any()
-                reached = max(reached, size / plan.mechanism.sensitivity(statistic))
-            answered += not refused[0]
-    assert reached > 0.99
-    assert answered > 2 * len(requests)
+@pytest.mark.parametrize("method", PRIVATE)
+def test_so_they_do_when_the_frozen_model_is_hostile(method, tmp_path):
+    study, random = study_for(method, grouped=False), np.random.default_rng(len(method))
+    frozen = frozen_model(study, tmp_path / "trained")
+    plan, requests, kept = honest_run(study, tmp_path, workflow="validate", frozen=frozen)
+    tables, packed, answered = Tables(study, random), thaw(frozen).pack(), 0
+    forms = [*each_array_changed(packed, random), *(altered(packed, random) for _ in range(20))]
+    for form in forms:
+        hostile = None
+        with suppress(ValueError, UserError), np.errstate(all="ignore"):
+            model = freeze(form.unpack(CoordinatorModel), frozen.against)
+            workflow_of(candidate := plan.model_copy(update={"frozen": model}))
+            hostile = candidate
+        for request in requests if hostile else ():
+            move = greatest_move(hostile, type(request), request.pack(), kept, tables.drawn(random))
+            answered += move is not None
+    assert answered > 20

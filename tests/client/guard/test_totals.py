@@ -115,7 +115,7 @@ def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_t
     def people(rows, sample):
         ((_, steps),) = own_totals(
             lambda data: iter([("heads", headcount(data))]),
-            Blocks(rows, study),
+            Blocks(rows, study, sampling_key=bytes(32)),
             Exact(2, 1),
             statistics,
             sample,
@@ -129,12 +129,35 @@ def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_t
 
 
 def test_a_sampled_rounds_totals_are_scaled_up_to_everyone(tmp_path):
-    study = study_for(noise=False, group=None)
+    study = study_for(group=None)
+    study = study.model_copy(update={"privacy": study.privacy.model_copy(update={"epsilon": 50})})
     federation = convene(study, sites_of(mixed_table((900, 600)), study), tmp_path)
-    everyone, sampled = (federation.ask(CountMarginals(), 0.1, it)["people"] for it in (1, 0.25))
-    assert (sampled.value != everyone.value).all() and (sampled.value % 4 == 0).all()
+    everyone, sampled = (federation.ask(CountMarginals(), 0.4, it)["people"] for it in (1, 0.25))
     assert sampled.value == pytest.approx(everyone.value, rel=0.15)
     assert sampled.scale == 4
+
+
+def test_whom_a_sample_takes_is_each_sites_secret(tmp_path):
+    """With the same ids, the smallest share that counts anyone would otherwise name that person."""
+    study = study_for(group=None)
+    study = study.model_copy(update={"privacy": study.privacy.model_copy(update={"epsilon": 50})})
+    sites, counts = sites_of(mixed_table((900, 600)), study), []
+    for seed in range(6):
+        federation = convene(study, sites, tmp_path / str(seed), seed=seed)
+        counts.append(federation.ask(CountMarginals(), 1, 0.5)["people"].value[0] / 2)
+    assert np.std(counts) > 5  # 19 by chance, and 1 from the noise alone
+
+
+def test_with_noise_no_person_makes_a_block_vast(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 20)
+    monkeypatch.setattr(blocks, "MAX_PERSON_ROWS", 10)
+    study = study_for()
+    rows = sites_of(TABLE.assign(person=TABLE["ward"]), study)["a"]
+    site = Blocks(rows, study, sampling_key=bytes(32))
+    people = [*site.each(lambda data: data.screened[0])]
+    assert max(map(len, people)) < 30
+    assert max(np.bincount(block).max() for block in people) == 10
+    assert sum(Blocks(rows, study).each(lambda data: len(data.screened[0]))) == len(rows)
 
 
 def test_the_sample_that_stays_is_of_whole_people_and_knows_the_true_counts(monkeypatch):

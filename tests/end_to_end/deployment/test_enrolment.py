@@ -188,7 +188,7 @@ def test_a_swapped_key_is_refused(idle, study):
     first = idle.propose(study)
 
     def swap(plan):
-        plan["run"], plan["sites"][1]["masking_key"] = "small-9", "ab" * 32
+        plan["run"], plan["sites"][1]["masking_key"] = "small-9", "1b" * 32
 
     swapped = edited(first.plan_file, swap)
     assert "not this site's own" in refused(*approving(idle, "b", swapped, "--yes"))

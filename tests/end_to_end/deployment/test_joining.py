@@ -115,7 +115,7 @@ def test_a_plan_reaches_only_its_own_sites_and_says_what_changed(served):
     assert "Removed features.cough" in changed
     assert "Changed features.pulse.range: from [20.0, 220.0] to [20.0, 250.0]" in changed
     assert "features.age" not in changed
-    assert "Changed privacy.noise: from true to false" in fedgrove(*approve)
+    assert "Changed privacy.noise: from true to false" in fedgrove(*approve, "--allow-exact")
     assert list(SiteDirectory(served.folder / "a").approvals()) == [f"small-{n}" for n in "123"]
 
 

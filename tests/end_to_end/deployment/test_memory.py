@@ -1,4 +1,4 @@
-"""A run of 130 rounds, far more than any method needs with noise."""
+"""A run of 130 rounds, far more than a site would answer in any run with noise."""
 
 import sys
 from pathlib import Path
@@ -20,6 +20,7 @@ def ask_for_ever(federation, folder):
         federation.ask(Histograms(grids={0: grid}), 0)
 driver.run_study = ask_for_ever
 """
+ANSWER_FOR_EVER = "from fedgrove_shared import limits\nlimits.MAX_ROUNDS = 10**6"
 
 
 def resident_megabytes(process):
@@ -31,6 +32,7 @@ def resident_megabytes(process):
 def test_memory_is_flat_on_both_sides(tmp_path):
     with Consortium(tmp_path, dict(list(small_table((60, 60)).groupby("site")))) as consortium:
         consortium.preludes[COORDINATOR] = ASK_FOR_EVER
+        consortium.preludes |= dict.fromkeys(consortium.sites, ANSWER_FOR_EVER)
         run = consortium.propose(small_study(noise=False))
         consortium.start().begin(run)
 

@@ -82,7 +82,7 @@ def test_both_run_over_the_network_and_agree_with_their_simulations(model, tmp_p
 
 def test_a_site_refuses_figures_by_site_that_it_did_not_approve(idle, model):
     run = idle.propose(small_study(), options=["--validate", model])
-    nuisance = {"ill": np.zeros(0), "grade": np.zeros(0)}
+    nuisance = {"ill": np.zeros(0), "grade": np.zeros(1)}
 
     def ask(site_knots):
         yardstick = Yardstick(

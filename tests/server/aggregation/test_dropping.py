@@ -158,7 +158,7 @@ def test_a_loss_in_the_last_paid_round_withholds_it_unless_budget_was_kept(six, 
 
 
 def test_an_exact_run_ends_as_if_the_site_had_never_been_there(six):
-    lost, never = proposed(six, "lost", noise=False), proposed(six, "never", noise=False)
+    lost, never = (proposed(six, name, "--quorum", 4, noise=False) for name in ("lost", "never"))
     said = fedgrove("coordinator", "drop", six.hub, never.name, "b")
     for text in (said, fedgrove("site", "show", six.folder / "a", never.name)):
         assert "shows the coordinator that site's exact counts" in text

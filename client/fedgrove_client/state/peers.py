@@ -1,0 +1,72 @@
+"""Which other sites' keys the operator has confirmed with them.
+
+Masks hide a site's sums only from those who lack its peers' keys, and the coordinator is who passes
+those on. A key that no one has confirmed could be the coordinator's own.
+"""
+
+import re
+from collections.abc import Mapping
+from enum import Enum
+
+from fedgrove_client.state.directory import SiteDirectory
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.files import storage
+from fedgrove_shared.protocol.enrolment import Proposal
+from fedgrove_shared.schema import Schema
+
+PEERS_FILE = "peers.json"
+
+
+class Standing(Enum):
+    """Of a key in a plan, in the words of the terms."""
+
+    CONFIRMED = "confirmed"
+    UNCONFIRMED = "as before, but not confirmed"
+    NEW = "NEW, not confirmed"
+    CHANGED = "CHANGED, not confirmed"
+
+
+class _Peers(Schema):
+    confirmed: dict[str, str]
+    """Each site's fingerprint, by its name."""
+
+
+def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, Standing]:
+    """For each of the plan's other sites."""
+    confirmed = _confirmed(directory)
+    approved = (approval.proposal for approval in directory.approvals().values())
+    seen = {site.name: site.fingerprint for plan in approved for site in plan.sites}
+
+    def standing(name: str, fingerprint: str) -> Standing:
+        if name in confirmed:
+            return Standing.CONFIRMED if confirmed[name] == fingerprint else Standing.CHANGED
+        if name in seen:
+            return Standing.UNCONFIRMED if seen[name] == fingerprint else Standing.CHANGED
+        return Standing.NEW
+
+    peers = (site for site in proposal.sites if site.name != directory.secrets.name)
+    return {site.name: standing(site.name, site.fingerprint) for site in peers}
+
+
+def confirm_keys(directory: SiteDirectory, fingerprints: Mapping[str, str]) -> None:
+    """Record fingerprints that their own sites gave, by name. They replace any earlier ones."""
+    tidied = {name: _tidied(text) for name, text in fingerprints.items()}
+    with directory.lock:
+        peers = _Peers(confirmed=_confirmed(directory) | tidied)
+        storage.save(directory.folder / PEERS_FILE, peers, durable=True)
+
+
+def _confirmed(directory: SiteDirectory) -> dict[str, str]:
+    path = directory.folder / PEERS_FILE
+    try:
+        return storage.load(path, _Peers).confirmed if path.exists() else {}
+    except UserError as error:
+        raise UserError(f"{error} Delete it, and confirm the other sites' keys again.") from None
+
+
+def _tidied(text: str) -> str:
+    """As fedgrove prints a fingerprint, however it was taken down."""
+    digits = re.sub(r"[\s-]", "", text.lower())
+    if not re.fullmatch("[0-9a-f]{32}", digits):
+        raise UserError(f"{text!r} is no fingerprint. One has eight groups of four of 0-9 and a-f.")
+    return "-".join(re.findall("....", digits))
