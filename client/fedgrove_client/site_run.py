@@ -112,7 +112,7 @@ class SiteRun(ClosedRun):
         rehearsal = None
         if guarded:
             seed = int.from_bytes(derive_key(identity.secret, b"rehearsal " + run.encode()))
-            row_limit = row_limit or row_limit_for(len(rows))
+            row_limit = row_limit or row_limit_for(len(rows), identity.secret)
             rehearsal = Rehearsal(plan.study, make_blocks, row_limit, len(rows), seed)
         keys = {member.name: member.masking_key for member in plan.roster}
         masker = Masker(self.name, identity.masking_key, keys) if masked else None

@@ -56,7 +56,9 @@ def _outcomes(study: Study, count: int, random: np.random.Generator) -> Floats:
         if isinstance(outcome, SurvivalOutcome) and outcome.time not in study.outcomes:
             # A time declares no range, so it is drawn about the last horizon.
             columns[outcome.time] = random.exponential(outcome.horizons[-1], count)
-        own = np.column_stack([columns[column] for column in outcome.columns(name)])
-        for column, rows, _ in outcome.contradictions(own):
+        if isinstance(outcome, SurvivalOutcome) and outcome.entry:
+            columns[outcome.entry] = columns[outcome.time] * random.uniform(-1, 1, count).clip(0)
+        values = np.column_stack([columns[column] for column in outcome.columns(name)])
+        for column, rows, _ in outcome.contradictions(values):
             columns[column][rows] = np.nan
     return spill.stack(columns.values(), count, len(columns))

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from time import perf_counter, sleep
 from typing import TypeVar
 
+from fedgrove_shared.privacy.secure_aggregation import derive_key
+
 MARGIN = 2.0
 """The allowance, over the time that the made-up rows took."""
 LEAST_SECONDS = 0.02
@@ -21,9 +23,14 @@ LEAST_ROW_LIMIT = 1024
 T = TypeVar("T")
 
 
-def row_limit_for(rows: int) -> int:
-    """The public limit that a site gets unless its operator names one: the next power of two."""
-    return max(LEAST_ROW_LIMIT, 1 << (rows - 1).bit_length())
+def row_limit_for(rows: int, secret: bytes) -> int:
+    """The public limit that a site gets unless its operator names one: a power of two.
+
+    The rows are first raised by a share of up to a quarter, which the site's secret fixes. So no
+    one else knows the size at which one more person would double the limit.
+    """
+    share = int.from_bytes(derive_key(secret, b"row limit")[:4]) / 2**32 / 4
+    return max(LEAST_ROW_LIMIT, 1 << math.floor(rows * (1 + share)).bit_length())
 
 
 class Stopwatch:

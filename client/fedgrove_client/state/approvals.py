@@ -87,14 +87,16 @@ def require_affordable(directory: SiteDirectory, approval: Approval) -> Ledger:
     return others
 
 
-def fixed_for(approval: Approval, rows: "Rows", max_rows: int | None) -> Approval:
+def fixed_for(
+    directory: SiteDirectory, approval: Approval, rows: "Rows", max_rows: int | None
+) -> Approval:
     """The approval with what the table settles: how its cells are read, and the limit on rows."""
     plan = approval.proposal.plan
     if max_rows is not None and not len(rows) <= max_rows <= MAX_ROWS:
         raise UserError(f"--max-rows must be from the table's {len(rows):,} rows to {MAX_ROWS:,}.")
     row_limit = None
     if plan.epsilon or approval.model_only:
-        row_limit = max_rows or row_limit_for(len(rows))
+        row_limit = max_rows or row_limit_for(len(rows), directory.secrets.method_secret)
     else:
         _require_enough_for_exact_sums(approval, rows)
     return approval.model_copy(update={"mapping": rows.mapping, "row_limit": row_limit})

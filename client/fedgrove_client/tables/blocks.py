@@ -68,13 +68,15 @@ class Blocks:
         chosen = self._within_person_limit
         if share < 1:
             chosen = chosen & (self._lots < np.uint64(int(share * 2**64)))
-        if chosen.all():
+        if share == 1 and chosen.all():
             spans: list[Span] = [*_whole_people(self._ranks, self._size)]
             first = self._first if self._remembers else self._data(spans[0])
         else:
             places = np.flatnonzero(chosen)
             spans = [places[span] for span in _whole_people(self._ranks[places], self._size)]
             first = self._data(spans[0])
+            if share == 1:  # a sample cannot choose among people who are known only as a count
+                first.screened = first.screened._replace(outside=self._rows.outside)
         return first, spans[1:]
 
     def map(self, work: Callable[[SiteData], T], spans: list[Span]) -> Iterator[T]:

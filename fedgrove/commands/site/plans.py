@@ -111,7 +111,7 @@ def approve(
         agreement = terms(proposal, directory.secrets.name, peers)
         text = f"{agreement}{changes(directory, proposal)}\n\n{cost}"
     rows = _read_table(directory, approval)
-    approval = approvals.fixed_for(approval, rows, max_rows)
+    approval = approvals.fixed_for(directory, approval, rows, max_rows)
     typer.echo(f"{text}\n\n{table_text(approval, rows)}")
     if not model_only:
         _settle_repeats(directory, approval, rows, accepted=accept_repeats, can_ask=not yes)

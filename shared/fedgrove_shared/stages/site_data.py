@@ -79,7 +79,7 @@ class SiteData:
     has_environments: bool
     seed: int
     """Secret to the site. Handlers draw from it alone, so that their answers repeat."""
-    screened: Screened | tuple[Ints, Ints]
+    screened: Screened
     """For every row of the table, left out or not: its person, and its first failed rule."""
     site: str = ""
     kept: dict[str, Total] = field(default_factory=dict)

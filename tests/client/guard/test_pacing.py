@@ -57,10 +57,10 @@ def reply_times(sites, run, clock, **more):
 
 @pytest.mark.parametrize("sample", [1, 0.01])
 def test_sites_under_one_limit_take_equally_long(sample, clock, tmp_path):
-    sites = consortium_of(tmp_path, (1, 2, 1000))
+    sites = consortium_of(tmp_path, (1, 2, 800))
     times = reply_times(sites, sites.propose(small_study()), clock, sample=sample)
     assert times == pytest.approx([times[0]] * 3)
-    assert times[0] > 1000 * SECONDS_A_ROW
+    assert times[0] > 800 * SECONDS_A_ROW
 
 
 def test_an_operator_can_name_the_limit(clock, tmp_path):
@@ -104,3 +104,13 @@ def seeded(made_up_rows):
 @pytest.mark.parametrize(("worked", "released"), [(0, 2), (2, 2), (2.1, 4), (7.9, 8), (8.1, 16)])
 def test_an_overrun_shows_only_how_often_the_allowance_doubled(worked, released):
     assert pacing.release_time(worked, rehearsed=1) == released
+
+
+def test_the_size_at_which_the_limit_doubles_is_each_sites_secret():
+    def last_under_4096(secret):
+        return max(
+            rows for rows in range(3000, 4100, 5) if pacing.row_limit_for(rows, secret) == 4096
+        )
+
+    sizes = [last_under_4096(bytes([site])) for site in range(20)]
+    assert 4096 / 1.25 - 5 < min(sizes) < max(sizes) - 500 and max(sizes) < 4096

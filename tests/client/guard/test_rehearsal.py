@@ -95,7 +95,7 @@ def test_a_site_that_is_killed_on_its_rows_answers_only_that_request(
 
 def test_a_lack_of_memory_is_met_at_the_public_limit_whatever_the_rows(tmp_path, monkeypatch):
     """Here a block of over 700 rows is too much, and only one of the sites has so many."""
-    sites = Consortium(tmp_path, dict(list(small_table((1000, 50)).groupby("site"))))
+    sites = Consortium(tmp_path, dict(list(small_table((800, 50)).groupby("site"))))
 
     def hungry(request, data):
         if len(data.everyone) > 700:

@@ -1,5 +1,6 @@
 """A site's totals are the same however its people are divided into blocks."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -158,6 +159,17 @@ def test_with_noise_no_person_makes_a_block_vast(monkeypatch):
     assert max(map(len, people)) < 30
     assert max(np.bincount(block).max() for block in people) == 10
     assert sum(Blocks(rows, study).each(lambda data: len(data.screened[0]))) == len(rows)
+
+
+def test_people_who_have_no_row_are_counted_once_whoever_else_is_there(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 20)
+    monkeypatch.setattr(blocks, "MAX_PERSON_ROWS", 10)
+    study = study_for()
+    for people in (TABLE["person"], TABLE["ward"]):
+        rows = replace(sites_of(TABLE.assign(person=people), study)["a"], outside=(7,))
+        site = Blocks(rows, study, sampling_key=bytes(32))
+        assert sum(site.each(lambda data: data.screened.outside), ()) == (7,)
+        assert site.divided(1 - 1e-9)[0].screened.outside == ()
 
 
 def test_the_sample_that_stays_is_of_whole_people_and_knows_the_true_counts(monkeypatch):

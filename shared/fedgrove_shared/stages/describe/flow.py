@@ -39,7 +39,7 @@ def flow_statistics(study: Study) -> dict[str, Statistic]:
 
 def flow_counts(data: SiteData) -> Contributions:
     if data.study.cohort_rules:
-        yield "flow", count_flow(data.study, Screened(*data.screened))
+        yield "flow", count_flow(data.study, data.screened)
 
 
 def count_flow(study: Study, screened: Screened) -> FlowCounts:
