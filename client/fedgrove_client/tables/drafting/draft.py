@@ -112,7 +112,9 @@ class _Drafter:
             self._roles["group"] = self._roles.pop("id")
             return True
         features = self._features()
-        blamed = {self._source.find(it.column or ""): it for it in problems if it.rows}
+        blamed = {
+            self._source.find(problem.column or ""): problem for problem in problems if problem.rows
+        }
         unread = [name for name in features if name in blamed]
         for name in unread:
             row = blamed[name].rows[0]
@@ -131,11 +133,13 @@ class _Drafter:
             )
         guesses = self._guesses | outcomes.inputs | outcomes.outcomes
         left_out = [
-            f"#   {name!r}: {it.remark}\n" for name, it in guesses.items() if not it.variable
+            f"#   {name!r}: {guess.remark}\n"
+            for name, guess in guesses.items()
+            if not guess.variable
         ]
         parts = [
             *map(_comment, [f"{NOT_PRIVATE} {_TO_DO}", *assumptions]),
-            study_text(self._study(), {name: it.remark for name, it in guesses.items()}),
+            study_text(self._study(), {name: guess.remark for name, guess in guesses.items()}),
             "\n# Sites of one kind share a node in the model:\n",
             '# [environments]\n# hospital = ["site-a", "site-b"]\n',
             "\n# Left out:\n" if left_out else "",
@@ -144,7 +148,8 @@ class _Drafter:
         return Draft("".join(parts), assumptions, codes, [*self._source.mappings])
 
     def _study(self) -> Study:
-        path, outcomes = self._source.path, self._outcomes
+        path = self._source.path
+        outcomes = self._outcomes
         fields = {
             "name": (path.resolve().name if path.is_dir() else table_name(path)) or "study",
             "columns": self._roles,

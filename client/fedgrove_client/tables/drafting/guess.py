@@ -131,7 +131,8 @@ def guess_variable(
             remark = "a site's mapping must give a value to each cell with a sign or a word"
             return Guess(guess.variable, f"{remark}. {guess.remark}".strip(), codes)
     if len(answers) < 2:
-        answers, missing = [*counts], []
+        answers = [*counts]
+        missing = []
     return _guess_category(column, Counter({cell: counts[cell] for cell in answers}), missing)
 
 

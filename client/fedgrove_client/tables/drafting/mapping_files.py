@@ -15,7 +15,9 @@ def write_mappings(draft: Draft, given: Path | None) -> Iterator[str]:
     if not draft.codes:
         return
     text = tomlkit.dumps({"codes": draft.codes})
-    readings = " and ".join(f"{_in_words(it)} in {name!r}" for name, it in draft.codes.items())
+    readings = " and ".join(
+        f"{_in_words(numbers)} in {name!r}" for name, numbers in draft.codes.items()
+    )
     for path in [given] if given else map(mapping_path, draft.tables):
         try:
             with path.open("x", encoding="utf-8") as file:

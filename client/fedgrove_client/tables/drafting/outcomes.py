@@ -88,9 +88,10 @@ class Outcomes:
             self.conditions.append(f"{sql_name(time)} IS NOT NULL")
             self.assumptions.append(f"Some rows have no {time!r}, so [cohort] leaves them out.")
         for events in coding.events:
-            others = [it for it in guess.levels if it not in (*events, *coding.censored)]
+            others = [level for level in guess.levels if level not in (*events, *coding.censored)]
             event = self._flag(wish.column, guess, events)
             columns = [name for name in (entry, time, event) if name in self.read]
+            missing = (code for name in columns for code in self.read[name].missing)
             survival: dict[str, Any] = {
                 "type": "survival",
                 "entry": entry,
@@ -98,7 +99,7 @@ class Outcomes:
                 "event": event,
                 "competing": self._flag(wish.column, guess, others) if others else None,
                 "horizons": _horizons(times[known]),
-                "missing": [*dict.fromkeys(it for c in columns for it in self.read[c].missing)],
+                "missing": [*dict.fromkeys(missing)],
             }
             self.outcomes[event] = Guess(survival, "set the horizons that matter")
             self._note_ending(wish.column, guess, events, times)

@@ -26,7 +26,8 @@ _OTHER_ID = re.compile(r"(.* )?id( .*)?|.*(row|results?|sample|specimen|study)id
 def is_identifier(heading: str) -> bool:
     """Whether the heading says that its column identifies something, in one word or several."""
     patterns = (_STAY, _PLACE_OR_STAFF, _OTHER_ID)
-    return names_a_record(heading) or any(it.fullmatch(words_of(heading)) for it in patterns)
+    words = words_of(heading)
+    return names_a_record(heading) or any(pattern.fullmatch(words) for pattern in patterns)
 
 
 def names_a_record(heading: str) -> bool:

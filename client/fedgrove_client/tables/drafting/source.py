@@ -44,9 +44,9 @@ class Source:
             raise UserError(f"There is no table in the folder {path}.")
         self.mappings = {table: _for_any_study(mapping or mapping_beside(table)) for table in paths}
         self._tables = {table: _open(table, self.mappings[table]) for table in paths}
-        first, first_mapping = self._tables[paths[0]], self.mappings[paths[0]]
-        self.header = first.header
-        self.is_redcap = any(redcap.raw_heading(it).startswith("redcap ") for it in self.header)
+        first_mapping = self.mappings[paths[0]]
+        self.header = self._tables[paths[0]].header
+        self.is_redcap = any(redcap.raw_heading(name).startswith("redcap ") for name in self.header)
         self.reads_labels = bool(first_mapping.dictionary)
         """Whether a raw REDCap export's codes can be read as their labels."""
         dictionary = dictionary or first_mapping.dictionary
@@ -120,7 +120,7 @@ class Source:
                 self.unusable[name] = f"it is not in {some(absent, 3)}"
             elif copies[name] > 1:
                 self.unusable[name] = "several columns have this heading"
-            elif any(table.value_labels(it) != self._labels[name] for table, it in parts):
+            elif any(table.value_labels(title) != self._labels[name] for table, title in parts):
                 self.unusable[name] = "its value labels differ between the tables"
             elif others:
                 texts = (as_text(table[heading]) for table, heading in parts)

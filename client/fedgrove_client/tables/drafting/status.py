@@ -49,7 +49,8 @@ def read_coding(
     others = [level for level in meanings if level not in events]
     if not censored and events and len(others) == 1:
         censored = others
-    censored = censored or [it for it in _censoring(heading, meanings) if it not in events]
+    if not censored:
+        censored = [level for level in _censoring(heading, meanings) if level not in events]
     causes = [level for level in meanings if level not in censored]
     if not censored or not causes:
         return None
@@ -62,7 +63,8 @@ def is_vital_status(levels: Sequence[str]) -> bool:
 
 
 def _censoring(heading: str, meanings: Mapping[str, str]) -> list[str]:
-    levels, words = [*meanings], words_of(heading)
+    words = words_of(heading)
+    levels = [*meanings]
     codes = [*meanings.values()]
     yes_or_no = codes == ["no", "yes"]
     if yes_or_no or all(map(is_number, codes)):
@@ -72,7 +74,7 @@ def _censoring(heading: str, meanings: Mapping[str, str]) -> list[str]:
             return levels[1:] if NO_EVENT.fullmatch(words) else levels[:1]
         # Under a heading such as "died", a questionnaire has 1 for yes and 2 for no.
         return levels[:1] if codes == ["1", "2"] and STATUS.fullmatch(words) else []
-    if worded := [it for it in levels if _CENSORING.fullmatch(words_of(meanings[it]))]:
+    if worded := [level for level in levels if _CENSORING.fullmatch(words_of(meanings[level]))]:
         return worded
     if [*map(fold, codes)] == ["a", "d"]:
         return levels[:1]

@@ -20,7 +20,8 @@ _BOOKKEEPING = re.compile(r"redcap .*|complete\?|.* timestamp")
 
 
 def guess_column(source: Source, name: str, most_codes: int = MAX_NUMERIC_CODES) -> Guess:
-    field, words = source.fields.get(name), words_of(name)
+    field = source.fields.get(name)
+    words = words_of(name)
     form_status = source.is_redcap and words.endswith(" complete") and not field
     if form_status or _BOOKKEEPING.fullmatch(redcap.raw_heading(name)):
         return Guess(None, "it is REDCap's own")
