@@ -64,6 +64,8 @@ def read_dictionary(path: Path) -> dict[str, ExportedField]:
             )
         names.add(name)
         fields |= _exported_fields(entry)
+    if not fields:
+        raise UserError(f"{path} lists no fields. {_DOWNLOAD_AGAIN}")
     return fields
 
 

@@ -16,8 +16,11 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 
 NAN = np.nan
-HEADER = "Variable / Field Name,Form Name,Field Type,Field Label,Choices,Identifier?\n"
-ENTRY = "record_id,entry,text,Record ID,,\nage,entry,text,Age at entry,,\n"
+HEADER = (
+    "Variable / Field Name,Form Name,Section Header,Field Type,Field Label,Choices,Field Note,"
+    "Text Validation Type,Text Validation Min,Text Validation Max,Identifier?\n"
+)
+ENTRY = "record_id,entry,,text,Record ID,,\nage,entry,,text,Age at entry,,\n"
 SCALE = "1, 0 | 2, 1 | 3, 2 | 4, 3 | 5, 4"
 BINARY = '{ type = "binary" }'
 GRADES = '{ type = "ordinal", levels = [0, 1, 2, 3, 4] }'
@@ -34,7 +37,9 @@ def read(tmp_path):
     """Gives the outcome that is read from some cells of the radio field `x`."""
 
     def outcome(choices, cells, variable, labelled=False, mapping="", identifier="", died=None):
-        fields = f'x,end,radio,The score,"{choices}",{identifier}\ndied,end,yesno,Has died,,\n'
+        fields = (
+            f'x,end,,radio,The score,"{choices}",,,,,{identifier}\ndied,end,,yesno,Has died,,\n'
+        )
         (tmp_path / "fields.csv").write_text(HEADER + ENTRY + fields)
         table = pd.DataFrame({"record_id": range(len(cells)), "age": 50, "x": cells, "died": died})
         if labelled:
@@ -116,7 +121,7 @@ def test_headings_in_capitals_are_still_the_dictionarys(read, tmp_path):
 
 
 def test_alive_is_not_a_death(tmp_path):
-    (tmp_path / "f.csv").write_text(HEADER + ENTRY + 'died,end,radio,Status,"0, Dead | 1, Alive",')
+    (tmp_path / "f.csv").write_text(HEADER + ENTRY + 'died,end,,radio,Status,"0, Dead | 1, Alive",')
     table = pd.DataFrame({"Record ID": [1], "Age at entry": 50, "Status": "Alive"})
     with pytest.raises(TableError, match="says the opposite of its code"):
         read_rows(table, study_of(BINARY, "died"), SiteMapping(dictionary=str(tmp_path / "f.csv")))
@@ -144,11 +149,13 @@ def test_what_a_spreadsheet_makes_of_choices_is_read_rightly_or_refused(read):
 
 
 def test_a_dictionary_is_the_same_however_it_was_saved(tmp_path):
-    text = HEADER + ENTRY + f'x,end,radio,"Score; <b>today</b>","{SCALE}",y\n'
+    text = HEADER + ENTRY + f'x,end,,radio,"Score; <b>today</b>","{SCALE}",,,,,y\n'
     (tmp_path / "clean.csv").write_text(text)
-    rows = [*csv.reader(io.StringIO(text))]
+    rows = [row + [""] * (11 - len(row)) for row in csv.reader(io.StringIO(text))]
     with (tmp_path / "saved.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=";").writerows([["Our fields"], [], *(it[::-1] for it in rows)])
+        csv.writer(file, delimiter=";").writerows(
+            [["Our fields"], [], *(row[::-1] for row in rows)]
+        )
     pd.DataFrame(rows).replace("y", True).to_excel(tmp_path / "saved.xlsx", header=False)
     clean = read_dictionary(tmp_path / "clean.csv")
     assert (clean["x"].label, clean["x"].choices["5"]) == ("Score; today", "4")
@@ -158,10 +165,13 @@ def test_a_dictionary_is_the_same_however_it_was_saved(tmp_path):
     (tmp_path / "saved.csv").write_text(text.replace("\nx,", "\n01-Mar,"))
     with pytest.raises(UserError, match="row 4: '01-Mar' is not a field"):
         read_dictionary(tmp_path / "saved.csv")
+    (tmp_path / "saved.csv").write_text(HEADER)
+    with pytest.raises(UserError, match="lists no fields"):
+        read_dictionary(tmp_path / "saved.csv")
 
 
 def test_fields_that_share_a_label_are_told_apart_only_in_the_dictionarys_order(tmp_path):
-    fields = "x,early,yesno,Stroke?,,\nsex,late,text,Sex,,\nlate,late,yesno,Stroke?,,\n"
+    fields = "x,early,,yesno,Stroke?,,\nsex,late,,text,Sex,,\nlate,late,,yesno,Stroke?,,\n"
     (tmp_path / "fields.csv").write_text(HEADER + ENTRY + fields)
     mapping = SiteMapping(dictionary=str(tmp_path / "fields.csv"))
     header = ["Record ID", "Age at entry", "Stroke?", "Sex", "Stroke?"]
@@ -184,8 +194,8 @@ def test_a_mapping_stored_by_an_earlier_release_keeps_its_bytes_and_its_meaning(
 
 
 FOLLOW_UP = (
-    "seen,end,text,Seen on,,\nyears,end,calc,Years,[age]+1,\n"
-    'events,end,checkbox,Events,"1, Stroke | 2, Bleed",\n'
+    "seen,end,,text,Seen on,,\nyears,end,,calc,Years,[age]+1,\n"
+    'events,end,,checkbox,Events,"1, Stroke | 2, Bleed",\n'
 )
 BOXES = {
     "complete, with nothing checked": (["", 51, 0, 0, 0, 2], 0),
