@@ -49,8 +49,8 @@ def _tell_of_late_deaths(
         counted = late & (follow_up.death_day == _last_day(event, follow_up))
         role = "as the end of follow-up" if event.has_records else "as deaths"
         columns.warn(
-            f"{name}: {late.sum():,} people died after their observation period had ended, and "
-            f"{counted.sum():,} of those deaths are counted {role}."
+            f"{name}: deaths after the end of the observation period: {late.sum():,}. "
+            f"Counted {role}: {counted.sum():,}."
         )
 
 

@@ -47,7 +47,8 @@ class Rows:
         """The rows at some positions, or under a mask.
 
         What has no row goes only with a slice from the start. So however a site is cut into
-        blocks, none of the people `outside` is counted twice.
+        blocks, none of the people `outside` is counted twice. For the same reason of privacy, a
+        round's choice between slices and positions may not depend on an OMOP site's rows.
         """
         taken = Rows(
             self.ids[rows],

@@ -169,8 +169,10 @@ class OmopOutcome(RecordSet):
     """The most days of follow-up. A binary outcome needs it."""
 
     def in_words(self) -> str:
-        when = "afterwards" if self.within == EVER else f"by day {self.within}"
-        return f"{super().in_words()}, {when}"
+        until = "until follow-up ends" if self.within == EVER else f"to day {self.within}"
+        if not self.has_records:
+            return f"death from any cause, from day 0 {until}"
+        return f"the first {super().in_words()}, from day 1 {until}"
 
 
 class Omop(Schema):

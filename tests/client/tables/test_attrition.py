@@ -17,7 +17,9 @@ from fedgrove_client.tables.attrition import attrition
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.privacy.mechanism import Gaussian
 from fedgrove_shared.stages.describe.flow import flow_counts, flow_statistics, left_out_by_rule
+from fedgrove_shared.stages.describe.messages import CountMarginals
 from fedgrove_shared.study.definition import Study
+from fedgrove_simulation.simulate import convene
 from omop_patients import STUDY, attrition_by_hand, by_hand, random_tables
 
 ADULTS = {
@@ -126,6 +128,17 @@ def test_each_person_adds_one_to_one_cell_whatever_the_blocks(
     assert people.tolist() == [left[-1], *-np.diff(left)]
 
 
+def test_whom_a_sample_holds_does_not_decide_whether_those_with_no_row_count(omop_rows, tmp_path):
+    """Otherwise one person, by being left out of a sample, would move a sum by millions."""
+    rows = replace(omop_rows, outside=(10**6, 0, 0, 0))
+    counted = []
+    for share in (0.5, 1 - 1e-9):
+        federation = convene(STUDY, {"a": rows, "b": rows}, tmp_path / str(share))
+        flow = federation.ask(CountMarginals(), 1, share)["flow"]
+        counted.append(flow.value[1] > 10**5)
+    assert counted[0] == counted[1]
+
+
 def test_the_approved_copy_and_its_digest_hold_those_who_have_no_row(omop_rows, tmp_path):
     save_snapshot(tmp_path / "rows", omop_rows)
     loaded = load_snapshot(tmp_path / "rows", omop_rows.mapping)
@@ -147,7 +160,7 @@ def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tm
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
     assert "is under observation on its date" in text
     assert "that of their first condition record with concept 100 or a descendant" in text
-    assert "bleed was condition record with concept 600" in text
+    assert "bleed was the first condition record with concept 600" in text
     assert "Every record in the sites' tables was included" not in text
 
 

@@ -251,12 +251,16 @@ def test_the_printed_sql_has_the_sites_own_cohort_ids(database, from_atlas):
 def test_each_definition_is_put_in_words():
     words = {name: variable.in_words() for name, variable in ATLAS_STUDY.omop.variables.items()}
     assert ATLAS_STUDY.omop.index.in_words().startswith("entry into the site's cohort 'stroke'")
-    assert words["readmission"] == "entry into the site's cohort 'readmitted', by day 20"
+    assert words["readmission"] == (
+        "the first entry into the site's cohort 'readmitted', from day 1 to day 20"
+    )
     assert words["doses"] == (
         "a count of every drug record with concept 300 or a descendant, from day -30 to day -1"
     )
     assert words["coded"] == "any condition record with source concept 250, up to day 0"
-    assert words["fall"].endswith("concept 700 or a descendant and the answer 71, by day 3")
+    assert words["fall"].endswith(
+        "concept 700 or a descendant and the answer 71, from day 1 to day 3"
+    )
     assert words["sbp_above"].endswith("in unit 8876, from day -7 to day 0, if its operator is >")
     assert "with no unit" in words["score"] and "not answered No" in words["frail"]
 

@@ -111,7 +111,7 @@ def test_a_death_after_the_last_visit_is_counted_and_the_operator_told(tmp_path,
     assert read_rows(source, study_of(BINARY, DEATH)).outcomes.mean() == TRUE_RISK
     assert risk_by_a_year(read_rows(source, study_of(SURVIVAL, DEATH))) == pytest.approx(TRUE_RISK)
     late = ((ends < EVENTS) & (EVENTS <= 365)).sum()
-    assert f"{late} people died after their observation period had ended, and {late}" in caplog.text
+    assert f"end of the observation period: {late}. Counted as deaths: {late}." in caplog.text
 
 
 def test_late_deaths_are_counted_beside_real_loss(tmp_path):
