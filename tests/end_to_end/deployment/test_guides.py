@@ -1,6 +1,7 @@
 """Every command in the guides, as written there but for the host, the port and the name."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,8 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         servers = [serve("coordinator serve", centre)]
         wait_until(lambda: b"Serving" in (centre / "output").read_bytes(), "the coordinator")
         join(north, south)
+        reader.commands["site confirm"][-1] = re.search(r"\((.+?)\)", do("site status", south))[1]
+        do("site confirm", north)
         propose_and_approve()
         do("site check", north)
         results = centre / do("coordinator run").split()[-1]
