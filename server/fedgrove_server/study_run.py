@@ -9,6 +9,7 @@ from fedgrove_server.reporting.adequacy import adequacy
 from fedgrove_server.reporting.forests import write_forests
 from fedgrove_server.reporting.report import write_coordinator_report
 from fedgrove_server.reporting.table1 import write_table1
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.files import storage
 from fedgrove_shared.numerics.intervals import Estimate
 from fedgrove_shared.privacy.accountant import DELTA
@@ -99,7 +100,8 @@ class SampleSize(Schema):
 
 class DescriptionSummary(RunRecord):
     sample_size: dict[str, SampleSize]
-    """By outcome, how many people have it `known`, and how many are `needed`."""
+    """By outcome, how many people have it `known`, and how many are `needed`. With exact sums,
+    a count that Table 1 hides may be out by under 10 for each small count beside it."""
 
 
 def run_study(federation: SecureFederation, folder: Path, *, simulated: bool = False) -> None:
@@ -133,6 +135,7 @@ def _trained(
         folder,
         plan,
         model,
+        results[Description],
         fit,
         evaluation,
         history=record.history,
@@ -154,7 +157,7 @@ def _trained(
 def _described(
     folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
 ) -> RunRecord:
-    sizes = adequacy(results[Table1].classes, plan)
+    sizes = adequacy(results[Table1].sizes, plan)
     write_table1(folder, plan, results[Table1], sizes, record.dropped, simulated=simulated)
     needs = {own.name: SampleSize(known=round(own.known), needed=own.needed) for own in sizes}
     return DescriptionSummary(**dict(record), sample_size=needs)

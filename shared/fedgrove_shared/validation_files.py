@@ -38,7 +38,8 @@ class ValidationSummary(Schema):
     """By task, the curve's points: `predicted` and `observed`."""
     net_benefit: dict[str, tuple[NetBenefit, ...]]
     """By task: `threshold`, `model` and `treat_all`, at those of 13 risks from 1% to 90% that
-    have enough people on each side."""
+    have enough people on each side. With exact sums over several sites, a risk is left out if
+    it would show a count of 1 to 9."""
     against: str | None
     """The score with which the model was compared, if any."""
     comparison: dict[str, Comparison | None]

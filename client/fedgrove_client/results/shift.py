@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
@@ -50,6 +51,8 @@ def distribution_notes(
         if took_part:
             variance += scale * (scale - 1) * here.max()  # if the rows are a sample
             rest = np.array(everyone.as_opened or (*elsewhere, everyone.blanks)) - scale * here
+            if isinstance(feature, Number) and not everyone.variance:
+                rest[:-1] = _without_rounding(rest[:-1])
             elsewhere = _denoised(rest, variance, others, here, isinstance(feature, Number))
         if min(elsewhere.sum(), others) >= least_count(variance):
             column = rows.values[:, place]
@@ -72,6 +75,13 @@ def _shares(counts: Floats, starts: Ints) -> Floats:
     known[starts[1:] - 1] = 0
     shares: Floats = known / (np.add.reduceat(known, starts[:-1]) + 1e-9).repeat(np.diff(starts))
     return shares
+
+
+def _without_rounding(rest: Floats) -> Floats:
+    """A coarsened histogram has moved people into nearby bands, which leaves rises and dips where
+    only this site has values. They cancel in the running total, which is made to rise."""
+    running = isotonic_regression(rest.cumsum()).x.clip(0)
+    return np.diff(running, prepend=0)
 
 
 def _denoised(rest: Floats, variance: float, total: float, here: Floats, is_number: bool) -> Floats:

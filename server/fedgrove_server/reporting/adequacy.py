@@ -1,11 +1,11 @@
 """Whether a study is large enough, and roughly what noise will cost it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_server.reporting.participants import Count
-from fedgrove_shared.arrays import Floats
 from fedgrove_shared.numerics import sample_size
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -64,8 +64,8 @@ def people_needed(study: Study, measure: Measure, known: float, events: float | 
     return sample_size.for_risk(parameters_of(study), _risk(known, events), timed=timed)
 
 
-def adequacy(classes: Floats, plan: Plan) -> list[Adequacy]:
-    """For each of `Study.measures`.
+def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Adequacy]:
+    """For each of `Study.measures`, from its people with the outcome known, and any events.
 
     A person's whitened gradient has a length of about √(parameters × tasks) at most. The noise for
     that bound adds to the sampling variance of each entry, which is people × p(1 − p).
@@ -77,8 +77,7 @@ def adequacy(classes: Floats, plan: Plan) -> list[Adequacy]:
         epsilon: Gaussian(*parties, mu_of(epsilon)).variance(gradient, FITTING_SHARE)
         for epsilon in sorted({*EPSILONS, study.privacy.epsilon})
     }
-    for measure in study.measures:
-        known, events = measure.counts(classes[study.task_positions(measure.outcome)])
+    for measure, (known, events) in zip(study.measures, sizes, strict=True):
         needed, risk = people_needed(study, measure, known, events), _risk(known, events)
         sampling = max(known, 2) * risk * (1 - risk)
         widening = {epsilon: (1 + noise / sampling) ** 0.5 for epsilon, noise in noises.items()}

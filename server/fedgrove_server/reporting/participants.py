@@ -41,11 +41,16 @@ class Count(NamedTuple):
         if not self.is_clear:
             limit = max(MIN_COUNT * math.ceil((self.found + Z * self.noise) / MIN_COUNT), MIN_COUNT)
             return fewer_than(limit)
-        if not among or not among.rounded:
-            return shown(f"{self.rounded:,}", self.rounded)
-        percent = 100 * self.rounded / among.rounded
-        aside = "(<1%)" if percent < 1 else f"({percent:.0f}%)"
-        return shown(f"{self.rounded:,}", self.rounded, aside, percent=percent)
+        return counted(self.rounded, among.rounded if among else 0)
+
+
+def counted(count: int, among: int) -> Cell:
+    """A count, with its share of `among` unless that is 0."""
+    if not among:
+        return shown(f"{count:,}", count)
+    percent = 100 * count / among
+    aside = "(<1%)" if 0 < percent < 1 else f"({percent:.0f}%)"
+    return shown(f"{count:,}", count, aside, percent=percent)
 
 
 class Outcome(NamedTuple):
@@ -67,7 +72,9 @@ def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0)
 
 class Participants:
     def __init__(self, study: Study, description: Description) -> None:
-        self.study, self.description = study, description
+        self.study = study
+        self._coarsened = description if description.exact else None
+        self.description = description = description.exact or description
         self.everyone = Count.of(description.rows)
         self.outcomes = dict(self._outcomes())
         """By measure."""
@@ -92,9 +99,9 @@ class Participants:
                 task = study.task_positions(measure.outcome)[0]
                 value = _quartiles(description.numbers[task], known, noise, *study.tasks[task].line)
             yield Row([measure.title, *value, missing.cell(self.everyone)], "Outcomes")
-        distributions = dict(zip(study.feature_names, description.features, strict=True))
         for name, feature in study.features.items():
-            yield from self._predictor(feature.label or name, feature, distributions[name])
+            position = study.feature_names.index(name)
+            yield from self._predictor(feature.label or name, feature, position)
 
     def settings(self, plan: Plan) -> Iterator[Row]:
         """Each environment's name, sites, records, and records with an outcome."""
@@ -128,14 +135,23 @@ class Participants:
                     reached = self._with_and_without(known, most * known.found, noise)[0]
                 yield measure.name, Outcome(known, missing, reached)
 
-    def _predictor(self, title: str, feature: Feature, found: Distribution) -> Iterator[Row]:
+    def _predictor(self, title: str, feature: Feature, position: int) -> Iterator[Row]:
         noise = self.description.noise
-        blanks, known = self._with_and_without(self.everyone, found.blanks, noise)
+        found = self.description.features[position]
+        if self._coarsened:
+            # As in the model's file, since two ways of rounding can together give a count away.
+            coarse = self._coarsened.features[position]
+            blanks = Count.of(coarse.blanks)
+            known = Count(sum(found.counts), self.everyone.rounded - blanks.rounded)
+            counts = [*map(Count.of, coarse.counts)]
+        else:
+            blanks, known = self._with_and_without(self.everyone, found.blanks, noise)
+            counts = apportioned(known, found.counts, noise)
         missing = blanks.cell(self.everyone)
         if isinstance(feature, Number):
             yield Row([title, *_quartiles(found, known, noise), missing], "Predictors")
             return
-        levels = [*zip(feature.levels, apportioned(known, found.counts, noise), strict=True)]
+        levels = [*zip(feature.levels, counts, strict=True)]
         for place, (level, own) in enumerate(levels[isinstance(feature, Binary) :]):
             # The page names a variable once, and the file on every line.
             name, last = (shown("", title), None) if place else (title, missing)

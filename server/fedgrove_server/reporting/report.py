@@ -14,6 +14,7 @@ from fedgrove_server.reporting.forests import write_forests
 from fedgrove_server.reporting.participants import Participants
 from fedgrove_server.reporting.specification import public_specification
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import suppressed
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.methods import method_named, settings_of
@@ -49,6 +50,7 @@ def write_coordinator_report(
     folder: Path,
     plan: Plan,
     model: CoordinatorModel,
+    description: Description,
     fit: Fit,
     evaluation: Evaluation,
     *,
@@ -58,7 +60,7 @@ def write_coordinator_report(
     simulated: bool,
 ) -> None:
     study, method = plan.study, method_named(plan.study.model.method)
-    participants = Participants(study, model.description)
+    participants = Participants(study, description)
     encoder = method.site.public(fit.parameters, None).structure().encoder
     has_nodes = study.model.method in ("joint", "hier-pop")
     factors = getattr(fit.parameters, "task_factors", None)
@@ -74,7 +76,7 @@ def write_coordinator_report(
         simulated=simulated,
         method=method,
         settings=settings_of(study),
-        description=model.description,
+        description=participants.description,
         participants=participants,
         sizes=[*_sizes(study, participants)],
         parameters=parameters_of(study),
@@ -82,7 +84,7 @@ def write_coordinator_report(
         specification=public_specification(model),
         suppressed=[
             note
-            for note in suppressed(study, model.description)
+            for note in suppressed(study, description)
             if has_nodes or not note.endswith("population node")
         ],
         fit=fit,

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedgrove_server.reporting.adequacy import Adequacy, parameters_of, size_of
-from fedgrove_server.reporting.participants import Count, apportioned
+from fedgrove_server.reporting.participants import Count, apportioned, counted
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
@@ -14,8 +14,9 @@ from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.reporting.withholding import fewer_than
 from fedgrove_shared.stages.tabulate.column import HEADCOUNT, Column, Line
-from fedgrove_shared.stages.tabulate.coordinator import Table1
+from fedgrove_shared.stages.tabulate.coordinator import EVERYONE, Table1, outcome_heading
 from fedgrove_shared.stages.tabulate.messages import tabulated
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
@@ -49,7 +50,8 @@ def write_table1(
         simulated=simulated,
         grids={heading: _grid(plan.study, table, heading) for heading in groups},
         missing=_missing(plan.study, table),
-        headcount=table.overall[HEADCOUNT],
+        headcount=_columns(table, "")[0].cell(HEADCOUNT),
+        took_part=_took_part(table),
         adequacy=sizes,
         sizes=[size_of(own.title, Count.of(own.known), _events(own), own.needed) for own in sizes],
         parameters=parameters_of(plan.study),
@@ -57,24 +59,73 @@ def write_table1(
     )
 
 
+def _took_part(table: Table1) -> float | None:
+    """With None, the flow diagram takes it from its own counts."""
+    headcount = table.overall[HEADCOUNT]
+    return headcount.value if headcount else None
+
+
 def _events(size: Adequacy) -> Count | None:
     return None if size.events is None else Count.of(size.events)
 
 
+class _Shown(NamedTuple):
+    """A column, as the page shows its counts."""
+
+    figures: Column
+    small: Collection[Line] | None
+    """With exact sums, the hidden counts that are marked as small. With noise, None."""
+
+    def cell(self, line: Line, among: float = 0) -> Cell:
+        """With its share of `among`, unless that is 0."""
+        figure = self.figures[line]
+        if not figure:
+            return fewer_than(MIN_COUNT) if line in (self.small or ()) else withheld("hidden")
+        if self.small is not None:
+            return counted(round(figure.value), round(among))
+        whole = Count.of(max(among, figure.value)) if among else None
+        return Count.of(figure.value, figure.variance**0.5).cell(whole)
+
+    def levels(self, name: str, levels: Sequence[str]) -> list[Cell]:
+        """They add up to those who have a value."""
+        lines = [Line(name, level, "count") for level in levels]
+        figures = [self.figures[line] for line in lines]
+        headcount = self.figures[HEADCOUNT]
+        blanks = self.figures[Line(name, "", "missing")]
+        people = max(headcount.value - blanks.value, 0) if headcount and blanks else 0
+        if self.small is not None:
+            # A share is given only if the counts that are shown give its denominator.
+            among = sum(map(_value, figures)) if all(figures) else people
+            return [self.cell(line, among) for line in lines]
+        known = Count.of(people)
+        noise = max(figure.variance for figure in figures if figure)
+        if noise and known.found < least_count(noise):
+            return [withheld("mostly noise")] * len(levels)
+        parts = apportioned(known, [*map(_value, figures)], noise**0.5)
+        return [part.cell(known) for part in parts]
+
+
+def _columns(table: Table1, heading: str) -> list[_Shown]:
+    """Everyone's, and then any under this heading."""
+    columns = {(heading, name): own for name, own in table.groups.get(heading, {}).items()}
+    columns = {EVERYONE: table.overall} | columns
+    return [_Shown(column, table.small.get(key)) for key, column in columns.items()]
+
+
 def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Row]]:
     """Its headings, and its rows. An outcome is not tabulated against itself."""
-    columns = [table.overall, *table.groups[heading].values()]
-    rows = [Row(["Number", "", *(_count(own[HEADCOUNT]) for own in columns)], total=True)]
+    columns = _columns(table, heading)
+    rows = [Row(["Number", "", *(column.cell(HEADCOUNT) for column in columns)], total=True)]
     for name, variable, _ in tabulated(study):
-        if heading == f"the outcome {name}":
+        if heading == outcome_heading(name):
             continue
         if isinstance(variable, Number):
             lines = {
-                words: [_summary(own, table.overall, name, *keys) for own in columns]
+                words: [_summary(column, table.overall, name, *keys) for column in columns]
                 for words, keys in _SUMMARIES.items()
             }
         else:
-            each = zip(*(_levels(own, name, variable.levels) for own in columns), strict=True)
+            each = zip(*(column.levels(name, variable.levels) for column in columns), strict=True)
             lines = dict(zip(variable.levels, map(list, each), strict=True))
         title = variable.label or name
         for place, (words, entries) in enumerate(lines.items()):
@@ -83,43 +134,29 @@ def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Ro
 
 
 def _missing(study: Study, table: Table1) -> tuple[list[str], list[Row]]:
-    places = table.groups.get("site") or table.groups.get("environment", {})
-    columns, rows = [table.overall, *places.values()], []
+    heading = "site" if table.groups.get("site") else "environment"
+    columns = _columns(table, heading)
+    rows = []
     for name, variable, _ in tabulated(study):
-        blanks = (_count(own[Line(name, "", "missing")], _value(own[HEADCOUNT])) for own in columns)
+        line = Line(name, "", "missing")
+        blanks = (column.cell(line, _value(column.figures[HEADCOUNT])) for column in columns)
         rows.append(Row([variable.label or name, *blanks]))
-    return ["Variable", "Everyone", *places], rows
+    return ["Variable", "Everyone", *table.groups.get(heading, {})], rows
 
 
 def _value(found: Estimate | None) -> float:
     return found.value if found else 0
 
 
-def _levels(column: Column, name: str, levels: Sequence[str]) -> list[Cell]:
-    """They add up to those who have a value."""
-    known = Count.of(max(_value(column[HEADCOUNT]) - _value(column[Line(name, "", "missing")]), 0))
-    found = [column[Line(name, level, "count")] for level in levels]
-    noise = max(own.variance for own in found if own)
-    if noise and known.found < least_count(noise):
-        return [withheld("mostly noise")] * len(levels)
-    return [own.cell(known) for own in apportioned(known, [*map(_value, found)], noise**0.5)]
-
-
-def _count(found: Estimate | None, among: float = 0) -> Cell:
-    if not found:
-        return withheld()
-    whole = Count.of(max(among, found.value)) if among else None
-    return Count.of(found.value, found.variance**0.5).cell(whole)
-
-
-def _summary(column: Column, overall: Column, name: str, *keys: str) -> Cell:
+def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
     """A middle and its spread. A middle whose interval is wider than everyone's quartiles are apart
     is mostly noise, and so is a standard deviation that may be 0."""
-    found = {key: own for key in keys if (own := column[Line(name, "", key)])}
-    if _value(column[Line(name, "", "count")]) < MIN_COUNT:
+    found = {key: own for key in keys if (own := column.figures[Line(name, "", key)])}
+    count = column.figures[Line(name, "", "count")]
+    if count and count.value < MIN_COUNT:
         return withheld()
     if len(found) < len(keys):
-        return withheld("mostly noise")
+        return withheld("mostly noise" if column.small is None else "hidden")
     middle, sd = found.pop(keys[0]), found.get("sd")
     q1, q3 = (overall[Line(name, "", key)] for key in ("q1", "q3"))
     if q1 and q3 and middle.high - middle.low > q3.high - q1.low:

@@ -59,13 +59,21 @@ class Distribution(Schema):
     def deviation(self) -> float:
         return float(np.sqrt(self.shares @ (np.array(self.points) - self.mean) ** 2))
 
+    def count_in(self, subgroup: Subgroup) -> float:
+        points = np.array(self.points)
+        inside = (points >= subgroup.low) & (points < subgroup.high)
+        return float(inside @ np.array(self.counts))
+
     def quantiles(self, levels: Floats | list[float]) -> Floats:
         places = np.searchsorted(np.cumsum(self.shares), levels)
         return np.array(self.points)[np.minimum(places, len(self.points) - 1)]
 
 
 class Description(Schema):
-    """Noisy counts over all sites. None is negative. With a `group`, they count people."""
+    """Noisy counts over all sites. None is negative. With a `group`, they count people.
+
+    With exact sums they are coarsened instead, by `disclosure.description`.
+    """
 
     rows: float
     labelled: float
@@ -86,6 +94,8 @@ class Description(Schema):
     """The same for `classes`."""
     flow: tuple[float, ...] = added_key(())
     """People who are left, and then those left out by each of `Study.cohort_rules`."""
+    exact: "Description | None" = Field(default=None, exclude=True, repr=False)
+    """The counts from which these were coarsened. They are never written or sent."""
 
     @property
     def min_count(self) -> float:

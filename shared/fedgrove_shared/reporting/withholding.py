@@ -9,7 +9,8 @@ from fedgrove_shared.reporting.exhibits import current
 
 
 def rounded(records: float) -> int:
-    return round(records / MIN_COUNT) * MIN_COUNT
+    """A tie goes the same way as in a model's counts, or the two would give the count exactly."""
+    return round(round(records, 4) / MIN_COUNT) * MIN_COUNT
 
 
 def people(records: float) -> Cell:

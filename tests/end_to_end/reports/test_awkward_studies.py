@@ -105,6 +105,8 @@ def test_a_rare_level_is_hidden_and_named_as_suppressed(table, tmp_path):
 @pytest.mark.parametrize("method", ["joint", "logistic", "low-rank-auc"])
 def test_a_study_too_small_to_measure_says_so(tmp_path, method):
     table, out = small_table((5, 3), labelled=0.6), tmp_path / "run"
+    if method == "logistic":  # it fits no term for a number that under ten people have
+        table = small_table((8, 5), labelled=0.5)
     run = fedgrove.simulate(small_study(noise=False, method=method), table, out)
     assert run.summary.auc is None
     assert "ill <10 <10 too few" in Page(out / "coordinator/report.html").text

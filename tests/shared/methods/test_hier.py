@@ -205,10 +205,12 @@ def test_subgroup_table_gives_delta_prevalence_and_what_to_label(symptoms, tmp_p
     row = found.loc["male yes, old no"]
     for where, rows in {"here": table[cell & here], "all_sites": table[cell]}.items():
         present = rows.loc[rows.flu == 1, SYMPTOMS].mean()
-        assert row[f"delta_{where}"] == pytest.approx(
-            (present - (1 - present)).abs().mean(), abs=1e-4
-        )
-        assert row[f"prevalence_{where}"] == pytest.approx(rows.flu.mean(), abs=1e-4)
+        delta, prevalence = (present - (1 - present)).abs().mean(), rows.flu.mean()
+        if where == "all_sites":  # δ is cut to hundredths, and counts are rounded to tens
+            delta = np.floor(100 * delta) / 100
+            prevalence = round(rows.flu.sum(), -1) / round(rows.flu.count(), -1)
+        assert row[f"delta_{where}"] == pytest.approx(delta, abs=1e-4)
+        assert row[f"prevalence_{where}"] == pytest.approx(prevalence, abs=1e-4)
     assert (row.served_by == "local") == (row.delta_here < row.delta_all_sites)
     assert found.label_next["male no, old yes"] == 1
     assert np.isnan(found.label_next["male yes, old yes"])

@@ -39,7 +39,7 @@ def pooled(table):
 
 @pytest.mark.parametrize("group", [None, "person"])
 def test_exact_table_is_that_of_the_pooled_rows(group, tmp_path):
-    table = mixed_table((150, 90, 120, 61))
+    table = mixed_table((1500, 900, 1200, 610))
     table["person"] = table.site + (table.index // 3).astype(str)
     columns = {"id": "id", "site": "site", "group": group}
     study = changed(mixed_study(noise=False), report={"by_site": True}, columns=columns)

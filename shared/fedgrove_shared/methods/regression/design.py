@@ -9,6 +9,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import MIN_COUNT, Description, Distribution
 from fedgrove_shared.features.design import MAX_LEVEL_COLUMNS
 from fedgrove_shared.features.encoder import Column, Encoder, Role
+from fedgrove_shared.small_counts import is_small
 from fedgrove_shared.spelling import level_codebook
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
@@ -34,15 +35,18 @@ def design_of(study: Study, description: Description, wanted: dict[str, str]) ->
         feature, found = study.features[name], description.features[variable]
         counts, rows = np.array(found.counts), max(sum(found.counts) + found.blanks, 1)
         flagged = min(found.blanks, counts.sum()) >= max(MIN_COUNT, MIN_Z * description.noise)
+        # Terms are chosen by the true counts, and centred by the coarsened ones.
+        sizes = np.array((description.exact or description).features[variable].counts)
         if isinstance(feature, Number):
-            columns.append(_line(name, variable, feature, found, rows))
+            if description.noise or not is_small(sizes.sum()):
+                columns.append(_line(name, variable, feature, found, rows))
         else:
             # With noise, a count that seems small may be of more than a few.
-            groups = level_groups(counts, 0 if len(counts) == 2 and description.noise else least)
-            level = 0 if isinstance(feature, Binary) else int(counts.argmax())
+            groups = level_groups(sizes, 0 if len(counts) == 2 and description.noise else least)
+            level = 0 if isinstance(feature, Binary) else int(sizes.argmax())
             if name in wanted:
                 level = int(level_codebook(feature.levels).get(wanted[name]) or 0)
-            if name in wanted and not counts[level]:
+            if name in wanted and not sizes[level]:
                 raise UserError(f"No record has {name} = {wanted[name]}, its reference level.")
             words = [" or ".join(feature.levels[own] for own in group) for group in groups]
             for group, label in zip(groups, words, strict=True):

@@ -8,8 +8,10 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import MIN_COUNT
+from fedgrove_shared.limits import MAX_ROWS
 from fedgrove_shared.methods.subgroups.profiles import Profile, SubgroupProfiles
 from fedgrove_shared.numerics.likelihoods import BERNOULLI
+from fedgrove_shared.small_counts import is_small
 from fedgrove_shared.stages.method import Table
 from fedgrove_shared.stages.site_data import SiteData
 
@@ -41,10 +43,13 @@ def verdicts(here: Profile, everywhere: Profile) -> Ints:
 
 
 def borrowed_labels(everywhere: Profile) -> Floats:
-    """Tasks × cells: how many labels' worth a cell's prevalence is drawn towards the task's own."""
+    """Tasks × cells: how many labels' worth a cell's prevalence is drawn towards the task's own.
+
+    A cell with no labels on record has the task's own, whatever any one person's label is.
+    """
     noise = (everywhere.noise / USUAL_DIFFERENCE) ** 2
-    borrowed: Floats = MIN_COUNT + noise / everywhere.labelled.clip(1)
-    return borrowed
+    borrowed = MIN_COUNT + noise / everywhere.labelled.clip(1)
+    return np.where(everywhere.labelled > 0, borrowed, MAX_ROWS)
 
 
 def expected_prevalence(everywhere: Profile, overall: Floats) -> Floats:
@@ -63,7 +68,7 @@ def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
         "delta_here": here.delta,
         "delta_all_sites": everywhere.delta,
         "prevalence_here": here.prevalence(1),
-        "prevalence_all_sites": everywhere.prevalence(MIN_COUNT),
+        "prevalence_all_sites": _shown_prevalence(everywhere),
     }
     order, names = _labelling_order(rows, here, everywhere, reasons), profiles.cells.names
     return [
@@ -81,6 +86,15 @@ def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
         if task.likelihood is BERNOULLI
         for cell in np.flatnonzero(rows)
     ]
+
+
+def _shown_prevalence(everywhere: Profile) -> Floats:
+    """With exact sums, a small class has only a stand-in."""
+    prevalence = everywhere.prevalence(MIN_COUNT)
+    if not everywhere.noise:
+        negatives = everywhere.labelled - everywhere.positives
+        prevalence[is_small(negatives) | is_small(everywhere.positives)] = np.nan
+    return prevalence
 
 
 def _labelling_order(rows: Ints, here: Profile, everywhere: Profile, reasons: Ints) -> Ints:

@@ -14,6 +14,7 @@ from fedgrove_shared.methods.subgroups.tally import Counts, Tally
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.small_counts import SLACK, STAND_IN, is_small, parts_to_tens, to_tens
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
 
@@ -47,6 +48,22 @@ class Profile(Schema):
             delta=np.where(known & (width > 0), delta, -1.0),
             noise=counts.class_variance**0.5,
         )
+
+    def coarsened(self) -> Self:
+        """For exact sums over all sites, with each class rounded to tens, and δ down to hundredths.
+
+        A subgroup of a few labels is left empty. A small class takes its expected size, from the
+        task's prevalence, as far as a small count can.
+        """
+        classes = np.stack([self.labelled - self.positives, self.positives], axis=-1)
+        rounded = np.apply_along_axis(parts_to_tens, -1, classes)
+        labelled = to_tens(self.labelled)
+        totals = to_tens(classes.sum(axis=1, keepdims=True)) + STAND_IN
+        expected = labelled[..., None] * totals / totals.sum(axis=-1, keepdims=True)
+        rounded = np.where(is_small(classes), expected.clip(STAND_IN / 2, 1.5 * STAND_IN), rounded)
+        rounded[labelled == 0] = 0
+        delta = np.where(self.delta < 0, self.delta, np.floor(100 * self.delta + SLACK) / 100)
+        return type(self)(labelled=rounded.sum(axis=-1), positives=rounded[..., 1], delta=delta)
 
     def prevalence(self, least_labels: int) -> Floats:
         known = self.labelled >= max(least_labels - 1e-6, self.noise / MAX_NOISE)
@@ -82,7 +99,9 @@ class SubgroupProfiles(Schema):
         return tally
 
     def measured(self, tally: Tally, totals: Totals) -> Self:
-        return self.model_copy(update={"everywhere": Profile.of(tally.read(totals), MIN_COUNT)})
+        profile = Profile.of(tally.read(totals), MIN_COUNT)
+        everywhere = profile if profile.noise else profile.coarsened()
+        return self.model_copy(update={"everywhere": everywhere})
 
     def at_site(self, rows: Sample) -> Profile:
         """It counts rows, and not people."""

@@ -116,7 +116,9 @@ class Classification(Measure):
             brier=counted.brier(),
             brier_of_prevalence=events / people * (1 - events / people),
             observed_expected=counted.observed_expected(),
-            calibration=_calibration(counted.counts, noise, counted.risks),
+            calibration=_calibration(
+                counted.counts, noise, counted.risks, frame.hides_small_counts
+            ),
             thresholds=_thresholds(counted.counts, noise, counted.risks),
         )
 
@@ -127,13 +129,18 @@ class Classification(Measure):
         return Counted(sums.reshape(2, -1), noise, self._binning(frame))
 
 
-def _calibration(counts: Floats, noise: float, risks: Floats) -> tuple[CalibrationPoint, ...]:
-    """Neighbouring knots are merged until each point expects five people in each class."""
+def _calibration(
+    counts: Floats, noise: float, risks: Floats, hides_small_counts: bool
+) -> tuple[CalibrationPoint, ...]:
+    """Neighbouring knots are merged until each point expects five people in each class, and, to
+    hide small counts, until it has ten in each."""
     shapes, sizes = tents(counts.shape[1]), counts.sum(axis=0)
     expected = sizes * (shapes @ risks) / shapes.sum(axis=1)
 
     def is_enough(group: Floats) -> bool:
-        size, _, predicted, own_noise = group
+        size, events, predicted, own_noise = group
+        if hides_small_counts and min(events, size - events) < MIN_COUNT:
+            return False
         least = max(least_count(2 * own_noise), sizes.sum() / CALIBRATION_GROUPS)
         return bool(size >= least and min(predicted, size - predicted) >= MIN_COUNT / 2)
 

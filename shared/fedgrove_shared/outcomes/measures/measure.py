@@ -30,6 +30,8 @@ class Frame(NamedTuple):
     nuisance: Floats
     knots: int
     """How finely the noise lets people be divided, up to `MAX_KNOTS`."""
+    hides_small_counts: bool = False
+    """Whether the sums are exact, and will be read by others than those who hold the records."""
 
 
 class CalibrationPoint(NamedTuple):

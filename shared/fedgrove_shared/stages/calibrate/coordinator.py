@@ -6,6 +6,7 @@ curvature that follows from taking the scores as normal.
 
 import numpy as np
 
+from fedgrove_shared.disclosure import life_tables
 from fedgrove_shared.features.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.numerics.prior import likeliest_scale, shrunk
@@ -94,9 +95,10 @@ def run(federation: Federation, results: Results) -> Calibration:
         shifts = (expected + trust * estimates).clip(-3, 3) * units
         level_doubt += (variances * (1 - trust)).mean(axis=0)
     site_spread = np.sqrt(np.square(SITE_SPREAD) + np.column_stack([level_doubt, slope_doubt]))
+    pooled = request.pooled(plan.study, totals, np.column_stack([a, slope]))
     return first.model_copy(
         update={
-            "pooled": request.pooled(plan.study, totals, np.column_stack([a, slope])),
+            "pooled": pooled if plan.epsilon else life_tables.coarsened(pooled, plan.study),
             "line": np.column_stack([a, slope]),
             "environment_shifts": shifts,
             "environment_spread": environment_spread * units,

@@ -1,5 +1,6 @@
 """Handing the finished model to the sites. It costs no budget."""
 
+from fedgrove_shared.disclosure.description import for_delivery
 from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.protocol.messages import Federation
@@ -9,10 +10,11 @@ from fedgrove_shared.stages.stage import Results
 
 
 def run(federation: Federation, results: Results) -> CoordinatorModel:
+    description = results[Description]
     model = CoordinatorModel(
         study=federation.plan.study,
         environments=tuple(federation.plan.environments),
-        description=results[Description],
+        description=description if federation.plan.epsilon else for_delivery(description),
         parameters=results[Fit].parameters.pack(),
         calibration=results[Calibration],
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.disclosure.description import coarsened
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import (
     Description,
@@ -42,7 +43,8 @@ def run(federation: Federation, results: Results) -> Description:
     description = describe(federation)
     if description.labelled < 0.5:  # a noisy count is never so low, and proves nothing
         raise UserError(NO_OUTCOMES)
-    return description
+    plan = federation.plan
+    return description if plan.epsilon else coarsened(description, plan.study)
 
 
 def describe(federation: Federation, part: float = PART, finer: float = FINER_PART) -> Description:
@@ -97,7 +99,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         trust = classes.variance / (classes.variance + (known * own.deviation / 10) ** 2 + 1e-12)
         counts[:, task] += trust * (known * np.array([1 - own.mean, own.mean]) - counts[:, task])
 
-    inside = [_in_band(found[one.variable], one.low, one.high) for one in declared_subgroups(study)]
+    inside = [found[group.variable].count_in(group) for group in declared_subgroups(study)]
     environments = totals["environments"].value[:-1].clip(0) if "environments" in totals else ()
     return Description(
         rows=people,
@@ -111,11 +113,6 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         class_noise=classes.variance**0.5,
         flow=flow_of(totals),
     )
-
-
-def _in_band(distribution: Distribution, low: float, high: float) -> float:
-    points = np.array(distribution.points)
-    return float(((points >= low) & (points < high)) @ np.array(distribution.counts))
 
 
 def _finer_grid(distribution: Distribution, bands: int) -> Floats:

@@ -66,9 +66,8 @@ def run(federation: Federation, results: Results) -> Evaluation:
     except BudgetSpentError:
         no_one = Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)
         return Evaluation(performances({"bands": no_one}, yardstick, study), withheld=True)
-    return Evaluation(
-        performances(totals, yardstick, study, slopes=True), sites=by_site(totals, yardstick, study)
-    )
+    tasks = performances(totals, yardstick, study, slopes=True, hides_small_counts=not plan.epsilon)
+    return Evaluation(tasks, sites=by_site(totals, yardstick, study))
 
 
 def yardstick_for(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.disclosure.performance import guarded
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.statistic import Total
@@ -15,13 +16,19 @@ from fedgrove_shared.study.definition import Study
 
 
 def performances(
-    totals: Totals, yardstick: Yardstick, study: Study, *, slopes: bool = False
+    totals: Totals,
+    yardstick: Yardstick,
+    study: Study,
+    *,
+    slopes: bool = False,
+    hides_small_counts: bool = False,
 ) -> tuple[Performance, ...]:
     """In the order of `Study.measures`. Subgroups and environments are empty if not summed."""
-    found, start, bands = [], 0, totals["bands"]
+    found: list[Performance] = []
+    start, bands = 0, totals["bands"]
     for measure in study.measures:
         frame, own = (
-            yardstick.frame(study, measure),
+            yardstick.frame(study, measure)._replace(hides_small_counts=hides_small_counts),
             slice(start, start + measure.size(yardstick.knots)),
         )
         subgroups, environments = (
@@ -33,6 +40,8 @@ def performances(
         whole = measure.performance(bands.value[own], bands.variance, frame)
         if slopes and whole.score:
             whole = replace(whole, slope=measure.slope(bands.value[own], bands.variance, frame))
+        if hides_small_counts:
+            whole = guarded(whole, bands.value[own], frame, found)
         found.append(replace(whole, by_subgroup=subgroups, by_environment=environments[:-1]))
         start = own.stop
     return tuple(found)

@@ -31,6 +31,7 @@ class Line(NamedTuple):
 
 HEADCOUNT = Line("(records)", "", "count")
 Column = dict[Line, Estimate | None]
+"""A figure is None if it is hidden, or would be mostly noise."""
 
 
 def column_of(sums: Floats, noise: float, request: Tabulate, study: Study) -> Column:
@@ -49,13 +50,12 @@ def column_of(sums: Floats, noise: float, request: Tabulate, study: Study) -> Co
         found: dict[str, Estimate] = {}
         if known >= (least_count(noise + count_noise) if noise else 0.5):
             window = request.windows[name]
-            bands, places = np.split(own[2:], [request.bands + 2])
             found |= _moments(own[:2], noise, known, noise + count_noise, window)
             found |= (
-                _exact_quantiles(np.rint(bands / IN_BAND), places, window)
+                _exact_quantiles(*band_means(sums[span], request, name))
                 if request.exact
                 else _quantiles(
-                    bands / IN_BAND, noise / IN_BAND**2, known, noise + count_noise, window
+                    own[2:] / IN_BAND, noise / IN_BAND**2, known, noise + count_noise, window
                 )
             )
         column |= {Line(name, "", key): found.get(key) for key in ("mean", "sd", *QUANTILES)}
@@ -83,12 +83,17 @@ def _moments(
         yield "sd", Estimate(**{key: unit * own**0.5 for key, own in variance})
 
 
-def _exact_quantiles(
-    counts: Floats, places: Floats, window: Window
-) -> Iterator[tuple[str, Estimate]]:
-    """Between order statistics, as in R and pandas, with each value taken at its band's mean."""
+def band_means(sums: Floats, request: Tabulate, name: str) -> tuple[Floats, Floats]:
+    """From one number's exact sums: how many values each band holds, and their mean."""
+    window = request.windows[name]
+    bands, places = np.split(sums[3:], 2)
+    counts = np.rint(bands / IN_BAND)
     means = window.centre + window.reach * places / counts.clip(1)
-    means = means.round(5 - math.floor(math.log10(window.reach)))
+    return counts, means.round(5 - math.floor(math.log10(window.reach)))
+
+
+def _exact_quantiles(counts: Floats, means: Floats) -> Iterator[tuple[str, Estimate]]:
+    """Between order statistics, as in R and pandas, with each value taken at its band's mean."""
     for name, level in QUANTILES.items():
         rank = level * (counts.sum() - 1)
         below, above = means[np.searchsorted(counts.cumsum(), [rank // 1, -(-rank // 1)], "right")]

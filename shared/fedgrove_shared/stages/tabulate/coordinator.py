@@ -1,24 +1,32 @@
 """A `describe` run, as the coordinator asks and reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.measures.classification import Classification
+from fedgrove_shared.outcomes.measures.follow_up import FollowUp
+from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.small_counts import to_tens
 from fedgrove_shared.stages.describe.denoising import denoised_counts
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
 from fedgrove_shared.stages.stage import Results
-from fedgrove_shared.stages.tabulate.column import Column, column_of
+from fedgrove_shared.stages.tabulate.column import Column, Line, column_of
+from fedgrove_shared.stages.tabulate.exact import ExactTable
+from fedgrove_shared.stages.tabulate.hiding import Split
 from fedgrove_shared.stages.tabulate.messages import MAX_BANDS, LocateNumbers, Tabulate, Window
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
+EVERYONE = ("", "all")
 LOCATING_PART = 0.2
 NOISY_BANDS, NOISY_OUTCOMES = 12, 3
 """With noise, each further band, or outcome to tabulate by, makes every figure rougher."""
@@ -34,18 +42,23 @@ class Table1(NamedTuple):
     overall: Column
     groups: dict[str, dict[str, Column]]
     """Under a heading such as "site", each column by its name."""
-    classes: Floats
-    """Tasks × 2: people without and with each outcome."""
+    sizes: list[tuple[float, float | None]]
+    """For each of `Study.measures`: the people with the outcome known, and any events."""
     flow: tuple[float, ...]
+    small: Mapping[tuple[str, str], Collection[Line]]
+    """With exact sums, by a column's heading and name: its hidden counts that are marked as small.
+    Everyone's are under `EVERYONE`."""
 
 
 def run(federation: Federation, results: Results) -> Table1:
     plan, study, exact = federation.plan, federation.plan.study, not federation.plan.epsilon
     locate, windows, cuts = LocateNumbers(exact=exact), {}, {}
     medians: dict[str, float] = {}
+    people = 0.0
     if grids := locate.grids(study):
         total = federation.ask(locate, LOCATING_PART)["values"]
         counted = split_histograms(total, [*grids.values()])
+        people = counted[0].sum()
         for (name, grid), counts in zip(grids.items(), counted, strict=True):
             windows[name], medians[name] = window_of(grid, counts[:-1], total.variance)
     for name, outcome in [*study.outcomes.items()][: None if exact else NOISY_OUTCOMES]:
@@ -58,13 +71,7 @@ def run(federation: Federation, results: Results) -> Table1:
         windows=windows, bands=int(bands) if exact else NOISY_BANDS, exact=exact, cuts=cuts
     )
     totals = federation.ask(request, 1)
-    whole, classes = totals["all"], totals["classes"]
-    return Table1(
-        column_of(whole.value, whole.variance, request, study),
-        dict(_groups(totals, request, plan)),
-        denoised_counts(classes.value, classes.variance).T,
-        flow_of(totals),
-    )
+    return _exact_table(totals, request, plan, people) if exact else _table(totals, request, plan)
 
 
 def window_of(grid: Floats, counts: Floats, noise: float) -> tuple[Window, float]:
@@ -91,20 +98,104 @@ def window_of(grid: Floats, counts: Floats, noise: float) -> tuple[Window, float
     return Window(low=low, start=ends[0], end=ends[1], high=high), float(f"{median:.3g}")
 
 
+def _table(totals: Totals, request: Tabulate, plan: Plan) -> Table1:
+    """With noise, which hides nothing."""
+    study = plan.study
+    groups = {
+        heading: {
+            name: column_of(sums, total.variance, request, study)
+            for name, sums in zip(names, total.value, strict=False)
+        }
+        for heading, names, total in _groups(totals, request, plan)
+    }
+    overall = column_of(totals["all"].value, totals["all"].variance, request, study)
+    return Table1(overall, groups, _sizes(totals, study), flow_of(totals), {})
+
+
+def _exact_table(totals: Totals, request: Tabulate, plan: Plan, people: float) -> Table1:
+    """Each outcome gains a last column, never printed, of the rows in which it is not known."""
+    study = plan.study
+    sums = [totals["all"].value]
+    places: dict[str, dict[str, int]] = {}
+    splits = {}
+    implied = []
+    for heading, names, total in _groups(totals, request, plan):
+        start = len(sums)
+        places[heading] = {name: place for place, name in enumerate(names, start)}
+        sums += list(total.value[: len(names)])
+        if heading not in ("environment", "site"):
+            implied.append(len(sums))
+            sums.append(sums[0] - total.value.sum(axis=0))
+        splits[heading] = Split(0, list(range(start, len(sums))))
+    all_splits = [*splits.values(), *_sites_in_environments(places, plan)]
+    is_implied = np.isin(range(len(sums)), implied)
+    table = ExactTable(np.array(sums), all_splits, is_implied, request, study, people)
+
+    groups = {
+        heading: {name: table.columns[place] for name, place in columns.items()}
+        for heading, columns in places.items()
+    }
+    small = {
+        (heading, name): table.small[place]
+        for heading, columns in places.items()
+        for name, place in columns.items()
+    }
+    if study.columns.group:  # the table counts rows, and these count people
+        sizes = [
+            (float(to_tens(known)), events and float(to_tens(events)))
+            for known, events in _sizes(totals, study)
+        ]
+    else:
+        sizes = [_size_in(table, splits, measure) for measure in study.measures]
+    small[EVERYONE] = table.small[0]
+    return Table1(table.columns[0], groups, sizes, flow_of(totals), small)
+
+
+def _sites_in_environments(places: dict[str, dict[str, int]], plan: Plan) -> Iterator[Split]:
+    if "site" not in places:
+        return
+    for block, whole in enumerate(places.get("environment", {}).values()):
+        inside = [site for site in plan.sites if plan.block_of(site, "environment") == block]
+        yield Split(whole, [places["site"][site] for site in inside])
+
+
+def _sizes(totals: Totals, study: Study) -> list[tuple[float, float | None]]:
+    classes = denoised_counts(totals["classes"].value, totals["classes"].variance).T
+    return [
+        measure.counts(classes[study.task_positions(measure.outcome)]) for measure in study.measures
+    ]
+
+
+def _size_in(
+    table: ExactTable, splits: dict[str, Split], measure: Measure
+) -> tuple[float, float | None]:
+    """An entry of `Table1.sizes`, from no more than the table shows."""
+    if isinstance(measure, FollowUp):
+        unseen, events, _ = table.headcounts(splits[outcome_heading(measure.outcome)])
+        return unseen + events, events
+    levels = table.levels(measure.outcome)
+    reached = levels[measure.level :].sum() if isinstance(measure, Classification) else None
+    return levels.sum(), reached
+
+
+def outcome_heading(name: str) -> str:
+    return f"the outcome {name}"
+
+
 def _groups(
     totals: Totals, request: Tabulate, plan: Plan
-) -> Iterator[tuple[str, dict[str, Column]]]:
+) -> Iterator[tuple[str, list[str], Total]]:
+    """Each heading, the names of its columns, and their sums."""
     study, others = plan.study, any(plan.environment_of(site) is None for site in plan.sites)
     named = {
         "environments": ("environment", [*plan.environments, *["(other sites)"] * others]),
         "sites": ("site", [*plan.sites]),
     }
     for name, cuts in request.cuts.items():
-        named[f"by {name}"] = (f"the outcome {name}", _strata(name, cuts, study))
+        named[f"by {name}"] = (outcome_heading(name), _strata(name, cuts, study))
     for key, (heading, names) in named.items():
         if total := totals.get(key):
-            columns = (column_of(sums, total.variance, request, study) for sums in total.value)
-            yield heading, dict(zip(names, columns, strict=False))
+            yield heading, names, total
 
 
 def _strata(name: str, cuts: tuple[float, ...], study: Study) -> list[str]:

@@ -1,5 +1,6 @@
 """A validation, as it is asked and read: of many sites, or of one table where it lies."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,12 +9,14 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Distribution
+from fedgrove_shared.outcomes.life_table import CENSORED
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.counted import Counted
-from fedgrove_shared.outcomes.measures.follow_up import SurvivalPerformance
+from fedgrove_shared.outcomes.measures.follow_up import FollowUp, SurvivalPerformance
 from fedgrove_shared.outcomes.measures.measure import Headlines, Performance
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Request, Totals
+from fedgrove_shared.small_counts import evened, is_small, well_spaced
 from fedgrove_shared.stages.describe.denoising import denoised_histogram
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
@@ -29,9 +32,15 @@ from fedgrove_shared.stages.validate.messages import (
     prediction_grids,
     risks_of,
 )
-from fedgrove_shared.stages.validate.net_benefit import NetBenefit, net_benefits
-from fedgrove_shared.stages.validate.questions import chances_of_following, follow_ups, questions
+from fedgrove_shared.stages.validate.net_benefit import NetBenefit, net_benefits, safe_thresholds
+from fedgrove_shared.stages.validate.questions import (
+    censoring_edges,
+    chances_of_following,
+    follow_ups,
+    questions,
+)
 from fedgrove_shared.stages.validate.subject import Subject
+from fedgrove_shared.study.definition import Study
 
 SURVEY_PART = 0.15
 FOR_BANDS = 0.4
@@ -55,27 +64,34 @@ def run(subject: Subject, federation: Federation, results: Results) -> Validatio
     counts = Statistic("", (), len(plan.study.measures) ** 0.5)
     noise = plan.mechanism.variance(counts, FOR_BANDS) ** 0.5
     sites = len(plan.sites) * plan.study.report.by_site
-    return _validation(federation.ask, subject, noise, sites)
+    return _validation(federation.ask, subject, noise, sites, hides_small_counts=not plan.epsilon)
 
 
 def run_locally(totals_of: Callable[[Request], Totals], subject: Subject) -> Validation:
     """From one table's exact totals. Nothing is sent."""
-    return _validation(lambda request, part: totals_of(request), subject, 0, 0)
+    return _validation(
+        lambda request, part: totals_of(request), subject, 0, 0, hides_small_counts=False
+    )
 
 
 def _validation(
-    ask: Callable[[Request, float], Totals], subject: Subject, noise: float, sites: int
+    ask: Callable[[Request, float], Totals],
+    subject: Subject,
+    noise: float,
+    sites: int,
+    *,
+    hides_small_counts: bool,
 ) -> Validation:
     study, survey = subject.study, Survey(exact=not noise)
     surveyed = ask(survey, SURVEY_PART)
-    request = _request(survey, surveyed, subject, noise, sites)
+    request = _request(survey, surveyed, subject, noise, sites, hides_small_counts)
     totals = ask(request, 1)
-    tasks = performances(totals, request.yardstick, study)
+    tasks = performances(totals, request.yardstick, study, hides_small_counts=hides_small_counts)
     headlines = {name: own for task in tasks for name, own in task.headlines().items()}
     # An exact run counts rows. Its intervals rest on the number of people.
     rows, people = totals["rows"].value.ravel() if request.exact else (1, 1)
     scale, counted = people / max(rows, 1), dict(_counts(totals, request, subject))
-    net_benefit, comparisons = {}, {}
+    comparisons = {}
     for place, question in enumerate(questions(study)):
         binning = request.binning(question)
         if total := counted.get(question.name):
@@ -94,9 +110,6 @@ def _validation(
                 scale * gaps.value.reshape(-1, 2, 2)[place],
                 gaps.variance,
             )
-    for place, question in enumerate(risks := risks_of(study)):
-        counts = scale * totals["decisions"].value.reshape(len(risks), 2, -1)[place]
-        net_benefit[question.name] = tuple(net_benefits(counts, totals["decisions"].variance))
     # So that a report shows one Brier score for each outcome.
     tasks = tuple(
         replace(own, brier=headlines[own.measure.name]["brier"])
@@ -105,11 +118,37 @@ def _validation(
         for own in tasks
     )
     each = by_site(totals, request.yardstick, study)
+    net_benefit = dict(_net_benefits(totals, study, scale, hides_small_counts))
     return Validation(tasks, headlines, net_benefit, comparisons, each, flow_of(surveyed))
 
 
+def _net_benefits(
+    totals: Totals, study: Study, scale: float, hides_small_counts: bool
+) -> Iterator[tuple[str, tuple[NetBenefit, ...]]]:
+    """By question. A table gives its number of events, so to hide small counts, two tables for
+    one outcome may not be a few events apart."""
+    events_shown: defaultdict[str, list[float]] = defaultdict(list)
+    for place, question in enumerate(risks := risks_of(study)):
+        counts = scale * totals["decisions"].value.reshape(len(risks), 2, -1)[place]
+        benefits = tuple(net_benefits(counts, totals["decisions"].variance))
+        if hides_small_counts:
+            events = counts[1].sum()
+            others = events_shown[question.measure.outcome]
+            is_near = is_small(np.abs(np.array(others) - events)).any()
+            safe = [] if is_near else safe_thresholds(counts)
+            benefits = tuple(benefit for benefit in benefits if benefit.threshold in safe)
+            if benefits:
+                others.append(events)
+        yield question.name, benefits
+
+
 def _request(
-    survey: Survey, totals: Totals, subject: Subject, noise: float, sites: int
+    survey: Survey,
+    totals: Totals,
+    subject: Subject,
+    noise: float,
+    sites: int,
+    hides_small_counts: bool,
 ) -> Validate:
     study, grids, total = subject.study, prediction_grids(subject), totals["predictions"]
     counted, scales = split_histograms(total, grids), []
@@ -128,22 +167,37 @@ def _request(
         exact=survey.exact,
         scales={own.name: horizons.get(own) or scales[own.task(study)] for own in questions(study)},
         followed={
-            own.name: tuple(
-                chances_of_following(
-                    totals[f"follow-up of {own.name}"].value.reshape(1 + len(own.family.causes), -1)
-                )
-            )
-            for own in follow_ups(study)
+            own.name: tuple(_followed(own, totals, hides_small_counts)) for own in follow_ups(study)
         },
-        ranking=_ranking(survey.score_grid(study, subject.against), totals["score"])
+        ranking=_ranking(
+            survey.score_grid(study, subject.against), totals["score"], hides_small_counts
+        )
         if subject.against
         else None,
     )
 
 
-def _ranking(grid: Floats, total: Total) -> Ranking:
+def _followed(measure: FollowUp, totals: Totals, hides_small_counts: bool) -> Floats:
+    """The chance of being followed into each cell of time. The sites are sent it.
+
+    To hide small counts, it is read only where ten more people have been censored, with the
+    horizons first, and each other cell takes the reading that is fewest people away.
+    """
+    table = totals[f"follow-up of {measure.name}"].value.reshape(1 + len(measure.family.causes), -1)
+    chances = chances_of_following(table)
+    if not hides_small_counts:
+        return chances
+    censored = table[CENSORED, :-1].cumsum()
+    horizons = censoring_edges(measure, len(chances)).searchsorted(measure.horizons) - 1
+    read = well_spaced(censored[:, None], np.zeros((1, 1)), first=horizons[::-1])
+    distances = np.abs(censored[:, None] - np.r_[0, censored[read]])
+    stepped: Floats = np.r_[1, chances[read]][distances.argmin(axis=1)]
+    return stepped
+
+
+def _ranking(grid: Floats, total: Total, hides_small_counts: bool) -> Ranking:
     """Any rising map will do. Beside the bands that are seen, room is left for others."""
-    counts = total.value[:-1]
+    counts = evened(total.value[:-1]) if hides_small_counts else total.value[:-1]
     seen = np.where(counts > 3 * total.variance**0.5, counts, 0)
     room = np.convolve(seen, _TAILS, "same") + 1e-6
     return Ranking(scores=tuple(grid), places=tuple((room.cumsum() - room / 2) / room.sum()))

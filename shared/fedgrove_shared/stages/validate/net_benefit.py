@@ -1,6 +1,7 @@
 """Decision curves: the net benefit of treating everyone at or above each of some risks."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 from scipy.special import logit
@@ -12,6 +13,7 @@ from fedgrove_shared.outcomes.measures.counted import OUTCOMES
 from fedgrove_shared.outcomes.measures.measure import least_count
 from fedgrove_shared.outcomes.tally import Tally
 from fedgrove_shared.schema import Schema
+from fedgrove_shared.small_counts import well_spaced
 
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -43,3 +45,14 @@ def net_benefits(counts: Floats, noise: float) -> Iterator[NetBenefit]:
             variance = ((counts.clip(0) + noise) * (worth * treated - value) ** 2).sum() / people**2
             model, everyone = Estimate.around(value, variance, -np.inf), (counts * worth).sum()
             yield NetBenefit(threshold=threshold, model=model, treat_all=everyone / people)
+
+
+def safe_thresholds(counts: Floats) -> list[float]:
+    """Those of `THRESHOLDS` that can be shown together, from the same counts, if they are exact.
+
+    A net benefit gives the true and false positives at its threshold. So neither class may have
+    a small count on either side of one, or between two.
+    """
+    untreated = counts.cumsum(axis=1).T
+    kept = well_spaced(untreated[:-1], np.array([np.zeros(2), untreated[-1]]))
+    return list(compress(THRESHOLDS, kept))

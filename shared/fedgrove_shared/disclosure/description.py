@@ -1,0 +1,134 @@
+"""The opening rounds' exact counts, coarsened before any method sees them.
+
+A method centres its columns and sets its priors from these counts, and a share that is written to
+full precision gives back its numerator and its denominator. So the counts are rounded first, and
+all that is made from them is safe with them. Every count is rounded, and not only the small ones,
+since a site could take its own counts from an exact total.
+"""
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description, Distribution, declared_subgroups
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.small_counts import STAND_IN, is_small, parts_to_tens, to_tens
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Number
+
+SOME = 0.5
+"""It stands for a small count that must not be taken for none."""
+MAX_RUNS = 100_000
+"""Of neighbouring values, in one number's histogram."""
+
+
+def coarsened(exact: Description, study: Study) -> Description:
+    """The description that a method fits with. A count is under `MIN_COUNT` only if it truly is."""
+    features = []
+    for name, distribution in zip(study.feature_names, exact.features, strict=True):
+        feature = study.features[name]
+        if isinstance(feature, Number):
+            features.append(_histogram(distribution, feature.range))
+        else:
+            features.append(_levels(distribution))
+    numbers = {task: _histogram(labels, (0, 1)) for task, labels in exact.numbers.items()}
+    classes = np.array([_with_stand_ins(np.array(pair)) for pair in exact.classes])
+    for task, labels in numbers.items():
+        known = _rounded(np.sum(exact.classes[task]))
+        classes[task] = known * np.array([1 - labels.mean, labels.mean])
+    return Description(
+        rows=_rounded(exact.rows).item(),
+        labelled=_rounded(exact.labelled).item(),
+        environment_rows=_pairs(_rounded(np.array(exact.environment_rows))),
+        features=tuple(features),
+        classes=_pairs(classes),
+        subgroups=_pairs(_subgroups(exact, features, study)),
+        numbers=numbers,
+        flow=tuple(to_tens(np.array(exact.flow))),
+        exact=exact,
+    )
+
+
+def for_delivery(description: Description) -> Description:
+    """A coarsened description without its stand-ins, which a reader might take for counts."""
+    classes = np.array(description.classes)
+    are_counts = ~np.isin(np.arange(len(classes)), list(description.numbers))
+    classes[is_small(classes) & are_counts[:, None]] = SOME
+    return description.model_copy(
+        update={
+            "rows": _marked(description.rows).item(),
+            "labelled": _marked(description.labelled).item(),
+            "environment_rows": _pairs(_marked(np.array(description.environment_rows))),
+            "features": tuple(map(_marked_counts, description.features)),
+            "classes": _pairs(classes),
+            "subgroups": _pairs(_marked(np.array(description.subgroups))),
+            "numbers": {task: _marked_counts(own) for task, own in description.numbers.items()},
+            "exact": None,
+        }
+    )
+
+
+def _levels(exact: Distribution) -> Distribution:
+    """Rare levels share their total evenly, rounded down, as a model may give them one term."""
+    counts = np.array(exact.counts)
+    rounded = parts_to_tens(np.append(counts, exact.blanks))
+    rare = is_small(counts)
+    if rare.any():
+        together = MIN_COUNT * (counts[rare].sum() // MIN_COUNT)
+        rounded[:-1][rare] = together / rare.sum()
+    return Distribution(points=exact.points, counts=tuple(rounded[:-1]), blanks=rounded[-1])
+
+
+def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Distribution:
+    """By microaggregation: each run of ten or so neighbouring values moves to its own mean.
+
+    So no band tells of a few people in a tail, and the mean and the quantiles barely move.
+    """
+    points = np.array(exact.points)
+    counts = np.array(exact.counts)
+    known, blanks = parts_to_tens(np.array([counts.sum(), exact.blanks]))
+    if not known:  # even the bands were chosen to suit these few values
+        points = np.linspace(*declared_range, len(points))
+        even = np.full(len(points), STAND_IN / len(points) if counts.any() else 0)
+        return Distribution(points=tuple(points), counts=tuple(even), blanks=blanks)
+
+    # `known` may have been rounded up, so one run fewer leaves ten in each. A spread takes two.
+    runs = int(np.clip(known // MIN_COUNT - 1, 2, MAX_RUNS))
+    ends = np.linspace(0, counts.sum(), runs + 1)
+    sums = np.interp(ends, np.r_[0, counts.cumsum()], np.r_[0, (counts * points).cumsum()])
+    means = np.diff(sums) / np.diff(ends)
+    bands = np.searchsorted(points[:-1] / 2 + points[1:] / 2, means)
+    rounded = np.bincount(bands, minlength=len(points)) * known / runs
+    if bands[0] == bands[-1] and np.count_nonzero(counts) > 1:  # it must not pass for a constant
+        neighbours = np.abs(np.arange(len(points)) - bands[0]) == 1
+        rounded[neighbours] = SOME
+    return Distribution(points=exact.points, counts=tuple(rounded), blanks=blanks)
+
+
+def _subgroups(exact: Description, features: list[Distribution], study: Study) -> Floats:
+    """From the coarsened features, since rounding one count in two ways can give it away."""
+    people = [features[group.variable].count_in(group) for group in declared_subgroups(study)]
+    labelled_share = _rounded(exact.labelled) / _rounded(exact.rows)
+    sizes = to_tens(np.outer(np.array(people), np.array([1, labelled_share]))).clip(MIN_COUNT)
+    true_sizes = np.reshape(exact.subgroups, (-1, 2))
+    return np.where(true_sizes < MIN_COUNT, _rounded(true_sizes), sizes)
+
+
+def _rounded(counts: Floats | float) -> Floats:
+    return np.where(is_small(counts), STAND_IN, to_tens(counts))
+
+
+def _with_stand_ins(parts: Floats) -> Floats:
+    return np.where(is_small(parts), STAND_IN, parts_to_tens(parts))
+
+
+def _marked(counts: Floats | float) -> Floats:
+    return np.where(is_small(counts), np.minimum(counts, SOME), counts)
+
+
+def _marked_counts(distribution: Distribution) -> Distribution:
+    counts = tuple(_marked(np.array(distribution.counts)).tolist())
+    return distribution.model_copy(update={"counts": counts})
+
+
+def _pairs(counts: Floats) -> tuple[tuple[float, float], ...]:
+    return tuple((first, second) for first, second in counts.reshape(-1, 2).tolist())
