@@ -1,7 +1,6 @@
 """What release 0.1.0 stored still opens, and predicts the same. format_1/write.py made it."""
 
 import json
-import tarfile
 import tomllib
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from archives import assert_same, predicted, unpack, unpack_deployment
 from consortium import fedgrove, refused
-from end_to_end.format_1.keys import COORDINATOR_KEYS, key_text, seed_of
 from fedgrove import load_model, load_study
 
 ARCHIVE = Path(__file__).with_name("format_1") / "written.tar.xz"
@@ -24,46 +23,14 @@ every_case = pytest.mark.parametrize(
 )
 
 
-def unpack(folder, part=""):
-    with tarfile.open(ARCHIVE) as archive:
-        for entry in archive:
-            if entry.name.startswith(part):
-                content = archive.extractfile(entry).read()
-                path = folder / entry.name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content.replace(b"@FOLDER@", folder.as_posix().encode()))
-    return folder / part
-
-
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("format-1"))
+    return unpack(ARCHIVE, tmp_path_factory.mktemp("format-1"))
 
 
 @pytest.fixture
 def deployment(tmp_path):
-    """With the private keys put back, as 0.1.0 wrote them."""
-    folder = unpack(tmp_path, "deployment")
-    for site in SITES:
-        secrets = {"format": 1, "name": site, "seed": seed_of(site).hex()}
-        (folder / site / "keys").mkdir()
-        (folder / site / "keys/secrets.json").write_text(json.dumps(secrets))
-    for name in COORDINATOR_KEYS:
-        path = folder / f"hub/keys/{name}.pem"
-        path.write_bytes(key_text(name) + path.read_bytes())
-    for path in folder.glob("*/keys/*"):
-        path.chmod(0o600)
-    return folder
-
-
-def predicted(model, table, folder):
-    fedgrove("predict", model, table, "--out", folder / "risks.csv", "--overwrite")
-    return pd.read_csv(folder / "risks.csv", index_col="id")
-
-
-def assert_same(found, expected_file):
-    expected = pd.read_csv(expected_file, index_col="id")
-    pd.testing.assert_frame_equal(found, expected, rtol=0, atol=1e-9)
+    return unpack_deployment(ARCHIVE, tmp_path, SITES, version=1)
 
 
 def assert_close(found, expected_file):

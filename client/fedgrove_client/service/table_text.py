@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from fedgrove_client.state.directory import Approval
+from fedgrove_client.tables.attrition import attrition
 from fedgrove_client.tables.rows import Rows
+from fedgrove_client.tables.summary import attrition_lines, summarise, summary_lines
 from fedgrove_shared.service.text import Line, paragraphs
 
 _EXAMPLES = {
@@ -15,7 +17,13 @@ _EXAMPLES = {
 
 
 def table_text(approval: Approval, rows: Rows) -> str:
-    return paragraphs([_table(approval, rows)])
+    study, site = approval.proposal.study, approval.table.name
+    sections = (
+        "\n".join(summary_lines(summarise(study, {site: rows}))),
+        "\n".join(attrition_lines({site: attrition(study, rows)})),
+        paragraphs([_table(approval, rows)]),
+    )
+    return "\n\n".join(sections)
 
 
 def _table(approval: Approval, rows: Rows) -> Iterator[Line]:

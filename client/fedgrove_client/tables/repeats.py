@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgrove_client.tables import spill
+from fedgrove_client.tables import redcap, spill
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted
 from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet
@@ -69,25 +69,32 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
     if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
         return
     read = RecordReader(study, mapping, "required", "ignored").wanted or frozenset()
+    roles = (study.columns.id, study.columns.group)
+    keys = [
+        fold_name(mapping.columns.get(name, name))
+        for name in roles
+        if name and name not in mapping.not_collected
+    ]
     sheet = read_sheet(table, read, mapping)
     suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
     if not suspects <= read:
         sheet = read_sheet(table, read | suspects, mapping)
+    headings = [*sheet.header]
+    places = [place for place in sheet.columns if fold_name(headings[place]) in suspects]
+    redcap.unify(sheet, frozenset(keys), mapping)
     columns = {fold_name(sheet.header[place]): place for place in sheet.columns}
     units = np.arange(len(sheet))
-    for role in (study.columns.id, study.columns.group):
-        heading = fold_name(mapping.columns.get(role, role)) if role else None
-        if heading in columns and role not in mapping.not_collected:
-            keys = _numbered(sheet.columns[columns[heading]])
-            units = np.where(keys >= 0, units.max() + 1 + keys, units)
-    for place in sorted(columns[suspect] for suspect in suspects):
+    for key in filter(columns.__contains__, keys):  # a group overrides the id
+        numbers = _numbered(sheet.columns[columns[key]])
+        units = np.where(numbers >= 0, units.max() + 1 + numbers, units)
+    for place in places:
         people = _numbered(sheet.columns[place])
         pairs = np.unique(np.column_stack([people, units])[people >= 0], axis=0)
         counts = np.unique(pairs[:, 0], return_counts=True)[1]
         if len(counts) > FLAG_VALUES and counts.max() > 1:
             unit = f"value of {study.columns.group}" if study.columns.group else "record"
             yield (
-                f"The column {quoted(sheet.header[place])} has {(counts > 1).sum():,} values that "
+                f"The column {quoted(headings[place])} has {(counts > 1).sum():,} values that "
                 f"come with more than one {unit}, and at most with {counts.max():,}."
             )
 

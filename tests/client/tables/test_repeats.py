@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgrove_client.tables.reader import parse_rows
-from fedgrove_client.tables.repeats import repeat_notes
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.reader import parse_rows, read_for_approval
+from fedgrove_client.tables.repeats import evidence_of_repeats, repeat_notes
 from fedgrove_shared.study.definition import Study
+from redcap_files import DICTIONARY, LABELLED, RAW
 
 
 def noticed(values, visits=1, jitter=0.0, seed=0, **columns):
@@ -39,3 +41,20 @@ def test_different_people_raise_no_alarm(rows, width):
         related = random.normal(size=(rows, width)) + seed * random.normal(size=(rows, 1))
         assert not noticed(related, seed=seed)
         assert not noticed((related > 0.5) * 1.0, seed=seed)
+
+
+@pytest.mark.parametrize("export", [RAW, LABELLED.replace("Record ID", "Participant ID")])
+@pytest.mark.parametrize("role", ["id", "group"])
+def test_a_redcap_persons_rows_are_no_sign_of_repeats(export, role, tmp_path):
+    study = Study.model_validate(
+        {
+            "name": "s",
+            "columns": {role: "record_id"},
+            "features": {"age": {"type": "number", "range": [18, 100]}},
+            "outcomes": {"died": {"type": "binary"}},
+        }
+    )
+    (tmp_path / "fields.csv").write_text(DICTIONARY.replace("Record ID", "Participant ID"))
+    (table := tmp_path / "export.csv").write_text(export)
+    mapping = SiteMapping(dictionary=str(tmp_path / "fields.csv"))
+    assert evidence_of_repeats(table, study, read_for_approval(table, study, mapping)) == []

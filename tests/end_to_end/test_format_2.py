@@ -1,0 +1,85 @@
+"""What release 0.2.0 stored still opens, and predicts the same. format_2/write.py made it."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from archives import assert_same, predicted, unpack, unpack_deployment
+from consortium import fedgrove, refused
+from fedgrove_client.state.directory import SiteDirectory
+from fedgrove_client.state.run_registry import RunRegistry
+from fedgrove_server.state.directory import CoordinatorDirectory
+from fedgrove_server.state.runs import find_run
+from fedgrove_shared.protocol.codes import Code
+from sites import census
+
+ARCHIVE = Path(__file__).with_name("format_2") / "written.tar.xz"
+PRIVATE = ["joint", "hier-pop", "hier", "logistic", "linear", "cox", "low-rank-auc"]
+CASES = [f"{method}-{sums}" for method in PRIVATE for sums in ("noise", "exact")]
+FINISHED, UNFINISHED = "small-1", "small-2"
+
+every_case = pytest.mark.parametrize("case", [*CASES, "transformer-exact"])
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return unpack(ARCHIVE, tmp_path_factory.mktemp("format-2"))
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    return unpack_deployment(ARCHIVE, tmp_path, "ab", version=2)
+
+
+@every_case
+def test_a_study_loads_and_a_sites_model_predicts_the_same(stored, case, tmp_path):
+    study, table = stored / f"studies/{case}.toml", stored / "tables/pooled.csv"
+    assert "800 rows" in fedgrove("check", study, table)
+    found = predicted(stored / f"runs/{case}/sites/a", stored / "tables/patients.csv", tmp_path)
+    assert_same(found, stored / f"answers/{case}/own.csv")
+
+
+@every_case
+def test_the_coordinators_model_adapts_as_it_did_and_can_be_validated(stored, case, tmp_path):
+    model, tables = stored / f"runs/{case}/coordinator/model", stored / "tables"
+    fedgrove("adapt", model, tables / "newcomer.csv", "--out", tmp_path / "new")
+    found = predicted(tmp_path / "new", tables / "patients.csv", tmp_path)
+    expected = pd.read_csv(stored / f"answers/{case}/adapted.csv", index_col="id")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+    fedgrove("validate", model, tables / "pooled.csv", "--out", tmp_path / "validation")
+
+
+def test_a_sites_folder_keeps_its_runs_budget_and_model(deployment, tmp_path):
+    site = deployment / "a"
+    assert f"{FINISHED}: finished" in fedgrove("site", "status", site)
+    assert f"{FINISHED}: finished" in fedgrove("coordinator", "status", deployment / "hub")
+    cohort = json.loads(fedgrove("site", "budget", site, "--json"))["cohorts"]["default"]
+    assert (round(cohort["epsilon"], 3), cohort["unaccounted"]) == (4, [UNFINISHED])
+    results = site / f"runs/{FINISHED}/sites/a"
+    assert "ε = 4.00" in fedgrove("sent", results / "sent.jsonl")
+    assert_same(predicted(results, deployment / "a.csv", tmp_path), results / "predictions.csv")
+
+
+def test_an_unfinished_run_is_answered_no_more_and_must_be_proposed_again(deployment):
+    site, hub = deployment / "a", deployment / "hub"
+    for said in (
+        fedgrove("site", "status", site),
+        refused("site", "approve", site, UNFINISHED, "--data", deployment / "a.csv", "--yes"),
+        refused("coordinator", "resume", hub, UNFINISHED),
+    ):
+        assert "must be proposed again" in said
+    request = census(find_run(CoordinatorDirectory(hub), UNFINISHED), 0, 2)
+    assert RunRegistry(SiteDirectory(site)).respond(request) is Code.NOT_APPROVED
+    fedgrove("site", "withdraw", site, UNFINISHED)
+    assert not list(site.glob("snapshots/*"))
+
+
+def test_the_old_folders_agree_on_a_new_run(deployment, stored):
+    plan, study = deployment / "plan.json", stored / "studies/joint-noise.toml"
+    fedgrove("coordinator", "propose", deployment / "hub", study, "--out", plan)
+    said = fedgrove(
+        "site", "approve", deployment / "a", plan, "--data", deployment / "a.csv", "--yes"
+    )
+    assert "Approved small-3" in said and "b (as before, but not confirmed)" in said
