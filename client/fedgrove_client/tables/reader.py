@@ -22,7 +22,7 @@ from fedgrove_client.tables.findings import (
     quoted,
     some,
 )
-from fedgrove_client.tables.formats import OMOP_SUFFIX, READERS, read_sheet
+from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet, tables_in
 from fedgrove_client.tables.mapping import (
     MAPPING_SUFFIX,
     SiteMapping,
@@ -33,6 +33,7 @@ from fedgrove_client.tables.mapping import (
 )
 from fedgrove_client.tables.records import Need, RecordReader, Records
 from fedgrove_client.tables.rows import Rows
+from fedgrove_client.tables.start_stop import find_start_stop
 from fedgrove_client.tables.typed import frame_sheet
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
@@ -100,6 +101,7 @@ def _one_table(
         findings.problems.append(Problem(_name(source), message, study.columns.site))
     if records and not findings.problems:
         _find_unlinked(_name(source), study, records.rows, findings)
+        find_start_stop(_name(source), study, [records.rows], findings)
     if records is None or findings.problems:
         raise TableError(findings.problems)
     _show_warnings(findings)
@@ -194,6 +196,8 @@ def _sites(
         findings.warnings += [f"{name}: {it}" for it in keys.about_environments([*sites], study)]
     for site, rows in {} if findings.problems else sites.items():
         _find_unlinked(f"{name}, site {site!r}" if len(sites) > 1 else name, study, rows, findings)
+    if not findings.problems:
+        find_start_stop(name, study, [*sites.values()], findings)
     for line in () if findings.problems else _horizons_past_follow_up(study, sites):
         if len(sites) > 1 or site_column == "required":
             findings.problems.append(Problem(name, f"{line}. Lower it, or check the unit of time."))
@@ -244,7 +248,7 @@ def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path
         findings.problems.append(Problem(str(folder), message))
 
     files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
-    tables = [path for path in files if path.suffix.lower() in READERS and not path.is_dir()]
+    tables = tables_in(folder)
     try:
         keys.refuse_too_many_sites(len(tables))
     except UnreadableError as error:

@@ -5,7 +5,7 @@ In start-stop form, each of a person's rows covers the interval (start, stop] of
 early time is counted more than once, and hazard ratios are biased.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +38,12 @@ class _FollowUp(NamedTuple):
     """Numbered from 0, and never shared between sites."""
 
 
-def find_start_stop(
-    place: str, study: Study, sites: Mapping[str, Rows], findings: Findings
-) -> None:
-    """Clear evidence is a problem, and evidence that has another explanation is a warning."""
+def find_start_stop(place: str, study: Study, sites: Sequence[Rows], findings: Findings) -> None:
+    """Clear evidence is a problem, and evidence that has another explanation is a warning.
+
+    A site that has chosen `blank_invalid` is only warned, so that its rows cannot make it refuse.
+    """
+    never_refuses = any(rows.mapping and rows.mapping.blank_invalid for rows in sites)
     for name, outcome in study.outcomes.items():
         if not sites or not isinstance(outcome, SurvivalOutcome) or outcome.entry is not None:
             continue
@@ -54,9 +56,11 @@ def find_start_stop(
             "is, every row would count from time 0, which biases hazard ratios and risks."
         )
         if evidence := next(_clear_evidence(study, outcome.time, rows), None):
-            findings.problems.append(
-                Problem(place, f"these are start-stop rows, since {evidence}. {remedy}")
-            )
+            problem = Problem(place, f"these are start-stop rows, since {evidence}. {remedy}")
+            if never_refuses:
+                findings.warnings.append(str(problem))
+            else:
+                findings.problems.append(problem)
         elif rows.groups is not None and _rise_within_groups(rows.times, rows.groups):
             findings.warnings.append(
                 f"{place}: {outcome.time} rises through each group's rows, as in start-stop rows. "
@@ -123,9 +127,9 @@ def _rise_within_groups(times: Floats, groups: Ints) -> bool:
 
 
 def _follow_up(
-    study: Study, name: str, outcome: SurvivalOutcome, sites: Mapping[str, Rows]
+    study: Study, name: str, outcome: SurvivalOutcome, sites: Sequence[Rows]
 ) -> _FollowUp:
-    samples = [rows.take(slice(SEARCHED_ROWS // len(sites))) for rows in sites.values()]
+    samples = [rows.take(slice(SEARCHED_ROWS // len(sites))) for rows in sites]
     outcomes = np.vstack([rows.outcomes for rows in samples])
     times, status = outcome.follow_up(outcomes[:, study.column_positions(name)])
     known = ~np.isnan(times) & np.concatenate([rows.in_cohort(study) for rows in samples])

@@ -3,27 +3,32 @@
 import numpy as np
 import pytest
 
-from fedgrove_client.tables.findings import Findings
-from fedgrove_client.tables.reader import read_rows
-from fedgrove_client.tables.start_stop import find_start_stop
+from fedgrove_client.tables.findings import Findings, TableError
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.reader import inspect, read_rows, read_sites
 from fedgrove_shared.study.definition import Study
 from survival_tables import one_row_each, start_stop
 
 
-def findings_for(table, group="id", features=("age", "treated"), sites=1, **outcome):
+def study_of(group="id", features=("age", "treated"), **outcome):
     survival = {"type": "survival", "time": "tstop", "event": "status", "horizons": [100]}
-    study = Study.model_validate(
+    return Study.model_validate(
         {
             "name": "follow-up",
-            "columns": {"group": group},
+            "columns": {"site": "site", "group": group},
             "features": {name: {"type": "number", "range": [0, 1e5]} for name in features},
             "outcomes": {"death": survival | outcome},
         }
     )
-    rows = {str(site): read_rows(table[table.id % sites == site], study) for site in range(sites)}
-    findings = Findings()
-    find_start_stop("ward.csv", study, rows, findings)
-    return findings
+
+
+@pytest.fixture
+def findings_for(tmp_path):
+    def inspected(table, group="id", sites=1, mapping=None, **options):
+        table.assign(site=table.id % sites).to_csv(tmp_path / "ward.csv", index=False)
+        return inspect(tmp_path / "ward.csv", study_of(group, **options), mapping)[1]
+
+    return inspected
 
 
 def independent_rows(seed):
@@ -34,21 +39,33 @@ def independent_rows(seed):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("sites", [1, 30])
 @pytest.mark.parametrize("group", ["id", None])
-def test_start_stop_rows_are_a_problem_that_names_the_remedy(group, sites, seed):
+def test_start_stop_rows_are_a_problem_that_names_the_remedy(findings_for, group, sites, seed):
     (problem,) = findings_for(start_stop(seed=seed), group, sites=sites).problems
     assert "start-stop rows" in problem.message
     assert "as `entry` in [outcomes] death" in problem.message
 
 
-def test_a_groups_rows_need_not_lie_together():
+@pytest.mark.parametrize("read", [read_rows, read_sites])
+def test_they_cannot_be_read_for_a_run(read):
+    with pytest.raises(TableError, match="start-stop rows"):
+        read(start_stop().assign(site="a"), study_of())
+
+
+def test_a_site_whose_rows_may_not_make_it_refuse_is_warned(findings_for):
+    findings = findings_for(start_stop(), mapping=SiteMapping(blank_invalid=True))
+    assert not findings.problems
+    assert "these are start-stop rows" in findings.warnings[0]
+
+
+def test_a_groups_rows_need_not_lie_together(findings_for):
     assert findings_for(start_stop().sample(frac=1, random_state=0)).problems
 
 
-def test_with_an_entry_nothing_is_said():
+def test_with_an_entry_nothing_is_said(findings_for):
     assert findings_for(start_stop(), entry="tstart") == Findings()
 
 
-def test_recurrent_events_are_a_warning_unless_a_feature_shows_the_start():
+def test_recurrent_events_are_a_warning_unless_a_feature_shows_the_start(findings_for):
     table = start_stop()
     table["status"] = table.duplicated("id", keep="last").astype(int)
     findings = findings_for(table)
@@ -60,13 +77,13 @@ def test_recurrent_events_are_a_warning_unless_a_feature_shows_the_start():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("order", ["id", "tstop", "age", ["status", "tstop"], ["age", "tstop"]])
-def test_one_row_for_each_person_is_never_taken_for_them(order, seed):
+def test_one_row_for_each_person_is_never_taken_for_them(findings_for, order, seed):
     assert findings_for(independent_rows(seed).sort_values(order), None) == Findings()
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["households", "late events", "visits", "landmarks"])
-def test_other_groups_are_never_taken_for_them(kind, seed):
+def test_other_groups_are_never_taken_for_them(findings_for, kind, seed):
     table = independent_rows(seed)
     if kind in ("households", "late events"):
         table["id"] //= 3
