@@ -1,6 +1,7 @@
 """No cell changes how another person's row is read, and none need keep a site from approving."""
 
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -37,18 +38,12 @@ def saved(folder, header, rows, delimiter=","):
     return path
 
 
-def accepted(path, which):
-    try:
-        return read_rows(path, which).values[:, 0]
-    except TableError:
-        return None
-
-
 @pytest.mark.parametrize("delimiter", [",", ";"])
 def test_a_further_number_changes_no_other(delimiter, tmp_path):
     def read(cells):
         rows = [(cell, 1) for cell in cells]
-        return accepted(saved(tmp_path, ["x", "y"], rows, delimiter), study())
+        with suppress(TableError):
+            return read_rows(saved(tmp_path, ["x", "y"], rows, delimiter), study()).values[:, 0]
 
     pairs = 0
     for cells in itertools.combinations_with_replacement(NUMBERS, 2):
@@ -75,19 +70,26 @@ def test_a_date_in_the_other_order_is_an_error_even_outside_the_cohort(tmp_path)
         read_rows(saved(tmp_path, ["seen", "x", "y", "kept"], rows), DATED)
 
 
-def test_a_further_date_changes_no_other(tmp_path):
-    def read(cells, last_kept=1):
-        rows = [(cell, 1, 1) for cell in cells[:-1]] + [(cells[-1], last_kept, 1)]
-        return accepted(saved(tmp_path, ["seen", "kept", "y"], rows), DATED)
+def test_a_further_date_changes_no_one_elses_place_in_the_cohort(tmp_path):
+    recent = study(
+        inputs={"seen": {"type": "date"}},
+        derived={"recent": "seen > DATE '2024-01-15'"},
+        cohort={"only": {"recent": ["yes"]}},
+    )
+
+    def labelled(cells):
+        path = saved(tmp_path, ["seen", "x", "y"], [(cell, 1, 1) for cell in cells])
+        with suppress(TableError):
+            return read_rows(path, recent).has_outcome.tolist()
 
     pairs = 0
-    for cells in itertools.combinations_with_replacement(DATES, 2):
-        before = read(cells)
-        for further, kept in itertools.product(DATES if before is not None else (), (0, 1)):
-            if (after := read([*cells, further], kept)) is not None:
-                assert after[:2].tolist() == before.tolist(), (cells, further)
+    for cells in itertools.permutations(DATES, 2):
+        before = labelled(cells)
+        for further in DATES if before else ():
+            if after := labelled([*cells, further]):
+                assert after[:2] == before, (cells, further)
                 pairs += 1
-    assert pairs > 20
+    assert pairs > 10
 
 
 def test_approval_fixes_the_order_for_later_tables(tmp_path):

@@ -201,8 +201,12 @@ def test_screening_costs_little_where_no_product_matters(tmp_path):
 
 
 def test_early_rounds_on_a_sample_end_where_whole_ones_do(tmp_path, monkeypatch):
-    world = World(Kind((2000,) * 3), 500, noise=False)
+    world = World(Kind((2000,) * 3), 500, noise=True)
     study = world.study.with_method("joint", interactions=False)
+    # Only a run with noise samples. Its draws are left out, so that sampling alone differs.
+    monkeypatch.setattr("fedgrove_simulation.sites.seeded", lambda _: lambda _, n: np.zeros(n, int))
+    study = study.model_copy(update={"privacy": study.privacy.model_copy(update={"epsilon": 50})})
+    monkeypatch.setattr(constants, "ROUNDS", constants.EXACT_ROUNDS)
     values, scores = parse_rows(world.fresh, study).values, []
     for information in (np.inf, 250):
         monkeypatch.setattr(constants, "ENOUGH_INFORMATION", information)

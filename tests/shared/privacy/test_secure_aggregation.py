@@ -45,7 +45,7 @@ def test_another_spelling_of_a_key_cancels_no_mask(count):
     names = [f"{site:03}" for site in range(2 * count + 1)]
     keys = {name: simulated_identity(name, 0).masking_key for name in names}
     public = {name: public_key_text(key) for name, key in keys.items()}
-    for colluder, honest in zip(names[:count], names[count + 1 :], strict=True):
+    for colluder, honest in zip(reversed(names[:count]), names[count + 1 :], strict=True):
         public[colluder] = with_top_bit(public[honest])
     masker = Masker(names[count], keys[names[count]], public)
     assert masker.mask(np.zeros(500, WORD), names, b"one").all()
