@@ -5,7 +5,7 @@ array that no one declared is refused too, so a new field cannot slip past.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -51,16 +51,18 @@ def checked_arrays(
     return arrays
 
 
-def _leaves(value: object) -> Iterator[object]:
-    """The numbers, texts, arrays and packed records within a value."""
-    if isinstance(value, Schema) and not isinstance(value, Packed):
-        parts = [getattr(value, name) for name in type(value).model_fields]
-    elif isinstance(value, Mapping):
-        parts = list(value.values())
-    elif isinstance(value, tuple | list):
-        parts = list(value)
-    else:
-        yield value
-        return
-    for part in parts:
-        yield from _leaves(part)
+def _leaves(message: Schema) -> Iterator[object]:
+    """The floats, arrays and packed records within a message."""
+    pending: list[object] = [message]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, float | np.ndarray):
+            yield value
+        elif isinstance(value, tuple | list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+        elif isinstance(value, Packed):
+            yield value
+        elif isinstance(value, Schema):
+            pending += (getattr(value, name) for name in type(value).model_fields)
