@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -78,6 +79,7 @@ class RecordReader:
         self._conventions: dict[str, Convention] = {}
         self._conflicts: dict[str, Fault] = {}
         self._reading: list[tuple[str, int]] = []
+        self._inputs: dict[str, Floats] = {}
 
     @property
     def wanted(self) -> Wanted:
@@ -118,9 +120,17 @@ class RecordReader:
         # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
         reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
         all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
+        if self._inputs and self._inputs.keys() == study.inputs.keys():
+            each = (self._inputs[name][order] for name in study.inputs)
+            all_rows = replace(all_rows, inputs=spill.stack(each, rows, len(study.inputs)))
         if study.omop and sheet.follow_up and labelled and not findings.problems:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
         return Records(all_rows, spans, conventions)
+
+    def _read_input(self, columns: Columns, name: str, where: Flags) -> None:
+        values = self._checked(columns, name, where)
+        if self._outcomes == "required":
+            self._inputs[name] = spill.stack([values], len(values), 1)[:, 0]
 
     def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
         """A whole column at a time, since any cell may settle how its others are read."""
@@ -160,7 +170,7 @@ class RecordReader:
         elif self._outcomes == "optional":
             columns.warn("there is no outcome column, so every row is unlabelled.")
         for name in filter(study.inputs.__contains__, study.feature_sources):
-            self._checked(columns, name, eligible)
+            self._read_input(columns, name, eligible)
         return outcomes, eligible, np.argmin([everyone, *rules], axis=0)
 
     def _records_of(self, file: str, sheet: Sheet, findings: Findings) -> Columns:
@@ -205,7 +215,7 @@ class RecordReader:
         inside = np.logical_and.reduce([eligible, *rules])
         for name in self._study.inputs:
             if name not in self._study.feature_sources:
-                self._checked(columns, name, inside)
+                self._read_input(columns, name, inside)
         earlier = len(columns.findings.problems)
         names = self._study.outcome_columns
         checked = (self._checked(columns, name, inside) for name in names)

@@ -39,6 +39,8 @@ class Rows:
     """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
     reading: tuple[tuple[str, int], ...] = ()
     """If reading joined or dropped rows, each step in words with what it left."""
+    inputs: Floats | None = None
+    """Rows × `Study.inputs`, only so that an operator can be shown what was read."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -57,6 +59,7 @@ class Rows:
             self.split_keys[rows],
             self.exclusions[rows],
             self.mapping,
+            inputs=None if self.inputs is None else spill.take(self.inputs, rows),
         )
         if isinstance(rows, slice) and not rows.start:
             return replace(taken, outside=self.outside, reading=self.reading)
@@ -111,7 +114,7 @@ class Rows:
             tied = np.r_[same, False] | np.r_[False, same]
             rows = order[tied]
             order[tied] = rows[np.lexsort((self.fingerprints[rows], ranks[rows]))]
-        ordered = replace(self, ids=np.empty(len(self), "V0")).take(order)
+        ordered = replace(self, ids=np.empty(len(self), "V0"), inputs=None).take(order)
         return replace(ordered, outside=self.outside)
 
     def for_methods(

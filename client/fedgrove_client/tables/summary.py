@@ -15,7 +15,7 @@ from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.variables import Declared, Number
+from fedgrove_shared.variables import Date, Declared, Number
 
 LEVELS_SHOWN = 10
 SITES_SHOWN = 5
@@ -26,10 +26,10 @@ NAME_WIDTH = 28
 
 @dataclass
 class VariableSummary:
-    """One feature or outcome column, over the rows of all sites that meet `[cohort] where`."""
+    """One feature, outcome column or input, over the rows of all sites that meet `[cohort] where`."""
 
     role: str
-    """Either "feature" or "outcome"."""
+    """One of "feature", "outcome" or "input"."""
     blank: int
     levels: dict[str, int] | None = None
     """The count of each of the study's levels, unless the variable is a number."""
@@ -37,6 +37,8 @@ class VariableSummary:
     minimum: float | None = None
     maximum: float | None = None
     unit: str | None = None
+    is_date: bool = False
+    """Whether its figures are days since 1970-01-01."""
     empty_at: list[str] = field(default_factory=list)
     """The sites at which every cell is blank."""
     constant_at: dict[str, str] = field(default_factory=dict)
@@ -44,7 +46,7 @@ class VariableSummary:
 
 
 def summarise(study: Study, sites: Mapping[str, Rows]) -> dict[str, VariableSummary]:
-    """Summarise each feature and outcome column, with one column in memory at a time."""
+    """Summarise each feature, outcome column and input, with one column in memory at a time."""
     if not sites:
         return {}
     cohort = {site: rows.in_cohort(study) for site, rows in sites.items()}
@@ -57,6 +59,11 @@ def summarise(study: Study, sites: Mapping[str, Rows]) -> dict[str, VariableSumm
     for position, (name, outcome) in enumerate(study.outcome_columns.items()):
         cells = {site: rows.outcomes[:, position][cohort[site]] for site, rows in sites.items()}
         summaries[name] = _summarise_variable("outcome", outcome, cells)
+        spill.release()
+    inputs = {site: rows.inputs for site, rows in sites.items() if rows.inputs is not None}
+    for position, (name, variable) in enumerate(study.inputs.items() if inputs else ()):
+        cells = {site: values[:, position][cohort[site]] for site, values in inputs.items()}
+        summaries[name] = _summarise_variable("input", variable, cells)
         spill.release()
     return summaries
 
@@ -100,13 +107,14 @@ def attrition_lines(attritions: Mapping[str, list[tuple[str, int]]]) -> list[str
 
 
 def _summarise_variable(
-    role: str, variable: Declared, cells: Mapping[str, Floats]
+    role: str, variable: Declared | Date, cells: Mapping[str, Floats]
 ) -> VariableSummary:
     filled = {site: column[~np.isnan(column)] for site, column in cells.items()}
     values = np.concatenate([*filled.values()])
     summary = VariableSummary(role, blank=sum(map(len, cells.values())) - len(values))
-    if isinstance(variable, Number):
-        summary.unit = variable.unit
+    if isinstance(variable, Number | Date):
+        summary.unit = variable.unit if isinstance(variable, Number) else None
+        summary.is_date = isinstance(variable, Date)
         if len(values):
             summary.minimum = float(values.min())
             summary.maximum = float(values.max())
@@ -118,8 +126,8 @@ def _summarise_variable(
         if not len(column):
             summary.empty_at.append(site)
         elif (column == column[0]).all():
-            if isinstance(variable, Number):
-                summary.constant_at[site] = _figure(column[0])
+            if isinstance(variable, Number | Date):
+                summary.constant_at[site] = _figure(column[0], summary)
             else:
                 summary.constant_at[site] = variable.levels[int(column[0])]
     return summary
@@ -132,8 +140,8 @@ def _value_phrases(summary: VariableSummary) -> list[str]:
         return ["none"]
     unit = f" {_printable(summary.unit)}" if summary.unit else ""
     return [
-        f"median {_figure(summary.median)}{unit}",
-        f"from {_figure(summary.minimum)} to {_figure(summary.maximum)}",
+        f"median {_figure(summary.median, summary)}{unit}",
+        f"from {_figure(summary.minimum, summary)} to {_figure(summary.maximum, summary)}",
     ]
 
 
@@ -179,8 +187,8 @@ def _at_sites(sites: list[str], site_count: int) -> str:
     return f" at {some([*map(quoted, sites)], SITES_SHOWN)}"
 
 
-def _figure(value: float) -> str:
-    return f"{value:.7g}"
+def _figure(value: float, summary: VariableSummary) -> str:
+    return str(np.datetime64(int(value), "D")) if summary.is_date else f"{value:.7g}"
 
 
 def _printable(text: str) -> str:
