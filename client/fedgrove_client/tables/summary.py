@@ -26,7 +26,7 @@ NAME_WIDTH = 28
 
 @dataclass
 class VariableSummary:
-    """One feature, outcome column or input, over the rows of all sites that meet `[cohort] where`."""
+    """One feature, outcome column or input, over all sites' rows that meet `[cohort] where`."""
 
     role: str
     """One of "feature", "outcome" or "input"."""

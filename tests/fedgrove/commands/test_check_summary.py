@@ -131,16 +131,9 @@ def test_redcaps_attrition_starts_from_all_its_records(check, role):
     assert [step["left"] for step in report["attrition"]["ward"]] == [8, 3, 3, 2, 1]
 
 
-def test_inputs_are_shown_too_and_a_date_as_a_date(command, tmp_path):
-    (study := tmp_path / "study.toml").write_text(
-        'name = "s"\n[columns]\nsite = "site"\n'
-        '[inputs]\nseen = { type = "date" }\nkg = { type = "number", range = [0, 300] }\n'
-        '[features]\nheavy = { type = "binary" }\n[derived]\nheavy = "kg > 80"\n'
-        '[outcomes]\ny = { type = "binary" }\n'
-    )
-    (table := tmp_path / "t.csv").write_text(
-        "site,seen,kg,y\nb,01/02/2024,70,1\na,13/02/2024,90,0\nb,05/03/2024,,0\n"
-    )
-    shown = " ".join(command("check", study, table).split())
+def test_inputs_are_shown_too_and_a_date_as_a_date(check, table):
+    inputs = '[inputs]\nseen = { type = "date" }\nkg = { type = "number", range = [0, 300] }\n'
+    table = table.assign(seen=["01/02/2024", "13/02/2024", "05/03/2024"] * 40, kg=[70, 90, ""] * 40)
+    shown = " ".join(check(STUDY + inputs, table).split())
     assert "seen 0 median 2024-02-13, from 2024-02-01 to 2024-03-05" in shown
-    assert "kg 1 median 80, from 70 to 90" in shown
+    assert "kg 40 median 80, from 70 to 90" in shown
