@@ -118,7 +118,8 @@ def test_splits_keep_groups_whole_across_sites_and_hide_the_rest():
 def test_equal_rows_with_no_id_still_split_evenly_in_any_order():
     values = np.zeros((200, 1))
     keys, study = value_keys(values), STUDY.model_copy(update={"columns": type(STUDY.columns)()})
-    rows, counts = Rows(keys, values, (np.arange(200) % 2.0)[:, None], keys, 0 * keys), []
+    outcomes, counts = (np.arange(200) % 2.0)[:, None], []
+    rows = Rows(keys, values, outcomes, keys, 0 * keys, keyed_by_values=True)
     for order in (np.arange(200), np.arange(200)[::-1]):
         split = random_split({"a": rows.take(order).each_alone(study, "a")})
         counts.append(np.nansum(split.training["a"].outcomes))

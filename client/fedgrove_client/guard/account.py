@@ -77,6 +77,11 @@ class RunAccount:
         return sum(charge.share for charge in self._charges.values())
 
     @property
+    def was_interrupted(self) -> bool:
+        """Whether the site stopped on a request, and has not answered that one since."""
+        return self._folder is not None and (self._folder / ATTEMPT_FILE).exists()
+
+    @property
     def lines(self) -> list[Sent]:
         return [charge.line for charge in self._charges.values()]
 

@@ -16,8 +16,9 @@ from fedgrove_shared.protocol.well_formed import checked_arrays
 from fedgrove_shared.workflows import workflow_of
 
 MAX_MAGNITUDE = 1e9
-"""Of a number in a request's arrays, of a bound and of its inverse, and of a share's inverse. It
-keeps the noise within 64 bits, and rounding errors small beside a bound."""
+"""Of a bound and of its inverse, and of a share's inverse. It keeps the noise within 64 bits."""
+MAX_ENTRY = 1e15
+"""Of a number in a request's arrays. There is room for times in milliseconds."""
 MISFITS = (ValueError, LookupError, TypeError, ArithmeticError)
 """What arrays of the wrong shape, or positions out of range, raise."""
 
@@ -56,7 +57,7 @@ def _problems(
         yield "a sample, whose exact sums could single people out"
     if not (statistics and plan.epsilon):
         return
-    if not all(np.abs(array).max(initial=0) <= MAX_MAGNITUDE for array in arrays):
+    if not all(np.abs(array).max(initial=0) <= MAX_ENTRY for array in arrays):
         yield "a number that is absurdly large"
     for name, share in shares_of(statistics, envelope.share).items():
         if not 1 / MAX_MAGNITUDE <= statistics[name].bound <= MAX_MAGNITUDE:

@@ -108,6 +108,8 @@ def _columns(study: Study) -> Iterator[Line]:
             yield 2, f"{column} is {' or '.join(levels)}"
         for column in study.cohort.complete:
             yield 2, f"{column} is not blank"
+    if study.columns.missing:
+        yield 1, f"Codes that mean no value in every column: {', '.join(study.columns.missing)}"
     if keys := [name for name in (study.columns.id, study.columns.group) if name]:
         yield 1, f"Used only on this machine, to name rows and split them: {', '.join(keys)}"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from fedgrove_client.guard.account import RunAccount
+from fedgrove_client.guard.pacing import paced
 from fedgrove_client.guard.sent_log import SENT_FILE, Sent, SentLog
 from fedgrove_client.responder import respond
 from fedgrove_client.site_run import ClosedRun, Identity, SiteRun
@@ -39,6 +40,8 @@ class RunRegistry:
         secrets = directory.secrets
         self._identity = Identity(secrets.name, secrets.masking_key, secrets.method_secret)
         self._loaded: dict[str, tuple[Stamp, SiteRun]] = {}
+        self._finishing: set[str] = set()
+        """The runs that have been sent a last request, which may have been refused."""
 
     def prepare(self) -> None:
         """Load the open runs, and mend what a crash may have left."""
@@ -54,6 +57,7 @@ class RunRegistry:
         with self._directory.lock, spill.inside(self._directory.folder):
             answer = respond(request, self.find_run, self.note_stray)
             with suppress(UserError, OSError):  # the next request tries again
+                self._forget_if_finished()
                 self._clear_snapshots()
         return answer
 
@@ -65,14 +69,21 @@ class RunRegistry:
             detail = f"the coordinator's plan for {name} is not the one that you approved"
             raise RefusalError(Code.NOT_APPROVED, detail)
         # A finished run is never kept in memory.
+        self._forget_if_finished()
         if name not in self._loaded and last_request(directory, name):
             return ClosedRun(self._identity.name, approval.proposal.plan, log_of(directory, name))
         if approval.model_only and envelope.kind != Finish.kind:
             raise RefusalError(Code.NOT_APPROVED, f"you approved only receiving {name}'s model")
-        run = self._load(approval)
         if envelope.kind == Finish.kind:
-            del self._loaded[name]
-        return run
+            self._finishing.add(name)
+        return self._load(approval)
+
+    def _forget_if_finished(self) -> None:
+        """Only once a run has finished, or a coordinator could have its rows loaded at will."""
+        for name in sorted(self._finishing):
+            if last_request(self._directory, name):
+                self._loaded.pop(name, None)
+            self._finishing.remove(name)
 
     def _load(self, approval: Approval) -> SiteRun:
         """From disk again, if it was approved again."""
@@ -80,28 +91,36 @@ class RunRegistry:
         stamp = _stamp(directory.approval_file(name))
         earlier_stamp, run = self._loaded.pop(name, (None, None))
         if run is None or stamp != earlier_stamp:
-            account, sent = self._account(approval), log_of(directory, name)
-            sent.catch_up(account.lines)
-            try:
-                rows = load_snapshot(directory.snapshot_file(name), approval.mapping)
-            except UserError as error:
-                raise RefusalError(Code.BAD_TABLE, str(error)) from None
-            run = SiteRun(
-                self._identity,
-                approval.proposal.plan,
-                name,
-                rows,
-                sent,
-                account,
-                partial(receive, directory, approval),
-                row_limit=approval.row_limit,
-            )
-            # As in simulation, so that exact sums come out the same.
-            threadpool_limits(1, user_api="blas")
+            if approval.row_limit is None:
+                run = self._from_disk(approval)
+            else:
+                with paced(0) as stopwatch, stopwatch.running():
+                    run = self._from_disk(approval)
         self._loaded[name] = stamp, run
         if len(self._loaded) > RUNS_IN_MEMORY:
             del self._loaded[next(iter(self._loaded))]
         return run
+
+    def _from_disk(self, approval: Approval) -> SiteRun:
+        name, directory = approval.proposal.run, self._directory
+        account, sent = self._account(approval), log_of(directory, name)
+        sent.catch_up(account.lines)
+        try:
+            rows = load_snapshot(directory.snapshot_file(name), approval.mapping)
+        except UserError as error:
+            raise RefusalError(Code.BAD_TABLE, str(error)) from None
+        # As in simulation, so that exact sums come out the same.
+        threadpool_limits(1, user_api="blas")
+        return SiteRun(
+            self._identity,
+            approval.proposal.plan,
+            name,
+            rows,
+            sent,
+            account,
+            partial(receive, directory, approval),
+            row_limit=approval.row_limit,
+        )
 
     def _account(self, approval: Approval) -> RunAccount:
         try:

@@ -39,6 +39,7 @@ def _members(rows: Rows) -> Iterator[tuple[str, NDArray[Any]]]:
     yield "split_keys", rows.split_keys
     yield "exclusions", rows.exclusions
     yield "outside", np.array(rows.outside, np.int64)
+    yield "keyed_by_values", np.array(rows.keyed_by_values)
     yield "widths", np.array([rows.values.shape[1], rows.outcomes.shape[1]])
     for name, block in (("values", rows.values), ("outcomes", rows.outcomes)):
         for place, column in enumerate(spill.columns(block)):
@@ -64,7 +65,16 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
             ids = spill.gather_text(pa.array(json.loads(it.tobytes()), pa.string()) for it in texts)
             exclusions = archive["exclusions"]
             outside = tuple(archive["outside"].tolist())
-            return Rows(pd.array(ids, "str"), values, outcomes, keys, exclusions, mapping, outside)
+            return Rows(
+                pd.array(ids, "str"),
+                values,
+                outcomes,
+                keys,
+                exclusions,
+                mapping,
+                outside,
+                keyed_by_values=bool(archive["keyed_by_values"]),
+            )
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile):
         raise UserError(
             f"{path}, the copy of the rows that was taken at approval, is missing or damaged. "

@@ -15,6 +15,7 @@ from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
+from fedgrove_client.tables.labels import MISSING_CODE, means_no_answer
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import copy_numbers, value_keys
 from fedgrove_shared.arrays import Floats, Ints, Words
@@ -39,9 +40,32 @@ def key_text(columns: Columns, name: str, order: Ints | slice) -> Column:
 
 
 def without_missing(texts: Column, study: Study) -> Column:
-    """With `[columns] missing` as blanks. A code such as 99 may well name a group or a site."""
+    """With `[columns] missing` as blanks. A code such as 99 may well name a site."""
     codes = [code for code in study.columns.missing if not code.isdigit()]
     return pc.if_else(pc.is_in(texts, pa.array(codes)), "", texts) if codes else texts
+
+
+def without_unknown_groups(columns: Columns, groups: Column, study: Study) -> Column:
+    """With those codes of `[columns] missing` as blanks that plainly mean no answer, such as `?`.
+
+    Rows with a blank group are protected one by one. So a coordinator who could list any text as
+    missing could list one patient's identifier, and take that patient's protection away.
+    """
+    codes = [code for code in study.columns.missing if not code.isdigit()]
+    plain = [code for code in codes if _means_no_group(code)]
+    for code in set(codes) - set(plain):
+        if pc.any(pc.equal(groups, code)).as_py():
+            columns.warn(
+                f"the rows whose {study.columns.group} is {quoted(code)} are one group, though the "
+                "study lists that as missing. If they are different people, empty those cells."
+            )
+    return pc.if_else(pc.is_in(groups, pa.array(plain)), "", groups) if plain else groups
+
+
+def _means_no_group(code: str) -> bool:
+    if code.startswith("-") and MISSING_CODE.fullmatch(code):
+        return True
+    return means_no_answer(code) and not any(map(str.isdigit, code))
 
 
 def check_ids(columns: Columns, name: str, ids: Column, sites: Ints, order: Ints | slice) -> None:

@@ -89,7 +89,11 @@ def parse_labelled_numbers(column: Column, rules: NumberRules, labels: Mapping[s
         "has a label, and so may not be the number that it seems. List it as a missing code, or "
         "give its value under [codes] in the mapping."
     )
+    # Other rows decide whether a negative code is in doubt, so it is an error wherever it lies.
+    negative = np.isin(cells, [code for code in doubtful if code.startswith("-")])
+    others = np.isin(cells, doubtful) & ~negative
     return parsed._replace(
-        faults=[*parsed.faults, (np.isin(cells, doubtful)[positions], complaint)],
+        faults=[*parsed.faults, (others[positions], complaint)],
         blank_words=parsed.blank_words + int(np.isin(cells, blank)[positions].sum()),
+        conflict=(negative[positions], complaint) if negative.any() else parsed.conflict,
     )

@@ -109,6 +109,7 @@ class RecordReader:
         split_keys = keys.split_keys(values, outcomes, ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
+        keyed_by_values = ids is None and groups is None
         if ids is None:
             ids = spill.gather_text([pa.array(columns.record_numbers[order])])
         for name, conflict in sorted(self._conflicts.items()):
@@ -120,6 +121,7 @@ class RecordReader:
         # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
         reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
         all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
+        all_rows = replace(all_rows, keyed_by_values=keyed_by_values)
         if self._inputs and self._inputs.keys() == study.inputs.keys():
             each = (self._inputs[name][order] for name in study.inputs)
             all_rows = replace(all_rows, inputs=spill.stack(each, rows, len(study.inputs)))
@@ -152,7 +154,9 @@ class RecordReader:
             columns.warn(f"there is no column {roles.id!r}, so the ids are row numbers.")
         if groups is None and roles.group and self._outcomes != "ignored":
             groups = pa.repeat("", len(columns.sheet))
-        return ids, None if groups is None else keys.without_missing(groups, self._study)
+        return ids, None if groups is None else keys.without_unknown_groups(
+            columns, groups, self._study
+        )
 
     def _outcomes_and_cohort(
         self, columns: Columns, derived: DerivedColumns, labelled: bool

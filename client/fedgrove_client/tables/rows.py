@@ -41,6 +41,8 @@ class Rows:
     """If reading joined or dropped rows, each step in words with what it left."""
     inputs: Floats | None = None
     """Rows × `Study.inputs`, only so that an operator can be shown what was read."""
+    keyed_by_values: bool = False
+    """Whether the table has neither id nor group, and `each_alone` has yet to give it keys."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -60,6 +62,7 @@ class Rows:
             self.exclusions[rows],
             self.mapping,
             inputs=None if self.inputs is None else spill.take(self.inputs, rows),
+            keyed_by_values=self.keyed_by_values,
         )
         if isinstance(rows, slice) and not rows.start:
             return replace(taken, outside=self.outside, reading=self.reading)
@@ -99,11 +102,11 @@ class Rows:
         Keyed by their values, all people with the same features would share a fold, and a study of
         a few categories would be tested only on combinations that it was never trained on.
         """
-        if not np.array_equal(self.split_keys[:1], value_keys(self.values[:1])):
+        if not self.keyed_by_values:
             return self
         copies = copy_numbers(hash_numbers(self.values, self.outcomes))
         content = self.split_keys ^ value_keys(self.outcomes) ^ hash_text([site])
-        return replace(self, split_keys=mix(mix(content) + copies))
+        return replace(self, split_keys=mix(mix(content) + copies), keyed_by_values=False)
 
     def by_person(self) -> "Rows":
         """Without ids, by `ranks_of`, and within a rank in an order that the content fixes."""

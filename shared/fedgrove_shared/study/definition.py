@@ -40,7 +40,8 @@ class Columns(Schema):
     whose group is blank stands alone."""
     missing: tuple[CodeText, ...] = added_key(())
     """Codes that mean no value in every column. A variable's own level stays a level, and a
-    number such as 99 can still name a group or a site."""
+    number such as 99 can still name a site. Only a code that plainly means no answer, such as `?`,
+    `-1` or `unknown`, makes a group blank."""
 
     @property
     def roles(self) -> dict[str, str]:

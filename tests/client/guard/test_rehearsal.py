@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 
 from cohorts import small_study, small_table
-from consortium import Consortium
+from consortium import Consortium, fedgrove
+from fedgrove_client.guard.account import ATTEMPT_FILE
+from fedgrove_client.state import run_registry
 from fedgrove_shared.privacy.contribution import column_sums
 from fedgrove_shared.protocol.codes import Code
+from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.stages.describe import site
 from fedgrove_shared.stages.describe.messages import CountMarginals
-from sites import census, registry
+from sites import budget, census, registry
 
 ROWS = 60
 
@@ -91,6 +94,27 @@ def test_a_site_that_is_killed_on_its_rows_answers_only_that_request(
         registry(sites, "a").respond(census(run, 1e-6))
     answer = registry(sites, "killed").respond(census(run, 1e-6, next_round))
     assert isinstance(answer, bytes) == is_answered
+    fedgrove("site", "withdraw", killed, run.name)
+    assert (budget(sites, "killed")["epsilon"] < 0.1) == is_answered
+
+
+def test_a_run_that_ends_after_a_kill_is_charged_whole(sites):
+    run = sites.propose(small_study(), "a")
+    (sites.folder / "a/ledger" / run.name / ATTEMPT_FILE).write_text("a request")
+    fedgrove("site", "withdraw", sites.folder / "a", run.name)
+    assert budget(sites)["epsilon"] == pytest.approx(4)
+
+
+def test_a_last_request_that_is_refused_does_not_make_the_site_load_its_rows_again(
+    sites, monkeypatch
+):
+    run, answering, loads = sites.propose(small_study(), "a"), registry(sites, "a"), []
+    load = run_registry.load_snapshot
+    monkeypatch.setattr(run_registry, "load_snapshot", lambda *it: loads.append(1) or load(*it))
+    malformed = Envelope.from_bytes(census(run, 0)).model_copy(update={"kind": "finish"})
+    for _ in range(3):
+        assert answering.respond(malformed.to_bytes()) is Code.UNDECLARED_REQUEST
+    assert len(loads) == 1
 
 
 def test_a_lack_of_memory_is_met_at_the_public_limit_whatever_the_rows(tmp_path, monkeypatch):

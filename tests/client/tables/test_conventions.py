@@ -4,11 +4,13 @@ import itertools
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fedgrove_client.tables import reader
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import TableError, read_rows
+from fedgrove_client.tables.rows import value_keys
 from fedgrove_shared.study.definition import Study
 
 NUMBERS = ["1.234", "1,234", "99.125", "1.5", "1,5", "7", "1,234.5", "1.234,5"]
@@ -120,3 +122,32 @@ def test_cells_that_the_study_does_not_allow_can_be_taken_as_blank(tmp_path):
     np.testing.assert_array_equal(read_rows(path, probing, lenient).values, expected)
     with pytest.raises(TableError, match="outside the range"):
         reader.read_patients(path, probing, None, remembered=lenient)
+
+
+def test_a_labelled_negative_code_is_never_blank_in_one_table_and_a_value_in_the_next(tmp_path):
+    signed = study(features={"x": {"type": "number", "range": [-9, 9]}})
+    table, lenient = pd.DataFrame({"x": [-1, 3, -2], "y": 1}), SiteMapping(blank_invalid=True)
+    for name, rows in (("without", table[:2]), ("with", table)):
+        labels = {"x": {-1: "a little worse"}}
+        rows.to_stata(tmp_path / f"{name}.dta", write_index=False, value_labels=labels)
+    assert read_rows(tmp_path / "with.dta", signed, lenient).values[0, 0] == -1
+    with pytest.raises(TableError, match="has a label"):
+        read_rows(tmp_path / "without.dta", signed, lenient)
+
+
+def test_a_study_cannot_take_one_patients_group_away(tmp_path, caplog):
+    columns = {"group": "patient", "missing": ["P7731", "-7731", "unknown 7", "?"]}
+    patients = ["P7731", "-7731", "unknown 7", "?"] * 3
+    path = saved(tmp_path, ["patient", "x", "y"], [(name, 1, 1) for name in patients])
+    keys = read_rows(path, study(columns=columns)).split_keys.reshape(3, 4)
+    assert [len(set(column)) for column in keys.T] == [1, 1, 1, 3]
+    assert "'P7731' are one group" in caplog.text
+
+
+def test_no_rows_values_can_pass_for_a_table_with_no_groups(tmp_path):
+    """A coordinator who knows the first row can derive values whose hash is that row's key."""
+    grouped = study(columns={"group": "patient"})
+    path = saved(tmp_path, ["patient", "x", "y"], [("a", 1, 1), ("b", 2, 1), ("b", 3, 0)])
+    rows = read_rows(path, grouped)
+    rows.split_keys[0] = value_keys(rows.values)[0]
+    assert len(set(rows.each_alone(grouped, "site").split_keys)) == 2
