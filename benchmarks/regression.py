@@ -2,7 +2,9 @@
 
     python benchmarks/regression.py [--studies 200] [--method cox] [--scenario "50 sites"] [--terms]
 
-Bias is the largest over ten terms, in reported standard errors. Width is against the exact fit's.
+Bias is the largest over the terms, in reported standard errors. Width is against the exact fit's.
+The scenarios with delayed entry are for `cox` alone, and have three terms. One is a treatment with
+a hazard ratio of 0.5, which starts during follow-up unless the scenario has one row a person.
 """
 
 import argparse
@@ -12,7 +14,9 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import delayed_entry
 from confounded import OUTCOMES, Scenario, operating_characteristics
+from delayed_entry import Cohort
 
 SCENARIOS = {
     "200 rows a term": Scenario(),
@@ -23,7 +27,24 @@ SCENARIOS = {
     "strong effects": Scenario(strength=2),
     "three visits": Scenario(visits=3),
     "skewed errors, coarse times": Scenario(skewed=True, tick=90),
+    "start-stop rows": Cohort(),
+    "start-stop rows, falling hazard": Cohort(shape=0.6),
+    "start-stop rows, age as time": Cohort(age_scale=True),
+    "start-stop rows, 1,000 people": Cohort(people=1000),
+    "start-stop rows, 20,000 people": Cohort(people=20_000, age_scale=True),
+    "start-stop rows, 30 sites": Cohort(sites=30),
+    "one row a person, age as time": Cohort(age_scale=True, switching=False, competing=1),
 }
+
+
+def characteristics(name, methods, studies):
+    """For each method that fits the scenario, a table of its terms."""
+    scenario = SCENARIOS[name]
+    for method in methods:
+        if not isinstance(scenario, Cohort):
+            yield method, operating_characteristics(method, scenario, studies)
+        elif method == "cox":
+            yield method, delayed_entry.operating_characteristics(scenario, studies)
 
 
 def main():
@@ -35,11 +56,11 @@ def main():
     arguments = parser.parse_args()
     names = arguments.scenario or list(SCENARIOS)[:1]
     for name in SCENARIOS if "all" in names else names:
-        for method in arguments.method or OUTCOMES:
-            terms = operating_characteristics(method, SCENARIOS[name], arguments.studies)
+        for method, terms in characteristics(name, arguments.method or OUTCOMES, arguments.studies):
             coverage = terms.coverage
             print(
-                f"{name}, {method}: bias {terms.bias.abs().max():.2f}, "
+                f"{name}, {method}: bias {terms.bias.abs().max():.2f} "
+                f"(mean {terms.bias.abs().mean():.2f}), "
                 f"coverage {coverage.mean():.1%} ({coverage.min():.1%} to {coverage.max():.1%}), "
                 f"width {terms.width.mean():.2f} (at most {terms.width.max():.2f}), "
                 f"estimated {terms.estimated.mean():.0%}",

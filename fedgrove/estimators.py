@@ -13,6 +13,7 @@ from fedgrove_client.tables.levels import parse_levels
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.numerics.auc import concordance
+from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Ordinal
 
@@ -130,11 +131,12 @@ class SurvivalEstimator(Frozen):
 
     def score(self, table: pd.DataFrame, y: Any) -> float:
         """Harrell's C. `y` has the study's time and event columns, or is a structured array of
-        event and then time, as in scikit-survival."""
-        study = self.model.study
-        time, event, *_ = study.outcomes[self.outcome].columns(self.outcome)
+        event and then time, as in scikit-survival. With delayed entry `y` needs the entry column
+        too, or a third field, and each event is compared with the rows at risk at its time."""
+        outcome = self.model.study.outcomes[self.outcome]
+        time, event, *others = outcome.columns(self.outcome)
         if names := getattr(getattr(y, "dtype", None), "names", None):
-            y = {event: y[names[0]], time: y[names[1]]}
+            y = dict(zip((event, time, *others[-1:]), (y[name] for name in names), strict=False))
         try:
             times, flags = np.asarray(y[time], float), y[event]
         except (LookupError, TypeError, ValueError):
@@ -142,7 +144,16 @@ class SurvivalEstimator(Frozen):
         events = _positions(event, flags, ("no", "yes"))
         if np.isnan(times).any():
             raise UserError(f"Every y needs its {time}.")
-        return concordance(times, events == 1, self.predict(table))
+        if not outcome.has_entry:
+            return concordance(times, events == 1, self.predict(table))
+        entry = others[-1]
+        try:
+            entries = np.asarray(y[entry], float)
+        except (LookupError, TypeError, ValueError):
+            raise UserError(f"y needs the column {entry!r}, in numbers.") from None
+        if not (entries < times).all():
+            raise UserError(f"Every y needs its {entry}, which must be less than its {time}.")
+        return Spells(entries, times, events).concordance(self.predict(table))
 
 
 def _positions(name: str, y: ArrayLike, levels: tuple[str, ...]) -> Ints:

@@ -102,7 +102,4 @@ def sums_over_people(plan: Plan) -> bool:
 
 @reusing_last
 def workflow_of(plan: Plan) -> Workflow:
-    for name, outcome in plan.study.outcomes.items():
-        if getattr(outcome, "entry", None):
-            raise UserError(f"[outcomes] {name}.entry: no run allows for delayed entry yet.")
     return WORKFLOWS[plan.workflow](plan)

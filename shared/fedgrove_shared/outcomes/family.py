@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats, Shapes
+from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.numerics.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -62,6 +62,20 @@ class Family(Variable, ABC):
     @abstractmethod
     def labels(self, values: Floats) -> Floats:
         """From rows × `columns` to rows × `tasks`: between 0 and 1, or NaN where not known."""
+
+    @property
+    def has_entry(self) -> bool:
+        """Whether a person's rows are spans of their follow-up, and so add up. Otherwise they
+        repeat one another, and share a weight of 1."""
+        return False
+
+    def weights(self, values: Floats, people: Ints) -> Floats:
+        """How much each row counts, given its person."""
+        return 1 / np.bincount(people)[people]
+
+    def label_sizes(self, values: Floats) -> Floats:
+        """Rows × `tasks`, or rows × 1: how many trials each label is the mean of."""
+        return np.ones((len(values), 1))
 
     @abstractmethod
     def prediction_columns(self, name: str) -> tuple[str, ...]: ...

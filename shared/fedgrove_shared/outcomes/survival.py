@@ -7,6 +7,9 @@ incidence.
 Tasks say how predictors act, and are few so that each has many events. Time itself comes from a
 life table on a finer grid. It gives the curve within each interval, and mends what a yes or no for
 a whole interval gets wrong when people are censored inside it.
+
+With `entry`, a task sets an interval's events against its time at risk, as `case_base` explains,
+and `baseline_hazard` takes the life table's place. Risks are made from both in the same way.
 """
 
 import sys
@@ -20,10 +23,14 @@ from pydantic import Field, FiniteFloat, model_validator
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.family import Contradiction, Family, Task
+from fedgrove_shared.outcomes.baseline_hazard import BaselineHazard
+from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
+from fedgrove_shared.outcomes.family import LOG_ODDS, Contradiction, Family, Task
 from fedgrove_shared.outcomes.life_table import CENSORED, COMPETING, EVENT
+from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.schema import added_key
 from fedgrove_shared.variables import Binary, Declared, Number, duplicates
@@ -124,6 +131,21 @@ class SurvivalOutcome(Family):
             unknown |= ~(values[:, -1] < values[:, 0])
         return np.where(unknown, np.nan, values[:, 0]), status
 
+    @property
+    def has_entry(self) -> bool:
+        return self.entry is not None
+
+    def spells(self, values: Floats) -> Spells:
+        """Of an outcome with `entry`."""
+        time, status = self.follow_up(values)
+        known = ~np.isnan(time)
+        return Spells(*(np.where(known, part, 0) for part in (values[:, -1], time, status)))
+
+    def weights(self, values: Floats, people: Ints) -> Floats:
+        if self.entry:
+            return self.spells(values).weights(people)
+        return super().weights(values, people)
+
     def tasks(self, name: str) -> tuple[Task, ...]:
         """The event in each interval, and then a competing one in each but the last."""
         spans, title = list(pairwise((0, *self.ends))), self.label or name
@@ -135,13 +157,19 @@ class SurvivalOutcome(Family):
             for number, (key, words, own) in enumerate(series)
             for start, end in own
         )
+        likelihood = CASE_BASE if self.entry else self.likelihood
+        unit = "log hazard" if self.entry else LOG_ODDS
         return tuple(
-            Task(key, name, level, words, series=number)
+            Task(key, name, level, words, likelihood, number, unit)
             for level, (key, words, number) in enumerate(named, start=1)
         )
 
     def labels(self, values: Floats) -> Floats:
         """Someone censored in an interval is at risk in it if followed to its middle."""
+        if self.entry:
+            cases, controls = self._cases_and_controls(values)
+            sizes = cases + controls
+            return cases / np.where(sizes > 0, sizes, np.nan)
         time, status = (own[:, None] for own in self.follow_up(values))
         ends = self.ends
         starts = np.r_[0, ends[:-1]]
@@ -153,6 +181,12 @@ class SurvivalOutcome(Family):
             return labels
         return np.hstack([labels, np.where(at_risk & ~event, competing, np.nan)[:, :-1]])
 
+    def label_sizes(self, values: Floats) -> Floats:
+        if not self.entry:
+            return super().label_sizes(values)
+        cases, controls = self._cases_and_controls(values)
+        return cases + controls
+
     def prediction_columns(self, name: str) -> tuple[str, ...]:
         return tuple(life_table.named(name, horizon) for horizon in self.horizons)
 
@@ -160,23 +194,32 @@ class SurvivalOutcome(Family):
     def summary(self) -> str:
         horizons = ", ".join(f"{horizon:g}" for horizon in self.horizons)
         rival = f", with {self.competing} as a competing event" if self.competing else ""
-        return f"the risk of {self.event} by {self.time} = {horizons}, from hazards{rival}"
+        late = f", with each row at risk only after {self.entry}" if self.entry else ""
+        return f"the risk of {self.event} by {self.time} = {horizons}, from hazards{rival}{late}"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
-        return (FollowUp(name, name, self.label or name, self),)
+        measure = AtRisk if self.entry else FollowUp
+        return (measure(name, name, self.label or name, self),)
 
     @property
     def pooled_size(self) -> int:
+        if self.entry:
+            return self._baseline.size
         return (1 + len(self.causes)) * len(self.edges) + len(self.ends)
 
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
+        if self.entry:
+            return self._baseline.tally(self.spells(rows.values), rows)
         return self._tally(rows)
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
         """The same counts, each shrunk towards its interval's mean, and then each task's spread.
 
-        Censoring that could be noise alone is taken to be none.
+        Censoring that could be noise alone is taken to be none. With `entry`, it is instead the
+        multipliers of `BaselineHazard`.
         """
+        if self.entry:
+            return self._baseline.shared(sums, noise, scale.middle, shift)
         table, early = self._split(sums)
         counts = table[:, :-1].reshape(len(table), -1, CELLS)
         are_events = (np.arange(len(table)) != CENSORED)[:, None, None]
@@ -191,7 +234,10 @@ class SurvivalOutcome(Family):
         return np.concatenate([table.ravel(), early.clip(0) * real[:, 0], scale.spread])
 
     def pooled_shapes(self, pooled: Floats) -> Shapes:
-        yield pooled, (self.pooled_size + len(self.tasks("")),)
+        if self.entry:
+            yield pooled, self._baseline.shape
+        else:
+            yield pooled, (self.pooled_size + len(self.tasks("")),)
 
     def nuisance_shapes(self, nuisance: Floats) -> Shapes:
         yield nuisance, (len(self.causes), len(self.ends), CELLS)
@@ -202,8 +248,12 @@ class SurvivalOutcome(Family):
 
         It is the life table's cumulative hazard over the one that the same people's labels imply.
         Both are a person's own, which outgrows a mixed crowd's as it does under a gamma frailty
-        (Vaupel, Manton and Stallard, 1979).
+        (Vaupel, Manton and Stallard, 1979). With `entry`, see `BaselineHazard.powers`.
         """
+        if self.entry:
+            if own:
+                pooled = self._baseline.at_site(pooled, self.spells(own.values), own)
+            return self._baseline.powers(pooled, means)
         (sums, spreads), intervals = np.split(pooled, [self.pooled_size]), len(self.ends)
         if own:
             weight = min(POOLED_EVENTS * intervals / self._split(sums)[0][EVENT].sum(), 1)
@@ -265,6 +315,40 @@ class SurvivalOutcome(Family):
         within = -np.expm1(-hazards[:, interval] * powers)
         risks: Floats = np.minimum(before[:, interval] + entering[:, interval] * within, 1)
         return risks
+
+    def start(self, nuisance: Floats) -> float:
+        """The time from which risks are counted. It is 0 unless no one entered until later."""
+        return float(self.edges[np.argmax(nuisance[0] > 0)])
+
+    def expected_events(
+        self, spells: Spells, linear: Floats, nuisance: Floats, times: Floats
+    ) -> Floats:
+        """Rows × times: the event's hazard, added up over each row's time at risk until then."""
+        by_task = self.likelihood.cumulant(linear)
+        steps = np.diff(nuisance, prepend=0)
+        hazards = by_task[:, : len(self.ends)].repeat(CELLS, axis=1) * steps[0].ravel()
+        if self.competing:
+            # The incidence that `risks` gives comes from those whom the competing event has spared.
+            untasked = np.full((len(linear), 1), 1 / MOMENTS)
+            competing = np.hstack([by_task[:, len(self.ends) :], untasked]).repeat(CELLS, axis=1)
+            hazards *= np.exp((competing * (nuisance[1] - steps[1] / 2).ravel()).clip(max=30))
+        until = (spells._replace(time=np.minimum(spells.time, time)) for time in times)
+        return np.column_stack([(hazards * cut.shares(self.edges)).sum(axis=1) for cut in until])
+
+    @property
+    def _baseline(self) -> BaselineHazard:
+        return BaselineHazard(self.edges, len(self.causes), len(self.ends))
+
+    def _cases_and_controls(self, values: Floats) -> tuple[Floats, Floats]:
+        """Rows × tasks, as in `case_base`."""
+        spells = self.spells(values)
+        edges = np.r_[0, self.ends]
+        cases = spells.events(edges, EVENT).astype(float)
+        controls = spells.shares(edges)
+        if self.competing:
+            cases = np.hstack([cases, spells.events(edges, COMPETING)[:, :-1]])
+            controls = np.hstack([controls, controls[:, :-1]])
+        return cases, controls
 
     def _tally(self, rows: Scored) -> Tally:
         """The life table. After it, for each interval, comes what it would count as censored at

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.arrays import Flags, Floats, Ints
 
 
 class Scored(NamedTuple):
@@ -15,6 +15,16 @@ class Scored(NamedTuple):
     linear: Floats
     """Rows × `Family.tasks`: the linear predictor, or NaN."""
     weights: Floats
+    people: Ints | None = None
+    """Each row's person. With None, each row is one."""
+
+    @property
+    def persons(self) -> Ints:
+        return np.arange(len(self.values)) if self.people is None else self.people
+
+    def where(self, chosen: Flags) -> "Scored":
+        people = self.persons[chosen]
+        return Scored(self.values[chosen], self.linear[chosen], self.weights[chosen], people)
 
 
 class Scale(NamedTuple):

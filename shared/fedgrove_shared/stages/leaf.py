@@ -68,7 +68,8 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     scales = columns.scales * np.sqrt(columns.prior)
     x = encoder.encode(rows.values, scales)
     centre, counts = x.sum(axis=0) / max(len(x), 1), known.sum(axis=0)
-    mean = (np.nansum(rows.labels, axis=0) + 0.5) / (counts + 1)
+    sizes = rows.label_weights(study, np.ones(len(rows)))
+    mean = (np.nansum(rows.labels * sizes, axis=0) + 0.5) / ((known * sizes).sum(axis=0) + 1)
     deviation = np.sqrt((np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1))
     units = np.where([task.likelihood is GAUSSIAN for task in study.tasks], deviation / 2, 1)
     level, axes = study.likelihood.link(mean), principal_axes(centred := x - centre)
@@ -96,7 +97,7 @@ def local_glm(x: Floats, offset: Floats, rows: Sample, study: Study, units: Floa
     residuals = rows.labels - study.likelihood.mean(offset)
     known = ~np.isnan(residuals)
     centred = np.nan_to_num(residuals - np.nansum(residuals, axis=0) / known.sum(axis=0).clip(1))
-    weights = known * _cluster_weights(x, centred / units, rows.people)[:, None]
+    weights = known * rows.label_weights(study, _cluster_weights(x, centred / units, rows.people))
     counts = known.sum(axis=0)
     squares = (centred**2).sum(axis=0)
     variance = (squares + MIN_COUNT * (2 * units) ** 2) / (counts + MIN_COUNT)

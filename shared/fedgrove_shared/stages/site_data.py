@@ -48,7 +48,17 @@ class Sample:
     def scored(self, study: Study, outcome: str, linear: Floats) -> Scored:
         """One outcome's part, given rows × tasks of a linear predictor."""
         values = self.outcomes[:, study.column_positions(outcome)]
-        return Scored(values, linear[:, study.task_positions(outcome)], self.weights)
+        weights = study.outcomes[outcome].weights(values, self.people)
+        return Scored(values, linear[:, study.task_positions(outcome)], weights, self.people)
+
+    def label_weights(self, study: Study, shared: Floats | None = None) -> Floats:
+        """Rows × tasks, or rows × 1 if all tasks are alike: how much each label counts.
+
+        Under delayed entry a person's rows add up. For any other outcome they have the `shared`
+        weights, which are `weights` unless given.
+        """
+        shared = self.weights if shared is None else shared
+        return label_weights(study, self.outcomes, self.people, shared)
 
     def where(self, chosen: Flags) -> "Sample":
         if chosen.all():
@@ -68,6 +78,19 @@ class Screened(NamedTuple):
     """The first of `Study.cohort_rules` that each row fails, counted from 1, or 0 for none."""
     outside: tuple[int, ...] = ()
     """For each of OMOP's entry rules, the people whom it left with no row."""
+
+
+def label_weights(study: Study, outcomes: Floats, people: Ints, shared: Floats) -> Floats:
+    """`Sample.label_weights`, for rows in any order."""
+    delayed = {name: family for name, family in study.outcomes.items() if family.has_entry}
+    if not delayed:
+        return shared[:, None]
+    weights = np.tile(shared[:, None], len(study.tasks))
+    for name, family in delayed.items():
+        values = outcomes[:, study.column_positions(name)]
+        by_row = family.weights(values, people)[:, None]
+        weights[:, study.task_positions(name)] = by_row * family.label_sizes(values)
+    return weights
 
 
 @dataclass

@@ -11,7 +11,8 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.numerics.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.numerics.likelihoods import BERNOULLI, GAUSSIAN, Likelihood
+from fedgrove_shared.outcomes.case_base import CASE_BASE
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.pooled_rows import Pool, pool
 
@@ -51,19 +52,33 @@ def augmented(x: Floats, site: Ints) -> Any:
 
 
 def _each_task(study: Study, pooled: Pool, x: Any) -> dict[str, Floats]:
-    tasks = zip(study.tasks, pooled.labels.T, strict=True)
-    means = [ridge_means(x, labels, pooled.rows.folds, task.likelihood) for task, labels in tasks]
+    means = []
+    for task, labels, sizes in zip(study.tasks, pooled.labels.T, pooled.sizes.T, strict=True):
+        if task.likelihood is CASE_BASE:
+            means.append(_case_base_means(x, labels, sizes, pooled.rows.folds))
+        else:
+            means.append(ridge_means(x, labels, pooled.rows.folds, task.likelihood))
     return pooled.by_site(np.column_stack(means))
 
 
-def ridge_means(x: Any, labels: Floats, folds: Ints, likelihood: Likelihood) -> Floats:
+def _case_base_means(x: Any, labels: Floats, sizes: Floats, folds: Ints) -> Floats:
+    """Each row enters twice: as a control for its time at risk, and as a case if it is one."""
+    twice = np.tile(np.arange(len(labels)), 2)
+    weights = np.nan_to_num(np.r_[(1 - labels) * sizes, labels * sizes])
+    classes = np.where(weights > 0, np.repeat([0.0, 1.0], len(labels)), np.nan)
+    return ridge_means(x[twice], classes, folds[twice], BERNOULLI, weights)[: len(labels)]
+
+
+def ridge_means(
+    x: Any, labels: Floats, folds: Ints, likelihood: Likelihood, weights: Floats | None = None
+) -> Floats:
     """Every row's fitted mean. The ridge weakens for as long as the folds' likelihood rises."""
     known = ~np.isnan(labels)
     if len(np.unique(labels[known])) < 2:
         return np.full(len(labels), labels[known].mean() if known.any() else 0.5)
 
     def linear(ridge: float, training: Any) -> Floats:
-        rows = x[training], labels[training]
+        rows = x[training], labels[training], None if weights is None else weights[training]
         if likelihood is GAUSSIAN:
             return np.asarray(Ridge(ridge).fit(*rows).predict(x))
         model = LogisticRegression(C=1 / ridge, tol=1e-3, solver="newton-cg").fit(*rows)
@@ -71,10 +86,14 @@ def ridge_means(x: Any, labels: Floats, folds: Ints, likelihood: Likelihood) -> 
 
     splits = [(known & (folds != fold), known & (folds == fold)) for fold in np.unique(folds)]
     splits = [(rest, own) for rest, own in splits if len(np.unique(labels[rest])) > 1]
+    sizes = np.ones(len(labels)) if weights is None else weights
     best, chosen = -np.inf, RIDGES[0]
     for ridge in RIDGES:
-        held_out = [(labels[own], linear(ridge, rest)[own]) for rest, own in splits]
-        fit = sum((y * eta - likelihood.cumulant(eta)).sum() for y, eta in held_out)
+        held_out = [(own, linear(ridge, rest)[own]) for rest, own in splits]
+        fit = sum(
+            (sizes[own] * (labels[own] * eta - likelihood.cumulant(eta))).sum()
+            for own, eta in held_out
+        )
         if fit <= best:
             break
         best, chosen = fit, ridge

@@ -13,6 +13,7 @@ from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
 from fedgrove_shared.stages.describe.coordinator import describe
+from fedgrove_shared.stages.site_data import label_weights
 from fedgrove_shared.study.definition import Privacy, Study
 from fedgrove_simulation.simulate import convene
 
@@ -27,6 +28,8 @@ class Pool:
     rows: Rows
     labels: Floats
     """Rows × tasks, with NaN where not known."""
+    sizes: Floats
+    """Rows × tasks: how much each label counts, which is 1 but under delayed entry."""
     x: Floats
     """Rows × columns, centred and scaled."""
     variables: Ints
@@ -45,6 +48,14 @@ def concatenate(sites: Mapping[str, Rows]) -> tuple[Rows, Ints]:
     return rows, np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
 
+def people_of(study: Study, rows: Rows, site: Ints) -> Ints:
+    """A number for each row's person. Someone at two sites is two people, as they are in a run."""
+    if not study.columns.group:
+        return np.arange(len(rows))
+    groups = np.unique(rows.split_keys, return_inverse=True)[1]
+    return np.unique(site * len(rows) + groups, return_inverse=True)[1]
+
+
 def exact_encoder(study: Study, sites: Mapping[str, Rows], curves: int = 0) -> Encoder:
     """The columns that a method would get from exact counts."""
     exact = study.with_method("joint").model_copy(update={"privacy": Privacy(noise=False)})
@@ -55,4 +66,7 @@ def exact_encoder(study: Study, sites: Mapping[str, Rows], curves: int = 0) -> E
 def pool(study: Study, sites: Mapping[str, Rows]) -> Pool:
     (rows, site), encoder = concatenate(sites), exact_encoder(study, sites)
     x = encoder.encode(rows.values) * scaled_columns(encoder).scales
-    return Pool(tuple(sites), site, rows, study.labels(rows.outcomes), x, encoder.variables)
+    labels = study.labels(rows.outcomes)
+    sizes = label_weights(study, rows.outcomes, people_of(study, rows, site), np.ones(len(rows)))
+    sizes = np.broadcast_to(sizes, labels.shape)
+    return Pool(tuple(sites), site, rows, labels, sizes, x, encoder.variables)

@@ -13,7 +13,7 @@ from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame
 from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.study.definition import Study
-from fedgrove_simulation.baselines.pooled_rows import concatenate
+from fedgrove_simulation.baselines.pooled_rows import concatenate, people_of
 from fedgrove_simulation.comparison import classes
 from fedgrove_simulation.comparison.splits import Split, shuffled_keys
 
@@ -67,7 +67,11 @@ def score(
         values = rows.outcomes[:, study.column_positions(name)]
         at_least, measures = risks[:, study.task_positions(name)], family.measures(name)
         if not isinstance(measures[0], Classification):
-            seen = Scored(values, family.likelihood.link(at_least.clip(*_INSIDE)), weights[0])
+            linear = family.tasks(name)[0].likelihood.link(at_least.clip(*_INSIDE))
+            seen = Scored(values, linear, weights[0])
+            if family.has_entry:
+                people = people_of(study, rows, site)
+                seen = Scored(values, linear, family.weights(values, people), people)
             for metric, found in _measured(name, family, seen, train, test, site, weights):
                 parts.setdefault(metric, []).append(found)
             continue
@@ -115,14 +119,13 @@ def _measured(
 
     Every model's nuisance, such as a life table, is made alike from all the training rows.
     """
-    training, tested = (Scored(*(part[rows] for part in seen)) for rows in (train, test))
+    training, tested = seen.where(train), seen.where(test)
     middle, spread = seen.linear.mean(axis=0), seen.linear.std(axis=0) + 1e-6
-    errors = np.nan_to_num(family.labels(training.values) - family.likelihood.mean(training.linear))
+    likelihood = family.tasks(name)[0].likelihood
+    errors = np.nan_to_num(family.labels(training.values) - likelihood.mean(training.linear))
     scale = Scale(middle, spread, np.sqrt((errors**2).sum(axis=0) / max(len(errors), 1)) + 1e-6)
     sums = family.pooled_tally(training, scale).total(family.pooled_size)
-    nuisance = family.nuisance(
-        family.likelihood.mean(middle), family.pooled(sums, 0, scale, 0 * middle)
-    )
+    nuisance = family.nuisance(likelihood.mean(middle), family.pooled(sums, 0, scale, 0 * middle))
     frame, site, weights = Frame(middle, spread, nuisance, MAX_KNOTS), site[test], weights[:, test]
     for measure in family.measures(name):
         cells, amounts = measure.tally(tested, frame)
@@ -136,7 +139,8 @@ def _measured(
             sets, risk = measure.pairs(tested.values), measure.ranking(tested.linear, nuisance)
             at_sites = (site == position for position in np.unique(site))
             by_site = [
-                _concordance(sets[..., here], risk[here], weights[:, here]) for here in at_sites
+                _concordance(sets[..., here], risk[here], (weights * tested.weights)[:, here])
+                for here in at_sites
             ]
             yield measure.score_key, mean_of_defined(by_site)
 

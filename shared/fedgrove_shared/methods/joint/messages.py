@@ -97,13 +97,16 @@ class Screen(Schema):
         yield self.task_weights, (sizes.tasks,)
 
     def terms(
-        self, centred: Floats, scores: Floats, labels: Floats, likelihood: Likelihood
+        self, centred: Floats, scores: Floats, labels: Floats, sizes: Floats, likelihood: Likelihood
     ) -> tuple[Floats, Floats]:
-        """Each row's factors and residual. Unlike the hinge's, it is as large for every case."""
+        """Each row's factors and residual. Unlike the hinge's, it is as large for every case.
+
+        `sizes` says how many trials each label stands for.
+        """
         factors = rowwise(centred, self.loadings)
         factors *= clip_factors(np.linalg.norm(factors, axis=1), self.length)[:, None]
         errors = np.nan_to_num(labels - likelihood.mean(self.line[0] + self.line[1] * scores))
-        return factors, rowwise(errors, self.task_weights[:, None])
+        return factors, rowwise(errors * sizes, self.task_weights[:, None])
 
 
 class Step(Request):

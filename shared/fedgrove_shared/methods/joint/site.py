@@ -15,7 +15,7 @@ from fedgrove_shared.methods.joint.terms import Terms, site_mean
 from fedgrove_shared.methods.score_scale import own_influence
 from fedgrove_shared.methods.subgroups.licence import SUBGROUPS_FILE, subgroup_table
 from fedgrove_shared.numerics.rowwise import rowwise
-from fedgrove_shared.privacy.contribution import Outer, column_sums
+from fedgrove_shared.privacy.contribution import Outer, column_sums, person_sums
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
@@ -34,14 +34,14 @@ def step(request: Step, data: SiteData) -> Contributions:
     if request.survey:
         if rows.labels.shape[1] > 1:
             errors = np.nan_to_num(request.loss.scaled(rows.labels) - request.loss.prevalence)
-            errors *= np.sqrt(rows.weights)[:, None]
-            yield "outcomes", Outer(rows.people, errors, errors)
+            yield "outcomes", _products(errors, data)
         if data.study.columns.group:
             yield "worth", column_sums(rows.people, (terms.weights - rows.weights)[:, None])
         return
     if screen := request.screen:
+        sizes = rows.label_weights(data.study, terms.weights) / terms.weights[:, None]
         factors, errors = screen.terms(
-            terms.centred, terms.scores, rows.labels, data.study.likelihood
+            terms.centred, terms.scores, rows.labels, sizes, data.study.likelihood
         )
         yield "pairs", Outer(rows.people, factors, factors * (errors * terms.weights[:, None]))
     if len(request.nodes.environments):
@@ -50,6 +50,16 @@ def step(request: Step, data: SiteData) -> Contributions:
         by_group = terms.inside[:, :, None] * terms.residuals[:, None]
         width = terms.inside.shape[1] * terms.residuals.shape[1]
         yield "population", Outer(rows.people, terms.whitened, by_group.reshape(len(rows), width))
+
+
+def _products(errors: Floats, data: SiteData) -> Outer:
+    """Of each pair of tasks' errors. Under delayed entry a person's rows are added up first."""
+    rows = data.labelled
+    if any(family.has_entry for family in data.study.outcomes.values()):
+        whole = person_sums(rows.people, errors * rows.label_weights(data.study))
+        return Outer(np.arange(len(whole)), whole, whole)
+    weighted = errors * np.sqrt(rows.weights)[:, None]
+    return Outer(rows.people, weighted, weighted)
 
 
 def _site_total(request: Step, data: SiteData) -> Outer:

@@ -43,10 +43,12 @@ class Terms:
     def weights(self) -> Floats:
         """Each row's: one over Kish's design effect, judged from its own person's columns.
 
-        Copies of a row share a weight of 1, and rows that differ count for more.
+        Copies of a row share a weight of 1, and rows that differ count for more. Under delayed
+        entry, rows are spans of one person's time, and so never count for more.
         """
         rows, x = self._data.labelled, self.centred
-        if self._data.study.columns.group is None:
+        study = self._data.study
+        if study.columns.group is None or any(kind.has_entry for kind in study.outcomes.values()):
             return rows.weights
         apart = person_sums(rows.people, np.einsum("ij,ij->i", x, x))
         together = (person_sums(rows.people, x) ** 2).sum(axis=1)
@@ -70,7 +72,21 @@ class Terms:
     @cached_property
     def residuals(self) -> Floats:
         rows, request = self._data.labelled, self._request
-        return request.loss.residuals(self.scores, rows.labels) * self.weights[:, None]
+        study = self._data.study
+        residuals = request.loss.residuals(self.scores, rows.labels)
+        for name, family in study.outcomes.items():
+            if family.has_entry:
+                tasks = study.task_positions(name)
+                residuals[:, tasks] = self._of_both_classes[:, tasks]
+        return residuals * rows.label_weights(study, self.weights)
+
+    @cached_property
+    def _of_both_classes(self) -> Floats:
+        """Residuals where a label is the share of cases among a row's cases and controls."""
+        loss, labels = self._request.loss, self._data.labelled.labels
+        as_case = loss.residuals(self.scores, np.ones(labels.shape))
+        as_control = loss.residuals(self.scores, np.zeros(labels.shape))
+        return np.where(np.isnan(labels), 0, labels * as_case + (1 - labels) * as_control)
 
     @cached_property
     def whitened(self) -> Floats:

@@ -8,6 +8,7 @@ The site's intercept and its centre come from separate noisy totals that it keep
 unbiased if either is right, so their errors enter only as a product.
 
 A time to an event has a term for each cell of a public grid, in which the hazard is constant.
+Under delayed entry a person's rows add up to their terms, however their follow-up was cut.
 """
 
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from fedgrove_shared.methods.regression.messages import (
 from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES
 from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
 
@@ -47,6 +49,8 @@ class Terms(NamedTuple):
     """Rows × cells, as are the variances."""
     variances: Floats
     weights: Floats
+    on_a_line: bool = True
+    """Whether the drifts lie on one line."""
 
     @property
     def gradients(self) -> Floats:
@@ -58,10 +62,12 @@ class Terms(NamedTuple):
         return summed
 
     def roots(self) -> Floats:
-        """Rows × 1 or 2 × directions, whose outer products add up to the curvature.
+        """Rows × parts × directions, whose outer products add up to the curvature.
 
-        The cells' centres lie on one line, so their mean and variance stand for them all.
+        If the cells' centres lie on one line, their mean and variance stand for them all.
         """
+        if not self.on_a_line:
+            return np.sqrt(self.variances)[..., None] * (self.rows[:, None] - self.drifts)
         total = self.variances.sum(axis=1, keepdims=True).clip(1e-300)
         mean: Floats = self.summed(self.variances) / np.sqrt(total)
         if len(self.drifts) == 1:
@@ -75,6 +81,12 @@ class Terms(NamedTuple):
     def by_cell(self, point: Point) -> Floats:
         """Rows × 2 × cells: the errors, and the variances on the same scale."""
         return np.stack([self.errors, self.variances * point.variance_factor], axis=1)
+
+    def for_site(self, point: Point) -> Floats:
+        """Those from which a site corrects its own levels: `by_cell`, or the same by knot."""
+        if not point.site_knots:
+            return self.by_cell(point)
+        return np.stack([rowwise(part, point.tents) for part in (self.errors, self.variances)], 1)
 
 
 def mallows(squared_lengths: Floats, length: float) -> Floats:
@@ -155,7 +167,12 @@ class SiteEquation:
         seen = equation.observed(data.labelled, data.study)
         self._weights = data.labelled.weights * seen.known
         self._labels, self._exposures = seen.labels[:, None], np.ones((len(x), 1))
-        if equation.is_cox:
+        if equation.has_entry:
+            self._spells = equation.spells(data.labelled, data.study)
+            self._weights = self._spells.weights(data.labelled.people)
+            self._labels = self._spells.events(point.edges, EVENT + equation.cause).astype(float)
+            self._exposures = self._spells.shares(point.edges)
+        elif equation.is_cox:
             cell = Knots(point.edges[1:]).locate(seen.times)[:, None]
             self._labels = self._labels * (cell == np.arange(len(point.levels)))
             lived = (seen.times[:, None] - point.edges[:-1]) / np.diff(point.edges)
@@ -173,6 +190,8 @@ class SiteEquation:
             for number in range(self._step.number):
                 levels = self._corrected(levels, number)
             drifts = np.outer(tilted(equation, point, levels)[0], point.lean)
+            if point.offsets is not None:
+                drifts += point.offsets
             if latest:
                 levels = self._corrected(levels, self._step.number)
         rows, length = self._rows, self._step.length
@@ -182,7 +201,13 @@ class SiteEquation:
         errors, variances = self._errors(self._scores[:, None] + levels)
         weights = self._weights[:, None] * mallows(squares, length)
         # A short row may have more variance, since its terms stay within the bounds.
-        weights *= _capped(variances * np.sqrt(squares.clip(0) / length**2).clip(max=1), point.cap)
+        spent = variances * np.sqrt(squares.clip(0) / length**2).clip(max=1)
+        if equation.has_entry:
+            followed = self._followed(spent * self._weights[:, None] * self._exposures)
+            variances *= self._exposures * followed
+            errors = self._labels * (followed == 1) - variances
+            return Terms(rows, drifts, weights * errors, weights * variances, weights, False)
+        weights *= _capped(spent, point.cap)
         variances *= self._exposures
         if equation.is_linear:  # as in Huber's estimator
             variances *= np.abs(errors) < point.reach
@@ -195,8 +220,20 @@ class SiteEquation:
         errors, variances = self._errors(self._pooled[:, None] + point.levels)
         return Terms(self._rows, np.zeros(0), weights * errors, weights * variances, weights)
 
+    def _followed(self, spent: Floats) -> Floats:
+        """Rows × cells: the share of the time at risk that comes before the person's cap is spent.
+
+        That moment is known beforehand from the rows so far, so ending follow-up there biases
+        nothing. An event counts only if all of its cell's time does.
+        """
+        by_earlier_rows = self._spells.sum_before(spent.sum(axis=1), self._data.labelled.people)
+        return _capped(spent, self._point.cap - by_earlier_rows[:, None])
+
     def _corrected(self, levels: Floats, number: int) -> Floats:
         total = self._data.kept[f"shift {number}: {self._equation.name}"]
+        if knots := self._point.site_knots:
+            shifts = corrected(self._equation, self._point, np.zeros(knots), total)
+            return levels + self._point.tents @ shifts
         return corrected(self._equation, self._point, levels, total)
 
     def _errors(self, linear: Floats) -> tuple[Floats, Floats]:
@@ -205,7 +242,7 @@ class SiteEquation:
         return self._labels - mean * self._exposures, variances
 
 
-def _capped(variances: Floats, cap: float) -> Floats:
+def _capped(variances: Floats, cap: Floats | float) -> Floats:
     """Weights that hold a row's variances to this sum. In time, follow-up ends once it is spent."""
     left = cap - (variances.cumsum(axis=1) - variances)
     weights: Floats = (left / variances.clip(1e-100)).clip(0, 1)

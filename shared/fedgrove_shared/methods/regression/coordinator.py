@@ -16,6 +16,8 @@ from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES, intercept_f
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Fit
 
+ENTRY_SLOPE_DOUBT = 0.2
+"""A `Fit.slope_doubt`. Under delayed entry the tasks are Cox's own model, so little is in doubt."""
 HEADINGS = {
     "tasks with separation": (Status.SEPARATED, Status.NEARLY_SEPARATED),
     "tasks with terms that the budget cannot estimate": (Status.TOO_NOISY,),
@@ -34,7 +36,9 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
 
     served = serving(equations)
     means, spreads, slopes = np.zeros(len(served)), solution.spreads[served], np.ones(len(served))
-    for tasks in (equation.tasks for equation in equations if equation.is_cox):
+    # Under delayed entry a task's linear predictor is the log hazard, so its slope is 1.
+    closed = (equation for equation in equations if equation.is_cox and not equation.has_entry)
+    for tasks in (equation.tasks for equation in closed):
         hazards = description.prevalence[tasks]
         means[tasks], spreads[tasks], slopes[tasks] = _among_survivors(hazards, spreads[tasks[0]])
     intercepts = intercept_for(study.likelihood, description.prevalence, slopes * spreads)
@@ -62,6 +66,7 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
         progress=tuple(solution.decrements),
         progress_name="Newton decrement",
         chosen={heading: names for heading, names in chosen.items() if names},
+        slope_doubt=ENTRY_SLOPE_DOUBT if all(equation.has_entry for equation in equations) else 1,
     )
 
 

@@ -1,12 +1,13 @@
 """The equations of a study: one for each task, or for a time to an event one for each cause."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.numerics.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
+from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
@@ -37,6 +38,8 @@ class Observed(NamedTuple):
     known: Flags
     labels: Floats
     times: Floats
+    entries: Floats | None = None
+    """Under delayed entry, a row is at risk only after this time."""
 
 
 class Equation(NamedTuple):
@@ -49,6 +52,7 @@ class Equation(NamedTuple):
     """0 for the event, and 1 for a competing one."""
     horizon: float = 0
     """The outcome's last."""
+    has_entry: bool = False
 
     @property
     def is_cox(self) -> bool:
@@ -67,7 +71,13 @@ class Equation(NamedTuple):
             )
             labels = (status == (EVENT, COMPETING)[self.cause]) * 1.0
         known = ~np.isnan(labels + times)
-        return Observed(known, np.where(known, labels, 0), np.where(known, times, 0))
+        entries = self.spells(rows, study).entry if self.has_entry else None
+        return Observed(known, np.where(known, labels, 0), np.where(known, times, 0), entries)
+
+    def spells(self, rows: Sample, study: Study) -> Spells:
+        """Of an equation with delayed entry."""
+        outcome = cast(SurvivalOutcome, study.outcomes[self.outcome])
+        return outcome.spells(rows.outcomes[:, study.column_positions(self.outcome)])
 
 
 def equations_of(study: Study) -> list[Equation]:
@@ -76,7 +86,8 @@ def equations_of(study: Study) -> list[Equation]:
         new = Equation(task.name, task.outcome, [], task.likelihood)
         if isinstance(outcome := study.outcomes[task.outcome], SurvivalOutcome):
             name = f"{task.outcome}_competing" if task.series else task.outcome
-            new = Equation(name, task.outcome, [], POISSON, task.series, outcome.horizons[-1])
+            horizon = outcome.horizons[-1]
+            new = Equation(name, task.outcome, [], POISSON, task.series, horizon, outcome.has_entry)
         found.setdefault(new.name, new).tasks.append(position)
     return list(found.values())
 

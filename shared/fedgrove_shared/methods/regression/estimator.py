@@ -7,11 +7,12 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.methods.regression.bounded import corrected, tilted
 from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
 from fedgrove_shared.methods.regression.design import indicators_of, spans_of, spreads_of
-from fedgrove_shared.methods.regression.messages import Moments, Point, Step
+from fedgrove_shared.methods.regression.drift import recentred
+from fedgrove_shared.methods.regression.messages import MAX_SITE_KNOTS, Moments, Point, Step
 from fedgrove_shared.methods.regression.one_step import Reading, bend, floored, one_step
 from fedgrove_shared.methods.regression.solution import Problem
-from fedgrove_shared.methods.regression.time_grid import time_grid
-from fedgrove_shared.methods.regression.whitening import Space, denoised
+from fedgrove_shared.methods.regression.time_grid import entry_grid, time_grid
+from fedgrove_shared.methods.regression.whitening import Space, denoised, information_per_person
 from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
@@ -49,7 +50,10 @@ class Estimator:
         """It starts from least squares, through the slope of the link at the mean outcome."""
         self._problem, self._place, self._space = problem, place, space
         self._equation = equation = problem.equations[place]
-        self._people = people = float(problem.description.known[equation.tasks[0]])
+        people = float(problem.description.known[equation.tasks[0]])
+        if equation.has_entry:  # the first interval may hold no one
+            people = max(problem.description.labelled, 1)
+        self._people = people
         self._unit = float(problem.description.units[equation.tasks[0]])
         self._reach = np.clip(np.sqrt(NOISE_SHARE * people / unit_noise) / space.length, *REACH)
         self._readings: list[Reading] = []
@@ -58,7 +62,16 @@ class Estimator:
         self._variance, self._variance_of_variance = deviation**2, deviation**4 / 4
         self._levels = equation.likelihood.link(np.array([self._mean]))
         slope = 1 if equation.is_linear else self._variance
-        if equation.is_cox:
+        self._offsets: Floats | None = None
+        self._site_knots = 0
+        if equation.has_entry:
+            bands = totals[f"events: {equation.name}"], totals[f"at risk: {equation.name}"]
+            self._edges, self._levels, events = entry_grid(*bands, equation.horizon)
+            self._mean = self._variance = float(np.clip(events / people, 0.5 / people, 1))
+            self._offsets = np.zeros((len(self._levels), len(space.variances)))
+            self._site_knots = int(np.clip(np.sqrt(events / space.sites) / 3, 2, MAX_SITE_KNOTS))
+            slope = information_per_person(equation, problem.description)
+        elif equation.is_cox:
             counts, variance = totals["times"].value[place], totals["times"].variance
             self._edges, self._levels, events = time_grid(counts, variance, equation.horizon)
             self._mean = self._variance = float(np.clip(events / people, 0.5 / people, 1))
@@ -95,6 +108,8 @@ class Estimator:
             lean=lean,
             reach=reach,
             cap=cap,
+            offsets=self._offsets,
+            site_knots=self._site_knots,
         )
 
     def read(self, step: Step, totals: Totals, noise: dict[str, float]) -> float:
@@ -106,10 +121,19 @@ class Estimator:
             if name.partition(": ")[2] == equation.name
         }
         # A site too small to measure its own intercept is out by no more than its prior.
-        cells, kept = space.sites * len(point.levels), f"shift {step.number}: {equation.name}"
+        cells = space.sites * (point.site_knots or len(point.levels))
+        kept = f"shift {step.number}: {equation.name}"
         prior = (self._people * (1 if equation.is_linear else self._variance) * point.unit) ** 2
         shift_noise = cells * noise.get(kept, 0) * prior / (noise.get(kept, 0) * cells**2 + prior)
-        reading = Reading(self._at, own["gradient"], own["curvature"], shift_noise)
+        gradient = own["gradient"]
+        curvature = own["curvature"]
+        if self._offsets is not None:
+            curvature, move = recentred(curvature, own["drift"], own["level"])
+            self._offsets = self._offsets + move
+            # The gradient holds the product of the errors in the centres and in the sites' levels.
+            product = shift_noise * (move**2).mean(axis=0).max()
+            gradient = gradient._replace(variance=gradient.variance + product)
+        reading = Reading(self._at, gradient, curvature, shift_noise)
         # The first step is taken too far from the answer, and from the sites' intercepts.
         self._readings = [*self._readings[step.number == 1 :], reading]
         ridge = space.basis.T * self._problem.ridge @ space.basis
@@ -197,6 +221,8 @@ class Estimator:
         if "meat" in own:
             shape = denoised(own["meat"], curvature).value
             size = np.clip(self._dispersion * np.trace(shape), most / 2, most)
+            if np.trace(shape) <= 0:  # it was all noise
+                shape = curvature
             shape = floored(
                 shape, np.linalg.eigvalsh(curvature)[0] * np.trace(shape) / np.trace(curvature) / 4
             )

@@ -7,16 +7,17 @@ and a few `Step`s.
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, FiniteFloat
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.regression.drift import polynomials
 from fedgrove_shared.methods.regression.equations import equations_of
 from fedgrove_shared.numerics.knots import require_rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.schema import Array, Schema, added_key
 from fedgrove_shared.study.dimensions import Dimensions
 
 GRADIENT = "observed less predicted outcomes, weighted by each column"
@@ -26,6 +27,15 @@ MEAT = "products of each pair of columns, weighted by the size of the errors"
 COARSE, FINE = 2.0**-20, 2.0**-64
 TIME_BANDS = 2.0 ** np.arange(-10, 7)
 """Their upper ends, as multiples of the last horizon."""
+ENTRY_BANDS = (
+    2.0 ** np.r_[-10:-4:2, -4, -3:-1:0.5, -1:-0.25:0.25, -0.25:0.25:0.125, 0.25, 0.5, 1:7:2]
+)
+"""The same under delayed entry, where all follow-up may lie near the last horizon."""
+AT_RISK_BOUND = 4.0
+"""On a person's shares of those bands. Follow-up from 0 to the last horizon is just within it."""
+MAX_SITE_KNOTS = 8
+DRIFT_BOUND = 1.5
+"""On a person's term of `drift`'s G, as a multiple of the bound on their gradient."""
 COUNT_SHARE = 0.4
 """A count that is sent beside a sum gets this share of the sum's bound."""
 SITE_SPREAD = 0.5
@@ -97,6 +107,8 @@ class Moments(Request):
     """Multiplies the budget of the totals that a site keeps. Small sites need more."""
     label_lines: Array
     """2 × equations: an outcome enters as (label − `[0]`) ÷ `[1]`."""
+    prevalence: tuple[FiniteFloat, ...] = added_key(())
+    """Under delayed entry, each task's mean label. An outcome then enters by its tasks' errors."""
 
     @property
     def numbers(self) -> list[int]:
@@ -107,6 +119,8 @@ class Moments(Request):
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.scales, (1 + self.encoder.width,)
         yield self.label_lines, (2, len(equations_of(sizes.study)))
+        if any(equation.has_entry for equation in equations_of(sizes.study)):
+            yield np.array(self.prevalence), (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations, terms = equations_of(plan.study), 1 + self.encoder.width
@@ -124,7 +138,13 @@ class Moments(Request):
         if numbers := len(self.numbers):
             what = "how far each number lies from its mean"
             statistics["deviations"] = Statistic(what, (numbers,), (numbers + 3) ** 0.5, 1.5)
-        if equations[0].is_cox:
+        for equation in (equation for equation in equations if equation.has_entry):
+            bands, weight = (len(ENTRY_BANDS),), 3 / len(equations)
+            what = "people with the event, in bands of time"
+            statistics[f"events: {equation.name}"] = Statistic(what, bands, 1, weight)
+            what = "time at risk, in bands of time"
+            statistics[f"at risk: {equation.name}"] = Statistic(what, bands, AT_RISK_BOUND, weight)
+        if any(equation.is_cox and not equation.has_entry for equation in equations):
             what = "people whose follow-up ended with and without the event, in bands of time"
             shape = len(equations), 2, len(TIME_BANDS) + 1
             statistics["times"] = Statistic(what, shape, len(equations) ** 0.5, 1.5)
@@ -136,7 +156,7 @@ class Point(Schema):
 
     weights: Array
     edges: Annotated[Array, AfterValidator(require_rising)]
-    """Of the cells of time, from 0. Without a time there are none, and one cell."""
+    """Of the cells of time. Without a time there are none, and one cell."""
     levels: Array
     """For each cell, the linear predictor before the weights and the site's own shift."""
     unit: float
@@ -149,6 +169,18 @@ class Point(Schema):
     """The largest error of one row."""
     cap: float
     """The largest variance of one row. A row whose model gives it more weighs less."""
+    offsets: Array | None = Field(default=None, exclude_if=lambda offsets: offsets is None)
+    """Under delayed entry, cells × directions: what `drift` adds to the cells' centres."""
+    site_knots: int = added_key(0, ge=0, le=MAX_SITE_KNOTS)
+    """Under delayed entry, a site corrects its levels at only so many points in time. Its cells are
+    narrow, and a site's events in each would be lost in the noise."""
+
+    @property
+    def tents(self) -> Floats:
+        """Cells × `site_knots`: each cell's share in each knot."""
+        places = np.linspace(0, self.site_knots - 1, len(self.levels))
+        tents: Floats = (1 - np.abs(places[:, None] - np.arange(self.site_knots))).clip(0)
+        return tents
 
     def shapes(self, terms: int, directions: int, *, timed: bool) -> Shapes:
         cells = len(self.levels) if timed else 1
@@ -156,6 +188,8 @@ class Point(Schema):
         yield self.edges, (cells + 1 if timed else 0,)
         yield self.levels, (cells,)
         yield self.lean, (directions,)
+        if self.offsets is not None:
+            yield self.offsets, (cells, directions)
 
     @property
     def cell_bound(self) -> float:
@@ -203,6 +237,10 @@ class Step(Request):
                     CURVATURE, (width, width), variance, 2 * self.scarcity, symmetric=True
                 ),
             }
+            if equation.has_entry:
+                what = "each column, weighted by the expected events and by their time"
+                shape = polynomials(len(point.levels)).shape[1], width
+                own["drift"] = Statistic(what, shape, DRIFT_BOUND * bound, 1 if self.last else 3)
             if equation.is_linear:
                 own["errors"] = Statistic("squared errors", (1,), 1, 0.5)
             if plan.study.columns.group and self.last:
@@ -211,9 +249,14 @@ class Step(Request):
                 )
             if self.moments.site_intercepts:
                 what = "observed less predicted outcomes"
-                own["level"] = Statistic(what, cells, errors, 0.5)
+                # Under delayed entry, an error in the shared levels meets one in the centres.
+                weight = 3 if equation.has_entry and not self.last else 0.5
+                own["level"] = Statistic(what, cells, errors, weight)
                 what += ", with which the site corrects its own intercept"
                 weight = (2.4 if equation.is_cox else 1.2) * self.moments.site_weight
+                if point.site_knots:  # a knot gathers much of a person's time
+                    cells = 2, point.site_knots
+                    errors *= point.reach
                 own[f"shift {self.number}"] = Statistic(what, cells, errors, weight, "kept")
             if self.last:
                 # A person's whole gradient is sent in units of its bound, which may be minute.

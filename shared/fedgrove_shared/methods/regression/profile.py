@@ -81,7 +81,8 @@ def _efron(x: Floats, seen: Observed, weights: Floats) -> Profile:
     """Cox's partial likelihood with Efron's ties, and its score residuals.
 
     Of d events at one time, the l-th sees a risk set from which l/d of each has gone (Therneau and
-    Grambsch, 2000, sections 3.3 and 4.5). Whoever is censored at that time is still in it.
+    Grambsch, 2000, sections 3.3 and 4.5). Whoever is censored at that time is still in it,
+    and whoever enters at that time is not yet.
     """
     linear = x @ weights
     linear = (linear - linear[seen.known].max()).clip(-600, 0)
@@ -93,16 +94,23 @@ def _efron(x: Floats, seen: Observed, weights: Floats) -> Profile:
     leaving, tied = np.zeros((2, len(moments) + 1, terms.shape[1]))
     np.add.at(leaving, reached, terms)
     np.add.at(tied, reached[events], terms[events])
+    entered = np.zeros(len(x), np.int64)
+    if seen.entries is not None:  # a row is taken back out of the risk sets up to its entry
+        entered = np.searchsorted(moments, seen.entries, side="right")
+        np.subtract.at(leaving, entered, terms)
     starts, moment = np.cumsum(deaths) - deaths, np.arange(len(moments)).repeat(deaths)
     gone = ((np.arange(len(moment)) - starts[moment]) / deaths[moment])[:, None]
     at_risk = np.cumsum(leaving[::-1], axis=0)[::-1][moment + 1] - gone * tied[moment + 1]
+    # Rounding in that subtraction must not leave less than those who have the event.
+    at_risk[:, :1] = np.maximum(at_risk[:, :1], (1 - gone) * tied[moment + 1, :1] / 2)
     means = at_risk / at_risk[:, :1]
 
     def for_rows(by_event: Floats) -> Floats:
         return np.insert(np.add.reduceat(by_event, starts), 0, 0, axis=0)
 
     hazards = means / at_risk[:, :1]
-    exposed = np.cumsum(for_rows(hazards), axis=0)[reached]
+    cumulative = np.cumsum(for_rows(hazards), axis=0)
+    exposed = cumulative[reached] - cumulative[entered]
     exposed -= events[:, None] * for_rows(hazards * gone)[reached]
     exposed *= risks[:, None]
     observed = events[:, None] * (x - for_rows(means[:, 1:] / deaths[moment, None])[reached])

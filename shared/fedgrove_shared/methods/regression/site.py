@@ -13,9 +13,11 @@ from fedgrove_shared.methods.regression.bounded import (
 )
 from fedgrove_shared.methods.regression.coefficients import Regression
 from fedgrove_shared.methods.regression.design import terms_of
-from fedgrove_shared.methods.regression.equations import equations_of, serving
+from fedgrove_shared.methods.regression.drift import polynomials
+from fedgrove_shared.methods.regression.equations import Equation, equations_of, serving
 from fedgrove_shared.methods.regression.messages import (
     COUNT_SHARE,
+    ENTRY_BANDS,
     TIME_BANDS,
     Expand,
     Moments,
@@ -25,6 +27,7 @@ from fedgrove_shared.methods.regression.messages import (
 )
 from fedgrove_shared.methods.regression.profile import profile
 from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.contribution import Cells, Outer, Unbounded, column_sums, person_sums
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
@@ -71,27 +74,57 @@ def expand(request: Expand, data: SiteData) -> Contributions:
 
 def moments(request: Moments, data: SiteData) -> Contributions:
     rows, study, x = data.labelled, data.study, terms_of(data, request.encoder)
+    equations = equations_of(study)
+    shares = _row_shares(equations, data)
     if request.site_intercepts:
         scaled = x * request.scales
-        weights = rows.weights * mallows((scaled**2).sum(axis=1), request.length)
+        weights = shares * mallows((scaled**2).sum(axis=1), request.length)
         scaled[:, 0] = COUNT_SHARE * request.length
         yield "site mean", Outer(rows.people, weights[:, None], scaled)
     x = (x - site_mean(request, data)) * request.scales
     if request.numbers:
-        yield "deviations", Outer(rows.people, rows.weights[:, None], np.abs(x[:, request.numbers]))
-    weighted = x * (rows.weights * mallows((x**2).sum(axis=1), request.length))[:, None]
+        yield "deviations", Outer(rows.people, shares[:, None], np.abs(x[:, request.numbers]))
+    weighted = x * (shares * mallows((x**2).sum(axis=1), request.length))[:, None]
     yield "gram", Outer(rows.people, weighted, x)
-    equations = equations_of(study)
-    known, labels, times = np.stack([own.observed(rows, study) for own in equations], axis=-1)
+    seen = [equation.observed(rows, study)[:3] for equation in equations]
+    known, labels, times = np.stack(seen, axis=-1)
     centres, spreads = request.label_lines
-    yield "cross", Outer(rows.people, weighted, known * (labels - centres) / spreads)
-    if equations[0].is_cox:
+    errors = known * (labels - centres) / spreads
+    for place, equation in enumerate(equations):
+        if equation.has_entry:
+            by_task = np.nan_to_num(rows.labels - request.prevalence) * rows.label_weights(study)
+            # `weighted` averages a person's rows, and these errors must add up.
+            errors[:, place] = sum(by_task.T[equation.tasks]) / spreads[place] / shares
+            yield from _time_at_risk(equation, data)
+    yield "cross", Outer(rows.people, weighted, errors)
+    if any(equation.is_cox and not equation.has_entry for equation in equations):
         last = np.array([own.horizon for own in equations])
         bands = len(TIME_BANDS) + 1
         cells = (2 * np.arange(len(equations)) + labels.astype(np.int64)) * bands
         cells += np.searchsorted(TIME_BANDS, times / last)
         amounts = known * rows.weights[:, None]
         yield "times", Cells(rows.people, cells, amounts, 2 * bands * len(equations))
+
+
+def _row_shares(equations: list[Equation], data: SiteData) -> Floats:
+    """Each row's share of its person. Under delayed entry it is the share of their time."""
+    rows = data.labelled
+    if not all(equation.has_entry for equation in equations):
+        return rows.weights
+    spells = [equation.spells(rows, data.study) for equation in equations]
+    lengths = np.max([spell.time - spell.entry for spell in spells], axis=0).clip(1e-100, 1e100)
+    shares: Floats = lengths / person_sums(rows.people, lengths)[rows.people]
+    return shares
+
+
+def _time_at_risk(equation: Equation, data: SiteData) -> Contributions:
+    people = data.labelled.people
+    spells = equation.spells(data.labelled, data.study)
+    weights = spells.weights(people)[:, None]
+    edges = np.r_[0, ENTRY_BANDS] * equation.horizon
+    events = spells.events(edges, EVENT + equation.cause)
+    yield f"events: {equation.name}", column_sums(people, weights * events)
+    yield f"at risk: {equation.name}", column_sums(people, weights * spells.shares(edges))
 
 
 def step(request: Step, data: SiteData) -> Contributions:
@@ -102,7 +135,7 @@ def step(request: Step, data: SiteData) -> Contributions:
             continue
         own = SiteEquation(request, equation, point, data, rows)
         if request.moments.site_intercepts and shift not in data.summed:
-            yield shift, column_sums(people, own.terms(latest=False).by_cell(point))
+            yield shift, column_sums(people, own.terms(latest=False).for_site(point))
         terms = own.terms()
         if request.moments.site_intercepts:
             level = terms if equation.is_cox else own.pooled()
@@ -111,6 +144,10 @@ def step(request: Step, data: SiteData) -> Contributions:
         each, bound = np.arange(len(gradients)), request.length * point.reach
         yield f"gradient: {name}", column_sums(each, gradients)
         yield f"curvature: {name}", _products(people, terms.roots())
+        if equation.has_entry:
+            basis = polynomials(len(point.levels))
+            drift = [terms.summed(terms.variances * polynomial) for polynomial in basis.T]
+            yield f"drift: {name}", column_sums(people, np.stack(drift, axis=1))
         if equation.is_linear:
             errors = (terms.errors / terms.weights.clip(1e-100) / point.reach) ** 2
             yield f"errors: {name}", column_sums(people, errors * data.labelled.weights[:, None])

@@ -18,6 +18,10 @@ class Problem(NamedTuple):
     ridge: Floats
     """For each term: the log-likelihood loses ½·ridge·weight²."""
 
+    @property
+    def has_entry(self) -> bool:
+        return any(equation.has_entry for equation in self.equations)
+
 
 class Solution(NamedTuple):
     fitted: list[Fitted]

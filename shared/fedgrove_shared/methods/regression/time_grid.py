@@ -3,9 +3,11 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.regression.messages import TIME_BANDS
+from fedgrove_shared.methods.regression.messages import ENTRY_BANDS, TIME_BANDS
+from fedgrove_shared.privacy.statistic import Total
 
 MAX_CELLS = 16
+MAX_ENTRY_CELLS = 32
 MIN_Z = 2.5
 """In standard deviations of the noise: a smaller count may be of no one."""
 
@@ -33,3 +35,27 @@ def time_grid(counts: Floats, variance: float, horizon: float) -> tuple[Floats, 
     hazards = np.r_[0, np.cumsum(events / at_risk.clip(1))[:bands]]
     levels = np.log(np.diff(np.interp(edges, ends[: bands + 1], hazards)).clip(1e-6))
     return edges, levels, float(events.sum())
+
+
+def entry_grid(events: Total, at_risk: Total, horizon: float) -> tuple[Floats, Floats, float]:
+    """The same under delayed entry, from the events and the mean number at risk in `ENTRY_BANDS`.
+
+    The cells span the run of bands in which events most clearly exceed the noise. Follow-up outside
+    them is not used, which biases nothing.
+    """
+    deviation = events.variance**0.5
+    excess = np.r_[0, np.cumsum(events.value - deviation)]
+    # Of all runs of one band or more, the one whose excess is greatest.
+    runs = np.where(np.tri(len(excess), dtype=bool), -np.inf, excess - excess[:, None])
+    first, last = np.unravel_index(runs.argmax(), runs.shape)
+    ends = np.r_[0, ENTRY_BANDS][first : last + 1] * horizon
+    counts = events.value[first:last].clip(deviation / 2 + 1e-6)
+    people = np.maximum(at_risk.value[first:last], at_risk.variance**0.5 + 1e-6)
+
+    # A predictor that changes over time is confounded with any trend in the hazard within a cell.
+    # So there are more cells, and the root of the counts narrows those in which events are sparse.
+    cells = int(np.clip(np.sqrt(counts.sum()) / 2, 2, MAX_ENTRY_CELLS))
+    cumulative = np.r_[0, np.cumsum(np.sqrt(counts))]
+    edges = np.interp(np.linspace(0, cumulative[-1], cells + 1), cumulative, ends)
+    hazards = np.interp(edges, ends, np.r_[0, np.cumsum(counts / people)])
+    return edges, np.log(np.diff(hazards)), float(counts.sum())

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.design import indicators_of, spreads_of
+from fedgrove_shared.methods.regression.equations import Equation
 from fedgrove_shared.methods.regression.messages import SITE_SPREAD, Moments
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.numerics.prior import shrunk
@@ -45,6 +47,8 @@ def moments_request(problem: Problem, sites: int) -> Moments:
     for equation in problem.equations:
         mean = 1 - np.prod(1 - description.prevalence[equation.tasks])
         variance = description.dispersion[equation.tasks[0]]
+        if equation.has_entry:
+            mean = min(information_per_person(equation, description), 0.5)
         lines.append((mean, np.sqrt(variance if equation.is_linear else mean * (1 - mean))))
     return Moments(
         encoder=problem.encoder,
@@ -53,7 +57,15 @@ def moments_request(problem: Problem, sites: int) -> Moments:
         length=_length((spreads * scales) ** 2),
         site_weight=np.clip(LARGE_SITE * sites / max(description.labelled, 1), 1, MAX_SITE_WEIGHT),
         label_lines=np.array(lines).T,
+        prevalence=tuple(description.prevalence) if problem.has_entry else (),
     )
+
+
+def information_per_person(equation: Equation, description: Description) -> float:
+    """Under delayed entry: how fast a person's errors over the tasks grow with the log hazard."""
+    prevalence = description.prevalence[equation.tasks]
+    information = description.known[equation.tasks] @ (prevalence * (1 - prevalence))
+    return float(information / max(description.labelled, 1))
 
 
 def space_of(

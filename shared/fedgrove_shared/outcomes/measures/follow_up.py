@@ -92,11 +92,17 @@ class SurvivalPerformance(Performance):
     """From the lowest predicted risk to the highest."""
 
     def headlines(self) -> Headlines:
-        name, keys = self.measure.name, ("observed", "expected", "observed_expected")
-        return {name: {"c": self.score, "brier": self.brier, "slope": self.slope}} | {
-            life_table.named(name, own.time): {key: getattr(own, key) for key in keys}
-            for own in self.horizons
-        }
+        name = self.measure.name
+        overall = {"c": self.score, "brier": self.brier, "slope": self.slope}
+        return {name: overall} | horizon_headlines(name, self.horizons)
+
+
+def horizon_headlines(name: str, horizons: tuple[Horizon, ...]) -> Headlines:
+    keys = "observed", "expected", "observed_expected"
+    return {
+        life_table.named(name, horizon.time): {key: getattr(horizon, key) for key in keys}
+        for horizon in horizons
+    }
 
 
 @dataclass(frozen=True)
@@ -125,10 +131,8 @@ class FollowUp(Measure):
     def tally(self, rows: Scored, frame: Frame) -> Tally:
         time, status = self.family.follow_up(rows.values)
         risks = self.family.risks(rows.linear, frame.nuisance, self.horizons)
-        along, typical, units = self._expected(frame)
-        # Rounding can make risks that are nearly 1 fall a little.
-        rising = Knots(np.maximum.accumulate(along[:, -1]))
-        standardised = rising.interpolate(risks[:, -1], DEVIATES)
+        _, typical, units = self._expected(frame)
+        standardised = self.standardised(risks[:, -1], frame)
         weights = rows.weights * ~np.isnan(time + risks.sum(axis=1))
         knots, shares = nearest_knots(standardised, weights, len(typical))
         table, count = self._table_size(frame.knots), len(self.horizons)
@@ -140,6 +144,12 @@ class FollowUp(Measure):
         amounts = np.concatenate([parts[:, None].repeat(2, axis=1), departures], axis=2)
         shape = len(time), 2 * (2 + count)
         return Tally(cells.reshape(shape), (amounts * shares[..., None]).reshape(shape))
+
+    def standardised(self, risks: Floats, frame: Frame) -> Floats:
+        """From risks at the last horizon to scores that are about standard normal."""
+        # Rounding can make risks that are nearly 1 fall a little.
+        rising = Knots(np.maximum.accumulate(self._expected(frame)[0][:, -1]))
+        return rising.interpolate(risks, DEVIATES)
 
     def pairs(self, values: Floats) -> Floats:
         time, status = self.family.follow_up(values)

@@ -71,6 +71,9 @@ class Calibrate(Request):
             if family.pooled_size:
                 weight = POOLED_WEIGHT * len(family.tasks(name)) / tasks
                 what = f"{family.pooled_what}, for {name}"
+                if family.has_entry:  # its sums must also show when people begin to enter
+                    weight *= 2
+                    what = f"entries, and observed and expected events, by span of time, for {name}"
                 statistics[pooled_name(name)] = Statistic(what, (family.pooled_size,), 1, weight)
         return statistics
 

@@ -35,10 +35,9 @@ def calibrate(method: SitePart[Any], request: Calibrate, data: SiteData) -> Cont
     if method.site_level:
         level = method.site_level(request.parameters.unpack(method.parameters), data)
         within = request.calibration.linear(scores - level, data.environment)
+    weights = rows.label_weights(data.study)
     errors, own = (
-        np.nan_to_num(rows.labels - data.study.likelihood.mean(one))
-        * request.gains
-        * rows.weights[:, None]
+        np.nan_to_num(rows.labels - data.study.likelihood.mean(one)) * request.gains * weights
         for one in (linear, within)
     )
     leverage = np.nan_to_num((within - request.middle) / request.reach).clip(-1, 1)
@@ -46,7 +45,7 @@ def calibrate(method: SitePart[Any], request: Calibrate, data: SiteData) -> Cont
     yield "slope", column_sums(rows.people, own * leverage)
     if data.has_environments:
         case_mix = np.nan_to_num((linear - within) / request.reach) * ~np.isnan(rows.labels)
-        case_mix = case_mix.clip(-1, 1) * rows.weights[:, None]
+        case_mix = case_mix.clip(-1, 1) * weights
         yield "environments", column_sums(rows.people, np.stack([errors, case_mix], axis=1))
     for name, family in data.study.outcomes.items():
         if family.pooled_size:

@@ -32,7 +32,9 @@ def marginal_grids(study: Study) -> list[Floats]:
 
 def class_statistic(study: Study, weight: float) -> Statistic:
     tasks = len(study.tasks)
-    return Statistic("people without and with each outcome", (2, tasks), tasks**0.5, weight)
+    # Under delayed entry a person has both time at risk and an event in their last interval.
+    squares = tasks + sum(family.has_entry for family in study.outcomes.values())
+    return Statistic("people without and with each outcome", (2, tasks), squares**0.5, weight)
 
 
 class CountMarginals(Request):

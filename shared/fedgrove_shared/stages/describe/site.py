@@ -30,7 +30,7 @@ def headcount(data: SiteData) -> Contribution:
 def class_counts(data: SiteData) -> Contribution:
     labelled = data.labelled
     classes = np.nan_to_num(np.stack([1 - labelled.labels, labelled.labels], axis=1))
-    return column_sums(labelled.people, classes * labelled.weights[:, None, None])
+    return column_sums(labelled.people, classes * labelled.label_weights(data.study)[:, None])
 
 
 def marginals(request: CountMarginals, data: SiteData) -> Contributions:

@@ -39,9 +39,11 @@ def tabulated(study: Study) -> list[Tabulated]:
     """In the order of the study file."""
     variables = {**study.features, **study.outcome_columns}
     for outcome in study.outcomes.values():
-        if isinstance(outcome, SurvivalOutcome) and outcome.time not in study.outcomes:
+        if isinstance(outcome, SurvivalOutcome):
             longest = MAX_FOLLOW_UP * outcome.horizons[-1]
-            variables[outcome.time] = Number(type="number", range=(0, longest))
+            for column in (outcome.time, outcome.entry):
+                if column and column not in study.outcomes:
+                    variables[column] = Number(type="number", range=(0, longest))
     order = [*study.feature_names, *study.outcome_columns]
     return [Tabulated(name, own, order.index(name)) for name, own in variables.items()]
 

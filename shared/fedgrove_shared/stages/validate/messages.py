@@ -37,11 +37,12 @@ ERRORS = np.linspace(-6, 6, len(LOG_ODDS))
 
 
 def horizons_of(study: Study) -> list[Question]:
-    return [question for question in questions(study) if question.horizon]
+    return [question for question in risks_of(study) if question.horizon]
 
 
 def risks_of(study: Study) -> list[Question]:
-    return [question for question in questions(study) if not question.is_number]
+    answered = (question for question in questions(study) if not question.has_entry)
+    return [question for question in answered if not question.is_number]
 
 
 def prediction_grids(subject: Subject) -> list[Floats]:

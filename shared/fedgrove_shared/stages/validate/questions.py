@@ -3,6 +3,9 @@
 A survival outcome asks whether the event came by each horizon. People are weighted by the inverse
 of their chance of being followed so far (Graf and others, 1999), which takes censoring to be
 unrelated to risk. A number asks whether it is above the mean prediction.
+
+Under delayed entry no such weights are valid, so those questions have no answers, and their figures
+come from `AtRisk` alone.
 """
 
 from typing import NamedTuple
@@ -12,6 +15,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.life_table import CENSORED, EVENT
+from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -34,6 +38,10 @@ class Question(NamedTuple):
     def is_number(self) -> bool:
         return not isinstance(self.measure, Classification | FollowUp)
 
+    @property
+    def has_entry(self) -> bool:
+        return isinstance(self.measure, AtRisk)
+
     def task(self, study: Study) -> int:
         return study.task_positions(self.measure.outcome)[getattr(self.measure, "level", 1) - 1]
 
@@ -49,6 +57,8 @@ class Question(NamedTuple):
     def answers(self, rows: Sample, study: Study, middle: float, followed: Floats) -> Floats:
         """Rows × 2: how much each counts, up to 1, as a no and as a yes."""
         measure = self.measure
+        if self.has_entry:
+            raise ValueError("under delayed entry, a horizon is no yes-or-no question")
         if not isinstance(measure, FollowUp):
             labels, cut = rows.labels[:, self.task(study)], middle if self.is_number else 0.5
             return np.column_stack([labels <= cut, labels > cut]).astype(float)
@@ -79,7 +89,9 @@ def questions(study: Study) -> list[Question]:
 
 
 def follow_ups(study: Study) -> list[FollowUp]:
-    return [measure for measure in study.measures if isinstance(measure, FollowUp)]
+    """Those whose questions are weighted for censoring."""
+    timed = (measure for measure in study.measures if isinstance(measure, FollowUp))
+    return [measure for measure in timed if not isinstance(measure, AtRisk)]
 
 
 def censoring_cells(measure: FollowUp, *, exact: bool) -> int:

@@ -87,6 +87,13 @@ def require_testable(trained: Study, study: Study, against: str | None) -> None:
         raise UserError("[outcomes] must be as they were when the model was made, in that order.")
     if against is not None and not isinstance(study.features.get(against), Number | Binary):
         raise UserError(f"The study does not read the score {against!r}.")
+    for name, outcome in study.outcomes.items():
+        if against is not None and outcome.has_entry:
+            raise UserError(
+                f"The model cannot be compared with {against!r}, since {name} has delayed entry, "
+                "and the AUC at a horizon needs people who were all followed from the start. "
+                "Validate it without another score."
+            )
 
 
 def model_columns(values: Floats, study: Study, trained: Study) -> Floats:
