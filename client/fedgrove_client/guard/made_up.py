@@ -13,7 +13,7 @@ from fedgrove_shared.variables import Declared, Number
 
 ODD_SHARE = 0.1
 """Of cells that are blank, and likewise of numbers at an end of their range."""
-ROWS_PER_PERSON = 3
+ROWS_PER_PERSON = 2
 """On average, in a study with a `group`."""
 
 

@@ -2,7 +2,7 @@
 
 A rehearsal settles three things. Whether the request is refused, since refusals are free and could
 otherwise be used to ask about the rows. Whether each person's terms are their own, by checking that
-the totals over two halves of the people add up to the total over all. And how long the reply takes,
+the totals over some parts of the people add up to the total over all. And how long the reply takes,
 by timing the request as if the site had as many rows as its public limit.
 """
 
@@ -17,7 +17,7 @@ from fedgrove_client.guard.totals import Handler, own_totals
 from fedgrove_client.tables.blocks import BLOCK_ROWS, Blocks
 from fedgrove_client.tables.parallel import most_threads
 from fedgrove_client.tables.rows import Rows
-from fedgrove_shared.arrays import Ints
+from fedgrove_shared.arrays import Flags, Ints
 from fedgrove_shared.privacy.mechanism import Mechanism, shares_of
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Envelope
@@ -40,9 +40,8 @@ class Rehearsal:
         self._row_limit = row_limit
 
         people = _with_every_kind_of_row(study, made_up_rows(study, CHECKED_ROWS, random), random)
-        in_first_half = people.split_keys % 2 == 0
-        tables = people, people.take(in_first_half), people.take(~in_first_half)
-        self._whole, *self._halves = (make_blocks(rows, self._kept) for rows in tables)
+        self._whole = make_blocks(people, self._kept)
+        self._parts = [make_blocks(people.take(part), self._kept) for part in _parts_of(people)]
         self._nobody = make_blocks(people.take(slice(0, 0)), self._kept)
 
         # A site holds no more blocks at once than these, however many rows it has.
@@ -82,12 +81,11 @@ class Rehearsal:
 
         with np.errstate(all="ignore"):
             whole = totals_over(self._whole)
-            first, second = map(totals_over, self._halves)
+            parts = [totals_over(part) for part in self._parts]
             nobody = totals_over(self._nobody)
             for name in statistics:
-                if nobody[name].any() or not np.array_equal(
-                    first[name] + second[name], whole[name]
-                ):
+                added = np.sum([part[name] for part in parts], axis=0)
+                if nobody[name].any() or not np.array_equal(added, whole[name]):
                     raise ValueError(f"in {name}, one person's terms depend on other people")
             stopwatch = Stopwatch()
             with stopwatch.running():
@@ -104,3 +102,15 @@ def _with_every_kind_of_row(study: Study, rows: Rows, random: np.random.Generato
         outcomes=np.where(unlabelled[:, None], np.nan, rows.outcomes),
         exclusions=np.where(unlabelled, failed_rules, 0),
     )
+
+
+def _parts_of(rows: Rows) -> list[Flags]:
+    """One person alone, the others who are like that one, and the rest.
+
+    The first two have one row a person, each with an outcome. Code often takes a shortcut with such
+    rows, or with just one, and a shortcut that rounds differently is a tie.
+    """
+    _, person, sizes = np.unique(rows.split_keys, return_inverse=True, return_counts=True)
+    plain = (sizes[person] == 1) & rows.has_outcome & (rows.exclusions == 0)
+    alone = plain & (plain.cumsum() == 1)
+    return [alone, plain & ~alone, ~plain]

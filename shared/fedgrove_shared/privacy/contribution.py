@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.numerics.rowwise import row_dots, row_sums
 
 SLACK = 1 + 2.0**-9
 """Room for rounding, as a factor on the bound. Anyone who is still beyond it counts for nothing."""
@@ -76,12 +77,14 @@ class Outer:
         sizes = np.bincount(self.people)[self.people]
         for size in np.unique(sizes[sizes > 1]):
             rows = sizes == size
-            left, right = (f[rows].reshape(rows.sum() // size, size, -1) for f in factors)
+            # In one layout, so that every person's product is taken in the same way.
+            each = (np.ascontiguousarray(factor[rows]) for factor in factors)
+            left, right = (part.reshape(rows.sum() // size, size, -1) for part in each)
             if size < min(left.shape[2], right.shape[2]):
                 squares = (left @ left.mT) * (right @ right.mT)
             else:
                 squares = (left.mT @ right) ** 2
-            norms[rows] = np.sqrt(squares.sum(axis=(1, 2)).clip(0)).repeat(size)
+            norms[rows] = np.sqrt(row_sums(squares.reshape(len(squares), -1)).clip(0)).repeat(size)
         return norms
 
     def _rounded(self, bound: float, step: float) -> "Outer":
@@ -171,7 +174,7 @@ def column_sums(people: Ints, terms: Floats) -> Outer:
 
 
 def _norms(rows: Floats) -> Floats:
-    norms: Floats = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    norms: Floats = np.sqrt(row_dots(rows, rows))
     return norms
 
 

@@ -6,6 +6,7 @@ person is as extreme as a table allows.
 """
 
 import math
+import sys
 from contextlib import suppress
 from itertools import chain, product
 
@@ -17,8 +18,11 @@ from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_client.guard.totals import drop_redrawn
 from fedgrove_client.guard.validation import MISFITS, validate_request
 from fedgrove_client.tables.reader import read_rows
+from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import METHODS
+from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.privacy.contribution import Outer
 from fedgrove_shared.protocol.codes import RefusalError
 from fedgrove_shared.protocol.messages import HEADCOUNT, Envelope
 from fedgrove_shared.schema import Packed, Schema
@@ -35,6 +39,8 @@ HOSTILE_FORMS = 10
 WATCHING = []
 """It is not empty while a handler runs."""
 PRIVATE = [name for name, method in METHODS.items() if method.private]
+FURTHER = {f"x{number}": {"type": "number", "range": (0, 1)} for number in range(12)}
+"""NumPy adds fewer than eight numbers in one order, whatever their layout."""
 EVERY_OPTION = {"report": {"by_site": True}, "cohort": {"where": "age <> 40 AND ward <> 'annex'"}}
 
 
@@ -75,8 +81,10 @@ def study_for(method, grouped):
 def table_for(study, sizes, seed):
     make = small_table if set(study.outcomes) <= {"ill", "grade"} else mixed_table
     table = make(sizes, seed=seed)
-    people = np.random.default_rng(seed).integers(0, len(table) // 2, len(table))
-    return table.assign(person=table["site"] + people.astype(str))
+    random = np.random.default_rng(seed)
+    people = random.integers(0, len(table) // 2, len(table))
+    further = {name: random.random(len(table)) for name in FURTHER}
+    return table.assign(person=table["site"] + people.astype(str), **further)
 
 
 def honest_run(study, folder, **kind):
@@ -277,3 +285,61 @@ def test_so_they_do_when_the_frozen_model_is_hostile(method, tmp_path):
             move = greatest_move(hostile, type(request), request.pack(), kept, tables.drawn(random))
             answered += move is not None
     assert answered > 20
+
+
+def unrounded(rows, matrix):
+    """As `rowwise`, but keeping the last bits that it would round away unless a request aimed."""
+    product = np.zeros((len(rows), matrix.shape[1]))
+    for column, weights in zip(rows.T, matrix, strict=True):
+        product += column[:, None] * weights
+    return product
+
+
+def first_terms(plan, request, rows, kept):
+    """The bits of the first row's term in each sum, and of its person's norm, before rounding."""
+    data, terms = rows.site_data(plan.study, 0, True, 0), {}
+    data.kept = dict(kept)
+    for name, contribution in workflow_of(plan).handlers[type(request)](request, data):
+        contribution = getattr(
+            contribution, "terms", getattr(contribution, "with_rows", contribution)
+        )
+        if isinstance(contribution, Outer):
+            parts = contribution.left[0], contribution.right[0], contribution.person_norms()[0]
+        else:
+            parts = contribution.cells[0], contribution._amounts[0]
+        terms[name] = np.nan_to_num(np.hstack(parts)).tolist()
+    return terms
+
+
+@pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
+@pytest.mark.parametrize(("workflow", "method"), list(plans_to_try()))
+def test_not_one_bit_of_a_persons_terms_depends_on_their_company(
+    workflow, method, grouped, tmp_path, monkeypatch
+):
+    """A request can magnify the last bit until it is the whole bound, for everyone at once."""
+    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
+    fields = study_for(method, grouped).model_dump()
+    study = Study.model_validate(fields | {"features": fields["features"] | FURTHER})
+    frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
+    plan, requests, kept = honest_run(study, tmp_path / "run", workflow=workflow, frozen=frozen)
+    for module in [*sys.modules.values()]:
+        if module.__name__.startswith("fedgrove") and getattr(module, "rowwise", None) is rowwise:
+            monkeypatch.setattr(module, "rowwise", unrounded)
+
+    rows = read_rows(table_for(study, (90,), 3), study).by_person()
+    labelled = rows.take(rows.has_outcome)
+    for key in [*dict.fromkeys(labelled.split_keys)][:8]:
+        person = labelled.take(labelled.split_keys == key)
+        others = [it.take(it.split_keys != key) for it in (labelled, rows)]
+        single = others[0].take(np.unique(others[0].split_keys, return_index=True)[1])
+        for request in requests:
+            alone = first_terms(plan, request, person, kept)
+            for company in (*others, single):
+                together = first_terms(plan, request, followed_by(person, company), kept)
+                assert [name for name in alone if alone[name] != together[name]] == [], request.kind
+
+
+def followed_by(first, rest):
+    fields = ("ids", "values", "outcomes", "split_keys", "exclusions")
+    parts = ([getattr(rows, name) for rows in (first, rest)] for name in fields)
+    return Rows(*(np.asfortranarray(np.concatenate(part)) for part in parts))
