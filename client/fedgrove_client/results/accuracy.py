@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from fedgrove_client.results.checks import Check, Means, terms
+from fedgrove_client.results.checks import Check, Means, terms, terms_at_risk
 from fedgrove_client.results.concordance import MIN_IN_CLASS, Concordances, Pairs, Won
 from fedgrove_client.results.quantities import Quantity, observed, predicted
 from fedgrove_shared.arrays import Floats
@@ -15,6 +15,7 @@ from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.classification import Thresholds
 from fedgrove_shared.outcomes.measures.measure import CALIBRATION_GROUPS, CalibrationPoint
 from fedgrove_shared.stages.site_data import Sample
@@ -64,6 +65,17 @@ class Accuracy:
         columns = self._study.predictions(linear, nuisance)
         said, rankings = predicted(columns, self._asked), self.pairs.rankings(linear, nuisance)
         own = terms(self._seen, said, self._counts, self._rows.weights)
+        for place, quantity in enumerate(self._asked):
+            if isinstance(measure := quantity.question.measure, AtRisk):
+                rows = self._rows.scored(self._study, quantity.outcome, linear)
+                expected = measure.family.expected_events(
+                    measure.family.spells(rows.values),
+                    rows.linear,
+                    nuisance[quantity.outcome],
+                    np.array([quantity.question.horizon]),
+                )
+                seen = self._seen[:, place]
+                own[..., place] = terms_at_risk(seen, expected[:, 0], rows.weights, rows.persons)
         return Scores(columns, said, own, rankings, self.pairs.won(rankings))
 
     def overall(self, scores: Scores) -> dict[str, Check]:
@@ -111,7 +123,7 @@ class Accuracy:
             bands = min(len(known) // (2 * MIN_COUNT), CALIBRATION_GROUPS)
             if quantity.is_risk:
                 bands = min(bands, int(min(known.sum(), (1 - known).sum()) // MIN_IN_CLASS))
-            if bands > 1:
+            if bands > 1 and not quantity.question.has_entry:
                 band = known[np.arange(1, bands) * len(known) // bands].searchsorted(said, "right")
                 sums[..., column] = scores.terms[..., place] @ np.eye(CALIBRATION_GROUPS)[band]
         means, found = Means.of(sums, [*self._main.values()]), {}

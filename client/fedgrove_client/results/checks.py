@@ -8,7 +8,7 @@ from scipy.special import rel_entr, stdtrit
 
 from fedgrove_client.results.concordance import MIN_IN_CLASS
 from fedgrove_client.results.quantities import Quantity
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.numerics.intervals import Estimate, wilson
 from fedgrove_shared.schema import Schema
 
@@ -54,6 +54,23 @@ def terms(seen: Floats, said: Floats, counts: Floats, weights: Floats) -> Floats
     own = counts * people
     weighted = own, own * counts, own * seen, own * seen**2, own * (seen - said) ** 2
     return np.array([known, seen, people, people * said, *weighted])
+
+
+def terms_at_risk(seen: Floats, expected: Floats, spell_weights: Floats, people: Ints) -> Floats:
+    """Terms × rows, for a risk under delayed entry. `expected` holds each row's expected events.
+
+    Both means are then events for each person, while under observation. A count of events varies
+    as Poisson's does, so the effective size is that at which a share would vary as much.
+    """
+    known = ~np.isnan(seen + expected) & (spell_weights > 0)
+    heads = known / np.bincount(people, known).clip(1)[people]
+    events = np.where(known, seen * spell_weights, 0)
+    expected = np.where(known, expected * spell_weights, 0)
+    spared = max(1 - events.sum() / max(heads.sum(), 1), 0.1)
+    cases = known & (seen == 1)
+    return np.array(
+        [heads, cases, heads, expected, heads, heads / spared, events, events, 0 * heads]
+    )
 
 
 class Means(NamedTuple):
@@ -105,18 +122,19 @@ class Means(NamedTuple):
 
 def _check(quantity: Quantity, ranked: Estimate | None, figures: list[float], sure: float) -> Check:
     records, events, size, expected, mean, low, high, error, surprise = figures
+    records = round(records)
     cases, ratio = int(events) if quantity.is_risk else None, None
     if size < MIN_IN_CLASS - 1e-9:
-        return Check(records=int(records), events=cases)
+        return Check(records=records, events=cases)
     if quantity.is_risk and expected > 0:
         ratio = Estimate(value=mean / expected, low=low / expected, high=high / expected)
     return Check(
-        records=int(records),
+        records=records,
         events=cases,
         concordance=ranked,
         predicted=expected,
         observed=Estimate(value=mean, low=low, high=high),
         observed_expected=ratio,
-        squared_error=error,
+        squared_error=None if quantity.question.has_entry else error,
         miss=("too high" if expected > mean else "too low") if surprise > sure else None,
     )

@@ -48,6 +48,11 @@ class Pairs:
             measure.pairs(rows.outcomes[:, study.column_positions(measure.outcome)])
             for measure in study.measures
         ]
+        by_outcome = {
+            name: family.weights(rows.outcomes[:, study.column_positions(name)], rows.people)
+            for name, family in study.outcomes.items()
+        }
+        self._weights = np.column_stack([by_outcome[measure.outcome] for measure in study.measures])
         self._side, self._set, self._row = np.nonzero(np.concatenate(sets, axis=1) > 0)
         measures = np.arange(len(sets)).repeat([own.shape[1] for own in sets])
         self._cell = self._row * len(sets) + measures[self._set]
@@ -73,7 +78,7 @@ class Pairs:
         """
         rows, row, cell = self.rows, self._row, self._cell
         paired = np.bincount(cell, None, rankings.size).reshape(rankings.shape) > 0
-        weights = (paired & ~np.isnan(rankings)) * rows.weights[:, None]
+        weights = (paired & ~np.isnan(rankings)) * self._weights
         sizes = (np.arange(FOLDS)[:, None] == rows.folds) @ weights
         weights /= np.sqrt(sizes.clip(1e-12))[rows.folds]
         within = rows.folds if parts is None else rows.folds + FOLDS * parts

@@ -80,7 +80,7 @@ def observed(rows: Sample, study: Study, asked: list[Quantity]) -> tuple[Floats,
     """Rows × quantities: what happened, or NaN, and how much that counts.
 
     Someone whose follow-up ended before a horizon counts for nothing there, and those who were
-    followed stand in for them.
+    followed stand in for them. Under delayed entry no one counts: see `checks.terms_at_risk`.
     """
     values, weights = np.ones((2, len(rows), len(asked)))
     for place, own in enumerate(asked):
@@ -92,6 +92,11 @@ def observed(rows: Sample, study: Study, asked: list[Quantity]) -> tuple[Floats,
             )
             continue
         time, status = measure.family.follow_up(outcomes)
+        if question.has_entry:
+            happened = (status == life_table.EVENT) & (time <= question.horizon)
+            values[:, place] = np.where(np.isnan(time), np.nan, happened)
+            weights[:, place] = 0
+            continue
         edges = censoring_edges(measure, censoring_cells(measure, exact=True))
         cells, shares = life_table.tally(time, status, edges)
         table = np.bincount(cells.ravel(), (shares * rows.weights[:, None]).ravel(), 3 * len(edges))

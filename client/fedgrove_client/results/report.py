@@ -119,6 +119,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         by_subgroup=accuracy.by_subgroup(scores),
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),
+        nuisance=model.nuisance,
         tables=tables,
         lines=lines,
         worthwhile=worthwhile,

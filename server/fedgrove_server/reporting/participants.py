@@ -125,6 +125,8 @@ class Participants:
         for name in self.study.outcomes:
             measures = [own for own in self.study.measures if own.outcome == name]
             counts = [own.counts(classes[self.study.task_positions(name)]) for own in measures]
+            if self.study.outcomes[name].has_entry:  # its tasks count time at risk, and not people
+                counts = [(self.description.labelled, events) for _, events in counts]
             # An ordinal outcome's levels count the same people, and fewer reach each next one.
             size = min(float(np.mean([known for known, _ in counts])), self.description.labelled)
             (known, missing), most = self._with_and_without(self.everyone, size, noise), 1.0

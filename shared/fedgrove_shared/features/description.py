@@ -145,4 +145,18 @@ class Description(Schema):
             task.name
             for position, (task, classes) in counted
             if (sum(classes) if position in self.numbers else min(classes)) < least
+            and not self._precedes_entry(study, position)
         )
+
+    def _precedes_entry(self, study: Study, position: int) -> bool:
+        """Whether the task's interval ends before people enter, and so adds to no risk."""
+        task = study.tasks[position]
+        series = [
+            place
+            for place in study.task_positions(task.outcome)
+            if study.tasks[place].series == task.series
+        ]
+        entered = [
+            place for place in series if self.classes[place][0] > max(3 * self.class_noise, 0.5)
+        ]
+        return study.outcomes[task.outcome].has_entry and position < min(entered, default=0)

@@ -1,0 +1,71 @@
+"""A study of start-stop rows, from its reports to its validation and export."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedgrove
+from consortium import Consortium
+from delayed_entry import FEATURES, Cohort, study_of, table_of
+from export_engines import in_sqlite
+
+COHORT = Cohort(people=2400, sites=3, age_scale=True, competing=0.5)
+
+
+@pytest.fixture(scope="module", params=[("cox", False), ("joint", True)], ids=["cox", "joint"])
+def trained(request, tmp_path_factory):
+    folder, table = tmp_path_factory.mktemp("entry") / "run", table_of(COHORT, 0)
+    return fedgrove.simulate(study_of(COHORT, *request.param), table, folder), folder, table
+
+
+def test_a_sites_report_counts_people_and_sets_events_against_time_at_risk(trained):
+    _, folder, table = trained
+    rows = table[table.site == "s2"]
+    check = json.loads((folder / "sites/s2/summary.json").read_text())["own_model"]["y_85"]
+    assert check["records"] == rows.person.nunique()
+    assert check["events"] == rows.ill[rows.stop <= 85].sum()
+    assert check["observed_expected"]["value"] == pytest.approx(1, abs=0.06)
+    assert 0.6 < check["concordance"]["value"] < 0.76 and check["squared_error"] is None
+    page = (folder / "sites/s2/report.html").read_text("utf-8")
+    assert "are not risks" in page and "free of it at stop = " in page
+    assert "too few records to fit" not in page
+
+
+def test_the_coordinators_report_says_what_is_left_out(trained):
+    _, folder, _ = trained
+    page = (folder / "coordinator/report.html").read_text("utf-8")
+    assert "Risk counted from" in page and "the Brier score are left out" in page
+    figures = json.loads((folder / "coordinator/run.json").read_text())["performance"]
+    assert figures["y"]["brier"] is None and figures["y_85"]["expected"] is None
+
+
+def test_validation_finds_a_hazard_that_is_twice_the_models(trained):
+    run, *_ = trained
+    riskier = table_of(COHORT._replace(people=9000, level=np.log(2)), 1)
+    riskier = riskier[riskier.site == "s2"]
+    figures = fedgrove.validate(run.models["s2"], riskier).performance["y"]
+    assert figures["observed_expected"].value == pytest.approx(2, rel=0.15)
+    score = run.models["s2"].survival().score(riskier, riskier)
+    assert figures["c"].value == pytest.approx(score, abs=0.015)
+    with pytest.raises(fedgrove.UserError, match="delayed entry"):
+        fedgrove.validate(run.models["s2"], riskier, against="x")
+
+
+def test_an_export_needs_no_entry_column_and_gives_the_same_risks(trained, tmp_path):
+    run, _, table = trained
+    model, patients = run.models["s1"], table[FEATURES].head(50)
+    fedgrove.export(model, tmp_path / "model.sql", format="sql")
+    exported = in_sqlite((tmp_path / "model.sql").read_text("utf-8"), patients)
+    pd.testing.assert_frame_equal(exported.astype(float), model.predict(patients), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["cox", "joint"])
+def test_real_sites_answer_every_request(method, tmp_path):
+    """Each first rehearses it on made-up rows, which overlap at random."""
+    cohort = COHORT._replace(people=400, sites=2)
+    with Consortium(tmp_path, dict(list(table_of(cohort, 2).groupby("site")))) as sites:
+        run = sites.propose(study_of(cohort, method, noise=True))
+        sites.finish_by_files(run, tmp_path / "box")
+        assert run.state == "finished" and all(sites.predictions(run).values())
