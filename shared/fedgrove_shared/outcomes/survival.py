@@ -22,6 +22,7 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.numerics.rowwise import row_dots
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.baseline_hazard import BaselineHazard
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
@@ -333,7 +334,7 @@ class SurvivalOutcome(Family):
             competing = np.hstack([by_task[:, len(self.ends) :], untasked]).repeat(CELLS, axis=1)
             hazards *= np.exp((competing * (nuisance[1] - steps[1] / 2).ravel()).clip(max=30))
         until = (spells._replace(time=np.minimum(spells.time, time)) for time in times)
-        return np.column_stack([(hazards * cut.shares(self.edges)).sum(axis=1) for cut in until])
+        return np.column_stack([row_dots(hazards, cut.shares(self.edges)) for cut in until])
 
     @property
     def _baseline(self) -> BaselineHazard:

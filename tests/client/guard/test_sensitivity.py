@@ -61,7 +61,7 @@ def only_rising_knots(monkeypatch):
     monkeypatch.setattr(np, "searchsorted", checking(np.searchsorted, 0))
 
 
-def study_for(method, grouped):
+def study_for(method, grouped, delayed=False):
     """With every outcome that it can fit, a budget for every optional sum, and a generous range."""
     study = (
         mixed_study()
@@ -73,6 +73,8 @@ def study_for(method, grouped):
     fields["outcomes"] = {
         name: one for name, one in fields["outcomes"].items() if one["type"] in able
     }
+    if delayed:
+        fields["outcomes"]["relapse"]["entry"] = "began"
     fields["columns"]["group"] = "person" if grouped else None
     fields["features"]["pulse"]["range"] = (0, 10_000) if grouped else (20, 220)
     return Study.model_validate(fields | {"privacy": {"epsilon": 50}})
@@ -84,6 +86,9 @@ def table_for(study, sizes, seed):
     random = np.random.default_rng(seed)
     people = random.integers(0, len(table) // 2, len(table))
     further = {name: random.random(len(table)) for name in FURTHER}
+    if "began" in study.outcome_columns:
+        further["days"] = pd.to_numeric(table["days"]) + 0.5
+        further["began"] = further["days"] * random.uniform(-1, 1, len(table)).clip(0)
     return table.assign(person=table["site"] + people.astype(str), **further)
 
 
@@ -104,7 +109,8 @@ def honest_run(study, folder, **kind):
 
 def frozen_model(study, folder):
     trained = convene(study, sites_of(table_for(study, (300,) * 4, 2), study), folder)
-    return freeze(workflow_of(trained.plan).run(trained)[CoordinatorModel], "pulse")
+    against = None if "began" in study.outcome_columns else "pulse"
+    return freeze(workflow_of(trained.plan).run(trained)[CoordinatorModel], against)
 
 
 def outlier(study, random):
@@ -231,14 +237,16 @@ def plans_to_try():
     """A workflow whose requests are the same under every method is tried under just the first."""
     for workflow, method in product(WORKFLOWS, PRIVATE):
         if workflow != "describe" or method == PRIVATE[0]:
-            yield workflow, method
+            yield pytest.param(workflow, method, False, id=f"{workflow}-{method}")
+            if "survival" in METHODS[method].outcome_types:
+                yield pytest.param(workflow, method, True, id=f"{workflow}-{method}-entry")
 
 
 @pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups with every option"])
-@pytest.mark.parametrize(("workflow", "method"), list(plans_to_try()))
-def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, grouped, tmp_path):
+@pytest.mark.parametrize(("workflow", "method", "delayed"), list(plans_to_try()))
+def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, delayed, grouped, tmp_path):
     random = np.random.default_rng([len(workflow), len(method), grouped])
-    fields = study_for(method, grouped).model_dump() | (EVERY_OPTION if grouped else {})
+    fields = study_for(method, grouped, delayed).model_dump() | (EVERY_OPTION if grouped else {})
     study = Study.model_validate(fields)
     frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
     kind = {"workflow": workflow, "frozen": frozen}
@@ -312,13 +320,13 @@ def first_terms(plan, request, rows, kept):
 
 
 @pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
-@pytest.mark.parametrize(("workflow", "method"), list(plans_to_try()))
+@pytest.mark.parametrize(("workflow", "method", "delayed"), list(plans_to_try()))
 def test_not_one_bit_of_a_persons_terms_depends_on_their_company(
-    workflow, method, grouped, tmp_path, monkeypatch
+    workflow, method, delayed, grouped, tmp_path, monkeypatch
 ):
     """A request can magnify the last bit until it is the whole bound, for everyone at once."""
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
-    fields = study_for(method, grouped).model_dump()
+    fields = study_for(method, grouped, delayed).model_dump()
     study = Study.model_validate(fields | {"features": fields["features"] | FURTHER})
     frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
     plan, requests, kept = honest_run(study, tmp_path / "run", workflow=workflow, frozen=frozen)

@@ -16,7 +16,7 @@ from fedgrove_shared.methods.subgroups.shapes import profile_shapes
 from fedgrove_shared.methods.subgroups.tally import Tally
 from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
 from fedgrove_shared.numerics.likelihoods import Likelihood
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.numerics.rowwise import row_dots, rowwise
 from fedgrove_shared.privacy.contribution import clip_factors
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
@@ -104,7 +104,7 @@ class Screen(Schema):
         `sizes` says how many trials each label stands for.
         """
         factors = rowwise(centred, self.loadings)
-        factors *= clip_factors(np.linalg.norm(factors, axis=1), self.length)[:, None]
+        factors *= clip_factors(np.sqrt(row_dots(factors, factors)), self.length)[:, None]
         errors = np.nan_to_num(labels - likelihood.mean(self.line[0] + self.line[1] * scores))
         return factors, rowwise(errors * sizes, self.task_weights[:, None])
 

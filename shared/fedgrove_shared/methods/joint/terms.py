@@ -10,7 +10,7 @@ from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.methods.joint.constants import MAX_WORTH, SITE_MEAN_SCALE
 from fedgrove_shared.methods.joint.messages import Response, Step
 from fedgrove_shared.numerics.prior import shrunk
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.numerics.rowwise import row_dots, rowwise
 from fedgrove_shared.privacy.contribution import Outer, clip_factors, person_sums
 from fedgrove_shared.stages.site_data import SiteData
 
@@ -50,8 +50,9 @@ class Terms:
         study = self._data.study
         if study.columns.group is None or any(kind.has_entry for kind in study.outcomes.values()):
             return rows.weights
-        apart = person_sums(rows.people, np.einsum("ij,ij->i", x, x))
-        together = (person_sums(rows.people, x) ** 2).sum(axis=1)
+        apart = person_sums(rows.people, row_dots(x, x))
+        summed = person_sums(rows.people, x)
+        together = row_dots(summed, summed)
         weights = (apart / (together + 1e-12))[rows.people]
         held: Floats = weights.clip(rows.weights, np.minimum(MAX_WORTH * rows.weights, 1))
         return held

@@ -27,7 +27,7 @@ from fedgrove_shared.methods.regression.messages import (
 )
 from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.numerics.rowwise import row_dots, row_sums, rowwise
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
@@ -58,7 +58,7 @@ class Terms(NamedTuple):
 
     def summed(self, amounts: Floats) -> Floats:
         """Over the cells, for each row: the amount times the centred row."""
-        summed: Floats = amounts.sum(axis=1)[:, None] * self.rows - rowwise(amounts, self.drifts)
+        summed: Floats = row_sums(amounts)[:, None] * self.rows - rowwise(amounts, self.drifts)
         return summed
 
     def roots(self) -> Floats:
@@ -68,7 +68,7 @@ class Terms(NamedTuple):
         """
         if not self.on_a_line:
             return np.sqrt(self.variances)[..., None] * (self.rows[:, None] - self.drifts)
-        total = self.variances.sum(axis=1, keepdims=True).clip(1e-300)
+        total = row_sums(self.variances)[:, None].clip(1e-300)
         mean: Floats = self.summed(self.variances) / np.sqrt(total)
         if len(self.drifts) == 1:
             return np.expand_dims(mean, 1)
@@ -196,7 +196,7 @@ class SiteEquation:
                 levels = self._corrected(levels, self._step.number)
         rows, length = self._rows, self._step.length
         squares = (
-            (rows**2).sum(axis=1)[:, None] - 2 * rowwise(rows, drifts.T) + (drifts**2).sum(axis=1)
+            row_dots(rows, rows)[:, None] - 2 * rowwise(rows, drifts.T) + (drifts**2).sum(axis=1)
         )
         errors, variances = self._errors(self._scores[:, None] + levels)
         weights = self._weights[:, None] * mallows(squares, length)
@@ -226,7 +226,7 @@ class SiteEquation:
         That moment is known beforehand from the rows so far, so ending follow-up there biases
         nothing. An event counts only if all of its cell's time does.
         """
-        by_earlier_rows = self._spells.sum_before(spent.sum(axis=1), self._data.labelled.people)
+        by_earlier_rows = self._spells.sum_before(row_sums(spent), self._data.labelled.people)
         return _capped(spent, self._point.cap - by_earlier_rows[:, None])
 
     def _corrected(self, levels: Floats, number: int) -> Floats:

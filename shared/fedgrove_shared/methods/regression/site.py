@@ -26,7 +26,7 @@ from fedgrove_shared.methods.regression.messages import (
     in_two_words,
 )
 from fedgrove_shared.methods.regression.profile import profile
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.numerics.rowwise import row_dots, rowwise
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.contribution import Cells, Outer, Unbounded, column_sums, person_sums
 from fedgrove_shared.stages.method import SitePart
@@ -78,13 +78,13 @@ def moments(request: Moments, data: SiteData) -> Contributions:
     shares = _row_shares(equations, data)
     if request.site_intercepts:
         scaled = x * request.scales
-        weights = shares * mallows((scaled**2).sum(axis=1), request.length)
+        weights = shares * mallows(row_dots(scaled, scaled), request.length)
         scaled[:, 0] = COUNT_SHARE * request.length
         yield "site mean", Outer(rows.people, weights[:, None], scaled)
     x = (x - site_mean(request, data)) * request.scales
     if request.numbers:
         yield "deviations", Outer(rows.people, shares[:, None], np.abs(x[:, request.numbers]))
-    weighted = x * (shares * mallows((x**2).sum(axis=1), request.length))[:, None]
+    weighted = x * (shares * mallows(row_dots(x, x), request.length))[:, None]
     yield "gram", Outer(rows.people, weighted, x)
     seen = [equation.observed(rows, study)[:3] for equation in equations]
     known, labels, times = np.stack(seen, axis=-1)
@@ -153,7 +153,7 @@ def step(request: Step, data: SiteData) -> Contributions:
             yield f"errors: {name}", column_sums(people, errors * data.labelled.weights[:, None])
         if request.last and data.study.columns.group:
             scaled = gradients / bound
-            yield f"spread: {name}", column_sums(each, (scaled**2).sum(axis=1, keepdims=True))
+            yield f"spread: {name}", column_sums(each, row_dots(scaled, scaled)[:, None])
             yield f"meat: {name}", Outer(each, scaled, scaled)
         elif request.last:
             twice = terms._replace(variances=terms.variances * terms.weights)
@@ -184,12 +184,10 @@ def held_out(model: Regression, data: SiteData) -> Floats:
             centred, gradients = exact.centred, exact.gradients
             slopes = centred * exact.variances[:, None]
         response = fitted.response[1:]
-        leverage = person_sums(
-            rows.people, (rowwise(centred[:, 1:], response) * slopes).sum(axis=1)
-        )
+        leverage = person_sums(rows.people, row_dots(rowwise(centred[:, 1:], response), slopes))
         moves = rowwise(person_sums(rows.people, gradients), response.T)
         moves /= 1 - leverage.clip(0, MAX_LEVERAGE)[:, None]
-        influences[:, place] = (x[:, 1:] * moves[rows.people]).sum(axis=1)
+        influences[:, place] = row_dots(x[:, 1:], moves[rows.people])
     if model.mixing is not None:
         influences = rowwise(influences, model.mixing.T)
     return model.scorer().scores_by(rows.values, rowwise) - influences[:, serving(equations)]
