@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fedgrove_client.tables.cells import Column, distinct
+from fedgrove_client.tables.cells import Column, as_text, distinct
 from fedgrove_client.tables.findings import Findings, Problem, quoted, some
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.arrays import Flags, Ints
@@ -43,10 +43,28 @@ class Columns:
                 self.warn(f"{title!r} is used, and {quoted(self.header[others[0]])} is not.")
             if matches:
                 self._positions[name] = matches[0]
+        self._give_each_name_a_column()
         for message, at, rows in sheet.faults:
             self.problem(message, None if at is None else self.header[at], rows)
         for warning in sheet.warnings:
             self.warn(warning)
+
+    def _give_each_name_a_column(self) -> None:
+        """Two names may read one column, as at two events, and then come to hold other cells."""
+        sheet = self.sheet
+        taken = set()
+        for name, position in self._positions.items():
+            if position in taken:
+                copy = len(self.header)
+                self._positions[name] = copy
+                self.header.append(self.header[position])
+                sheet.header = [*sheet.header, sheet.header[position]]
+                sheet.columns[copy] = sheet.columns[position]
+                sheet.value_labels[copy] = sheet.value_labels.get(position, {})
+            taken.add(position)
+        for name in sheet.settled.keys() & self._positions.keys():
+            sheet.columns[self._positions[name]] = sheet.settled[name]
+            sheet.value_labels[self._positions[name]] = {}
 
     def __contains__(self, name: str | None) -> bool:
         return name in self._positions
@@ -120,7 +138,11 @@ class Columns:
             self.problem(others, title, numbers[positions >= VALUES_SHOWN].tolist())
 
     def problem(self, message: str, column: str | None = None, rows: Iterable[int] = ()) -> None:
-        self.findings.problems.append(Problem(self.file, message, column, tuple(rows)))
+        rows = tuple(rows)
+        people = []
+        if rows and self.sheet.person_ids is not None:
+            people = as_text(self.sheet.person_ids.take(np.subtract(rows, 1))).to_pylist()
+        self.findings.problems.append(Problem(self.file, message, column, rows, tuple(people)))
 
     def warn(self, message: str) -> None:
         self.findings.warnings.append(f"{self.file}: {message}")

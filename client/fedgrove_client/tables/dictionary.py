@@ -27,6 +27,7 @@ _HEADINGS = {
     "minimum": r"(text validation )?min",
     "maximum": r"(text validation )?max",
     "identifier": r"identifier\??",
+    "branching": r"branching logic.*",
     "annotation": r"field annotation",
 }
 """Each column's folded heading, both in the download and in the API's metadata."""
@@ -47,6 +48,8 @@ class ExportedField(Schema):
     """The instrument that it is on."""
     calculated: bool = added_key(False)
     """Whether REDCap fills it in, which it does even on a form that no one has opened."""
+    branching: bool = added_key(False)
+    """Whether it has branching logic, which may hide it."""
     damaged: bool = added_key(False)
     """Whether its choices could not be read. That is an error only if a study uses it."""
 
@@ -167,6 +170,7 @@ def _exported_fields(entry: dict[str, str]) -> dict[str, ExportedField]:
         "limits": [limit if is_number(limit) else None for limit in limits],
         "form": entry["form"],
         "calculated": field_type == "calc" or "@calc" in fold(entry["annotation"]),
+        "branching": bool(entry["branching"]),
         "damaged": damaged,
     }
     return {

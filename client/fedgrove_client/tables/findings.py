@@ -16,12 +16,17 @@ class Problem:
     column: str | None = None
     rows: tuple[int, ...] = ()
     """As a spreadsheet numbers them, so the header of a text file or a workbook counts."""
+    person_ids: tuple[str, ...] = ()
+    """Those of the rows, for an OMOP database, where a row's number would lead to no one."""
 
     def __str__(self) -> str:
         place = [self.file]
         if self.column is not None:
             place.append(f"column {quoted(self.column)}")
-        if self.rows:
+        if self.person_ids:
+            shown = [person if person.isdigit() else quoted(person) for person in self.person_ids]
+            place.append(f"person_id {some(shown, ROWS_SHOWN)}")
+        elif self.rows:
             place.append(f"row{'s' * (len(self.rows) > 1)} {some(self.rows, ROWS_SHOWN)}")
         return f"{', '.join(place)}: {self.message}"
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.label_scores import COMPLAINT, disputed_codes
 from fedgrove_client.tables.numbers import NumberRules, parse_numbers
 from fedgrove_client.tables.parsed import Parsed
 from fedgrove_shared.spelling import TRUTH_WORDS, fold, fold_name, is_number
@@ -34,6 +36,11 @@ _NUMBERED_LABEL = re.compile(r"(-?\d+) ?[-:=)(] ?[^\W\d]")
 
 def means_no_answer(text: str) -> bool:
     return _NO_ANSWER.search(fold(text)) is not None
+
+
+def only_means_no_answer(text: str) -> bool:
+    """Tell `Unknown` from `Fever of unknown origin`."""
+    return _NO_ANSWER.fullmatch(fold(text)) is not None
 
 
 def stated_number(label: str) -> str | None:
@@ -66,9 +73,16 @@ def with_binary_codes(parsed: Parsed, name: str, labels: Mapping[str, str]) -> P
     return parsed._replace(warning=f"its codes read {' and '.join(read)}." if read else "")
 
 
+def _is_in_range(rules: NumberRules, text: str) -> bool:
+    """With a change of unit, the range is not in the file's own numbers, and rules none out."""
+    low, high = rules.range
+    return is_number(text) and (rules.conversion is not None or low <= float(text) <= high)
+
+
 def parse_labelled_numbers(column: Column, rules: NumberRules, labels: Mapping[str, str]) -> Parsed:
     """A label may only describe a value, as at the ends of a scale, or it may replace it."""
     listed, kept = set(map(fold, rules.missing)), set(map(fold, rules.codes or ()))
+    scale = disputed_codes(labels, partial(_is_in_range, rules))
     labels = {code: text for code, text in labels.items() if fold(code) not in listed | kept}
     blank = [code for code, text in labels.items() if fold(text) in listed or means_no_answer(text)]
     parsed = parse_numbers(column, rules._replace(missing=(*rules.missing, *blank)))
@@ -89,6 +103,9 @@ def parse_labelled_numbers(column: Column, rules: NumberRules, labels: Mapping[s
         "has a label, and so may not be the number that it seems. List it as a missing code, or "
         "give its value under [codes] in the mapping."
     )
+    shifted = np.isin(cells, [code for code in scale if code in labels and code not in blank])
+    if (shifted & ~np.isin(cells, doubtful)).any():
+        return parsed._replace(conflict=(shifted[positions], COMPLAINT))
     # Other rows decide whether a negative code is in doubt, so it is an error wherever it lies.
     negative = np.isin(cells, [code for code in doubtful if code.startswith("-")])
     others = np.isin(cells, doubtful) & ~negative

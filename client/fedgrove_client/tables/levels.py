@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted, some
+from fedgrove_client.tables.label_scores import COMPLAINT, disputed_codes
 from fedgrove_client.tables.labels import plain_answer, stated_number, with_binary_codes
 from fedgrove_client.tables.parsed import Parsed
 from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold, is_number, level_codebook
@@ -58,6 +59,11 @@ def parse_levels(
     faults = [(undeclared[positions], complaint)] if undeclared.any() else []
     worded = int(blank_words[positions].sum()) if blank_words.any() else 0
     parsed = Parsed(meanings[positions], faults, worded)
+    if not codes and not labelled:
+        disputed = np.isin(stored, disputed_codes(value_labels, book.__contains__))
+        disputed &= undeclared | ~np.isnan(meanings)
+        if disputed.any():
+            return parsed._replace(conflict=(disputed[positions], COMPLAINT))
     if binary and levels == ("no", "yes") and labels and not labelled:
         return with_binary_codes(parsed, name, labels)
     return parsed

@@ -1,6 +1,7 @@
 """A site's mapping: how its own table differs from what the study describes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -59,7 +60,8 @@ class SiteMapping(Schema):
     export: ExportForm | None = added_key(None)
     """Whether a REDCap export's cells are codes or labels. Otherwise its header says which."""
     event_order: tuple[str, ...] = added_key(())
-    """REDCap's events from first to last. Otherwise they follow each record's rows."""
+    """REDCap's events from first to last. Otherwise they follow each record's rows, where
+    those settle it."""
     baseline: str | None = added_key(None)
     """The REDCap event at which features are read, unless `events` gives another."""
     events: dict[str, str] = added_key({})
@@ -79,6 +81,10 @@ class SiteMapping(Schema):
     units: dict[str, Conversion] = Field(default_factory=dict)
     """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
     applies after conversion."""
+
+    def event_of(self, name: str, study: Study) -> str | None:
+        """Give the REDCap event at which a column is read, if the mapping chooses one."""
+        return self.events.get(name, self.baseline if name in study.feature_sources else None)
 
     @field_validator("dictionary", mode="before")
     @classmethod
@@ -147,20 +153,33 @@ def misfits(mapping: SiteMapping, study: Study) -> list[str]:
     ]
     if set(study.feature_sources) <= set(mapping.not_collected):
         problems.append("not_collected: it lists every feature.")
-    return [*problems, *_shared_columns(mapping, study), *_unknown_levels(mapping, study)]
+    return [*problems, *_given_away(mapping, study), *_unknown_levels(mapping, study)]
 
 
-def _shared_columns(mapping: SiteMapping, study: Study) -> Iterator[str]:
-    """A feature read from an outcome's column would give the answer away."""
-    first: dict[str, str] = {}
-    features = study.feature_sources
-    answers = [it for it in study.derivation.sources(study.outcome_columns) if it not in features]
-    for name in (*features, *answers):
+def shared_columns(mapping: SiteMapping, study: Study) -> Iterator[tuple[str, str]]:
+    """Give each feature and each source of an outcome that the mapping reads from one column."""
+    features = defaultdict[str, list[str]](list)
+    for name in study.feature_sources:
         if name not in mapping.not_collected:
-            other = first.setdefault(fold_name(mapping.columns.get(name, name)), name)
-            renamed = name in mapping.columns or other in mapping.columns
-            if renamed and other in features and name in answers:
-                yield f"[columns] the feature {other!r} and the outcome {name!r} share a column."
+            features[fold_name(mapping.columns.get(name, name))].append(name)
+    for answer in study.derivation.sources(study.outcome_columns):
+        if answer not in study.feature_sources and answer not in mapping.not_collected:
+            for feature in features[fold_name(mapping.columns.get(answer, answer))]:
+                if feature in mapping.columns or answer in mapping.columns:
+                    yield feature, answer
+
+
+def _given_away(mapping: SiteMapping, study: Study) -> Iterator[str]:
+    """A feature from an outcome's column gives the answer away, unless it is from another event."""
+    for feature, answer in shared_columns(mapping, study):
+        feature_event = mapping.event_of(feature, study)
+        answer_event = mapping.event_of(answer, study)
+        if feature_event in (None, "last") or answer_event in (None, "first", feature_event):
+            yield (
+                f"[columns] the feature {feature!r} and the outcome {answer!r} share a column. If "
+                "it is a REDCap field, give the feature an earlier event under [events], and the "
+                "outcome a later one."
+            )
 
 
 def _unknown_levels(mapping: SiteMapping, study: Study) -> Iterator[str]:

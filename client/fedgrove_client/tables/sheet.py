@@ -47,6 +47,8 @@ class Sheet:
     row_numbers: Ints
     value_labels: dict[int, dict[str, str]] = field(default_factory=dict)
     """What SPSS and Stata show for each of a column's codes."""
+    settled: dict[str, Column] = field(default_factory=dict)
+    """By the study's name, cells that replace a column's, and already say what its labels did."""
     decimal_commas: bool = False
     """Whether the file looks as if it came from a place that writes 1,5 for one and a half."""
     semicolons: bool = False
@@ -58,6 +60,8 @@ class Sheet:
     """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
     unfilled: dict[str, str] = field(default_factory=dict)
     """The columns that an OMOP database cannot give, with why. It matters only if one is needed."""
+    person_ids: Column | None = None
+    """Those of an OMOP database, in the order of the rows that its query gave."""
     follow_up: FollowUp | None = None
     deaths_stated: bool = False
     """Whether the site of an OMOP database has said how far its record of deaths reaches."""

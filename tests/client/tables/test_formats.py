@@ -174,6 +174,13 @@ def test_other_labels_on_a_binary_column_are_shown_or_refused(table, labelled, c
     assert "'Wet' as yes and 'Dry' as no" in caplog.text
 
 
+def test_a_scale_in_value_labels_that_is_not_the_codes_is_refused(labelled):
+    ages = [1.0, 2.0] * 30
+    with pytest.raises(TableError, match="the two scales differ"):
+        labelled("age", {1: "Aged 20", 2: "Aged 30"}, age=ages)
+    assert labelled("age", {1: "18-24 years", 2: "25 or more"}, age=ages).tolist() == ages
+
+
 def test_a_labelled_number_is_blank_or_refused_unless_the_label_describes_it(labelled):
     ages = [99.0, 0.0] * 30
     for label in ("Unknown", "Don't know", "Keine Angabe"):

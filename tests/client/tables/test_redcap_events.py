@@ -158,3 +158,85 @@ def test_in_random_projects_people_are_read_alone_and_features_come_first(role, 
     known = together[~np.isnan(together).any(axis=1)]
     assert len(known) > 20
     assert (np.floor(known[:, 1]) <= known[:, 2]).all()
+
+
+TWICE = {"columns": {"age": "urea"}, "events": {"age": "v1", "urea": "last"}}
+"""The study's `age` stands for an earlier urea."""
+
+
+def test_one_field_is_read_at_two_events():
+    text = "1,v1,,,,4, 1,v2,,,,9,1 2,v1,,,,,0 3,v1,,,,5, 3,v2,,,,6,0"
+    assert_records(text, "id", [[4, 9, 1], [NAN, NAN, 0], [5, 6, 0]], **TWICE)
+    without_events = table_of("1,v1,,,,4,1").drop(columns=HEADER[1:])
+    with pytest.raises(TableError, match="at different events, and the table has no events"):
+        read_rows(without_events, study_of("id"), SiteMapping(**TWICE))
+
+
+def test_a_field_predicts_its_later_value_and_never_the_same_cell(caplog):
+    study = study_of("id", STUDY.replace('"binary"', '"number", range = [0, 500]'))
+    table = table_of("1,v1,,,60,4, 1,v2,,,,9, 2,v1,,,70,5,")
+
+    def read(**events):
+        mapping = SiteMapping(columns={"died": "urea"}, events=events)
+        rows = read_rows(table, study, mapping)
+        return np.hstack([rows.values, rows.outcomes])
+
+    for feature, outcome in (("v1", "v2"), ("v1", "last"), ("first", "last")):
+        np.testing.assert_array_equal(read(urea=feature, died=outcome), [[60, 4, 9], [70, 5, NAN]])
+    assert "died: 1 values are left out, since each is the very cell" in caplog.text
+    for events in ({"urea": "v1"}, {"urea": "v1", "died": "v1"}, {"urea": "last", "died": "v2"}):
+        with pytest.raises(TableError, match="share a column"):
+            read(**events)
+
+
+@pytest.mark.parametrize(
+    ("text", "role", "events", "expected"),
+    [
+        ("1,v1,,,60,4, 1,v3,,,,9, 1,v2,,1,,,1", "id", {"urea": "last"}, [[60, 4, 1]]),
+        ("1,v1,,,60,, 1,v3,,,,9, 1,v2,review,1,,,1", "id", {}, [[60, NAN, 1]]),
+        ("1,v1,,,60,, 1,v3,,,,,1 1,v2,,1,,9,", "id", {}, [[60, 9, 1]]),
+        ("1,v2,,,60,9,1 1,v1,,1,,4,", "id", {"urea": "first"}, [[60, 4, 1]]),
+        ("1,v1,,,60,, 1,v3,,,,,1 1,v2,,1,,4, 1,v2,,2,,5,", "group", {}, [[60, 4, 1], [60, 5, 1]]),
+    ],
+)
+def test_repeating_rows_that_come_last_need_the_order_of_events(text, role, events, expected):
+    with pytest.raises(TableError, match=r"do not settle whether 'v.' comes .* event_order"):
+        read_rows(table_of(text), study_of(role), SiteMapping(events=events, blank_invalid=True))
+    assert_records(text, role, expected, events=events, event_order=("v1", "v2", "v3"))
+
+
+def test_no_order_is_asked_for_where_the_rows_settle_it_or_no_value_rests_on_it():
+    unused = "1,v1,,,60,4, 1,v3,,,,,1 1,v2,,1,,,"
+    assert_records(unused, "id", [[60, 4, 1]], events={"urea": "last"})
+    each_visit_whole = "1,v1,,,60,4,0 1,v3,,,62,6,1 1,v2,,1,61,5,0"
+    assert_records(each_visit_whole, "group", [[60, 4, 0], [62, 6, 1], [61, 5, 0]])
+    interleaved = "1,v1,,,60,, 1,v2,,1,,4, 1,v3,,,,,1 2,v1,,,70,, 2,v2,,1,,5,0"
+    assert_records(interleaved, "id", [[60, 4, 1], [70, 5, 0]])
+    shown_by_another = "1,v1,,,60,4, 1,v2,review,1,,,1 2,v1,,,70,5, 2,v2,,,,,"
+    assert_records(shown_by_another, "id", [[60, 4, 1], [70, 5, NAN]])
+
+
+def test_another_persons_rows_may_refuse_an_order_but_never_change_it():
+    text = "1,v1,,,60,, 1,v3,,,,9, 1,v2,review,1,,,1 2,v1,,,70,, 2,v2,,,,, 2,v3,,,,,"
+    with pytest.raises(TableError, match="whether 'v2' comes before or after 'v3'"):
+        read_rows(table_of(text), study_of("id"))
+
+
+@pytest.mark.parametrize("arm", ["", " (Arm 1: Usual care)"])
+def test_a_labelled_event_answers_to_its_unique_name(arm):
+    table = table_of("1,v2,,,,9,1 1,v1,,,60,4,")
+    table["redcap_event_name"] = [f"Check-up visit{arm}", f"Screening & Enrollment{arm}"]
+    order = ("screening__enrollm_arm_1", "checkup_visit")
+    mapping = SiteMapping(events={"urea": "checkup_visit_arm_1"}, event_order=order)
+    assert read_rows(table, study_of("id"), mapping).values.tolist() == [[60, 9]]
+    table["redcap_event_name"] = [f"Check-up visit at month {month}{arm}" for month in (3, 6)]
+    with pytest.raises(TableError, match="could be any of"):
+        read_rows(table, study_of("id"), SiteMapping(baseline="checkup_visit_at_m"))
+
+
+def test_an_event_of_one_arm_names_the_people_that_it_leaves_blank(caplog):
+    text = "1,v1_arm_1,,,60,4,1 2,v1_arm_2,,,70,5,0 3,v2_arm_1,,,,,0"
+    assert_records(text, "id", [[60, 4, 1], [70, 5, 0], [NAN, NAN, 0]], baseline="v1")
+    assert "in an arm" not in caplog.text
+    assert_records(text, "id", [[60, 4, 1], [NAN, NAN, 0], [NAN, NAN, 0]], baseline="v1_arm_1")
+    assert caplog.text.count("1 people are in an arm that has no event 'v1_arm_1'") == 1

@@ -74,6 +74,68 @@ def test_a_label_that_starts_with_its_grade_is_that_grade(read, variable):
     assert read(choices, ["1 = Tired"], variable, labelled=True) == [1]
 
 
+@pytest.mark.parametrize("variable", [GRADES, POINTS])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("Grade 0", "Grade 1", "Grade 2"),
+        ("0 Well", "1 Tired", "2 In bed over 12 hours"),
+        ("Well (0)", "Walks 100 m (1)", "In bed (2)"),
+        ("N0", "N1", "N2"),
+        ("None", "1 fall", "2 falls"),
+    ],
+)
+def test_a_scale_in_the_labels_that_is_not_the_codes_is_refused_until_mapped(
+    read, variable, labels
+):
+    shifted = " | ".join(f"{code}, {label}" for code, label in enumerate(labels, 1))
+    for cells, labelled in (([1, 2, 3], False), (labels, True)):
+        for mapping in ("", "blank_invalid = true"):
+            with pytest.raises(TableError, match=r"'1' .* two scales differ.*\[codes\]"):
+                read(shifted, cells, variable, labelled, mapping)
+        mapping = "codes.x = { 1 = 0, 2 = 1, 3 = 2 }"
+        assert read(shifted, cells, variable, labelled, mapping) == [0, 1, 2]
+    agreeing = " | ".join(f"{code}, {label}" for code, label in enumerate(labels))
+    assert read(agreeing, [0, 1, 2], variable) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("variable", [GRADES, POINTS.replace("50", "4")])
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "0, None | 1, Just 1 | 2, Several | 3, 2 or more a day",
+        "0, Under 18 | 1, 18-24 years | 2, 25 to 34 years | 3, 35+",
+        "0, Never | 1, 1-2 days | 2, 3-4 days | 3, More than 4 days",
+        "0, None | 1, Type 2 diabetes | 2, Type 2 diabetes on insulin | 3, Other",
+        "0, None | 1, Type 1 diabetes | 2, Type 2 diabetes | 3, Type 1 with ulcers",
+        "0, None | 1, 1 year | 2, 5 years | 3, 10 years",
+    ],
+)
+def test_numbers_in_labels_that_are_no_rival_scale_leave_the_codes(read, variable, choices):
+    assert read(choices, [0, 1, 2, 3], variable) == [0, 1, 2, 3]
+
+
+def test_a_label_that_a_spreadsheet_made_a_code_of_is_blamed_on_it(read):
+    for mapping in ("", 'export = "labelled"'):
+        with pytest.raises(TableError, match="If a spreadsheet made a number of a label") as caught:
+            read("3, Few | 4, 3+", ["Few", 3], GRADES, labelled=True, mapping=mapping)
+        assert 'export = "labelled"' not in str(caught.value)
+
+
+def test_two_variables_from_one_field_each_read_it_in_their_own_way(read, tmp_path):
+    read(SCALE, [1, 2, 3], GRADES)
+    features = {"points": {"type": "number", "range": [0, 9]}, "ill": {"type": "binary"}}
+    study = Study.model_validate(study_of(BINARY, "died").model_dump() | {"features": features})
+    mapping = SiteMapping(
+        dictionary=str(tmp_path / "fields.csv"),
+        columns={"points": "x", "ill": "x"},
+        codes={"ill": {"1": "no", "2": "yes", "3": "yes"}},
+    )
+    rows = read_rows(tmp_path / "ward.csv", study, mapping)
+    by_name = dict(zip(study.feature_names, rows.values.T.tolist(), strict=True))
+    assert by_name == {"points": [0, 1, 2], "ill": [0, 1, 1]}
+
+
 def test_the_code_of_unknown_is_not_the_grade_of_that_number(read):
     choices = "1, 0 | 2, 1 | 3, Unknown | 4, 3"
     np.testing.assert_array_equal(read(choices, [2, 3, 4], POINTS), [1, NAN, 3])
@@ -247,8 +309,44 @@ def test_a_checkbox_that_no_one_answered_is_blank(boxes):
 
 
 def test_without_a_dictionary_a_form_runs_from_one_status_to_the_next(boxes):
-    table = boxes[0].drop(columns="years")[:-1]
-    np.testing.assert_array_equal(strokes(table, SiteMapping()), [0, 1, 0, 0, NAN, NAN])
+    table = boxes[0].drop(columns="years").drop(index=3)
+    for headings in ({}, {"events___unk": "events___nask"}):
+        read = strokes(table.rename(columns=headings), SiteMapping())
+        np.testing.assert_array_equal(read, [0, 1, 0, NAN, NAN, NAN])
+    labelled = SiteMapping(columns={"age": "Age at entry", "events___1": "Events (choice=Stroke)"})
+    read = strokes(table.rename(columns=BOX_HEADINGS), labelled)
+    np.testing.assert_array_equal(read, [0, 1, 0, NAN, NAN, NAN])
+
+
+def test_without_a_dictionary_what_may_be_calculated_does_not_show_a_form_was_opened(boxes):
+    with pytest.raises(TableError, match=r"rows 4, 6: it is unchecked on an Inc.*data dictionary"):
+        strokes(boxes[0], SiteMapping())
+
+
+def test_without_a_dictionary_a_box_that_may_be_a_missing_code_is_refused_until_listed(boxes):
+    table = boxes[0].iloc[[0, 1, 6]].rename(columns={"events___unk": "events____99"})
+    with pytest.raises(TableError, match=r"row 3: .*may be a missing data code.*data dictionary"):
+        strokes(table, SiteMapping())
+    listed = SiteMapping(missing={"events___1": ["-99"]})
+    np.testing.assert_array_equal(strokes(table, listed), [0, 1, NAN])
+    headings = {
+        "events___1": "Events (choice=Stroke)",
+        "events____99": "Events (choice=Missing leg)",
+    }
+    labelled = SiteMapping(columns={"events___1": headings["events___1"]})
+    with pytest.raises(TableError, match="may be a missing data code"):
+        strokes(table.rename(columns=headings), labelled)
+
+
+def test_a_checkbox_with_branching_logic_is_named(boxes, tmp_path, caplog):
+    table, mapping = boxes
+    strokes(table, mapping)
+    assert "branching" not in caplog.text
+    header = HEADER.replace("\n", ",Branching Logic (Show field only if...)\n")
+    fields = FOLLOW_UP.replace('Bleed",', 'Bleed",,,,,,[age] > 60')
+    (tmp_path / "hidden.csv").write_text(header + ENTRY + fields)
+    strokes(table, SiteMapping(dictionary=str(tmp_path / "hidden.csv")))
+    assert "'events___1' has branching logic" in caplog.text
 
 
 def test_a_checkbox_outcome_needs_its_forms_status(boxes):

@@ -2,8 +2,10 @@
 
 Such a form's status is blank if the API was asked for that (`exportBlankForGrayFormStatus`), and
 otherwise Incomplete. So an Incomplete form counts as opened only if something is written on it.
+REDCap writes its calculated fields there too, and only the dictionary says which those are.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +13,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedgrove_client.tables.cells import Column, as_text
+from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.findings import quoted, some
+from fedgrove_client.tables.labels import MISSING_CODE, means_no_answer, only_means_no_answer
 from fedgrove_client.tables.redcap.headings import (
     in_dictionary_order,
     is_record_id,
     is_status,
     raw_heading,
 )
-from fedgrove_client.tables.redcap.layout import Layout, is_one_of
+from fedgrove_client.tables.redcap.layout import Layout, is_one_of, missing_codes
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.arrays import Flags
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, fold_name
 
 _UNCHECKED = {word for word, truth in TRUTH_WORDS.items() if not truth}
 _INCOMPLETE = {"0", "incomplete", "false"}
+_OFFERED_MISSING_CODES = re.compile(
+    r"ni|inv|msk|np|qs|qi|trc|unc|der|[pn]inf|oth|no information|invalid|masked|not present"
+)
+"""Of the missing data codes that REDCap offers, those that could also be a field's own choices."""
+_UNANSWERED_CODES = ("nask", "asku", "nav", "navu", "asked but unknown", "temporarily unavailable")
+"""Its others, besides those that `means_no_answer` knows."""
+_NAME_THE_DICTIONARY = "Name the project's data dictionary in the mapping."
+_NO_STATUS = (
+    "is unchecked on a form that holds nothing else, so it may never have been opened. Export the "
+    "form's status (Complete?) too, and leave the columns in REDCap's order."
+)
+_MAYBE_CALCULATED = (
+    "is unchecked on an Incomplete form that may never have been opened, if what else it holds is "
+    f"calculated. {_NAME_THE_DICTIONARY}"
+)
 
 
 class _Form(NamedTuple):
@@ -39,7 +58,7 @@ def columns_needed(layout: Layout) -> list[int]:
     """Give the columns that tell whether each of the study's checkboxes was answered."""
     needed: list[int] = []
     for position, form in _forms(layout).items():
-        needed += [*form.answers, *_missing_code_boxes(layout, position)]
+        needed += [*form.answers, *_unlisted_boxes(layout, position)]
         if form.status is not None:
             needed.append(form.status)
     return needed
@@ -59,9 +78,15 @@ def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
         for box in _missing_code_boxes(layout, position):
             blanked |= unchecked & _is_checked(sheet.columns[box])
         if form.status is None:
-            _report_absent_status(sheet, layout, position, doubtful & ~blanked)
+            _report_doubt(sheet, layout, position, doubtful & ~blanked, _NO_STATUS)
         else:
             blanked |= doubtful
+        if field := layout.field(position):
+            _warn_of_branching(sheet, layout.header[position], field)
+        else:
+            _refuse_possible_missing_codes(sheet, layout, position, unchecked & ~blanked)
+            maybe_unopened = unchecked & ~blanked & _incomplete_and_unchecked(sheet, layout, form)
+            _report_doubt(sheet, layout, position, maybe_unopened, _MAYBE_CALCULATED)
         if blanked.any():
             cells = as_text(sheet.columns[position])
             sheet.columns[position] = pc.if_else(pa.array(blanked), "", cells)
@@ -129,29 +154,92 @@ def _answers(layout: Layout, columns: list[int]) -> tuple[int, ...]:
     return tuple(answers)
 
 
-def _missing_code_boxes(layout: Layout, position: int) -> list[int]:
-    """REDCap adds a box for each missing data code, which the dictionary does not list."""
-    if position not in layout.fields:
-        return []
+def _unlisted_boxes(layout: Layout, position: int) -> list[int]:
+    """Give the other boxes of a checkbox's field that no dictionary lists."""
     return [
         other
         for other in range(len(layout.header))
-        if other not in layout.fields and layout.checkbox(other) == layout.checkbox(position)
+        if other not in layout.fields and other != position
+        if layout.checkbox(other) == layout.checkbox(position)
     ]
+
+
+def _missing_code_boxes(layout: Layout, position: int) -> list[int]:
+    """REDCap adds a box for each missing data code, which the dictionary does not list.
+
+    Without the dictionary, such a box is known by its code or its label.
+    """
+    boxes = _unlisted_boxes(layout, position)
+    if position in layout.fields:
+        return boxes
+    declared = {
+        fold(code)
+        for name in layout.variables[position]
+        for code in (*missing_codes(name, layout.study, layout.mapping), *_UNANSWERED_CODES)
+    }
+    choices = {box: _choice(layout.header[box]) for box in boxes}
+    return [
+        box for box, choice in choices.items() if choice in declared or only_means_no_answer(choice)
+    ]
+
+
+def _choice(title: str) -> str:
+    """Give the folded label or code in a box's heading, where `___` and `_9` make the code -9."""
+    return _choice_label(title) or re.sub("^_", "-", fold(title).partition("___")[2])
+
+
+def _choice_label(title: str) -> str:
+    return fold(fold(title).partition("(choice=")[2].removesuffix(")"))
+
+
+def _refuse_possible_missing_codes(
+    sheet: Sheet, layout: Layout, position: int, unchecked: Flags
+) -> None:
+    """A box such as `signs___99` may be a choice, such as Other, or a missing data code."""
+    for box in _unlisted_boxes(layout, position):
+        choice = _choice(layout.header[box])
+        is_customary = MISSING_CODE.fullmatch(choice) or _OFFERED_MISSING_CODES.fullmatch(choice)
+        if is_customary or means_no_answer(choice):
+            doubtful = unchecked & _is_checked(sheet.columns[box])
+            if doubtful.any():
+                message = (
+                    f"it is unchecked where {quoted(layout.header[box])} is checked, which may be "
+                    f"a missing data code. {_NAME_THE_DICTIONARY}"
+                )
+                sheet.faults.append((message, position, sheet.row_numbers[doubtful].tolist()))
+
+
+def _warn_of_branching(sheet: Sheet, title: str, field: ExportedField) -> None:
+    if field.branching:
+        sheet.warnings.append(
+            f"{quoted(title)} has branching logic, which is not read, so it is no for those from "
+            "whom it was hidden. If that is wrong, derive it with the field that hides it."
+        )
 
 
 def _is_checked(column: Column) -> Flags:
     return ~is_one_of(column, BLANK_WORDS | _UNCHECKED)
 
 
+def _any_checked(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
+    checked = np.zeros(len(sheet), bool)
+    for position in filter(layout.checkbox, form.answers):
+        checked |= _is_checked(sheet.columns[position])
+    return checked
+
+
+def _incomplete_and_unchecked(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
+    if form.status is None:
+        return np.zeros(len(sheet), bool)
+    return is_one_of(sheet.columns[form.status], _INCOMPLETE) & ~_any_checked(sheet, layout, form)
+
+
 def _unopened(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
     """Give the rows that show no sign of the form having been filled in."""
-    checked = np.zeros(len(sheet), bool)
+    checked = _any_checked(sheet, layout, form)
     written = np.zeros(len(sheet), bool)
     for position in form.answers:
-        if layout.checkbox(position):
-            checked |= _is_checked(sheet.columns[position])
-        else:
+        if not layout.checkbox(position):
             written |= ~is_one_of(sheet.columns[position], BLANK_WORDS)
     if form.status is None:
         return ~checked & ~written
@@ -159,18 +247,15 @@ def _unopened(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
     return ~checked & (is_one_of(status, BLANK_WORDS) | (is_one_of(status, _INCOMPLETE) & ~written))
 
 
-def _report_absent_status(sheet: Sheet, layout: Layout, position: int, doubtful: Flags) -> None:
+def _report_doubt(
+    sheet: Sheet, layout: Layout, position: int, doubtful: Flags, message: str
+) -> None:
     """For an outcome this is an error, since people who were lost would become non-events."""
     if not doubtful.any():
         return
     study = layout.study
-    name = layout.variables[position]
-    message = (
-        "is unchecked on a form that holds nothing else, so it may never have been opened. Export "
-        "the form's status (Complete?) too, and leave the columns in REDCap's order."
-    )
-    outcomes = study.derivation.sources(study.outcome_columns)
-    if name in outcomes and name not in study.feature_sources:
+    answers = set(study.derivation.sources(study.outcome_columns)) - set(study.feature_sources)
+    if answers.intersection(layout.variables[position]):
         sheet.faults.append((f"it {message}", position, sheet.row_numbers[doubtful].tolist()))
     else:
         title = quoted(layout.header[position])
@@ -181,8 +266,9 @@ def _refuse_choice_labels(sheet: Sheet, layout: Layout, position: int) -> None:
     """With `exportCheckboxLabel`, a checked box holds its choice, and an unchecked one nothing."""
     field = layout.field(position)
     label = field.label if field else layout.header[position]
-    choice = fold(fold(label).partition("(choice=")[2].removesuffix(")"))
-    if choice in BLANK_WORDS | {"0", "1"} or layout.variables[position] in layout.mapping.codes:
+    choice = _choice_label(label)
+    is_mapped = all(name in layout.mapping.codes for name in layout.variables[position])
+    if choice in BLANK_WORDS | {"0", "1"} or is_mapped:
         return
     column = sheet.columns[position]
     holds_choice = is_one_of(column, {choice})

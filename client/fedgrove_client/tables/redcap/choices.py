@@ -78,7 +78,11 @@ def write_as_codes(sheet: Sheet, layout: Layout) -> None:
     _refuse_disputed_header(sheet, layout, form)
     for position, labels in _study_choices(sheet, layout).items():
         _write_column(sheet, layout, position, labels, form)
-        _settle_numerals(sheet, layout, position, labels, form)
+        for name in layout.variables[position]:
+            if texts := _settled_numerals(layout, name, labels, form):
+                codes, positions = distinct(sheet.columns[position])
+                cells = [texts.get(code, code) for code in codes.to_pylist()]
+                sheet.settled[name] = pa.array(cells, pa.string()).take(positions)
     for position in layout.variables:
         if (field := layout.field(position)) and field.damaged:
             message = (
@@ -122,9 +126,13 @@ def _refuse_disputed_header(sheet: Sheet, layout: Layout, form: ExportForm | Non
 def _write_column(
     sheet: Sheet, layout: Layout, position: int, labels: Mapping[str, str], form: ExportForm | None
 ) -> None:
-    name = layout.variables[position]
-    own_codes = layout.mapping.codes.get(name, {})
-    declared = {*map(fold, (*missing_codes(name, layout.study, layout.mapping), *own_codes))}
+    mapping = layout.mapping
+    names = layout.variables[position]
+    declared = {
+        fold(code)
+        for name in names
+        for code in (*missing_codes(name, layout.study, mapping), *mapping.codes.get(name, {}))
+    }
     choices = _Choices(labels)
     texts, positions = distinct(sheet.columns[position])
     cells = texts.to_pylist()
@@ -148,11 +156,11 @@ def _write_column(
     complaint = f"could be a code or a label, and the header does not tell, so {_STATE_IT}"
     _refuse(sheet, position, ambiguous, complaint)
     _refuse(sheet, position, disputing, _does_not_fit(form))
-    if not own_codes:
+    if not all(map(mapping.codes.get, names)):
         written = labels.values() if form == "labelled" else labels.keys()
         _refuse_merged_choices(sheet, position, cells, written)
     complaint = "is not among the dictionary's choices"
-    if not layout.mapping.blank_invalid:
+    if not mapping.blank_invalid:
         remedy = (
             "If a spreadsheet made a number or a date of a label, export the file again. "
             "Otherwise correct it, or list it as a missing code."
@@ -160,33 +168,34 @@ def _write_column(
         _refuse(sheet, position, unlisted, f"{complaint}. {remedy}")
     elif unlisted:
         codes = np.where(np.isin(cells, unlisted), "", codes).tolist()
-        sheet.warnings.append(f"{name}: {_subject(unlisted)} {complaint}, and is taken as blank.")
+        sheet.warnings.append(
+            f"{some(names)}: {_subject(unlisted)} {complaint}, and is taken as blank."
+        )
     sheet.columns[position] = pa.array(codes, pa.string()).take(positions)
 
 
-def _settle_numerals(
-    sheet: Sheet, layout: Layout, position: int, labels: Mapping[str, str], form: ExportForm | None
-) -> None:
-    """Where a numeral could later pass for either a code or a label, leave only the right one.
+def _settled_numerals(
+    layout: Layout, name: str, labels: Mapping[str, str], form: ExportForm | None
+) -> dict[str, str]:
+    """Give each code's text for a variable, if a numeral could pass for a code or for a label.
 
     A number is its label's number. Keys of `[codes]` that could be either are what the file has.
     """
-    name = layout.variables[position]
     own_codes = layout.mapping.codes.get(name, {})
     choices = _Choices(labels)
     is_measure = isinstance(layout.study.variables.get(name), Number)
     if own_codes:
         if not is_measure and not any(map(choices.is_ambiguous, own_codes)):
-            return
+            return {}
         first, second = ("labelled", "raw") if form == "labelled" else ("raw", "labelled")
         keys = second if any(choices.disputes(key, first) for key in own_codes) else first
         if is_measure and keys == "raw":
-            return
+            return {}
         texts = dict(labels) if keys == "labelled" else {code: code for code in labels}
     else:
         numbers = {code: stated_number(label) for code, label in labels.items()}
         if not is_measure or all(numbers[code] in (None, fold(code)) for code in labels):
-            return
+            return {}
         texts = {code: numbers[code] or label for code, label in labels.items()}
 
     missing = set(map(fold, missing_codes(name, layout.study, layout.mapping)))
@@ -196,10 +205,7 @@ def _settle_numerals(
         is_listed = fold(code) in missing and stated_number(label) is None
         if (is_unknown or is_listed) and fold(texts[code]) not in mapped:
             texts[code] = ""
-    codes, positions = distinct(sheet.columns[position])
-    cells = [texts.get(code, code) for code in codes.to_pylist()]
-    sheet.columns[position] = pa.array(cells, pa.string()).take(positions)
-    sheet.value_labels[position] = {}
+    return texts
 
 
 def _refuse_merged_choices(
@@ -218,8 +224,16 @@ def _refuse_merged_choices(
 
 
 def _does_not_fit(form: ExportForm | None) -> str:
-    kind = "label" if form == "raw" else "code"
-    return f"is a {kind}, and the file is read as a {form} export. Correct it, or {_STATE_IT}"
+    if form == "raw":
+        return (
+            "is a label, and the file is read as a raw export. Correct it, or if all the cells "
+            'are labels, put export = "labelled" in the mapping.'
+        )
+    return (
+        "is a code, and the file is read as a labelled export. If a spreadsheet made a number of a "
+        "label, as 5 of 5+, export the file again and do not save it there. If all the cells are "
+        'codes, put export = "raw" in the mapping.'
+    )
 
 
 def _refuse(sheet: Sheet, position: int, cells: list[str], complaint: str) -> None:

@@ -1,5 +1,6 @@
 """Reading an export, with the further columns that say what the study's columns mean."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from fedgrove_client.tables.findings import quoted
@@ -35,10 +36,9 @@ def read_export(
 
 def _layout(sheet: Sheet, study: Study, mapping: SiteMapping) -> Layout:
     names = (*study.variables, *study.cohort.only, *study.cohort.complete)
-    titles = {
-        fold_name(mapping.columns.get(name, name)): name
-        for name in (*names, *study.columns.roles.values())
-    }
+    titles = defaultdict[str, list[str]](list)
+    for name in dict.fromkeys((*names, *study.columns.roles.values())):
+        titles[fold_name(mapping.columns.get(name, name))].append(name)
     fields = field_names(sheet.header, mapping.dictionary)
     headings = study_headings(sheet.header, fields, frozenset(titles), mapping.dictionary)
     variables = {
@@ -55,12 +55,12 @@ def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
     if not dictionary:
         return
     labels = {fold_name(field.label) for field in dictionary.values()}
-    roles = layout.study.columns.roles.values()
+    roles = set(layout.study.columns.roles.values())
     reported: set[str] = set()
     for position in sorted(sheet.columns.keys() - layout.fields.keys()):
         title = fold_name(layout.header[position])
         if position in layout.variables:
-            if layout.variables[position] not in roles:
+            if roles.isdisjoint(layout.variables[position]):
                 sheet.warnings.append(
                     f"{quoted(layout.header[position])} is not a field of the dictionary, so it "
                     "is read as it stands."
@@ -77,7 +77,9 @@ def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
 def _is_sought(label: str, layout: Layout) -> bool:
     """Tell whether the study reads a field with this folded label that has no column yet."""
     mapping = layout.mapping
-    absent = layout.study.variables.keys() - layout.variables.values() - {*mapping.not_collected}
+    absent = set(layout.study.variables).difference(
+        mapping.not_collected, *layout.variables.values()
+    )
     sought = {fold_name(mapping.columns.get(name, name)) for name in absent}
     return any(
         fold_name(field.label) == label and fold_name(name) in sought

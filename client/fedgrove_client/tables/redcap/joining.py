@@ -12,7 +12,7 @@ import numpy as np
 from fedgrove_client.tables.cells import as_text, distinct, is_blank
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.labels import means_no_answer
-from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.mapping import SiteMapping, shared_columns
 from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, is_record_id, raw_heading
 from fedgrove_client.tables.redcap.layout import is_one_of, missing_codes
 from fedgrove_client.tables.redcap.timeline import (
@@ -42,9 +42,10 @@ class _Cells(NamedTuple):
 def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
     """Make one record of each person's rows, or in a study without an id, one of each visit."""
     sheet = columns.sheet
-    if {EVENT, INSTANCE}.isdisjoint(raw_heading(sheet.header[place]) for place in sheet.columns):
-        return
-    if (person := _people(columns, study, mapping)) is None:
+    headings = {raw_heading(sheet.header[place]) for place in sheet.columns}
+    person = _people(columns, study, mapping) if headings & {EVENT, INSTANCE} else None
+    if person is None:
+        _refuse_one_column_at_two_events(columns, study, mapping)
         return
     timeline = Timeline(columns, person, mapping.event_order)
     timeline.refuse_duplicates()
@@ -63,6 +64,19 @@ def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
         for name, places in sources.items()
     }
     columns.select(rows[in_table], source_rows)
+
+
+def _refuse_one_column_at_two_events(columns: Columns, study: Study, mapping: SiteMapping) -> None:
+    """In a table without events, both variables would get the same cells."""
+    readers: dict[str, str] = {}
+    for name in columns if mapping.events else ():
+        other = readers.setdefault(columns.heading(name), name)
+        if mapping.event_of(name, study) != mapping.event_of(other, study):
+            columns.problem(
+                f"{other!r} and {name!r} are read from it at different events, and the table has "
+                "no events or no record id. Export those too, or give each a column of its own.",
+                columns.heading(name),
+            )
 
 
 def _people(columns: Columns, study: Study, mapping: SiteMapping) -> Ints | None:
@@ -121,15 +135,58 @@ class _Join:
 
         for name in self._features:
             sources[name] = self._until(name, sources[name], visits)
+        self._unlabel_shared_cells(sources)
         any_late = False
         for names in self._outcome_sources():
             outcomes = self._outcome_places(names, sources, records)
             outcomes = self._unlabel_later_visits(names, sources, outcomes, visits)
             any_late |= self._leave_out_later_features(sources, outcomes)
+        self._rely_on_order(is_visit)
         by_order = any(cells.event in ("first", "last") for cells in self._cells.values())
-        if any_late or by_order or is_visit.any():
+        if not timeline.refuse_unsettled_order() and (any_late or by_order or is_visit.any()):
             timeline.check_event_order()
         return records, sources
+
+    def _rely_on_order(self, is_visit: Flags) -> None:
+        """Tell the timeline of each order that decides a value."""
+        timeline = self._timeline
+        features = np.zeros(len(timeline), bool)
+        answers = np.zeros(len(timeline), bool)
+        others = np.zeros(len(timeline), bool)
+        answer_names = {name for names in self._outcome_sources() for name in names}
+        for name, cells in self._cells.items():
+            if cells.event in ("first", "last"):
+                timeline.rely_on_order(cells.filled, cells.filled)
+            if name in self._features:
+                features |= self._moving_cells(name)
+            elif name in answer_names:
+                answers |= self._moving_cells(name)
+            elif self._varies_by_visit(name):
+                others |= self._moving_cells(name)
+        timeline.rely_on_order(features, answers)
+        timeline.rely_on_order(features | answers | others, is_visit)
+
+    def _moving_cells(self, name: str) -> Flags:
+        """Give the places from which a column's value may go to a record on another occasion."""
+        cells = self._cells[name]
+        if cells.event == "last":
+            return cells.filled
+        if self._varies_by_visit(name):
+            return cells.filled & ~self._is_repeated(name)
+        return np.asarray(first_of(cells.filled, self._timeline.person) == self._places)
+
+    def _unlabel_shared_cells(self, sources: dict[str, Ints]) -> None:
+        """Someone who was seen only once would have one cell as both feature and outcome."""
+        for feature, answer in shared_columns(self._mapping, self._study):
+            if feature in sources and answer in sources:
+                is_value = (sources[answer] != NONE) & self._cells[answer].filled[sources[answer]]
+                shared = is_value & (sources[answer] == sources[feature])
+                sources[answer] = np.where(shared, NONE, sources[answer])
+                if shared.any():
+                    self._columns.warn(
+                        f"{answer}: {shared.sum():,} values are left out, since each is the very "
+                        f"cell that gives the feature {feature}."
+                    )
 
     def _read_cells(self, name: str) -> _Cells:
         timeline = self._timeline
@@ -147,8 +204,7 @@ class _Join:
         answered = ~is_one_of(column, blanks)[timeline.rows]
         filled = answered & ~is_one_of(column, missing)[timeline.rows]
 
-        default = self._mapping.baseline if name in self._features else None
-        event = self._mapping.events.get(name, default)
+        event = self._mapping.event_of(name, self._study)
         if event is not None and event not in ("first", "last"):
             allowed = timeline.at_event(event, name)
             return _Cells(filled & allowed, answered & allowed, event)

@@ -21,8 +21,8 @@ class Layout(NamedTuple):
     header: list[str]
     fields: dict[int, str]
     """The dictionary's name for each column that it lists."""
-    variables: dict[int, str]
-    """The study's name for each column that it reads."""
+    variables: dict[int, list[str]]
+    """The study's names for each column that it reads. It may read one at several events."""
 
     def field(self, position: int) -> ExportedField | None:
         return self.mapping.dictionary.get(self.fields.get(position, ""))

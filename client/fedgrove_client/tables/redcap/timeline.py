@@ -1,20 +1,25 @@
 """Whose each row of an export is, and which of a person's rows comes after which."""
 
 import re
-from graphlib import CycleError, TopologicalSorter
+from graphlib import CycleError
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from fedgrove_client.tables.cells import Column, as_text, distinct
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import quoted, some
+from fedgrove_client.tables.redcap.events import EventOrder, arm_of, is_name_of
 from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, INSTRUMENT, raw_heading
 from fedgrove_shared.arrays import Flags, Ints
-from fedgrove_shared.spelling import BLANK_WORDS, fold, fold_name
+from fedgrove_shared.spelling import BLANK_WORDS, fold
 
 NONE = -1
 """In place of a row."""
+_LIST_THE_EVENTS = (
+    'the events from first to last in the mapping, such as event_order = ["baseline", "day_30"].'
+)
 
 
 class Timeline:
@@ -34,7 +39,7 @@ class Timeline:
         if event_order:
             rank = self._stated_ranks(event_order)[event]
         else:
-            # REDCap writes a record's events in the project's order.
+            # Where this may be wrong, `rely_on_order` refuses it, so that no other row changes it.
             rank = first_of(np.ones(len(person), bool), group_numbers(person, event))
         occasion = group_numbers(person, rank, event, np.where(repeats, 0, instance))
         series = group_numbers(occasion, repeats, instrument)
@@ -50,6 +55,13 @@ class Timeline:
         self.repeats = repeats[self.rows]
         """Whether the row is an instance of a repeating instrument."""
         self._order_is_stated = bool(event_order)
+        self._order = EventOrder(person, event, instance > 0)
+        only_instances = count_of(instance == 0, group_numbers(person, event)) == 0
+        may_be_moved = not event_order and not self._order.is_interleaved
+        self._unplaced = only_instances[self.rows] & may_be_moved
+        """Whether REDCap may have written the row's event after the person's later ones."""
+        self._relied_on: set[tuple[int, int]] = set()
+        self._at_event: dict[str, Flags] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,12 +82,26 @@ class Timeline:
 
     def at_event(self, event: str, column: str) -> Flags:
         """Give the places of an event that the mapping names for a column."""
-        matches = self._matches(event)
-        if not matches.any():
-            known = some([quoted(name) for name in self._event_names if name]) or "none"
-            message = f"the mapping names the event {event!r}, and the table has {known}."
-            self._columns.problem(message, column)
-        return np.asarray(matches | np.equal(self._event_names, ""))[self.event]
+        if event not in self._at_event:
+            matches = self._matches(event)
+            if matches.any():
+                self._warn_of_other_arms(event, matches)
+            else:
+                known = some([quoted(name) for name in self._event_names if name]) or "none"
+                message = f"the mapping names the event {event!r}, and the table has {known}."
+                self._columns.problem(message, column)
+            self._at_event[event] = (matches | np.equal(self._event_names, ""))[self.event]
+        return self._at_event[event]
+
+    def _warn_of_other_arms(self, event: str, matches: Flags) -> None:
+        arms = np.array([*map(arm_of, self._event_names)])
+        in_its_arms = np.isin(arms, arms[matches])[self.event]
+        elsewhere = np.unique(self.person[count_of(in_its_arms, self.person) == 0])
+        if len(elsewhere):
+            self._columns.warn(
+                f"{len(elsewhere):,} people are in an arm that has no event {event!r}, so what is "
+                "read there is blank for them. A name without its arm stands for every arm's."
+            )
 
     def row_numbers(self, chosen: Flags) -> list[int]:
         return sorted(self._columns.sheet.row_numbers[self.rows[chosen]].tolist())
@@ -91,24 +117,47 @@ class Timeline:
                 rows=self.row_numbers(duplicated),
             )
 
+    def rely_on_order(self, chosen: Flags, others: Flags) -> None:
+        """Note that a value rests on how a person's chosen places lie in time against others."""
+        for placed, unplaced in ((chosen, others), (others, chosen)):
+            if (unplaced & self._unplaced).any():
+                earlier = self._events_by_person(placed & ~self._unplaced)
+                later = self._events_by_person(unplaced & self._unplaced)
+                pairs = earlier.merge(later, on="person").drop(columns="person").drop_duplicates()
+                self._relied_on.update(pairs.itertuples(index=False, name=None))
+
+    def _events_by_person(self, chosen: Flags) -> pd.DataFrame:
+        events = pd.DataFrame({"person": self.person[chosen], "event": self.event[chosen]})
+        return events.drop_duplicates()
+
+    def refuse_unsettled_order(self) -> bool:
+        """Refuse the file, and say so, unless it shows each order that was relied on."""
+        for earlier, later in sorted(self._relied_on):
+            if not self._order.settles(earlier, later):
+                self._columns.problem(
+                    f"the rows do not settle whether {quoted(self._event_names[later])} comes "
+                    f"before or after {quoted(self._event_names[earlier])}, since REDCap may write "
+                    f"a record's repeating rows last. List {_LIST_THE_EVENTS}"
+                )
+                return True
+        return False
+
     def check_event_order(self) -> None:
         """Say in which order the file has its events, and refuse it if its records disagree."""
-        follows = (np.diff(self.person) == 0) & (np.diff(self.event) != 0)
-        if self._order_is_stated or not follows.any():
+        if self._order_is_stated:
             return
-        names = self._event_names
-        pairs = np.unique(self.event[:-1][follows] * len(names) + self.event[1:][follows])
-        sorter = TopologicalSorter[str]()
-        for earlier, later in zip(*np.divmod(pairs, len(names)), strict=True):
-            sorter.add(quoted(names[later]), quoted(names[earlier]))
+        names = [*map(quoted, self._event_names)]
         try:
-            self._columns.note(f"its events are in the order {some([*sorter.static_order()])}.")
+            in_time = [names[event] for event in self._order.in_time()]
         except CycleError as cycle:
+            disputed = some([names[event] for event in cycle.args[1][1:]])
             self._columns.problem(
-                f"its records disagree on the order of {some(cycle.args[1][1:])}, as after sorting "
-                "in a spreadsheet. Export it again, or list the events from first to last in the "
-                'mapping, such as event_order = ["baseline", "day_30"].'
+                f"its records disagree on the order of {disputed}, as after sorting in a "
+                f"spreadsheet. Export it again, or list {_LIST_THE_EVENTS}"
             )
+            return
+        if in_time and not self._unplaced.any():
+            self._columns.note(f"its events are in the order {some(in_time)}.")
 
     def _system_column(self, heading: str) -> Column:
         sheet = self._columns.sheet
@@ -129,10 +178,13 @@ class Timeline:
         return np.where(valid, numerals, "0").astype(np.int64)[positions]
 
     def _matches(self, event: str) -> Flags:
-        # Each arm has its own copy of an event: baseline_arm_2, or "Baseline (Arm 2: Drug)".
-        names = [fold_name(name) for name in self._event_names]
-        spellings = [(name, re.sub(r" \(?arm \d.*", "", name)) for name in names]
-        return np.array([fold_name(event).rstrip(".") in pair for pair in spellings])
+        names = [name for name in self._event_names if is_name_of(event, name)]
+        if len(set(map(arm_of, names))) < len(names):
+            self._columns.problem(
+                f"the mapping's event {event!r} could be any of {some([*map(quoted, names)])}. "
+                "Name it in full, as the table does."
+            )
+        return np.isin(self._event_names, names)
 
     def _stated_ranks(self, event_order: tuple[str, ...]) -> Ints:
         matches = np.array([self._matches(event) for event in event_order])
