@@ -85,12 +85,13 @@ coded = { type = "condition", concepts = [250], source = true }
 readmitted_before = { type = "cohort", cohort = "readmitted" }
 
 [omop.outcomes]
-fall = { type = "observation", concepts = [700], values = [71], within = 3 }
+fall = { type = "observation", concepts = [700], values = [4188539], within = 3 }
 readmission = { type = "cohort", cohort = "readmitted", within = 20 }
 """
 ATLAS_STUDY = Study.model_validate(tomllib.loads(ATLAS_TEXT))
 COHORT_IDS = {"stroke": 1781, "readmitted": 12}
-EQUALS, BELOW, ABOVE, NO = 4172703, 4171756, 4172704, 4188540
+EQUALS, BELOW, ABOVE = 4172703, 4171756, 4172704
+YES, NO = 4188539, 4188540
 CHILDREN = {100: [101, 102], 200: [201], 300: [301], 310: [], 400: [401], 500: [501], 600: [601]}
 CHILDREN |= {700: [701], 800: [201], 900: [301]}
 CONCEPTS = pd.DataFrame(
@@ -204,8 +205,12 @@ def random_tables(count=250, seed=0):
             8,
             [700, 701, 9],
             unit_concept_id=[None, 0],
-            value_as_concept_id=[None, 71, 71, NO],
+            value_as_concept_id=[None, YES, YES, NO],
             value_as_number=[np.nan, 1, 2, 3],
+        ).assign(
+            value_as_number=lambda table: table.value_as_number[table.value_as_concept_id.notna()],
+            value_as_string=None,
+            value_source_value=None,
         ),
         "cohort": pd.DataFrame(
             {
@@ -283,7 +288,7 @@ def _one_by_hand(person, own, index_dates):
     observed = between("observation", [700, 701], -20, 0)
     affirmed = observed[~observed.value_as_concept_id.isin([NO])]
     coded = own["condition_occurrence"].query("condition_source_concept_id == 250")
-    falls = between("observation", [700, 701], 1, 15).query("value_as_concept_id == 71").day
+    falls = between("observation", [700, 701], 1, 15).query("value_as_concept_id == @YES").day
     readmissions = (atlas_entries(own, COHORT_IDS["readmitted"]) - index).dt.days
     month = 7 if pd.isna(person.month_of_birth) else person.month_of_birth
     day = 1 if pd.isna(person.day_of_birth) else person.day_of_birth
@@ -309,7 +314,7 @@ def _one_by_hand(person, own, index_dates):
         "readings": len(measured),
         "doses": len(between("drug_exposure", [300, 301], -30, -1)),
         "frail": len(affirmed) > 0,
-        "score": only(latest("observation", affirmed).value_as_number),
+        "score": only(latest("observation", observed).value_as_number),
         "coded": (coded.condition_start_date <= index).any(),
         "readmitted_before": (readmissions <= 0).any(),
         "fall": binary(first_later(falls, 3), 3),

@@ -61,11 +61,12 @@ def read_omop(path: Path, study: Study) -> Sheet:
         checks = CdmChecks(connection, query.cdm)
         checks.require_people(query.omop.index)
         faults = _faults_by_variable(checks, query)
-        cdm = replace(query.cdm, absent=checks.absent_columns())
-        query = replace(query, cdm=cdm, left_blank=frozenset(faults))
+        query = replace(query, cdm=checks.cdm, left_blank=frozenset(faults))
         sheet = _study_sheet(fetch(connection, query.sql, None), query)
         sheet.unfilled = dict(_faults_by_column(checks, query, faults))
         sheet.warnings += _about_units(checks, query, sheet)
+        sheet.warnings += _about_uncoded_answers(checks, query)
+        sheet.warnings += _about_no_deaths(checks, query)
     return sheet
 
 
@@ -127,9 +128,30 @@ def _study_sheet(result: Sheet, query: OmopQuery) -> Sheet:
         result.row_numbers,
         warnings=warnings,
         outside=tuple(before - after for before, after in pairwise([*people_left, len(result)])),
+        person_ids=next(cells),
         follow_up=follow_up,
         deaths_stated=query.deaths_until is not None,
     )
+
+
+def _about_no_deaths(checks: CdmChecks, query: OmopQuery) -> Iterator[str]:
+    """An outcome that needs no column for death still ends its follow-up there."""
+    try:
+        checks.require_rows(query.cdm.table("death"))
+    except UnreadableError as error:
+        yield f"{error} Until then, anyone who died is taken as alive to the end of observation."
+
+
+def _about_uncoded_answers(checks: CdmChecks, query: OmopQuery) -> Iterator[str]:
+    """This is no fault, since the study has said which answers count."""
+    for name, wanted in {"[omop] index": query.omop.index, **query.omop.variables}.items():
+        if not wanted.values or name in query.left_blank:
+            continue
+        if answers := checks.uncoded_answers(wanted):
+            yield (
+                f"{name}: some answers have no concept, and so do not count, as {some(answers)}. "
+                "If any should, give those records a value_as_concept_id."
+            )
 
 
 def _about_units(checks: CdmChecks, query: OmopQuery, sheet: Sheet) -> Iterator[str]:

@@ -5,18 +5,21 @@ the first may be read as "no", so each way to the second is refused here, with i
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import sqlalchemy
 
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
+from fedgrove_client.tables.omop_answers import NO, YES
 from fedgrove_client.tables.omop_query import HAS_NUMBER
 from fedgrove_client.tables.omop_tables import OPTIONAL_COLUMNS, Cdm, Table, concept_or_zero
 from fedgrove_shared.study.omop import RecordSet, listed
 
 _NOT_OBSERVATIONS = ("Condition", "Device", "Drug", "Measurement", "Procedure", "Specimen")
 """The domains that have a table of their own. Every other one's records are observations."""
+_EXAMPLES = 5
 
 
 class CdmChecks:
@@ -24,23 +27,21 @@ class CdmChecks:
 
     def __init__(self, connection: sqlalchemy.Connection, cdm: Cdm) -> None:
         self._connection = connection
-        self._cdm = cdm
         # Many variables share a table, which may be too large to go through for each of them.
         self._columns = cache(self._columns_of)
         self._first_row = cache(self._first_row_of)
-
-    def absent_columns(self) -> frozenset[tuple[str, str]]:
-        """For `Cdm.absent`."""
-        return frozenset(
+        absent = frozenset(
             (kind, column)
             for kind, columns in OPTIONAL_COLUMNS.items()
             for column in columns
-            if column not in self._columns(self._cdm.table(kind))
+            if column not in self._columns(cdm.table(kind))
         )
+        self.cdm = replace(cdm, absent=absent)
+        """The database, with the optional columns that it lacks."""
 
     def require_people(self, index: RecordSet) -> None:
         """Require what every study reads: index records, people, periods and deaths."""
-        cdm = self._cdm
+        cdm = self.cdm
         self.require_rows(cdm.table("person"))
         self.require_rows(cdm.table("observation_period"))
         self._require_table(cdm.table("death"))
@@ -64,13 +65,13 @@ class CdmChecks:
 
     def require_records(self, wanted: RecordSet) -> None:
         """Require that a person who has such a record would be found to have it."""
-        records = self._cdm.records(wanted.type)
-        has_concept = self._cdm.has_concept(wanted)
+        records = self.cdm.records(wanted.type)
+        has_concept = self.cdm.has_concept(wanted)
         self.require_rows(records.table)
         if wanted.cohort is not None:
             if not self._holds(records.table, has_concept):
                 raise UnreadableError(
-                    f"{records.table} has no one in cohort {self._cdm.cohort_ids[wanted.cohort]}, "
+                    f"{records.table} has no one in cohort {self.cdm.cohort_ids[wanted.cohort]}, "
                     f"which stands for {wanted.cohort!r}. Generate it in ATLAS, or correct its id."
                 )
         elif wanted.source:
@@ -81,18 +82,58 @@ class CdmChecks:
                 )
         else:
             self._require_standard_concepts(wanted)
-        if wanted.values and not self._holds(records.table, self._cdm.matches(wanted)):
+        if wanted.values and not self._holds(records.table, self.cdm.matches(wanted)):
             raise UnreadableError(
                 f"no such record in {records.table} has {some(wanted.values)} as its "
                 "value_as_concept_id. Add this site's concept for it to the study's values."
             )
+        if wanted.needs_yes:
+            self._require_plain_answers(wanted)
         self._require_dates(records.table, records.date, has_concept)
+
+    def uncoded_answers(self, wanted: RecordSet) -> list[str]:
+        """Give some answers with no concept that `values` passes over, unless they are a no."""
+        cdm = self.cdm
+        text = cdm.answer_text(wanted.type)
+        uncoded = f"{cdm.answer_concept(wanted.type)} = 0"
+        harmless = cdm.answers(wanted.type, NO.concepts, ("", *NO.words))
+        condition = f"{uncoded} AND NOT {harmless} AND NOT ({cdm.matches(wanted)})"
+        return [*map(quoted, self._examples(wanted, text, condition))]
+
+    def _require_plain_answers(self, wanted: RecordSet) -> None:
+        cdm = self.cdm
+        plain = cdm.answers(wanted.type, YES.concepts + NO.concepts, ("", *YES.words, *NO.words))
+        concept = cdm.answer_concept(wanted.type)
+        if concepts := self._examples(wanted, concept, f"{concept} <> 0 AND NOT {plain}"):
+            entries = self._vocabulary_entries(concepts)
+            names = [_named(entries.get(number, {"concept_id": number})) for number in concepts]
+            remedy = "List the concepts of the answers that count as the study's values."
+        elif texts := self._examples(wanted, cdm.answer_text(wanted.type), f"NOT {plain}"):
+            names = [*map(quoted, texts)]
+            remedy = (
+                "Give them a value_as_concept_id, and list those that count as the study's values, "
+                "or list 0 there if they all count. To read a number, give its unit."
+            )
+        else:
+            return
+        raise UnreadableError(
+            f"such records have answers that are not plainly yes or no, as {some(names)}. {remedy}"
+        )
+
+    def _examples(self, wanted: RecordSet, cell: str, condition: str) -> list[Any]:
+        """Give a few distinct values of a cell, among such records that meet a condition."""
+        table = self.cdm.records(wanted.type).table
+        rows = self._run(
+            f"SELECT DISTINCT {cell} FROM {table} r "
+            f"WHERE {self.cdm.has_concept(wanted)} AND {condition} ORDER BY 1 LIMIT {_EXAMPLES}"
+        )
+        return [*rows.scalars()]
 
     def units_of(self, wanted: RecordSet) -> list[int]:
         """The units in which such records have a number, with 0 for none."""
         unit = concept_or_zero("r.unit_concept_id")
-        table = self._cdm.records(wanted.type).table
-        condition = f"{self._cdm.has_concept(wanted)} AND {HAS_NUMBER}"
+        table = self.cdm.records(wanted.type).table
+        condition = f"{self.cdm.has_concept(wanted)} AND {HAS_NUMBER}"
         return sorted(
             self._run(f"SELECT DISTINCT {unit} FROM {table} r WHERE {condition}").scalars()
         )
@@ -114,18 +155,18 @@ class CdmChecks:
                 self._require_descendant_in_domain(concept, entry, wanted)
         if wanted.with_descendants:
             self._require_ancestry(wanted.concepts)
-        table = self._cdm.records(wanted.type).table
+        table = self.cdm.records(wanted.type).table
         for concept in wanted.concepts:
             alone = wanted.model_copy(update={"concepts": (concept,)})
-            if concept not in entries and not self._holds(table, self._cdm.has_concept(alone)):
+            if concept not in entries and not self._holds(table, self.cdm.has_concept(alone)):
                 raise UnreadableError(
-                    f"concept {concept} is neither in {self._cdm.vocabulary('concept')} nor in any "
+                    f"concept {concept} is neither in {self.cdm.vocabulary('concept')} nor in any "
                     f"record of {table}. Correct the id, load the vocabulary, or give "
                     "vocabulary_schema."
                 )
 
     def _vocabulary_entries(self, concepts: Sequence[int]) -> dict[int, dict[str, Any]]:
-        table = self._cdm.vocabulary("concept")
+        table = self.cdm.vocabulary("concept")
         if not self._columns(table):
             return {}
         rows = self._run(f"SELECT * FROM {table} WHERE concept_id IN ({listed(concepts)})")
@@ -139,8 +180,8 @@ class CdmChecks:
         if wanted.with_descendants:
             self._require_ancestry([concept])
             domains = self._run(
-                f"SELECT DISTINCT d.domain_id FROM {self._cdm.vocabulary('concept_ancestor')} a "
-                f"JOIN {self._cdm.vocabulary('concept')} d "
+                f"SELECT DISTINCT d.domain_id FROM {self.cdm.vocabulary('concept_ancestor')} a "
+                f"JOIN {self.cdm.vocabulary('concept')} d "
                 "ON d.concept_id = a.descendant_concept_id "
                 f"WHERE a.ancestor_concept_id = {concept}"
             )
@@ -152,7 +193,7 @@ class CdmChecks:
         )
 
     def _require_ancestry(self, concepts: Sequence[int]) -> None:
-        table = self._cdm.vocabulary("concept_ancestor")
+        table = self.cdm.vocabulary("concept_ancestor")
         lacking = set(concepts)
         if self._columns(table):
             ancestors = self._run(
@@ -170,8 +211,8 @@ class CdmChecks:
         """A record whose date cannot be read would fall in no window."""
         cell = f"r.{column}"
         remedy = "Store each as a date, or as text such as 2024-01-31."
-        if self._cdm.backend == "sqlite":
-            unreadable = f"{self._cdm.date(cell)} IS NULL"
+        if self.cdm.backend == "sqlite":
+            unreadable = f"{self.cdm.date(cell)} IS NULL"
             remedy = "Store each as text such as 2024-01-31, or as Unix seconds."
         elif isinstance(self._columns(table).get(column), sqlalchemy.Date | sqlalchemy.DateTime):
             unreadable = f"{cell} IS NULL"
@@ -184,7 +225,7 @@ class CdmChecks:
 
     def _require_table(self, table: Table) -> None:
         if not self._columns(table):
-            key = "results_schema" if table == self._cdm.cohort_table else "schema"
+            key = "results_schema" if table == self.cdm.cohort_table else "schema"
             raise UnreadableError(
                 f"there is no table {table}. Create it, or correct {key} in the .omop file."
             )

@@ -105,7 +105,7 @@ HAS_NUMBER = "LOWER(TRIM(CAST(r.value_as_number AS TEXT))) NOT IN ({})".format(
 
 @dataclass(frozen=True)
 class OmopQuery:
-    """Its result has `columns`, `people_left`, `follow_up` and `other_operators`, in that order."""
+    """Its result has `columns`, `people_left`, `follow_up`, `other_operators`, then `person_id`."""
 
     study: Study
     omop: Omop
@@ -170,6 +170,7 @@ class OmopQuery:
             *self.columns.items(),
             *((f"({name})", sql) for name, sql in (self.people_left | self.follow_up).items()),
             *((f"({name}: other operator)", sql) for name, sql in self.other_operators.items()),
+            ("(person_id)", "c.person_id"),
         ]
         return _QUERY.format(
             index_person=index.person,

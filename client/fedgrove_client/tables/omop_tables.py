@@ -4,11 +4,13 @@ The names are those of the OMOP CDM 5.4's field-level specification. In every fr
 is a record, and `c` is a row with a person's `index_date`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedgrove_client.tables.findings import UnreadableError
+from fedgrove_client.tables.omop_answers import NO, YES
+from fedgrove_shared.spelling import BLANK_WORDS
 from fedgrove_shared.study.omop import RecordSet, listed
 
 
@@ -47,13 +49,26 @@ RECORD_TABLES = {
     "measurement": ("measurement", "measurement_date"),
     "observation": ("observation", "observation_date"),
 }
+_UNCODED_ANSWERS = {
+    "measurement": ("value_source_value", "value_as_number"),
+    "observation": ("value_as_string", "value_source_value", "value_as_number"),
+}
+"""Where a record may have an answer that has no concept."""
 OPTIONAL_COLUMNS = {
-    "measurement": ("measurement_datetime", "operator_concept_id"),
-    "observation": ("observation_datetime", "value_as_concept_id"),
+    "measurement": (
+        "measurement_datetime",
+        "operator_concept_id",
+        *_UNCODED_ANSWERS["measurement"],
+    ),
+    "observation": (
+        "observation_datetime",
+        "value_as_concept_id",
+        *_UNCODED_ANSWERS["observation"],
+    ),
 }
 """The CDM lets these be NULL throughout, so an extract may leave them out."""
-_NO = (4188540, 45878245)
-"""The answer No, in SNOMED and in LOINC."""
+_NULL_WORDS = sorted(BLANK_WORDS - {"n/a"})
+"""What a table that was loaded from text files has for NULL. N/A is somebody's answer."""
 
 
 class Table(NamedTuple):
@@ -115,11 +130,34 @@ class Cdm:
         """The condition that a record is one of those wanted."""
         condition = self.has_concept(wanted)
         if wanted.values:
-            condition += f" AND r.value_as_concept_id IN ({listed(wanted.values)})"
-        elif wanted.type == "observation":
-            answer = concept_or_zero(self.optional("observation", "value_as_concept_id"))
-            condition += f" AND {answer} NOT IN ({listed(_NO)})"
+            meant = [answer for answer in (YES, NO) if set(answer.concepts) & set(wanted.values)]
+            words = [word for answer in meant for word in answer.words]
+            condition += f" AND {self.answers(wanted.type, wanted.values, words)}"
+            if 0 in wanted.values and NO not in meant:
+                condition += f" AND NOT {self.answers(wanted.type, NO.concepts, NO.words)}"
+        elif wanted.needs_yes:
+            condition += f" AND {self.answers(wanted.type, YES.concepts, ('', *YES.words))}"
         return condition
+
+    def answers(self, kind: str, concepts: Iterable[int], words: Sequence[str]) -> str:
+        """The condition that a record's answer is one of some concepts, or failing one, words."""
+        concept = self.answer_concept(kind)
+        condition = f"{concept} IN ({listed(concepts)})"
+        if words:
+            condition += f"\n    OR {concept} = 0 AND {self.answer_text(kind)} IN ({_texts(words)})"
+        return f"({condition})"
+
+    def answer_concept(self, kind: str) -> str:
+        return concept_or_zero(self.optional(kind, "value_as_concept_id"))
+
+    def answer_text(self, kind: str) -> str:
+        """A record's answer as text in lower case, which is empty if it has none."""
+        cells = (self.optional(kind, column) for column in _UNCODED_ANSWERS[kind])
+        texts = (f"LOWER(TRIM(CAST({cell} AS TEXT)))" for cell in cells)
+        cases = (
+            f"\n      WHEN {text} NOT IN ({_texts(_NULL_WORDS)}) THEN {text}" for text in texts
+        )
+        return f"CASE{''.join(cases)}\n      ELSE '' END"
 
     def has_concept(self, wanted: RecordSet) -> str:
         """The same, whatever the record's answer."""
@@ -153,6 +191,11 @@ class Cdm:
 def concept_or_zero(column: str) -> str:
     """NULL, blank text and 0 all mean that a record has no such concept."""
     return f"COALESCE(CAST({column} AS INTEGER), 0)"
+
+
+def _texts(words: Iterable[str]) -> str:
+    """Write words of fedgrove's own, and never a study's, as a list in SQL."""
+    return ", ".join(f"'{word}'" for word in words)
 
 
 def identifier(name: str) -> str:

@@ -44,7 +44,8 @@ class RecordSet(Schema):
     have no descendants, so list every code."""
     values: tuple[Concept, ...] = added_key((), max_length=10_000)
     """For an observation or a measurement, the concepts of the answers that count, as in
-    `value_as_concept_id`. Without them, every observation counts unless its answer is No."""
+    `value_as_concept_id`, with 0 for none. Without them, an observation counts if it has no answer
+    or is plainly yes, and a database with an answer that is not plainly yes or no is refused."""
     cohort: str | None = added_key(None, min_length=1)
     """For the type `cohort`, a name for an ATLAS cohort. Each site's `.omop` file gives its own id
     for that name. A record is an entry into the cohort."""
@@ -67,6 +68,11 @@ class RecordSet(Schema):
         return self.type not in _OF_THE_PERSON
 
     @property
+    def needs_yes(self) -> bool:
+        """Whether a record counts only if its answer, where it has one, is yes."""
+        return self.type == "observation" and not self.values
+
+    @property
     def with_descendants(self) -> bool:
         return bool(self.concepts) and self.descendants and not self.source
 
@@ -81,7 +87,7 @@ class RecordSet(Schema):
             words += " or a descendant"
         if self.values:
             words += f" and the answer {listed(self.values)}"
-        elif self.type == "observation":
+        elif self.needs_yes:
             words += " that is not answered No"
         return words
 
@@ -133,6 +139,10 @@ class OmopFeature(RecordSet):
         if self.operators != ("=",) and not self.has_operators:
             raise ValueError("only a measurement with a unit has operators")
         return self
+
+    @property
+    def needs_yes(self) -> bool:
+        return super().needs_yes and self.unit is None
 
     @property
     def has_operators(self) -> bool:

@@ -259,7 +259,7 @@ def test_each_definition_is_put_in_words():
     )
     assert words["coded"] == "any condition record with source concept 250, up to day 0"
     assert words["fall"].endswith(
-        "concept 700 or a descendant and the answer 71, from day 1 to day 3"
+        "concept 700 or a descendant and the answer 4188539, from day 1 to day 3"
     )
     assert words["sbp_above"].endswith("in unit 8876, from day -7 to day 0, if its operator is >")
     assert "with no unit" in words["score"] and "not answered No" in words["frail"]
