@@ -7,7 +7,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression import exact, noisy
 from fedgrove_shared.methods.regression.coefficients import Regression, Status
-from fedgrove_shared.methods.regression.design import design_of, spreads_of
+from fedgrove_shared.methods.regression.design import design_of
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
 from fedgrove_shared.methods.regression.solution import Problem
@@ -30,7 +30,14 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
     if not encoder.columns:
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
     own = settings.site_intercepts if isinstance(settings, Settings) else True
-    ridge = (settings.ridge or 0) * np.r_[0, spreads_of(encoder)[1:]] ** 2
+    ridge = np.zeros(1 + encoder.width)
+    if settings.ridge:  # on columns standardised by the true counts, and not the coarsened ones
+        standard = design_of(study, description.exact or description, settings.reference).encoder
+        true_spreads = {column.name: column.spread for column in standard.columns}
+        spreads = np.array(
+            [true_spreads.get(column.name, column.spread) for column in encoder.columns]
+        )
+        ridge[1:] = settings.ridge * spreads**2
     solve = noisy.solve if federation.plan.epsilon else exact.solve
     solution = solve(federation, Problem(equations, description, encoder, own, ridge))
 

@@ -260,14 +260,11 @@ def test_a_column_that_others_fix_is_not_estimable(copy):
 
 
 def test_a_ridge_is_on_standardised_weights():
-    """The standard deviations come from counts that are rounded to tens, so the table is large."""
-    table = pd.concat([table_of("linear", SMALL, seed) for seed in range(5)], ignore_index=True)
-    terms, _ = coefficients(study_of("linear", privacy=EXACT, ridge=1500), table)
+    table = table_of("linear", SMALL, 5)
+    terms, _ = coefficients(study_of("linear", privacy=EXACT, ridge=300), table)
     x = regressors(table, terms)
     within = x - x.groupby(table.site).transform("mean")
-    expected = np.linalg.solve(
-        within.T @ within + 1500 * np.diag(x.var(ddof=0)), within.T @ table.y
-    )
+    expected = np.linalg.solve(within.T @ within + 300 * np.diag(x.var(ddof=0)), within.T @ table.y)
     np.testing.assert_allclose(terms.coefficient[x.columns], expected, atol=0.003)
 
 
