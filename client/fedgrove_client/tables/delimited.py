@@ -159,7 +159,12 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     names = [str(position) for position in range(len(layout.header))]
     schema = pa.schema([(names[position], pa.string()) for position in positions])
 
+    spaced_quote = re.compile(rb'(?:^|[\r\n%b]) +"' % re.escape(layout.delimiter.encode()))
+
     def parsed(lot: bytes, skipped: int) -> Any:
+        # Arrow takes such a quotation mark for text. The two parsers must read each cell alike.
+        if b'"' in lot and b' "' in lot and spaced_quote.search(lot):
+            raise pa.ArrowInvalid
         table = pyarrow.csv.read_csv(
             pa.BufferReader(lot),
             pyarrow.csv.ReadOptions(

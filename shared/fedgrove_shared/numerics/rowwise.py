@@ -45,7 +45,8 @@ def _folded(columns: Floats) -> Floats:
         half = width // 2
         columns[:half] += columns[width - half : width]
         width -= half
-    return columns[0].copy()
+    total: Floats = columns[0].copy()
+    return total
 
 
 def _whole(values: Floats, bits: int, axis: int) -> tuple[Floats, Floats]:

@@ -151,3 +151,11 @@ def test_no_rows_values_can_pass_for_a_table_with_no_groups(tmp_path):
     rows = read_rows(path, grouped)
     rows.split_keys[0] = value_keys(rows.values)[0]
     assert len(set(rows.each_alone(grouped, "site").split_keys)) == 2
+
+
+def test_a_line_break_in_one_cell_changes_how_no_other_is_read(tmp_path):
+    """It decides which parser reads the file."""
+    path, lenient = tmp_path / "table.csv", SiteMapping(blank_invalid=True)
+    for last in ("ok", '"two\nlines"'):
+        path.write_text(f'x, y, note\n1, "yes", ok\n2, "no",{last}\n')
+        assert read_rows(path, study(), lenient).outcomes.ravel().tolist() == [1, 0]
