@@ -91,6 +91,8 @@ def test_writing_a_study():
         "hospital,patient,age,kg,cm,operated,last_seen,mobility,pain,revised,died\n"
         "ashford,1,70,80,?,2021-03-01,2022-06-01,good,5,no,no\n"
     )
+    Path("spells.csv").write_text("patient,start,stop,treated,died\n17,0,90,0,0\n17,90,200,1,1\n")
+    assert "No problems: 2 rows" in fedgrove("check", "spells.toml", "spells.csv")
     assert "No problems: 1 row" in fedgrove("check", "hip.toml", "hip.csv")
     odds = pd.read_csv("odds/coordinator/coefficients.csv").set_index("term").odds_ratio
     assert odds["age"] > 1 > odds["oxygen"]

@@ -14,7 +14,7 @@ from fedgrove_client.guard.totals import own_totals
 from fedgrove_client.state.snapshot import digest_of, load_snapshot, save_snapshot
 from fedgrove_client.tables import blocks
 from fedgrove_client.tables.attrition import attrition
-from fedgrove_client.tables.reader import read_rows
+from fedgrove_client.tables.reader import read_rows, read_sites
 from fedgrove_shared.privacy.mechanism import Gaussian
 from fedgrove_shared.stages.describe.flow import flow_counts, flow_statistics, left_out_by_rule
 from fedgrove_shared.stages.describe.messages import CountMarginals
@@ -153,8 +153,12 @@ def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tm
     cohort.to_csv(sites / "clinic.csv", index=False)
     run = fedgrove.simulate(OVER_40, sites, tmp_path / "run")
     *entry, too_young = -np.diff(left)
-    flow = run.coordinator_model.description.flow
-    assert flow == (2 * left[-1], *entry, 2 * too_young)
+    expected = 2 * left[-1], *entry, 2 * too_young
+    federation = convene(OVER_40, read_sites(sites, OVER_40), tmp_path / "opened")
+    assert tuple(federation.ask(CountMarginals(), 0)["flow"].value) == expected
+    # An exact run stores them rounded, and without those that are small.
+    stored = tuple(round(count, -1) if count >= 10 else 0 for count in expected)
+    assert run.coordinator_model.description.flow == stored
     assert len(pd.read_csv(tmp_path / "run/sites/ward/predictions.csv")) == len(cohort)
     page = (tmp_path / "run/coordinator/report.html").read_text(encoding="utf-8")
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())

@@ -184,7 +184,8 @@ def test_a_run_keeps_to_the_rows_at_approval_and_stores_no_password(ward, postgr
     sql = {"derived": {"ill": "grade > 1\n  OR cough"}, "cohort": {"where": "age >= 30"}}
     run = sites.propose(Study.model_validate(small_study(noise=False).model_dump() | sql), "b")
     query = ward.query_file("SELECT * FROM patients")
-    terms = fedgrove("site", "approve", folder / "a", run.plan_file, "--data", query, "--yes")
+    consent = "--yes", "--allow-exact"
+    terms = fedgrove("site", "approve", folder / "a", run.plan_file, "--data", query, *consent)
     assert "ill = grade > 1 OR cough" in " ".join(terms.split())
     assert "age >= 30" in terms
 
