@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from archives import unpack
 from cohorts import small_study, small_table
 from consortium import Consortium, refused, write_study
-from end_to_end.test_format_1 import unpack
+from end_to_end.test_format_1 import ARCHIVE
 from fedgrove import UserError, simulate
 from fedgrove_simulation.comparison.models import choose_models
 
@@ -56,7 +57,8 @@ def test_a_coordinator_can_propose_and_a_site_cannot_approve(tmp_path):
 
 @pytest.mark.parametrize(("command", "model"), [("predict", "sites/a"), ("adapt", "coordinator")])
 def test_a_stored_network_cannot_be_used(command, model, tmp_path):
-    run, tables = unpack(tmp_path, "runs/transformer-exact"), unpack(tmp_path, "tables")
+    run = unpack(ARCHIVE, tmp_path, "runs/transformer-exact")
+    tables = unpack(ARCHIVE, tmp_path, "tables")
     assert COMMAND in refused(command, run / model, tables / "newcomer.csv", "--out", run / "out")
 
 

@@ -14,10 +14,10 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
-from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
+from fedgrove_client.tables.hashes import hash_text, mix
 from fedgrove_client.tables.labels import MISSING_CODE, means_no_answer
 from fedgrove_client.tables.parallel import in_order
-from fedgrove_client.tables.rows import copy_numbers, value_keys
+from fedgrove_client.tables.rows import contents, copy_numbers, value_keys
 from fedgrove_shared.arrays import Floats, Ints, Words
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.spelling import BLANK_WORDS, fold
@@ -93,7 +93,12 @@ def check_ids(columns: Columns, name: str, ids: Column, sites: Ints, order: Ints
 
 
 def split_keys(
-    values: Floats, outcomes: Floats, ids: Column | None, groups: Column | None, sites: Ints
+    values: Floats,
+    outcomes: Floats,
+    exclusions: Ints,
+    ids: Column | None,
+    groups: Column | None,
+    sites: Ints,
 ) -> Words:
     """A hash of the group, else of the id, else of the values, however each was saved.
 
@@ -110,9 +115,9 @@ def split_keys(
     if not len(alone):
         return keys
     if ids is None:
-        content = hash_numbers(values, outcomes)[alone]
+        content = contents(values, outcomes, exclusions)[alone]
         site = sites[alone].astype(np.uint64)
-        keys[alone] = mix(content + copy_numbers(content + site)) & ~_GROUP_BIT
+        keys[alone] = mix(content + copy_numbers(mix(content) + site)) & ~_GROUP_BIT
     else:
         keys[alone] = _by_batch(hash_text, ids)[alone] & ~_GROUP_BIT
     return keys
@@ -129,6 +134,9 @@ def _hash_keys(texts: Column) -> Words:
     texts = pc.utf8_ltrim(pc.utf8_lower(texts), "0")
     if any(pc.any(pc.match_substring(texts, f"{mark}0")).as_py() for mark in ".,"):
         texts = pc.replace_substring_regex(texts, r"^(\d*)[.,]0+$", r"\1")
+    if pc.any(pc.match_substring(texts, ".")).as_py():
+        # `text_of` adds this zero, in a column of numbers to which any one row adds a text.
+        texts = pc.replace_substring_regex(texts, r"^(-?\d{1,3}\.\d{3})0$", r"\1")
     return hash_text(texts)
 
 

@@ -1,5 +1,6 @@
 """A column of numbers, with either decimal mark."""
 
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.spelling import BLANK_WORDS, PLAIN_NUMBER, Codebook, fold, is_number
 
 _SPACE = "[ '’\u00a0\u202f]"
+_INFINITY = "^[+-]?(?i:inf|infinity)$"
 _CONVENTIONS: dict[str, Convention] = {".": "decimal point", ",": "decimal comma"}
 _STATE_IT = 'state decimal = "," or decimal = "." in the mapping.'
 
@@ -38,7 +40,7 @@ def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
     parsed = _parse_plain(column, rules) or _parse_text(column, rules)
     values = parsed.values
     listed = map(fold, rules.missing)
-    if codes := [float(code) for code in listed if is_number(code) or code in ("inf", "-inf")]:
+    if codes := [float(code) for code in listed if is_number(code) or re.match(_INFINITY, code)]:
         values = np.where(np.isin(values, codes), np.nan, values)
     values = _converted(values, rules.conversion)
     low, high = rules.range
@@ -54,7 +56,10 @@ def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
 
 
 def _parse_plain(column: Column, rules: NumberRules) -> Parsed | None:
-    """At full speed, if every cell is a number as programs write it."""
+    """At full speed, if every cell is a number as programs write it.
+
+    Any one cell can send a column to `_parse_text`, so the two must give a cell the same value.
+    """
     kind = column.type
     commas = rules.likely_comma or rules.decimal == "," or rules.convention == "decimal comma"
     if rules.codes or (is_text(column) and commas):
@@ -133,7 +138,8 @@ def _read(texts: Column, decimal: str, thousands: str) -> Floats:
     grouped = _matches(texts, rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
     fits = grouped | ~np.asarray(pc.match_substring(texts, thousands), bool)
     plain = pc.replace_substring(pc.replace_substring(texts, thousands, ""), decimal, ".")
-    readable = pc.if_else(fits & _matches(plain, PLAIN_NUMBER), plain, None)
+    is_a_number = _matches(plain, f"{PLAIN_NUMBER}|{_INFINITY}")
+    readable = pc.if_else(fits & is_a_number, plain, None)
     return np.array(readable.cast(pa.float64()), float)
 
 

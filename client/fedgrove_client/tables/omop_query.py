@@ -131,7 +131,7 @@ class OmopQuery:
     def people_left(self) -> dict[str, str]:
         """The SQL for the people who come to each of the entry rules. Every row repeats it."""
         counts = [
-            f"COUNT(*) FROM {self.cdm.table('person')}",
+            f"COUNT(DISTINCT person_id) FROM {self.cdm.table('person')}",
             "COUNT(*) FROM screened",
             "COUNT(*) FROM screened WHERE records_observed > 0",
         ]

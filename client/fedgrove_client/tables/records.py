@@ -106,7 +106,7 @@ class RecordReader:
         each, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
         outcomes = spill.stack((it[order] for it in each), rows, len(study.outcome_columns))
         values, sites = self._features(columns, eligible, order), sites[order]
-        split_keys = keys.split_keys(values, outcomes, ids, groups, sites)
+        split_keys = keys.split_keys(values, outcomes, exclusions[order], ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
         keyed_by_values = ids is None and groups is None

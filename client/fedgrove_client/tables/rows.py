@@ -93,7 +93,7 @@ class Rows:
 
     @cached_property
     def fingerprints(self) -> Words:
-        """A hash of all that each row can contribute to a sum."""
+        """A hash of all that each row can contribute to a sum, but for its exclusion."""
         return hash_numbers(self.values, self.outcomes, self.folds[:, None].astype(float))
 
     def each_alone(self, study: Study, site: str) -> "Rows":
@@ -104,8 +104,9 @@ class Rows:
         """
         if not self.keyed_by_values:
             return self
-        copies = copy_numbers(hash_numbers(self.values, self.outcomes))
+        copies = copy_numbers(contents(self.values, self.outcomes, self.exclusions))
         content = self.split_keys ^ value_keys(self.outcomes) ^ hash_text([site])
+        content += self.exclusions.astype(np.uint64)
         return replace(self, split_keys=mix(mix(content) + copies), keyed_by_values=False)
 
     def by_person(self) -> "Rows":
@@ -116,7 +117,8 @@ class Rows:
         if same.any():
             tied = np.r_[same, False] | np.r_[False, same]
             rows = order[tied]
-            order[tied] = rows[np.lexsort((self.fingerprints[rows], ranks[rows]))]
+            by_content = self.exclusions[rows], self.fingerprints[rows], ranks[rows]
+            order[tied] = rows[np.lexsort(by_content)]
         ordered = replace(self, ids=np.empty(len(self), "V0"), inputs=None).take(order)
         return replace(ordered, outside=self.outside)
 
@@ -150,6 +152,11 @@ def ranks_of(split_keys: Words) -> Words:
 def value_keys(values: Floats) -> Words:
     """At the precision that every file format keeps."""
     return hash_numbers(values, precision=np.float32)
+
+
+def contents(values: Floats, outcomes: Floats, exclusions: Ints) -> Words:
+    """A hash that two rows share only if either could stand for the other in every sum."""
+    return hash_numbers(values, outcomes) + exclusions.astype(np.uint64)
 
 
 def copy_numbers(content: Words) -> Words:

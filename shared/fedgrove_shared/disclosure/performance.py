@@ -39,6 +39,21 @@ def guarded(
     return performance
 
 
+def guarded_sites(sites: Sequence[Performance], blank: Performance) -> list[Performance]:
+    """One measure at each site, or `blank` where it is withheld.
+
+    The width of an interval gives a site's events, and subtraction then gives those of the sites
+    that have too few for a figure. If that is a small count, the smallest other site joins them.
+    """
+    shown = [place for place, site in enumerate(sites) if site.score]
+    withheld = [site for site in sites if not site.score]
+    people = sum(site.records for site in withheld)
+    events = sum(site.events or 0 for site in withheld)
+    if shown and is_small(np.array([events, people - events])).any():
+        shown.remove(min(shown, key=lambda place: sites[place].records))
+    return [site if place in shown else blank for place, site in enumerate(sites)]
+
+
 def _classes(performance: ClassPerformance, earlier: Sequence[Performance]) -> ClassPerformance:
     """An ordinal outcome's two tasks differ by the people at the levels between them. If those
     are few, the later task keeps no curve, since a curve gives its number of events."""

@@ -6,10 +6,11 @@ import pytest
 import sqlalchemy
 
 import fedgrove
+from archives import unpack
 from cohorts import small_study, small_table
 from consortium import fedgrove as command
 from consortium import refused
-from end_to_end.test_format_1 import METHODS, unpack
+from end_to_end.test_format_1 import ARCHIVE, METHODS
 from export_engines import in_postgres, in_sqlite
 from fedgrove_shared.study.definition import Study
 
@@ -45,7 +46,7 @@ def assert_runs_alike(engine, model, table, folder):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    return unpack(tmp_path_factory.mktemp("stored"), "runs")
+    return unpack(ARCHIVE, tmp_path_factory.mktemp("stored"), "runs")
 
 
 @pytest.fixture(scope="module")

@@ -170,3 +170,9 @@ def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tm
 
 def test_a_flow_stored_without_the_entry_rules_keeps_its_labels():
     assert left_out_by_rule(OVER_40, (150.0, 30.0)) == [("age >= 40", 30.0)]
+
+
+def test_a_person_whom_the_person_table_lists_often_is_counted_once(database, tables, omop_rows):
+    person = tables["person"]
+    repeated = tables | {"person": pd.concat([person, person[:20], person[:20]])}
+    assert read_rows(database.omop_file(repeated), OVER_40).outside == omop_rows.outside

@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from fedgrove_client.tables import reader
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.numbers import NumberRules, parse_numbers
 from fedgrove_client.tables.reader import TableError, read_rows
 from fedgrove_client.tables.rows import value_keys
 from fedgrove_shared.study.definition import Study
@@ -159,3 +161,12 @@ def test_a_line_break_in_one_cell_changes_how_no_other_is_read(tmp_path):
     for last in ("ok", '"two\nlines"'):
         path.write_text(f'x, y, note\n1, "yes", ok\n2, "no",{last}\n')
         assert read_rows(path, study(), lenient).outcomes.ravel().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "cell", ["inf", "-inf", "+Infinity", "INF", "1e999", "nan", "-nan", "1e-999", "+1", "5.", "-0"]
+)
+def test_a_cell_has_one_value_whichever_parser_another_cell_calls_for(cell):
+    rules = NumberRules((0, 50))
+    quick, slow = (parse_numbers(pa.array([cell, other]), rules) for other in ("1", "n/a"))
+    np.testing.assert_array_equal(quick.values[0], slow.values[0])

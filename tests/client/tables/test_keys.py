@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from cohorts import small_study, small_table
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import parse_rows, parse_sites
-from fedgrove_shared.study.definition import Columns
+from fedgrove_shared.study.definition import Columns, Study
 
 TABLE = small_table(sizes=(30, 30))
 
@@ -96,3 +97,44 @@ def test_a_site_has_the_same_keys_alone_as_in_a_pooled_table():
     table = TABLE.iloc[[0] * 4].assign(site=list("abab"), home=None)
     alone = parse_rows(table[table.site == "b"], study)
     assert parse_sites(table, study)["b"].split_keys.tolist() == alone.split_keys.tolist()
+
+
+def only_adults(**columns):
+    fields = {
+        "name": "s",
+        "columns": columns,
+        "features": {"sex": {"type": "binary"}},
+        "inputs": {"age": {"type": "number", "range": [0, 110]}},
+        "outcomes": {"y": {"type": "binary"}},
+        "cohort": {"where": "age >= 18"},
+    }
+    return Study.model_validate(fields)
+
+
+ALIKE = pd.DataFrame({"sex": 1, "age": [10, 40] * 50, "y": [np.nan] * 99 + [1], "person": ""})
+
+
+@pytest.mark.parametrize("columns", [{}, {"group": "person"}])
+def test_a_row_outside_the_cohort_changes_the_key_of_none_inside(columns):
+    study = only_adults(**columns)
+    before, after = (
+        parse_rows(table, study).each_alone(study, "a").eligible(study).split_keys
+        for table in (ALIKE[1:], ALIKE)
+    )
+    assert before.tolist() == after.tolist()
+
+
+def test_a_persons_rows_are_in_one_order_though_only_the_cohort_tells_them_apart():
+    study, table = only_adults(group="person"), ALIKE.assign(person="p")
+    tables = table, table.sort_values("age")
+    first, second = (parse_rows(rows, study).by_person() for rows in tables)
+    assert first.exclusions.tolist() == second.exclusions.tolist()
+
+
+def test_a_text_among_numbers_changes_no_other_key():
+    study, numbers = only_adults(group="person"), [101.001, 7.25, 3.0]
+    before, after = (
+        parse_rows(ALIKE[-len(people) :].assign(person=people), study).split_keys
+        for people in (numbers, [*numbers, "X1"])
+    )
+    assert before.tolist() == after[:3].tolist()

@@ -41,9 +41,12 @@ def test_a_killed_site_is_dropped_and_gets_the_model_when_it_returns_as_does_a_n
     assert json.loads((run.results / "run.json").read_text())["dropped"] == ["d"]
     assert all(logged_mu_squared(live, site, run) <= mu_of(4) ** 2 + 1e-9 for site in "abcd")
     assert "has yet to reach: d" in live.status()
+    # A site that is killed while it works on its rows is charged the whole run.
+    was_at_work = any((live.folder / "d").glob("ledger/*/attempt"))
     live.start("d")
     wait_until(lambda: has_model(live, "d", run))
-    assert budget(live, "d")["epsilon"] < 4
+    spent = budget(live, "d")["epsilon"]
+    assert spent == pytest.approx(4) if was_at_work else spent < 4
 
     TABLES["e"].to_csv(live.table("e"), index=False)
     approving = "site", "approve", live.enrol("e"), run.name, "--data", live.table("e"), "--yes"

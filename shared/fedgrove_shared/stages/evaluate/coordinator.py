@@ -67,7 +67,8 @@ def run(federation: Federation, results: Results) -> Evaluation:
         no_one = Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)
         return Evaluation(performances({"bands": no_one}, yardstick, study), withheld=True)
     tasks = performances(totals, yardstick, study, slopes=True, hides_small_counts=not plan.epsilon)
-    return Evaluation(tasks, sites=by_site(totals, yardstick, study))
+    each = by_site(totals, yardstick, study, hides_small_counts=not plan.epsilon)
+    return Evaluation(tasks, sites=each)
 
 
 def yardstick_for(

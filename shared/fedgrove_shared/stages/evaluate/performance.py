@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.disclosure.performance import guarded
+from fedgrove_shared.disclosure.performance import guarded, guarded_sites
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.statistic import Total
@@ -48,13 +48,21 @@ def performances(
 
 
 def by_site(
-    totals: Totals, yardstick: Yardstick, study: Study
+    totals: Totals, yardstick: Yardstick, study: Study, *, hides_small_counts: bool
 ) -> tuple[tuple[Performance, ...], ...]:
     """In the order of `Plan.sites`, or empty if they were not summed."""
     if not (total := totals.get("sites")):
         return ()
-    each = ({"bands": total._replace(value=sums)} for sums in total.value)
-    return tuple(performances(own, yardstick.for_sites, study) for own in each)
+
+    def of_site(sums: Floats) -> tuple[Performance, ...]:
+        return performances({"bands": total._replace(value=sums)}, yardstick.for_sites, study)
+
+    sites = tuple(map(of_site, total.value))
+    if not hides_small_counts:
+        return sites
+    of_no_one = of_site(np.zeros_like(total.value[0]))
+    by_measure = map(guarded_sites, zip(*sites, strict=True), of_no_one)
+    return tuple(zip(*by_measure, strict=True))
 
 
 def exact_totals(contributions: Iterable[tuple[str, Contribution]]) -> Totals:

@@ -117,7 +117,7 @@ def _validation(
         else own
         for own in tasks
     )
-    each = by_site(totals, request.yardstick, study)
+    each = by_site(totals, request.yardstick, study, hides_small_counts=hides_small_counts)
     net_benefit = dict(_net_benefits(totals, study, scale, hides_small_counts))
     return Validation(tasks, headlines, net_benefit, comparisons, each, flow_of(surveyed))
 
