@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from fedgrove_client.tables.dictionary import read_dictionary
 from fedgrove_client.tables.drafting.draft import draft_study
 from fedgrove_client.tables.drafting.mapping_files import write_mappings
+from fedgrove_client.tables.findings import TableError
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import inspect
 from fedgrove_shared.errors import UserError
@@ -176,7 +177,8 @@ CELLS = st.one_of(
 )
 
 
-@settings(max_examples=100, phases=[Phase.generate])
+@settings(max_examples=100, phases=[Phase.explicit, Phase.generate])
+@example(columns=[("redcap_event_name", ["a", "b"], []), ("id", ["1", "2", "3"], [])], suffix="csv")
 @given(
     columns=st.lists(st.tuples(HEADINGS, CELLS, st.lists(ODD_CELLS, max_size=2)), max_size=5),
     suffix=st.sampled_from(["csv", "tsv", "parquet"]),
@@ -185,13 +187,40 @@ def test_any_table_that_init_accepts_passes_check(tmp_path_factory, columns, suf
     path = tmp_path_factory.mktemp("any") / f"ward.{suffix}"
     cells = {name: np.resize(np.array(usual + odd, object), 40) for name, usual, odd in columns}
     table = pd.DataFrame({"pulse": np.arange(40) * 2.5, "ill": [0, 1] * 20, **cells})
-    if suffix == "parquet":
-        table.to_parquet(path)
-    else:
-        table.to_csv(path, index=False, sep="," if suffix == "csv" else "\t", quoting=1)
+
+    def draft_of(table):
+        if suffix == "parquet":
+            table.to_parquet(path)
+        else:
+            table.to_csv(path, index=False, sep="," if suffix == "csv" else "\t", quoting=1)
+        try:
+            return checked_draft(path)
+        except TableError:
+            # Random events need not make a possible export. The other columns must still draft.
+            if "redcap_event_name" in table:
+                return draft_of(table.drop(columns="redcap_event_name"))
+            raise
+
     try:
-        draft = checked_draft(path)
+        draft = draft_of(table)
     except UserError as error:
         assert "Add a header" in str(error)
     else:
         assert "pulse" in draft["features"]
+
+
+def test_an_export_that_repeats_a_records_event_is_refused_as_check_would(drafted):
+    with pytest.raises(TableError, match=r"same record id, event.*Export the file again"):
+        drafted(record_id=range(50), redcap_event_name=["baseline_arm_1"])
+
+
+@pytest.mark.parametrize("cell", ["１２", "１２．５", "٣", "12 kg", "½"])
+def test_a_cell_with_digits_is_never_a_missing_code(drafted, tmp_path, cell):
+    assert "weight" not in drafted(weight=[*range(1, 30), cell])["features"]
+    said = (tmp_path / "draft.toml").read_text(encoding="utf-8")
+    assert "'weight': 10 of its cells have digits but are not plain numbers" in said
+
+
+def test_a_level_in_full_width_digits_is_that_level(drafted):
+    grade = drafted(grade=[1, 2, 3, 1, 2, 3, "２"])["features"]["grade"]
+    assert grade == {"type": "category", "levels": ["1", "2", "3"]}

@@ -241,3 +241,108 @@ def test_a_row_for_each_endpoint_or_visit_leaves_one_for_each_person(drafted, ot
     assert inside.tolist() == [True] * len(TABLE) + [False] * len(TABLE)
     assert set(draft.study.features) == {"age", "treated"}
     assert "Change that under [cohort]" in draft.said
+
+
+UNKNOWN = TABLE.index % 20 == 0
+
+
+@pytest.mark.parametrize("nines_are_events", [True, False])
+def test_a_statuss_missing_code_leaves_a_time_of_that_value(drafted, nines_are_events):
+    months = TABLE.time // 30 + 1
+    died = DIED & ((months != 9) | nines_are_events)
+    draft = drafted(TABLE.assign(time=months, status=np.where(UNKNOWN, 9, died)), "time:status")
+    assert (months[~UNKNOWN] == 9).any()
+    np.testing.assert_array_equal(draft.column("time"), months.mask(UNKNOWN))
+    np.testing.assert_array_equal(draft.events, np.where(UNKNOWN, np.nan, died))
+    assert "'9' is taken as not known" in draft.said
+
+
+def test_a_times_missing_code_applies_to_neither_the_status_nor_the_entry(drafted):
+    table = with_status("status", 0, 1).assign(entry=TABLE.time // 2)
+    study = drafted(table.assign(time=table.time.mask(UNKNOWN, 9999)), "entry:time:status").study
+    read = [name for name in study.variables if name not in study.derived]
+    assert [name for name in read if "9999" in study.variables[name].missing] == ["time"]
+
+
+def test_an_entrys_missing_code_leaves_a_time_of_that_value(drafted):
+    table = with_status("status", 0, 1).assign(entry=TABLE.index % 7, time=TABLE.time + 10)
+    table.loc[1, "time"] = 99
+    table.loc[UNKNOWN, ["entry", "time", "status"]] = [99, np.nan, np.nan]
+    draft = drafted(table, "entry:time:status")
+    np.testing.assert_array_equal(draft.column("time"), table.time)
+    np.testing.assert_array_equal(draft.column(draft.outcomes[0].entry), table.entry.mask(UNKNOWN))
+
+
+@pytest.mark.parametrize(("no", "yes"), [("0", "1"), ("FALSE", "TRUE")])
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("pfs_censor", "PFSCNSR", "rfsCens", "zensiert", "no_relapse", "NOEVENT", "notdead"),
+        *("is_not_dead", "relapse_free", "still_alive", "surv5y", "Überlebt", "lost_to_fu"),
+        *("alive_or_dead", "censored_no", "without_event", "uneventful"),
+    ],
+)
+def test_a_heading_of_censoring_survival_or_denial_is_asked_about(drafted, heading, no, yes):
+    table = with_status(heading, yes, no)
+    with pytest.raises(UserError, match="Which is the event"):
+        drafted(table, f"time:{heading}")
+    np.testing.assert_array_equal(drafted(table, f"time:{heading}=0").events, DIED)
+
+
+def test_a_no_among_other_words_is_asked_about_under_such_a_heading(drafted):
+    table = TABLE.assign(os_censor=np.array(["yes", "no", "transplant"])[CAUSE])
+    with pytest.raises(UserError, match="--censored CODE"):
+        drafted(table, "time:os_censor")
+
+
+@pytest.mark.parametrize("outcome", ["time:status", "time:status=1", "status=1"])
+@pytest.mark.parametrize("censored", [[], ["0"]])
+def test_a_negative_status_is_not_known(drafted, outcome, censored):
+    draft = drafted(TABLE.assign(status=np.where(UNKNOWN, -1, DIED)), outcome, censored=censored)
+    assert list(draft.study.outcomes) == ["status_1"]
+    np.testing.assert_array_equal(draft.column("status_1"), np.where(UNKNOWN, np.nan, DIED))
+    assert "'-1' is taken as not known" in draft.said
+
+
+def test_a_negative_status_that_the_user_names_is_kept(drafted):
+    table = TABLE.assign(status=CAUSE - 1)
+    draft = drafted(table, "time:status=1", censored=["-1"])
+    np.testing.assert_array_equal(draft.events, CAUSE == 2)
+    draft = drafted(table, "time:status=-1", censored=["0"])
+    np.testing.assert_array_equal(draft.column("status_minus_1"), CAUSE == 0)
+
+
+SITES = np.resize(["east", "north", "west"], len(TABLE))
+
+
+@pytest.mark.parametrize("outcome", ["time:status", "time:status=1"])
+@pytest.mark.parametrize("in_folder", [True, False])
+@pytest.mark.parametrize(
+    ("north", "elsewhere", "codes"),
+    [
+        (DIED + 1, DIED, "1/2"),
+        (DIED, DIED + 1, "0/1"),
+        (DIED * 2, DIED, "0/2"),
+        (DIED + 1, CAUSE, "1/2"),
+    ],
+)
+def test_a_site_with_another_coding_is_named(
+    drafted, tmp_path, north, elsewhere, codes, in_folder, outcome
+):
+    table = TABLE.assign(status=np.where(SITES == "north", north, elsewhere))
+    with pytest.raises(UserError, match=f"'status' holds '{codes}' at 'north'; .* mapping"):
+        if in_folder:
+            for site, rows in table.groupby(SITES):
+                rows.to_csv(tmp_path / f"{site}.csv", index=False)
+            draft_study(tmp_path, None, [outcome])
+        else:
+            drafted(table.assign(site=SITES), outcome)
+
+
+def test_sites_that_merely_lack_a_code_are_drafted(drafted):
+    sites = SITES.copy()
+    sites[[np.argmax(CAUSE == 1), np.argmax(CAUSE == 2)]] = "tiny"
+    table = TABLE.assign(site=sites, status=np.where(sites == "north", DIED, CAUSE))
+    assert len(drafted(table, "time:status").outcomes) == 2
+    only_events = table[(sites != "west") | DIED]
+    assert len(drafted(only_events, "time:status", censored=["0"]).outcomes) == 2

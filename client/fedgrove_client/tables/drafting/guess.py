@@ -108,14 +108,20 @@ def guess_variable(
     codes = worded_numbers(odd_cells, whole=bool(np.all(known == np.rint(known))))
     if codes:
         known, unread = _read_numbers(column, labels, rules._replace(codes=codes))
-    # Among a few counts, "3+" is a level like the others.
-    are_levels = codes and len(answers) <= most_codes
+    # Among a few counts, "3+" or "2b" is a level like the others.
+    are_levels = any(map(_may_be_a_value, odd_cells)) and len(answers) <= most_codes
     if known.size > 2 * unread.sum() and not are_levels:
         others = Counter(texts.take(positions[unread]).to_pylist())
         if any("," in cell and is_number(cell.replace(",", ".")) for cell in others):
             return Guess(
                 None, "its marks could be decimal or thousands: state `decimal` in a mapping"
             )
+        if mistyped := sum(count for cell, count in others.items() if _may_be_a_value(cell)):
+            reason = (
+                f"{mistyped:,} of its cells have digits but are not plain numbers, as with a unit "
+                "or full-width digits"
+            )
+            return Guess(None, reason)
         if (
             len(others) > MAX_NUMERIC_CODES
             or _rare(others)
@@ -139,6 +145,11 @@ def guess_variable(
 def _is_no_answer(cell: str) -> bool:
     """SEER writes "Blank(s)" for a year in which an item was not collected."""
     return (means_no_answer(cell) and len(cell.split()) <= 4) or fold(cell) == "blank(s)"
+
+
+def _may_be_a_value(cell: str) -> bool:
+    """A cell with a numeral of any script must never be taken for a missing code."""
+    return any(character.isnumeric() for character in cell)
 
 
 def _read_numbers(

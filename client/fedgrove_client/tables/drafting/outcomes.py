@@ -11,6 +11,7 @@ from fedgrove_client.tables.drafting import layout, status
 from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_GRADES, Guess
 from fedgrove_client.tables.drafting.hindsight import Ending
 from fedgrove_client.tables.drafting.roles import numbered_within_sites
+from fedgrove_client.tables.drafting.site_codings import refuse_mixed_codings
 from fedgrove_client.tables.drafting.source import Source
 from fedgrove_client.tables.drafting.variables import guess_column, guess_time
 from fedgrove_client.tables.drafting.wishes import Wish
@@ -52,6 +53,9 @@ class Outcomes:
         if guess.variable is None or not self.source.varies(name, guess):
             reason = "it has one value" if guess.variable else guess.remark
             raise UserError(f"{name!r} cannot be an outcome: {reason}.")
+        variable = guess.variable
+        if wish.time is not None or wish.event_codes is not None:
+            guess = self._without_unknown_codes(wish, guess)
         self.read[name] = guess
         is_alive_or_dead = len(guess.levels) == 2 and status.is_vital_status(guess.levels)
         if wish.time is not None:
@@ -59,12 +63,27 @@ class Outcomes:
         elif wish.event_codes is not None or is_alive_or_dead:
             self._add_binary(wish, guess)
         elif guess.type == "category":
-            ordinal = guess.variable | {"type": "ordinal"}
+            ordinal = variable | {"type": "ordinal"}
             self.outcomes[name] = Guess(ordinal, "levels must run from lowest to highest")
         else:
             self.outcomes[name] = guess
         if wish.time is None and guess.type == "binary":
             self._note_ending(name, guess, ["yes"], None)
+
+    def _without_unknown_codes(self, wish: Wish, guess: Guess) -> Guess:
+        """A status of −1 is missing, unless the user has named it as an event or as censoring."""
+        name = wish.column
+        named = self._levels_named(wish, guess)
+        named += [level for code in self.censored if (level := self._level(name, guess, code))]
+        unknown = status.unknown_codes(self._meanings(name, guess))
+        unknown = [level for level in unknown if level not in named]
+        if unknown and guess.variable:
+            levels = [level for level in guess.levels if level not in unknown]
+            variable = guess.variable | {"levels": levels, "missing": [*guess.missing, *unknown]}
+            guess = guess._replace(variable=variable)
+        if guess.levels and guess.missing:
+            self.assumptions.append(f"In {name!r}, {_either(guess.missing)} is taken as not known.")
+        return guess
 
     def _add_binary(self, wish: Wish, guess: Guess) -> None:
         events = self._levels_named(wish, guess) or self._coding(wish, guess).events[0]
@@ -77,6 +96,8 @@ class Outcomes:
         """With several kinds of event, each is an outcome with which the others compete."""
         times = self._times(time)
         coding = self._coding(wish, guess)
+        site = self.roles.get("site")
+        refuse_mixed_codings(self.source, site, wish.column, guess, coding, bool(self.censored))
         people = self.people
         entry = wish.entry or layout.find_entry(self.source, time, times, people)
         if entry is not None:
@@ -87,11 +108,15 @@ class Outcomes:
         if np.any(known & np.isnan(times)):
             self.conditions.append(f"{sql_name(time)} IS NOT NULL")
             self.assumptions.append(f"Some rows have no {time!r}, so [cohort] leaves them out.")
+        # An outcome's `missing` applies to each column that it reads from the table. So it holds
+        # the time's codes, and a column with other codes is an input from which one is derived.
+        missing = self.read[time].missing
+        if entry is not None and set(self.read[entry].missing) != set(missing):
+            entry = self._derive(entry, self.read[entry], f"{entry} known", sql_name(entry))
+        as_input = set(guess.missing) != set(missing)
         for events in coding.events:
             others = [level for level in guess.levels if level not in (*events, *coding.censored)]
-            event = self._flag(wish.column, guess, events)
-            columns = [name for name in (entry, time, event) if name in self.read]
-            missing = (code for name in columns for code in self.read[name].missing)
+            event = self._flag(wish.column, guess, events, as_input)
             survival: dict[str, Any] = {
                 "type": "survival",
                 "entry": entry,
@@ -99,7 +124,7 @@ class Outcomes:
                 "event": event,
                 "competing": self._flag(wish.column, guess, others) if others else None,
                 "horizons": _horizons(times[known]),
-                "missing": [*dict.fromkeys(missing)],
+                "missing": missing,
             }
             self.outcomes[event] = Guess(survival, "set the horizons that matter")
             self._note_ending(wish.column, guess, events, times)
@@ -155,8 +180,7 @@ class Outcomes:
                 f"{name!r} cannot be a status, since it has more than {MAX_NUMERIC_GRADES} "
                 "different numbers. For survival, give --outcome TIME:STATUS, in that order."
             )
-        choices = self.source.fields[name].choices if name in self.source.fields else {}
-        meanings = {level: choices.get(level, level) for level in guess.levels}
+        meanings = self._meanings(name, guess)
         events = self._levels_named(wish, guess)
         named = (self._level(name, guess, code) for code in self.censored)
         censored = [level for level in named if level is not None and level not in events]
@@ -171,6 +195,11 @@ class Outcomes:
         else:
             remedy = "means that follow-up ended with no event? Give it with --censored CODE."
         raise UserError(f"{name!r} holds {some([*map(quoted, codes)])}. Which {remedy}")
+
+    def _meanings(self, name: str, guess: Guess) -> dict[str, str]:
+        """Each level's label in the dictionary, or else the level itself."""
+        choices = self.source.fields[name].choices if name in self.source.fields else {}
+        return {level: choices.get(level, level) for level in guess.levels}
 
     def _levels_named(self, wish: Wish, guess: Guess) -> list[str]:
         if (typed := wish.event_codes) is None:
@@ -193,18 +222,28 @@ class Outcomes:
         position = book.get(code) if position is None else position
         return None if position is None else guess.levels[position]
 
-    def _flag(self, column: str, guess: Guess, levels: list[str]) -> str:
-        """The name of a yes-or-no variable that says whether the column holds one of the levels."""
+    def _flag(self, column: str, guess: Guess, levels: list[str], as_input: bool = False) -> str:
+        """The name of a yes-or-no variable that says whether the column holds one of the levels.
+
+        That may be the column itself, unless it is to be read `as_input`.
+        """
         if guess.type == "binary" and levels == ["yes"]:
-            return column
-        if guess.type == "binary":
+            if not as_input:
+                return column
+            formula = sql_name(column)
+        elif guess.type == "binary":
             formula = f"NOT {sql_name(column)}"
         elif len(levels) == 1:
             formula = f"{sql_name(column)} = {sql_code(levels[0])}"
         else:
             formula = f"{sql_name(column)} IN ({', '.join(map(sql_code, levels))})"
         without_brackets = (re.sub(r"\(.*\)", "", part) for part in (column, *levels))
-        name = words_of(" ".join(without_brackets)).replace(" ", "_") or "event"
+        title = re.sub(r" -(?=\d)", " minus ", " ".join(without_brackets))
+        return self._derive(column, guess, title, formula)
+
+    def _derive(self, column: str, guess: Guess, title: str, formula: str) -> str:
+        """Declare the column as an input, and name a variable that is derived from it."""
+        name = words_of(title).replace(" ", "_") or "event"
         while self.source.find(name) or self.derived.get(name, formula) != formula:
             name += "_flag"
         self.inputs[column] = guess._replace(
