@@ -26,6 +26,7 @@ from fedgrove_client.tables.parsed import Fault, Parsed
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import Sheet, Wanted
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.spelling import (
     BLANK_WORDS,
     TRUTH_WORDS,
@@ -245,7 +246,37 @@ class RecordReader:
         if count := (inside & ~consistent).sum():
             columns.warn(f"{count:,} rows have outcomes that contradict, and are unlabelled.")
         kept = inside & consistent
-        return (np.where(kept, it, np.nan) for it in spill.columns(outcomes)), rules
+        known = self._known_cells(columns, outcomes, kept)
+        by_column = zip(names, spill.columns(outcomes), strict=True)
+        return (np.where(known[name], cells, np.nan) for name, cells in by_column), rules
+
+    def _known_cells(self, columns: Columns, outcomes: Floats, kept: Flags) -> dict[str, Flags]:
+        """For each outcome column, the `kept` rows in which some outcome can use its cell.
+
+        A time without a status says nothing, nor does a status without a time. Left in place,
+        either would count its row among those with an outcome.
+        """
+        study = self._study
+        if study.columns.group and not all(family.has_entry for family in study.outcomes.values()):
+            # A group's labelled rows share a weight of 1, so blanking one would reweight the rest.
+            return dict.fromkeys(study.outcome_columns, kept)
+        needed: dict[str, Flags] = {}
+        for name, family in study.outcomes.items():
+            if not isinstance(family, SurvivalOutcome):
+                continue
+            cells = outcomes[:, study.column_positions(name)]
+            known = kept & ~np.isnan(family.follow_up(cells)[0])
+            spill.release()
+            if count := np.count_nonzero(kept & ~known & ~np.isnan(cells).all(axis=1)):
+                columns.note(
+                    f"{name}: {count:,} rows lack a time or a status, and so this outcome."
+                )
+            for column in family.columns(name):
+                needed[column] = needed.get(column, known) | known
+        for name, family in study.outcomes.items():
+            if not isinstance(family, SurvivalOutcome):
+                needed |= dict.fromkeys(family.columns(name), kept)
+        return needed
 
     def _holds(self, columns: Columns, name: str, codes: tuple[str, ...] | None) -> Flags:
         """The rows in which a column has one of the codes, or with None, any value."""

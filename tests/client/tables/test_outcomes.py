@@ -37,7 +37,7 @@ def test_a_mapping_reaches_the_columns_of_an_outcome():
         codes={"died": {"D": "yes", "A": "no"}},
         units={"days": {"site": [0, 1], "study": [0, 7]}},
     )
-    expected = [[12.5, 0, 1], [np.nan, 21, 0], [0, np.nan, 0], [100, 91, 0]]
+    expected = [[12.5, 0, 1], [np.nan, 21, 0], [0, np.nan, np.nan], [100, 91, 0]]
     np.testing.assert_array_equal(parse_rows(own, STUDY, mapping).outcomes, expected)
 
 
