@@ -23,6 +23,7 @@ from fedgrove_client.tables.findings import (
     some,
 )
 from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet, tables_in
+from fedgrove_client.tables.later_rows import later_row_warnings
 from fedgrove_client.tables.mapping import (
     MAPPING_SUFFIX,
     SiteMapping,
@@ -102,6 +103,7 @@ def _one_table(
     if records and not findings.problems:
         _find_unlinked(_name(source), study, records.rows, findings)
         find_start_stop(_name(source), study, [records.rows], findings)
+        findings.warnings += later_row_warnings(_name(source), study, [records.rows])
     if records is None or findings.problems:
         raise TableError(findings.problems)
     _show_warnings(findings)
@@ -198,6 +200,7 @@ def _sites(
         _find_unlinked(f"{name}, site {site!r}" if len(sites) > 1 else name, study, rows, findings)
     if not findings.problems:
         find_start_stop(name, study, [*sites.values()], findings)
+        findings.warnings += later_row_warnings(name, study, [*sites.values()])
     for line in () if findings.problems else _horizons_past_follow_up(study, sites):
         if len(sites) > 1 or site_column == "required":
             findings.problems.append(Problem(name, f"{line}. Lower it, or check the unit of time."))

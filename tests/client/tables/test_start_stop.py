@@ -94,3 +94,24 @@ def test_other_groups_are_never_taken_for_them(findings_for, kind, seed):
     if kind == "landmarks":
         table["tstop"] = table.tstop * np.resize([1, 0.5], len(table))
     assert findings_for(table) == Findings()
+
+
+@pytest.mark.parametrize("sites", [1, 30])
+def test_a_status_repeated_on_all_a_persons_rows_is_a_warning(findings_for, sites):
+    table = start_stop().sample(frac=1, random_state=0)
+    table["status"] = table.groupby("id").status.transform("max")
+    later = table.status[table.tstart > 0].sum()
+    (warning,) = findings_for(table, sites=sites, entry="tstart").warnings
+    assert f"{later} rows follow an event of the same 'id', and {later} of them" in warning
+    assert "repeated on all their rows" in warning
+    assert "`cox` with `noise = false` uses every row" in warning
+    assert "`joint` take the first event" in warning
+
+
+def test_recurrent_events_with_an_entry_are_read_whole(caplog):
+    table = start_stop()
+    table["status"] = table.duplicated("id", keep="last").astype(int)
+    rows = read_rows(table, study_of(entry="tstart"))
+    np.testing.assert_array_equal(rows.outcomes, table[["tstop", "status", "tstart"]])
+    assert "That is right if the event can recur" in caplog.text
+    assert "repeated on all" not in caplog.text
