@@ -257,9 +257,6 @@ class RecordReader:
         either would count its row among those with an outcome.
         """
         study = self._study
-        if study.columns.group and not all(family.has_entry for family in study.outcomes.values()):
-            # A group's labelled rows share a weight of 1, so blanking one would reweight the rest.
-            return dict.fromkeys(study.outcome_columns, kept)
         needed: dict[str, Flags] = {}
         for name, family in study.outcomes.items():
             if not isinstance(family, SurvivalOutcome):

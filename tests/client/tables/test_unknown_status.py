@@ -76,8 +76,8 @@ def test_no_coefficient_depends_on_a_time_without_a_status():
     np.testing.assert_allclose(blanked, oracle.fit().params, atol=1e-6)
 
 
-@pytest.mark.parametrize(("entry", "labelled"), [("start", 1), (None, 2)])
-def test_a_groups_shared_weights_stay_as_they_are(entry, labelled):
+@pytest.mark.parametrize("entry", ["start", None])
+def test_a_row_without_a_status_takes_none_of_its_groups_weight(entry):
     table = one_row_each(2).assign(id=1, start=[0, 10], time=[10, 20], died=[0, BLANK])
     fields = study_of(death=DEATH | {"entry": entry}).model_dump() | {"columns": {"group": "id"}}
-    assert read_rows(table, Study.model_validate(fields)).labelled == labelled
+    assert read_rows(table, Study.model_validate(fields)).labelled == 1
