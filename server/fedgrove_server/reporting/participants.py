@@ -17,6 +17,7 @@ from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.reporting.withholding import fewer_than, rounded
+from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Feature, Number
 
@@ -28,6 +29,8 @@ class Count(NamedTuple):
     rounded: int
     """Up or down to tens, so that it and its fellows add up to their total."""
     noise: float = 0
+    is_counted: bool = True
+    """Otherwise `found` is only an upper limit, and is not shown."""
 
     @classmethod
     def of(cls, found: float, noise: float = 0) -> "Count":
@@ -38,10 +41,12 @@ class Count(NamedTuple):
         return self.found >= max(MIN_COUNT, Z * self.noise)
 
     def cell(self, among: "Count | None" = None) -> Cell:
+        if not self.is_counted:
+            return withheld("not counted")
         if not self.is_clear:
             limit = max(MIN_COUNT * math.ceil((self.found + Z * self.noise) / MIN_COUNT), MIN_COUNT)
             return fewer_than(limit)
-        return counted(self.rounded, among.rounded if among else 0)
+        return counted(self.rounded, among.rounded if among and among.is_counted else 0)
 
 
 def counted(count: int, among: int) -> Cell:
@@ -71,8 +76,9 @@ def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0)
 
 
 class Participants:
-    def __init__(self, study: Study, description: Description) -> None:
+    def __init__(self, study: Study, description: Description, evaluation: Evaluation) -> None:
         self.study = study
+        self._evaluation = evaluation
         self._coarsened = description if description.exact else None
         self.description = description = description.exact or description
         self.everyone = Count.of(description.rows)
@@ -125,17 +131,27 @@ class Participants:
         for name in self.study.outcomes:
             measures = [own for own in self.study.measures if own.outcome == name]
             counts = [own.counts(classes[self.study.task_positions(name)]) for own in measures]
-            if self.study.outcomes[name].has_entry:  # its tasks count time at risk, and not people
-                counts = [(self.description.labelled, events) for _, events in counts]
+            has_entry = self.study.outcomes[name].has_entry
+            if has_entry:  # its tasks count time at risk, and not people
+                counts = [(self._followed(name), events) for _, events in counts]
             # An ordinal outcome's levels count the same people, and fewer reach each next one.
             size = min(float(np.mean([known for known, _ in counts])), self.description.labelled)
             (known, missing), most = self._with_and_without(self.everyone, size, noise), 1.0
+            if has_entry and self._evaluation.withheld and len(self.study.outcomes) > 1:
+                known = known._replace(is_counted=False)
+                missing = missing._replace(is_counted=False)
             for measure, (own, events) in zip(measures, counts, strict=True):
                 reached = None
                 if events is not None:
                     most = min(most, events / max(own, 1e-9))
                     reached = self._with_and_without(known, most * known.found, noise)[0]
                 yield measure.name, Outcome(known, missing, reached)
+
+    def _followed(self, outcome: str) -> float:
+        """The people who have an outcome with delayed entry. The evaluation counts them."""
+        if self._evaluation.withheld:
+            return self.description.labelled
+        return next(task.records for task in self._evaluation.tasks if task.measure.name == outcome)
 
     def _predictor(self, title: str, feature: Feature, position: int) -> Iterator[Row]:
         noise = self.description.noise

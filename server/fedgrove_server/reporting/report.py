@@ -60,7 +60,7 @@ def write_coordinator_report(
     simulated: bool,
 ) -> None:
     study, method = plan.study, method_named(plan.study.model.method)
-    participants = Participants(study, description)
+    participants = Participants(study, description, evaluation)
     encoder = method.site.public(fit.parameters, None).structure().encoder
     has_nodes = study.model.method in ("joint", "hier-pop")
     factors = getattr(fit.parameters, "task_factors", None)
