@@ -1,14 +1,19 @@
 """Bias, coverage and width of the regressions' intervals, over studies with confounded sites.
 
     python benchmarks/regression.py [--studies 200] [--method cox] [--scenario "50 sites"] [--terms]
+    python benchmarks/regression.py --risks [--studies 200]
 
 Bias is the largest over the terms, in reported standard errors. Width is against the exact fit's.
 The scenarios with delayed entry are for `cox` alone, and have three terms. One is a treatment with
 a hazard ratio of 0.5, which starts during follow-up unless the scenario has one row a person.
+
+With `--risks` it gives the mean predicted risk over the true one under delayed entry, for `cox` and
+`joint`, at the first horizon and the last: the mean over the studies, the least and the greatest.
 """
 
 import argparse
 import sys
+from itertools import product
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -16,7 +21,7 @@ from threadpoolctl import threadpool_limits
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import delayed_entry
 from confounded import OUTCOMES, Scenario, operating_characteristics
-from delayed_entry import Cohort
+from delayed_entry import AGES, WHOLE_YEARS, Cohort
 
 SCENARIOS = {
     "200 rows a term": Scenario(),
@@ -35,6 +40,26 @@ SCENARIOS = {
     "start-stop rows, 30 sites": Cohort(sites=30),
     "one row a person, age as time": Cohort(age_scale=True, switching=False, competing=1),
 }
+RISK_SCENARIOS = {
+    "whole years": WHOLE_YEARS,
+    "whole years, inside cells": WHOLE_YEARS._replace(visits=104, chosen_horizons=(312, 728)),
+    "visits every six months": Cohort(2000, 3, visits=182.5, chosen_horizons=(365, 730)),
+    "age as time, 800 people": AGES._replace(people=800),
+    "age as time, 1,500 people": AGES._replace(people=1500),
+    "age as time, 3,000 people": AGES._replace(people=3000),
+}
+
+
+def show_risks(studies):
+    for name, noise, method in product(RISK_SCENARIOS, (False, True), ("cox", "joint")):
+        figures = delayed_entry.risk_accuracy(RISK_SCENARIOS[name], method, noise, studies)
+        ranges = (
+            f"{title} {values.mean():.2f} ({values.min():.2f} to {values.max():.2f})"
+            for title, values in figures.items()
+        )
+        blank = figures["shared, first"].isna().sum()
+        sums = "noise" if noise else "exact"
+        print(f"{name}, {method}, {sums}: {'; '.join(ranges)}; blank in {blank}", flush=True)
 
 
 def characteristics(name, methods, studies):
@@ -53,7 +78,11 @@ def main():
     parser.add_argument("--method", choices=OUTCOMES, action="append")
     parser.add_argument("--scenario", choices=[*SCENARIOS, "all"], action="append")
     parser.add_argument("--terms", action="store_true", help="show each term too")
+    parser.add_argument("--risks", action="store_true", help="judge risks under delayed entry")
     arguments = parser.parse_args()
+    if arguments.risks:
+        show_risks(arguments.studies)
+        return
     names = arguments.scenario or list(SCENARIOS)[:1]
     for name in SCENARIOS if "all" in names else names:
         for method, terms in characteristics(name, arguments.method or OUTCOMES, arguments.studies):

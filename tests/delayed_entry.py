@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from confounded import coefficients
+from fedgrove_client.results.site_model import SiteModel
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
+from outcome_studies import trained
 
 TRUTH = pd.Series({"x": 0.6, "z = yes": 0.5, "treated = yes": np.log(0.5)})
 FEATURES = ["treated", "x", "z"]
@@ -25,9 +28,14 @@ class Cohort(NamedTuple):
     """The hazard of a competing event, as a multiple of the event's baseline."""
     level: float = 0.0
     site_spread: float = 0.5
+    visits: float = 0.0
+    """The time between visits, if people enter, leave and are found ill only at one."""
+    chosen_horizons: tuple = ()
 
     @property
     def horizons(self):
+        if self.chosen_horizons:
+            return list(self.chosen_horizons)
         return [65, 75, 85] if self.age_scale else [180, 365, 730]
 
     def baseline(self, time):
@@ -41,6 +49,9 @@ class Cohort(NamedTuple):
             return 88 + (np.log(hazard) - self.level) / 0.09
         return 730 * (hazard / np.exp(self.level) / 0.5) ** (1 / self.shape)
 
+    def next_visit(self, time):
+        return np.ceil(time / self.visits) * self.visits if self.visits else time
+
     def rates(self, table):
         """Each row's multiples of the baseline, for the event and for the competing one."""
         lean = np.linspace(-1, 1, self.sites)[table.site.str[1:].astype(int)]
@@ -53,6 +64,14 @@ class Cohort(NamedTuple):
         event, rival = (rate[:, None] for rate in self.rates(table))
         hazard = self.baseline(np.maximum(times, start)) - self.baseline(start)
         return event / (event + rival) * -np.expm1(-(event + rival) * hazard)
+
+
+ONE_ROW = Cohort(sites=3, switching=False, site_spread=0.2)
+WHOLE_YEARS = ONE_ROW._replace(
+    people=4000, level=np.log(2), visits=146, chosen_horizons=(146, 438, 730)
+)
+"""Five visits with a baseline hazard of 0.2 from each to the next, as if they were years."""
+AGES = ONE_ROW._replace(age_scale=True, level=0.3, chosen_horizons=(60, 70, 80, 90))
 
 
 def study_of(cohort, method="cox", noise=False, group=None):
@@ -88,6 +107,7 @@ def table_of(cohort, seed):
         switch = random.exponential(500, count)
     if not cohort.switching:
         switch = np.where(random.random(count) < 0.4, 0, 1e4)
+    entry, leaves, switch = map(cohort.next_visit, (entry, leaves, switch))
 
     before, rival = cohort.rates(people.assign(treated=0))
     after = cohort.rates(people.assign(treated=1))[0]
@@ -97,7 +117,9 @@ def table_of(cohort, seed):
     died = cohort.time_at(random.exponential(size=count) / (rival + 1e-12))
     stop = np.min([ill, died, leaves], axis=0)
     people = people.assign(start=entry, stop=stop, ill=1 * (stop == ill), died=1 * (stop == died))
-    people = people.assign(switch=switch)[stop > entry].head(cohort.people)
+    people = people.assign(stop=cohort.next_visit(stop), switch=switch)[stop > entry].head(
+        cohort.people
+    )
     rows = cut(people, people.switch)
     rows["treated"] = 1 * (rows.start >= rows.switch)
     return rows.drop(columns="switch")
@@ -130,3 +152,29 @@ def operating_characteristics(cohort, studies, exact_studies=5):
             "estimated": errors.count() / studies,
         }
     )
+
+
+def risk_ratios(cohort, table, results, models):
+    """The start, and then by horizon the mean risk over the true one: of the shared model, and of
+    the sites' own."""
+    shared = SiteModel.public(results[CoordinatorModel])
+    start = shared.study.outcomes["y"].start(shared.nuisance["y"])
+    truth = cohort.risks(table, start, np.array(cohort.horizons, float)).mean(axis=0)
+    by_shared = shared.probabilities(table[FEATURES].to_numpy(float))
+    by_sites = [
+        models[site].probabilities(rows[FEATURES].to_numpy(float))
+        for site, rows in table.groupby("site")
+    ]
+    return start, by_shared.mean(axis=0) / truth, np.vstack(by_sites).mean(axis=0) / truth
+
+
+def risk_accuracy(cohort, method, noise, studies):
+    """For each of many studies, `risk_ratios` at the first horizon and at the last."""
+    figures = []
+    for seed in range(studies):
+        table = table_of(cohort, seed)
+        fit = trained(study_of(cohort, method, noise), table, seed)
+        start, shared, sites = risk_ratios(cohort, table, *fit)
+        figures.append([start, shared[0], shared[-1], sites[0], sites[-1]])
+    columns = ["start", "shared, first", "shared, last", "sites, first", "sites, last"]
+    return pd.DataFrame(figures, columns=columns)

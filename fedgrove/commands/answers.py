@@ -54,6 +54,8 @@ def predict(
                 typer.echo(piece, nl=False)
         else:
             write_pieces(out.resolve(), predictions)
+    for note in fitted.notes:
+        typer.echo(note, err=True)
     if not piped:
         typer.echo(f"Predictions for {len(rows):,} rows are in {out}")
 

@@ -8,8 +8,9 @@ import pytest
 
 import fedgrove
 from consortium import Consortium
-from delayed_entry import FEATURES, Cohort, study_of, table_of
+from delayed_entry import AGES, FEATURES, Cohort, study_of, table_of
 from export_engines import in_sqlite
+from fedgrove_shared.study.definition import Study
 
 COHORT = Cohort(people=2400, sites=3, age_scale=True, competing=0.5)
 
@@ -69,3 +70,37 @@ def test_real_sites_answer_every_request(method, tmp_path):
         run = sites.propose(study_of(cohort, method, noise=True))
         sites.finish_by_files(run, tmp_path / "box")
         assert run.state == "finished" and all(sites.predictions(run).values())
+
+
+def test_a_horizon_before_the_start_is_blank_and_no_earlier_event_is_counted(tmp_path):
+    cohort = AGES._replace(people=1500, chosen_horizons=(40, 70, 90))
+    table = table_of(cohort, 0)
+    table.loc[:2, ["start", "stop", "ill"]] = 20, 30, 1
+    run = fedgrove.simulate(study_of(cohort), table, tmp_path / "run")
+    model, patients = run.models["s0"], table[FEATURES].head(20)
+    risks = model.predict(patients)
+    assert risks.y_40.isna().all() and (risks.y_70 > 0).all()
+    assert model.predict_curve(patients, times=[30, 60]).isna().all().tolist() == [True, False]
+    fedgrove.export(model, tmp_path / "model.sql", format="sql")
+    exported = in_sqlite((tmp_path / "model.sql").read_text("utf-8"), patients)
+    pd.testing.assert_frame_equal(exported.astype(float), risks, atol=1e-9)
+    fedgrove.export(model, tmp_path / "model.pmml", format="pmml")
+
+    site = tmp_path / "run/sites/s0"
+    assert "by stop = 40 is left blank" in (site / "report.html").read_text("utf-8")
+    assert "leaves it blank" in (tmp_path / "run/coordinator/report.html").read_text("utf-8")
+    checks = json.loads((site / "summary.json").read_text())["own_model"]
+    assert checks["y_40"]["predicted"] is None
+    rows = table[table.site == "s0"]
+    assert checks["y_70"]["events"] == rows.ill[rows.stop.between(50, 70)].sum()
+
+
+def test_the_report_counts_only_those_whose_follow_up_is_known(tmp_path):
+    cohort = AGES._replace(people=900, chosen_horizons=(70, 80))
+    table = table_of(cohort, 1).assign(other=lambda rows: rows.person % 2)
+    table.loc[::3, ["start", "stop", "ill"]] = np.nan
+    fields = study_of(cohort, "joint").model_dump(mode="json", exclude_unset=True)
+    fields["outcomes"]["other"] = {"type": "binary"}
+    fedgrove.simulate(Study.model_validate(fields), table, tmp_path / "run")
+    sizes = pd.read_csv(tmp_path / "run/coordinator/report_files/sample_size.csv", index_col=0)
+    assert sizes.iloc[:, 0].to_dict() == {"y": 600, "other": 900}

@@ -108,7 +108,7 @@ def _test_patients(model: SiteModel, program: Program) -> dict[str, list[object]
     if study.columns.id and study.columns.id not in cells:
         cells.insert(0, study.columns.id, [f"made-up-{row + 1}" for row in range(len(cells))])
     expected = model.probabilities(parse_rows(cells, study, outcomes="ignored").values)
-    if not np.allclose(found, expected, rtol=TOLERANCE / 1000, atol=TOLERANCE):
+    if not np.allclose(found, expected, rtol=TOLERANCE / 1000, atol=TOLERANCE, equal_nan=True):
         raise UserError("The export would not give this model's predictions, so none was written.")
     names = (f"expected {name}" if name in cells else name for name in study.prediction_columns)
     columns = {str(name): list(cells[name]) for name in cells}

@@ -5,7 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedgrove_client.export.terms import Define, Term, as_term, case, clip, interpolated, total
+from fedgrove_client.export.terms import (
+    BLANK,
+    Define,
+    Term,
+    as_term,
+    case,
+    clip,
+    interpolated,
+    total,
+)
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
@@ -28,7 +37,11 @@ def predictions_of(
             ends = (define(mean + interpolated(mean, nuisance[0], own)) for own in nuisance[1:])
             return [share * (high - low) + low for share in (mean, *(clip(e, 0, 1) for e in ends))]
         case "survival":
-            return [clip(define(it), 0, 1) for it in _incidence(outcome, linear, nuisance, define)]
+            blank = outcome.blank_horizons(nuisance)
+            risks = zip(
+                outcome.horizons, _incidence(outcome, linear, nuisance, define), strict=True
+            )
+            return [BLANK if time in blank else clip(define(risk), 0, 1) for time, risk in risks]
 
 
 def _ordered(linear: list[Term], gaps: Floats, define: Define) -> list[Term]:

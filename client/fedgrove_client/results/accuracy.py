@@ -68,13 +68,13 @@ class Accuracy:
         for place, quantity in enumerate(self._asked):
             if isinstance(measure := quantity.question.measure, AtRisk):
                 rows = self._rows.scored(self._study, quantity.outcome, linear)
-                expected = measure.family.expected_events(
-                    measure.family.spells(rows.values),
-                    rows.linear,
-                    nuisance[quantity.outcome],
-                    np.array([quantity.question.horizon]),
-                )
-                seen = self._seen[:, place]
+                spells = measure.family.spells(rows.values)
+                horizon = np.array([quantity.question.horizon])
+                baseline = nuisance[quantity.outcome]
+                expected = measure.family.expected_events(spells, rows.linear, baseline, horizon)
+                # Nothing is expected before the start, so no event before it is counted either.
+                seen = self._seen[:, place] * (spells.time > measure.family.start(baseline))
+                seen[np.isnan(said[:, place])] = np.nan
                 own[..., place] = terms_at_risk(seen, expected[:, 0], rows.weights, rows.persons)
         return Scores(columns, said, own, rankings, self.pairs.won(rankings))
 

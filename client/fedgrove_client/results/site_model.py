@@ -19,6 +19,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.outcomes.life_table import named
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
@@ -102,6 +103,16 @@ class SiteModel(Schema):
     @cached_property
     def scorer(self) -> Scorer:
         return self.packed_scorer.unpack(method_named(self.study.model.method).site.scorer_type)
+
+    @property
+    def notes(self) -> list[str]:
+        """Why any of the prediction columns is blank."""
+        reasons = (
+            outcome.why_blank(self.nuisance[name])
+            for name, outcome in self.study.outcomes.items()
+            if isinstance(outcome, SurvivalOutcome)
+        )
+        return [reason for reason in reasons if reason]
 
     def linear(self, values: Floats) -> Floats:
         """Rows × tasks."""

@@ -2,46 +2,43 @@
 
 The tasks give each row a hazard H for a whole interval. Each cell of time multiplies it by
 
-    m = Σ (1 − p)·d ÷ Σ p·f,    with p = H ÷ (1 + H),
+    m = b ÷ (1 − q ÷ 2),    b = Σ (1 − p)·d ÷ Σ p·f,    p = H ÷ (1 + H),
 
-where d is a row's event in the cell, and f its time at risk there as a share of the interval. That
-is Breslow's estimator, with a weight of 1 − p on each row, which bounds its terms and biases
-nothing. The hazard is 0 until people are seen to enter, since nothing is known of it before then.
+where d is a row's event in the cell, and f its `Spells.exposed` time there as a share of the
+interval. So b is Breslow's estimator, with a weight of 1 − p on each row, which bounds its terms
+and biases nothing. It gives a chance of an event in the cell, which is q for the sort of row that
+has one. The actuarial divisor turns that chance into a hazard, so that risks follow the
+product-limit estimate even where many events are tied.
+
+The hazard is 0 until people are seen to enter, since nothing is known of it before then.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+from scipy.special import exprel
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.numerics.likelihoods import BERNOULLI
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
+from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.outcomes.spells import Spells
-from fedgrove_shared.outcomes.tally import Scored, Tally
+from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 
 IN_ENTRIES, IN_OBSERVED, IN_EXPECTED = 0.6, 0.6, 0.5
 """The greatest length of each part of a person's term. Together they are within 1."""
-LEVEL_SPREAD, CELL_SPREAD = 0.3, 0.3
-"""Prior standard deviations, as shares: of an interval's multiplier, and of a cell's about it."""
+LEVEL_SPREAD = 0.3
+"""The prior standard deviation of an interval's multiplier, as a share."""
 CALIBRATED_SPREAD = 0.1
 """The same for an interval's shared multiplier, whose task the same round has just calibrated."""
 TREND_SPREAD, SITE_TREND_SPREAD = 2.0, 0.5
 """The same for the change in the log hazard from one end of an interval to the other, and for a
 site's departure from that."""
-SCORING_STEPS = 8
-CLEAR_ENTRIES, CLEAR_TIME = 1.5, 10
-"""In standard deviations of the noise: the entries in a cell that are more than none, and the time
-at risk that gives an interval a hazard."""
-
-
-class _Trend(NamedTuple):
-    """A normal prior on the change in the log hazard from one end of each interval to the other."""
-
-    slopes: Floats
-    spread: float
+CLEAR_ENTRIES = 1.5
+"""In standard deviations of the noise: the entries in a cell that are more than none."""
 
 
 @dataclass(frozen=True)
@@ -77,10 +74,11 @@ class BaselineHazard:
         )
         return Tally(np.broadcast_to(np.arange(self.size), amounts.shape), amounts)
 
-    def shared(self, sums: Floats, noise: float, middle: Floats, shift: Floats) -> Floats:
+    def shared(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
         """The multipliers from all sites' tally, whose every sum has noise of this variance.
 
-        Each task's linear predictor lay near `middle` in the tally, and has since moved by `shift`.
+        Each task's linear predictor lay as `scale` says in the tally, and has since moved by
+        `shift`.
         """
         entries, rest = np.split(sums, [len(self.edges) - 1])
         if not noise and not entries.any():
@@ -89,26 +87,50 @@ class BaselineHazard:
                 "scale of `entry` and `time`, and are not counted from each person's entry."
             )
         observed, expected = rest.reshape(2, *self.shape)
-        first = self._first_cell(entries / IN_ENTRIES, noise**0.5 / IN_ENTRIES)
+        first = self._first_cell(sums, noise)
         begun = (np.arange(len(entries)) >= first).reshape(self.shape[1:])
         observed = begun * observed / IN_OBSERVED
         expected = begun * expected / self._in_expected
-        moved = np.exp(self._by_interval(shift, 0))
+        if noise:
+            deviation = noise**0.5 / self._in_expected
+            # No interval's total may be 0, which would leave its multipliers with no scale.
+            totals = expected.sum(axis=-1, keepdims=True).clip(deviation)
+            typical = self._by_interval(CASE_BASE.mean(scale.middle), 0.5).clip(1e-9)
+            outline = shared_out(totals, self._outline(entries, totals / typical, first))
+            expected = denoised(expected, outline, deviation**2)
+        linear = scale.middle + shift
+        # The mean hazard in one cell of those who have the event, were the scores normal.
+        of_cases = MOMENTS * np.exp(linear + scale.spread**2 / 2)
+        of_cases = self._by_interval(of_cases, 1) / self.shape[-1]
+        # Before the tally is seen, m is expected to be 1, and so b to be this.
+        prior = 1 / (1 + of_cases.clip(max=2) / 2)
+        moved = prior * np.exp(self._by_interval(shift, 0))
         # The last interval has no competing task, so nothing is known of its level beforehand.
         level_spread = self._by_interval(np.full(len(shift), CALIBRATED_SPREAD), 10 * LEVEL_SPREAD)
         error = noise / IN_OBSERVED**2 + noise * (moved / self._in_expected) ** 2
-        expected = _not_negative(expected * moved)
-        # With exact sums, no multiplier may tell of just a few events.
-        least = 0 if noise else MIN_COUNT
-        trend = _Trend(self._opening_slopes(middle + shift, first), TREND_SPREAD)
-        return begun * _multipliers(observed, expected, error, level_spread, trend, least)
+        expected = moved * expected
+        widths = np.diff(self.edges[:: self.shape[-1]])[:, None]
+        log_rates = self._by_interval(linear, np.nan) - np.log(widths)
+        trend = Trend(self._slopes(log_rates, first), TREND_SPREAD)
+        ratios = smoothed_ratios(observed, expected, error, level_spread, trend, hide=not noise)
+        breslow = begun * prior * ratios
+        chances = (breslow * of_cases).sum(axis=0).clip(max=1)
+        multipliers: Floats = breslow / (1 - chances / 2)
+        return multipliers
+
+    def start(self, sums: Floats, noise: float) -> float:
+        """The time before which the `shared` multipliers are 0."""
+        return float(self.edges[self._first_cell(sums, noise)])
 
     def at_site(self, shared: Floats, spells: Spells, rows: Scored) -> Floats:
         """The multipliers for a site's own model, with the shared ones as their prior."""
-        observed, expected = (terms.sum(axis=0) for terms in self._terms(spells, rows))
-        trend = _Trend(np.zeros((*self.shape[:2], 1)), SITE_TREND_SPREAD)
-        departures = _multipliers(observed, expected * shared, 0, LEVEL_SPREAD, trend, 0)
-        return shared * departures
+        observed, expected = self._terms(spells, rows)
+        hazards = self._by_interval(MOMENTS * BERNOULLI.cumulant(rows.linear), 1)
+        either = np.nan_to_num(hazards * shared).sum(axis=1, keepdims=True) / self.shape[-1]
+        # A hazard of h in a cell is a chance of 1 − exp(−h), which is h·exprel(−h).
+        expected = (expected * shared * exprel(-either)).sum(axis=0)
+        trend = Trend(np.zeros((*self.shape[:2], 1)), SITE_TREND_SPREAD)
+        return shared * smoothed_ratios(observed.sum(axis=0), expected, 0, LEVEL_SPREAD, trend)
 
     def powers(self, multipliers: Floats, means: Floats) -> Floats:
         """`SurvivalOutcome.nuisance`, given each task's mean label.
@@ -146,106 +168,55 @@ class BaselineHazard:
         shape = len(spells.time), *self.shape[1:]
         events = [spells.events(self.edges, EVENT + cause) for cause in range(self.causes)]
         cases = np.stack([event.reshape(shape) for event in events], axis=1)
-        controls = spells.shares(self.edges).reshape(shape)[:, None] / shape[-1]
+        exposed = spells.exposed(self.edges).shares(self.edges)
+        controls = exposed.reshape(shape)[:, None] / shape[-1]
         chances = self._by_interval(CASE_BASE.mean(rows.linear), 0.5)
         weights = rows.weights[:, None, None, None]
         observed = np.nan_to_num(weights * (1 - chances) * cases)
         return observed, np.nan_to_num(weights * chances * controls)
 
-    def _opening_slopes(self, linear: Floats, first: int) -> Floats:
-        """The trend that is expected in each interval, given each task's log hazard.
+    def _slopes(self, logs: Floats, first: int) -> Floats:
+        """How much something is expected to change across each interval, given its level in each.
 
-        As people enter, most of an interval's time at risk lies at its end, and tells little of
-        the rest. So the first is expected to rise or fall as the hazard does from it to the next.
+        It is the gradient between the neighbouring intervals. Both arrays are on the log scale, and
+        are causes × intervals × 1. A level of NaN gives no slope.
         """
-        slopes = np.zeros((self.causes, self.intervals, 1))
         cells = self.shape[-1]
-        interval = first // cells
-        if interval + 1 < self.intervals:
-            start, end, next_end = self.edges[cells * interval :: cells][:3]
-            levels = self._by_interval(linear, np.nan)
-            rise = levels[:, interval + 1] - levels[:, interval]
-            rise -= np.log((next_end - end) / (end - start))
-            between_middles = (next_end - self.edges[first]) / 2
-            slope = np.nan_to_num(rise) * (end - start) / between_middles
-            slopes[:, interval] = slope.clip(-2 * TREND_SPREAD, 2 * TREND_SPREAD)
-        return slopes
+        ends = self.edges[cells::cells]
+        used = slice(first // cells, None)
+        slopes = np.zeros(logs.shape)
+        if len(ends[used]) > 1:
+            times = centres(ends, self.edges[first])[used]
+            slopes[:, used] = np.gradient(logs[:, used], times, axis=1)
+        slopes *= np.diff(ends, prepend=0)[:, None]
+        return np.nan_to_num(slopes).clip(-2 * TREND_SPREAD, 2 * TREND_SPREAD)
 
-    def _first_cell(self, entries: Floats, deviation: float) -> int:
+    def _outline(self, entries: Floats, totals: Floats, first: int) -> Floats:
+        """The rough course of time at risk in each interval, given its total in each.
+
+        In the first it grows as people enter, and in the others it follows their neighbours.
+        """
+        cells = self.shape[-1]
+        begun = (np.arange(len(entries)) >= first).reshape(self.shape[1:])
+        in_a_cell = totals / begun.sum(axis=-1, keepdims=True).clip(1)
+        slopes = self._slopes(np.log(in_a_cell), first)
+        outline: Floats = begun * np.exp(slopes * np.linspace(0, 1, cells))
+        opening = first // cells
+        entered = (begun * entries.reshape(begun.shape))[opening].clip(0)
+        outline[:, opening] = entered.cumsum() - entered / 2 + begun[opening]
+        return outline
+
+    def _first_cell(self, sums: Floats, noise: float) -> int:
         """Where people begin to enter: the lowest point of Page's cumulative sum."""
+        entries = sums[: len(self.edges) - 1] / IN_ENTRIES
+        deviation = noise**0.5 / IN_ENTRIES
         busiest = int(entries.argmax())
         few = min(max(CLEAR_ENTRIES * deviation, MIN_COUNT / 2), entries[busiest] / 4)
-        first = int(np.r_[0, np.cumsum(entries[:busiest] - few)].argmin())
-        # An interval that is followed only at its very end may have no hazard but the noise's.
-        cells = self.shape[-1]
-        interval, cell = divmod(first, cells)
-        following = (interval + 1) * cells
-        time_at_risk = entries[first:following] @ np.arange(cells - cell - 0.5, 0, -1) / cells
-        too_little = time_at_risk < max(CLEAR_TIME * deviation, MIN_COUNT)
-        if too_little and cell >= cells // 2 and interval < self.intervals - 1:
-            return following
-        return first
+        return int(np.r_[0, np.cumsum(entries[:busiest] - few)].argmin())
 
 
-def _not_negative(sums: Floats) -> Floats:
-    """Noisy sums raised to 0, and scaled so that this adds nothing to their interval's total."""
-    raised = sums.clip(0)
-    total = sums.sum(axis=-1, keepdims=True).clip(0)
-    scaled: Floats = raised * total / raised.sum(axis=-1, keepdims=True).clip(1e-300)
-    return scaled
-
-
-def _multipliers(
-    observed: Floats,
-    expected: Floats,
-    noise: Floats | float,
-    level_spread: Floats | float,
-    prior: _Trend,
-    least: float,
-) -> Floats:
-    """Observed ÷ expected for each interval, then along it, and then for each of its cells.
-
-    An interval with fewer than `least` events has no trend, and such a cell keeps to the trend.
-    """
-    in_interval = observed.sum(axis=-1, keepdims=True)
-    whole_noise = noise * observed.shape[-1]
-    level = _shrunk_ratio(in_interval, expected.sum(-1, keepdims=True), whole_noise, level_spread)
-    trend = _trend(observed, expected * level, noise, prior)
-    smooth = level * np.where(np.abs(in_interval) < least, 1, trend)
-    departures = _shrunk_ratio(observed, expected * smooth, noise, CELL_SPREAD)
-    multipliers: Floats = smooth * np.where(np.abs(observed) < least, 1, departures)
-    return multipliers
-
-
-def _trend(observed: Floats, expected: Floats, noise: Floats | float, prior: _Trend) -> Floats:
-    """Multipliers that are log-linear in time, as Gompertz's hazard is, and keep each interval's
-    expected total. Cells in which few are at risk rest on this trend."""
-    times = np.linspace(0, 1, observed.shape[-1])
-    total = expected.sum(axis=-1, keepdims=True) + 1e-300
-    slope = prior.slopes
-
-    def multipliers() -> Floats:
-        rising = np.exp(slope * times)
-        scaled: Floats = rising * total / ((expected * rising).sum(axis=-1, keepdims=True) + 1e-300)
-        return scaled
-
-    for _ in range(SCORING_STEPS):
-        fitted = expected * multipliers()
-        centred = times - (fitted * times).sum(axis=-1, keepdims=True) / total
-        # The quasi-score, in which a cell counts by the share of its variance that is no noise.
-        signal = fitted / (fitted + noise + 1e-300)
-        score = (signal * centred * (observed - fitted)).sum(axis=-1, keepdims=True)
-        information = (signal * centred**2 * fitted).sum(axis=-1, keepdims=True)
-        step = (score - (slope - prior.slopes) / prior.spread**2) / (information + prior.spread**-2)
-        slope = slope + step.clip(-1, 1)
-    return multipliers()
-
-
-def _shrunk_ratio(
-    observed: Floats, expected: Floats, noise: Floats | float, spread: Floats | float
-) -> Floats:
-    """The best linear estimate of m, where m has a mean of 1 and this spread, and the observed
-    count is Poisson with a mean of m·expected, plus noise of this variance."""
-    gain = spread**2 * expected / (spread**2 * expected**2 + expected + noise + 1e-300)
-    ratio: Floats = (1 + gain * (observed - expected)).clip(1e-3)
-    return ratio
+def centres(ends: Floats, start: float) -> Floats:
+    """The middle of each interval's time at risk. In one that people begin to enter partway, it
+    is taken to grow steadily, and so its centre is a third of the way back to the `start`."""
+    beginnings = np.r_[0, ends[:-1]]
+    return np.where(beginnings < start, ends - (ends - start) / 3, (beginnings + ends) / 2)

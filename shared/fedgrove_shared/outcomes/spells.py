@@ -38,6 +38,16 @@ class Spells(NamedTuple):
         events: Flags = (self.status == cause)[:, None] & (edges[:-1] < time) & (time <= edges[1:])
         return events
 
+    def exposed(self, edges: Floats) -> "Spells":
+        """The same rows, with one that ends in an event at risk to the end of its cell.
+
+        This is the actuary's initial exposed to risk. A cell's events over it are a chance, and
+        not a rate, whether the events are spread through the cell or tied at its end.
+        """
+        cell_ends = np.r_[edges, 0][Knots(edges).locate(self.time)]
+        ended = self.status != CENSORED
+        return self._replace(time=np.where(ended, np.maximum(cell_ends, self.time), self.time))
+
     def weights(self, people: Ints) -> Floats:
         """How much each row's time counts towards a person's first event.
 

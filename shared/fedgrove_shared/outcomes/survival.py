@@ -205,12 +205,12 @@ class SurvivalOutcome(Family):
     @property
     def pooled_size(self) -> int:
         if self.entry:
-            return self._baseline.size
+            return self.baseline.size
         return (1 + len(self.causes)) * len(self.edges) + len(self.ends)
 
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
         if self.entry:
-            return self._baseline.tally(self.spells(rows.values), rows)
+            return self.baseline.tally(self.spells(rows.values), rows)
         return self._tally(rows)
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
@@ -220,7 +220,7 @@ class SurvivalOutcome(Family):
         multipliers of `BaselineHazard`.
         """
         if self.entry:
-            return self._baseline.shared(sums, noise, scale.middle, shift)
+            return self.baseline.shared(sums, noise, scale, shift)
         table, early = self._split(sums)
         counts = table[:, :-1].reshape(len(table), -1, CELLS)
         are_events = (np.arange(len(table)) != CENSORED)[:, None, None]
@@ -236,7 +236,7 @@ class SurvivalOutcome(Family):
 
     def pooled_shapes(self, pooled: Floats) -> Shapes:
         if self.entry:
-            yield pooled, self._baseline.shape
+            yield pooled, self.baseline.shape
         else:
             yield pooled, (self.pooled_size + len(self.tasks("")),)
 
@@ -253,8 +253,8 @@ class SurvivalOutcome(Family):
         """
         if self.entry:
             if own:
-                pooled = self._baseline.at_site(pooled, self.spells(own.values), own)
-            return self._baseline.powers(pooled, means)
+                pooled = self.baseline.at_site(pooled, self.spells(own.values), own)
+            return self.baseline.powers(pooled, means)
         (sums, spreads), intervals = np.split(pooled, [self.pooled_size]), len(self.ends)
         if own:
             weight = min(POOLED_EVENTS * intervals / self._split(sums)[0][EVENT].sum(), 1)
@@ -277,7 +277,10 @@ class SurvivalOutcome(Family):
         return powers
 
     def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
-        return self.risks(linear, nuisance, np.array(self.horizons))
+        """A horizon that is not after the `start` has a blank, since nothing is known by then."""
+        risks = self.risks(linear, nuisance, np.array(self.horizons))
+        risks[:, np.isin(self.horizons, self.blank_horizons(nuisance))] = np.nan
+        return risks
 
     def curve(
         self, linear: Floats, nuisance: Floats, times: Sequence[float]
@@ -293,7 +296,10 @@ class SurvivalOutcome(Family):
                 f"The model gives the risk of {self.event} from {self.time} = 0 to its last "
                 f"horizon, {last:g}, and {outside[0]:g} is outside that."
             )
-        return dict(zip(times, self.risks(linear, nuisance, np.array(times)).T, strict=True))
+        risks = self.risks(linear, nuisance, np.array(times))
+        if start := self.start(nuisance):
+            risks[:, np.array(times) <= start] = np.nan
+        return dict(zip(times, risks.T, strict=True))
 
     def powers(self, nuisance: Floats, times: Floats) -> tuple[Ints, Floats]:
         """For each time, its interval, and the event's power in `nuisance` at that moment."""
@@ -319,25 +325,49 @@ class SurvivalOutcome(Family):
 
     def start(self, nuisance: Floats) -> float:
         """The time from which risks are counted. It is 0 unless no one entered until later."""
-        return float(self.edges[np.argmax(nuisance[0] > 0)])
+        return float(self.edges[np.argmax(nuisance[0] > 0)]) if self.entry else 0.0
+
+    def blank_horizons(self, nuisance: Floats) -> tuple[float, ...]:
+        """Those that are not after the `start`, and so have no risk."""
+        start = self.start(nuisance)
+        return tuple(horizon for horizon in self.horizons if horizon <= start)
+
+    def why_blank(self, nuisance: Floats) -> str:
+        """A sentence on the `blank_horizons`, or nothing if there is none."""
+        if not (blank := self.blank_horizons(nuisance)):
+            return ""
+        return (
+            f"The risk of {self.event} by {self.time} = {', '.join(f'{h:g}' for h in blank)} is "
+            f"left blank. Too few people were under observation before {self.start(nuisance):g}, "
+            "so risks are counted from then."
+        )
+
+    def cell_hazards(self, linear: Floats, nuisance: Floats) -> Floats:
+        """Rows × cells: the hazard of the event's cumulative incidence, as `risks` uses it."""
+        by_interval = self.likelihood.cumulant(linear[:, : len(self.ends)])
+        hazards: Floats = (
+            by_interval.repeat(CELLS, axis=1) * np.diff(nuisance[0], prepend=0).ravel()
+        )
+        return hazards
 
     def expected_events(
         self, spells: Spells, linear: Floats, nuisance: Floats, times: Floats
     ) -> Floats:
-        """Rows × times: the event's hazard, added up over each row's time at risk until then."""
-        by_task = self.likelihood.cumulant(linear)
-        steps = np.diff(nuisance, prepend=0)
-        hazards = by_task[:, : len(self.ends)].repeat(CELLS, axis=1) * steps[0].ravel()
+        """Rows × times: each cell's chance of the event, times the share of the cell for which the
+        row is `Spells.exposed`, added up until then."""
+        chances = -np.expm1(-self.cell_hazards(linear, nuisance))
         if self.competing:
             # The incidence that `risks` gives comes from those whom the competing event has spared.
             untasked = np.full((len(linear), 1), 1 / MOMENTS)
-            competing = np.hstack([by_task[:, len(self.ends) :], untasked]).repeat(CELLS, axis=1)
-            hazards *= np.exp((competing * (nuisance[1] - steps[1] / 2).ravel()).clip(max=30))
-        until = (spells._replace(time=np.minimum(spells.time, time)) for time in times)
-        return np.column_stack([row_dots(hazards, cut.shares(self.edges)) for cut in until])
+            competing = np.hstack([self.likelihood.cumulant(linear[:, len(self.ends) :]), untasked])
+            before = nuisance[1] - np.diff(nuisance[1], prepend=0)
+            chances *= np.exp((competing.repeat(CELLS, axis=1) * before.ravel()).clip(max=30))
+        exposed = spells.exposed(self.edges)
+        until = (exposed._replace(time=np.minimum(exposed.time, time)) for time in times)
+        return np.column_stack([row_dots(chances, cut.shares(self.edges)) for cut in until])
 
     @property
-    def _baseline(self) -> BaselineHazard:
+    def baseline(self) -> BaselineHazard:
         return BaselineHazard(self.edges, len(self.causes), len(self.ends))
 
     def _cases_and_controls(self, values: Floats) -> tuple[Floats, Floats]:

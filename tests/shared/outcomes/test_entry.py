@@ -4,14 +4,28 @@ import numpy as np
 import pandas as pd
 import pytest
 from pydantic import ValidationError
+from scipy.stats import mannwhitneyu
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import fedgrove
 from cohorts import sites_of
-from delayed_entry import FEATURES, TRUTH, Cohort, cut, table_of
+from delayed_entry import (
+    AGES,
+    FEATURES,
+    TRUTH,
+    WHOLE_YEARS,
+    Cohort,
+    cut,
+    risk_accuracy,
+    risk_ratios,
+    table_of,
+)
 from delayed_entry import study_of as cohort_study
 from fedgrove import UserError
+from fedgrove_client.results.site_model import SiteModel
 from fedgrove_shared.outcomes.spells import Spells
+from fedgrove_shared.outcomes.tally import Scale, Scored
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from outcome_studies import people, study_of, trained
 
@@ -153,3 +167,63 @@ def test_horizons_that_are_counted_from_entry_are_refused():
     table[["start", "stop"]] += 800
     with pytest.raises(UserError, match="No one enters before the last horizon, 730"):
         trained(cohort_study(Cohort()), table)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+@pytest.mark.parametrize("method", ["cox", "joint"])
+def test_events_that_are_tied_at_a_few_visits_give_the_product_limit_risks(method, noise):
+    cohort = WHOLE_YEARS._replace(people=30_000)
+    table = table_of(cohort, 0)
+    results, models = trained(cohort_study(cohort, method, noise), table)
+    _, shared, sites = risk_ratios(cohort, table, results, models)
+    np.testing.assert_allclose([*shared[1:], *sites], 1, atol=0.04)
+    # The first visit's hazard rests on a single cell, and so has the most noise.
+    assert shared[0] == pytest.approx(1, abs=0.1 if noise else 0.04)
+
+    (performance,) = results[Evaluation].tasks
+    last = performance.horizons[-1]
+    curve = SurvfuncRight(table.stop, table.ill, entry=table.start + 1e-6)
+    surviving = curve.surv_prob[curve.surv_times <= last.time][-1]
+    assert last.observed.value == pytest.approx(1 - surviving, abs=0.015 if noise else 0.002)
+    assert last.observed_expected.value == pytest.approx(1, abs=0.04)
+    risks = SiteModel.public(results[CoordinatorModel]).probabilities(table[FEATURES].to_numpy())
+    won = pairs = 0
+    for visit in curve.surv_times[curve.surv_times <= last.time]:
+        cases = (table.stop == visit) & (table.ill == 1)
+        others = (table.start < visit) & (visit <= table.stop) & ~cases
+        won += mannwhitneyu(risks[cases, -1], risks[others, -1]).statistic
+        pairs += cases.sum() * others.sum()
+    assert performance.score.value == pytest.approx(won / pairs, abs=0.015 if noise else 0.004)
+
+
+@pytest.mark.parametrize("method", ["cox", "joint"])
+def test_noise_does_not_move_the_start_to_the_first_horizon(method):
+    figures = risk_accuracy(AGES._replace(people=1500), method, noise=True, studies=4)
+    assert figures.start.between(42, 54).all()
+    assert figures["shared, first"].between(0.4, 2.5).all()
+    assert figures["sites, first"].between(0.5, 1.75).all()
+
+
+@pytest.mark.parametrize("few", [1, 4, 9])
+@pytest.mark.parametrize("others", [0, 40])
+def test_exact_multipliers_are_the_same_for_any_small_count(few, others):
+    """The interval's events are in one cell, which has a few, and perhaps one that has many."""
+    family = study_of(OUTCOME | {"horizons": [10, 20]}).outcomes["y"]
+    scale = Scale(np.full(2, -8.0), np.ones(2), np.ones(2))
+
+    def multipliers(count, time):
+        values = np.tile([20.0, 0, 0], (500, 1))
+        values[:count, :2] = time, 1
+        values[count : count + others, :2] = 10, 1
+        # They all stay at risk, so that the events alone differ.
+        steady = np.tile([20.0, 0, 0], (500, 1))
+        sums = [
+            family.pooled_tally(Scored(rows, np.full((500, 2), -8.0), np.ones(500)), scale)
+            for rows in (values, steady)
+        ]
+        with_events, without = (tally.total(family.pooled_size).reshape(3, -1) for tally in sums)
+        without[1] = with_events[1]
+        return family.pooled(without.ravel(), 0, scale, np.zeros(2))
+
+    np.testing.assert_allclose(multipliers(few, 3), multipliers(6, 7))
+    assert not np.allclose(multipliers(few, 3), multipliers(15, 3))

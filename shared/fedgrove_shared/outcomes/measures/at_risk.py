@@ -7,7 +7,10 @@ in either case:
 
 - C: the chance that someone with the event outranks another who was at risk at that time.
 - Observed ÷ expected events, where a row expects its hazard over the time for which it was at risk.
-- The observed curve, from each cell's events over its time at risk.
+- The observed curve: the product-limit estimate, from each cell's events over those exposed in it.
+
+Within a cell, time at risk is measured in the model's hazard, and not by the calendar. Where events
+are found only at visits, it is then those at risk at the visit who count.
 
 Events are a counting process, so sampling variances are those of Poisson counts given who was at
 risk.
@@ -18,12 +21,12 @@ from itertools import pairwise
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import exprel
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.numerics.intervals import Estimate
-from fedgrove_shared.outcomes.life_table import EVENT
+from fedgrove_shared.numerics.knots import Knots
+from fedgrove_shared.outcomes.life_table import EVENT, incidence
 from fedgrove_shared.outcomes.measures.follow_up import (
     MAX_TABLES,
     Curve,
@@ -60,6 +63,8 @@ class DelayedEntry(TimeToEvent, Protocol):
 
     def start(self, nuisance: Floats) -> float: ...
 
+    def cell_hazards(self, linear: Floats, nuisance: Floats) -> Floats: ...
+
     def expected_events(
         self, spells: Spells, linear: Floats, nuisance: Floats, times: Floats
     ) -> Floats: ...
@@ -67,7 +72,7 @@ class DelayedEntry(TimeToEvent, Protocol):
 
 class _Sums(NamedTuple):
     at_risk: Floats
-    """Knots × cells: the mean number of people at risk."""
+    """Knots × cells: the mean number of people who are `Spells.exposed`."""
     events: Floats
     """Knots × causes × cells."""
     expected: Floats
@@ -85,6 +90,10 @@ class AtRiskPerformance(Performance):
     curve: Curve | None
     start: float
     """The time from which both predicted and observed risks are counted."""
+
+    @property
+    def has_blank_horizon(self) -> bool:
+        return self.horizons[0].time <= self.start
 
     def headlines(self) -> Headlines:
         """With the keys of any survival outcome, and observed ÷ expected by the last horizon."""
@@ -114,7 +123,10 @@ class AtRisk(FollowUp):
         knots, shares = nearest_knots(self.standardised(risks, frame), weights, count)
 
         causes = range(EVENT, EVENT + len(self.family.causes))
-        at_risk = spells.shares(edges) * IN_TIME / np.sqrt(len(edges) - 1)
+        exposed = spells.exposed(edges)
+        entry, time, ends = (self._clock(t, frame) for t in (exposed.entry, exposed.time, edges))
+        at_risk = Spells(entry, time, spells.status).shares(ends)
+        at_risk *= IN_TIME / np.sqrt(len(edges) - 1)
         in_table = np.hstack(
             [at_risk, *(IN_EVENT * spells.events(edges, cause) for cause in causes)]
         )
@@ -140,7 +152,10 @@ class AtRisk(FollowUp):
 
     def score(self, sums: Floats, noise: float, frame: Frame) -> Estimate | None:
         counts = self._read(sums, noise, frame)
-        events, at_risk = counts.events[:, 0], counts.at_risk
+        events = counts.events[:, 0]
+        # Of two events in one cell, the later was at risk at the earlier, unless they are tied.
+        gone = (1 + self._tied_shares(frame)) / 2
+        at_risk = counts.at_risk - gone * events - (1 - gone) * counts.events[:, 1:].sum(axis=1)
         pairs = events.sum(axis=0) @ at_risk.sum(axis=0)
         if events.sum() < least_count(counts.event_noise * events.size) or pairs < MIN_COUNT**2:
             return None
@@ -151,7 +166,7 @@ class AtRisk(FollowUp):
         by_at_risk = (order - value).T @ events / pairs
         sampling = max((events * by_events**2).sum(), 1 / events.sum() ** 2)
         sampling *= mutual_training((value - 0.5) ** 2 * 12 * events.sum())
-        added = counts.event_noise * (by_events**2).sum()
+        added = counts.event_noise * ((by_events - gone * by_at_risk) ** 2).sum()
         added += counts.at_risk_noise * (by_at_risk**2).sum()
         return Estimate.around(value, sampling + added)
 
@@ -188,6 +203,21 @@ class AtRisk(FollowUp):
             curve=curve if any(horizon.observed for horizon in horizons) else None,
             start=float(edges[0]),
         )
+
+    def _clock(self, times: Floats, frame: Frame) -> Floats:
+        """A typical row's cumulative hazard by each time."""
+        hazards = self.family.cell_hazards(frame.middle[None], frame.nuisance)[0]
+        return Knots(self.family.edges).interpolate(times, np.r_[0, hazards.clip(0).cumsum()])
+
+    def _tied_shares(self, frame: Frame) -> Floats:
+        """For each cell, the chance that two of its events fall in one of the model's cells."""
+        edges = self._edges_from_start(frame)
+        ends = self._clock(edges, frame)
+        cells = Spells(ends[:-1], ends[1:], np.zeros(len(edges) - 1, np.int64))
+        model_ends = self._clock(self.family.edges, frame)
+        pieces = cells.shares(model_ends) * np.diff(model_ends)
+        tied: Floats = ((pieces / np.diff(ends).clip(1e-300)[:, None]) ** 2).sum(axis=1)
+        return tied
 
     def _shown_times(self, counts: _Sums, edges: Floats, frame: Frame) -> set[float]:
         """To hide small counts, no two edges at which figures are shown are a few events apart."""
@@ -246,22 +276,16 @@ def _observed_curve(counts: _Sums, edges: Floats, latest_start: float) -> Curve:
     used = slice(first, first + int(np.cumprod(enough[first:]).sum()))
     at_risk = at_risk[used]
     events = counts.events.sum(axis=0)[:, used]
-    hazards = events / at_risk
-    errors = (events.clip(0) + knots * counts.event_noise + hazards**2 * at_risk_noise) / at_risk**2
+    hazards = events / np.maximum(at_risk, events.sum(axis=0))
+    binomial = (events * (1 - hazards)).clip(0)
+    errors = (binomial + knots * counts.event_noise + hazards**2 * at_risk_noise) / at_risk**2
 
-    risks = _incidence(hazards)
+    risks = incidence(hazards)[0]
     step = 1e-6
     nudges = step * np.eye(hazards.size).reshape(-1, *hazards.shape)
-    derivatives = (_incidence(hazards + nudges) - risks) / step
-    variances = np.maximum(errors.ravel() @ derivatives**2, 1 / at_risk[0] ** 2)
+    derivatives = (incidence(hazards + nudges)[:, 0] - risks) / step
+    # The least variance must not give a small number at risk away.
+    variances = np.maximum(errors.ravel() @ derivatives**2, 1 / max(at_risk[0], MIN_COUNT) ** 2)
     rising = (np.maximum.accumulate(risks) + np.minimum.accumulate(risks[::-1])[::-1]) / 2
     estimates = map(Estimate.around, np.r_[0, rising], np.r_[0, variances])
     return Curve(edges[used.start : used.stop + 1], tuple(estimates))
-
-
-def _incidence(hazards: Floats) -> Floats:
-    """From … × causes × cells of constant hazards to … × cells of the first cause's incidence."""
-    either = hazards.sum(axis=-2)
-    entering = np.exp(either - either.cumsum(axis=-1))
-    incidence: Floats = (entering * hazards[..., 0, :] * exprel(-either)).cumsum(axis=-1)
-    return incidence

@@ -29,6 +29,8 @@ def baseline_rows(
             fixed(value, _DECIMALS)
             for value in (nuisance[0, interval, cell], hazards[edge], risks[edge])
         ]
+        if time <= outcome.start(nuisance):
+            figures[1:] = [None, None]
         if outcome.competing:
             used = cell == CELLS - 1 and interval < intervals - 1
             figures.insert(1, fixed(nuisance[1, interval, cell], _DECIMALS) if used else None)

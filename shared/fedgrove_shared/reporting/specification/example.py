@@ -55,16 +55,20 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
     groups += range(len(subgroups), len(weights.groups))[:1]
     linear = (weights.constants[groups] + person.x @ weights.printed[groups]).sum(axis=0)
     origin, span = np.array([task.line for task in study.tasks], float).T
-    predicted = iter(study.predictions((linear[None] - origin) / span, nuisance)[0].tolist())
+    predictions = study.predictions((linear[None] - origin) / span, nuisance)[0].tolist()
+    predicted = dict(zip(study.prediction_columns, predictions, strict=True))
 
     results = [
         Row([name, weights.fixed(linear[task], task)], "Linear predictors")
         for task, name in enumerate(weights.tasks)
     ]
     results += [
-        Row([column, weights.fixed(next(predicted), study.task_positions(name)[0])], "Predictions")
+        Row(
+            [column, weights.fixed(predicted[column], study.task_positions(name)[0])], "Predictions"
+        )
         for name, outcome in study.outcomes.items()
         for column in outcome.prediction_columns(name)
+        if not np.isnan(predicted[column])
     ]
     names = [weights.groups[group] for group in groups[1:]]
     return Example(names, _working(weights, groups, person), results)

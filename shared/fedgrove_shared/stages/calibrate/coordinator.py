@@ -6,16 +6,20 @@ curvature that follows from taking the scores as normal.
 
 import numpy as np
 
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure import life_tables
 from fedgrove_shared.features.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.numerics.prior import likeliest_scale, shrunk
 from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES, intercept_for
+from fedgrove_shared.outcomes.gompertz import smoothed_hazards
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.outcomes.tally import expected_error
-from fedgrove_shared.protocol.messages import Federation
-from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate
+from fedgrove_shared.protocol.messages import Federation, Totals
+from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate, pooled_name
 from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.stages.stage import Results
+from fedgrove_shared.study.definition import Study
 
 PART = 0.45
 """Of the budget that is left. Evaluation has the rest."""
@@ -71,6 +75,7 @@ def run(federation: Federation, results: Results) -> Calibration:
     errors = totals["level"].variance / response**2 + (1 - fit.held_out_share) / response
     surplus = totals["level"].value / (people * gains) * doubt / (doubt + errors)
     target = (mean + surplus).clip(mean / 4, 1 - (1 - mean) / 4)
+    target = _along_trends(target, description, plan.study, totals)
     a = intercept_for(likelihood, target, slope * spread) - centre - slope * (typical - centre)
     level_doubt = doubt * errors / (doubt + errors) + 1 / response
 
@@ -96,7 +101,7 @@ def run(federation: Federation, results: Results) -> Calibration:
         level_doubt += (variances * (1 - trust)).mean(axis=0)
     site_spread = np.sqrt(np.square(SITE_SPREAD) + np.column_stack([level_doubt, slope_doubt]))
     pooled = request.pooled(plan.study, totals, np.column_stack([a, slope]))
-    if not plan.epsilon:  # under delayed entry there is no life table, and so no count to hide
+    if not plan.epsilon:  # under delayed entry there is no life table: see `BaselineHazard`
         counted = {name for name, family in plan.study.outcomes.items() if not family.has_entry}
         tables = {name: sums for name, sums in pooled.items() if name in counted}
         pooled |= life_tables.coarsened(tables, plan.study)
@@ -109,3 +114,23 @@ def run(federation: Federation, results: Results) -> Calibration:
             "site_spread": site_spread * np.column_stack([units, np.ones(tasks)]),
         }
     )
+
+
+def _along_trends(means: Floats, description: Description, study: Study, totals: Totals) -> Floats:
+    """The tasks' mean labels. Under delayed entry their odds are hazards, which are smoothed."""
+    means = means.copy()
+    noise = description.class_noise**2
+    for name, family in study.outcomes.items():
+        if not (isinstance(family, SurvivalOutcome) and family.has_entry):
+            continue
+        tally = totals[pooled_name(name)]
+        start = family.baseline.start(tally.value, tally.variance)
+        positions = study.task_positions(name)
+        intervals = len(family.ends)
+        for tasks in filter(None, (positions[:intervals], positions[intervals:])):
+            controls = 1 - means[tasks]
+            at_risk = description.known[tasks] * controls
+            ends = family.ends[: len(tasks)]
+            hazards = smoothed_hazards(means[tasks] / controls, at_risk, ends, start, noise)
+            means[tasks] = hazards / (1 + hazards)
+    return means

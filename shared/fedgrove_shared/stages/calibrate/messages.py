@@ -89,9 +89,13 @@ def nuisance_of(
     own: Mapping[str, Scored] | None = None,
 ) -> dict[str, Floats]:
     """By outcome, for `Study.predictions`: the shared model's, or a site's given its own rows."""
+    # Under delayed entry, the first round may have seen only noise where few had entered.
+    calibrated = study.likelihood.mean(calibration.centre + calibration.line[:, 0])
     return {
         name: family.nuisance(
-            description.prevalence[study.task_positions(name)],
+            (calibrated if family.has_entry else description.prevalence)[
+                study.task_positions(name)
+            ],
             calibration.pooled.get(name, np.zeros(0)),
             own[name] if own else None,
         )

@@ -1,0 +1,52 @@
+"""The intervals' hazards under delayed entry, drawn towards one log-linear trend in time.
+
+An interval that people enter only near its end has few events, and with noise may have no hazard
+but the noise's. So each interval's log rate has the prior
+
+    θ = a + b·t + ε,
+
+which is Gompertz's law with a departure ε of the interval's own. Its events have a mean of
+μ = exp(θ)·(time at risk), and a variance of μ plus the noise's. Fisher scoring finds the posterior
+mode, in which an interval with many clear events keeps its own rate.
+"""
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.baseline_hazard import LEVEL_SPREAD, TREND_SPREAD, centres
+
+STEPS = 30
+FLAT = 10.0
+"""The prior standard deviation of a, which is so wide as to say nothing."""
+
+
+def smoothed_hazards(
+    hazards: Floats, at_risk: Floats, ends: Floats, start: float, noise: float
+) -> Floats:
+    """Each interval's hazard over its whole width. One that ends by the `start` is left as it is.
+
+    `at_risk` is each one's mean number of people at risk, and `noise` the variance in each count.
+    """
+    used = ends > start
+    if not used.any():
+        return hazards
+    widths = np.diff(ends, prepend=0)[used]
+    times = centres(ends, start)[used]
+    mean_width = (ends[-1] - start) / len(times)
+    times = (times - times.mean()) / mean_width
+    covariance = FLAT**2 + TREND_SPREAD**2 * np.outer(times, times)
+    precision = np.linalg.inv(covariance + LEVEL_SPREAD**2 * np.eye(len(times)))
+
+    events = (hazards * at_risk)[used]
+    time_at_risk = at_risk[used] * widths
+    overall = events.sum() / time_at_risk.sum()
+    log_ratios = np.zeros(len(times))
+    for _ in range(STEPS):
+        means = overall * np.exp(log_ratios) * time_at_risk
+        # The number at risk has the same noise, which the hazard multiplies.
+        signal = means / (means + noise * (1 + (means / at_risk[used]) ** 2))
+        score = signal * (events - means) - precision @ log_ratios
+        log_ratios += np.linalg.solve(precision + np.diag(signal * means), score).clip(-1, 1)
+    smoothed = hazards.copy()
+    smoothed[used] = overall * np.exp(log_ratios) * widths
+    return smoothed
