@@ -16,6 +16,8 @@ Column: TypeAlias = Any
 """An Arrow array, chunked or not."""
 
 _MAX_EXACT_INTEGER = 2.0**53
+_LEAST_WITHOUT_EXPONENT = 1e-4
+"""As Python writes numbers. A study would spell 0.00005 in full."""
 
 
 class Distinct(NamedTuple):
@@ -61,6 +63,10 @@ def text_of(cell: object) -> str | None:
         return str(int(cell))
     if isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)):
         return f"{cell}0"  # so that its point cannot be taken for a thousands mark
+    if isinstance(cell, float) and abs(cell) < _LEAST_WITHOUT_EXPONENT:
+        return np.format_float_positional(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
     return None if cell is None else str(cell)
 
 

@@ -129,9 +129,16 @@ def _one_select(query: str, backend: str) -> str:
 
 
 def _to_arrow(cells: Sequence[object]) -> Column:
-    """Numbers stay numbers. Anything else, such as a decimal, a date or a mixture, is text."""
+    """Whole numbers stay numbers, and anything else is text.
+
+    In SQLite any one row can make a column a mixture, which must not change how the others' cells
+    are spelt. So a column of fractions is spelt as a mixture would be.
+    """
     kinds = set(map(type, cells)) - {type(None)}
-    return pa.array(cells) if kinds in ({int}, {float}, {str}, set()) else from_objects(cells)
+    if kinds == {float}:
+        encoded = pa.array(cells).dictionary_encode()
+        return from_objects(encoded.dictionary.to_pylist()).take(encoded.indices)
+    return pa.array(cells) if kinds in ({int}, {str}, set()) else from_objects(cells)
 
 
 def _of_one_type(chunks: list[Column]) -> Column:

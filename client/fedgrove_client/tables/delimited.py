@@ -12,7 +12,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import compress, islice, starmap
+from itertools import compress, islice, starmap, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +41,11 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 DELIMITERS = ",;\t|"
 BLOCK_BYTES, LOT_BYTES = 1 << 20, 1 << 23
+
+_SWALLOWED = (
+    'a cell opens with a quotation mark (") and so joins {:,} lines, which each look like a '
+    "record. Remove that mark, or if the cell is right, its line breaks."
+)
 
 # Under the wrong delimiter, all that `_first_lines` gives can be one cell.
 csv.field_size_limit(2 * MAX_LINE_BYTES)
@@ -222,16 +227,26 @@ def _count(content: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))
 
 
+def _are_all_records(lines: list[str], layout: _Layout) -> bool:
+    """Whether each of a row's lines is wide enough to be a row of its own."""
+    least = max(len(layout.header) - 1, 1)
+    return all(line.count(layout.delimiter) >= least for line in lines if line.strip())
+
+
 def _read_rows(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet:
     width, ragged = len(layout.header), defaultdict[int, list[int]](list)
 
     def rows(file: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
-        lines, number = islice(file, layout.header_lines, None), len(layout.above) + 1
+        lines, copies = tee(islice(file, layout.header_lines, None))
+        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+        number, lines_read = len(layout.above) + 1, 0
         try:
-            for row in csv.reader(
-                lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True
-            ):
+            for row in reader:
                 number += 1
+                own_lines = [*islice(copies, reader.line_num - lines_read)]
+                lines_read = reader.line_num
+                if len(own_lines) > 1 and _are_all_records(own_lines, layout):
+                    raise UnreadableError(_SWALLOWED.format(len(own_lines)), [number])
                 if len(row) != width and "".join(row).strip():
                     ragged[len(row)].append(number)
                 if len(row) <= width:

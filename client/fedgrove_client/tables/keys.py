@@ -117,7 +117,7 @@ def split_keys(
     if ids is None:
         content = contents(values, outcomes, exclusions)[alone]
         site = sites[alone].astype(np.uint64)
-        keys[alone] = mix(content + copy_numbers(mix(content) + site)) & ~_GROUP_BIT
+        keys[alone] = mix(mix(content) + copy_numbers(mix(content) + site)) & ~_GROUP_BIT
     else:
         keys[alone] = _by_batch(hash_text, ids)[alone] & ~_GROUP_BIT
     return keys
@@ -135,7 +135,7 @@ def _hash_keys(texts: Column) -> Words:
     if any(pc.any(pc.match_substring(texts, f"{mark}0")).as_py() for mark in ".,"):
         texts = pc.replace_substring_regex(texts, r"^(\d*)[.,]0+$", r"\1")
     if pc.any(pc.match_substring(texts, ".")).as_py():
-        # `text_of` adds this zero, in a column of numbers to which any one row adds a text.
+        # `text_of` adds this zero to a number from a workbook or a database.
         texts = pc.replace_substring_regex(texts, r"^(-?\d{1,3}\.\d{3})0$", r"\1")
     return hash_text(texts)
 

@@ -176,12 +176,12 @@ def _assumed_marks(readings: _Readings, rules: NumberRules) -> tuple[set[str], b
     in_range = (as_thousands >= rules.range[0]) & (as_thousands <= rules.range[1])
     may_be_thousands = with_point & in_range & rules.likely_comma
     assumed = set()
-    # Only semicolons can free a point to be a thousands mark, since any one row can hold a comma.
+    # Any one row can change `likely_comma`, so it may raise a doubt and never settle one.
     if (with_point & ~(may_be_thousands & rules.semicolons)).any():
         assumed.add(".")
     if with_comma.any() and rules.likely_comma:
         assumed.add(",")
-    return assumed, bool(may_be_thousands.any() or (with_comma.any() and not rules.likely_comma))
+    return assumed, bool(may_be_thousands.any() or (with_comma.any() and not rules.semicolons))
 
 
 def _disagreeing(readings: _Readings, mark: str, remedy: str) -> Fault | None:

@@ -1,8 +1,11 @@
 """Tables whose columns have types: DataFrames, and Parquet, SAS, SPSS and Stata files."""
 
 import codecs
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,13 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, from_objects, text_of
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.sheet import Sheet, Wanted, refuse_if_too_large, wanted_positions
+from fedgrove_client.tables.sheet import (
+    Sheet,
+    Wanted,
+    refuse_if_too_large,
+    wanted_positions,
+)
+from fedgrove_shared.spelling import fold_name
 
 STATISTICAL_READERS = {
     ".sas7bdat": "read_sas7bdat",
@@ -21,6 +30,7 @@ STATISTICAL_READERS = {
     ".zsav": "read_sav",
     ".dta": "read_dta",
 }
+_IMPOSSIBLE_DATE = "it has a date that no calendar has. Correct it, or empty its cell."
 
 
 def frame_sheet(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
@@ -64,10 +74,7 @@ def read_statistical(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
         refuse_if_too_large(rows=about.number_rows or 0)
         header = about.column_names
         names = {position: header[position] for position in wanted_positions(header, wanted)}
-        try:
-            frame, about = read(usecols=[*names.values()])
-        except (OverflowError, ValueError):  # a date that no calendar has stays a number
-            frame, about = read(usecols=[*names.values()], disable_datetime_conversion=True)
+        frame, about, impossible = _read_with_dates(read, [*names.values()])
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise UnreadableError(
             f"it cannot be read as a {path.suffix} file ({error}). If its text is in an encoding "
@@ -81,7 +88,29 @@ def read_statistical(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
         header.index(name): {str(text_of(code)): label.strip() for code, label in labels.items()}
         for name, labels in about.variable_value_labels.items()
     }
-    return Sheet(header, columns, np.arange(1, len(frame) + 1), labels)
+    sheet = Sheet(header, columns, np.arange(1, len(frame) + 1), labels)
+    # This must stop the reading, or one person's cell would change everyone's.
+    used = [name for name in impossible if wanted is not None and fold_name(name) in wanted]
+    sheet.faults += [(_IMPOSSIBLE_DATE, header.index(name), []) for name in used]
+    return sheet
+
+
+def _read_with_dates(read: Callable[..., Any], names: list[str]) -> tuple[Any, Any, list[str]]:
+    """The frame, what is known about it, and the columns that hold a date that no calendar has.
+
+    The library converts all of a column's dates or none, so such a column is left as numbers.
+    """
+    with suppress(OverflowError, ValueError):
+        frame, about = read(usecols=names)
+        return frame, about, []
+    frame, about = read(usecols=names, disable_datetime_conversion=True)
+    impossible = []
+    for name in names:
+        try:
+            frame[name] = read(usecols=[name])[0][name]
+        except (OverflowError, ValueError):
+            impossible.append(name)
+    return frame, about, impossible
 
 
 def _to_arrow(series: pd.Series) -> Column:

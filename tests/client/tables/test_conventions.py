@@ -6,9 +6,11 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyreadstat
 import pytest
 
-from fedgrove_client.tables import reader
+from fedgrove_client.tables import database, reader
+from fedgrove_client.tables.cells import as_text
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.numbers import NumberRules, parse_numbers
 from fedgrove_client.tables.reader import TableError, read_rows
@@ -170,3 +172,36 @@ def test_a_cell_has_one_value_whichever_parser_another_cell_calls_for(cell):
     rules = NumberRules((0, 50))
     quick, slow = (parse_numbers(pa.array([cell, other]), rules) for other in ("1", "n/a"))
     np.testing.assert_array_equal(quick.values[0], slow.values[0])
+
+
+def test_a_decimal_comma_in_another_column_settles_nothing(tmp_path):
+    rows = [("3,560", 1, ""), ("2,900", 0, "1,5")]
+    with pytest.raises(TableError, match="decimal mark or a thousands mark"):
+        read_rows(saved(tmp_path, ["x", "y", "note"], rows), study())
+
+
+def test_one_impossible_date_does_not_blank_the_others(tmp_path):
+    table = pd.DataFrame({"kept": 1, "y": 1, "seen": [23_400.0, 99_999_999.0]})
+    pyreadstat.write_dta(table, tmp_path / "table.dta", variable_format={"seen": "%td"})
+    with pytest.raises(TableError, match=r"seen.* has a date that no calendar has"):
+        read_rows(tmp_path / "table.dta", DATED, SiteMapping(blank_invalid=True))
+
+
+def test_bytes_that_are_not_text_change_no_other_cell():
+    assert as_text(pa.array([b"icu", b"g\xe9riatrie"]))[0].as_py() == "icu"
+
+
+@pytest.mark.parametrize("further", [1, "none"])
+def test_a_cell_of_another_type_respells_no_other_in_a_database(further):
+    cells = [0.00005, 1.005, 2.5, 3.0, 1e-9, 1e22, None]
+    alone, mixed = (as_text(database._to_arrow(own)) for own in (cells, [*cells, further]))
+    assert alone.to_pylist() == mixed.to_pylist()[:-1]
+    assert alone[0].as_py() == "0.00005"
+
+
+@pytest.mark.parametrize("between", [0, 5])
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(between, tmp_path):
+    lines = ["x,y,note", '1,0,"feels dizzy', *["2,1,ok"] * between, '3,1,5ft 11"', "4,0,ok"]
+    (tmp_path / "table.csv").write_text("\n".join(lines))
+    with pytest.raises(TableError, match=f"joins {between + 2} lines"):
+        read_rows(tmp_path / "table.csv", study())

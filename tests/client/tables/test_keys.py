@@ -138,3 +138,7 @@ def test_a_text_among_numbers_changes_no_other_key():
         for people in (numbers, [*numbers, "X1"])
     )
     assert before.tolist() == after[:3].tolist()
+
+
+def test_rows_with_a_blank_group_are_never_one_person():
+    assert len(set(parse_rows(ALIKE, only_adults(group="person")).split_keys)) == len(ALIKE)
