@@ -55,4 +55,4 @@ def validate(
 
 
 def _text(found: "Estimate | None") -> str:
-    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})" if found else "(too few)"
+    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})" if found else "(not given)"

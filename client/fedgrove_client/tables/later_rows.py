@@ -1,16 +1,20 @@
-"""Noticing start-stop rows that follow their person's event. It stays at the site.
+"""Noticing start-stop rows whose status is the person's, and not the row's. It stays at the site.
 
-They are right for recurrent events. More often, the person's final status has been copied to each
-of their rows, which moves the event to the end of the first and biases hazard ratios.
+Rows that follow an event are right if it recurs. More often, the person's final status has been
+copied to each of their rows, which moves the event to the end of the first. Or it is on their last
+row alone, which loses the time before that. Either biases hazard ratios.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.start_stop import SLIPS
-from fedgrove_shared.arrays import Ints
+from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.outcomes.life_table import CENSORED
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
@@ -50,6 +54,23 @@ def later_row_warnings(place: str, study: Study, sites: Sequence[Rows]) -> Itera
             f"{place}: in {name}, {later:,} rows follow an event of the same "
             f"{study.columns.group!r}, and {flagged_again:,} of them record an event again. "
             f"{advice} {_WHAT_METHODS_DO}"
+        )
+
+
+def refuse_blank_earlier_statuses(
+    columns: Columns, outcome: SurvivalOutcome, cells: Floats, people: NDArray[Any]
+) -> None:
+    """A problem if many rows have both times and no status, though a later row has one."""
+    spells = outcome.spells(cells)
+    last_entry = np.full(people.max(initial=-1) + 1, -np.inf)
+    np.maximum.at(last_entry, people[spells.known], spells.entry[spells.known])
+    time, entry = cells[:, 0], cells[:, -1]
+    earlier = ~spells.known & (entry < time) & (time <= last_entry[people])
+    if earlier.sum() > SLIPS * len(cells):
+        columns.problem(
+            f"{earlier.sum():,} rows have no {outcome.event}, though a later row of the same "
+            "person has. To leave them out would lose only time without the event, and bias every "
+            "result. Give them the code for censored."
         )
 
 

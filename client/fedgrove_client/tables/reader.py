@@ -4,7 +4,6 @@ A table is either read whole or refused with a `TableError` that lists all its p
 """
 
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,6 +22,7 @@ from fedgrove_client.tables.findings import (
     some,
 )
 from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet, tables_in
+from fedgrove_client.tables.horizons import check_horizons
 from fedgrove_client.tables.later_rows import later_row_warnings
 from fedgrove_client.tables.mapping import (
     MAPPING_SUFFIX,
@@ -37,7 +37,6 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.start_stop import find_start_stop
 from fedgrove_client.tables.typed import frame_sheet
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 
@@ -201,11 +200,9 @@ def _sites(
     if not findings.problems:
         find_start_stop(name, study, [*sites.values()], findings)
         findings.warnings += later_row_warnings(name, study, [*sites.values()])
-    for line in () if findings.problems else _horizons_past_follow_up(study, sites):
-        if len(sites) > 1 or site_column == "required":
-            findings.problems.append(Problem(name, f"{line}. Lower it, or check the unit of time."))
-        else:
-            findings.warnings.append(f"{name}: {line}. Only other sites can inform it.")
+    if not findings.problems:
+        is_whole_study = len(sites) > 1 or site_column == "required"
+        check_horizons(name, study, [*sites.values()], findings, is_whole_study=is_whole_study)
     return sites
 
 
@@ -231,19 +228,6 @@ def _find_unlinked(place: str, study: Study, rows: Rows, findings: Findings) -> 
             findings.problems.append(Problem(place, message))
         else:
             findings.warnings.append(f"{place}: {message}")
-
-
-def _horizons_past_follow_up(study: Study, sites: dict[str, Rows]) -> Iterator[str]:
-    for name, outcome in study.outcomes.items():
-        if isinstance(outcome, SurvivalOutcome):
-            where = study.column_positions(name)
-            times = (outcome.follow_up(rows.outcomes[:, where])[0] for rows in sites.values())
-            longest = max(np.fmax.reduce(it, initial=-1) for it in times)
-            if late := [f"{it:g}" for it in outcome.horizons if it > longest >= 0]:
-                yield (
-                    f"[outcomes] {name}.horizons: no one is followed to {some(late)}, since the "
-                    f"longest {outcome.time} is {longest:g}"
-                )
 
 
 def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path]:

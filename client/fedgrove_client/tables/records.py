@@ -17,6 +17,7 @@ from fedgrove_client.tables.dates import parse_dates
 from fedgrove_client.tables.derived import DerivedColumns
 from fedgrove_client.tables.findings import Findings, UnreadableError, quoted
 from fedgrove_client.tables.labels import parse_labelled_numbers
+from fedgrove_client.tables.later_rows import refuse_blank_earlier_statuses
 from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import Convention, SiteMapping
 from fedgrove_client.tables.numbers import NumberRules
@@ -268,6 +269,9 @@ class RecordReader:
                 columns.note(
                     f"{name}: {count:,} rows lack a time or a status, and so this outcome."
                 )
+                if family.entry and study.columns.group in columns:
+                    people = distinct(columns[str(study.columns.group)]).positions
+                    refuse_blank_earlier_statuses(columns, family, cells[kept], people[kept])
             for column in family.columns(name):
                 needed[column] = needed.get(column, known) | known
         for name, family in study.outcomes.items():

@@ -37,8 +37,13 @@ CALIBRATED_SPREAD = 0.1
 TREND_SPREAD, SITE_TREND_SPREAD = 2.0, 0.5
 """The same for the change in the log hazard from one end of an interval to the other, and for a
 site's departure from that."""
+TOO_FEW_CELLS = 2
+"""If people begin to enter within this many cells of an interval's end, its hazard is not used."""
 CLEAR_ENTRIES = 1.5
 """In standard deviations of the noise: the entries in a cell that are more than none."""
+COUNT_FROM_ENTRY = (
+    "Subtract the earliest entry from both times under [derived], and from the horizons."
+)
 
 
 @dataclass(frozen=True)
@@ -207,12 +212,27 @@ class BaselineHazard:
         return outline
 
     def _first_cell(self, sums: Floats, noise: float) -> int:
-        """Where people begin to enter: the lowest point of Page's cumulative sum."""
+        """Where people begin to enter: the lowest point of Page's cumulative sum.
+
+        The hazard is carried back to the start of that cell. If much of the interval's risk could
+        then come from before anyone entered, the next interval's first cell is taken instead.
+        """
         entries = sums[: len(self.edges) - 1] / IN_ENTRIES
         deviation = noise**0.5 / IN_ENTRIES
         busiest = int(entries.argmax())
         few = min(max(CLEAR_ENTRIES * deviation, MIN_COUNT / 2), entries[busiest] / 4)
-        return int(np.r_[0, np.cumsum(entries[:busiest] - few)].argmin())
+        first = int(np.r_[0, np.cumsum(entries[:busiest] - few)].argmin())
+        cells_left = self.shape[-1] - first % self.shape[-1]
+        if cells_left > TOO_FEW_CELLS:
+            return first
+        if first + cells_left < len(entries):
+            return first + cells_left
+        if entries[busiest] > 5 * deviation:
+            raise UserError(
+                f"People enter too near to the last horizon, {self.edges[-1]:g}, for a risk to be "
+                f"given. {COUNT_FROM_ENTRY}"
+            )
+        return first
 
 
 def centres(ends: Floats, start: float) -> Floats:

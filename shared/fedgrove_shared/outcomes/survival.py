@@ -339,7 +339,7 @@ class SurvivalOutcome(Family):
         return (
             f"The risk of {self.event} by {self.time} = {', '.join(f'{h:g}' for h in blank)} is "
             f"left blank. Too few people were under observation before {self.start(nuisance):g}, "
-            "so risks are counted from then."
+            "or for too short a time, so risks are counted from then."
         )
 
     def cell_hazards(self, linear: Floats, nuisance: Floats) -> Floats:

@@ -115,3 +115,20 @@ def test_recurrent_events_with_an_entry_are_read_whole(caplog):
     np.testing.assert_array_equal(rows.outcomes, table[["tstop", "status", "tstart"]])
     assert "That is right if the event can recur" in caplog.text
     assert "repeated on all" not in caplog.text
+
+
+def test_a_status_on_each_persons_last_row_alone_is_a_problem(findings_for):
+    table = start_stop()
+    is_last = ~table.duplicated("id", keep="last")
+    on_last = table.assign(status=table.status.where(is_last))
+    (problem,) = findings_for(on_last, entry="tstart").problems
+    assert f"{(~is_last).sum()} rows have no status" in problem.message
+    unknown_ends = table.assign(status=table.status.mask(is_last & (table.id % 2 == 0)))
+    assert not findings_for(unknown_ends, entry="tstart").problems
+
+
+def test_horizons_before_everyones_entry_are_a_problem(findings_for):
+    table = start_stop()
+    table[["tstart", "tstop"]] += 500
+    (problem,) = findings_for(table, sites=2, entry="tstart").problems
+    assert "no one enters before 100" in problem.message

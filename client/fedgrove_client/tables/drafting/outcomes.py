@@ -104,6 +104,7 @@ class Outcomes:
             self._add_entry(entry, time, times)
         elif people is not None:
             self._choose_rows(times, people)
+        earliest = np.fmin.reduce(self._times(entry)) if entry is not None else 0
         known = ~np.isnan(self.source.values(wish.column, guess))
         if np.any(known & np.isnan(times)):
             self.conditions.append(f"{sql_name(time)} IS NOT NULL")
@@ -123,7 +124,7 @@ class Outcomes:
                 "time": time,
                 "event": event,
                 "competing": self._flag(wish.column, guess, others) if others else None,
-                "horizons": _horizons(times[known]),
+                "horizons": _horizons(times[known], earliest),
                 "missing": missing,
             }
             self.outcomes[event] = Guess(survival, "set the horizons that matter")
@@ -260,12 +261,17 @@ class Outcomes:
         self.endings.append(Ending(happened, status.is_vital_status([name, *events]), times))
 
 
-def _horizons(times: Floats) -> list[float]:
-    """The quartiles, cut to one digit so that none is a person's own time."""
-    positive = times[times > 0]
-    quartiles = np.quantile(positive, [0.25, 0.5, 0.75]) if len(positive) else np.ones(1)
-    steps = 10 ** np.floor(np.log10(quartiles))
-    return sorted({float(f"{horizon:.1g}") for horizon in quartiles // steps * steps})
+def _horizons(times: Floats, earliest_entry: float) -> list[float]:
+    """The quartiles, each cut to one digit of its time since the earliest entry.
+
+    So none is a person's own time, and none comes before everyone's entry.
+    """
+    later = times[times > earliest_entry]
+    if not len(later):
+        return [1.0]
+    quartiles = np.quantile(later, [0.25, 0.5, 0.75])
+    steps = 10 ** np.floor(np.log10(quartiles - earliest_entry))
+    return sorted({float(f"{horizon:.12g}") for horizon in quartiles // steps * steps})
 
 
 def _reading_of(wish: Wish, guess: Guess, coding: status.Coding) -> str:
