@@ -15,6 +15,7 @@ from fedgrove_shared.arrays import Flags, Ints
 Column: TypeAlias = Any
 """An Arrow array, chunked or not."""
 
+_BYTES = pa.binary(), pa.large_binary(), pa.binary_view()
 _MAX_EXACT_INTEGER = 2.0**53
 _LEAST_WITHOUT_EXPONENT = 1e-4
 """As Python writes numbers. A study would spell 0.00005 in full."""
@@ -40,6 +41,8 @@ def distinct(column: Column) -> Distinct:
 def as_text(column: Column) -> Column:
     """Without spaces at either end. A blank is "", and a whole number has no decimal point."""
     column = _without_dictionary(column)
+    if column.type in _BYTES or pa.types.is_fixed_size_binary(column.type):
+        column = from_objects(column.to_pylist())  # a cast would succeed or fail for all cells
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
         exact = pc.less(pc.abs(column.cast(pa.float64())), _MAX_EXACT_INTEGER)
@@ -66,7 +69,8 @@ def text_of(cell: object) -> str | None:
     if isinstance(cell, float) and abs(cell) < _LEAST_WITHOUT_EXPONENT:
         return np.format_float_positional(cell)
     if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
+        text = cell.decode(errors="replace")
+        return text if text.isprintable() and "\ufffd" not in text else f"0x{cell.hex()}"
     return None if cell is None else str(cell)
 
 

@@ -229,7 +229,8 @@ def _count(content: bytes, letter: str) -> int:
 
 def _are_all_records(lines: list[str], layout: _Layout) -> bool:
     """Whether each of a row's lines is wide enough to be a row of its own."""
-    least = max(len(layout.header) - 1, 1)
+    last_named = max(i for i, title in enumerate(layout.header) if title.strip())
+    least = max(last_named, 1)
     return all(line.count(layout.delimiter) >= least for line in lines if line.strip())
 
 

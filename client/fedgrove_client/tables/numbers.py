@@ -45,6 +45,8 @@ def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
     values = _converted(values, rules.conversion)
     low, high = rules.range
     outside = (values < low) | (values > high) | np.isinf(values)
+    if parsed.conflict:  # those cells are refused anyway, and their values are only a guess
+        outside &= ~parsed.conflict[0]
     converted = ", once converted," if rules.conversion else ""
     wrong = f"outside the range {low:g} to {high:g}"
     if (low, high) == (0, sys.float_info.max):

@@ -188,7 +188,10 @@ def test_one_impossible_date_does_not_blank_the_others(tmp_path):
 
 
 def test_bytes_that_are_not_text_change_no_other_cell():
-    assert as_text(pa.array([b"icu", b"g\xe9riatrie"]))[0].as_py() == "icu"
+    valid = [b"icu", b"\x00\t", b"\x00\n"]
+    texts = as_text(pa.array([*valid, b"M\xfcller", b"M\xf6ller"])).to_pylist()
+    assert texts[:3] == as_text(pa.array(valid)).to_pylist()
+    assert texts[0] == "icu" and len(set(texts)) == 5
 
 
 @pytest.mark.parametrize("further", [1, "none"])
@@ -199,9 +202,10 @@ def test_a_cell_of_another_type_respells_no_other_in_a_database(further):
     assert alone[0].as_py() == "0.00005"
 
 
+@pytest.mark.parametrize("header", ["x,y,note", "x,y,note,"])
 @pytest.mark.parametrize("between", [0, 5])
-def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(between, tmp_path):
-    lines = ["x,y,note", '1,0,"feels dizzy', *["2,1,ok"] * between, '3,1,5ft 11"', "4,0,ok"]
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(header, between, tmp_path):
+    lines = [header, '1,0,"feels dizzy', *["2,1,ok"] * between, '3,1,5ft 11"', "4,0"]
     (tmp_path / "table.csv").write_text("\n".join(lines))
     with pytest.raises(TableError, match=f"joins {between + 2} lines"):
         read_rows(tmp_path / "table.csv", study())
