@@ -25,7 +25,7 @@ from fedgrove_client.tables.omop_follow_up import check_follow_up
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.parsed import Fault, Parsed
 from fedgrove_client.tables.rows import Rows
-from fedgrove_client.tables.sheet import Sheet, Wanted
+from fedgrove_client.tables.sheet import Headings, Sheet
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.spelling import (
@@ -84,8 +84,8 @@ class RecordReader:
         self._inputs: dict[str, Floats] = {}
 
     @property
-    def wanted(self) -> Wanted:
-        return redcap.wanted_headings(self._headings, self._mapping)
+    def wanted(self) -> Headings:
+        return Headings(redcap.wanted_headings(self._headings, self._mapping), len(self._headings))
 
     def read(self, file: str, sheet: Sheet, findings: Findings) -> Records:
         """The rows mean nothing if `findings` gains a problem."""

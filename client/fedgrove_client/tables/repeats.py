@@ -68,7 +68,7 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
     """Columns, be they in the study or not, that name a person who is in several units."""
     if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
         return
-    read = RecordReader(study, mapping, "required", "ignored").wanted or frozenset()
+    read = RecordReader(study, mapping, "required", "ignored").wanted
     roles = (study.columns.id, study.columns.group)
     keys = [
         fold_name(mapping.columns.get(name, name))
@@ -77,7 +77,7 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
     ]
     sheet = read_sheet(table, read, mapping)
     suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
-    if not suspects <= read:
+    if not suspects <= read.names:
         sheet = read_sheet(table, read | suspects, mapping)
     headings = [*sheet.header]
     places = [place for place in sheet.columns if fold_name(headings[place]) in suspects]

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
@@ -22,8 +22,23 @@ HEADER_WITHIN = 50
 """The header must be among this many first rows."""
 _BATCH_ROWS = 2_000
 
-Wanted = frozenset[str] | None
-"""The folded names of the columns to keep, or None for all."""
+
+@dataclass(frozen=True)
+class Headings:
+    names: frozenset[str]
+    """Folded, with each spelling that a column may have."""
+    enough: int
+    """How many of them a complete header has."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def __or__(self, further: Set[str]) -> "Headings":
+        return replace(self, names=self.names | further)
+
+
+Wanted = Headings | None
+"""The columns to keep, or None for all."""
 
 
 class FollowUp(NamedTuple):
@@ -114,11 +129,13 @@ def refuse_if_too_large(*, rows: int = 0, columns: int = 0) -> None:
 def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[int, int]:
     """The header's position among the first rows, and how many wanted columns it names.
 
+    The count stops at a complete header's, so that no record below one can be taken for it.
     If no row names any, it is the first row that is mostly filled, which a title is not.
     """
     refuse_if_too_large(columns=max(map(len, rows), default=0))
     folded = cache(fold_name)
-    named = [len(wanted.intersection(map(folded, row))) for row in rows] if wanted else []
+    names, enough = (wanted.names, wanted.enough) if wanted else (frozenset[str](), 0)
+    named = [min(len(names.intersection(map(folded, row))), enough) for row in rows if names]
     if any(named):
         return named.index(max(named)), max(named)
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]

@@ -209,3 +209,11 @@ def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(header, betwe
     (tmp_path / "table.csv").write_text("\n".join(lines))
     with pytest.raises(TableError, match=f"joins {between + 2} lines"):
         read_rows(tmp_path / "table.csv", study())
+
+
+@pytest.mark.parametrize("note", ["Event name", "a;x;y;event name\na;5;1;e"])
+def test_no_record_is_taken_for_a_better_header(note, tmp_path):
+    rows = [("y", "x", note), (7, 1, ""), (8, 0, ""), (9, 1, "")]
+    mapping = SiteMapping(blank_invalid=True)
+    found = read_rows(saved(tmp_path, ["x", "y", "note"], rows), study(), mapping)
+    assert found.values[1:, 0].tolist() == [7, 8, 9]
