@@ -18,10 +18,14 @@ def is_small(counts: Floats | float) -> Flags:
     return np.logical_and(counts > SLACK, counts < MIN_COUNT - SLACK)
 
 
+def nearest_tens(counts: Floats | float) -> Floats:
+    """Each count's nearest multiple of `MIN_COUNT`."""
+    return np.asarray(MIN_COUNT * np.round(np.round(counts, 4) / MIN_COUNT))
+
+
 def to_tens(counts: Floats | float) -> Floats:
     """Each count's nearest multiple of `MIN_COUNT`, or 0 for a small one."""
-    nearest = MIN_COUNT * np.round(np.round(counts, 4) / MIN_COUNT)
-    return np.where(is_small(counts), 0, nearest)
+    return np.where(is_small(counts), 0, nearest_tens(counts))
 
 
 def parts_to_tens(parts: Floats) -> Floats:

@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter, sleep
-from typing import TypeVar
 
 from fedgrove_shared.privacy.secure_aggregation import derive_key
 
@@ -19,8 +18,6 @@ MARGIN = 2.0
 LEAST_SECONDS = 0.02
 """Of an allowance, since the system's own pauses would often overrun a shorter one."""
 LEAST_ROW_LIMIT = 1024
-
-T = TypeVar("T")
 
 
 def row_limit_for(rows: int, secret: bytes) -> int:

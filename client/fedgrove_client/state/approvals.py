@@ -107,9 +107,7 @@ def _require_enough_for_exact_sums(approval: Approval, rows: "Rows") -> None:
     plan = approval.proposal.plan
     if plan.workflow != "train" or plan.min_members == len(plan.sites):
         return
-    people = (
-        len(set(rows.split_keys[rows.has_outcome])) if plan.study.columns.group else rows.labelled
-    )
+    people = len(set(rows.persons(plan.study)[rows.has_outcome]))
     if 0 < people < (fewest := fewest_for_exact_sums(plan.study)):
         raise UserError(
             f"This plan's quorum would let the coordinator read this site's own exact sums. A "

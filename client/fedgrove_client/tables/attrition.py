@@ -14,10 +14,7 @@ def attrition(study: Study, rows: Rows) -> list[tuple[str, int]]:
     A step whose words start with "rows" or "records" counts those, since it comes before they
     are taken as people. The study's rules give the flow that a run's report shows.
     """
-    if study.columns.group:
-        people = np.unique(rows.split_keys, return_inverse=True)[1]
-    else:
-        people = np.arange(len(rows))
+    people = rows.persons(study)
     flow = count_flow(study, Screened(people, rows.exclusions, rows.outside)).exact().tolist()
     rules = left_out_by_rule(study, flow)
     if study.omop and not rows.outside:

@@ -65,9 +65,13 @@ READERS: dict[str, Callable[[Path, Wanted, SiteMapping], Sheet]] = {
 }
 
 
-def tables_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     """By name, without hidden files and the lock files of open workbooks."""
-    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
+    return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
+
+
+def tables_in(folder: Path) -> list[Path]:
+    files = files_in(folder)
     return [path for path in files if path.suffix.lower() in READERS and not path.is_dir()]
 
 

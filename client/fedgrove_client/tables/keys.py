@@ -115,9 +115,9 @@ def split_keys(
     if not len(alone):
         return keys
     if ids is None:
-        content = contents(values, outcomes, exclusions)[alone]
+        content = mix(contents(values, outcomes, exclusions)[alone])
         site = sites[alone].astype(np.uint64)
-        keys[alone] = mix(mix(content) + copy_numbers(mix(content) + site)) & ~_GROUP_BIT
+        keys[alone] = mix(content + copy_numbers(content + site)) & ~_GROUP_BIT
     else:
         keys[alone] = _by_batch(hash_text, ids)[alone] & ~_GROUP_BIT
     return keys

@@ -82,6 +82,10 @@ class SiteMapping(Schema):
     """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
     applies after conversion."""
 
+    def missing_codes(self, name: str, study: Study) -> tuple[str, ...]:
+        """Give the codes that the study or the mapping declares to mean no value in a column."""
+        return study.missing_codes(study.variables.get(name)) + self.missing.get(name, ())
+
     def event_of(self, name: str, study: Study) -> str | None:
         """Give the REDCap event at which a column is read, if the mapping chooses one."""
         return self.events.get(name, self.baseline if name in study.feature_sources else None)

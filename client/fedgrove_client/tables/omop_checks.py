@@ -13,8 +13,13 @@ import sqlalchemy
 
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
 from fedgrove_client.tables.omop_answers import NO, YES
-from fedgrove_client.tables.omop_query import HAS_NUMBER
-from fedgrove_client.tables.omop_tables import OPTIONAL_COLUMNS, Cdm, Table, concept_or_zero
+from fedgrove_client.tables.omop_tables import (
+    OPTIONAL_COLUMNS,
+    Cdm,
+    Table,
+    concept_or_zero,
+    has_number,
+)
 from fedgrove_shared.study.omop import RecordSet, listed
 
 _NOT_OBSERVATIONS = ("Condition", "Device", "Drug", "Measurement", "Procedure", "Specimen")
@@ -133,7 +138,7 @@ class CdmChecks:
         """The units in which such records have a number, with 0 for none."""
         unit = concept_or_zero("r.unit_concept_id")
         table = self.cdm.records(wanted.type).table
-        condition = f"{self.cdm.has_concept(wanted)} AND {HAS_NUMBER}"
+        condition = f"{self.cdm.has_concept(wanted)} AND {has_number()}"
         return sorted(
             self._run(f"SELECT DISTINCT {unit} FROM {table} r WHERE {condition}").scalars()
         )

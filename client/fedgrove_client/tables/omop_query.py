@@ -12,9 +12,9 @@ from datetime import date
 from textwrap import indent
 from typing import Literal
 
-from fedgrove_client.tables.omop_tables import Cdm, concept_or_zero, identifier
+from fedgrove_client.tables.omop_tables import Cdm, concept_or_zero, has_number, identifier
+from fedgrove_client.tables.sheet import FollowUp
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
-from fedgrove_shared.spelling import BLANK_WORDS
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.omop import DEATH_GAP, SEXES, Omop, OmopFeature, OmopOutcome, listed
 
@@ -97,10 +97,6 @@ SELECT person_id, {number}, value FROM (
     AND {unit} = {wanted_unit}
     AND {has_number}
 ) ranked WHERE place = 1"""
-HAS_NUMBER = "LOWER(TRIM(CAST(r.value_as_number AS TEXT))) NOT IN ({})".format(
-    ", ".join(f"'{word}'" for word in sorted(BLANK_WORDS))
-)
-"""A table that was loaded from text files has blank text where the CDM has NULL."""
 
 
 @dataclass(frozen=True)
@@ -145,8 +141,7 @@ class OmopQuery:
     @property
     def follow_up(self) -> dict[str, str]:
         """The SQL for the fields of `FollowUp`."""
-        days = ("period_end", "death_day", "last_day", "last_vital_day")
-        return {day: f"c.{day}" for day in days}
+        return {day: f"c.{day}" for day in FollowUp._fields}
 
     @property
     def other_operators(self) -> dict[str, str]:
@@ -247,7 +242,7 @@ class OmopQuery:
             records=indent(records, "  "),
             unit=concept_or_zero("r.unit_concept_id"),
             wanted_unit=feature.unit,
-            has_number=HAS_NUMBER,
+            has_number=has_number(),
         )
 
     def _side_by_side(self, name: str) -> str:

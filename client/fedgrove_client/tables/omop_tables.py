@@ -193,6 +193,11 @@ def concept_or_zero(column: str) -> str:
     return f"COALESCE(CAST({column} AS INTEGER), 0)"
 
 
+def has_number() -> str:
+    """A table that was loaded from text files has blank text where the CDM has NULL."""
+    return f"LOWER(TRIM(CAST(r.value_as_number AS TEXT))) NOT IN ({_texts(sorted(BLANK_WORDS))})"
+
+
 def _texts(words: Iterable[str]) -> str:
     """Write words of fedgrove's own, and never a study's, as a list in SQL."""
     return ", ".join(f"'{word}'" for word in words)

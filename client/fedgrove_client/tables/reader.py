@@ -21,7 +21,7 @@ from fedgrove_client.tables.findings import (
     quoted,
     some,
 )
-from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet, tables_in
+from fedgrove_client.tables.formats import OMOP_SUFFIX, files_in, read_sheet, tables_in
 from fedgrove_client.tables.horizons import check_horizons
 from fedgrove_client.tables.later_rows import later_row_warnings
 from fedgrove_client.tables.mapping import (
@@ -234,7 +234,7 @@ def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path
     def problem(message: str) -> None:
         findings.problems.append(Problem(str(folder), message))
 
-    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
+    files = files_in(folder)
     tables = tables_in(folder)
     try:
         keys.refuse_too_many_sites(len(tables))

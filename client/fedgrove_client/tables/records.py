@@ -334,8 +334,7 @@ class RecordReader:
     def _missing(self, name: str) -> tuple[str, ...]:
         if name in self._study.derived:
             return ()
-        codes = self._study.missing_codes(self._variables.get(name))
-        return codes + self._mapping.missing.get(name, ())
+        return self._mapping.missing_codes(name, self._study)
 
     def _parse(self, columns: Columns, name: str) -> Parsed:
         if name not in columns:

@@ -96,6 +96,12 @@ class Rows:
         """A hash of all that each row can contribute to a sum, but for its exclusion."""
         return hash_numbers(self.values, self.outcomes, self.folds[:, None].astype(float))
 
+    def persons(self, study: Study) -> Ints:
+        """Each row's person, numbered from 0, for rows in any order."""
+        if not study.columns.group:
+            return np.arange(len(self))
+        return np.unique(self.split_keys, return_inverse=True)[1]
+
     def each_alone(self, study: Study, site: str) -> "Rows":
         """With a key of its own for each row that has no id or group.
 

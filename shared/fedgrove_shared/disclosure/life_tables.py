@@ -14,11 +14,14 @@ LEAST_SHARE = 0.05
 
 
 def coarsened(pooled: dict[str, Floats], study: Study) -> dict[str, Floats]:
-    """`Calibration.pooled`. A number's entry holds the ends of its interval, and no count."""
+    """`Calibration.pooled`. A number's entry holds the ends of its interval, and no count.
+
+    Under delayed entry there is no life table, and `BaselineHazard` hides its own small counts.
+    """
     return pooled | {
         name: _life_table(pooled[name], outcome)
         for name, outcome in study.outcomes.items()
-        if isinstance(outcome, SurvivalOutcome) and name in pooled
+        if isinstance(outcome, SurvivalOutcome) and not outcome.has_entry and name in pooled
     }
 
 

@@ -6,11 +6,12 @@ from fedgrove_shared.outcomes.measures import precision
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.cells import Cell, estimate, shown, withheld
 from fedgrove_shared.reporting.exhibits import current
+from fedgrove_shared.small_counts import nearest_tens
 
 
 def rounded(records: float) -> int:
     """A tie goes the same way as in a model's counts, or the two would give the count exactly."""
-    return round(round(records, 4) / MIN_COUNT) * MIN_COUNT
+    return int(nearest_tens(records))
 
 
 def people(records: float) -> Cell:

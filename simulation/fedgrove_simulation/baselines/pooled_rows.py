@@ -52,8 +52,7 @@ def people_of(study: Study, rows: Rows, site: Ints) -> Ints:
     """A number for each row's person. Someone at two sites is two people, as they are in a run."""
     if not study.columns.group:
         return np.arange(len(rows))
-    groups = np.unique(rows.split_keys, return_inverse=True)[1]
-    return np.unique(site * len(rows) + groups, return_inverse=True)[1]
+    return np.unique(site * len(rows) + rows.persons(study), return_inverse=True)[1]
 
 
 def exact_encoder(study: Study, sites: Mapping[str, Rows], curves: int = 0) -> Encoder:

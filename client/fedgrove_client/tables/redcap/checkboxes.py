@@ -22,7 +22,7 @@ from fedgrove_client.tables.redcap.headings import (
     is_status,
     raw_heading,
 )
-from fedgrove_client.tables.redcap.layout import Layout, is_one_of, missing_codes
+from fedgrove_client.tables.redcap.layout import Layout, is_one_of
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.arrays import Flags
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, fold_name
@@ -175,7 +175,7 @@ def _missing_code_boxes(layout: Layout, position: int) -> list[int]:
     declared = {
         fold(code)
         for name in layout.variables[position]
-        for code in (*missing_codes(name, layout.study, layout.mapping), *_UNANSWERED_CODES)
+        for code in (*layout.mapping.missing_codes(name, layout.study), *_UNANSWERED_CODES)
     }
     choices = {box: _choice(layout.header[box]) for box in boxes}
     return [

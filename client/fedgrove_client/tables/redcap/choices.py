@@ -18,7 +18,7 @@ from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.labels import means_no_answer, plain_answer, stated_number
 from fedgrove_client.tables.mapping import ExportForm
 from fedgrove_client.tables.redcap.headings import header_form, is_status
-from fedgrove_client.tables.redcap.layout import Layout, missing_codes
+from fedgrove_client.tables.redcap.layout import Layout
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.spelling import TRUTH_WORDS, Codebook, fold, is_number
 from fedgrove_shared.variables import Number
@@ -131,7 +131,7 @@ def _write_column(
     declared = {
         fold(code)
         for name in names
-        for code in (*missing_codes(name, layout.study, mapping), *mapping.codes.get(name, {}))
+        for code in (*mapping.missing_codes(name, layout.study), *mapping.codes.get(name, {}))
     }
     choices = _Choices(labels)
     texts, positions = distinct(sheet.columns[position])
@@ -198,7 +198,7 @@ def _settled_numerals(
             return {}
         texts = {code: numbers[code] or label for code, label in labels.items()}
 
-    missing = set(map(fold, missing_codes(name, layout.study, layout.mapping)))
+    missing = set(map(fold, layout.mapping.missing_codes(name, layout.study)))
     mapped = set(map(fold, own_codes))
     for code, label in labels.items():
         is_unknown = fold(label) in missing or (is_measure and means_no_answer(label))

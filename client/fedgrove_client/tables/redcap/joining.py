@@ -14,7 +14,7 @@ from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.labels import means_no_answer
 from fedgrove_client.tables.mapping import SiteMapping, shared_columns
 from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, is_record_id, raw_heading
-from fedgrove_client.tables.redcap.layout import is_one_of, missing_codes
+from fedgrove_client.tables.redcap.layout import is_one_of
 from fedgrove_client.tables.redcap.timeline import (
     NONE,
     Timeline,
@@ -196,7 +196,7 @@ class _Join:
         levels = level_codebook(getattr(variable, "levels", ()))
         own_codes = set(map(fold, self._mapping.codes.get(name, {})))
         blanks = {word for word in BLANK_WORDS - own_codes if word not in levels}
-        missing = set(map(fold, missing_codes(name, self._study, self._mapping)))
+        missing = set(map(fold, self._mapping.missing_codes(name, self._study)))
         for code, label in self._columns.value_labels(name).items():
             is_unknown = isinstance(variable, Number) and means_no_answer(label)
             if fold(label) in missing or (is_unknown and fold(code) not in own_codes):

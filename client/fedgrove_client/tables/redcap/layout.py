@@ -36,11 +36,6 @@ class Layout(NamedTuple):
         return None
 
 
-def missing_codes(name: str, study: Study, mapping: SiteMapping) -> tuple[str, ...]:
-    """Give the codes that the study or the mapping declares to mean no value in a column."""
-    return study.missing_codes(study.variables.get(name)) + mapping.missing.get(name, ())
-
-
 def is_one_of(column: Column, words: Container[str]) -> Flags:
     """Give the rows whose cell is one of the folded `words`."""
     texts, positions = distinct(column)

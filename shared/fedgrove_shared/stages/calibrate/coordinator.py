@@ -101,10 +101,8 @@ def run(federation: Federation, results: Results) -> Calibration:
         level_doubt += (variances * (1 - trust)).mean(axis=0)
     site_spread = np.sqrt(np.square(SITE_SPREAD) + np.column_stack([level_doubt, slope_doubt]))
     pooled = request.pooled(plan.study, totals, np.column_stack([a, slope]))
-    if not plan.epsilon:  # under delayed entry there is no life table: see `BaselineHazard`
-        counted = {name for name, family in plan.study.outcomes.items() if not family.has_entry}
-        tables = {name: sums for name, sums in pooled.items() if name in counted}
-        pooled |= life_tables.coarsened(tables, plan.study)
+    if not plan.epsilon:
+        pooled = life_tables.coarsened(pooled, plan.study)
     return first.model_copy(
         update={
             "pooled": pooled,
