@@ -43,8 +43,8 @@ DELIMITERS = ",;\t|"
 BLOCK_BYTES, LOT_BYTES = 1 << 20, 1 << 23
 
 _SWALLOWED = (
-    'a cell opens with a quotation mark (") and so joins {:,} lines, which each look like a '
-    "record. Remove that mark, or if the cell is right, its line breaks."
+    'a cell opens with a quotation mark (") and so joins {:,} lines, which look like several '
+    "records. Remove that mark, or if the cell is right, its line breaks."
 )
 
 # Under the wrong delimiter, all that `_first_lines` gives can be one cell.
@@ -55,8 +55,8 @@ _Source = Callable[[], Any]
 
 
 class _Layout(NamedTuple):
-    fit: tuple[int, int, int]
-    """Wanted columns in the header, rows as wide as it, and its width."""
+    fit: tuple[int, int, int, int]
+    """Wanted columns in the header, how early it names them, rows as wide as it, and its width."""
     delimiter: str
     above: list[list[str]]
     header: list[str]
@@ -154,7 +154,8 @@ def _layout(lines: list[str], delimiter: str, wanted: Wanted) -> _Layout:
         (width,) = widths
         if not "".join(header[width:] + records[0][len(header) :]).strip():
             header = (header + [""] * width)[:width]
-    fit = (named, sum(len(row) == len(header) > 1 for row in records), len(header))
+    earliness = -position if named else 0
+    fit = (named, earliness, sum(len(row) == len(header) > 1 for row in records), len(header))
     return _Layout(fit, delimiter, [*rows[:position]], header, records, ends[position])
 
 
@@ -227,11 +228,11 @@ def _count(content: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))
 
 
-def _are_all_records(lines: list[str], layout: _Layout) -> bool:
-    """Whether each of a row's lines is wide enough to be a row of its own."""
+def _hold_several_records(lines: list[str], layout: _Layout) -> bool:
+    """Whether two or more of a row's lines are wide enough to be rows of their own."""
     last_named = max(i for i, title in enumerate(layout.header) if title.strip())
     least = max(last_named, 1)
-    return all(line.count(layout.delimiter) >= least for line in lines if line.strip())
+    return sum(line.count(layout.delimiter) >= least for line in lines) > 1
 
 
 def _read_rows(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet:
@@ -246,7 +247,7 @@ def _read_rows(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet:
                 number += 1
                 own_lines = [*islice(copies, reader.line_num - lines_read)]
                 lines_read = reader.line_num
-                if len(own_lines) > 1 and _are_all_records(own_lines, layout):
+                if len(own_lines) > 1 and _hold_several_records(own_lines, layout):
                     raise UnreadableError(_SWALLOWED.format(len(own_lines)), [number])
                 if len(row) != width and "".join(row).strip():
                     ragged[len(row)].append(number)

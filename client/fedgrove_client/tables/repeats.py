@@ -77,6 +77,8 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
     ]
     sheet = read_sheet(table, read, mapping)
     suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
+    if redcap.is_joined_by_first_column(sheet.header, mapping.dictionary):
+        suspects.add(fold_name(sheet.header[0]))
     if not suspects <= read.names:
         sheet = read_sheet(table, read | suspects, mapping)
     headings = [*sheet.header]

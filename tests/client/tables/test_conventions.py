@@ -217,3 +217,16 @@ def test_no_record_is_taken_for_a_better_header(note, tmp_path):
     mapping = SiteMapping(blank_invalid=True)
     found = read_rows(saved(tmp_path, ["x", "y", "note"], rows), study(), mapping)
     assert found.values[1:, 0].tolist() == [7, 8, 9]
+
+
+def test_a_note_of_two_lines_does_not_hide_a_stray_quotation_mark(tmp_path):
+    lines = ["x,y,note", '1,0,"feels dizzy', "and sick", "2,1,ok", '3,1,5ft 11"']
+    (tmp_path / "table.csv").write_text("\n".join(lines))
+    with pytest.raises(TableError, match="joins 4 lines"):
+        read_rows(tmp_path / "table.csv", study())
+
+
+def test_a_table_inside_a_note_does_not_choose_the_delimiter(tmp_path):
+    note = "\n".join(["", "a;x;y", *["a;5;1"] * 9, ""])
+    path = saved(tmp_path, ["x", "y", "note"], [(7, 1, ""), (8, 0, note)])
+    assert read_rows(path, study()).values[:, 0].tolist() == [7, 8]

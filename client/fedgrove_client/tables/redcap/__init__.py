@@ -8,6 +8,7 @@ from fedgrove_client.tables.redcap.export import read_export
 from fedgrove_client.tables.redcap.headings import (
     RECORD_ID,
     field_names,
+    is_joined_by_first_column,
     raw_heading,
     unify,
     wanted_headings,
@@ -17,6 +18,7 @@ from fedgrove_client.tables.redcap.joining import join_rows
 __all__ = [
     "RECORD_ID",
     "field_names",
+    "is_joined_by_first_column",
     "join_rows",
     "raw_heading",
     "read_export",

@@ -167,7 +167,7 @@ def _write_column(
         )
         _refuse(sheet, position, unlisted, f"{complaint}. {remedy}")
     elif unlisted:
-        codes = np.where(np.isin(cells, unlisted), "", codes).tolist()
+        codes = ["" if cell in unlisted else code for cell, code in zip(cells, codes, strict=True)]
         sheet.warnings.append(
             f"{some(names)}: {_subject(unlisted)} {complaint}, and is taken as blank."
         )

@@ -37,6 +37,12 @@ def is_record_id(title: str, dictionary: Dictionary) -> bool:
     return first is not None and fold_name(title) in _spellings(first, dictionary)
 
 
+def is_joined_by_first_column(header: list[str], dictionary: Dictionary) -> bool:
+    """Tell whether an export has events or instances, and starts with the record id."""
+    has_occasions = not {EVENT, INSTANCE}.isdisjoint(map(raw_heading, header))
+    return has_occasions and is_record_id(header[0], dictionary)
+
+
 def is_status(title: str, dictionary: Dictionary) -> bool:
     """A form's last column is its status. R and pandas number the copies of `Complete?`."""
     pattern = r".+ complete|complete\?[ .\d]*"
