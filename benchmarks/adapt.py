@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import fedgrove
-from fedgrove_client.results.adaptation import newcomer
-from fedgrove_client.results.site_model import SiteModel, fit_site
+from fedgrove_client.model.site_model import SiteModel, fit_site
+from fedgrove_client.report.adaptation import newcomer
 from fedgrove_client.tables.reader import parse_sites
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 import fedgrove
-from fedgrove_client.results.benefit import benefit
-from fedgrove_client.results.concordance import Pairs
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.report.benefit import benefit
+from fedgrove_client.report.concordance import Pairs
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation

@@ -37,8 +37,8 @@ from cohorts import small_study, small_table
 from consortium import COORDINATOR, Consortium, attempt
 from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.noise import seeded
+from fedgrove_client.model.site_model import fit_site
 from fedgrove_client.responder import respond
-from fedgrove_client.results.site_model import fit_site
 from fedgrove_client.site_run import Identity, SiteRun
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import SiteDirectory

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from cohorts import sites_of
 from consortium import wait_until
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.privacy.accountant import epsilon_of
 from fedgrove_shared.study_file import load_study
 from forked import ForkedConsortium, lose_sites, paid_once

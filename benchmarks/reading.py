@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow
 import pyarrow.csv
 
-from fedgrove_client.results.advice import advice
+from fedgrove_client.report.advice import advice
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.study.definition import Study
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import numpy as np
 import pandas as pd
 
+from fedgrove_client.explain.tables import tasks_of
 from fedgrove_client.export.files import Export, write_export
-from fedgrove_client.results.adaptation import newcomer
-from fedgrove_client.results.model_files import (
+from fedgrove_client.model.files import (
     load_coordinator_model,
     load_either_model,
     load_site_model,
 )
-from fedgrove_client.results.shap_tables import tasks_of
-from fedgrove_client.results.site_model import SiteModel, fit_site
+from fedgrove_client.model.site_model import SiteModel, fit_site
+from fedgrove_client.report.adaptation import newcomer
 from fedgrove_client.tables.mapping import SiteMapping, load_mapping
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.reader import read_patients, read_rows, read_sites
@@ -88,7 +88,7 @@ class Model:
         For an ordinal outcome name a level, as in `"grade>=2"`, and for survival an interval.
         `data` holds a level as its position in the study, and `display_data` in the study's words.
         """
-        from fedgrove_client.results.shap_explanation import as_explanation
+        from fedgrove_client.explain.explanation import as_explanation
 
         tasks = tasks_of(self.study, outcome)
         if len(tasks) > 1:

@@ -27,7 +27,7 @@ HOST = "127.0.0.1"
 COORDINATOR = "hub"
 PATIENCE_SECONDS = 600
 NO_REPORT = (
-    "from fedgrove_client.results import folder\nfolder.write_site_report = lambda *_, **__: 0"
+    "from fedgrove_client.report import folder\nfolder.write_site_report = lambda *_, **__: 0"
 )
 """A prelude for a site whose report is not looked at. Its plots take most of a small run's time."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from confounded import coefficients
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
 from outcome_studies import trained

@@ -21,7 +21,7 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _serve(folder, is_hub, environment, output):
-    from fedgrove_client.results import folder as results
+    from fedgrove_client.report import folder as results
     from fedgrove_client.service import daemon as site
     from fedgrove_client.state.directory import SiteDirectory
     from fedgrove_server.service import daemon as hub

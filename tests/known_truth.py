@@ -10,10 +10,10 @@ from scipy.optimize import brentq, minimize
 from scipy.special import expit, logit
 
 import fedgrove
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_rows, parse_sites
 from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.numerics.auc import auc
+from fedgrove_shared.metrics.auc import auc
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.study.definition import Study
 

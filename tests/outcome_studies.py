@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cohorts import sites_of
-from fedgrove_client.results.site_model import SiteModel, fit_site
+from fedgrove_client.model.site_model import SiteModel, fit_site
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.simulate import convene

@@ -24,8 +24,8 @@ import fedgrove
 from fedgrove import estimators
 from fedgrove.cli import app
 from fedgrove_client.guard.sent_log import Sent, SentSum
-from fedgrove_client.results.checks import Check
-from fedgrove_client.results.report import SiteSummary
+from fedgrove_client.report.checks import Check
+from fedgrove_client.report.page import SiteSummary
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.omop import OmopSource
 from fedgrove_server.aggregation.federation import Round

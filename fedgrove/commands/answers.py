@@ -35,7 +35,7 @@ def predict(
 ) -> None:
     """Give each row of a table its calibrated predictions, from a site's model."""
     from fedgrove import progress
-    from fedgrove_client.results.model_files import load_site_model, model_file
+    from fedgrove_client.model.files import load_site_model, model_file
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.spreadsheet import write_pieces
     from fedgrove_shared.files.storage import require_free
@@ -77,9 +77,9 @@ def explain(
     import numpy as np
 
     from fedgrove import progress
-    from fedgrove_client.results.model_files import load_site_model
-    from fedgrove_client.results.shap_tables import tasks_of, write_shap_tables
-    from fedgrove_client.results.site_model import even_sample
+    from fedgrove_client.explain.tables import tasks_of, write_shap_tables
+    from fedgrove_client.model.files import load_site_model
+    from fedgrove_client.model.site_model import even_sample
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.storage import new_folder
 
@@ -96,7 +96,7 @@ def explain(
                 folder, fitted, rows, tasks, keep, lambda done: update(advance=done)
             )
         if plots:
-            from fedgrove_client.results.shap_plots import write_shap_plots
+            from fedgrove_client.explain.plots import write_shap_plots
 
             drawing, place = progress.track(tasks, "Drawing"), int(keep.searchsorted(chosen[0]))
             write_shap_plots(folder, study, drawing, found, rows.take(keep), place)
@@ -141,9 +141,9 @@ def adapt(
 ) -> None:
     """Fit a study's model to a site that took no part, offline, from few outcomes or none."""
     from fedgrove import progress
-    from fedgrove_client.results.adaptation import newcomer
-    from fedgrove_client.results.folder import write_results
-    from fedgrove_client.results.model_files import load_coordinator_model
+    from fedgrove_client.model.files import load_coordinator_model
+    from fedgrove_client.report.adaptation import newcomer
+    from fedgrove_client.report.folder import write_results
     from fedgrove_client.tables.mapping import table_name
     from fedgrove_client.tables.reader import read_rows
     from fedgrove_shared.files.storage import new_folder

@@ -26,7 +26,7 @@ def check(
     from dataclasses import asdict
 
     from fedgrove import progress
-    from fedgrove_client.results.advice import advice
+    from fedgrove_client.report.advice import advice
     from fedgrove_client.tables.attrition import attrition
     from fedgrove_client.tables.findings import Findings, Problem, TableError
     from fedgrove_client.tables.reader import inspect

@@ -86,8 +86,8 @@ def warn_not_converged(study: str) -> None:
 
 def _far_sites(out: Path, summary: "RunSummary") -> list[str]:
     """What each site's own report says about its table."""
-    from fedgrove_client.results.folder import SUMMARY_FILE
-    from fedgrove_client.results.report import SiteSummary
+    from fedgrove_client.report.folder import SUMMARY_FILE
+    from fedgrove_client.report.page import SiteSummary
     from fedgrove_client.tables.findings import some
     from fedgrove_shared.files.storage import load, path_name
 

@@ -8,7 +8,7 @@ import typer
 from fedgrove.commands.options import Against, MappingFile, Seed, given_mapping
 
 if TYPE_CHECKING:
-    from fedgrove_shared.numerics.intervals import Estimate
+    from fedgrove_shared.metrics.intervals import Estimate
 
 FIGURES = {"c": "C", "r2": "R²", "auc": "AUC", "observed_expected": "O/E", "slope": "slope"}
 
@@ -32,7 +32,7 @@ def validate(
     mapping: MappingFile = None,
 ) -> None:
     """Test a frozen model on new patients, before any recalibration."""
-    from fedgrove_client.results.model_files import load_either_model
+    from fedgrove_client.model.files import load_either_model
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import validation
 

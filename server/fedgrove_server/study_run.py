@@ -11,7 +11,7 @@ from fedgrove_server.reporting.report import write_coordinator_report
 from fedgrove_server.reporting.table1 import write_table1
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.files import storage
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.privacy.accountant import DELTA
 from fedgrove_shared.protocol.plan import Plan, WorkflowName
 from fedgrove_shared.schema import Schema, added_key

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgrove_shared.files import storage
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema

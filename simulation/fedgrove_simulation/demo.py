@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_sites, read_sites
 from fedgrove_server.aggregation.federation import OnRound
 from fedgrove_server.study_run import RunSummary

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from fedgrove_client.results.folder import write_results
+from fedgrove_client.report.folder import write_results
 from fedgrove_client.site_run import OnDelivery
 from fedgrove_client.tables.rows import Rows
 from fedgrove_server.aggregation.federation import OnRound, SecureFederation

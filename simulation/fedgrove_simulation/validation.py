@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedgrove_client.results.adaptation import newcomer
-from fedgrove_client.results.site_model import SiteModel
-from fedgrove_client.results.validation import validate_here
+from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.report.adaptation import newcomer
+from fedgrove_client.report.validation import validate_here
 from fedgrove_client.tables.mapping import SiteMapping, mapping_path
 from fedgrove_client.tables.reader import read_rows, read_sites
 from fedgrove_shared.errors import UserError

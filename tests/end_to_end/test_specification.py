@@ -8,8 +8,8 @@ import pytest
 
 import fedgrove
 from cohorts import MIXED_OUTCOMES, STUDY_TEXT, mixed_table
-from fedgrove_client.results.model_files import load_coordinator_model
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.files import load_coordinator_model
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.study.definition import Study

@@ -139,7 +139,7 @@ def test_a_table_in_many_blocks_gets_the_same_answers(run, table, monkeypatch):
     model = run.models["a"]
     risks, explained = model.predict(table), model.explain(table, "grade>=3")
     monkeypatch.setattr("fedgrove_client.tables.spill.BATCH_ROWS", 100)
-    monkeypatch.setattr("fedgrove_client.results.shap_tables.NUMBERS_IN_BLOCK", 2000)
+    monkeypatch.setattr("fedgrove_client.explain.tables.NUMBERS_IN_BLOCK", 2000)
     pd.testing.assert_frame_equal(model.predict(table), risks, rtol=1e-10)
     np.testing.assert_allclose(
         model.explain(table, "grade>=3").values, explained.values, atol=1e-10

@@ -1,4 +1,4 @@
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 
 
 def test_a_changed_copy_keeps_nothing_that_was_cached_from_the_original():

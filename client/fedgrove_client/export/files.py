@@ -15,9 +15,9 @@ from fedgrove_client.export.scores import scores_of
 from fedgrove_client.export.sql import as_sql
 from fedgrove_client.export.terms import BLANK, case
 from fedgrove_client.export.variables import values_of
-from fedgrove_client.results.adaptation import node_of
-from fedgrove_client.results.model_files import load_either_model, model_file
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.files import load_either_model, model_file
+from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.report.adaptation import node_of
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import parse_rows
 from fedgrove_shared.errors import UserError

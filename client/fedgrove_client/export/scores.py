@@ -12,8 +12,8 @@ from fedgrove_client.export.terms import Term, case, interpolated, total
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.encoder import Encoder, Subgroup
-from fedgrove_shared.features.scorer import Scorer
-from fedgrove_shared.features.structure import Group, Terms, curves_by_variable
+from fedgrove_shared.model.scorer import Scorer
+from fedgrove_shared.model.terms import Group, Terms, curves_by_variable
 from fedgrove_shared.study.definition import Study
 
 _ENDLESS = sys.float_info.max

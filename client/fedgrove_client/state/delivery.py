@@ -12,7 +12,7 @@ import numpy as np
 
 from fedgrove_client.guard.made_up import made_up_rows
 from fedgrove_client.guard.pacing import Stopwatch, paced
-from fedgrove_client.results.folder import write_results
+from fedgrove_client.report.folder import write_results
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_client.tables import spill

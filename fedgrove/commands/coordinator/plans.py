@@ -67,7 +67,7 @@ def propose(
     seconds = None if deadline is None else parse_duration(deadline)
     loaded, frozen = load_study(study), None
     if validate:
-        from fedgrove_client.results.model_files import load_coordinator_model
+        from fedgrove_client.model.files import load_coordinator_model
         from fedgrove_shared.stages.validate.subject import freeze, study_for
 
         model = load_coordinator_model(validate)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_server.reporting.participants import Count
-from fedgrove_shared.numerics import sample_size
+from fedgrove_shared.metrics import sample_size
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.accountant import mu_of

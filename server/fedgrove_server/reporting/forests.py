@@ -9,8 +9,8 @@ from scipy.special import expit, logit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.spreadsheet import write_table
-from fedgrove_shared.numerics.intervals import Estimate, Z
-from fedgrove_shared.numerics.meta_analysis import MIN_STUDIES, random_effects
+from fedgrove_shared.metrics.intervals import Estimate, Z
+from fedgrove_shared.metrics.meta_analysis import MIN_STUDIES, random_effects
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.protocol.plan import Plan
 

@@ -12,7 +12,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Z
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.table import Row

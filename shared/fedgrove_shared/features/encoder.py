@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.numerics.knots import Rising
+from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.schema import Schema
 
 BLOCK_ROWS = 4096

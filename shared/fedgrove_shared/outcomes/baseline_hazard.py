@@ -20,8 +20,8 @@ from scipy.special import exprel
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.likelihoods import BERNOULLI
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.likelihoods import BERNOULLI
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
 from fedgrove_shared.outcomes.life_table import EVENT

@@ -14,7 +14,7 @@ are `MOMENTS` times as great.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.likelihoods import BERNOULLI
+from fedgrove_shared.estimation.likelihoods import BERNOULLI
 
 MOMENTS = 200
 """MOMENTS·log(1 + H ÷ MOMENTS) is within 1% of any hazard H up to 4."""

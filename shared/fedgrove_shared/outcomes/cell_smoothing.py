@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.small_counts import STAND_IN, is_small
 
 CELL_SPREAD = 0.3

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
-from fedgrove_shared.numerics.likelihoods import BERNOULLI, Likelihood
+from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.outcomes.tally import Scale, Scored, Tally

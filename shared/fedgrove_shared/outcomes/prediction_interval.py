@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.knots import Knots
-from fedgrove_shared.numerics.prior import shrunk
+from fedgrove_shared.estimation.shrinkage import shrunk
 from fedgrove_shared.outcomes.tally import Scale, Tally
+from fedgrove_shared.privacy.knots import Knots
 
 COVERAGE = 0.9
 EDGES = 0.4 * np.sinh(np.linspace(-4.6, 4.6, 21))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.outcomes.life_table import CENSORED, EVENT
+from fedgrove_shared.privacy.knots import Knots
 
 
 class Spells(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.numerics.rowwise import row_dots, row_sums
+from fedgrove_shared.privacy.rowwise import row_dots, row_sums
 
 SLACK = 1 + 2.0**-9
 """Room for rounding, as a factor on the bound. Anyone who is still beyond it counts for nothing."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scipy.special import ndtri
 
-from fedgrove_shared.numerics.intervals import Estimate, Z
+from fedgrove_shared.metrics.intervals import Estimate, Z
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.cells import number
 from fedgrove_shared.reporting.withholding import informative

@@ -1,7 +1,7 @@
 """What a report rounds or withholds. Those who hold the records see everything."""
 
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures import precision
 from fedgrove_shared.outcomes.measures.measure import Performance
 from fedgrove_shared.reporting.cells import Cell, estimate, shown, withheld

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.features.calibration import Calibration
+from fedgrove_shared.estimation.glm import Glm, Prior, principal_axes
+from fedgrove_shared.estimation.likelihoods import GAUSSIAN
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
-from fedgrove_shared.features.scorer import PairwiseScorer
-from fedgrove_shared.numerics.glm import Glm, Prior, principal_axes
-from fedgrove_shared.numerics.likelihoods import GAUSSIAN
+from fedgrove_shared.model.calibration import Calibration
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.study.definition import Study

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.features.scorer import Scorer
+from fedgrove_shared.model.calibration import Calibration
+from fedgrove_shared.model.scorer import Scorer
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Packed, Schema

@@ -14,8 +14,8 @@ from pydantic import (
 )
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.likelihoods import Likelihood, side_by_side
 from fedgrove_shared.limits import MAX_FEATURES, MAX_SITES, MAX_TASKS
-from fedgrove_shared.numerics.likelihoods import Likelihood, side_by_side
 from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.outcomes.measures.measure import Measure

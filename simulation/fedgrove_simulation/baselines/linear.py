@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, Likelihood
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.numerics.likelihoods import BERNOULLI, GAUSSIAN, Likelihood
 from fedgrove_shared.outcomes.case_base import CASE_BASE
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.pooled_rows import Pool, pool

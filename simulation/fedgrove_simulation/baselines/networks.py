@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.methods.transformer.coordinator import layout_for
 from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
 from fedgrove_shared.methods.transformer.layout import Layout
@@ -22,6 +21,7 @@ from fedgrove_shared.methods.transformer.local_training import shuffled_batches
 from fedgrove_shared.methods.transformer.messages import HELD_OUT_FOLD
 from fedgrove_shared.methods.transformer.network import Network, repeatable
 from fedgrove_shared.methods.transformer.settings import settings_in
+from fedgrove_shared.stages.score_moments.score_scale import column_scales
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.levels import at_least, level_counts
 from fedgrove_simulation.baselines.pooled_rows import concatenate, exact_encoder

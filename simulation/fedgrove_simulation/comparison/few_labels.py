@@ -11,8 +11,8 @@ import numpy as np
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.description import declared_subgroups
-from fedgrove_shared.methods.subgroups.cells import Cells
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.stages.subgroups.cells import Cells
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison import metrics, text
 from fedgrove_simulation.comparison.models import run_model, title_of

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.numerics.auc import auc, pairs_won
+from fedgrove_shared.metrics.auc import auc, pairs_won
 from fedgrove_shared.outcomes.family import Family
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame

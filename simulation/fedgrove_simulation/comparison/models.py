@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from fedgrove_client.results.site_model import SiteModel, fit_site
+from fedgrove_client.model.site_model import SiteModel, fit_site
 from fedgrove_client.tables.rows import Rows
 from fedgrove_server.aggregation.federation import OnRound
 from fedgrove_shared.arrays import Floats

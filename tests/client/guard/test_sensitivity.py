@@ -21,8 +21,8 @@ from fedgrove_client.tables.reader import read_rows
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import METHODS
-from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.contribution import Outer
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.protocol.codes import RefusalError
 from fedgrove_shared.protocol.messages import HEADCOUNT, Envelope
 from fedgrove_shared.schema import Packed, Schema

@@ -15,10 +15,10 @@ from sklearn.metrics import brier_score_loss, r2_score, roc_auc_score
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, small_study, small_table
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_server.reporting.participants import Count, apportioned
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.reporting.findings import Check, departures
 from printed_model import Page
 

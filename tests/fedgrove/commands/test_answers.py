@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import fedgrove
 from cohorts import mixed_table, small_table
 from fedgrove import UserError
-from fedgrove_client.results import shap_tables
+from fedgrove_client.explain import tables as shap_tables
 
 OUTCOMES = ["ill", "grade"]
 

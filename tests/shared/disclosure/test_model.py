@@ -8,7 +8,7 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
-from fedgrove_client.results.model_files import load_coordinator_model
+from fedgrove_client.model.files import load_coordinator_model
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.stages.describe import coordinator as describe
 from fedgrove_shared.stages.stage import Results

@@ -6,7 +6,7 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of
-from fedgrove_shared.numerics.intervals import Z
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.stages.validate.subject import freeze
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.simulate import convene

@@ -11,8 +11,8 @@ from fedgrove_client.tables.reader import parse_sites
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods.hier import leaf, objective
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.methods.subgroups import licence
-from fedgrove_shared.methods.subgroups.profiles import Profile
+from fedgrove_shared.stages.subgroups import licence
+from fedgrove_shared.stages.subgroups.profiles import Profile
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison.metrics import score
 from fedgrove_simulation.comparison.models import run_model

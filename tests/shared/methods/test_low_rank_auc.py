@@ -9,8 +9,8 @@ from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import settings_of
 from fedgrove_shared.methods.low_rank_auc import coordinator as low_rank_auc
-from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.stages.describe.coordinator import describe
+from fedgrove_shared.stages.score_moments.score_scale import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
 

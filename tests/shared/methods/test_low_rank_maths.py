@@ -7,15 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, minimize
 
-from fedgrove_shared.methods.low_rank_auc.moments import (
-    alike_classes,
-    class_moments,
-    class_products,
-)
-from fedgrove_shared.methods.low_rank_auc.solvers import solve_by_descent_ascent, solve_fast
-from fedgrove_shared.methods.transformer.network import minimax_loss
-from fedgrove_shared.numerics.auc_loss import Auxiliaries
-from fedgrove_shared.numerics.low_rank import (
+from fedgrove_shared.estimation.auc_loss import Auxiliaries
+from fedgrove_shared.estimation.low_rank import (
     Factors,
     Penalty,
     minimax_gradient,
@@ -23,6 +16,13 @@ from fedgrove_shared.numerics.low_rank import (
     rank_penalty,
     rank_penalty_gradient,
 )
+from fedgrove_shared.methods.low_rank_auc.moments import (
+    alike_classes,
+    class_moments,
+    class_products,
+)
+from fedgrove_shared.methods.low_rank_auc.solvers import solve_by_descent_ascent, solve_fast
+from fedgrove_shared.methods.transformer.network import minimax_loss
 
 COLUMNS, TASKS = 5, 3
 seeds = st.integers(0, 10_000)

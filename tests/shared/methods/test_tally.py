@@ -7,8 +7,8 @@ import pytest
 
 from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.methods.subgroups import tally as module
 from fedgrove_shared.privacy.contribution import SLACK
+from fedgrove_shared.stages.subgroups import tally as module
 from runs import fit
 
 STUDY = small_study(False, "hier-pop")

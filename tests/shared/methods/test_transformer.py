@@ -13,11 +13,11 @@ from scipy.optimize import approx_fprime
 from sklearn.metrics import roc_auc_score
 
 from cohorts import sites_of, small_study, small_table
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.low_rank import Factors, rank_penalty
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.methods import settings_of
-from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.methods.transformer import coordinator as transformer
 from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
 from fedgrove_shared.methods.transformer.layout import Layout, Sizes
@@ -26,8 +26,8 @@ from fedgrove_shared.methods.transformer.messages import HELD_OUT_FOLD, TrainLoc
 from fedgrove_shared.methods.transformer.network import BRANCH, Network
 from fedgrove_shared.methods.transformer.scorer import NetworkScorer
 from fedgrove_shared.methods.transformer.site import train_locally
-from fedgrove_shared.numerics.low_rank import Factors, rank_penalty
 from fedgrove_shared.stages.describe.coordinator import describe
+from fedgrove_shared.stages.score_moments.score_scale import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
 

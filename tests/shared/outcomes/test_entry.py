@@ -22,7 +22,7 @@ from delayed_entry import (
 )
 from delayed_entry import study_of as cohort_study
 from fedgrove import UserError
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.tally import Scale, Scored
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel

@@ -6,11 +6,11 @@ import pytest
 from cohorts import mixed_study, small_study
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import Column, Encoder
-from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.hier.scorer import CellScorer
-from fedgrove_shared.methods.subgroups.cells import Cells
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.specification import Environment, specification_of
+from fedgrove_shared.stages.subgroups.cells import Cells
 from fedgrove_shared.study.definition import Study
 from printed_model import Reader
 

@@ -13,8 +13,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from cohorts import mixed_study
 from exact_figures import exact_performances
-from fedgrove_shared.numerics.auc import concordance
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.auc import concordance
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation

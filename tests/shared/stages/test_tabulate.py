@@ -8,7 +8,7 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of
-from fedgrove_shared.numerics import sample_size
+from fedgrove_shared.metrics import sample_size
 from fedgrove_shared.privacy.accountant import mu_of
 from fedgrove_shared.stages.tabulate.coordinator import Table1
 from fedgrove_shared.study.definition import Study

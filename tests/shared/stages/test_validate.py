@@ -15,7 +15,7 @@ import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of
 from consortium import fedgrove as command
 from consortium import refused
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.stages.validate.coordinator import Validation
 from fedgrove_shared.stages.validate.subject import freeze, study_for

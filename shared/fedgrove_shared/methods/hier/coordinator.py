@@ -26,13 +26,13 @@ from fedgrove_shared.methods.hier.predictive_values import (
     predictive_values,
 )
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.methods.score_moments.coordinator import Guess, measure_scores
-from fedgrove_shared.methods.subgroups.cells import Cells
-from fedgrove_shared.methods.subgroups.licence import expected_prevalence
-from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.methods.subgroups.tally import Counts, Tally
 from fedgrove_shared.protocol.messages import Federation, parts_for
 from fedgrove_shared.stages.method import CLOSING_PART, Fit
+from fedgrove_shared.stages.score_moments.coordinator import Guess, measure_scores
+from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.licence import expected_prevalence
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.stages.subgroups.tally import Counts, Tally
 
 ROUND_WEIGHTS = (12, 1)
 NODE_WEIGHT = 0.2

@@ -7,9 +7,9 @@ import numpy as np
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.hier.messages import Hierarchy, HierModel
 from fedgrove_shared.methods.hier.predictive_values import independent_variance
-from fedgrove_shared.methods.subgroups.indicators import shares_on
-from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
 from fedgrove_shared.schema import Packed
+from fedgrove_shared.stages.subgroups.indicators import shares_on
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
 
 def upgraded(packed: Packed) -> HierModel:

@@ -9,18 +9,18 @@ import numpy as np
 from scipy.optimize import nnls
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.methods.hier import objective
 from fedgrove_shared.methods.hier.messages import Hierarchy, HierModel
 from fedgrove_shared.methods.hier.predictive_values import predictive_values
 from fedgrove_shared.methods.hier.scorer import CellScorer
 from fedgrove_shared.methods.hier.shared_score import held_out, public
-from fedgrove_shared.methods.subgroups import licence
-from fedgrove_shared.methods.subgroups.tally import Tally
+from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.stages.leaf import fit_line
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import Sample, SiteData
+from fedgrove_shared.stages.subgroups import licence
+from fedgrove_shared.stages.subgroups.tally import Tally
 
 
 def own_theta(at: Hierarchy, rows: Sample, environment: int | None) -> Floats:

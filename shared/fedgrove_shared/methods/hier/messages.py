@@ -3,14 +3,14 @@
 from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.methods.subgroups.shapes import profile_shapes
-from fedgrove_shared.methods.subgroups.tally import Tally
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.stages.subgroups.shapes import profile_shapes
+from fedgrove_shared.stages.subgroups.tally import Tally
 from fedgrove_shared.study.dimensions import Dimensions
 
 

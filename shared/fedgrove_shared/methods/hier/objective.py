@@ -18,8 +18,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import logsumexp, softmax
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.newton import Expansion, newton
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.numerics.newton import Expansion, newton
 
 TOLERANCE = 1e-12
 MAX_STEPS = 300

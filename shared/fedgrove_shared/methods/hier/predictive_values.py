@@ -3,10 +3,10 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.subgroups.indicators import shares_on
-from fedgrove_shared.methods.subgroups.tally import Counts
-from fedgrove_shared.numerics.prior import likeliest_scale
+from fedgrove_shared.stages.subgroups.indicators import shares_on
+from fedgrove_shared.stages.subgroups.tally import Counts
 
 USUAL_LIFT = 0.1
 """How far a predictive value usually lies from the one expected, in deviations of the outcome."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.scorer import Attribution, Product, Scorer
-from fedgrove_shared.features.structure import Condition, Terms
-from fedgrove_shared.methods.subgroups.cells import Cells
+from fedgrove_shared.model.scorer import Attribution, Product, Scorer
+from fedgrove_shared.model.terms import Condition, Terms
 from fedgrove_shared.schema import Array
+from fedgrove_shared.stages.subgroups.cells import Cells
 
 
 class CellScorer(Scorer):

@@ -5,11 +5,11 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.hier.messages import HierModel
 from fedgrove_shared.methods.hier.scorer import CellScorer
-from fedgrove_shared.methods.score_scale import own_influence
-from fedgrove_shared.methods.subgroups.licence import borrowed_labels, expected_prevalence
-from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.privacy.contribution import Outer, clip_factors
+from fedgrove_shared.privacy.rowwise import rowwise
+from fedgrove_shared.stages.score_moments.score_scale import own_influence
 from fedgrove_shared.stages.site_data import SiteData
+from fedgrove_shared.stages.subgroups.licence import borrowed_labels, expected_prevalence
 
 
 def public(model: HierModel, environment: int | None) -> CellScorer:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description, declared_subgroups
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
@@ -19,10 +20,9 @@ from fedgrove_shared.methods.joint.clipping import plan_clipping
 from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight
 from fedgrove_shared.methods.joint.loss import working_prevalence
 from fedgrove_shared.methods.joint.settings import Settings
-from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.protocol.messages import Federation, parts_for
 from fedgrove_shared.stages.method import CLOSING_PART, CLOSING_ROUNDS, Fit
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
 
 def fit(federation: Federation, description: Description, settings: Settings) -> Fit:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import KINDS, MIN_SPREAD, scaled_columns
@@ -26,7 +27,6 @@ from fedgrove_shared.methods.joint.posterior import (
 )
 from fedgrove_shared.methods.joint.readings import Visit, combined, correlation_of, gram_of, widened
 from fedgrove_shared.methods.joint.settings import Settings
-from fedgrove_shared.numerics.quadrature import intercept_for
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.study.definition import Study

@@ -9,14 +9,14 @@ noise, and where the shared weights are poorly known, it leans on them less.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.calibration import CASE_MIX_DOUBT, Calibration
+from fedgrove_shared.estimation.glm import Prior, principal_axes
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.methods.joint.constants import LEAF_SCALE
 from fedgrove_shared.methods.joint.messages import JointModel, Response
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.terms import Terms
-from fedgrove_shared.numerics.glm import Prior, principal_axes
+from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.stages.leaf import local_glm
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData

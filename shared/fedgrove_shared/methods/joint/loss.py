@@ -3,11 +3,11 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.auc_loss import Auxiliaries
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.joint.clipping import Clipping
 from fedgrove_shared.methods.joint.constants import MAX_GAP
 from fedgrove_shared.methods.joint.messages import Loss
-from fedgrove_shared.numerics.auc_loss import Auxiliaries
 
 
 def working_prevalence(description: Description) -> Floats:

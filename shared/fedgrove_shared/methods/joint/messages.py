@@ -4,6 +4,8 @@ import numpy as np
 from pydantic import Field
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.estimation.auc_loss import Auxiliaries, minimax_residuals
+from fedgrove_shared.estimation.likelihoods import Likelihood
 from fedgrove_shared.methods.joint.constants import (
     MAX_WORTH,
     NODE_WEIGHT,
@@ -11,18 +13,16 @@ from fedgrove_shared.methods.joint.constants import (
     SURVEY_WEIGHTS,
 )
 from fedgrove_shared.methods.joint.nodes import Nodes
-from fedgrove_shared.methods.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.methods.subgroups.shapes import profile_shapes
-from fedgrove_shared.methods.subgroups.tally import Tally
-from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
-from fedgrove_shared.numerics.likelihoods import Likelihood
-from fedgrove_shared.numerics.rowwise import row_dots, rowwise
 from fedgrove_shared.privacy.contribution import clip_factors
+from fedgrove_shared.privacy.rowwise import row_dots, rowwise
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
+from fedgrove_shared.stages.subgroups.shapes import profile_shapes
+from fedgrove_shared.stages.subgroups.tally import Tally
 from fedgrove_shared.study.dimensions import Dimensions
 
 HEAD = 1 / 3

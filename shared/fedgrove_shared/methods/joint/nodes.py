@@ -9,8 +9,8 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.scorer import PairwiseScorer
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.model.scorer import PairwiseScorer
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.study.dimensions import Dimensions
 

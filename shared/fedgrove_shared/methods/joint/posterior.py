@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.scaling import Columns
 from fedgrove_shared.methods.joint import constants
-from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.study.definition import Study
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import shrunk
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.scaling import Columns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.posterior import Curvature, Reading, Spectrum, matrix_power
-from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.privacy.statistic import Total
 
 EXPECTED_CORRELATION = 0.2

@@ -7,18 +7,18 @@ nothing here knows the leaf.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.joint import format_1, leaf
 from fedgrove_shared.methods.joint.constants import PEOPLE_PER_COLUMN
 from fedgrove_shared.methods.joint.messages import JointModel, Step
 from fedgrove_shared.methods.joint.terms import Terms, site_mean
-from fedgrove_shared.methods.score_scale import own_influence
-from fedgrove_shared.methods.subgroups.licence import SUBGROUPS_FILE, subgroup_table
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer, column_sums, person_sums
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.method import SitePart
+from fedgrove_shared.stages.score_moments.score_scale import own_influence
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
+from fedgrove_shared.stages.subgroups.licence import SUBGROUPS_FILE, subgroup_table
 
 
 def step(request: Step, data: SiteData) -> Contributions:

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import shrunk
 from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.methods.joint.constants import MAX_WORTH, SITE_MEAN_SCALE
 from fedgrove_shared.methods.joint.messages import Response, Step
-from fedgrove_shared.numerics.prior import shrunk
-from fedgrove_shared.numerics.rowwise import row_dots, rowwise
 from fedgrove_shared.privacy.contribution import Outer, clip_factors, person_sums
+from fedgrove_shared.privacy.rowwise import row_dots, rowwise
 from fedgrove_shared.stages.site_data import SiteData
 
 

@@ -7,6 +7,8 @@ A second measures the scores.
 import numpy as np
 
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.low_rank import Penalty
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
@@ -14,12 +16,10 @@ from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRank
 from fedgrove_shared.methods.low_rank_auc.moments import alike_classes, class_moments
 from fedgrove_shared.methods.low_rank_auc.settings import Settings
 from fedgrove_shared.methods.low_rank_auc.solvers import SOLVERS, ridge_weights
-from fedgrove_shared.methods.score_moments.coordinator import first_guess, measure_scores
-from fedgrove_shared.methods.score_scale import column_scales
-from fedgrove_shared.numerics.low_rank import Penalty
-from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.protocol.messages import Federation, parts_for
 from fedgrove_shared.stages.method import CLOSING_PART, Fit
+from fedgrove_shared.stages.score_moments.coordinator import first_guess, measure_scores
+from fedgrove_shared.stages.score_moments.score_scale import column_scales
 
 ROUND_WEIGHTS = (12, 1)
 THRESHOLD = 0.5

@@ -4,12 +4,12 @@ import numpy as np
 
 from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.score_scale import MIN_SPREAD, column_scales
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.stages.score_moments.score_scale import MIN_SPREAD, column_scales
 from fedgrove_shared.study.dimensions import Dimensions
 
 CLIP = 0.8

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.low_rank import ClassMoments
+from fedgrove_shared.estimation.low_rank import ClassMoments
 
 
 def class_products(x: Floats, labels: Floats, weights: Floats) -> Floats:

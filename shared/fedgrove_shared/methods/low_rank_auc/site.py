@@ -5,16 +5,16 @@ import json
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.scorer import PairwiseScorer
+from fedgrove_shared.estimation.auc_loss import Auxiliaries, minimax_residuals
 from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRankModel
 from fedgrove_shared.methods.low_rank_auc.moments import class_products
-from fedgrove_shared.methods.score_moments.site import moment_handlers
-from fedgrove_shared.methods.score_scale import column_scales, own_influence
-from fedgrove_shared.numerics.auc_loss import Auxiliaries, minimax_residuals
-from fedgrove_shared.numerics.rowwise import rowwise
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer, Unbounded, clip_factors
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.method import SitePart
+from fedgrove_shared.stages.score_moments.score_scale import column_scales, own_influence
+from fedgrove_shared.stages.score_moments.site import moment_handlers
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
 

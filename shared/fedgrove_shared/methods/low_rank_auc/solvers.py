@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.auc_loss import Auxiliaries
-from fedgrove_shared.numerics.low_rank import (
+from fedgrove_shared.estimation.auc_loss import Auxiliaries
+from fedgrove_shared.estimation.low_rank import (
     ClassMoments,
     Factors,
     Penalty,

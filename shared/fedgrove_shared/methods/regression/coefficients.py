@@ -7,12 +7,12 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import Equation, equations_of
 from fedgrove_shared.methods.regression.messages import Step
 from fedgrove_shared.methods.regression.profile import lacks_a_class, own_shift
-from fedgrove_shared.numerics.intervals import Z
+from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.privacy.contribution import person_sums
 from fedgrove_shared.protocol.well_formed import Shaped

@@ -4,6 +4,8 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.likelihoods import BERNOULLI
+from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression import exact, noisy
 from fedgrove_shared.methods.regression.coefficients import Regression, Status
@@ -11,8 +13,6 @@ from fedgrove_shared.methods.regression.design import design_of
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
 from fedgrove_shared.methods.regression.solution import Problem
-from fedgrove_shared.numerics.likelihoods import BERNOULLI
-from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES, intercept_for
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Fit
 

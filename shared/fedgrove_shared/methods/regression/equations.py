@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.numerics.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome

@@ -4,6 +4,7 @@ what bounds. Its weights are in whitened directions."""
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.methods.regression.bounded import corrected, tilted
 from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
 from fedgrove_shared.methods.regression.design import indicators_of, spans_of, spreads_of
@@ -13,7 +14,6 @@ from fedgrove_shared.methods.regression.one_step import Reading, bend, floored, 
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.methods.regression.time_grid import entry_grid, time_grid
 from fedgrove_shared.methods.regression.whitening import Space, denoised, information_per_person
-from fedgrove_shared.numerics.prior import likeliest_scale
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 

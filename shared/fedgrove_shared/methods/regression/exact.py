@@ -3,11 +3,11 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation import newton
 from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
 from fedgrove_shared.methods.regression.design import indicators_of, spans_of
 from fedgrove_shared.methods.regression.messages import Expand, Summary, from_two_words
 from fedgrove_shared.methods.regression.solution import Problem, Solution
-from fedgrove_shared.numerics import newton
 from fedgrove_shared.protocol.messages import Federation
 
 MAX_STEPS = 30

@@ -13,7 +13,7 @@ from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.regression.drift import polynomials
 from fedgrove_shared.methods.regression.equations import equations_of
-from fedgrove_shared.numerics.knots import require_rising
+from fedgrove_shared.privacy.knots import require_rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.likelihoods import Likelihood
+from fedgrove_shared.estimation.newton import Expansion, newton
 from fedgrove_shared.methods.regression.equations import Equation, Observed
-from fedgrove_shared.numerics.likelihoods import Likelihood
-from fedgrove_shared.numerics.newton import Expansion, newton
 
 
 class Profile(NamedTuple):

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.features.scorer import PairwiseScorer
 from fedgrove_shared.methods.regression import format_1
 from fedgrove_shared.methods.regression.bounded import (
     SiteEquation,
@@ -26,9 +25,10 @@ from fedgrove_shared.methods.regression.messages import (
     in_two_words,
 )
 from fedgrove_shared.methods.regression.profile import profile
-from fedgrove_shared.numerics.rowwise import row_dots, rowwise
+from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.contribution import Cells, Outer, Unbounded, column_sums, person_sums
+from fedgrove_shared.privacy.rowwise import row_dots, rowwise
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions

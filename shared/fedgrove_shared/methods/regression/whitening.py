@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import shrunk
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.design import indicators_of, spreads_of
 from fedgrove_shared.methods.regression.equations import Equation
 from fedgrove_shared.methods.regression.messages import SITE_SPREAD, Moments
 from fedgrove_shared.methods.regression.solution import Problem
-from fedgrove_shared.numerics.prior import shrunk
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.auc_loss import Auxiliaries
+from fedgrove_shared.estimation.low_rank import Factors, pair_loss, rank_penalty_gradient
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.score_moments.coordinator import first_guess
 from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
 from fedgrove_shared.methods.transformer.layout import Layout
 from fedgrove_shared.methods.transformer.messages import TrainedNetwork, TrainLocally
 from fedgrove_shared.methods.transformer.settings import Settings
-from fedgrove_shared.numerics.auc_loss import Auxiliaries
-from fedgrove_shared.numerics.low_rank import Factors, pair_loss, rank_penalty_gradient
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Fit
+from fedgrove_shared.stages.score_moments.coordinator import first_guess
 from fedgrove_shared.stages.site_data import FOLDS
 from fedgrove_shared.study.definition import Study
 

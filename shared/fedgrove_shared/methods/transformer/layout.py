@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.score_scale import column_scales
 from fedgrove_shared.schema import Schema
+from fedgrove_shared.stages.score_moments.score_scale import column_scales
 
 MAX_WEIGHTS = 20_000_000
 BRANCH = 0.3

@@ -3,9 +3,9 @@
 from pydantic import PositiveInt
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.estimation.low_rank import Factors
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.transformer.layout import Layout
-from fedgrove_shared.numerics.low_rank import Factors
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

@@ -24,8 +24,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Estimate
-from fedgrove_shared.numerics.knots import Knots
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.life_table import EVENT, incidence
 from fedgrove_shared.outcomes.measures.follow_up import (
     MAX_TABLES,
@@ -46,6 +45,7 @@ from fedgrove_shared.outcomes.measures.measure import (
 from fedgrove_shared.outcomes.measures.places import nearest_knots, outranking
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.tally import Scored, Tally
+from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.small_counts import well_spaced
 
 IN_TIME, IN_EVENT, IN_HEADCOUNT, IN_EXPECTED = 0.55, 0.65, 0.3, 0.15

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.binning import Binning
 from fedgrove_shared.outcomes.measures.measure import least_count
 from fedgrove_shared.outcomes.measures.slope import calibration_slope

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.measures.measure import (
     CALIBRATION_GROUPS,

@@ -16,8 +16,7 @@ from scipy.special import logit
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Estimate
-from fedgrove_shared.numerics.knots import Knots
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
 from fedgrove_shared.outcomes.measures.measure import (
@@ -40,6 +39,7 @@ from fedgrove_shared.outcomes.measures.places import (
 )
 from fedgrove_shared.outcomes.measures.slope import calibration_slope
 from fedgrove_shared.outcomes.tally import Scored, Tally
+from fedgrove_shared.privacy.knots import Knots
 
 MAX_HORIZONS = 12
 """With more, an even choice of them is measured."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.tally import Scored, Tally
 
 MAX_KNOTS = 65

@@ -1,6 +1,6 @@
 """When an interval is so wide that its estimate would mislead more than inform."""
 
-from fedgrove_shared.numerics.intervals import Estimate, Z
+from fedgrove_shared.metrics.intervals import Estimate, Z
 
 WIDEST = {"auc": 0.3, "c": 0.3, "r2": 0.6, "observed_expected": 1.0, "slope": 1.0}
 """By a figure's key. A score's interval may span three fifths of the way from chance to perfect,

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.intervals import Estimate
-from fedgrove_shared.numerics.newton import Expansion, newton
+from fedgrove_shared.estimation.newton import Expansion, newton
+from fedgrove_shared.metrics.intervals import Estimate
 
 
 class Slope(NamedTuple):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.scorer import Scorer
-from fedgrove_shared.features.structure import Architecture, Terms
+from fedgrove_shared.model.scorer import Scorer
+from fedgrove_shared.model.terms import Architecture, Terms
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.reporting.specification.baseline import baseline_rows
 from fedgrove_shared.reporting.specification.digits import decimals_by_task

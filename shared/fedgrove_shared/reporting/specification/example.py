@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Column, membership
-from fedgrove_shared.features.structure import Group
+from fedgrove_shared.model.terms import Group
 from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows
 from fedgrove_shared.reporting.specification.lines import Lines
 from fedgrove_shared.reporting.specification.weights import Sheet, Weights

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.structure import Curves, curves_by_variable
+from fedgrove_shared.model.terms import Curves, curves_by_variable
 from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows
 from fedgrove_shared.reporting.table import Entry
 from fedgrove_shared.study.definition import Study

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.features.structure import Architecture
+from fedgrove_shared.model.terms import Architecture
 from fedgrove_shared.reporting.specification.digits import fixed
 from fedgrove_shared.reporting.specification.lines import Lines
 from fedgrove_shared.reporting.table import Row

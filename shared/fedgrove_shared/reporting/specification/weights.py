@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import declared_subgroups
-from fedgrove_shared.features.structure import Condition, Group
+from fedgrove_shared.model.terms import Condition, Group
 from fedgrove_shared.reporting.cells import Cell
 from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows
 from fedgrove_shared.reporting.specification.lines import BLANK, Lines

@@ -8,10 +8,10 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure import life_tables
-from fedgrove_shared.features.calibration import CASE_MIX_DOUBT, Calibration
+from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
+from fedgrove_shared.estimation.shrinkage import likeliest_scale, shrunk
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.numerics.prior import likeliest_scale, shrunk
-from fedgrove_shared.numerics.quadrature import NODE_WEIGHTS, NODES, intercept_for
+from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.outcomes.gompertz import smoothed_hazards
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.outcomes.tally import expected_error

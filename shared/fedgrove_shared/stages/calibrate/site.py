@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.privacy.contribution import Cells, column_sums
 from fedgrove_shared.schema import Packed, Schema
 from fedgrove_shared.stages.calibrate.messages import Calibrate, pooled_name

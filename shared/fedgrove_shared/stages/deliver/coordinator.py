@@ -1,8 +1,8 @@
 """Handing the finished model to the sites. It costs no budget."""
 
 from fedgrove_shared.disclosure.description import for_delivery
-from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.deliver.messages import Close, CoordinatorModel, Finish
 from fedgrove_shared.stages.method import Fit

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.knots import Rising
-from fedgrove_shared.numerics.likelihoods import GAUSSIAN
+from fedgrove_shared.estimation.likelihoods import GAUSSIAN
+from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

@@ -6,8 +6,8 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.memo import reusing_last
-from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.privacy.contribution import Cells, Contribution, column_sums
+from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.messages import (
     CountMarginals,

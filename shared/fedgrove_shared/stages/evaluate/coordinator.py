@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.calibration import Calibration
+from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.numerics.quadrature import intercept_for
+from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Headlines, Performance
 from fedgrove_shared.outcomes.measures.precision import informative
 from fedgrove_shared.privacy.statistic import Statistic, Total

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pydantic import Field
 
 from fedgrove_shared.arrays import Shapes
-from fedgrove_shared.features.calibration import Calibration
 from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame, Measure
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.small_counts import is_small, to_tens
 from fedgrove_shared.stages.tabulate.column import (
     HEADCOUNT,

@@ -4,8 +4,8 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.memo import reusing_last
-from fedgrove_shared.numerics.knots import Knots
 from fedgrove_shared.privacy.contribution import Cells
+from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.site import histograms_of
 from fedgrove_shared.stages.site_data import Sample, SiteData

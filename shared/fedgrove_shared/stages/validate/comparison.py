@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.counted import Counted
 from fedgrove_shared.schema import Schema
 

@@ -6,11 +6,11 @@ import numpy as np
 from pydantic import FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats, Shapes
-from fedgrove_shared.numerics.knots import Rising
 from fedgrove_shared.outcomes.measures.binning import FINE_KNOTS, Binning
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.prediction_interval import typical_error
+from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

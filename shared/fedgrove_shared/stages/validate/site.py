@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.numerics.knots import Knots
-from fedgrove_shared.numerics.rowwise import rowwise
 from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.tally import Tally
 from fedgrove_shared.privacy.contribution import Cells, column_sums
+from fedgrove_shared.privacy.knots import Knots
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.site import class_counts, histograms_of

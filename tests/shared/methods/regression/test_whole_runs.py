@@ -9,9 +9,9 @@ import pytest
 from confounded import Scenario, study_of, table_of
 from consortium import fedgrove
 from fedgrove import simulate
-from fedgrove_client.results.site_model import SiteModel
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_rows
-from fedgrove_shared.numerics.auc import auc
+from fedgrove_shared.metrics.auc import auc
 
 
 @pytest.mark.parametrize(("method", "ratio"), [("linear", None), ("cox", "hazard_ratio")])

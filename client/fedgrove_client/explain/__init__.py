@@ -1,0 +1,1 @@
+"""SHAP values of a site's predictions, as tables and plots."""

@@ -1,0 +1,131 @@
+"""The SHAP tables of `fedgrove explain`, written a block of rows at a time."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedgrove_client.model.site_model import Explained, SiteModel
+from fedgrove_client.tables.parallel import MAX_THREADS, in_order
+from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.files.spreadsheet import csv_bytes, write_csv
+from fedgrove_shared.study.definition import Study
+
+VALUES_FILE, IMPORTANCE_FILE = "shap.csv", "importance.csv"
+NUMBERS_IN_BLOCK = 500_000
+SAMPLED_ROWS_IN_BLOCK = 100
+
+
+class Findings(NamedTuple):
+    rows: int
+    importance: Floats
+    """Variables × tasks: the mean absolute SHAP value over every row."""
+    largest_error: float
+    mean_error: float
+    """Of the absolute explanation error, f(x) − E[f] − Σφ."""
+    kept: Explained
+    """The rows that the caller asked to keep."""
+
+
+def tasks_of(study: Study, name: str | None) -> list[int]:
+    """Those of an outcome, or the one of that name. With no name, all of them."""
+    chosen = [i for i, task in enumerate(study.tasks) if name in (None, task.name, task.outcome)]
+    if not chosen:
+        raise UserError(
+            f"The study has no outcome {name!r}. Choose from: {', '.join(study.outcomes)}."
+        )
+    return chosen
+
+
+def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, float]:
+    """Rows × variables of one task's SHAP values, and its base value."""
+    block, threads = _division(model)
+
+    def explained(start: int) -> tuple[Floats, float]:
+        part = model.explain(values[start : start + block])
+        return part.values[:, :, task].copy(), part.base[task]
+
+    parts, bases = zip(*in_order(explained, range(0, len(values), block), threads), strict=True)
+    return np.concatenate(parts), bases[0]
+
+
+def _division(model: SiteModel) -> tuple[int, int]:
+    """The rows in a block, and the most threads."""
+    if not model.scorer.exact_shap:  # sampling draws on generators that all threads share
+        return SAMPLED_ROWS_IN_BLOCK, 1
+    numbers_in_row = len(model.study.features) * len(model.study.tasks)
+    return max(NUMBERS_IN_BLOCK // numbers_in_row, 1), MAX_THREADS
+
+
+def write_shap_tables(
+    folder: Path,
+    model: SiteModel,
+    rows: Rows,
+    tasks: Sequence[int],
+    keep: Ints,
+    advance: Callable[[int], None],
+) -> Findings:
+    """`keep` lists rows in rising order. `advance` is told how many more are done."""
+    study, variables = model.study, model.study.feature_names
+    names = np.array([study.tasks[task].name for task in tasks], dtype=object)
+    block, threads = _division(model)
+
+    def explained(start: int) -> tuple[Explained, bytes]:
+        part, ids = (
+            model.explain(rows.values[start : start + block]),
+            rows.ids[start : start + block],
+        )
+        return part, csv_bytes(_columns(part, ids, tasks, names, variables), header=start == 0)
+
+    totals, errors, kept = np.zeros((len(variables), len(study.tasks))), [], []
+    with (folder / VALUES_FILE).open("wb") as file:
+        starts = range(0, len(rows), block)
+        for start, (part, lines) in zip(starts, in_order(explained, starts, threads), strict=True):
+            file.write(lines)
+            totals += np.abs(part.values).sum(axis=0)
+            error = np.abs(part.error[:, tasks])
+            errors.append((error.max(), error.mean(axis=1).sum()))
+            kept.append(part.take(keep[(keep >= start) & (keep < start + block)] - start))
+            advance(len(error))
+
+    importance = totals / len(rows)
+    order = np.argsort(-importance[:, tasks].T, axis=1, kind="stable")
+    write_csv(
+        folder / IMPORTANCE_FILE,
+        {
+            "outcome": names.repeat(len(variables)),
+            "variable": np.array(variables, dtype=object)[order].ravel(),
+            "mean_abs_shap": np.take_along_axis(importance[:, tasks].T, order, axis=1).ravel(),
+        },
+    )
+    largest, sums = np.array(errors).T
+    values, bases, log_odds = zip(*kept, strict=True)
+    return Findings(
+        len(rows),
+        importance,
+        float(largest.max()),
+        float(sums.sum() / len(rows)),
+        Explained(np.concatenate(values), bases[0], np.concatenate(log_odds)),
+    )
+
+
+def _columns(
+    part: Explained, ids: Any, tasks: Sequence[int], names: Any, variables: Sequence[str]
+) -> dict[str, Any]:
+    """A line for each row and task."""
+    own = {
+        "id": ids.repeat(len(tasks)),
+        "outcome": np.tile(names, len(ids)),
+        "log_odds": part.log_odds[:, tasks].ravel(),
+        "base": np.tile(part.base[tasks], len(ids)),
+        "error": part.error[:, tasks].ravel(),
+    }
+    columns = {}
+    for name, column in own.items():
+        while name in variables:  # a study may well have a variable called `base`
+            name += "_"
+        columns[name] = column
+    return columns | {name: part.values[:, i, tasks].ravel() for i, name in enumerate(variables)}

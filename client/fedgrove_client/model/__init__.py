@@ -1,0 +1,1 @@
+"""A site's own fitted model, and the files that hold it."""

@@ -1,0 +1,179 @@
+"""A site's own fitted model: its scorer, leaf included, and its calibration."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field
+
+from fedgrove_client.tables import spill
+from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.parallel import in_order
+from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.files import storage
+from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
+from fedgrove_shared.methods import method_named
+from fedgrove_shared.model.scorer import Scorer
+from fedgrove_shared.outcomes.life_table import named
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.schema import Array, Packed, Schema
+from fedgrove_shared.stages.calibrate.site import personalise
+from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
+from fedgrove_shared.stages.method import SiteFit
+from fedgrove_shared.stages.site_data import SiteData
+from fedgrove_shared.study.definition import Study
+
+
+class Explained(NamedTuple):
+    """SHAP values in each `Task.unit`, against all the rows of the site's own table."""
+
+    values: Floats
+    """Rows × variables × tasks."""
+    base: Floats
+    """Tasks: E[f]."""
+    log_odds: Floats
+    """Rows × tasks: f(x)."""
+
+    @property
+    def error(self) -> Floats:
+        """Rows × tasks: f(x) − E[f] − Σφ."""
+        error: Floats = self.log_odds - self.base - self.values.sum(axis=1)
+        return error
+
+    def take(self, rows: Ints) -> "Explained":
+        return Explained(self.values[rows], self.base, self.log_odds[rows])
+
+
+class SiteModel(Schema):
+    site: str
+    study: Study
+    packed_scorer: Packed
+    line: Array
+    """Tasks × 2: the linear predictor is `line[0] + line[1]·score`."""
+
+    nuisance: dict[str, Array] = Field(default_factory=dict)
+    """By outcome: what its `Family` needs besides the linear predictor. Format 1 has none."""
+    mapping: SiteMapping | None = None
+    """The one by which the site's table was read. Format 1 has none."""
+
+    @classmethod
+    def of(
+        cls,
+        site: str,
+        shared: CoordinatorModel,
+        fitted: SiteFit,
+        data: SiteData,
+        mapping: SiteMapping | None = None,
+    ) -> Self:
+        study, rows = data.study, data.labelled
+        own = {name: rows.scored(study, name, fitted.held_out) for name in study.outcomes}
+        return cls(
+            site=site,
+            study=study,
+            packed_scorer=fitted.scorer.with_background(data.everyone.values).pack(),
+            line=fitted.line,
+            nuisance=shared.nuisance(own),
+            mapping=mapping,
+        )
+
+    @classmethod
+    def public(cls, shared: CoordinatorModel, environment: int | None = None) -> Self:
+        """The coordinator's model, with no leaf. It has no rows to explain against."""
+        method = method_named(shared.study.model.method).site
+        scorer = method.public(shared.parameters.unpack(method.parameters), environment)
+        return cls(
+            site="",
+            study=shared.study,
+            packed_scorer=scorer.pack(),
+            line=shared.calibration.public_line(environment),
+            nuisance=shared.nuisance(),
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return storage.load(folder / MODEL_FILE, cls)
+
+    def save(self, folder: Path) -> None:
+        storage.save(folder / MODEL_FILE, self)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.packed_scorer.unpack(method_named(self.study.model.method).site.scorer_type)
+
+    @property
+    def notes(self) -> list[str]:
+        """Why any of the prediction columns is blank."""
+        reasons = (
+            outcome.why_blank(self.nuisance[name])
+            for name, outcome in self.study.outcomes.items()
+            if isinstance(outcome, SurvivalOutcome)
+        )
+        return [reason for reason in reasons if reason]
+
+    def linear(self, values: Floats) -> Floats:
+        """Rows × tasks."""
+        linear: Floats = self.line[:, 0] + self.line[:, 1] * self.scorer.scores(values)
+        return linear
+
+    def task_means(self, values: Floats) -> Floats:
+        """Rows × tasks: the mean of each task's label, which for a yes or no is its risk."""
+        return self.study.likelihood.mean(self.linear(values))
+
+    def probabilities(self, values: Floats) -> Floats:
+        """Rows × `Study.prediction_columns`."""
+        return self.study.predictions(self.linear(values), self.nuisance)
+
+    def curve(self, values: Floats, outcome: str, times: Sequence[float]) -> dict[float, Floats]:
+        """See `Family.curve`."""
+        linear = self.linear(values)[:, self.study.task_positions(outcome)]
+        return self.study.outcomes[outcome].curve(
+            linear, self.nuisance.get(outcome, np.zeros(0)), times
+        )
+
+    def predictions(self, rows: Rows, times: Sequence[float] | None = None) -> Iterator[bytes]:
+        """A predictions file, in pieces. With `times`, it ends with each outcome's `curve`."""
+
+        def lines(batch: slice) -> bytes:
+            return csv_bytes(self._columns(rows.take(batch), times), header=not batch.start)
+
+        return in_order(lines, spill.batches(len(rows)))
+
+    def _columns(self, rows: Rows, times: Sequence[float] | None) -> Columns:
+        names = self.study.prediction_columns
+        columns = dict(zip(names, self.probabilities(rows.values).T, strict=True))
+        if times is not None:
+            curves = {name: self.curve(rows.values, name, times) for name in self.study.outcomes}
+            if not any(curves.values()):
+                raise UserError(f"{self.study.name} has no survival outcome, so it has no curve.")
+            for name, curve in curves.items():
+                own = {named(name, time): risks for time, risks in curve.items()}
+                for column in self.study.outcomes[name].prediction_columns(name):
+                    if column in own:
+                        del columns[column]
+                if taken := own.keys() & columns.keys():
+                    raise UserError(f"The curve's column {min(taken)!r} is another outcome's.")
+                columns |= own
+        return {"id": rows.ids, **columns}
+
+    def explain(self, values: Floats) -> Explained:
+        """Calibration is a straight line, so the score's SHAP values carry over exactly."""
+        origin, span = np.array([task.line for task in self.study.tasks]).T
+        (intercept, slope), raw = span * self.line.T, self.scorer.shap_values(values)
+        base = origin + intercept + slope * raw.base
+        return Explained(slope * raw.values, base, origin + span * self.linear(values))
+
+
+def fit_site(shared: CoordinatorModel, data: SiteData, *, took_part: bool) -> SiteFit:
+    method = method_named(data.study.model.method).site
+    parameters = shared.parameters.unpack(method.parameters)
+    return personalise(
+        method, parameters, shared.calibration, shared.description, data, took_part=took_part
+    )
+
+
+def even_sample(rows: int, most: int) -> Ints:
+    return np.linspace(0, rows - 1, min(rows, most)).astype(np.int64)

@@ -1,0 +1,106 @@
+"""The rows of a site report's tables, with risks as percentages and numbers in their own units."""
+
+from collections.abc import Mapping
+
+from fedgrove_client.report.accuracy import GroupCheck
+from fedgrove_client.report.benefit import Benefit, Comparison
+from fedgrove_client.report.checks import USEFUL, Check
+from fedgrove_client.report.effects import Drivers
+from fedgrove_client.report.quantities import Quantity
+from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
+from fedgrove_shared.reporting.table import Entry, Row
+from fedgrove_shared.study.definition import Study
+
+NEAR_CHANCE = "near chance"
+
+
+def amount(value: float, quantity: Quantity) -> str:
+    """A risk has two significant digits, from the nearer of 0 and 100%, or at most two decimals."""
+    if not quantity.is_risk:
+        return number(value, quantity.digits)
+    nearest = float(min(value, 1 - value))
+    digits = (1e-9 < nearest < 0.0995) + (1e-9 < nearest < 0.00995)
+    return f"{value:z.{digits}%}"
+
+
+def movement(before: float, after: float, quantity: Quantity) -> str:
+    """Such as "risk from 12% to 17%"."""
+    ends = f"from {amount(before, quantity)} to {amount(after, quantity)}"
+    return f"risk {ends}" if quantity.is_risk else f"{ends} {quantity.unit}".strip()
+
+
+def miss(quantity: Quantity, check: Check) -> str:
+    """Such as "too low for death (9.1% predicted, 14% observed)"."""
+    said, seen = (amount(float(own.value or 0), quantity) for own in _means(quantity, check))
+    return f"{check.miss} for {quantity.title} ({said} predicted, {seen} observed)"
+
+
+def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
+    def entries(title: str, own: Comparison | None) -> list[Entry]:
+        if not own:
+            return [title, None, None, withheld()]
+        alone, ours = (shown(number(value), value) for value in (own.alone, own.federated))
+        ours = _flagged(ours, NEAR_CHANCE * (own.federated < USEFUL))
+        return [title, alone, ours, estimate(own.gain, 3, "+")]
+
+    rows = [Row(entries(one.title, benefit.tasks[one.name])) for one in study.measures]
+    if len(rows) > 1:
+        rows.append(Row(entries("All outcomes together", benefit.overall), total=True))
+    return rows
+
+
+def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[Entry]]:
+    return [
+        [
+            quantity.title,
+            *_figures(quantity, check, NEAR_CHANCE * check.is_useless),
+            estimate(check.observed_expected, 2) if quantity.is_risk else None,
+        ]
+        for quantity, check in zip(asked, checks.values(), strict=True)
+    ]
+
+
+def of_groups(quantity: Quantity, everyone: Check, groups: list[GroupCheck]) -> list[Row]:
+    first = _figures(quantity, everyone, NEAR_CHANCE * everyone.is_useless)
+    return [Row(["Everyone", *first], quantity.title, total=True)] + [
+        Row([name, *_figures(quantity, check, "worse than others" * lags)], quantity.title)
+        for name, check, lags in groups
+        if check.observed
+    ]
+
+
+def of_effects(drivers: Drivers) -> list[list[Entry]]:
+    quantity, before, effects = drivers
+
+    def result(after: float) -> Cell:
+        points = number(100 * (after - before), 1, "+") + " points"
+        by = points if quantity.is_risk else number(after - before, quantity.digits, "+")
+        return shown(movement(before, after, quantity), after, f"({by})", before=before)
+
+    return [[own.change.words, result(own.after)] for own in effects]
+
+
+def _figures(quantity: Quantity, check: Check, warning: str) -> list[Entry]:
+    """The count, the concordance with its `warning`, and the two means."""
+    counts = shown(f"{check.records:,}", check.records, "known")
+    if check.events is not None:
+        counts = shown(f"{check.events:,}", check.events, f"of {check.records:,}", of=check.records)
+    ranked = _flagged(estimate(check.concordance, 2), warning) if quantity.is_ranked else None
+    said, seen = _means(quantity, check)
+    return [counts, ranked, _flagged(said, check.miss), seen]
+
+
+def _means(quantity: Quantity, check: Check) -> tuple[Cell, Cell]:
+    """Predicted, and observed."""
+    if check.predicted is None or not (seen := check.observed):
+        return withheld(), withheld()
+    ends = f"({amount(seen.low, quantity)} to {amount(seen.high, quantity)})"
+    observed = shown(amount(seen.value, quantity), seen.value, ends, low=seen.low, high=seen.high)
+    return shown(amount(check.predicted, quantity), check.predicted), observed
+
+
+def _flagged(cell: Cell, warning: str | None) -> Cell:
+    if not warning:
+        return cell
+    html = f"{cell.html}<br><mark>{warning}</mark>"
+    return Cell(html, {**cell.values, "warning": warning}, max(cell.width, len("chance")))

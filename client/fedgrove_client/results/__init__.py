@@ -1,1 +1,0 @@
-"""What a site keeps from a run: its model, predictions, explanations and report."""

@@ -1,0 +1,141 @@
+"""Generalised linear models with a normal prior, on rows in one place, for all tasks at once.
+
+A site's leaf, its calibration line and "each site alone" are all this, under different priors. The
+columns should be nearly orthogonal: the prior's scale is chosen as if they were, and each Newton
+step then takes few conjugate gradients. No matrix of columns × columns is ever formed.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.likelihoods import Likelihood
+from fedgrove_shared.estimation.newton import Expansion, conjugate_gradients, newton
+from fedgrove_shared.estimation.shrinkage import likeliest_scale
+
+TOLERANCE = 0.1
+"""In squared standard errors. The solver takes one more step, which leaves a hundredth of it."""
+CACHED_ENTRIES = 2**18
+"""Products with a larger design wait on memory, so it is held in single precision."""
+
+
+class Prior(NamedTuple):
+    """Independent weights of variance `known` + scale²·`shape`. The rows choose the scale."""
+
+    known: Floats
+    shape: Floats
+    """Both are tasks × columns."""
+    expected_scale: float
+
+    def variances(self, scale: float) -> Floats:
+        return self.known + scale**2 * self.shape
+
+
+class GlmFit(NamedTuple):
+    weights: Floats
+    """Tasks × columns."""
+    held_out: Floats
+    """Rows × tasks: the linear predictor, fitted without the row's fold."""
+    scale: float
+
+
+@dataclass(frozen=True)
+class Glm:
+    x: Floats
+    labels: Floats
+    """Rows × tasks, as are the next two. Where a weight is 0, the label may be any number."""
+    offset: Floats
+    weights: Floats
+    likelihood: Likelihood
+
+    def fit(self, prior: Prior, folds: Ints | None = None) -> GlmFit:
+        """The posterior mode. Its scale comes from Laplace's approximation to the evidence."""
+        zero = np.zeros((1, *prior.known.shape))
+        if not len(self.x):
+            return GlmFit(zero[0], self.offset, prior.expected_scale)
+        # The first model has every row, and each of the others lacks a fold.
+        names, places = np.unique([] if folds is None else folds, return_inverse=True)
+        used = np.ones((len(self.x), 1 + len(names)))
+        used[np.arange(len(places)), 1 + places] = 0
+        rough = TOLERANCE * self.x.shape[1]
+        pilot = self._modes(prior.variances(prior.expected_scale), zero, used[:, :1], rough)
+        scale = self._scale(prior, pilot[0])
+        start = pilot.repeat(used.shape[1], axis=0)
+        weights = self._modes(prior.variances(scale), start, used, TOLERANCE)
+        held_out = self._scores(weights)[np.arange(len(used)), used.argmin(axis=1)]
+        return GlmFit(weights[0], self.offset + held_out, scale)
+
+    def _modes(self, variances: Floats, start: Floats, used: Floats, tolerance: float) -> Floats:
+        """Models × tasks × columns, given rows × models of which rows each one uses.
+
+        The unknowns are the weights over their prior deviations, so a deviation may be 0.
+        """
+        deviations, weights = np.sqrt(variances), used[..., None] * self.weights[:, None]
+        labels, likelihood = self.labels[:, None], self.likelihood
+
+        def expand(point: Floats) -> Expansion:
+            linear = self.offset[:, None] + self._scores(deviations * point)
+            mean, fits = likelihood.mean(linear), labels * linear - likelihood.cumulant(linear)
+            return Expansion(
+                (weights * fits).sum(axis=0) - (point**2).sum(axis=-1) / 2,
+                deviations * _sums(weights * (labels - mean), self._x) - point,
+                np.moveaxis(weights * likelihood.variance(mean), 0, -1),
+            )
+
+        def solve(curvature: Floats, gradient: Floats) -> Floats:
+            by_row = np.moveaxis(curvature, -1, 0)
+
+            def times(step: Floats) -> Floats:
+                return step + deviations * _sums(by_row * self._scores(deviations * step), self._x)
+
+            diagonal = 1 + variances * _sums(by_row.mean(axis=1), self._squares)
+            return conjugate_gradients(times, gradient, diagonal)
+
+        start = np.divide(start, deviations, out=np.zeros(start.shape), where=deviations > 0)
+        what = "A model on one site's rows"
+        return deviations * newton(expand, start, what=what, tolerance=tolerance, solve=solve).point
+
+    def _scale(self, prior: Prior, pilot: Floats) -> float:
+        """For each weight, the others stay at `pilot`, and `known` is integrated out."""
+        mean = self.likelihood.mean(self.offset + self._scores(pilot))
+        information = _sums(self.weights * self.likelihood.variance(mean), self._squares)
+        score = _sums(self.weights * (self.labels - mean), self._x) + information * pilot
+        left = 1 / (1 + information * prior.known)
+        # Tasks share their rows, and so partly repeat each other's evidence.
+        return likeliest_scale(
+            information * left * prior.shape,
+            score * left * np.sqrt(prior.shape),
+            prior.expected_scale,
+            len(pilot) ** -0.5,
+        )
+
+    def _scores(self, weights: Floats) -> Floats:
+        flat: Floats = self._x @ weights.reshape(-1, weights.shape[-1]).T.astype(self._x.dtype)
+        return flat.reshape(len(flat), *weights.shape[:-1])
+
+    @cached_property
+    def _x(self) -> Floats:
+        return self.x.astype(np.float32) if self.x.size > CACHED_ENTRIES else self.x
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return self._x**2
+
+
+def _sums(by_row: Floats, x: Floats) -> Floats:
+    """Rows × … and rows × columns make … × columns."""
+    sums: Floats = by_row.reshape(len(x), -1).T.astype(x.dtype, copy=False) @ x
+    return sums.reshape(*by_row.shape[1:], -1)
+
+
+def principal_axes(x: Floats) -> Floats:
+    """Columns × axes: a rotation that makes the columns orthogonal. Few rows need few axes."""
+    if len(x) >= x.shape[1]:
+        return np.asarray(np.linalg.eigh(x.T @ x).eigenvectors)
+    values, vectors = np.linalg.eigh(x @ x.T)
+    kept = values > 1e-10 * values.max(initial=0)
+    axes: Floats = x.T @ vectors[:, kept] / np.sqrt(values[kept])
+    return axes

@@ -1,0 +1,1 @@
+"""One definition of each measure of performance, from rows and from sums."""

@@ -1,0 +1,1 @@
+"""A fitted model: its scorer, its calibration and its table of terms."""

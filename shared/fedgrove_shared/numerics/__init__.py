@@ -1,1 +1,0 @@
-"""Mathematics on plain arrays, which knows nothing of studies or sites."""

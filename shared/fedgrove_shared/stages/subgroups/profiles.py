@@ -1,0 +1,109 @@
+"""δ and prevalence in each crossed subgroup, at one site and over all."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import MIN_COUNT, Description
+from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.protocol.messages import Totals
+from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.small_counts import SLACK, STAND_IN, is_small, parts_to_tens, to_tens
+from fedgrove_shared.stages.site_data import Sample
+from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.indicators import design_indicators
+from fedgrove_shared.stages.subgroups.tally import Counts, Tally
+from fedgrove_shared.study.definition import Study
+
+MAX_NOISE = 0.05
+"""A share is left blank if the standard deviation of its noise is larger."""
+THRIFTY_WEIGHT = 0.3
+"""With the weight of the classes within a tally, it takes 3% of one round's budget."""
+THRIFTY_SIZE = 2**15
+
+
+class Profile(Schema):
+    """Tasks × cells, over the labelled rows of one site or of all."""
+
+    labelled: Array
+    positives: Array
+    delta: Array
+    """The mean over indicators of |P(on | positive) − P(off | positive)|, or −1 if not known."""
+    noise: float = 0.0
+    """The standard deviation of the noise in a count."""
+
+    @classmethod
+    def of(cls, counts: Counts, least_positives: int) -> Self:
+        positives, width = counts.positives[..., 0].T, counts.on.shape[-1]
+        on = (counts.positives_on / counts.positives.clip(1e-9)).clip(0, 1)
+        noise = max(counts.variance, counts.class_variance) ** 0.5
+        known = positives >= max(least_positives - 1e-6, noise / MAX_NOISE)
+        delta = np.abs(2 * on - 1).sum(axis=-1).T / max(width, 1)
+        return cls(
+            labelled=counts.labelled[..., 0].T,
+            positives=positives,
+            delta=np.where(known & (width > 0), delta, -1.0),
+            noise=counts.class_variance**0.5,
+        )
+
+    def coarsened(self) -> Self:
+        """For exact sums over all sites, with each class rounded to tens, and δ down to hundredths.
+
+        A subgroup of a few labels is left empty. A small class takes its expected size, from the
+        task's prevalence, as far as a small count can.
+        """
+        classes = np.stack([self.labelled - self.positives, self.positives], axis=-1)
+        rounded = np.apply_along_axis(parts_to_tens, -1, classes)
+        labelled = to_tens(self.labelled)
+        totals = to_tens(classes.sum(axis=1, keepdims=True)) + STAND_IN
+        expected = labelled[..., None] * totals / totals.sum(axis=-1, keepdims=True)
+        rounded = np.where(is_small(classes), expected.clip(STAND_IN / 2, 1.5 * STAND_IN), rounded)
+        rounded[labelled == 0] = 0
+        delta = np.where(self.delta < 0, self.delta, np.floor(100 * self.delta + SLACK) / 100)
+        return type(self)(labelled=rounded.sum(axis=-1), positives=rounded[..., 1], delta=delta)
+
+    def prevalence(self, least_labels: int) -> Floats:
+        known = self.labelled >= max(least_labels - 1e-6, self.noise / MAX_NOISE)
+        return np.where(known, self.positives / self.labelled.clip(1), np.nan)
+
+
+class SubgroupProfiles(Schema):
+    """What a method keeps in its parameters, for `licence`."""
+
+    cells: Cells
+    indicators: Encoder
+    everywhere: Profile
+
+    @classmethod
+    def design(cls, study: Study, description: Description, *, absences: bool = False) -> Self:
+        """With nothing yet known of all sites. The cells' attributes are no indicators."""
+        cells = Cells.design(study, description)
+        indicators = design_indicators(study, description, cells.variables, absences=absences)
+        nobody = np.zeros((len(study.tasks), cells.count))
+        blank = Profile(labelled=nobody, positives=nobody, delta=nobody - 1)
+        return cls(cells=cells, indicators=indicators, everywhere=blank)
+
+    def tally(self, prevalence: Floats, weight: float = 1.0) -> Tally:
+        """What a request includes to learn the figures for all sites."""
+        parts = {"cells": self.cells, "indicators": self.indicators, "prevalence": prevalence}
+        return Tally(name="in each subgroup", weight=weight, **parts)
+
+    def thrifty_tally(self, plan: Plan, prevalence: Floats) -> Tally:
+        """For a method that needs it only for the table. It asks for δ only where that is cheap."""
+        tally = self.tally(prevalence, THRIFTY_WEIGHT)
+        if plan.epsilon or self.everywhere.delta.size * self.indicators.width > THRIFTY_SIZE:
+            return tally.model_copy(update={"indicators": Encoder(columns=())})
+        return tally
+
+    def measured(self, tally: Tally, totals: Totals) -> Self:
+        profile = Profile.of(tally.read(totals), MIN_COUNT)
+        everywhere = profile if profile.noise else profile.coarsened()
+        return self.model_copy(update={"everywhere": everywhere})
+
+    def at_site(self, rows: Sample) -> Profile:
+        """It counts rows, and not people."""
+        rows = replace(rows, people=np.arange(len(rows)))
+        return Profile.of(self.tally(np.zeros(rows.labels.shape[1])).exactly(rows), 1)
