@@ -19,9 +19,9 @@ from fedgrove_client.model.site_model import SiteModel, fit_site
 from fedgrove_client.report.adaptation import newcomer
 from fedgrove_client.tables.reader import parse_sites
 from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.comparison.metrics import score
 from fedgrove_simulation.comparison.splits import Split, keep_outcomes
 from fedgrove_simulation.simulate import convene
@@ -32,7 +32,7 @@ DRAWS = 5
 def trained(study, sites):
     with tempfile.TemporaryDirectory() as folder:
         federation = convene(study, sites, Path(folder))
-        return federation.conduct(workflow_of(federation.plan))[CoordinatorModel]
+        return federation.conduct(workflow_of(federation.plan))[MODEL]
 
 
 def adapted(shared, rows, site):

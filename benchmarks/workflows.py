@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from fedgrove_client.tables.reader import read_sites
-from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.tabulate.coordinator import Table1
-from fedgrove_shared.stages.validate.coordinator import Validation
 from fedgrove_shared.stages.validate.subject import freeze
 from fedgrove_shared.study.definition import Privacy
 from fedgrove_shared.study_file import load_study
 from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.describe import TABLE_1
+from fedgrove_shared.workflows.train import MODEL
+from fedgrove_shared.workflows.validate import VALIDATION
 from fedgrove_simulation.simulate import convene
 
 
@@ -31,12 +31,12 @@ def run(study, sites, seed=0, **kind):
 
 
 def described(study, sites, seed):
-    found = run(study, sites, seed, workflow="describe")[Table1].overall
+    found = run(study, sites, seed, workflow="describe")[TABLE_1].overall
     return {(line.statistic, line): own for line, own in found.items()}
 
 
 def validated(study, sites, seed, frozen):
-    found = run(study, sites, seed, workflow="validate", frozen=frozen)[Validation]
+    found = run(study, sites, seed, workflow="validate", frozen=frozen)[VALIDATION]
     figures = {(key, n): own for n, task in found.headlines.items() for key, own in task.items()}
     figures |= {("against", n): own and own.difference for n, own in found.comparisons.items()}
     benefits = found.net_benefit.items()
@@ -76,7 +76,7 @@ def main(study_file, table, repeats="20"):
     )
     show("describe", described(exact, later, 0), (described(study, later, seed) for seed in seeds))
     score = next(name for name, feature in study.features.items() if feature.type == "number")
-    frozen, random = freeze(run(study, earlier)[CoordinatorModel], score), np.random.default_rng(0)
+    frozen, random = freeze(run(study, earlier)[MODEL], score), np.random.default_rng(0)
     samples = (
         {name: rows.take(random.choice(len(rows), len(rows))) for name, rows in later.items()}
         for _ in seeds

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     import shap
 
     from fedgrove.estimators import Classifier, Frozen, Regressor, SurvivalEstimator
-    from fedgrove_server.study_run import RunSummary
+    from fedgrove_server.run_files import RunSummary
     from fedgrove_shared.validation_files import ValidationSummary
 
 FilePath = str | PathLike[str]

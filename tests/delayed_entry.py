@@ -7,8 +7,8 @@ import pandas as pd
 
 from confounded import coefficients
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows.train import MODEL
 from outcome_studies import trained
 
 TRUTH = pd.Series({"x": 0.6, "z = yes": 0.5, "treated = yes": np.log(0.5)})
@@ -157,7 +157,7 @@ def operating_characteristics(cohort, studies, exact_studies=5):
 def risk_ratios(cohort, table, results, models):
     """The start, and then by horizon the mean risk over the true one: of the shared model, and of
     the sites' own."""
-    shared = SiteModel.public(results[CoordinatorModel])
+    shared = SiteModel.public(results[MODEL])
     start = shared.study.outcomes["y"].start(shared.nuisance["y"])
     truth = cohort.risks(table, start, np.array(cohort.horizons, float)).mean(axis=0)
     by_shared = shared.probabilities(table[FEATURES].to_numpy(float))

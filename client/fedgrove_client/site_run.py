@@ -25,7 +25,7 @@ from fedgrove_shared.stages.deliver.messages import Close, CoordinatorModel, Fin
 from fedgrove_shared.stages.describe.site import headcount
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
-from fedgrove_shared.workflows import sums_over_people, workflow_of
+from fedgrove_shared.workflows import workflow_of
 
 OnDelivery = Callable[[CoordinatorModel, Rows, SiteData, bool], object]
 """Fits and stores the site's own results, from `Blocks.sample`. The flag says whether its
@@ -103,7 +103,7 @@ class SiteRun(ClosedRun):
                 site=self.name,
                 seed=int.from_bytes(derive_key(identity.secret, b"method seed")[:7]),
                 kept=kept,
-                whole=not sums_over_people(plan),
+                whole=not workflow_of(plan).sums_over_people,
                 sampling_key=sampling_key if plan.epsilon else None,
                 remembers=not guarded,
             )

@@ -29,7 +29,7 @@ from fedgrove_client.report.page import SiteSummary
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.omop import OmopSource
 from fedgrove_server.aggregation.federation import Round
-from fedgrove_server.study_run import DescriptionSummary, RunRecord, RunSummary
+from fedgrove_server.run_files import DescriptionSummary, RunRecord, RunSummary
 from fedgrove_shared import limits, variables
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.methods.transformer.settings import PAPER

@@ -17,7 +17,7 @@ from fedgrove.commands.options import (
 )
 
 if TYPE_CHECKING:
-    from fedgrove_server.study_run import RunSummary
+    from fedgrove_server.run_files import RunSummary
     from fedgrove_shared.study.definition import Study
 
 TASKS_SHOWN = 12

@@ -4,7 +4,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.privacy.secure_aggregation import is_sound_key
 from fedgrove_shared.protocol.enrolment import VERSION, Proposal
-from fedgrove_shared.workflows import needs_exact_sums, workflow_of
+from fedgrove_shared.workflows import workflow_of
 
 _UNSAFE_RELEASES: dict[int | None, str] = {
     1: "0.1.0, whose noise has no guarantee",
@@ -37,8 +37,8 @@ def require_deployable(proposal: Proposal) -> None:
                 f"The key of {site.name} is not one that fedgrove makes, so it has been tampered "
                 "with. Do not take part: tell the coordinator and the other sites."
             )
-    workflow_of(proposal.plan)
-    if proposal.plan.epsilon and needs_exact_sums(study, proposal.workflow):
+    workflow = workflow_of(proposal.plan)
+    if proposal.plan.epsilon and workflow.needs_exact_sums(study):
         raise UserError(
             f"The method {study.model.method!r} cannot add the noise that keeps single records "
             "from being rebuilt. It deploys only with `noise = false` under [privacy], which "

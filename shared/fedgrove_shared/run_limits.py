@@ -1,10 +1,10 @@
 """How long a run may be, and with exact sums, how large its model may be."""
 
 from fedgrove_shared.limits import MAX_ROUNDS, MIN_COUNT, ROWS_PER_TERM
-from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
+from fedgrove_shared.workflows import workflow_of
 
 
 def most_rounds(plan: Plan) -> int:
@@ -15,11 +15,7 @@ def most_rounds(plan: Plan) -> int:
     losses = len(plan.sites) - plan.min_members
     if plan.epsilon:
         return MAX_ROUNDS + losses
-    rounds = MAX_ROUNDS
-    if plan.workflow == "train":
-        method = method_named(plan.study.model.method)
-        rounds += method.further_exact_rounds(settings_of(plan.study))
-    return rounds * (1 + losses)
+    return (MAX_ROUNDS + workflow_of(plan).further_exact_rounds) * (1 + losses)
 
 
 def declared_terms(study: Study) -> int:

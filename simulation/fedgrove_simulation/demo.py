@@ -10,7 +10,7 @@ import pandas as pd
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import parse_sites, read_sites
 from fedgrove_server.aggregation.federation import OnRound
-from fedgrove_server.study_run import RunSummary
+from fedgrove_server.run_files import RunSummary
 from fedgrove_shared.files import storage
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import study_text

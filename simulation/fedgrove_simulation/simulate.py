@@ -12,7 +12,8 @@ from fedgrove_client.report.folder import write_results
 from fedgrove_client.site_run import OnDelivery
 from fedgrove_client.tables.rows import Rows
 from fedgrove_server.aggregation.federation import OnRound, SecureFederation
-from fedgrove_server.study_run import SUMMARY_FILE, DescriptionSummary, RunSummary, run_study
+from fedgrove_server.run_files import SUMMARY_FILE, DescriptionSummary, RunSummary
+from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.methods import method_named

@@ -23,7 +23,7 @@ from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.workflows import needs_exact_sums
+from fedgrove_shared.workflows import WORKFLOWS
 
 RUN = "simulation"
 
@@ -91,7 +91,7 @@ def simulated_plan(
 ) -> Plan:
     if len(sites) < MIN_SITES_IN_SUM:
         raise UserError(f"A study needs at least two sites, and the data hold {len(sites)}.")
-    if study.privacy.noise and needs_exact_sums(study, workflow):
+    if study.privacy.noise and WORKFLOWS[workflow].needs_exact_sums(study):
         logging.getLogger("fedgrove").warning(
             "%s has no privacy guarantee, so it is simulated with exact sums.", study.model.method
         )

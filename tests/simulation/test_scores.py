@@ -134,7 +134,7 @@ def test_the_pooled_ridge_keeps_signal_and_shrinks_noise(likelihood):
     for signal in (1.0, 0.0):
         truth = signal * x.sum(axis=1)
         y = truth + random.logistic(size=500)
-        y = y if likelihood is GAUSSIAN else (y > 0) * 1.0
+        y = y if likelihood == GAUSSIAN else (y > 0) * 1.0
         found = likelihood.link(linear.ridge_means(x, y, folds, likelihood))
         assert (found - truth).std() < (truth.std() / 4 if signal else 0.12)
 

@@ -59,6 +59,6 @@ def _outcomes(study: Study, count: int, random: np.random.Generator) -> Floats:
         if isinstance(outcome, SurvivalOutcome) and outcome.entry:
             columns[outcome.entry] = columns[outcome.time] * random.uniform(-1, 1, count).clip(0)
         values = np.column_stack([columns[column] for column in outcome.columns(name)])
-        for column, rows, _ in outcome.contradictions(values):
+        for column, rows, _ in outcome.contradictions(name, values):
             columns[column][rows] = np.nan
     return spill.stack(columns.values(), count, len(columns))

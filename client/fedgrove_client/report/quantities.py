@@ -62,7 +62,9 @@ def _quantity(question: Question, study: Study, description: Description) -> Qua
             is_main=bool(question.horizon == family.horizons[-1]),
         )
     if isinstance(family, NumberOutcome):
-        spread = description.dispersion[question.task(study)] ** 0.5 * np.ptp(family.range)
+        spread = description.moments(study).dispersion[question.task(study)] ** 0.5 * np.ptp(
+            family.range
+        )
         digits = decimals((0, 10 * spread))
         return found._replace(is_risk=False, unit=family.unit or "", digits=digits)
     tasks = study.task_positions(name)

@@ -8,6 +8,7 @@ from fedgrove_shared.privacy.accountant import DELTA_TEXT, epsilon_of, mu_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.service.text import Line
+from fedgrove_shared.workflows import WORKFLOWS
 
 
 def protected_unit(plan: Plan) -> Iterator[Line]:
@@ -53,7 +54,7 @@ def _exact_sums(plan: Plan) -> Iterator[Line]:
         "rebuild single patients' records. It needs --allow-exact.",
     )
     yield 1, "Results hide counts from 1 to 9. The coordinator's checkpoints hold them."
-    if plan.workflow == "train":
+    if WORKFLOWS[plan.workflow].fits_model:
         yield (
             1,
             f"The model has {declared_terms(plan.study)} declared terms, so it is fitted only if "

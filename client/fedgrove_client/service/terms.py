@@ -11,14 +11,13 @@ from fedgrove_client.service.guarantee import guarantee, protected_unit, unconfi
 from fedgrove_client.state.peers import Standing
 from fedgrove_shared.duration import duration_text
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
+from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.protocol.plan import EXACT_DROP, Plan
 from fedgrove_shared.run_limits import most_rounds
 from fedgrove_shared.service.text import Line, paragraphs
-from fedgrove_shared.stages.validate.subject import thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Date, Declared, Number
-from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows import WORKFLOWS, workflow_of
 
 
 def terms(proposal: Proposal, site: str, peers: Mapping[str, Standing]) -> str:
@@ -29,7 +28,7 @@ def terms(proposal: Proposal, site: str, peers: Mapping[str, Standing]) -> str:
         _purpose(proposal.plan),
         _sites(proposal, peers),
         _columns(study),
-        _method(study) if proposal.workflow == "train" else [],
+        _method(study) if WORKFLOWS[proposal.workflow].fits_model else [],
         _what_leaves(proposal.plan, site),
         _protection(proposal.plan, site),
         _lost_sites(proposal.plan),
@@ -46,19 +45,10 @@ def terms(proposal: Proposal, site: str, peers: Mapping[str, Standing]) -> str:
 
 def _purpose(plan: Plan) -> Iterator[Line]:
     yield 0, "What it is for"
-    if plan.workflow == "train":
-        yield 1, "To train a model, which this site then receives."
-    elif plan.workflow == "describe":
-        yield 1, "To describe the study population, for Table 1. No model is trained."
-    elif frozen := plan.frozen:
-        trained = thaw(frozen).study
-        yield 1, "To validate a frozen model on this site's records. Nothing is fitted to them."
-        yield 1, f'It is part of the plan: {trained.model.method}, from the study "{trained.name}".'
-        yield 1, f"Its fingerprint: {fingerprint(frozen.model.encode())}"
-        if frozen.against:
-            yield 1, f"It is compared with the score in {frozen.against}."
+    workflow = workflow_of(plan)
+    yield from ((1, sentence) for sentence in workflow.purpose())
     if plan.study.report.by_site:
-        what = "its Table 1" if plan.workflow == "describe" else "the shared model's performance"
+        what = workflow.shown_by_site
         how = "with noise, inside the run's ε" if plan.epsilon else "exactly"
         yield 1, f"by_site is on: the coordinator sees {what} for this site by name, {how}."
 

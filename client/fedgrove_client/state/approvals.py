@@ -19,6 +19,7 @@ from fedgrove_shared.proposals import require_deployable
 from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.service.process import is_served
+from fedgrove_shared.workflows import WORKFLOWS
 
 if TYPE_CHECKING:
     from fedgrove_client.tables.rows import Rows
@@ -35,7 +36,7 @@ def require_approvable(
     """`new_keys` names the peers whose change of key the operator has confirmed with them."""
     require_deployable(proposal)
     require_extra(proposal.study.model.method)
-    if model_only and proposal.workflow != "train":
+    if model_only and not WORKFLOWS[proposal.workflow].fits_model:
         raise UserError(f"{proposal.run} trains no model, so there is none to receive.")
     own, listed = directory.secrets.public, {site.name: site for site in proposal.sites}
     if own.name not in listed and not model_only:
@@ -105,7 +106,7 @@ def fixed_for(
 def _require_enough_for_exact_sums(approval: Approval, rows: "Rows") -> None:
     """If this site may be dropped, its own sums can be read. Otherwise only all sites' can."""
     plan = approval.proposal.plan
-    if plan.workflow != "train" or plan.min_members == len(plan.sites):
+    if not WORKFLOWS[plan.workflow].fits_model or plan.min_members == len(plan.sites):
         return
     people = len(set(rows.persons(plan.study)[rows.has_outcome]))
     if 0 < people < (fewest := fewest_for_exact_sums(plan.study)):

@@ -233,7 +233,7 @@ class RecordReader:
         for name, family in self._study.outcomes.items():
             cells = outcomes[:, self._study.column_positions(name)]
             spill.release()
-            for column, at_fault, complaint in family.contradictions(cells):
+            for column, at_fault, complaint in family.contradictions(name, cells):
                 if self._mapping.blank_invalid:
                     consistent &= ~at_fault
                     continue

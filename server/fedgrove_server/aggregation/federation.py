@@ -24,7 +24,8 @@ from fedgrove_shared.protocol.transport import Transport
 from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.describe.messages import CountMarginals, Histograms
-from fedgrove_shared.stages.stage import Results, Workflow
+from fedgrove_shared.stages.stage import Results
+from fedgrove_shared.workflows.workflow import Workflow
 
 RESERVE = 1 / 3
 """Of what is left: a run that expects to lose sites keeps it back from its last paid round."""

@@ -2,6 +2,7 @@
 
 import sys
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -69,6 +70,26 @@ class Distribution(Schema):
         return np.array(self.points)[np.minimum(places, len(self.points) - 1)]
 
 
+class TaskMoments(NamedTuple):
+    """What is known of the labels before any model is fitted. Each array has a value for each task.
+
+    A label y is the mean of m trials or units of exposure, as in `estimation.likelihoods`.
+    """
+
+    known: Floats
+    """So many people have a label."""
+    means: Floats
+    """This is ȳ = Σ m·y ÷ Σ m: a prevalence, a mean or a rate."""
+    sizes: Floats
+    """This is the mean of m over the people who are `known`."""
+    variances: Floats
+    """This is the variance of one person's residual, m·(y − ȳ)."""
+    dispersion: Floats
+    """This is the likelihood's φ."""
+    units: Floats
+    """These are the `Likelihood.unit`s of the linear predictor."""
+
+
 class Description(Schema):
     """Noisy counts over all sites. None is negative. With a `group`, they count people.
 
@@ -104,13 +125,12 @@ class Description(Schema):
 
     @property
     def prevalence(self) -> Floats:
-        """Each task's mean label, with one more person so that no class is empty.
+        """Return the share of positives in each yes-or-no task, with half a person in each class.
 
-        For a number that person is average. Midway along a generous range they would be an outlier.
+        Code that takes every type of outcome wants `moments` instead.
         """
-        (negatives, positives), added = np.array(self.classes).T, np.full(len(self.classes), 0.5)
-        added[list(self.numbers)] = [own.mean for own in self.numbers.values()]
-        smoothed: Floats = (positives + added) / (negatives + positives + 1)
+        positives = np.array(self.classes)[:, 1]
+        smoothed: Floats = (positives + 0.5) / (np.sum(self.classes, axis=1) + 1)
         return smoothed
 
     @property
@@ -119,23 +139,21 @@ class Description(Schema):
         counts: Floats = np.array(self.classes).sum(axis=1).clip(1)
         return counts
 
-    @property
-    def dispersion(self) -> Floats:
-        """Of each task's likelihood, with no model: 1 for a yes or no, or a number's variance."""
-        dispersion = np.ones(len(self.classes))
-        dispersion[list(self.numbers)] = [own.deviation**2 + 1e-12 for own in self.numbers.values()]
-        return dispersion
-
-    @property
-    def units(self) -> Floats:
-        """Of each task's linear predictor, in which all tasks' effects can share a prior.
-
-        A number in halves of its standard deviation carries as much information as log-odds do at
-        a prevalence of a half.
-        """
-        units = np.ones(len(self.classes))
-        units[list(self.numbers)] = np.sqrt(self.dispersion[list(self.numbers)]) / 2
-        return units
+    def moments(self, study: Study) -> TaskMoments:
+        """Return each task's mean and variance before any model is fitted."""
+        means = self.prevalence
+        variances = means * (1 - means)
+        for position, labels in self.numbers.items():
+            # The added person is average. Midway along a wide range they would be an outlier.
+            negatives, positives = self.classes[position]
+            means[position] = (positives + labels.mean) / (negatives + positives + 1)
+            variances[position] = labels.deviation**2 + 1e-12
+        sizes = np.ones(len(means))
+        likelihood = study.likelihood
+        dispersion = likelihood.dispersion(variances / (sizes * likelihood.variance(means)))
+        return TaskMoments(
+            self.known, means, sizes, variances, dispersion, likelihood.unit(dispersion)
+        )
 
     def unfitted(self, study: Study) -> tuple[str, ...]:
         """The tasks with too few people in a class to tell from none."""

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MAX_ROUNDS
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.method import Method
+from fedgrove_shared.stages.method import BUDGET_PART, Method
 from fedgrove_shared.study.definition import Study
 
 
@@ -22,8 +22,22 @@ def _in_package(
 def _regression(summary: str, settings: str = "Settings", **traits: Any) -> Method:
     """With exact sums each Newton step is a round, and separation can need many."""
     return _in_package(
-        "regression", summary, settings, further_exact_rounds=lambda _: MAX_ROUNDS, **traits
+        "regression",
+        summary,
+        settings,
+        further_exact_rounds=lambda _: MAX_ROUNDS,
+        budget_part=_regression_part,
+        **traits,
     )
+
+
+def _regression_part(study: Study) -> float:
+    """Intervals need the budget more than calibration does, which each site repeats for itself.
+
+    Under delayed entry, calibration must also find the time from which risks are counted.
+    """
+    delayed = any(outcome.has_entry for outcome in study.outcomes.values())
+    return BUDGET_PART if delayed else 0.95
 
 
 METHODS = {

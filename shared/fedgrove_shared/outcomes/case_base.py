@@ -11,34 +11,30 @@ the log-odds of the event in one of `MOMENTS` short parts of the interval, and t
 are `MOMENTS` times as great.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.likelihoods import BERNOULLI
+from fedgrove_shared.estimation.likelihoods import Bernoulli
 
 MOMENTS = 200
 """MOMENTS·log(1 + H ÷ MOMENTS) is within 1% of any hazard H up to 4."""
 _OFFSET = float(np.log(MOMENTS))
 
 
-class CaseBase:
+@dataclass(frozen=True)
+class CaseBase(Bernoulli):
     """Bernoulli's likelihood, with the offset that the sampling of controls brings."""
 
     def cumulant(self, linear: Floats) -> Floats:
-        return BERNOULLI.cumulant(linear + _OFFSET)
+        return super().cumulant(linear + _OFFSET)
 
     def mean(self, linear: Floats) -> Floats:
-        return BERNOULLI.mean(linear + _OFFSET)
-
-    def variance(self, mean: Floats) -> Floats:
-        return BERNOULLI.variance(mean)
+        return super().mean(linear + _OFFSET)
 
     def link(self, mean: Floats) -> Floats:
-        return BERNOULLI.link(mean) - _OFFSET
-
-    def __reduce__(self) -> str:
-        """Callers compare by identity, so a copy or a pickle must give the same object."""
-        return "CASE_BASE"
+        return super().link(mean) - _OFFSET
 
 
 CASE_BASE = CaseBase()

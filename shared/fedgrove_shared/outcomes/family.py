@@ -31,6 +31,9 @@ class Task(NamedTuple):
     unit: str = LOG_ODDS
     line: tuple[float, float] = (0, 1)
     """Explanations are in `unit`: `line[0] + line[1]` times the linear predictor."""
+    span: float | None = None
+    """This is None for a yes or no. Any other label, times its size, lies between 0 and this, and
+    the opening rounds count it in bands."""
 
 
 class Contradiction(NamedTuple):
@@ -52,7 +55,7 @@ class Family(Variable, ABC):
     def columns(self, name: str) -> dict[str, Declared]:
         """The columns of a table that it is read from."""
 
-    def contradictions(self, values: Floats) -> Iterator[Contradiction]:
+    def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
         """Among rows × `columns`."""
         return iter(())
 
@@ -61,7 +64,7 @@ class Family(Variable, ABC):
 
     @abstractmethod
     def labels(self, values: Floats) -> Floats:
-        """From rows × `columns` to rows × `tasks`: between 0 and 1, or NaN where not known."""
+        """From rows × `columns` to rows × `tasks`, with NaN where not known."""
 
     @property
     def has_entry(self) -> bool:
@@ -74,8 +77,15 @@ class Family(Variable, ABC):
         return 1 / np.bincount(people)[people]
 
     def label_sizes(self, values: Floats) -> Floats:
-        """Rows × `tasks`, or rows × 1: how many trials each label is the mean of."""
+        """Rows × `tasks`, or rows × 1: how many trials, or how much exposure, a label is over."""
         return np.ones((len(values), 1))
+
+    def label_weights(self, values: Floats, people: Ints, shared: Floats) -> Floats:
+        """Return how much each label counts, as rows × `tasks` or rows × 1.
+
+        `shared` divides each person's weight among their rows.
+        """
+        return shared[:, None] * self.label_sizes(values)
 
     @abstractmethod
     def prediction_columns(self, name: str) -> tuple[str, ...]: ...

@@ -21,8 +21,10 @@ class NumberOutcome(Number, Family):
         return {name: self}
 
     def tasks(self, name: str) -> tuple[Task, ...]:
-        (low, high), title = self.range, self.label or name
-        return (Task(name, name, 1, title, GAUSSIAN, unit="own units", line=(low, high - low)),)
+        low, high = self.range
+        title = self.label or name
+        line = (low, high - low)
+        return (Task(name, name, 1, title, GAUSSIAN, unit="own units", line=line, span=1),)
 
     def labels(self, values: Floats) -> Floats:
         low, high = self.range

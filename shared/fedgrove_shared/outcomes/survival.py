@@ -104,7 +104,7 @@ class SurvivalOutcome(Family):
         entry = {} if self.entry is None else {self.entry: time}
         return {self.time: time, **dict.fromkeys(self.causes, flag), **entry}
 
-    def contradictions(self, values: Floats) -> Iterator[Contradiction]:
+    def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
         time = values[:, 0]
         recorded = values[:, 1 : 1 + len(self.causes)] == 1
         for cause, happened in zip(self.causes, recorded.T, strict=True):
@@ -187,6 +187,11 @@ class SurvivalOutcome(Family):
             return super().label_sizes(values)
         cases, controls = self._cases_and_controls(values)
         return cases + controls
+
+    def label_weights(self, values: Floats, people: Ints, shared: Floats) -> Floats:
+        """Under delayed entry a person's rows are spans of their time, and so add up."""
+        by_row = self.weights(values, people) if self.entry else shared
+        return super().label_weights(values, people, by_row)
 
     def prediction_columns(self, name: str) -> tuple[str, ...]:
         return tuple(life_table.named(name, horizon) for horizon in self.horizons)

@@ -1,8 +1,7 @@
 """What a coordinator may ask, and what a site may send back. A round is one `Request`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Protocol
 
 from pydantic import Field
@@ -64,13 +63,6 @@ class Federation(Protocol):
         scaled up to everyone. Exact sums are always over everyone. If a site is dropped the round
         is asked again, on that part of what then remains, or else it raises `BudgetSpentError`.
         """
-
-
-def parts_for(weights: Sequence[float], keep: float) -> list[float]:
-    """For rounds that divide the remaining budget by these weights, and leave `keep` of it."""
-    shares = [weight / sum(weights) * (1 - keep) for weight in weights]
-    spent = accumulate(shares, initial=0.0)
-    return [min(share / (1 - before), 1) for share, before in zip(shares, spent, strict=False)]
 
 
 class Envelope(Schema):

@@ -6,7 +6,6 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.glm import Glm, Prior, principal_axes
-from fedgrove_shared.estimation.likelihoods import GAUSSIAN
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
@@ -40,7 +39,13 @@ def fit_line(
         calibration.linear(scores, data.environment),
         calibration.spread_in(data.environment),
     )
-    model = local_glm(np.ones((len(rows), 1)), borrowed, rows, data.study, description.units)
+    model = local_glm(
+        np.ones((len(rows), 1)),
+        borrowed,
+        rows,
+        data.study,
+        description.moments(data.study).dispersion,
+    )
     held_out = borrowed.copy()
     for place, task in enumerate(data.study.tasks):
         if not (known := model.weights[:, place] > 0).any():
@@ -70,8 +75,10 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     centre, counts = x.sum(axis=0) / max(len(x), 1), known.sum(axis=0)
     sizes = rows.label_weights(study, np.ones(len(rows)))
     mean = (np.nansum(rows.labels * sizes, axis=0) + 0.5) / ((known * sizes).sum(axis=0) + 1)
-    deviation = np.sqrt((np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1))
-    units = np.where([task.likelihood is GAUSSIAN for task in study.tasks], deviation / 2, 1)
+    dispersion = study.likelihood.dispersion(
+        (np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1)
+    )
+    units = study.likelihood.unit(dispersion)
     level, axes = study.likelihood.link(mean), principal_axes(centred := x - centre)
     intercept = np.arange(1 + axes.shape[1]) == 0
     prior = Prior(
@@ -80,7 +87,7 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
         ALONE_SCALE,
     )
     offset = np.broadcast_to(level, known.shape)
-    model = local_glm(np.insert(centred @ axes, 0, 1, axis=1), offset, rows, study, units)
+    model = local_glm(np.insert(centred @ axes, 0, 1, axis=1), offset, rows, study, dispersion)
     fit = model.fit(prior, rows.folds)
     weights = axes @ fit.weights[:, 1:].T
     scorer = PairwiseScorer(
@@ -92,16 +99,17 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     return Alone(scorer, fit.held_out)
 
 
-def local_glm(x: Floats, offset: Floats, rows: Sample, study: Study, units: Floats) -> Glm:
+def local_glm(x: Floats, offset: Floats, rows: Sample, study: Study, dispersion: Floats) -> Glm:
     """A row counts less as it repeats its person's others. A number's errors set its weight."""
+    units = study.likelihood.unit(dispersion)
     residuals = rows.labels - study.likelihood.mean(offset)
     known = ~np.isnan(residuals)
     centred = np.nan_to_num(residuals - np.nansum(residuals, axis=0) / known.sum(axis=0).clip(1))
     weights = known * rows.label_weights(study, _cluster_weights(x, centred / units, rows.people))
     counts = known.sum(axis=0)
     squares = (centred**2).sum(axis=0)
-    variance = (squares + MIN_COUNT * (2 * units) ** 2) / (counts + MIN_COUNT)
-    weights /= np.where([task.likelihood is GAUSSIAN for task in study.tasks], variance, 1)
+    variance = (squares + MIN_COUNT * dispersion) / (counts + MIN_COUNT)
+    weights /= study.likelihood.dispersion(variance)
     return Glm(x, np.nan_to_num(rows.labels), np.nan_to_num(offset), weights, study.likelihood)
 
 

@@ -1,8 +1,9 @@
 """What a training method provides. `fedgrove_shared.methods` lists the methods."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fedgrove_shared.arrays import Floats
@@ -14,15 +15,35 @@ from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Packed, Schema
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Handlers
+from fedgrove_shared.study.definition import Study
 
 Table = list[dict[str, str | float | None]]
 
 P = TypeVar("P", bound=Shaped)
 
-CLOSING_ROUNDS = 3
-"""Calibration, evaluation and delivery, which follow every method."""
-CLOSING_PART = 0.14
-"""Of the budget that a method is handed: what it should leave for them."""
+BUDGET_PART = 0.86
+"""A fit gets this part of what the opening rounds leave, unless its method asks for another."""
+
+
+class Allowance(NamedTuple):
+    """What a workflow lets one fit use. A fit knows nothing of what else the run holds."""
+
+    part: float
+    """The fit may spend this part of the budget that remains when it starts."""
+    rounds: int
+    """It should ask at most this many rounds, or the fewest that it needs if that is more. A fit
+    on exact sums that runs until it converges may go on, within `Method.further_exact_rounds`."""
+
+    def parts(self, weights: Sequence[float]) -> list[float]:
+        """Return the `part` with which to ask each round, to divide the allowance by `weights`.
+
+        Each is a part of what then remains, so a round that is lost shrinks the later ones alike.
+        """
+        shares = [self.part * weight / sum(weights) for weight in weights]
+        spent_before = accumulate(shares[:-1], initial=0.0)
+        return [
+            min(share / (1 - spent), 1) for share, spent in zip(shares, spent_before, strict=True)
+        ]
 
 
 class Fit(NamedTuple):
@@ -45,6 +66,10 @@ class Fit(NamedTuple):
     """Of the labelled people: those for whom `SitePart.held_out` gives a score."""
     slope_doubt: float = 1.0
     """How much rougher the guess at the slope is than a well-specified model's."""
+
+
+Fitter = Callable[[Federation, Description, Any, Allowance], Fit]
+"""The third argument is the method's settings."""
 
 
 class SiteFit(NamedTuple):
@@ -102,6 +127,8 @@ class Method:
     """Whether simulated sites may answer in worker processes. torch has its own threads."""
     further_exact_rounds: Callable[[Any], int] = lambda settings: 0
     """From its settings: how many rounds an exact run may take beyond `MAX_ROUNDS`."""
+    budget_part: Callable[[Study], float] = lambda study: BUDGET_PART
+    """This gives the `Allowance.part` that the method asks of a training run."""
 
     @property
     def settings_type(self) -> type[Schema]:
@@ -109,9 +136,8 @@ class Method:
         return settings_type
 
     @property
-    def fit(self) -> Callable[[Federation, Description, Any], Fit]:
-        """Called with the federation, its description and the method's settings."""
-        fit: Callable[[Federation, Description, Any], Fit] = pkgutil.resolve_name(self.fit_path)
+    def fit(self) -> Fitter:
+        fit: Fitter = pkgutil.resolve_name(self.fit_path)
         return fit
 
     @property

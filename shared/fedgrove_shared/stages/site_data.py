@@ -82,14 +82,15 @@ class Screened(NamedTuple):
 
 def label_weights(study: Study, outcomes: Floats, people: Ints, shared: Floats) -> Floats:
     """`Sample.label_weights`, for rows in any order."""
-    delayed = {name: family for name, family in study.outcomes.items() if family.has_entry}
-    if not delayed:
+    by_outcome = {
+        name: family.label_weights(outcomes[:, study.column_positions(name)], people, shared)
+        for name, family in study.outcomes.items()
+    }
+    if all(np.array_equal(weights, shared[:, None]) for weights in by_outcome.values()):
         return shared[:, None]
-    weights = np.tile(shared[:, None], len(study.tasks))
-    for name, family in delayed.items():
-        values = outcomes[:, study.column_positions(name)]
-        by_row = family.weights(values, people)[:, None]
-        weights[:, study.task_positions(name)] = by_row * family.label_sizes(values)
+    weights = np.empty((len(shared), len(study.tasks)))
+    for name, of_outcome in by_outcome.items():
+        weights[:, study.task_positions(name)] = of_outcome
     return weights
 
 

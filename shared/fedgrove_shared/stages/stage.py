@@ -2,56 +2,48 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.protocol.messages import Federation, Request
-from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.stages.site_data import SiteData
 
 T = TypeVar("T")
 
 Contributions = Iterator[tuple[str, Contribution]]
-"""By the name of their statistic. A kept total is in `SiteData.kept` once it has been yielded."""
+"""Each comes with its statistic's name. A kept total is in `SiteData.kept` once it is yielded."""
 Handlers = Mapping[type[Request], Callable[[Any, SiteData], Contributions]]
-"""For each kind of request, a pure function of it and the site's rows."""
+"""Each kind of request has a handler, which is a pure function of it and the site's rows."""
+
+
+@dataclass(frozen=True)
+class ResultName(Generic[T]):
+    """The name under which a stage's result is found, marked with that result's type."""
+
+    name: str
 
 
 class Results:
-    """What the stages so far have returned, by type."""
+    """What the stages so far have returned, by name."""
 
     def __init__(self) -> None:
-        self._found: dict[type, Any] = {}
+        self._by_name: dict[ResultName[Any], Any] = {}
 
-    def add(self, result: object) -> None:
-        self._found[type(result)] = result
+    def __setitem__(self, name: ResultName[T], result: T) -> None:
+        if name in self._by_name:
+            raise ValueError(f"two stages give a result named {name.name!r}")
+        self._by_name[name] = result
 
-    def __getitem__(self, kind: type[T]) -> T:
-        result: T = self._found[kind]
+    def __getitem__(self, name: ResultName[T]) -> T:
+        result: T = self._by_name[name]
         return result
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[T]):
+    gives: ResultName[T]
     handlers: Handlers
-    """The site's side."""
-    run: Callable[[Federation, Results], object]
-    """The coordinator's side: a pure function of the totals, since resuming replays them."""
-
-
-@dataclass(frozen=True)
-class Workflow:
-    stages: tuple[Stage, ...]
-    parameters: type[Shaped] | None = None
-    """The type of the model that its requests hold packed, if any do."""
-
-    @property
-    def handlers(self) -> Handlers:
-        """All that a site answers under it, in the order in which a run asks."""
-        return {kind: answer for stage in self.stages for kind, answer in stage.handlers.items()}
-
-    def run(self, federation: Federation) -> Results:
-        results = Results()
-        for stage in self.stages:
-            results.add(stage.run(federation, results))
-        return results
+    """These are the site's side."""
+    run: Callable[[Federation, Results], T]
+    """This is the coordinator's side. Resuming replays the totals, so it must be a pure function
+    of them."""

@@ -79,7 +79,7 @@ def ridge_means(
 
     def linear(ridge: float, training: Any) -> Floats:
         rows = x[training], labels[training], None if weights is None else weights[training]
-        if likelihood is GAUSSIAN:
+        if likelihood == GAUSSIAN:
             return np.asarray(Ridge(ridge).fit(*rows).predict(x))
         model = LogisticRegression(C=1 / ridge, tol=1e-3, solver="newton-cg").fit(*rows)
         return np.asarray(model.decision_function(x))

@@ -16,10 +16,10 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import has_extra, require_extra
 from fedgrove_shared.methods import METHODS, method_named, settings_of
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.train import FIT
 from fedgrove_simulation.baselines import BASELINES
 from fedgrove_simulation.simulate import assembled
 from fedgrove_simulation.sites import simulated_plan
@@ -117,7 +117,7 @@ def run_model(
             federation,
             last,
         ):
-            fit = federation.conduct(workflow_of(plan))[Fit]
+            fit = federation.conduct(workflow_of(plan))[FIT]
             means = last()
     costs = time.perf_counter() - start, federation.rounds, max(federation.bytes_sent.values())
     return Attempt({site: means[site] for site in sites}, *costs, fit.converged)

@@ -32,6 +32,7 @@ from fedgrove_shared.stages.describe.site import headcount
 from fedgrove_shared.stages.validate.subject import freeze, thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import WORKFLOWS, workflow_of
+from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.simulate import convene
 from hostile import altered, each_array_changed
 
@@ -110,7 +111,7 @@ def honest_run(study, folder, **kind):
 def frozen_model(study, folder):
     trained = convene(study, sites_of(table_for(study, (300,) * 4, 2), study), folder)
     against = None if "began" in study.outcome_columns else "pulse"
-    return freeze(workflow_of(trained.plan).run(trained)[CoordinatorModel], against)
+    return freeze(workflow_of(trained.plan).run(trained)[MODEL], against)
 
 
 def outlier(study, random):

@@ -6,7 +6,6 @@ from fedgrove_client.report.shift import distribution_notes, notes_across_sites
 from fedgrove_client.tables import blocks
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.stages.describe.coordinator import run
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import load_study
 from fedgrove_simulation.simulate import convene
@@ -15,7 +14,7 @@ STUDY = small_study()
 
 
 def told_in_a_run(sites, folder, study=STUDY, seed=0):
-    description = run(convene(study, sites, folder, seed=seed), Results())
+    description = run(convene(study, sites, folder, seed=seed))
     return [
         (site, note.split(":")[0])
         for site, rows in sites.items()
@@ -65,7 +64,7 @@ def test_a_sample_stands_for_a_very_large_site(tmp_path, monkeypatch, noise):
     sites = sites_of(in_another_unit(small_table(sizes=(6000, 1000, 1000)), "a"), study)
     data = blocks.Blocks(sites["a"], study, None).sample()
     assert len(data.everyone) < data.rows / 3
-    notes = distribution_notes(study, run(convene(study, sites, tmp_path), Results()), data)
+    notes = distribution_notes(study, run(convene(study, sites, tmp_path)), data)
     assert [note.split(":")[0] for note in notes] == ["pulse"]
 
 
@@ -86,7 +85,7 @@ def test_a_small_site_is_not_blamed_for_a_category_with_200_levels(tmp_path):
 def test_a_site_that_took_no_part_is_told_too(tmp_path):
     sites = sites_of(in_another_unit(small_table(), "a"), STUDY)
     outsider = sites.pop("a")
-    description = run(convene(STUDY, sites, tmp_path), Results())
+    description = run(convene(STUDY, sites, tmp_path))
     rows = outsider.for_methods(STUDY, None)
     (note,) = distribution_notes(STUDY, description, rows, took_part=False)
     assert note.startswith(f"pulse: the median is {np.nanmedian(outsider.values[:, 2]):g} here")

@@ -11,7 +11,6 @@ from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_client.model.files import load_coordinator_model
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.stages.describe import coordinator as describe
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.simulate import convene
 from outcome_studies import people, study_of, trained
@@ -124,7 +123,7 @@ def test_methods_cannot_tell_one_small_count_from_another(tmp_path):
         table["ill"] = ["1"] * rare + ["0"] * (400 - rare)
         study = small_study(noise=False)
         federation = convene(study, sites_of(table, study), tmp_path / str(rare))
-        description = describe.run(federation, Results())
+        description = describe.run(federation)
         ward = description.features[study.feature_names.index("ward")]
         descriptions.append((ward, description.classes[0][1]))
     assert descriptions[0] == descriptions[1]

@@ -20,8 +20,8 @@ from fedgrove_shared.methods.joint.posterior import (
     root_posterior,
 )
 from fedgrove_shared.methods.joint.site import held_out
-from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.train import FIT
 from fedgrove_simulation.simulate import convene
 from known_truth import KINDS, Kind, World, judge, true_auc
 
@@ -37,7 +37,7 @@ def trained(study, table, folder):
         folder,
         on_delivery=lambda site: lambda model, rows, own, *_: data.update({site: own}),
     )
-    fit = workflow_of(federation.plan).run(federation)[Fit]
+    fit = workflow_of(federation.plan).run(federation)[FIT]
     assert fit.converged
     return fit.parameters, data
 

@@ -10,6 +10,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import settings_of
 from fedgrove_shared.methods.low_rank_auc import coordinator as low_rank_auc
 from fedgrove_shared.stages.describe.coordinator import describe
+from fedgrove_shared.stages.method import BUDGET_PART, Allowance
 from fedgrove_shared.stages.score_moments.score_scale import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
@@ -21,7 +22,9 @@ def fitted(table, folder, noise=False, **settings):
     study = small_study(noise, "low-rank-auc", **settings)
     sites = sites_of(table, study)
     federation = convene(study, sites, folder)
-    fit = low_rank_auc.fit(federation, describe(federation), settings_of(study))
+    fit = low_rank_auc.fit(
+        federation, describe(federation), settings_of(study), Allowance(BUDGET_PART, 4)
+    )
     rows = concatenate(sites)[0]
     return fit, fit.parameters.encoder.encode(rows.values), study.labels(rows.outcomes), rows.folds
 

@@ -27,6 +27,7 @@ from fedgrove_shared.methods.transformer.network import BRANCH, Network
 from fedgrove_shared.methods.transformer.scorer import NetworkScorer
 from fedgrove_shared.methods.transformer.site import train_locally
 from fedgrove_shared.stages.describe.coordinator import describe
+from fedgrove_shared.stages.method import BUDGET_PART, Allowance
 from fedgrove_shared.stages.score_moments.score_scale import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
@@ -162,7 +163,9 @@ def test_a_site_with_no_training_row_or_one_answers_finitely(layout, weights, ro
 def fitted(table, folder, **settings):
     study = STUDY.with_method("transformer", **settings)
     federation = convene(study, sites_of(table, study), folder)
-    return transformer.fit(federation, describe(federation), settings_of(study))
+    return transformer.fit(
+        federation, describe(federation), settings_of(study), Allowance(BUDGET_PART, 4)
+    )
 
 
 def test_with_one_step_a_round_any_division_into_sites_trains_the_same_network(tmp_path):
@@ -199,7 +202,9 @@ def test_the_default_network_learns_what_no_linear_score_can(tmp_path):
     sites = sites_of(table, study)
     unseen = sites.pop("c")
     federation = convene(study, sites, tmp_path)
-    network = transformer.fit(federation, describe(federation), settings_of(study)).parameters
+    network = transformer.fit(
+        federation, describe(federation), settings_of(study), Allowance(BUDGET_PART, 4)
+    ).parameters
     scores = NetworkScorer(layout=network.layout, weights=network.weights).scores(unseen.values)
     for task in (0, 1):
         assert roc_auc_score(study.labels(unseen.outcomes)[:, task], scores[:, task]) > 0.9

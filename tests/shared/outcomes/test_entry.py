@@ -25,8 +25,7 @@ from fedgrove import UserError
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.tally import Scale, Scored
-from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.evaluate.coordinator import Evaluation
+from fedgrove_shared.workflows.train import EVALUATION, MODEL
 from outcome_studies import people, study_of, trained
 
 OUTCOME = {"type": "survival", "entry": "start", "time": "stop", "event": "ill", "horizons": [9]}
@@ -81,7 +80,7 @@ def test_risks_are_those_of_someone_whose_features_stay_as_they_are(cohort, meth
     for rows in table.groupby("treated").indices.values():
         assert risks[rows, -1].mean() == pytest.approx(truth[rows, -1].mean(), rel=0.1)
     assert np.abs(risks - truth).mean() < 0.035
-    (performance,) = results[Evaluation].tasks
+    (performance,) = results[EVALUATION].tasks
     assert performance.records == pytest.approx(cohort.people, rel=0.02)
     ratio = performance.horizons[-1].observed_expected
     assert ratio.value == pytest.approx(1, abs=3 * ratio.variance**0.5 if noise else 0.03)
@@ -97,7 +96,7 @@ def test_cutting_follow_up_changes_neither_the_risks_nor_their_measures(method):
     (whole, whole_models), (split, split_models) = (trained(study, t) for t in (table, pieces))
     risks = [risks_and_truth(cohort, table, models)[0] for models in (whole_models, split_models)]
     np.testing.assert_allclose(*risks, atol=0.01)
-    before, after = (results[Evaluation].tasks[0] for results in (whole, split))
+    before, after = (results[EVALUATION].tasks[0] for results in (whole, split))
     assert (after.records, after.events) == pytest.approx((before.records, before.events))
     assert after.score.value == pytest.approx(before.score.value, abs=1e-3)
     assert after.curve.risks[-1].value == pytest.approx(before.curve.risks[-1].value)
@@ -107,7 +106,7 @@ def test_c_and_the_observed_curve_are_those_of_the_risk_sets():
     cohort = Cohort(3000, 3)
     table = table_of(cohort, 2)
     results, _ = trained(cohort_study(cohort), table)
-    (performance,) = results[Evaluation].tasks
+    (performance,) = results[EVALUATION].tasks
     curve = SurvfuncRight(table.stop, table.ill, entry=table.start + 1e-6)
     for horizon in performance.horizons:
         surviving = curve.surv_prob[curve.surv_times <= horizon.time][-1]
@@ -157,7 +156,7 @@ def test_describe_counts_each_person_once_as_they_began(tmp_path):
 def test_an_exact_curve_never_steps_by_a_few_events():
     cohort = Cohort(500, 3)
     table = table_of(cohort, 4)
-    (performance,) = trained(cohort_study(cohort), table)[0][Evaluation].tasks
+    (performance,) = trained(cohort_study(cohort), table)[0][EVALUATION].tasks
     steps = np.diff([table.ill[table.stop <= time].sum() for time in performance.curve.times])
     assert len(steps) > 4 and ((steps == 0) | (steps >= 10)).all()
 
@@ -180,13 +179,13 @@ def test_events_that_are_tied_at_a_few_visits_give_the_product_limit_risks(metho
     # The first visit's hazard rests on a single cell, and so has the most noise.
     assert shared[0] == pytest.approx(1, abs=0.1 if noise else 0.04)
 
-    (performance,) = results[Evaluation].tasks
+    (performance,) = results[EVALUATION].tasks
     last = performance.horizons[-1]
     curve = SurvfuncRight(table.stop, table.ill, entry=table.start + 1e-6)
     surviving = curve.surv_prob[curve.surv_times <= last.time][-1]
     assert last.observed.value == pytest.approx(1 - surviving, abs=0.015 if noise else 0.002)
     assert last.observed_expected.value == pytest.approx(1, abs=0.04)
-    risks = SiteModel.public(results[CoordinatorModel]).probabilities(table[FEATURES].to_numpy())
+    risks = SiteModel.public(results[MODEL]).probabilities(table[FEATURES].to_numpy())
     won = pairs = 0
     for visit in curve.surv_times[curve.surv_times <= last.time]:
         cases = (table.stop == visit) & (table.ill == 1)

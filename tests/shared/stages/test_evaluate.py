@@ -22,6 +22,7 @@ from fedgrove_shared.stages.evaluate.messages import Yardstick
 from fedgrove_shared.stages.evaluate.performance import performances
 from fedgrove_shared.stages.evaluate.site import measured
 from fedgrove_shared.stages.site_data import Sample, SiteData
+from fedgrove_shared.workflows.train import EVALUATION
 from outcome_studies import people, study_of, trained
 
 STUDY = mixed_study()
@@ -202,7 +203,7 @@ def test_an_outcome_that_nothing_predicts_scores_no_better_than_chance(outcome, 
     for seed in range(6):
         random = np.random.default_rng(seed)
         table = people(600, random).assign(y=random.uniform(0, 9, 600), ended=1)
-        scores.append(trained(study_of(outcome), table)[0][Evaluation].headlines["y"][key])
+        scores.append(trained(study_of(outcome), table)[0][EVALUATION].headlines["y"][key])
     assert np.mean([own.value for own in scores]) < chance + 0.015
     assert all(own.low < chance for own in scores)
 

@@ -17,10 +17,10 @@ from consortium import fedgrove as command
 from consortium import refused
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
-from fedgrove_shared.stages.validate.coordinator import Validation
 from fedgrove_shared.stages.validate.subject import freeze, study_for
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.validate import VALIDATION
 from fedgrove_simulation.simulate import convene
 
 
@@ -149,7 +149,7 @@ def test_intervals_cover_with_noise(run, tmp_path):
         federation = convene(
             study, sites, tmp_path / str(seed), seed=seed, workflow="validate", frozen=frozen
         )
-        found = workflow_of(federation.plan).run(federation)[Validation]
+        found = workflow_of(federation.plan).run(federation)[VALIDATION]
         keys = ("auc", "c", "r2", "observed_expected", "slope", "brier")
         own = {
             (n, k): one

@@ -26,8 +26,8 @@ from fedgrove_shared.methods.hier.predictive_values import (
     predictive_values,
 )
 from fedgrove_shared.methods.hier.settings import Settings
-from fedgrove_shared.protocol.messages import Federation, parts_for
-from fedgrove_shared.stages.method import CLOSING_PART, Fit
+from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.score_moments.coordinator import Guess, measure_scores
 from fedgrove_shared.stages.subgroups.cells import Cells
 from fedgrove_shared.stages.subgroups.licence import expected_prevalence
@@ -41,7 +41,11 @@ MAX_PULLS, TOLERANCE = 12, 1e-5
 
 
 def fit(
-    federation: Federation, description: Description, settings: Settings, population: bool = True
+    federation: Federation,
+    description: Description,
+    settings: Settings,
+    allowance: Allowance,
+    population: bool = True,
 ) -> Fit:
     study, prevalence = federation.plan.study, description.prevalence
     subgroups = SubgroupProfiles.design(study, description, absences=settings.absences)
@@ -51,7 +55,7 @@ def fit(
             f"{study.model.method} needs a feature that is not under [population] "
             f"and has at least {description.min_count:.0f} records on each of two sides."
         )
-    first, last = parts_for(ROUND_WEIGHTS, CLOSING_PART)
+    first, last = allowance.parts(ROUND_WEIGHTS)
     model, changes, converged = _fit_nodes(federation, subgroups, prevalence, settings, first)
     gap, variance = measure_scores(federation, description, model, np.ones(len(prevalence)), last)
 
@@ -73,10 +77,10 @@ def fit(
 
 
 def fit_without_population(
-    federation: Federation, description: Description, settings: Settings
+    federation: Federation, description: Description, settings: Settings, allowance: Allowance
 ) -> Fit:
     """`hier`: environments descend from the root, and there are no subgroups."""
-    return fit(federation, description, settings, population=False)
+    return fit(federation, description, settings, allowance, population=False)
 
 
 def _fit_nodes(

@@ -1,8 +1,5 @@
 """Every hand-set number in `joint`. Test a change with `benchmarks/simulated_studies.py`."""
 
-ROUNDS, EXACT_ROUNDS = 8, 12
-"""In a whole run. Gradients get those that the other stages leave."""
-
 # How the budget is spent
 
 SURVEY_WEIGHTS = {"site mean": 0.25, "outcomes": 0.1, "worth": 0.08}

@@ -20,18 +20,20 @@ from fedgrove_shared.methods.joint.clipping import plan_clipping
 from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight
 from fedgrove_shared.methods.joint.loss import working_prevalence
 from fedgrove_shared.methods.joint.settings import Settings
-from fedgrove_shared.protocol.messages import Federation, parts_for
-from fedgrove_shared.stages.method import CLOSING_PART, CLOSING_ROUNDS, Fit
+from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
 
-def fit(federation: Federation, description: Description, settings: Settings) -> Fit:
+def fit(
+    federation: Federation, description: Description, settings: Settings, allowance: Allowance
+) -> Fit:
     plan, study = federation.plan, federation.plan.study
-    rounds = constants.ROUNDS if plan.epsilon else constants.EXACT_ROUNDS
-    rounds -= federation.rounds + CLOSING_ROUNDS
+    rounds = allowance.rounds
+    moments = description.moments(study)
     first = 1 + gram_weight(description) + sum(constants.SURVEY_WEIGHTS.values())
-    share = federation.remaining * (1 - CLOSING_PART) * rounds / (first + rounds - 1)
-    prevalence = working_prevalence(description)
+    share = federation.remaining * allowance.part * rounds / (first + rounds - 1)
+    prevalence = working_prevalence(description, moments)
     information = description.known * prevalence * (1 - prevalence)
     detail = int(np.sqrt(information.max() / constants.EVENTS_FOR_A_CURVE))
     encoder = design_encoder(study, description, curves=detail + constants.MIN_CURVES)
@@ -59,9 +61,9 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     sample = min(constants.ENOUGH_INFORMATION / np.median(information), 1)
     hierarchy = Hierarchy(study, description, settings, encoder, shares, clipping)
     subgroups = SubgroupProfiles.design(study, description)
-    tally = subgroups.thrifty_tally(plan, description.prevalence) if encoder.subgroups else None
+    tally = subgroups.thrifty_tally(plan, moments.means) if encoder.subgroups else None
     errors: list[float] = []
-    for number, part in zip(numbers, parts_for(weights, CLOSING_PART), strict=True):
+    for number, part in zip(numbers, allowance.parts(weights), strict=True):
         screening = hierarchy.screening(errors[-1]) if number == screen_round else None
         request = hierarchy.request().model_copy(
             update={
@@ -80,7 +82,7 @@ def fit(federation: Federation, description: Description, settings: Settings) ->
     return Fit(
         model,
         converged=errors[-1] < 1,
-        intercept=intercept_for(study.likelihood, description.prevalence, spread),
+        intercept=intercept_for(study.likelihood, moments.means, spread),
         slope=slope,
         spread=spread,
         progress=tuple(errors),

@@ -102,7 +102,9 @@ class Hierarchy:
         if len({factor.column.variable for factor in factors}) < 2:
             return None
         slope, spread = np.array(self.slope_and_spread()) / (1 + error)
-        intercept = intercept_for(self._study.likelihood, description.prevalence, spread)
+        intercept = intercept_for(
+            self._study.likelihood, description.moments(self._study).means, spread
+        )
         return Screening(
             self.nodes,
             factors,
@@ -192,7 +194,9 @@ class Hierarchy:
             level = getattr(nodes, name)
             variance += shares @ (level * (gram @ level)).sum(axis=1)
         explained = (self._loss().variances * variance).clip(0, MAX_EXPLAINED)
-        slope = np.where(self._loss().is_number, self._description.units, 1 + explained)
+        slope = np.where(
+            self._loss().is_number, self._description.moments(self._study).units, 1 + explained
+        )
         return slope, slope * np.sqrt(variance)
 
     def model(self) -> JointModel:
@@ -262,7 +266,9 @@ class Hierarchy:
     def _loss(self) -> Loss:
         """The classes' means are those that the first round showed."""
         gaps = (self._class_gap * self.nodes.root).sum(axis=0)
-        return loss_at(gaps, self._description, self._clipping)
+        return loss_at(
+            gaps, self._description, self._description.moments(self._study), self._clipping
+        )
 
     def _visit(self, name: str, total: Total) -> Visit:
         """A node's gradient is taken as a departure from that of all its siblings together."""

@@ -67,8 +67,9 @@ def personalise(
     shape = np.column_stack([np.ones(len(level)) / 2, np.zeros((len(level),) * 2), shape])
     design = x @ np.insert(directions, 0, 0, axis=1)
     design -= np.r_[-1, centre @ directions]
-    fit = local_glm(design, borrowed, rows, data.study, description.units).fit(
-        Prior(known, shape * description.units[:, None] ** 2, LEAF_SCALE), rows.folds
+    moments = description.moments(data.study)
+    fit = local_glm(design, borrowed, rows, data.study, moments.dispersion).fit(
+        Prior(known, shape * moments.units[:, None] ** 2, LEAF_SCALE), rows.folds
     )
 
     leaf = directions @ fit.weights[:, 1:].T

@@ -16,8 +16,8 @@ from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRank
 from fedgrove_shared.methods.low_rank_auc.moments import alike_classes, class_moments
 from fedgrove_shared.methods.low_rank_auc.settings import Settings
 from fedgrove_shared.methods.low_rank_auc.solvers import SOLVERS, ridge_weights
-from fedgrove_shared.protocol.messages import Federation, parts_for
-from fedgrove_shared.stages.method import CLOSING_PART, Fit
+from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.score_moments.coordinator import first_guess, measure_scores
 from fedgrove_shared.stages.score_moments.score_scale import column_scales
 
@@ -27,8 +27,10 @@ THRESHOLD = 0.5
 (Negahban and Wainwright, 2011)."""
 
 
-def fit(federation: Federation, description: Description, settings: Settings) -> Fit:
-    study, parts = federation.plan.study, parts_for(ROUND_WEIGHTS, CLOSING_PART)
+def fit(
+    federation: Federation, description: Description, settings: Settings, allowance: Allowance
+) -> Fit:
+    study, parts = federation.plan.study, allowance.parts(ROUND_WEIGHTS)
     encoder = Encoder(columns=design_encoder(study, description).columns)
     # A task without both classes has no pairs, and its score stays at 0.
     usable = np.array([task.name not in description.unfitted(study) for task in study.tasks])

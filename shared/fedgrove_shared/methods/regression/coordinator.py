@@ -14,7 +14,7 @@ from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.protocol.messages import Federation
-from fedgrove_shared.stages.method import Fit
+from fedgrove_shared.stages.method import Allowance, Fit
 
 ENTRY_SLOPE_DOUBT = 0.2
 """A `Fit.slope_doubt`. Under delayed entry the tasks are Cox's own model, so little is in doubt."""
@@ -24,7 +24,9 @@ HEADINGS = {
 }
 
 
-def fit(federation: Federation, description: Description, settings: CoxSettings) -> Fit:
+def fit(
+    federation: Federation, description: Description, settings: CoxSettings, allowance: Allowance
+) -> Fit:
     study, equations = federation.plan.study, equations_of(federation.plan.study)
     encoder, references = design_of(study, description, settings.reference)
     if not encoder.columns:
@@ -38,17 +40,20 @@ def fit(federation: Federation, description: Description, settings: CoxSettings)
             [true_spreads.get(column.name, column.spread) for column in encoder.columns]
         )
         ridge[1:] = settings.ridge * spreads**2
+    moments = description.moments(study)
     solve = noisy.solve if federation.plan.epsilon else exact.solve
-    solution = solve(federation, Problem(equations, description, encoder, own, ridge))
+    solution = solve(
+        federation, Problem(equations, description, moments, encoder, own, ridge, allowance)
+    )
 
     served = serving(equations)
     means, spreads, slopes = np.zeros(len(served)), solution.spreads[served], np.ones(len(served))
     # Under delayed entry a task's linear predictor is the log hazard, so its slope is 1.
     closed = (equation for equation in equations if equation.is_cox and not equation.has_entry)
     for tasks in (equation.tasks for equation in closed):
-        hazards = description.prevalence[tasks]
+        hazards = moments.means[tasks]
         means[tasks], spreads[tasks], slopes[tasks] = _among_survivors(hazards, spreads[tasks[0]])
-    intercepts = intercept_for(study.likelihood, description.prevalence, slopes * spreads)
+    intercepts = intercept_for(study.likelihood, moments.means, slopes * spreads)
     model = Regression(
         encoder=encoder,
         offsets=-solution.means[served],

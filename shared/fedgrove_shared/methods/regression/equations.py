@@ -5,31 +5,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.estimation.likelihoods import GAUSSIAN, POISSON, Likelihood
 from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
 from fedgrove_shared.outcomes.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
-
-
-class Poisson:
-    """A constant hazard's likelihood is that of a count of events (Holford, 1980)."""
-
-    def cumulant(self, linear: Floats) -> Floats:
-        return self.mean(linear)
-
-    def mean(self, linear: Floats) -> Floats:
-        return np.exp(np.minimum(linear, 30))
-
-    def variance(self, mean: Floats) -> Floats:
-        return mean
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
-
-
-POISSON = Poisson()
 
 
 class Observed(NamedTuple):
@@ -56,11 +37,11 @@ class Equation(NamedTuple):
 
     @property
     def is_cox(self) -> bool:
-        return self.likelihood is POISSON
+        return self.likelihood == POISSON
 
     @property
     def is_linear(self) -> bool:
-        return self.likelihood is GAUSSIAN
+        return self.likelihood == GAUSSIAN
 
     def observed(self, rows: Sample, study: Study) -> Observed:
         """Any other cause ends follow-up, as censoring does (Prentice and others, 1978)."""

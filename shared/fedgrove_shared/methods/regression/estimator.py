@@ -54,7 +54,7 @@ class Estimator:
         if equation.has_entry:  # the first interval may hold no one
             people = max(problem.description.labelled, 1)
         self._people = people
-        self._unit = float(problem.description.units[equation.tasks[0]])
+        self._unit = float(problem.moments.units[equation.tasks[0]])
         self._reach = np.clip(np.sqrt(NOISE_SHARE * people / unit_noise) / space.length, *REACH)
         self._readings: list[Reading] = []
         self._typical, self._edges = 0.0, np.zeros(0)
@@ -239,7 +239,7 @@ class Estimator:
             self._variance_of_variance + errors.variance * scale**2
         )
         variance = self._variance + gain * (errors.value[0] * scale - self._variance)
-        most = self._problem.description.dispersion[self._equation.tasks[0]]
+        most = self._problem.moments.dispersion[self._equation.tasks[0]]
         self._variance = float(np.clip(variance, self._variance / 16, 1.5 * most))
         self._variance_of_variance = (1 - gain) * self._variance_of_variance + (
             self._variance / 5

@@ -54,13 +54,13 @@ class _Sums:
 
     def __init__(self, federation: Federation, problem: Problem) -> None:
         self._federation, self._problem = federation, problem
-        description, terms = problem.description, len(problem.ridge)
+        terms = len(problem.ridge)
         self.start = np.zeros((len(problem.equations), terms))
         for start, equation in zip(self.start, problem.equations, strict=True):
             if not equation.is_cox:
-                start[:1] = equation.likelihood.link(description.prevalence[equation.tasks])
+                start[:1] = equation.likelihood.link(problem.moments.means[equation.tasks])
         self.penalty = np.zeros(self.start.shape) + problem.ridge
-        self._scales = 1 / description.dispersion[[own.tasks[0] for own in problem.equations]]
+        self._scales = 1 / problem.moments.dispersion[[own.tasks[0] for own in problem.equations]]
         self._ask(self.start, self.start)
         curvature, rows = self._found["curvature"], Summary(*self._found["totals"].T).rows
         self._aliased = np.array(

@@ -11,16 +11,10 @@ from fedgrove_shared.methods.regression.solution import Problem, Solution
 from fedgrove_shared.methods.regression.whitening import moments_request, space_of
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic
-from fedgrove_shared.protocol.messages import Federation, Request, Totals, parts_for
-from fedgrove_shared.stages.method import CLOSING_ROUNDS
+from fedgrove_shared.protocol.messages import Federation, Request, Totals
 
-ROUNDS = 8
 ROUND_WEIGHTS = {3: (0.16, 0.14, 0.7), 4: (0.14, 0.08, 0.3, 0.48)}
 """By the number of rounds that are left. The first two only find where to measure."""
-CLOSING_PART = 0.05
-"""Intervals need the budget more than calibration does, which each site repeats for itself."""
-ENTRY_CLOSING_PART = 0.14
-"""Under delayed entry, calibration must also find the time from which risks are counted."""
 GRADIENT_PART = 0.5
 """Of the budget that the fit is handed: about what the gradients behind the estimates get."""
 AMPLE = 70
@@ -32,8 +26,8 @@ weight, since a new patient could lie millions of its deviations away."""
 
 def solve(federation: Federation, problem: Problem) -> Solution:
     plan, equations = federation.plan, len(problem.equations)
-    rounds = ROUND_WEIGHTS[int(np.clip(ROUNDS - CLOSING_ROUNDS - federation.rounds, 3, 4))]
-    first, *parts = parts_for(rounds, ENTRY_CLOSING_PART if problem.has_entry else CLOSING_PART)
+    rounds = ROUND_WEIGHTS[int(np.clip(problem.allowance.rounds, 3, 4))]
+    first, *parts = problem.allowance.parts(rounds)
     share = GRADIENT_PART * federation.remaining / equations
     unit_noise = plan.mechanism.variance(Statistic("", (), 1), share)
 

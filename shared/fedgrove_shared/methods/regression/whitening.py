@@ -45,8 +45,8 @@ def moments_request(problem: Problem, sites: int) -> Moments:
     scales[0] = not problem.site_intercepts
     lines = []
     for equation in problem.equations:
-        mean = 1 - np.prod(1 - description.prevalence[equation.tasks])
-        variance = description.dispersion[equation.tasks[0]]
+        mean = 1 - np.prod(1 - problem.moments.means[equation.tasks])
+        variance = problem.moments.dispersion[equation.tasks[0]]
         if equation.has_entry:
             mean = min(information_per_person(equation, description), 0.5)
         lines.append((mean, np.sqrt(variance if equation.is_linear else mean * (1 - mean))))

@@ -22,7 +22,7 @@ from fedgrove_shared.methods.transformer.layout import Layout
 from fedgrove_shared.methods.transformer.messages import TrainedNetwork, TrainLocally
 from fedgrove_shared.methods.transformer.settings import Settings
 from fedgrove_shared.protocol.messages import Federation
-from fedgrove_shared.stages.method import Fit
+from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.score_moments.coordinator import first_guess
 from fedgrove_shared.stages.site_data import FOLDS
 from fedgrove_shared.study.definition import Study
@@ -58,7 +58,9 @@ def layout_for(study: Study, encoder: Encoder, settings: Settings, outputs: int)
     )
 
 
-def fit(federation: Federation, description: Description, settings: Settings) -> Fit:
+def fit(
+    federation: Federation, description: Description, settings: Settings, allowance: Allowance
+) -> Fit:
     study = federation.plan.study
     encoder = design_encoder(study, description)
     layout = layout_for(study, encoder, settings, len(study.tasks))

@@ -18,11 +18,8 @@ from fedgrove_shared.outcomes.tally import expected_error
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate, pooled_name
 from fedgrove_shared.stages.method import Fit
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.study.definition import Study
 
-PART = 0.45
-"""Of the budget that is left. Evaluation has the rest."""
 LEVEL_DOUBT = 0.2
 COMMON_SLOPE_DOUBT, OWN_SLOPE_DOUBT = 0.15, 0.08
 """How far a guess's slope is expected to be out: for all tasks alike, and for each one."""
@@ -31,16 +28,17 @@ SITE_SPREAD = (0.4, 0.12)
 """How far sites' intercepts and slopes usually differ. Each site's own rows can widen it."""
 
 
-def run(federation: Federation, results: Results) -> Calibration:
-    plan, description, fit = federation.plan, results[Description], results[Fit]
-    likelihood, units, mean = plan.study.likelihood, description.units, description.prevalence
+def run(federation: Federation, description: Description, fit: Fit, part: float) -> Calibration:
+    plan = federation.plan
+    moments = description.moments(plan.study)
+    likelihood, units, mean = plan.study.likelihood, moments.units, moments.means
     centre, tasks = likelihood.link(mean), len(mean)
     spread = np.maximum(fit.spread, 1e-3 * units)
     typical = intercept_for(likelihood, mean, spread)
     linear = typical + NODES[:, None] * spread
     variance = NODE_WEIGHTS[:, None] * likelihood.variance(likelihood.mean(linear))
     middle = (variance * linear).sum(axis=0) / variance.sum(axis=0)
-    gains = units / description.dispersion
+    gains = units / moments.dispersion
     first = Calibration(
         centre=centre,
         guess=np.column_stack([fit.intercept - centre, fit.slope]),
@@ -55,9 +53,9 @@ def run(federation: Federation, results: Results) -> Calibration:
         gains=gains,
         middle=middle,
         reach=REACH * spread,
-        error=expected_error(description.dispersion, spread),
+        error=expected_error(moments.dispersion, spread),
     )
-    totals, people = federation.ask(request, PART), description.known * fit.held_out_share
+    totals, people = federation.ask(request, part), description.known * fit.held_out_share
     variance *= people * gains
 
     leverage = ((linear - middle) / request.reach).clip(-1, 1)

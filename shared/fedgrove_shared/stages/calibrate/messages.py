@@ -93,7 +93,7 @@ def nuisance_of(
     calibrated = study.likelihood.mean(calibration.centre + calibration.line[:, 0])
     return {
         name: family.nuisance(
-            (calibrated if family.has_entry else description.prevalence)[
+            (calibrated if family.has_entry else description.moments(study).means)[
                 study.task_positions(name)
             ],
             calibration.pooled.get(name, np.zeros(0)),

@@ -6,21 +6,21 @@ from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.deliver.messages import Close, CoordinatorModel, Finish
 from fedgrove_shared.stages.method import Fit
-from fedgrove_shared.stages.stage import Results
 
 
-def run(federation: Federation, results: Results) -> CoordinatorModel:
-    description = results[Description]
+def run(
+    federation: Federation, description: Description, fit: Fit, calibration: Calibration
+) -> CoordinatorModel:
     model = CoordinatorModel(
         study=federation.plan.study,
         environments=tuple(federation.plan.environments),
         description=description if federation.plan.epsilon else for_delivery(description),
-        parameters=results[Fit].parameters.pack(),
-        calibration=results[Calibration],
+        parameters=fit.parameters.pack(),
+        calibration=calibration,
     )
     federation.ask(Finish(model=model), 0)
     return model
 
 
-def close(federation: Federation, results: Results) -> None:
+def close(federation: Federation) -> None:
     federation.ask(Close(), 0)

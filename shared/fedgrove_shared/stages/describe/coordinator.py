@@ -22,7 +22,6 @@ from fedgrove_shared.stages.describe.messages import (
     marginal_grids,
     number_tasks,
 )
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.variables import Number
 
 PART, FINER_PART = 0.08, 0.03
@@ -39,7 +38,7 @@ NO_OUTCOMES = (
 )
 
 
-def run(federation: Federation, results: Results) -> Description:
+def run(federation: Federation) -> Description:
     description = describe(federation)
     if description.labelled < 0.5:  # a noisy count is never so low, and proves nothing
         raise UserError(NO_OUTCOMES)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.likelihoods import GAUSSIAN
 from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
@@ -16,7 +15,7 @@ GRID_POINTS = 65
 
 
 def number_tasks(study: Study) -> list[int]:
-    return [place for place, task in enumerate(study.tasks) if task.likelihood is GAUSSIAN]
+    return [place for place, task in enumerate(study.tasks) if task.span]
 
 
 def marginal_grids(study: Study) -> list[Floats]:

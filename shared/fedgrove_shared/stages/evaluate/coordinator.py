@@ -16,7 +16,6 @@ from fedgrove_shared.stages.calibrate.messages import nuisance_of
 from fedgrove_shared.stages.evaluate.messages import Evaluate, Yardstick
 from fedgrove_shared.stages.evaluate.performance import by_site, performances
 from fedgrove_shared.stages.method import Fit
-from fedgrove_shared.stages.stage import Results
 
 NOISES_FOR_A_KNOT = 8
 """A typical task's smaller class gets a knot for each so many standard deviations of the noise."""
@@ -44,15 +43,15 @@ class Evaluation(NamedTuple):
         return sum(values) / len(values) if values else None
 
 
-def run(federation: Federation, results: Results) -> Evaluation:
-    plan, description = federation.plan, results[Description]
-    fit, calibration = results[Fit], results[Calibration]
+def run(
+    federation: Federation, description: Description, fit: Fit, calibration: Calibration
+) -> Evaluation:
+    plan = federation.plan
+    moments = description.moments(plan.study)
     study, shifts = plan.study, calibration.environment_shifts
     between = (shifts**2).sum(axis=0) / max(len(shifts), 1)
-    spread = np.sqrt(
-        (fit.spread * calibration.line[:, 1]) ** 2 + between + 1e-6 * description.units**2
-    )
-    middle = intercept_for(study.likelihood, description.prevalence, spread)
+    spread = np.sqrt((fit.spread * calibration.line[:, 1]) ** 2 + between + 1e-6 * moments.units**2)
+    middle = intercept_for(study.likelihood, moments.means, spread)
     counts = Statistic("", (), len(study.measures) ** 0.5)
     noise = plan.mechanism.variance(counts, federation.remaining) ** 0.5
     events = np.median(np.min(description.classes, axis=1)) * fit.held_out_share

@@ -18,7 +18,6 @@ from fedgrove_shared.small_counts import to_tens
 from fedgrove_shared.stages.describe.denoising import denoised_counts
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.stages.tabulate.column import Column, Line, column_of
 from fedgrove_shared.stages.tabulate.exact import ExactTable
 from fedgrove_shared.stages.tabulate.hiding import Split
@@ -50,7 +49,7 @@ class Table1(NamedTuple):
     Everyone's are under `EVERYONE`."""
 
 
-def run(federation: Federation, results: Results) -> Table1:
+def run(federation: Federation) -> Table1:
     plan, study, exact = federation.plan, federation.plan.study, not federation.plan.epsilon
     locate, windows, cuts = LocateNumbers(exact=exact), {}, {}
     medians: dict[str, float] = {}

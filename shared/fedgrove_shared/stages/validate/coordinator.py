@@ -22,7 +22,6 @@ from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
 from fedgrove_shared.stages.evaluate.coordinator import yardstick_for
 from fedgrove_shared.stages.evaluate.performance import by_site, performances
-from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.stages.validate.comparison import Comparison, compared
 from fedgrove_shared.stages.validate.messages import (
     Ranking,
@@ -59,7 +58,7 @@ class Validation(NamedTuple):
     flow: tuple[float, ...]
 
 
-def run(subject: Subject, federation: Federation, results: Results) -> Validation:
+def run(subject: Subject, federation: Federation) -> Validation:
     plan = federation.plan
     counts = Statistic("", (), len(plan.study.measures) ** 0.5)
     noise = plan.mechanism.variance(counts, FOR_BANDS) ** 0.5

@@ -1,0 +1,117 @@
+"""The run that trains a model: describe, fit, calibrate, evaluate and deliver."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.features.description import Description
+from fedgrove_shared.methods import METHODS, method_named, settings_of
+from fedgrove_shared.model.calibration import Calibration
+from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.protocol.well_formed import Shaped
+from fedgrove_shared.stages.calibrate import coordinator as calibrate
+from fedgrove_shared.stages.calibrate import site as calibrate_site
+from fedgrove_shared.stages.deliver import coordinator as deliver
+from fedgrove_shared.stages.deliver import site as deliver_site
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel
+from fedgrove_shared.stages.describe import coordinator as describe
+from fedgrove_shared.stages.describe import site as describe_site
+from fedgrove_shared.stages.evaluate import coordinator as evaluate
+from fedgrove_shared.stages.evaluate import site as evaluate_site
+from fedgrove_shared.stages.method import Allowance, Fit
+from fedgrove_shared.stages.stage import ResultName, Results, Stage
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows.workflow import Workflow
+
+DESCRIPTION = ResultName[Description]("description")
+FIT = ResultName[Fit]("fit")
+CALIBRATION = ResultName[Calibration]("calibration")
+EVALUATION = ResultName[evaluate.Evaluation]("evaluation")
+MODEL = ResultName[CoordinatorModel]("model")
+
+ROUNDS_WITH_NOISE = 8
+ROUNDS_WITH_EXACT_SUMS = 12
+"""These are for the whole run. The fit is allowed those that the other stages leave."""
+CLOSING_ROUNDS = 3
+"""Calibration, evaluation and delivery take one each."""
+CALIBRATION_PART = 0.45
+"""Calibration gets this part of the budget that the fit leaves, and evaluation has the rest."""
+
+
+class Train(Workflow):
+    name = "train"
+    writer = "fedgrove_server.run_files:write_training"
+    shown_by_site = "the shared model's performance"
+    fits_model = True
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        _require_fittable(plan.study)
+        self._method = method_named(plan.study.model.method)
+        self._settings = settings_of(plan.study)
+        self._site_part = self._method.site
+
+    @cached_property
+    def stages(self) -> tuple[Stage[Any], ...]:
+        return (
+            Stage(DESCRIPTION, describe_site.HANDLERS, self._describe),
+            Stage(FIT, self._site_part.handlers, self._fit),
+            Stage(CALIBRATION, calibrate_site.handlers(self._site_part), self._calibrate),
+            Stage(EVALUATION, evaluate_site.handlers(self._site_part), self._evaluate),
+            Stage(MODEL, deliver_site.HANDLERS, self._deliver),
+        )
+
+    def purpose(self) -> Iterator[str]:
+        yield "To train a model, which this site then receives."
+
+    @property
+    def parameters(self) -> type[Shaped]:
+        return self._site_part.parameters
+
+    @property
+    def sums_over_people(self) -> bool:
+        return bool(self.plan.epsilon) or self._site_part.exact_sums_over_people
+
+    @property
+    def further_exact_rounds(self) -> int:
+        return self._method.further_exact_rounds(self._settings)
+
+    def allowance(self, federation: Federation) -> Allowance:
+        """Return the budget and the rounds that the fit may use, once the opening is done."""
+        rounds = ROUNDS_WITH_NOISE if self.plan.epsilon else ROUNDS_WITH_EXACT_SUMS
+        return Allowance(
+            part=self._method.budget_part(self.plan.study),
+            rounds=rounds - federation.rounds - CLOSING_ROUNDS,
+        )
+
+    def _describe(self, federation: Federation, results: Results) -> Description:
+        return describe.run(federation)
+
+    def _fit(self, federation: Federation, results: Results) -> Fit:
+        allowance = self.allowance(federation)
+        return self._method.fit(federation, results[DESCRIPTION], self._settings, allowance)
+
+    def _calibrate(self, federation: Federation, results: Results) -> Calibration:
+        return calibrate.run(federation, results[DESCRIPTION], results[FIT], CALIBRATION_PART)
+
+    def _evaluate(self, federation: Federation, results: Results) -> evaluate.Evaluation:
+        return evaluate.run(federation, results[DESCRIPTION], results[FIT], results[CALIBRATION])
+
+    def _deliver(self, federation: Federation, results: Results) -> CoordinatorModel:
+        return deliver.run(federation, results[DESCRIPTION], results[FIT], results[CALIBRATION])
+
+
+def _require_fittable(study: Study) -> None:
+    """Refuse, before any round, an outcome of a type that the study's method cannot fit."""
+    name = study.model.method
+    for outcome, family in study.outcomes.items():
+        if family.type not in method_named(name).outcome_types:
+            able = [
+                other for other, method in METHODS.items() if family.type in method.outcome_types
+            ]
+            raise UserError(
+                f"The method {name!r} cannot fit {outcome!r}, which is of type {family.type!r}. "
+                f"Choose from: {', '.join(able)}."
+            )
