@@ -33,6 +33,7 @@ from fedgrove_server.run_files import DescriptionSummary, RunRecord, RunSummary
 from fedgrove_shared import limits, variables
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.methods.transformer.settings import PAPER
+from fedgrove_shared.outcomes.count import CountOutcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.study import definition, omop
@@ -154,7 +155,7 @@ def study_file() -> Blocks:
     yield "Each entry of `[features]`, `[inputs]` and `[outcomes]` has a `type`. A column may add:"
     yield keys(variables.Variable)
     kinds = (variables.Number, variables.Binary, variables.Category, variables.Ordinal)
-    for kind in (*kinds, variables.Date, SurvivalOutcome):
+    for kind in (*kinds, variables.Date, CountOutcome, SurvivalOutcome):
         (name,) = get_args(kind.model_fields["type"].annotation)
         yield f'### `type = "{name}"`'
         yield described(kind.__name__, kind.__doc__)

@@ -32,3 +32,7 @@ MAX_PERSON_ROWS = 1_024
 ROWS_PER_TERM = 3
 """Records with an outcome that a model needs for each of its terms, if real sites send exact
 sums."""
+MIN_EXPOSURE = 1e-6
+"""The exposure of a count, in its own unit. Less is taken as none."""
+MAX_EXPOSURE = 1e9
+"""The exposure of a count, in its own unit."""

@@ -16,6 +16,7 @@ from fedgrove_client.export.terms import (
     total,
 )
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN
 from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 
@@ -36,6 +37,8 @@ def predictions_of(
             (low, high), mean = outcome.range, define(clip(linear[0], 0, 1))
             ends = (define(mean + interpolated(mean, nuisance[0], own)) for own in nuisance[1:])
             return [share * (high - low) + low for share in (mean, *(clip(e, 0, 1) for e in ends))]
+        case "count":
+            return [Term.of("exp", clip(define(linear[0]), -_MAX_EXPONENT, MAX_LOG_MEAN))]
         case "survival":
             blank = outcome.blank_horizons(nuisance)
             risks = zip(

@@ -44,6 +44,7 @@ def coarsened(exact: Description, study: Study) -> Description:
         subgroups=_pairs(_subgroups(exact, features, study)),
         numbers=numbers,
         flow=tuple(to_tens(np.array(exact.flow))),
+        exposures=exact.exposures,
         exact=exact,
     )
 

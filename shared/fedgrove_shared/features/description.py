@@ -83,7 +83,8 @@ class TaskMoments(NamedTuple):
     sizes: Floats
     """This is the mean of m over the people who are `known`."""
     variances: Floats
-    """This is the variance of one person's residual, m·(y − ȳ)."""
+    """This is the variance of one person's residual, m·(y − ȳ). Where m varies it is
+    that of m·y, which is somewhat more."""
     dispersion: Floats
     """This is the likelihood's φ."""
     units: Floats
@@ -108,13 +109,15 @@ class Description(Schema):
     """All rows and labelled rows, in the order of `declared_subgroups`."""
 
     numbers: dict[int, Distribution] = Field(default_factory=dict)
-    """The labels of each task that is a number, by its position."""
+    """For each task with a `span`, by its position: its labels as shares of that span."""
     noise: float = 0.0
     """The standard deviation of the noise in one count of `features`."""
     class_noise: float = 0.0
     """The same for `classes`."""
     flow: tuple[float, ...] = added_key(())
     """People who are left, and then those left out by each of `Study.cohort_rules`."""
+    exposures: dict[int, float] = added_key({})
+    """The mean exposure of each task that has one, by its position."""
     exact: "Description | None" = Field(default=None, exclude=True, repr=False)
     """The counts from which these were coarsened. They are never written or sent."""
 
@@ -143,12 +146,14 @@ class Description(Schema):
         """Return each task's mean and variance before any model is fitted."""
         means = self.prevalence
         variances = means * (1 - means)
-        for position, labels in self.numbers.items():
+        sizes = np.array([self.exposures.get(position, 1.0) for position in range(len(means))])
+        for position, shares in self.numbers.items():
+            span = study.tasks[position].span or 1
             # The added person is average. Midway along a wide range they would be an outlier.
             negatives, positives = self.classes[position]
-            means[position] = (positives + labels.mean) / (negatives + positives + 1)
-            variances[position] = labels.deviation**2 + 1e-12
-        sizes = np.ones(len(means))
+            mean_share = (positives + shares.mean) / (negatives + positives + 1)
+            means[position] = span * mean_share / sizes[position]
+            variances[position] = span**2 * (shares.deviation**2 + 1e-12)
         likelihood = study.likelihood
         dispersion = likelihood.dispersion(variances / (sizes * likelihood.variance(means)))
         return TaskMoments(

@@ -44,7 +44,7 @@ METHODS = {
     "joint": _in_package(
         "joint",
         "a low-rank multi-task AUC model with population, environment and site nodes",
-        outcome_types=("binary", "ordinal", "number", "survival"),
+        outcome_types=("binary", "ordinal", "number", "count", "survival"),
         leaves_site_out=True,
     ),
     "hier-pop": _in_package("hier", "population-aware hierarchical domain adaptation"),

@@ -34,6 +34,8 @@ class Task(NamedTuple):
     span: float | None = None
     """This is None for a yes or no. Any other label, times its size, lies between 0 and this, and
     the opening rounds count it in bands."""
+    has_exposure: bool = False
+    """A label's size is then in a unit of the study's own, which the opening rounds measure."""
 
 
 class Contradiction(NamedTuple):

@@ -121,8 +121,8 @@ class Study(Schema):
     population: dict[str, Attribute] = Field(default_factory=dict)
     """By name, each way to divide people into subgroups that get their own node in the model."""
     outcomes: dict[str, Outcome] = Field(min_length=1)
-    """What the model predicts: `binary`, `ordinal`, `number` or `survival`. None may also be a
-    feature, and no two prediction columns may share a name or be called `id`."""
+    """What the model predicts: `binary`, `ordinal`, `number`, `count` or `survival`. None may also
+    be a feature, and no two prediction columns may share a name or be called `id`."""
     cohort: Cohort = Cohort()
     """Who takes part, and whose outcomes count."""
     model: ModelChoice = ModelChoice()

@@ -13,6 +13,7 @@ from fedgrove_shared.features.description import (
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.describe.denoising import denoised_counts, denoised_histogram
+from fedgrove_shared.stages.describe.exposures import mean_exposures
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
 from fedgrove_shared.stages.describe.messages import (
@@ -111,6 +112,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         noise=totals["values"].variance ** 0.5,
         class_noise=classes.variance**0.5,
         flow=flow_of(totals),
+        exposures=mean_exposures(totals, study, counts.sum(axis=0)),
     )
 
 

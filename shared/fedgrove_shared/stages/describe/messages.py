@@ -7,6 +7,7 @@ from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.stages.describe.exposures import exposure_statistics
 from fedgrove_shared.stages.describe.flow import flow_statistics
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
@@ -53,6 +54,7 @@ class CountMarginals(Request):
             ),
             "classes": class_statistic(study, 8),
             **flow_statistics(study),
+            **exposure_statistics(study),
         }
         if numbers:
             what = "people in each band of each numeric outcome"

@@ -8,6 +8,7 @@ from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.contribution import Cells, Contribution, column_sums
 from fedgrove_shared.privacy.knots import Knots
+from fedgrove_shared.stages.describe.exposures import count_exposures, exposed_tasks
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.messages import (
     CountMarginals,
@@ -27,10 +28,26 @@ def headcount(data: SiteData) -> Contribution:
     return column_sums(everyone.people, heads)
 
 
+def shares_of_span(rows: Sample, study: Study) -> Floats:
+    """Return rows × `number_tasks`: each label times its size, as a share of its task's span."""
+    tasks = number_tasks(study)
+    sizes = np.broadcast_to(rows.label_weights(study, np.ones(len(rows))), rows.labels.shape)
+    spans = np.array([study.tasks[task].span for task in tasks], float)
+    shares: Floats = rows.labels[:, tasks] * sizes[:, tasks] / spans
+    return shares
+
+
 def class_counts(data: SiteData) -> Contribution:
     labelled = data.labelled
-    classes = np.nan_to_num(np.stack([1 - labelled.labels, labelled.labels], axis=1))
-    return column_sums(labelled.people, classes * labelled.label_weights(data.study)[:, None])
+    labels = labelled.labels
+    weights = labelled.label_weights(data.study)
+    if numbers := number_tasks(data.study):
+        labels = labels.copy()
+        labels[:, numbers] = shares_of_span(labelled, data.study)
+        weights = np.broadcast_to(weights, labels.shape).copy()
+        weights[:, numbers] = labelled.weights[:, None]
+    classes = np.nan_to_num(np.stack([1 - labels, labels], axis=1))
+    return column_sums(labelled.people, classes * weights[:, None])
 
 
 def marginals(request: CountMarginals, data: SiteData) -> Contributions:
@@ -42,13 +59,15 @@ def marginals(request: CountMarginals, data: SiteData) -> Contributions:
     yield "values", features.histograms(everyone, everyone.values)
     yield "classes", class_counts(data)
     yield from flow_counts(data)
-    if numbers := number_tasks(data.study):
-        yield "numbers", outcomes.histograms(labelled, labelled.labels[:, numbers])
+    if number_tasks(data.study):
+        yield "numbers", outcomes.histograms(labelled, shares_of_span(labelled, data.study))
+    if exposed_tasks(data.study):
+        yield "exposures", count_exposures(labelled, data.study)
 
 
 def histograms(request: Histograms, data: SiteData) -> Contributions:
     everyone = data.everyone
-    columns = [*everyone.values.T, *everyone.labels.T[number_tasks(data.study)]]
+    columns = [*everyone.values.T, *shares_of_span(everyone, data.study).T]
     grids = [np.array(grid) for grid in request.grids.values()]
     yield "values", histograms_of(everyone, (columns[place] for place in request.grids), grids)
 

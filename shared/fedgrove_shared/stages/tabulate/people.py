@@ -48,7 +48,7 @@ def class_counts(rows: Sample, study: Study) -> Contribution:
     task counts them all, by whether the event was seen by the last horizon.
     """
     rows = rows.where(rows.has_outcome)
-    labels = rows.labels.copy()
+    labels = rows.labels.clip(0, 1)  # of a count, only the sum of the two classes is used
     for name in _with_entry(study):
         tasks = study.task_positions(name)
         labels[:, tasks] = np.nan

@@ -1,0 +1,98 @@
+"""A count of events: one task under the log link, with the exposure as an offset.
+
+With count k and exposure t, the label is the rate k ÷ t and its size is t. The log-likelihood
+t·(η·k ÷ t − exp η) is then that of Poisson regression with the offset log t (McCullagh and Nelder,
+1989, section 6.2).
+"""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import FiniteFloat, model_validator
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.likelihoods import POISSON, Likelihood
+from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
+from fedgrove_shared.outcomes.family import Contradiction, Family, Task
+from fedgrove_shared.outcomes.measures.errors import Errors
+from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.variables import Declared, Number
+
+
+class CountOutcome(Number, Family):
+    """How many times something happened, such as visits or falls."""
+
+    type: Literal["count"]  # type: ignore[assignment]
+    range: tuple[FiniteFloat, FiniteFloat]
+    """The lowest and highest plausible counts. The lowest is usually 0, and never less."""
+    exposure: str | None = None
+    """The column with the time at risk, or whatever else a count grows in proportion to. A
+    prediction is then the rate for one unit of it. A row with no exposure and no count is
+    unlabelled."""
+
+    likelihood: ClassVar[Likelihood] = POISSON
+
+    @model_validator(mode="after")
+    def _is_never_negative(self) -> Self:
+        if self.range[0] < 0:
+            raise ValueError("a count cannot be negative, so start its range at 0")
+        return self
+
+    def columns(self, name: str) -> dict[str, Declared]:
+        if self.exposure == name:
+            raise ValueError(f"[outcomes] {name}: exposure needs a column of its own")
+        count = Number(type="number", **self.model_dump(exclude={"type", "exposure"}))
+        if self.exposure is None:
+            return {name: count}
+        exposure = Number(type="number", range=(0, MAX_EXPOSURE), missing=self.missing)
+        return {name: count, self.exposure: exposure}
+
+    def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
+        counts = values[:, 0]
+        message = 'is not a whole number. For a rate or a measurement, use type = "number"'
+        yield Contradiction(name, counts % 1 > 0, message)
+        if self.exposure is not None:
+            exposures = values[:, 1]
+            message = f"is blank, but {name} has a count"
+            yield Contradiction(self.exposure, np.isnan(exposures) & ~np.isnan(counts), message)
+            message = f"is 0 or nearly so, but {name} records an event"
+            yield Contradiction(self.exposure, (exposures < MIN_EXPOSURE) & (counts > 0), message)
+
+    def tasks(self, name: str) -> tuple[Task, ...]:
+        task = Task(
+            name=name,
+            outcome=name,
+            level=1,
+            title=self.label or name,
+            likelihood=POISSON,
+            unit="log rate",
+            span=self.range[1],
+            has_exposure=self.exposure is not None,
+        )
+        return (task,)
+
+    def labels(self, values: Floats) -> Floats:
+        exposures = self.label_sizes(values)
+        return values[:, :1] / np.where(exposures > 0, exposures, np.nan)
+
+    def label_sizes(self, values: Floats) -> Floats:
+        if self.exposure is None:
+            return super().label_sizes(values)
+        exposures = values[:, 1:]
+        return np.where(exposures >= MIN_EXPOSURE, exposures, 0)
+
+    def prediction_columns(self, name: str) -> tuple[str, ...]:
+        return (name,)
+
+    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
+        return self.likelihood.mean(linear)
+
+    @property
+    def summary(self) -> str:
+        if self.exposure is None:
+            return "a count, modelled by the log of its mean"
+        return f"a count, modelled by the log of its rate for each unit of {self.exposure}"
+
+    def measures(self, name: str) -> tuple[Measure, ...]:
+        return (Errors(name, name, self.label or name, self.range),)
