@@ -5,7 +5,7 @@ from pathlib import Path
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
-from fedgrove_shared.methods import method_named
+from fedgrove_shared.migrations import migrated
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
 
 
@@ -28,10 +28,7 @@ def load_either_model(path: Path) -> SiteModel | CoordinatorModel:
     version, fields = storage.read_versioned(file)
     if "parameters" not in fields:
         return storage.parsed(file, fields, SiteModel)
-    model = storage.parsed(file, fields, CoordinatorModel)
-    if version == 1 and (upgraded := method_named(model.study.model.method).site.from_format_1):
-        return model.model_copy(update={"parameters": upgraded(model.parameters).pack()})
-    return model
+    return migrated(storage.parsed(file, fields, CoordinatorModel), version)
 
 
 def load_site_model(path: Path) -> SiteModel:

@@ -12,7 +12,7 @@ from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.model.scorer import Scorer
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.protocol.well_formed import Shaped
-from fedgrove_shared.schema import Packed, Schema
+from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Handlers
 from fedgrove_shared.study.definition import Study
@@ -106,8 +106,6 @@ class SitePart(Generic[P]):
     """Further results that stay at the site, by file name."""
     exact_sums_over_people: bool = False
     """If not, a handler in a run without noise is given all the site's rows at once."""
-    from_format_1: Callable[[Packed], P] | None = None
-    """For parameters that release 0.1.0 stored in another form."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The site's sums for the hierarchy, and the shared score. Only an exact pull knows the leaf."""
 
-from fedgrove_shared.methods.hier import format_1, leaf
+from fedgrove_shared.methods.hier import leaf
 from fedgrove_shared.methods.hier.messages import CountIndicators, HierModel, Pull
 from fedgrove_shared.methods.hier.objective import leaf as best_leaf
 from fedgrove_shared.methods.hier.scorer import CellScorer
@@ -37,5 +37,4 @@ SITE = SitePart(
     held_out,
     personalise=leaf.personalise,
     tables={SUBGROUPS_FILE: lambda model, data: subgroup_table(model.subgroups, data)},
-    from_format_1=format_1.upgraded,
 )

@@ -7,7 +7,7 @@ nothing here knows the leaf.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.joint import format_1, leaf
+from fedgrove_shared.methods.joint import leaf
 from fedgrove_shared.methods.joint.constants import PEOPLE_PER_COLUMN
 from fedgrove_shared.methods.joint.messages import JointModel, Step
 from fedgrove_shared.methods.joint.terms import Terms, site_mean
@@ -130,5 +130,4 @@ SITE = SitePart(
     site_level=site_level,
     tables={SUBGROUPS_FILE: lambda model, data: subgroup_table(model.subgroups, data)},
     exact_sums_over_people=True,
-    from_format_1=format_1.upgraded,
 )

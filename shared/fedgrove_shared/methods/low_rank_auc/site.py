@@ -1,7 +1,5 @@
 """The site's side of `low-rank-auc`."""
 
-import json
-
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
@@ -11,7 +9,6 @@ from fedgrove_shared.methods.low_rank_auc.moments import class_products
 from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer, Unbounded, clip_factors
 from fedgrove_shared.privacy.rowwise import rowwise
-from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.score_moments.score_scale import column_scales, own_influence
 from fedgrove_shared.stages.score_moments.site import moment_handlers
@@ -61,13 +58,6 @@ def held_out(model: LowRankModel, data: SiteData) -> Floats:
     )
 
 
-def upgraded(packed: Packed) -> LowRankModel:
-    """Format 1 held the weights for the whole study, and then for each fold."""
-    fields = json.loads(packed.fields)
-    weights, factors = (packed.arrays[fields[name]] for name in ("weights", "task_factors"))
-    return LowRankModel(encoder=fields["encoder"], weights=weights[0], task_factors=factors)
-
-
 HANDLERS: Handlers = {ColumnMoments: column_moments, **moment_handlers(LowRankModel, held_out)}
 SITE = SitePart(
     LowRankModel,
@@ -76,5 +66,4 @@ SITE = SitePart(
     public,
     held_out,
     exact_sums_over_people=True,
-    from_format_1=upgraded,
 )

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.methods.regression import format_1
 from fedgrove_shared.methods.regression.bounded import (
     SiteEquation,
     centred_rows,
@@ -215,5 +214,4 @@ SITE = SitePart(
     held_out=held_out,
     site_level=site_level,
     tables={"coefficients.csv": lambda model, data: model.coefficient_table(data.study, data)},
-    from_format_1=format_1.upgraded,
 )

@@ -1,7 +1,5 @@
 """The site's side of `transformer`."""
 
-import json
-
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
@@ -9,7 +7,6 @@ from fedgrove_shared.methods.transformer.messages import HELD_OUT_FOLD, TrainedN
 from fedgrove_shared.methods.transformer.scorer import NetworkScorer
 from fedgrove_shared.methods.transformer.settings import settings_in
 from fedgrove_shared.privacy.contribution import Unbounded
-from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
@@ -63,16 +60,10 @@ def held_out(model: TrainedNetwork, data: SiteData) -> Floats:
     return scores
 
 
-def upgraded(packed: Packed) -> TrainedNetwork:
-    fields = json.loads(packed.fields)
-    return TrainedNetwork(layout=fields["layout"], weights=packed.arrays[fields["weights"]])
-
-
 SITE = SitePart(
     TrainedNetwork,
     NetworkScorer,
     {TrainLocally: train_locally},
     public,
     held_out,
-    from_format_1=upgraded,
 )

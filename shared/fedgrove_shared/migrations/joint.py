@@ -10,7 +10,7 @@ from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.schema import Packed
 
 
-def upgraded(packed: Packed) -> JointModel:
+def from_format_1(packed: Packed) -> JointModel:
     """It held each node as rank × columns, for the whole study and then for each fold."""
     fields = json.loads(packed.fields)
     encoder = Encoder.model_validate(fields["encoder"])

@@ -9,7 +9,7 @@ from fedgrove_shared.methods.regression.coefficients import Fitted, Regression, 
 from fedgrove_shared.schema import Packed
 
 
-def upgraded(packed: Packed) -> Regression:
+def from_format_1(packed: Packed) -> Regression:
     """It held tasks × terms about each task's prevalence, for the whole study and for each fold."""
     fields = json.loads(packed.fields)
     model = fields["model"]

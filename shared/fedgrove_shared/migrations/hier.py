@@ -12,7 +12,7 @@ from fedgrove_shared.stages.subgroups.indicators import shares_on
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
 
-def upgraded(packed: Packed) -> HierModel:
+def from_format_1(packed: Packed) -> HierModel:
     """It held each node for the whole study and then for each fold, and no shared γ."""
     fields, arrays = json.loads(packed.fields), packed.arrays
     stored, prevalence = fields["hierarchy"], arrays[fields["prevalence"]]
