@@ -80,8 +80,8 @@ def fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Shee
             refuse_if_too_large(rows=count)
             for position, cells in enumerate(zip(*batch, strict=True)):
                 if position in chunks:
-                    chunks[position].append(_to_arrow(cells))
-    columns = {position: _of_one_type(column) for position, column in chunks.items()}
+                    chunks[position].append(_as_text(cells))
+    columns = {position: pa.chunked_array(parts, pa.string()) for position, parts in chunks.items()}
     return Sheet(header, columns, np.arange(1, count + 1))
 
 
@@ -128,21 +128,10 @@ def _one_select(query: str, backend: str) -> str:
     return query
 
 
-def _to_arrow(cells: Sequence[object]) -> Column:
-    """Whole numbers stay numbers, and anything else is text.
-
-    In SQLite any one row can make a column a mixture, which must not change how the others' cells
-    are spelt. So a column of fractions is spelt as a mixture would be.
-    """
+def _as_text(cells: Sequence[object]) -> Column:
+    """Spell each cell as `text_of` does, so that no other cell's type can change its spelling."""
     kinds = set(map(type, cells)) - {type(None)}
-    if kinds == {float}:
-        encoded = pa.array(cells).dictionary_encode()
-        return from_objects(encoded.dictionary.to_pylist()).take(encoded.indices)
-    return pa.array(cells) if kinds in ({int}, {str}, set()) else from_objects(cells)
-
-
-def _of_one_type(chunks: list[Column]) -> Column:
-    kinds = {chunk.type for chunk in chunks} - {pa.null()}
-    if len(kinds) == 1:
-        return pa.chunked_array([chunk.cast(*kinds) for chunk in chunks])
-    return pa.chunked_array([from_objects(chunk.to_pylist()) for chunk in chunks], pa.string())
+    if kinds not in ({int}, {float}, {str}):
+        return from_objects(cells)
+    encoded = pa.array(cells).dictionary_encode()  # each distinct value is spelt once
+    return from_objects(encoded.dictionary.to_pylist()).take(encoded.indices)

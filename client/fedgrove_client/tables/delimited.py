@@ -1,23 +1,33 @@
 """CSV and TSV files, compressed or not.
 
-Arrow reads a file in which each line is a full row. The `csv` module, which is slower, reads the
-rest, since it can number rows of any length.
+The header alone gives the delimiter, and each record's own text gives its cells. Arrow reads a file
+in which each line is a full row of plainly quoted cells. The `csv` module, which is slower, reads
+the rest, since it can number rows of any length. Any one record can decide between the two, so
+Arrow is given only text that both read alike.
+
+A stray quotation mark cannot join other people's rows unnoticed. It opens a cell, and from there on
+what was inside quotation marks is outside, and the reverse. Only a mark at the end of a cell that
+is not quoted could undo that before the file ends. So a file may have either such marks, or cells
+of several lines, and the mapping says which.
 """
 
+import codecs
 import csv
 import io
 import re
 import zipfile
 import zlib
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import compress, islice, starmap, tee
+from functools import cache, partial
+from itertools import compress, islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedgrove_client.tables import spill
@@ -26,6 +36,7 @@ from fedgrove_client.tables.findings import UnreadableError, some
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.sheet import (
     HEADER_WITHIN,
+    HeaderRow,
     Sheet,
     Wanted,
     about_rows_above,
@@ -40,11 +51,18 @@ from fedgrove_shared.limits import MAX_LINE_BYTES
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 DELIMITERS = ",;\t|"
-BLOCK_BYTES, LOT_BYTES = 1 << 20, 1 << 23
+BLOCK_BYTES = 1 << 20
+LOT_BYTES = 1 << 23
 
 _SWALLOWED = (
     'a cell opens with a quotation mark (") and so joins {:,} lines, which look like several '
     "records. Remove that mark, or if the cell is right, its line breaks."
+)
+_UNCLOSED = 'a cell opens with a quotation mark (") and does not close with one.'
+_UNPAIRED = (
+    'a cell has a quotation mark (") at just one end, which could pair with a stray mark in '
+    "another row. Remove it, or if no cell holds a line break, put multiline_cells = false in the "
+    "mapping."
 )
 
 # Under the wrong delimiter, all that `_first_lines` gives can be one cell.
@@ -55,14 +73,26 @@ _Source = Callable[[], Any]
 
 
 class _Layout(NamedTuple):
-    fit: tuple[int, int, int, int]
-    """Wanted columns in the header, how early it names them, rows as wide as it, and its width."""
+    """The start of a file, as one delimiter parts it."""
+
     delimiter: str
+    header_row: HeaderRow
     above: list[list[str]]
     header: list[str]
+    header_lines: list[str]
+    """The lines up to the header's end, which are more than rows if a cell holds a line break."""
+    lines_above: int
     first_records: list[list[str]]
-    header_lines: int
-    """Lines up to the header's end, which are more than rows if a cell holds a line break."""
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The complete header that ends first ranks highest, whatever the records hold."""
+        position, is_complete, named = self.header_row
+        width = len(self.header)
+        if is_complete:
+            return 1, -len(self.header_lines), named, width
+        full_rows = sum(len(row) >= width > 1 for row in self.first_records)
+        return 0, named, -position if named else 0, full_rows, width
 
 
 def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
@@ -70,16 +100,20 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
         source = _source(path, mapping.encoding)
         _refuse_if_too_long(source)
         start = _first_lines(source)
-        layout = max((_layout(start, it, wanted) for it in DELIMITERS), key=lambda it: it.fit)
-        if not "".join(layout.header).strip():
+        layouts = (_layout(start, delimiter, wanted) for delimiter in DELIMITERS)
+        layout = max(layouts, key=lambda layout: layout.rank)
+        if _is_blank(layout.header):
             raise UnreadableError("it is empty.")
-        sheet = _read_lines(source, layout, wanted) or _read_rows(source, layout, wanted)
+        if len(heading_lines := layout.header_lines[layout.lines_above :]) > 1:
+            _refuse_stray_marks(heading_lines, len(layout.above) + 1, layout, mapping)
+        sheet = _read_lines(source, layout, wanted) or _read_rows(source, layout, wanted, mapping)
     except (zipfile.BadZipFile, zlib.error) as error:
         raise UnreadableError(f"it cannot be unpacked ({error}).") from None
     except UnicodeError:
         raise UnreadableError(
             f"it is not {mapping.encoding or 'UTF-8'} text. Save it as UTF-8 (in Excel, "
-            f'"CSV UTF-8"), or name its encoding in the mapping, such as encoding = "cp1252".'
+            '"CSV UTF-8"), or name its encoding in the mapping: encoding = "cp1252" for Excel\'s '
+            'plain CSV in Western languages, or encoding = "utf-16" for its "Unicode Text".'
         ) from None
     sheet.semicolons = layout.delimiter == ";"
     sheet.decimal_commas = sheet.semicolons or has_decimal_commas(layout.first_records)
@@ -147,36 +181,35 @@ def _first_lines(source: _Source) -> list[str]:
 def _layout(lines: list[str], delimiter: str, wanted: Wanted) -> _Layout:
     reader = csv.reader(lines or [""], delimiter=delimiter, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
-    position, named = find_header(rows[:HEADER_WITHIN], wanted)
-    header, records = rows[position], [it for it in rows[position + 1 :] if "".join(it).strip()]
-    # Some programs end the header with a delimiter, and some end every other row with one.
-    if len(widths := {len(row) for row in records}) == 1:
-        (width,) = widths
-        if not "".join(header[width:] + records[0][len(header) :]).strip():
-            header = (header + [""] * width)[:width]
-    earliness = -position if named else 0
-    fit = (named, earliness, sum(len(row) == len(header) > 1 for row in records), len(header))
-    return _Layout(fit, delimiter, [*rows[:position]], header, records, ends[position])
+    header_row = find_header(rows[:HEADER_WITHIN], wanted)
+    position = header_row.position
+    records = [row for row in rows[position + 1 :] if not _is_blank(row)]
+    above = list(rows[:position])
+    header_lines = lines[: ends[position]]
+    lines_above = ends[position - 1] if above else 0
+    return _Layout(delimiter, header_row, above, rows[position], header_lines, lines_above, records)
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
 
 
 def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | None:
-    """None unless each line is a row as wide as the header."""
+    """Read with Arrow, or give None unless each line is a row as wide as the header."""
     positions = wanted_positions(layout.header, wanted)
     names = [str(position) for position in range(len(layout.header))]
     schema = pa.schema([(names[position], pa.string()) for position in positions])
+    ends = rf"\r\n{layout.delimiter}"
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}]*)'
+    plainly_quoted = f"^{cell}(?:[{ends}]{cell})*$"
 
-    spaced_quote = re.compile(rb'(?:^|[\r\n%b]) +"' % re.escape(layout.delimiter.encode()))
-
-    def parsed(lot: bytes, skipped: int) -> Any:
-        # Arrow takes such a quotation mark for text. The two parsers must read each cell alike.
-        if b'"' in lot and b' "' in lot and spaced_quote.search(lot):
+    def parsed(lot: bytes) -> Any:
+        if b'"' in lot and not pc.match_substring_regex(pa.scalar(lot), plainly_quoted).as_py():
             raise pa.ArrowInvalid
-        table = pyarrow.csv.read_csv(
+        return pyarrow.csv.read_csv(
             pa.BufferReader(lot),
             pyarrow.csv.ReadOptions(
-                column_names=names,
-                skip_rows=skipped,
-                block_size=max(BLOCK_BYTES, 20_000 * len(names)),
+                column_names=names, skip_rows=1, block_size=max(BLOCK_BYTES, 20_000 * len(names))
             ),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
@@ -187,15 +220,9 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
                 check_utf8=not lot.isascii(),
             ),
         )
-        # Arrow lets a quotation mark that is never closed swallow the rows after it.
-        if b'"' in lot:
-            lines = _count(lot, "\n") + (not lot.endswith(b"\n"))
-            if _count(lot, '"') % 2 or lines != skipped + len(table):
-                raise pa.ArrowInvalid
-        return table
 
     try:
-        table = spill.gather(starmap(parsed, _lots(source, layout.header_lines)), schema)
+        table = spill.gather(map(parsed, _lots(source, layout)), schema)
     except pa.ArrowInvalid:
         return None
     numbers = np.arange(len(table)) + len(layout.above) + 2
@@ -203,75 +230,125 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     blank = blank_rows(table.columns, len(table))
     if len(blank) and len(positions) < len(names):  # a cell in any other column makes a record
         with _text(source) as file:
-            chosen = np.bincount(blank + layout.header_lines).tolist()
-            rest = [
-                it.replace(layout.delimiter, "").replace('"', "") for it in compress(file, chosen)
-            ]
-        blank = blank[[not line.strip() for line in rest]]
+            lines = compress(file, np.bincount(blank + len(layout.header_lines)).tolist())
+            blank = blank[[*map(_is_blank, csv.reader(lines, delimiter=layout.delimiter))]]
     refuse_if_too_large(rows=len(table) - len(blank))
     return sheet.without(blank)
 
 
-def _lots(source: _Source, header_lines: int) -> Iterator[tuple[bytes, int]]:
-    """Runs of whole lines, each with the number that are not records.
+def _lots(source: _Source, layout: _Layout) -> Iterator[bytes]:
+    """Give the records in runs of whole lines, each of which Arrow can parse on every core.
 
-    Arrow parses one on every core, which its own streaming reader does not do.
+    A run starts with an empty line, since Arrow would drop a byte-order mark from its first cell.
     """
     with io.BufferedReader(source()) as file:
-        header = b"".join(islice(file, header_lines))
-        yield header + file.read(LOT_BYTES) + file.readline(), header_lines
+        if file.peek().startswith(codecs.BOM_UTF8):
+            file.read(len(codecs.BOM_UTF8))
+        file.read(len("".join(layout.header_lines).encode()))
         while lot := file.read(LOT_BYTES):
-            yield lot + file.readline(), 0
+            yield b"".join([b"\n", lot, file.readline()])
 
 
 def _count(content: bytes, letter: str) -> int:
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))
 
 
+def _read_rows(source: _Source, layout: _Layout, wanted: Wanted, mapping: SiteMapping) -> Sheet:
+    """Read with the `csv` module. A row's cells are padded or cut to the header's width."""
+    width = len(layout.header)
+    numbers_by_width = defaultdict[int, "array[int]"](partial(array, "q"))
+    overfilled = set[int]()
+
+    def padded_rows(file: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
+        for number, row in _numbered_rows(file, layout, mapping):
+            if _is_blank(row):
+                continue
+            numbers_by_width[len(row)].append(number)
+            if not _is_blank(row[width:]):
+                overfilled.add(len(row))
+            yield number, row[:width] + [""] * (width - len(row))
+
+    with _text(source) as file:
+        sheet = rows_sheet(layout.header, padded_rows(file), wanted)
+    return _with_width_faults(sheet, layout, numbers_by_width, overfilled)
+
+
+def _numbered_rows(
+    file: io.TextIOWrapper, layout: _Layout, mapping: SiteMapping
+) -> Iterator[tuple[int, list[str]]]:
+    """Give each row under the header with its number, or refuse its quotation marks."""
+    lines, copies = tee(islice(file, len(layout.header_lines), None))
+    reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+    number = len(layout.above) + 1
+    lines_read = 0
+    try:
+        for row in reader:
+            number += 1
+            row_lines = list(islice(copies, reader.line_num - lines_read))
+            lines_read = reader.line_num
+            if '"' in row_lines[0]:
+                _refuse_stray_marks(row_lines, number, layout, mapping)
+            yield number, row
+    except csv.Error:
+        raise UnreadableError(_UNCLOSED, [number + 1]) from None
+
+
+def _refuse_stray_marks(
+    lines: list[str], number: int, layout: _Layout, mapping: SiteMapping
+) -> None:
+    """Refuse a row, given as its lines, whose quotation marks could join it to another."""
+    if len(lines) > 1 and _hold_several_records(lines, layout):
+        raise UnreadableError(_SWALLOWED.format(len(lines)), [number])
+    if not mapping.multiline_cells:
+        if len(lines) > 1:
+            raise UnreadableError(_UNCLOSED, [number])
+    elif not _well_quoted_row(layout.delimiter).fullmatch("".join(lines)):
+        raise UnreadableError(_UNPAIRED, [number])
+
+
+@cache
+def _well_quoted_row(delimiter: str) -> re.Pattern[str]:
+    """Match a row whose cells each have a quotation mark at both ends, or at neither."""
+    cell = rf'(?: *"(?:[^"]|"")*+"|(?! *")[^{delimiter}\r\n]*+(?<!"))'
+    return re.compile(rf"{cell}(?:[{delimiter}]{cell})*+[\r\n]*")
+
+
+def _named_width(header: list[str]) -> int:
+    """Count the columns up to the last that has a heading."""
+    return max(position for position, title in enumerate(header) if title.strip()) + 1
+
+
 def _hold_several_records(lines: list[str], layout: _Layout) -> bool:
-    """Whether two or more of a row's lines are wide enough to be rows of their own."""
-    last_named = max(i for i, title in enumerate(layout.header) if title.strip())
-    least = max(last_named, 1)
+    """Tell whether two or more of a row's lines are wide enough to be rows of their own."""
+    least = max(_named_width(layout.header) - 1, 1)
     return sum(line.count(layout.delimiter) >= least for line in lines) > 1
 
 
-def _read_rows(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet:
-    width, ragged = len(layout.header), defaultdict[int, list[int]](list)
+def _with_width_faults(
+    sheet: Sheet, layout: _Layout, numbers_by_width: dict[int, "array[int]"], overfilled: set[int]
+) -> Sheet:
+    """Refuse rows whose width looks like damage, and leave their cells unchecked.
 
-    def rows(file: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
-        lines, copies = tee(islice(file, layout.header_lines, None))
-        reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
-        number, lines_read = len(layout.above) + 1, 0
-        try:
-            for row in reader:
-                number += 1
-                own_lines = [*islice(copies, reader.line_num - lines_read)]
-                lines_read = reader.line_num
-                if len(own_lines) > 1 and _hold_several_records(own_lines, layout):
-                    raise UnreadableError(_SWALLOWED.format(len(own_lines)), [number])
-                if len(row) != width and "".join(row).strip():
-                    ragged[len(row)].append(number)
-                if len(row) <= width:
-                    yield number, row + [""] * (width - len(row))
-        except csv.Error:
-            message = 'a cell opens with a quotation mark (") and does not close with one.'
-            raise UnreadableError(message, [number + 1]) from None
-
-    with _text(source) as file:
-        sheet = rows_sheet(layout.header, rows(file), wanted)
-    named = max(i for i, title in enumerate(layout.header) if title.strip()) + 1
+    Some programs end every record with a delimiter, and some omit blanks at the end. Either does so
+    often, so one such row is more likely damage. `overfilled` holds the widths of the rows that
+    have something beyond the header's end.
+    """
+    width = len(layout.header)
+    named = _named_width(layout.header)
     needed = min(max(sheet.columns) + 1, named)
-    short = sorted(number for cells in ragged if cells < named for number in ragged[cells])
-    for cells, numbers in ragged.items():
-        counted = f"{cells} cell{'s' * (cells != 1)} under a header of {width}."
-        if cells > width:
+    short = sorted(
+        number for cells, numbers in numbers_by_width.items() if cells < named for number in numbers
+    )
+    for cells, numbers in numbers_by_width.items():
+        if cells in overfilled or (cells > width and len(numbers_by_width) > 1):
             advice = f"Put quotation marks round any cell that holds {layout.delimiter!r}."
-            sheet.faults.append((f"{counted} {advice}", None, numbers))
-        # A program that omits blanks at the end does so often. One such row is more likely damage.
         elif cells < needed and 1 in (cells, len(short)):
             advice = "Complete the row, or remove it if it is not a record."
-            sheet.faults.append((f"{counted} {advice}", None, numbers))
-            sheet = sheet.without(np.flatnonzero(np.isin(sheet.row_numbers, numbers)))
+        else:
+            continue
+        counted = "1 cell" if cells == 1 else f"{cells} cells"
+        sheet.faults.append((f"{counted} under a header of {width}. {advice}", None, [*numbers]))
+        sheet = sheet.without(np.flatnonzero(np.isin(sheet.row_numbers, numbers)))
     if short and not sheet.faults:
         sheet.warnings.append(f"the cells missing from the end of rows {some(short, 5)} are blank.")
     return sheet

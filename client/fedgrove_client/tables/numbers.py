@@ -31,6 +31,7 @@ class NumberRules(NamedTuple):
     decimal: str | None = None
     """The decimal mark, if the site states it."""
     likely_comma: bool = False
+    """Whether the file shows signs of decimal commas. That can only get a cell refused."""
     semicolons: bool = False
     convention: Convention | None = None
     """Unlike `decimal`, it makes an error of a cell that has the other mark."""
@@ -146,44 +147,37 @@ def _read(texts: Column, decimal: str, thousands: str) -> Floats:
 
 
 def _decimal_mark(readings: _Readings, rules: NumberRules) -> tuple[str, Fault | None]:
-    """The mark that settles cells such as 1,234, and the cells that leave it in doubt.
+    """Give the mark that settles cells such as 1,234, and any cells that leave it in doubt.
 
-    A further row can settle a doubt or raise one, and can never change the mark of a column that
-    was read without it. Privacy rests on that.
+    Each cell calls for a mark, or for none, by its own text and the file's delimiter. The column is
+    read only if all call for the same. So a further row can never change the mark.
     """
     for mark, convention in _CONVENTIONS.items():
         if convention == rules.convention:
             return mark, _disagreeing(readings, mark, "Correct it.")
     if rules.decimal or not readings.ambiguous.any():
         return rules.decimal or ".", None
-    assumed, needs_evidence = _assumed_marks(readings, rules)
-    evident = {mark for mark in _CONVENTIONS if readings.needing(mark).any()}
-    if len(assumed) == 1 and (evident or not needs_evidence):
-        (mark,) = assumed
-        remedy = f"Other cells may then have a thousands mark. Correct it, or {_STATE_IT}"
-        return mark, _disagreeing(readings, mark, remedy)
-    if len(evident) == 1 and not assumed:
-        return evident.pop(), None
-    complaint = (
-        f"could have a decimal mark or a thousands mark. Remove the thousands marks, or {_STATE_IT}"
-    )
-    return ".", (readings.ambiguous, complaint)
 
-
-def _assumed_marks(readings: _Readings, rules: NumberRules) -> tuple[set[str], bool]:
-    """The marks that the ambiguous cells are taken to have, and whether any needs more evidence."""
     with_point = readings.ambiguous & _matches(readings.texts, r"\.")
     with_comma = readings.ambiguous & ~with_point
+    low, high = rules.range
     as_thousands = _converted(readings.by_comma, rules.conversion)
-    in_range = (as_thousands >= rules.range[0]) & (as_thousands <= rules.range[1])
-    may_be_thousands = with_point & in_range & rules.likely_comma
-    assumed = set()
-    # Any one row can change `likely_comma`, so it may raise a doubt and never settle one.
+    may_be_thousands = with_point & (low <= as_thousands) & (as_thousands <= high)
+    presumed = set()
     if (with_point & ~(may_be_thousands & rules.semicolons)).any():
-        assumed.add(".")
-    if with_comma.any() and rules.likely_comma:
-        assumed.add(",")
-    return assumed, bool(may_be_thousands.any() or (with_comma.any() and not rules.semicolons))
+        presumed.add(".")
+    if with_comma.any() and rules.semicolons:
+        presumed.add(",")
+    evident = {mark for mark in _CONVENTIONS if readings.needing(mark).any()}
+
+    marks = presumed or evident
+    is_suspect = rules.likely_comma and may_be_thousands.any() and not evident
+    if len(marks) != 1 or is_suspect or (with_comma.any() and not (evident or rules.semicolons)):
+        remedy = f"Remove the thousands marks, or {_STATE_IT}"
+        return ".", (readings.ambiguous, f"could have a decimal mark or a thousands mark. {remedy}")
+    (mark,) = marks
+    remedy = f"Other cells may then have a thousands mark. Correct it, or {_STATE_IT}"
+    return mark, _disagreeing(readings, mark, remedy)
 
 
 def _disagreeing(readings: _Readings, mark: str, remedy: str) -> Fault | None:

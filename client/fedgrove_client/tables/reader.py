@@ -77,7 +77,7 @@ def read_rows(
 
 def read_for_approval(table: Path, study: Study, mapping: SiteMapping) -> Rows:
     """One site's rows. Their mapping fixes each decimal mark and date order that mattered."""
-    records = _one_table(table, study, mapping, "required", one_site=True)
+    records = _one_table(table, study, mapping, "required", one_site=True, for_approval=True)
     conventions = mapping.conventions | records.conventions
     return replace(records.rows, mapping=mapping.model_copy(update={"conventions": conventions}))
 
@@ -88,6 +88,7 @@ def _one_table(
     mapping: SiteMapping | None,
     outcomes: Need,
     one_site: bool,
+    for_approval: bool = False,
 ) -> Records:
     findings = Findings()
     records = _records(
@@ -99,6 +100,8 @@ def _one_table(
             "rows alone, or if the column means something else, list it as not collected."
         )
         findings.problems.append(Problem(_name(source), message, study.columns.site))
+    if records and for_approval:
+        findings.problems += records.merged_groups
     if records and not findings.problems:
         _find_unlinked(_name(source), study, records.rows, findings)
         find_start_stop(_name(source), study, [records.rows], findings)
@@ -280,15 +283,21 @@ def _records(
         if isinstance(source, Path) and source.suffix.lower() == OMOP_SUFFIX:
             from fedgrove_client.tables.omop import read_omop
 
-            return reader.read(name, read_omop(source, study), findings)
-        if isinstance(source, Path):
+            sheet = read_omop(source, study)
+        elif isinstance(source, Path):
             read = partial(read_sheet, source, mapping=mapping)
+            sheet = redcap.read_export(read, reader.wanted, study, mapping)
         else:
-            read = partial(frame_sheet, source)
-        return reader.read(name, redcap.read_export(read, reader.wanted, study, mapping), findings)
+            sheet = redcap.read_export(partial(frame_sheet, source), reader.wanted, study, mapping)
+        records = reader.read(name, sheet, findings)
     except UnreadableError as error:
         findings.problems.append(Problem(name, str(error), rows=error.rows))
         return None
+    findings.warnings += [
+        f"{problem} Until then, `site approve` refuses the table."
+        for problem in records.merged_groups
+    ]
+    return records
 
 
 def _name(source: Path | pd.DataFrame) -> str:

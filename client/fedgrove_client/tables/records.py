@@ -15,7 +15,7 @@ from fedgrove_client.tables.cells import Column, as_text, blank_rows, distinct
 from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.dates import parse_dates
 from fedgrove_client.tables.derived import DerivedColumns
-from fedgrove_client.tables.findings import Findings, UnreadableError, quoted
+from fedgrove_client.tables.findings import Findings, Problem, UnreadableError, quoted
 from fedgrove_client.tables.labels import parse_labelled_numbers
 from fedgrove_client.tables.later_rows import refuse_blank_earlier_statuses
 from fedgrove_client.tables.levels import parse_levels
@@ -53,6 +53,8 @@ class Records(NamedTuple):
     """Empty if the table has no site column."""
     conventions: dict[str, Convention]
     """For each column that has a cell which could be read in two ways."""
+    merged_groups: list[Problem]
+    """The rows that are one unit though their groups differ. Approval refuses them."""
 
 
 class RecordReader:
@@ -85,11 +87,21 @@ class RecordReader:
 
     @property
     def wanted(self) -> Headings:
-        return Headings(redcap.wanted_headings(self._headings, self._mapping), len(self._headings))
+        required = (
+            frozenset({fold_name(self._titles[name])})
+            for name, need in self._needs.items()
+            if need == "required"
+        )
+        return Headings(
+            redcap.wanted_headings(self._headings, self._mapping),
+            tuple(redcap.spellings_of(title, self._mapping) - {""} for title in required),
+        )
 
     def read(self, file: str, sheet: Sheet, findings: Findings) -> Records:
         """The rows mean nothing if `findings` gains a problem."""
-        study, columns = self._study, self._records_of(file, sheet, findings)
+        study = self._study
+        has_complete_header = self.wanted.is_complete(sheet.header)
+        columns = self._records_of(file, sheet, findings)
         rows = len(columns.sheet)
         derived = DerivedColumns(study, columns, lambda name: self._parse(columns, name))
         labelling = [] if self._outcomes == "ignored" else [*study.outcome_columns, *self._cohort]
@@ -100,6 +112,12 @@ class RecordReader:
             for name, need in self._needs.items()
             if need == "required" or (labelled and self._decides_labels(name))
         )
+        if not has_complete_header and not findings.problems:
+            # Such a header was chosen by comparing rows, so a record could have changed the choice.
+            columns.problem(
+                "a heading is not spelt as in the study, the mapping or the dictionary. Remove any "
+                "markup from the header, or give REDCap's raw export."
+            )
         if not rows:
             raise UnreadableError("it has no records under its header.")
         names, sites = keys.site_column(columns, self._site, study)
@@ -111,6 +129,10 @@ class RecordReader:
         split_keys = keys.split_keys(values, outcomes, exclusions[order], ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
+        if study.columns.group in columns and self._outcomes != "ignored":
+            merged = keys.merged_groups(columns, str(study.columns.group), split_keys, sites, order)
+        else:
+            merged = []
         keyed_by_values = ids is None and groups is None
         if ids is None:
             ids = spill.gather_text([pa.array(columns.record_numbers[order])])
@@ -129,7 +151,7 @@ class RecordReader:
             all_rows = replace(all_rows, inputs=spill.stack(each, rows, len(study.inputs)))
         if study.omop and sheet.follow_up and labelled and not findings.problems:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
-        return Records(all_rows, spans, conventions)
+        return Records(all_rows, spans, conventions, merged)
 
     def _read_input(self, columns: Columns, name: str, where: Flags) -> None:
         values = self._checked(columns, name, where)

@@ -77,7 +77,8 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
     ]
     sheet = read_sheet(table, read, mapping)
     suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
-    if redcap.is_joined_by_first_column(sheet.header, mapping.dictionary):
+    is_joined = redcap.is_joined_by_first_column(sheet.header, mapping.dictionary)
+    if is_joined:
         suspects.add(fold_name(sheet.header[0]))
     if not suspects <= read.names:
         sheet = read_sheet(table, read | suspects, mapping)
@@ -93,7 +94,8 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
         people = _numbered(sheet.columns[place])
         pairs = np.unique(np.column_stack([people, units])[people >= 0], axis=0)
         counts = np.unique(pairs[:, 0], return_counts=True)[1]
-        if len(counts) > FLAG_VALUES and counts.max() > 1:
+        is_flag = len(counts) <= FLAG_VALUES and not (is_joined and place == 0)
+        if not is_flag and (counts > 1).any():
             unit = f"value of {study.columns.group}" if study.columns.group else "record"
             yield (
                 f"The column {quoted(headings[place])} has {(counts > 1).sum():,} values that "

@@ -4,7 +4,6 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -25,10 +24,17 @@ _BATCH_ROWS = 2_000
 
 @dataclass(frozen=True)
 class Headings:
+    """The columns to look for, by their folded headings."""
+
     names: frozenset[str]
-    """Folded, with each spelling that a column may have."""
-    enough: int
-    """How many of them a complete header has."""
+    """Each spelling of each column that is kept."""
+    required: tuple[frozenset[str], ...]
+    """The spellings of each column without which the table is refused."""
+
+    def is_complete(self, row: Sequence[str]) -> bool:
+        """Tell whether a row names every required column."""
+        cells = set(map(fold_name, row))
+        return all(spellings & cells for spellings in self.required)
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
@@ -65,9 +71,9 @@ class Sheet:
     settled: dict[str, Column] = field(default_factory=dict)
     """By the study's name, cells that replace a column's, and already say what its labels did."""
     decimal_commas: bool = False
-    """Whether the file looks as if it came from a place that writes 1,5 for one and a half."""
+    """Whether some cells write 1,5 for one and a half. That can refuse 1.234, and reads no cell."""
     semicolons: bool = False
-    """Whether semicolons part its cells, which is a sign of that too, and depends on no row."""
+    """Whether semicolons part its cells, as where the decimal mark is a comma."""
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
     """Problems with the file's form: a message, a column's position and row numbers."""
     warnings: list[str] = field(default_factory=list)
@@ -126,20 +132,31 @@ def refuse_if_too_large(*, rows: int = 0, columns: int = 0) -> None:
             raise UnreadableError(f"it has more than {limit:,} {what}, which is the limit.")
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[int, int]:
-    """The header's position among the first rows, and how many wanted columns it names.
+class HeaderRow(NamedTuple):
+    position: int
+    is_complete: bool
+    named: int
+    """How many of the wanted columns it names."""
 
-    The count stops at a complete header's, so that no record below one can be taken for it.
-    If no row names any, it is the first row that is mostly filled, which a title is not.
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> HeaderRow:
+    """Find the first row that names every required column. No row below it has any say.
+
+    If there is no such row, the table will be refused or is only being drafted from. The header is
+    then the row that names most columns, or else the first that is mostly filled, as no title is.
     """
     refuse_if_too_large(columns=max(map(len, rows), default=0))
-    folded = cache(fold_name)
-    names, enough = (wanted.names, wanted.enough) if wanted else (frozenset[str](), 0)
-    named = [min(len(names.intersection(map(folded, row))), enough) for row in rows if names]
-    if any(named):
-        return named.index(max(named)), max(named)
+    counts = []
+    if wanted is not None:
+        for position, row in enumerate(rows):
+            counts.append(len(wanted.names.intersection(map(fold_name, set(row)))))
+            if counts[-1] and wanted.is_complete(row):
+                return HeaderRow(position, True, counts[-1])
+    if any(counts):
+        return HeaderRow(counts.index(max(counts)), False, max(counts))
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    return next((i for i, count in enumerate(filled) if count > max(filled) / 2), 0), 0
+    mostly_filled = (position for position, count in enumerate(filled) if count > max(filled) / 2)
+    return HeaderRow(next(mostly_filled, 0), False, 0)
 
 
 def has_decimal_commas(rows: Sequence[Sequence[str]]) -> bool:

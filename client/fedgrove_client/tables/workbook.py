@@ -74,21 +74,25 @@ def _texts(worksheet: Any, limit: int | None = None) -> list[list[str]]:
 
 
 def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[Any, int, list[str]]:
-    """The one visible sheet that names the most wanted columns, its header's row, and warnings."""
+    """Give the sheet that holds the records, its header's row, and any warnings.
+
+    Of the visible sheets with a complete header, it is the one whose header names most columns.
+    """
     if chosen is not None and chosen not in book.sheet_names:
         titles = some([*map(quoted, book.sheet_names)])
         raise UnreadableError(f"it has no sheet {chosen!r}, only {titles}.")
     hidden = [it.name for it in book.sheets_metadata if it.visible != SheetVisibleEnum.Visible]
-    sheets, header_rows, named = {}, {}, {}
-    for title in (
-        [it for it in book.sheet_names if it not in hidden] if chosen is None else [chosen]
-    ):
+    visible = [title for title in book.sheet_names if title not in hidden]
+    sheets = {}
+    headers = {}
+    for title in visible if chosen is None else [chosen]:
         sheets[title] = book.get_sheet_by_name(title, load_merged_cells=True)
         if any(map(any, rows := _texts(sheets[title], HEADER_WITHIN))):
-            position, named[title] = find_header(rows, wanted)
-            header_rows[title] = position + 1
-    most = max(named.values(), default=0)
-    best = [title for title in named if named[title] == most]
+            headers[title] = find_header(rows, wanted)
+    complete = [title for title, header in headers.items() if header.is_complete]
+    named = {title: header.named for title, header in headers.items()}
+    most = max((named[title] for title in complete or named), default=0)
+    best = [title for title in complete or named if named[title] == most]
     if hidden and chosen is None and not (most if wanted else best):
         raise UnreadableError(
             "no visible sheet has the records. To read a hidden one, name it in the mapping, "
@@ -101,6 +105,6 @@ def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[Any, i
             f"the records could be on any of the sheets {some([*map(quoted, best)])}. Keep one, "
             f'or name it in the mapping, such as sheet = "{best[0]}".'
         )
-    others = [quoted(title) for title in named if most / 2 < named[title] < most]
+    others = [quoted(title) for title in named if title != best[0] and named[title] > most / 2]
     warnings = [f"the sheet {best[0]!r} is read, and not {some(others)}."] if others else []
-    return sheets[best[0]], header_rows[best[0]], warnings
+    return sheets[best[0]], headers[best[0]].position + 1, warnings

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyreadstat
 import pytest
 
-from fedgrove_client.tables import database, reader
+from fedgrove_client.tables import database, delimited, reader
 from fedgrove_client.tables.cells import as_text
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.numbers import NumberRules, parse_numbers
@@ -197,7 +197,7 @@ def test_bytes_that_are_not_text_change_no_other_cell():
 @pytest.mark.parametrize("further", [1, "none"])
 def test_a_cell_of_another_type_respells_no_other_in_a_database(further):
     cells = [0.00005, 1.005, 2.5, 3.0, 1e-9, 1e22, None]
-    alone, mixed = (as_text(database._to_arrow(own)) for own in (cells, [*cells, further]))
+    alone, mixed = (as_text(database._as_text(own)) for own in (cells, [*cells, further]))
     assert alone.to_pylist() == mixed.to_pylist()[:-1]
     assert alone[0].as_py() == "0.00005"
 
@@ -230,3 +230,45 @@ def test_a_table_inside_a_note_does_not_choose_the_delimiter(tmp_path):
     note = "\n".join(["", "a;x;y", *["a;5;1"] * 9, ""])
     path = saved(tmp_path, ["x", "y", "note"], [(7, 1, ""), (8, 0, note)])
     assert read_rows(path, study()).values[:, 0].tolist() == [7, 8]
+
+
+def test_a_cell_that_could_close_a_stray_quotation_mark_needs_a_line_in_the_mapping(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text('x,y,note\n1,0,ok\n2,1,5ft 11"\n')
+    with pytest.raises(TableError, match=r"row 3: .*put multiline_cells = false in the mapping"):
+        read_rows(path, study())
+    by_line = SiteMapping(multiline_cells=False)
+    assert read_rows(path, study(), by_line).values[:, 0].tolist() == [1, 2]
+    path.write_text('x,y,note\n1,0,"two\nlines"\n')
+    with pytest.raises(TableError, match="row 2: a cell opens with a quotation mark"):
+        read_rows(path, study(), by_line)
+
+
+def test_a_stray_quotation_mark_in_the_header_swallows_no_records(tmp_path):
+    (tmp_path / "table.csv").write_text('x,y,a,"note\n' + "1,0\n" * 150)
+    with pytest.raises(TableError, match=r"row 1: .*quotation mark"):
+        read_rows(tmp_path / "table.csv", study())
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_record_that_names_an_absent_site_column_is_not_the_header(suffix, tmp_path):
+    table = pd.DataFrame({"x": [7, 8, "x", 9], "y": [1, 0, "y", 1], "note": ["", "", "site", ""]})
+    path = tmp_path / f"table{suffix}"
+    (table.to_csv if suffix == ".csv" else table.to_excel)(path, index=False)
+    pooled = study(columns={"site": "site"})
+    rows = reader.read_for_approval(path, pooled, SiteMapping(blank_invalid=True))
+    np.testing.assert_array_equal(rows.values[:, 0], [7, 8, np.nan, 9])
+
+
+def test_a_byte_order_mark_stays_in_its_cell_wherever_a_block_starts(tmp_path, monkeypatch):
+    (tmp_path / "table.csv").write_text("id,x,y\na,1,0\n\ufeffb,2,1\n", "utf-8")
+    for size in (1, 1000):
+        monkeypatch.setattr(delimited, "LOT_BYTES", size)
+        rows = read_rows(tmp_path / "table.csv", study(columns={"id": "id"}))
+        assert rows.ids.tolist() == ["a", "\ufeffb"]
+
+
+@pytest.mark.parametrize("further", ["ok", '"two\nlines"'])
+def test_a_row_that_holds_only_a_quotation_mark_counts_under_either_parser(further, tmp_path):
+    (tmp_path / "table.csv").write_text(f'x,y,note\n,,""""\n1,0,{further}\n')
+    assert len(read_rows(tmp_path / "table.csv", study())) == 2

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,13 @@ from hypothesis import strategies as st
 from cohorts import small_study, small_table
 from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import parse_rows, parse_sites
+from fedgrove_client.tables.reader import (
+    TableError,
+    parse_rows,
+    parse_sites,
+    read_for_approval,
+    read_rows,
+)
 from fedgrove_shared.study.definition import Columns, Study
 
 TABLE = small_table(sizes=(30, 30))
@@ -142,3 +149,31 @@ def test_a_text_among_numbers_changes_no_other_key():
 
 def test_rows_with_a_blank_group_are_never_one_person():
     assert len(set(parse_rows(ALIKE, only_adults(group="person")).split_keys)) == len(ALIKE)
+
+
+@pytest.mark.parametrize("pair", [("ab", "AB"), ("7", "007"), ("7", "7.0"), ("é", "e\u0301")])
+def test_groups_that_share_a_key_are_refused_at_approval(pair, tmp_path, caplog):
+    study = only_adults(group="person")
+    path = tmp_path / "ward.csv"
+    people = [pair[0], "c", " c", "", "NA", pair[1], pair[0]]
+    ALIKE[:7].assign(person=people).to_csv(path, index=False)
+    with pytest.raises(TableError, match=r"column 'person', rows 2, 7, 8: .* count as one person"):
+        read_for_approval(path, study, SiteMapping())
+    assert len(read_rows(path, study)) == 7
+    assert "`site approve` refuses the table" in caplog.text
+
+
+def test_groups_that_share_a_value_label_are_refused_at_approval(tmp_path):
+    labels = {"person": {1: "Ward A", 2: "Ward A", 3: "Ward B"}}
+    table = ALIKE[:3].assign(person=[1, 2, 3])
+    pyreadstat.write_sav(table, tmp_path / "ward.sav", variable_value_labels=labels)
+    with pytest.raises(TableError, match="rows 1, 2: values such as '1' and '2'"):
+        read_for_approval(tmp_path / "ward.sav", only_adults(group="person"), SiteMapping())
+
+
+@pytest.mark.parametrize("columns", [{"id": "id"}, {"id": "id", "group": "person"}])
+def test_ids_that_differ_only_in_case_or_zeros_are_different_people(columns, tmp_path):
+    study = only_adults(**columns)
+    ALIKE[:4].assign(id=["ab", "AB", "7", "007"], age=40).to_csv(tmp_path / "ward.csv", index=False)
+    rows = read_for_approval(tmp_path / "ward.csv", study, SiteMapping())
+    assert len(set(rows.persons(study))) == 4

@@ -240,3 +240,10 @@ def test_an_event_of_one_arm_names_the_people_that_it_leaves_blank(caplog):
     assert "in an arm" not in caplog.text
     assert_records(text, "id", [[60, 4, 1], [NAN, NAN, 0], [NAN, NAN, 0]], baseline="v1_arm_1")
     assert caplog.text.count("1 people are in an arm that has no event 'v1_arm_1'") == 1
+
+
+def test_a_record_whose_visits_are_in_two_groups_is_refused():
+    study = study_of("group", STUDY.replace('"record_id"', '"home"'))
+    table = table_of("1,v1,,,60,5,0,a 1,v2,,,61,6,1,b", ("age", "urea", "died", "home"))
+    with pytest.raises(TableError, match=r"'home', rows 1, 2: .*Give all its rows the same"):
+        read_rows(table, study)

@@ -360,3 +360,20 @@ def test_checkboxes_exported_as_their_labels_are_refused(boxes):
     table["events___1"] = table["events___1"].map({"0": "", "1": "Stroke"})
     with pytest.raises(TableError, match="Export it without checkbox labels"):
         strokes(table, mapping)
+
+
+def test_an_unlisted_choice_does_not_trim_the_padding_from_other_cells(read):
+    def outcomes(cells):
+        return read("1, Yes | 0, No", cells, BINARY, mapping="blank_invalid = true")
+
+    alone = outcomes(["1\0", "0"])
+    np.testing.assert_array_equal(alone, [NAN, 0])
+    np.testing.assert_array_equal(outcomes(["1\0", "0", "7"])[:2], alone)
+
+
+def test_a_header_that_is_complete_only_without_its_markup_is_refused(tmp_path):
+    (tmp_path / "fields.csv").write_text(HEADER + ENTRY + "x,end,,yesno,Has died,,\n")
+    (tmp_path / "ward.csv").write_text("<b>Age at entry</b>,Has died\n50,Yes\n")
+    mapping = SiteMapping(dictionary=str(tmp_path / "fields.csv"))
+    with pytest.raises(TableError, match="Remove any markup from the header"):
+        read_rows(tmp_path / "ward.csv", study_of(BINARY), mapping)

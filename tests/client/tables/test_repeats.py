@@ -60,16 +60,17 @@ def test_a_redcap_persons_rows_are_no_sign_of_repeats(export, role, tmp_path):
     assert evidence_of_repeats(table, study, read_for_approval(table, study, mapping)) == []
 
 
-def test_visits_that_the_reader_joins_are_repeats_whatever_the_record_ids_heading(tmp_path):
+@pytest.mark.parametrize("people", [2, 5])
+def test_visits_that_the_reader_joins_are_repeats_whatever_the_ids_heading(people, tmp_path):
     fields = {
         "name": "s",
         "features": {"age": {"type": "number", "range": [18, 100]}},
         "outcomes": {"died": {"type": "binary"}},
     }
     study = Study.model_validate(fields)
-    lines = [f"{person},v{visit},50,0" for person in range(5) for visit in (1, 2)]
+    lines = [f"{person},v{visit},50,0" for person in range(people) for visit in (1, 2)]
     table = tmp_path / "export.csv"
     table.write_text("\n".join(["study_id,redcap_event_name,age,died", *lines]))
     rows = read_for_approval(table, study, SiteMapping())
     (evidence,) = evidence_of_repeats(table, study, rows)
-    assert "'study_id' has 5 values" in evidence
+    assert f"'study_id' has {people} values" in evidence

@@ -10,6 +10,7 @@ from fedgrove_client.tables.redcap.headings import (
     field_names,
     is_joined_by_first_column,
     raw_heading,
+    spellings_of,
     unify,
     wanted_headings,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "join_rows",
     "raw_heading",
     "read_export",
+    "spellings_of",
     "unify",
     "wanted_headings",
 ]

@@ -87,9 +87,9 @@ def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
             _refuse_possible_missing_codes(sheet, layout, position, unchecked & ~blanked)
             maybe_unopened = unchecked & ~blanked & _incomplete_and_unchecked(sheet, layout, form)
             _report_doubt(sheet, layout, position, maybe_unopened, _MAYBE_CALCULATED)
+        cells = as_text(sheet.columns[position])
+        sheet.columns[position] = pc.if_else(pa.array(blanked), "", cells)
         if blanked.any():
-            cells = as_text(sheet.columns[position])
-            sheet.columns[position] = pc.if_else(pa.array(blanked), "", cells)
             changed_titles.append(quoted(layout.header[position]))
             changed_rows |= blanked
     if changed_titles:

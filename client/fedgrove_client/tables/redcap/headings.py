@@ -52,7 +52,11 @@ def is_status(title: str, dictionary: Dictionary) -> bool:
 
 def wanted_headings(names: frozenset[str], mapping: SiteMapping) -> frozenset[str]:
     """Give the folded `names` in both their forms, and the columns that joining rows needs."""
-    names |= {EVENT, INSTRUMENT, INSTANCE}
+    return spellings_of(names | {EVENT, INSTRUMENT, INSTANCE}, mapping)
+
+
+def spellings_of(names: frozenset[str], mapping: SiteMapping) -> frozenset[str]:
+    """Give the folded `names` as both a raw export and a labelled one head them."""
     pairs = [*LABELLED_HEADINGS.items()]
     pairs += [_spellings(name, mapping.dictionary) for name in mapping.dictionary]
     return names.union(*(pair for pair in pairs if not names.isdisjoint(pair)))

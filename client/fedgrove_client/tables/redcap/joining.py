@@ -258,7 +258,8 @@ class _Join:
             last = timeline.last_until(cells.filled, ends)
             return np.where(last == NONE, once, last)
         if not self._varies_by_visit(name):
-            if cells.event != "first" and (self._study.columns.id or name not in self._roles):
+            roles = self._study.columns
+            if cells.event != "first" and (roles.id or name != roles.site):
                 self._refuse_conflicts(name, once)
             return once
 
@@ -288,9 +289,14 @@ class _Join:
         codes = distinct(as_text(self._columns[name])).positions[timeline.rows]
         torn = count_of(filled & (codes != codes[source]), timeline.person) > 0
         if torn.any():
+            remedy = (
+                "Choose one under [events] in the mapping, or to use every visit, name the id as "
+                "the study's group."
+            )
+            if name in self._roles:
+                remedy = "Give all its rows the same."
             self._columns.problem(
-                "one record has different values in several events or instances. Choose one under "
-                "[events] in the mapping, or to use every visit, name the id as the study's group.",
+                f"one record has different values in several events or instances. {remedy}",
                 self._columns.heading(name),
                 timeline.row_numbers(torn & filled),
             )
