@@ -1,35 +1,48 @@
-"""The one choice of prior: by marginal likelihood (MacKay, 1992), under a weak hyperprior."""
+"""Empirical Bayes for effects that share a normal prior, whose scale the data choose.
+
+Effects θⱼ are independent N(0, τ²). Each has a normal log-likelihood with information Iⱼ, and with
+the score Uⱼ at zero. Integrating them out leaves the log marginal likelihood (MacKay, 1992)
+
+    ℓ(τ) = ½ Σⱼ [τ²Uⱼ² ÷ (1 + τ²Iⱼ) − log(1 + τ²Iⱼ)].
+"""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 
-_LOG_RATIOS = np.linspace(-5, 4, 37)
+LOG_RATIOS = np.linspace(-5, 4, 37)
+"""This is the grid of log(τ ÷ τ₀) over which the posterior of τ is summed."""
 HYPERPRIOR_DF = 4
-"""The log of a scale has a Student prior about the one expected, so that data can overrule it."""
+"""log(τ ÷ τ₀) has Student's prior with so many degrees of freedom, so data can overrule τ₀."""
+ROUNDING = 1e-12
+"""A variance that is this small, beside those that it is compared with, stands for zero."""
 
 
 def likeliest_scale(
     information: Floats, score: Floats, expected: float, weight: float = 1
 ) -> float:
-    """The standard deviation of some independent effects, as the posterior mean of its log.
+    """Return τ, as the exponential of the posterior mean of log τ.
 
-    Each effect has a normal log-likelihood with this curvature, and this gradient at zero. Their
-    evidence is multiplied by `weight`, which is below 1 where they partly repeat each other.
+    `information` and `score` hold Iⱼ and Uⱼ, in any one shape, and `expected` is τ₀. ℓ is
+    multiplied by `weight`, which is below 1 where the effects partly repeat each other's evidence.
     """
-    variances = (expected * np.exp(_LOG_RATIOS[:, None])) ** 2
+    variances = (expected * np.exp(LOG_RATIOS[:, None])) ** 2
     growth = 1 + variances * information.ravel().clip(0)
-    evidence = (variances * score.ravel() ** 2 / growth - np.log(growth)).sum(axis=1) / 2
-    log_posterior = weight * evidence - (HYPERPRIOR_DF + 1) / 2 * np.log1p(
-        _LOG_RATIOS**2 / HYPERPRIOR_DF
-    )
+    log_likelihood = (variances * score.ravel() ** 2 / growth - np.log(growth)).sum(axis=1) / 2
+    log_prior = -(HYPERPRIOR_DF + 1) / 2 * np.log1p(LOG_RATIOS**2 / HYPERPRIOR_DF)
+    log_posterior = weight * log_likelihood + log_prior
     posterior = np.exp(log_posterior - log_posterior.max())
-    return float(expected * np.exp(posterior @ _LOG_RATIOS / posterior.sum()))
+    return float(expected * np.exp(posterior @ LOG_RATIOS / posterior.sum()))
+
+
+def shrinkage_factors(estimates: Floats, variances: Floats | float, expected: float) -> Floats:
+    """Return τ² ÷ (τ² + σⱼ²) for estimates whose errors have `variances` σⱼ², which may be 0."""
+    errors = np.broadcast_to(variances, estimates.shape) + ROUNDING * expected**2
+    scale = likeliest_scale(1 / errors, estimates / errors, expected)
+    factors: Floats = scale**2 / (scale**2 + errors)
+    return factors
 
 
 def shrunk(estimates: Floats, variances: Floats | float, expected: float) -> Floats:
-    """Posterior means of effects that are centred on zero. A variance of 0 leaves one as it is."""
-    errors = np.broadcast_to(variances, estimates.shape) + 1e-12 * expected**2
-    scale = likeliest_scale(1 / errors, estimates / errors, expected)
-    means: Floats = estimates * scale**2 / (scale**2 + errors)
-    return means
+    """Return the effects' posterior means: each estimate times its shrinkage factor."""
+    return estimates * shrinkage_factors(estimates, variances, expected)
