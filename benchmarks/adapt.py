@@ -17,7 +17,7 @@ import pandas as pd
 import fedgrove
 from fedgrove_client.model.site_model import SiteModel, fit_site
 from fedgrove_client.report.adaptation import newcomer
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.workflows import workflow_of
@@ -53,7 +53,7 @@ def main():
     study = study.with_method(arguments.method) if arguments.method else study
     table = pd.read_csv(arguments.data, dtype=str, na_filter=False)
     sites, draws = (
-        parse_sites(table, study),
+        read_sites(table, study),
         table.draw.astype(int).groupby(table[study.columns.site]),
     )
     fifths = {name: keep_outcomes(sites[name], own.to_numpy() < 20) for name, own in draws}

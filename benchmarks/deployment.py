@@ -22,7 +22,7 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from consortium import Consortium, direct_environment
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.study_file import load_study
 from stock_flower import stock_flower
 
@@ -64,7 +64,7 @@ def time_fedgrove(consortium, study):
 
 
 def time_fedavg(consortium, study, table, rounds):
-    sites, configs = parse_sites(table, study), {}
+    sites, configs = read_sites(table, study), {}
     pooled = np.concatenate([rows.values for rows in sites.values()])
     centre, spread = np.nanmean(pooled, axis=0), np.nanstd(pooled, axis=0)
     for name, rows in sites.items():

@@ -20,7 +20,7 @@ import fedgrove
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report.benefit import benefit
 from fedgrove_client.report.concordance import Pairs
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
@@ -35,7 +35,7 @@ COHORT, STUDIED, HOSPITALS = 30_000, 4000, 8
 
 def sample_of(study, table):
     """In the table's order, as one fold. A group's rows share a weight, as in the report."""
-    rows, people = parse_rows(table, study), np.arange(len(table))
+    rows, people = read_rows(table, study), np.arange(len(table))
     if study.columns.group:
         people = np.unique(rows.split_keys, return_inverse=True)[1]
     return Sample(rows.values, rows.outcomes, study.labels(rows.outcomes), 0 * people, people)

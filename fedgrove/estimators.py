@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from fedgrove_client.tables.cells import from_objects
-from fedgrove_client.tables.levels import parse_levels
+from fedgrove_client.tables.parsing.levels import parse_levels
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.metrics.auc import concordance

@@ -5,7 +5,7 @@ import tomllib
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.study.definition import Study
 
 STUDY_TEXT = """
@@ -104,7 +104,7 @@ def mixed_table(sizes=(900, 600, 800, 300), labelled=0.8, seed=0):
 
 def sites_of(table, study):
     return {
-        name: parse_rows(part.reset_index(drop=True), study) for name, part in table.groupby("site")
+        name: read_rows(part.reset_index(drop=True), study) for name, part in table.groupby("site")
     }
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.study.definition import Study
 from runs import fit
 
@@ -89,7 +89,7 @@ def table_of(method, scenario, seed):
 
 def coefficients(study, table, seed=0):
     """The coordinator's table for the first task, by term, and the fit."""
-    fitted = fit(study, parse_sites(table, study), seed)
+    fitted = fit(study, read_sites(table, study), seed)
     rows = pd.DataFrame(fitted.parameters.coefficient_table(study))
     rows = rows[rows.task == rows.task[0]].set_index("term")
     return rows.astype({"coefficient": float, "standard_error": float}), fitted

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from fedgrove.cli import app
 from fedgrove_client.guard.sent_log import SENT_FILE, read_sent
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.runs import find_run
 from fedgrove_shared.errors import UserError
@@ -248,7 +248,7 @@ def rounds_redone(consortium, run, interrupted):
 def deployed_and_simulated(consortium, run, table):
     """The predictions of a run and of its simulation, once they are seen to have the same files."""
     study, out = run.proposal.study, consortium.folder / "simulated"
-    simulate(study, parse_sites(table, study), out)
+    simulate(study, read_sites(table, study), out)
     pairs = [(consortium.results(name, run), out / "sites" / name) for name in consortium.sites]
     for folders in [*pairs, (run.results, out / "coordinator")]:
         ours, theirs = ({path.relative_to(own) for path in own.rglob("*")} for own in folders)

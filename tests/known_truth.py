@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 import fedgrove
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.tables.reader import parse_rows, parse_sites
+from fedgrove_client.tables.reader import read_rows, read_sites
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.metrics.auc import auc
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
@@ -172,11 +172,11 @@ def judge(world, folder, seed=0):
     """Run the study, and score what its users receive."""
     run = fedgrove.simulate(world.study, world.table, folder, seed=seed)
     study, shared, risks, weights = world.study, run.coordinator_model, world.risks, world.weights
-    values, tasks = parse_rows(world.fresh, study).values, range(len(world.outcomes))
+    values, tasks = read_rows(world.fresh, study).values, range(len(world.outcomes))
     own, public, alone = np.zeros((3, *risks.shape))
     encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
     aucs, covered, helped = [], [], []
-    for site, rows in parse_sites(world.table, study).items():
+    for site, rows in read_sites(world.table, study).items():
         here = (world.fresh["site"] == site).to_numpy()
         nodes = [site in study.environments[name] for name in shared.environments]
         own[here] = run.models[site].predict_proba(world.fresh[here])

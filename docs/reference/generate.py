@@ -27,7 +27,7 @@ from fedgrove_client.guard.sent_log import Sent, SentSum
 from fedgrove_client.report.checks import Check
 from fedgrove_client.report.page import SiteSummary
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.omop import OmopSource
+from fedgrove_client.tables.readers.omop.source import OmopSource
 from fedgrove_server.aggregation.federation import Round
 from fedgrove_server.run_files import DescriptionSummary, RunRecord, RunSummary
 from fedgrove_shared import limits, variables

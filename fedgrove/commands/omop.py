@@ -15,7 +15,7 @@ def omop_sql(
 ) -> None:
     """Print the SQL that a study would run on an OMOP database, without connecting to it."""
     from fedgrove_client.tables.findings import UnreadableError
-    from fedgrove_client.tables.omop import OmopSource
+    from fedgrove_client.tables.readers.omop.source import OmopSource
     from fedgrove_shared.errors import UserError
     from fedgrove_shared.files import storage
     from fedgrove_shared.files.toml_file import load_toml

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.tables.reader import parse_sites, read_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_server.aggregation.federation import OnRound
 from fedgrove_server.run_files import RunSummary
 from fedgrove_shared.files import storage
@@ -47,7 +47,7 @@ def demonstrate(
     withheld = withhold_labels(study, table, LABELLED)
     storage.write_atomically(folder / STUDY_FILE, study_text(study))
     storage.write_atomically(folder / TABLE_FILE, withheld.to_csv(index=False))
-    sites, truth = read_sites(folder / TABLE_FILE, study), parse_sites(table, study)
+    sites, truth = read_sites(folder / TABLE_FILE, study), read_sites(table, study)
     summary = simulate(study, sites, folder / RUN_FOLDER, on_round=on_round)
     federated, tests = {}, {}
     for site, rows in sites.items():

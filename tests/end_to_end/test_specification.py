@@ -10,7 +10,7 @@ import fedgrove
 from cohorts import MIXED_OUTCOMES, STUDY_TEXT, mixed_table
 from fedgrove_client.model.files import load_coordinator_model
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.study.definition import Study
 from printed_model import Reader
@@ -66,7 +66,7 @@ def test_a_reader_rebuilds_the_sites_model_and_the_shared_one(method, noise, row
     received = pd.read_csv(run / "sites/a/predictions.csv", index_col="id").loc[first["id"]]
     assert_rebuilt(run / "sites/a", study, first, received.reset_index(drop=True))
 
-    shared, values = load_coordinator_model(run), parse_rows(first, study).values
+    shared, values = load_coordinator_model(run), read_rows(first, study).values
     for node, name in [(None, None), *enumerate(shared.environments)]:
         expected = SiteModel.public(shared, node).probabilities(values)
         expected = pd.DataFrame(expected, columns=study.prediction_columns)

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import fedgrove
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.study.definition import Study
 
 ROWS = 1200
@@ -85,7 +85,7 @@ def test_without_ids_people_with_the_same_features_do_not_share_a_fold(symptoms)
 def test_without_ids_one_more_row_moves_no_other_to_another_fold(symptoms):
     study, table = symptoms
     fewer, every = (
-        np.sort(parse_rows(part, study).each_alone(study, "a").split_keys)
+        np.sort(read_rows(part, study).each_alone(study, "a").split_keys)
         for part in (table[1:].sample(frac=1, random_state=0), table)
     )
     assert len(np.setdiff1d(every, fewer)) == 1
@@ -96,7 +96,7 @@ def test_without_ids_a_group_still_shares_a_fold(symptoms):
     study, table = symptoms
     study = study_of(study.features, columns={"site": "site", "group": "home"})
     directories = [f"h{row % 7}" if row < 700 else None for row in range(ROWS)]
-    keys = parse_rows(table.assign(home=directories), study).each_alone(study, "a").split_keys
+    keys = read_rows(table.assign(home=directories), study).each_alone(study, "a").split_keys
     assert (len(set(keys[:700])), len(set(keys[700:]))) == (7, ROWS - 700)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_simulation.synthetic import flu_cohort, stroke_cohort, withhold_labels
 from fedgrove_simulation.synthetic.flu import RISK, SITES
 
@@ -12,7 +12,7 @@ def test_a_cohort_follows_its_seed_and_its_study(cohort):
     study, table = cohort(1)
     pd.testing.assert_frame_equal(table, cohort(1)[1])
     assert not table.equals(cohort(2)[1])
-    for rows in parse_sites(withhold_labels(study, table, 0.25), study).values():
+    for rows in read_sites(withhold_labels(study, table, 0.25), study).values():
         assert rows.labelled == len(rows) // 4
     assert table[list(study.outcomes)].notna().all(axis=None)
 

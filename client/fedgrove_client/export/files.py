@@ -19,7 +19,7 @@ from fedgrove_client.model.files import load_either_model, model_file
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report.adaptation import node_of
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
 from fedgrove_shared.files.storage import require_free, write_atomically
@@ -107,7 +107,7 @@ def _test_patients(model: SiteModel, program: Program) -> dict[str, list[object]
     study = model.study
     if study.columns.id and study.columns.id not in cells:
         cells.insert(0, study.columns.id, [f"made-up-{row + 1}" for row in range(len(cells))])
-    expected = model.probabilities(parse_rows(cells, study, outcomes="ignored").values)
+    expected = model.probabilities(read_rows(cells, study, outcomes="ignored").values)
     if not np.allclose(found, expected, rtol=TOLERANCE / 1000, atol=TOLERANCE, equal_nan=True):
         raise UserError("The export would not give this model's predictions, so none was written.")
     names = (f"expected {name}" if name in cells else name for name in study.prediction_columns)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgrove_client.tables.columns import Columns
+from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.start_stop import SLIPS
 from fedgrove_shared.arrays import Floats, Ints

@@ -5,10 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import unquote
 
-from pydantic import Field, FiniteFloat, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    FiniteFloat,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from fedgrove_client.tables.database_url import DatabaseUrl
 from fedgrove_client.tables.dictionary import ExportedField, read_dictionary
 from fedgrove_shared.files.toml_file import load_toml
 from fedgrove_shared.schema import Schema, added_key
@@ -20,6 +27,28 @@ MAPPING_SUFFIX = ".mapping.toml"
 
 Convention = Literal["decimal point", "decimal comma", "day first", "month first"]
 ExportForm = Literal["raw", "labelled"]
+
+
+PASSWORD_VARIABLE = "FEDGROVE_DATABASE_PASSWORD"
+
+
+def _without_password(text: str) -> str:
+    """No message quotes the text."""
+    import sqlalchemy
+
+    try:
+        url = sqlalchemy.make_url(text)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        examples = '"sqlite:///ward.db" or "postgresql://user@host/name"'
+        raise ValueError(f"must be a database URL, such as {examples}") from None
+    if url.password or re.search(r"(password|passwd|pwd|secret|token)\s*=", unquote(text), re.I):
+        raise ValueError(
+            f"it holds a password. Put that in the environment variable {PASSWORD_VARIABLE}"
+        )
+    return text
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_without_password)]
 
 
 class Conversion(Schema):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables import keys, redcap, spill
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.findings import (
     Findings,
     Problem,
@@ -21,7 +21,6 @@ from fedgrove_client.tables.findings import (
     quoted,
     some,
 )
-from fedgrove_client.tables.formats import OMOP_SUFFIX, files_in, read_sheet, tables_in
 from fedgrove_client.tables.horizons import check_horizons
 from fedgrove_client.tables.later_rows import later_row_warnings
 from fedgrove_client.tables.mapping import (
@@ -32,10 +31,13 @@ from fedgrove_client.tables.mapping import (
     misfits,
     table_name,
 )
+from fedgrove_client.tables.parsing import keys
+from fedgrove_client.tables.readers import redcap
+from fedgrove_client.tables.readers.formats import OMOP_SUFFIX, files_in, read_sheet, tables_in
+from fedgrove_client.tables.readers.typed import frame_sheet
 from fedgrove_client.tables.records import Need, RecordReader, Records
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.start_stop import find_start_stop
-from fedgrove_client.tables.typed import frame_sheet
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
@@ -43,8 +45,6 @@ from fedgrove_shared.study.definition import Study
 __all__ = [
     "TableError",
     "inspect",
-    "parse_rows",
-    "parse_sites",
     "read_for_approval",
     "read_patients",
     "read_rows",
@@ -155,10 +155,6 @@ def read_sites(
         raise TableError(findings.problems)
     _show_warnings(findings)
     return sites
-
-
-parse_rows, parse_sites = read_rows, read_sites
-"""The names by which callers give a DataFrame. Each of its rows is a record."""
 
 
 def inspect(
@@ -281,7 +277,7 @@ def _records(
     reader = RecordReader(study, mapping, outcomes, site_column)
     try:
         if isinstance(source, Path) and source.suffix.lower() == OMOP_SUFFIX:
-            from fedgrove_client.tables.omop import read_omop
+            from fedgrove_client.tables.readers.omop.source import read_omop
 
             sheet = read_omop(source, study)
         elif isinstance(source, Path):

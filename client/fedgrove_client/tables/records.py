@@ -10,20 +10,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fedgrove_client.tables import keys, redcap, spill
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, blank_rows, distinct
-from fedgrove_client.tables.columns import Columns
-from fedgrove_client.tables.dates import parse_dates
-from fedgrove_client.tables.derived import DerivedColumns
 from fedgrove_client.tables.findings import Findings, Problem, UnreadableError, quoted
-from fedgrove_client.tables.labels import parse_labelled_numbers
 from fedgrove_client.tables.later_rows import refuse_blank_earlier_statuses
-from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import Convention, SiteMapping
-from fedgrove_client.tables.numbers import NumberRules
-from fedgrove_client.tables.omop_follow_up import check_follow_up
 from fedgrove_client.tables.parallel import in_order
-from fedgrove_client.tables.parsed import Fault, Parsed
+from fedgrove_client.tables.parsing import keys
+from fedgrove_client.tables.parsing.columns import Columns, Fault, Parsed
+from fedgrove_client.tables.parsing.dates import parse_dates
+from fedgrove_client.tables.parsing.derived import DerivedColumns
+from fedgrove_client.tables.parsing.labels import parse_labelled_numbers
+from fedgrove_client.tables.parsing.levels import parse_levels
+from fedgrove_client.tables.parsing.numbers import NumberRules
+from fedgrove_client.tables.readers import redcap
+from fedgrove_client.tables.readers.omop.follow_up import check_follow_up
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import Headings, Sheet
 from fedgrove_shared.arrays import Flags, Floats, Ints

@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgrove_client.tables import redcap, spill
+from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted
-from fedgrove_client.tables.formats import OMOP_SUFFIX, read_sheet
 from fedgrove_client.tables.headings import names_a_person, words_of
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.readers import redcap
+from fedgrove_client.tables.readers.formats import OMOP_SUFFIX, read_sheet
 from fedgrove_client.tables.records import RecordReader
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints

@@ -14,7 +14,7 @@ import fedgrove
 from cohorts import mixed_table, small_study, small_table
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables import blocks
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from known_truth import Kind, World
 
 MAIN = {
@@ -196,7 +196,7 @@ def test_after_adapt_both_models_are_shown_and_named(command, run, run_folder, t
     new.loc[np.random.default_rng(0).random(len(new)) < 0.4, "ill"] = "1"
     site, cases = adapted(command, run_folder, new, tmp_path), (new.ill == "1").sum()
     shared = SiteModel.public(run.coordinator_model)
-    delivered = cases / shared.probabilities(parse_rows(new, shared.study).values)[:, 0].sum()
+    delivered = cases / shared.probabilities(read_rows(new, shared.study).values)[:, 0].sum()
     refitted = cases / fedgrove.load_model(site).predict(new).ill.sum()
     pattern = r"expected is (\S+) as delivered, and (\S+) as refitted"
     said = [*map(float, re.search(pattern, text_of(site)).groups())]

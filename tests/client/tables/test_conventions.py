@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyreadstat
 import pytest
 
-from fedgrove_client.tables import database, delimited, reader
+from fedgrove_client.tables import reader
 from fedgrove_client.tables.cells import as_text
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.numbers import NumberRules, parse_numbers
+from fedgrove_client.tables.parsing.numbers import NumberRules, parse_numbers
 from fedgrove_client.tables.reader import TableError, read_rows
+from fedgrove_client.tables.readers import database, delimited
 from fedgrove_client.tables.rows import value_keys
 from fedgrove_shared.study.definition import Study
 

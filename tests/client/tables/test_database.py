@@ -13,10 +13,10 @@ from numpy.testing import assert_array_equal
 from cohorts import small_study, small_table
 from consortium import Consortium, fedgrove
 from databases import sqlite_database
-from fedgrove_client.tables import database as reading
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import mapping_beside
-from fedgrove_client.tables.reader import TableError, inspect, parse_rows, read_rows
+from fedgrove_client.tables.reader import TableError, inspect, read_rows
+from fedgrove_client.tables.readers import database as reading
 from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
@@ -55,7 +55,7 @@ def test_a_query_gives_the_rows_of_the_same_table(ward, monkeypatch):
         "  grade, ':x; ?' AS note FROM kept ORDER BY id; -- done\r\n"
     )
     path = ward.query_file(query, '[columns]\nage = "Âge"')
-    assert_same(read_rows(path, STUDY), parse_rows(TABLE, STUDY))
+    assert_same(read_rows(path, STUDY), read_rows(TABLE, STUDY))
 
 
 @pytest.mark.parametrize("batch", [2, 100])

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import TableError, parse_rows, parse_sites
+from fedgrove_client.tables.reader import TableError, read_rows, read_sites
 from fedgrove_shared.study.definition import Study
 
 STUDY_TEXT = """
@@ -67,12 +67,12 @@ TABLE = pd.DataFrame(
 
 def refusal(table, study=STUDY, **options):
     with pytest.raises(TableError) as caught:
-        parse_rows(table, study, **options)
+        read_rows(table, study, **options)
     return str(caught.value)
 
 
 def test_features_and_outcomes_are_derived():
-    rows = parse_rows(TABLE, STUDY)
+    rows = read_rows(TABLE, STUDY)
     assert STUDY.feature_names == ("age", "band", "bmi", "pre")
     assert_array_equal(rows.values[:3], [[70, 1, 20, 20], [30, 0, NAN, 20], [40, 0, NAN, 10]])
     # A gain of -1 is a value, though a cell of -1 is a missing code.
@@ -81,7 +81,7 @@ def test_features_and_outcomes_are_derived():
 
 
 def test_each_row_names_the_first_rule_that_it_fails():
-    rows = parse_rows(TABLE, STUDY)
+    rows = read_rows(TABLE, STUDY)
     assert STUDY.cohort_rules == ("consent", "age >= 18", "pre is not blank")
     assert rows.exclusions.tolist() == [0, 0, 0, 2, 1, 2, 3]
     assert rows.eligible(STUDY).ids.tolist() == ["1", "2", "3", "7"]
@@ -91,9 +91,9 @@ def test_a_prediction_needs_only_what_the_features_are_made_from():
     adults = TABLE.drop(index=3)
     bare = adults[list(STUDY.feature_sources)].assign(bmi="ignored")
     assert STUDY.feature_sources == ("age", "cm", "kg", "pre")
-    values = parse_rows(bare, STUDY, outcomes="ignored").values
-    assert_array_equal(values, parse_rows(adults, STUDY).values)
-    assert parse_rows(bare, STUDY, outcomes="optional").exclusions.tolist() == [0, 0, 0, 0, 2, 0]
+    values = read_rows(bare, STUDY, outcomes="ignored").values
+    assert_array_equal(values, read_rows(adults, STUDY).values)
+    assert read_rows(bare, STUDY, outcomes="optional").exclusions.tolist() == [0, 0, 0, 0, 2, 0]
     assert "'kg': there is no such column" in refusal(bare.drop(columns="kg"), outcomes="ignored")
     assert "'post': there is no such column" in refusal(bare)
 
@@ -121,7 +121,7 @@ def test_a_number_may_serve_as_a_level_if_it_is_one():
     fields["features"]["band"]["levels"] = [7, 4, 3]
     fields["derived"] |= {"band": "FLOOR(age / 10)", "improved": "CASE WHEN band > 3 THEN 1 END"}
     study = Study.model_validate(fields)
-    rows = parse_rows(TABLE[:3], study)
+    rows = read_rows(TABLE[:3], study)
     assert_array_equal([rows.values[:, 1], rows.outcomes[:, 1]], [[0, 2, 1], [1, NAN, 1]])
     assert "'band (derived)', row 7: '5' is not one of the levels" in refusal(TABLE, study)
 
@@ -130,18 +130,18 @@ def test_a_mapping_applies_before_anything_is_derived():
     own = TABLE.assign(cm=TABLE.cm.astype(float) / 100).rename(columns={"kg": "weight"})
     units = {"cm": {"site": [0, 1], "study": [0, 100]}}
     mapping = SiteMapping(columns={"kg": "weight"}, units=units)
-    assert_array_equal(parse_rows(own, STUDY, mapping).values, parse_rows(TABLE, STUDY).values)
+    assert_array_equal(read_rows(own, STUDY, mapping).values, read_rows(TABLE, STUDY).values)
 
 
 def test_an_outcome_whose_input_is_not_collected_is_blank():
-    rows = parse_rows(TABLE, STUDY, SiteMapping(not_collected=["died_on"]))
+    rows = read_rows(TABLE, STUDY, SiteMapping(not_collected=["died_on"]))
     assert np.isnan(rows.outcomes[:, 2:]).all()
     assert rows.outcomes[0, 0] == 8
 
 
 def days_read(cells, **mapping):
     table = pd.concat([TABLE[1:2]] * len(cells)).assign(seen=cells)
-    return parse_rows(table, STUDY, SiteMapping(**mapping)).outcomes[:, 2].tolist()
+    return read_rows(table, STUDY, SiteMapping(**mapping)).outcomes[:, 2].tolist()
 
 
 @pytest.mark.parametrize(
@@ -194,8 +194,8 @@ def test_the_codes_for_every_column_spare_a_level_and_reach_groups_and_sites():
     fields["features"]["arm"] = {"type": "category", "levels": [1, 9]}
     study = Study.model_validate(fields)
     table = TABLE[:4].assign(arm=["9", "?", "1", "1"], pre="9", home=["?", "?", "9", "9"], site="a")
-    rows = parse_rows(table, study)
+    rows = read_rows(table, study)
     assert_array_equal(rows.values[:, [1, -1]], [[1, NAN], [NAN, NAN], [0, NAN], [0, NAN]])
     assert len(set(rows.split_keys)) == 3
     with pytest.raises(TableError, match=r"row 4: '[?]' is not a site"):
-        parse_sites(table.assign(site=["a", "a", "b", "?"]), study)
+        read_sites(table.assign(site=["a", "a", "b", "?"]), study)

@@ -11,7 +11,7 @@ import pytest
 
 from cohorts import small_study, small_table
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import TableError, parse_rows, read_rows, read_sites
+from fedgrove_client.tables.reader import TableError, read_rows, read_sites
 from fedgrove_shared.study.definition import Columns
 from sas_file import write_sas7bdat
 
@@ -48,7 +48,7 @@ def test_formats_agree(table, tmp_path, suffix, columns):
     study, path = STUDY.model_copy(update={"columns": columns}), tmp_path / f"ward.{suffix}"
     WRITERS[suffix](table, path)
     rows = read_rows(path, study)
-    assert_same(rows, parse_rows(small_table(sizes=(30, 30)), study))
+    assert_same(rows, read_rows(small_table(sizes=(30, 30)), study))
     np.testing.assert_array_equal(rows.values[:, study.feature_names.index("pulse")], table.pulse)
 
 
@@ -68,19 +68,19 @@ def test_formats_agree(table, tmp_path, suffix, columns):
     ],
 )
 def test_types_of_a_dataframe_change_nothing(table, retype):
-    assert_same(parse_rows(retype(table), STUDY), parse_rows(table, STUDY))
+    assert_same(read_rows(retype(table), STUDY), read_rows(table, STUDY))
 
 
 def test_an_empty_row_of_a_dataframe_keeps_its_place(table):
     features = table[list(STUDY.features)].reindex([0, -1, 1]).assign(pulse=None)
-    rows = parse_rows(features, STUDY, outcomes="ignored")
+    rows = read_rows(features, STUDY, outcomes="ignored")
     assert np.isnan(rows.values).all(axis=1).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("cells", [pd.Timestamp("2020-01-01"), True, [[1]] * 60])
 def test_other_types_are_not_taken_for_numbers(table, cells):
     with pytest.raises(TableError, match="is not a number"):
-        parse_rows(table.assign(age=cells), STUDY)
+        read_rows(table.assign(age=cells), STUDY)
 
 
 def test_a_sas_data_set(table, tmp_path):
@@ -88,7 +88,7 @@ def test_a_sas_data_set(table, tmp_path):
     write_sas7bdat(tmp_path / "ward.sas7bdat", coded)
     mapping = SiteMapping(not_collected=["id"], codes={"sex": {"1": "male"}, "ward": {"2": "west"}})
     rows = read_rows(tmp_path / "ward.sas7bdat", STUDY, mapping)
-    assert_same(rows, parse_rows(coded, STUDY, mapping))
+    assert_same(rows, read_rows(coded, STUDY, mapping))
 
 
 def test_value_labels_win_over_the_codes_under_them(table, tmp_path):
@@ -100,7 +100,7 @@ def test_value_labels_win_over_the_codes_under_them(table, tmp_path):
         "site": {7: "a", 8: "b"},
     }
     pyreadstat.write_sav(coded, path, variable_value_labels=labels)
-    assert_same(read_sites(path, STUDY)["b"], parse_rows(table[table.site == "b"], STUDY))
+    assert_same(read_sites(path, STUDY)["b"], read_rows(table[table.site == "b"], STUDY))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_an_impossible_date_does_not_stop_the_reading(table, tmp_path, suffix, s
     path = tmp_path / f"ward.{suffix}"
     write = (WRITERS | {"dta": pyreadstat.write_dta})[suffix]
     write(table.assign(seen=1e15)[["seen", *table]], path, variable_format={"seen": shown})
-    assert_same(read_rows(path, STUDY), parse_rows(table, STUDY))
+    assert_same(read_rows(path, STUDY), read_rows(table, STUDY))
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "latin_1", "L1", "windows-1252", "utf8"])

@@ -14,10 +14,9 @@ from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import (
     TableError,
-    parse_rows,
-    parse_sites,
     read_for_approval,
     read_rows,
+    read_sites,
 )
 from fedgrove_shared.study.definition import Columns, Study
 
@@ -65,10 +64,10 @@ def test_a_hash_does_not_depend_on_its_place_in_a_long_table():
 
 def test_folds_ignore_row_order_and_how_ids_were_typed():
     study, numbers = study_with(id="id"), np.arange(len(TABLE)) * 10
-    folds = parse_rows(TABLE.assign(id=numbers), study).folds
+    folds = read_rows(TABLE.assign(id=numbers), study).folds
     assert len(set(folds)) == 5
     for ids in (numbers * 1.0, [f"{n:05}" for n in numbers], [f" {n}.0" for n in numbers]):
-        assert (parse_rows(TABLE.assign(id=ids)[::-1], study).folds == folds[::-1]).all()
+        assert (read_rows(TABLE.assign(id=ids)[::-1], study).folds == folds[::-1]).all()
 
 
 @pytest.mark.parametrize("id_column", ["id", None])
@@ -77,10 +76,10 @@ def test_a_row_with_a_blank_group_is_a_person_of_its_own(id_column):
     copies = TABLE.iloc[[0] * 7].assign(
         id=["1", "2", "7", "07", "a", "A", "3"], home=["7", "07 ", None, "NA", None, None, "a"]
     )
-    keys = parse_rows(copies, study).each_alone(study, "a").split_keys
+    keys = read_rows(copies, study).each_alone(study, "a").split_keys
     assert keys[0] == keys[1]
     assert len(set(keys)) == 6
-    uncollected = parse_rows(copies, study, SiteMapping(not_collected=["home"]))
+    uncollected = read_rows(copies, study, SiteMapping(not_collected=["home"]))
     assert len(set(uncollected.split_keys)) == 7
 
 
@@ -91,7 +90,7 @@ def test_removing_a_row_moves_no_other(columns):
     table = table.assign(pulse=[80 + 1e-9, 80, 80, 70, 70, 60, 50]).reset_index(drop=True)
 
     def keyed(part):
-        rows = parse_rows(part, study).each_alone(study, "a")
+        rows = read_rows(part, study).each_alone(study, "a")
         return set(zip(rows.split_keys, map(bytes, rows.values), strict=True))
 
     assert len(keyed(table)) == len(table)
@@ -102,8 +101,8 @@ def test_removing_a_row_moves_no_other(columns):
 def test_a_site_has_the_same_keys_alone_as_in_a_pooled_table():
     study = study_with(site="site", group="home")
     table = TABLE.iloc[[0] * 4].assign(site=list("abab"), home=None)
-    alone = parse_rows(table[table.site == "b"], study)
-    assert parse_sites(table, study)["b"].split_keys.tolist() == alone.split_keys.tolist()
+    alone = read_rows(table[table.site == "b"], study)
+    assert read_sites(table, study)["b"].split_keys.tolist() == alone.split_keys.tolist()
 
 
 def only_adults(**columns):
@@ -125,7 +124,7 @@ ALIKE = pd.DataFrame({"sex": 1, "age": [10, 40] * 50, "y": [np.nan] * 99 + [1], 
 def test_a_row_outside_the_cohort_changes_the_key_of_none_inside(columns):
     study = only_adults(**columns)
     before, after = (
-        parse_rows(table, study).each_alone(study, "a").eligible(study).split_keys
+        read_rows(table, study).each_alone(study, "a").eligible(study).split_keys
         for table in (ALIKE[1:], ALIKE)
     )
     assert before.tolist() == after.tolist()
@@ -134,21 +133,21 @@ def test_a_row_outside_the_cohort_changes_the_key_of_none_inside(columns):
 def test_a_persons_rows_are_in_one_order_though_only_the_cohort_tells_them_apart():
     study, table = only_adults(group="person"), ALIKE.assign(person="p")
     tables = table, table.sort_values("age")
-    first, second = (parse_rows(rows, study).by_person() for rows in tables)
+    first, second = (read_rows(rows, study).by_person() for rows in tables)
     assert first.exclusions.tolist() == second.exclusions.tolist()
 
 
 def test_a_text_among_numbers_changes_no_other_key():
     study, numbers = only_adults(group="person"), [101.001, 7.25, 3.0]
     before, after = (
-        parse_rows(ALIKE[-len(people) :].assign(person=people), study).split_keys
+        read_rows(ALIKE[-len(people) :].assign(person=people), study).split_keys
         for people in (numbers, [*numbers, "X1"])
     )
     assert before.tolist() == after[:3].tolist()
 
 
 def test_rows_with_a_blank_group_are_never_one_person():
-    assert len(set(parse_rows(ALIKE, only_adults(group="person")).split_keys)) == len(ALIKE)
+    assert len(set(read_rows(ALIKE, only_adults(group="person")).split_keys)) == len(ALIKE)
 
 
 @pytest.mark.parametrize("pair", [("ab", "AB"), ("7", "007"), ("7", "7.0"), ("é", "e\u0301")])

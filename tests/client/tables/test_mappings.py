@@ -6,7 +6,7 @@ import pytest
 
 from cohorts import small_study, small_table
 from fedgrove_client.tables.mapping import SiteMapping, load_mapping
-from fedgrove_client.tables.reader import TableError, parse_rows, parse_sites
+from fedgrove_client.tables.reader import TableError, read_rows, read_sites
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 
@@ -35,7 +35,7 @@ def test_a_mapping_undoes_names_codes_and_units():
         missing={"pulse": [-1]},
         units={"age": {"site": [0, 12], "study": [0, 1]}},
     )
-    rows, expected = parse_rows(own, STUDY, mapping), parse_rows(TABLE, STUDY)
+    rows, expected = read_rows(own, STUDY, mapping), read_rows(TABLE, STUDY)
     np.testing.assert_array_equal(rows.values, expected.values)
     np.testing.assert_array_equal(rows.outcomes, expected.outcomes)
 
@@ -43,23 +43,23 @@ def test_a_mapping_undoes_names_codes_and_units():
 def test_a_code_outside_the_mapping_does_not_fall_back_on_the_study():
     mapping = SiteMapping(codes={"grade": {"0": 1, "1": 2, "2": 3}})
     with pytest.raises(TableError, match="'3' is not one of the mapping's codes"):
-        parse_rows(TABLE, STUDY, mapping)
+        read_rows(TABLE, STUDY, mapping)
 
 
 def test_a_text_can_stand_for_a_number():
-    rows = parse_rows(TABLE.assign(age="90+"), STUDY, SiteMapping(codes={"age": {"90+": 92}}))
+    rows = read_rows(TABLE.assign(age="90+"), STUDY, SiteMapping(codes={"age": {"90+": 92}}))
     assert (column(rows, "age") == 92).all()
 
 
 def test_what_is_not_collected_is_blank():
     own = TABLE.drop(columns=["pulse", "grade"])
-    rows = parse_rows(own, STUDY, SiteMapping(not_collected=["pulse", "grade"]))
+    rows = read_rows(own, STUDY, SiteMapping(not_collected=["pulse", "grade"]))
     assert np.isnan(column(rows, "pulse")).all()
     assert np.isnan(rows.outcomes).all(axis=0).tolist() == [False, True]
 
 
 def test_a_site_that_lacks_a_level_is_aligned_by_name():
-    rows = parse_rows(TABLE.assign(ward=pd.Categorical(["annex", "west"] * 40)), STUDY)
+    rows = read_rows(TABLE.assign(ward=pd.Categorical(["annex", "west"] * 40)), STUDY)
     assert column(rows, "ward")[:2].tolist() == [2, 1]
 
 
@@ -67,9 +67,9 @@ def test_levels_that_differ_only_in_case_are_kept_apart():
     study = changed(
         features=STUDY.features | {"ward": {"type": "category", "levels": ["aa", "Aa"]}}
     )
-    assert column(parse_rows(TABLE.assign(ward=["Aa", "aa"] * 40), study), "ward")[0] == 1
+    assert column(read_rows(TABLE.assign(ward=["Aa", "aa"] * 40), study), "ward")[0] == 1
     with pytest.raises(TableError, match="'AA' is not one of the levels"):
-        parse_rows(TABLE.assign(ward="AA"), study)
+        read_rows(TABLE.assign(ward="AA"), study)
 
 
 def test_every_misfit_of_a_mapping_is_listed():
@@ -80,7 +80,7 @@ def test_every_misfit_of_a_mapping_is_listed():
         units={"ward": {"site": [0, 1], "study": [0, 2]}},
     )
     with pytest.raises(TableError) as caught:
-        parse_rows(TABLE, STUDY, mapping)
+        read_rows(TABLE, STUDY, mapping)
     for cause in ("did you mean 'pulse'", "share a column", "'man'", "'very'", "[units] 'ward'"):
         assert cause in str(caught.value)
 
@@ -100,13 +100,13 @@ def test_rows_outside_the_cohort_are_kept_but_unlabelled():
         grade=["1", "2", "died", "1", "1", None, "1"],
         form=["x", "x", "x", "x", "x", "x", "NA"],
     )
-    rows = parse_rows(table, study)
+    rows = read_rows(table, study)
     assert (~np.isnan(rows.outcomes)).sum(axis=1).tolist() == [2, 2, 0, 0, 0, 0, 0]
     with pytest.raises(TableError, match="column 'dead': there is no such column"):
-        parse_rows(table.drop(columns="dead"), study)
-    assert len(parse_rows(table.drop(columns="dead"), study, outcomes="ignored")) == 7
+        read_rows(table.drop(columns="dead"), study)
+    assert len(read_rows(table.drop(columns="dead"), study, outcomes="ignored")) == 7
 
 
 def test_a_pooled_table_needs_a_site_column():
     with pytest.raises(UserError, match=r"under \[columns\]"):
-        parse_sites(TABLE, changed(columns={}))
+        read_sites(TABLE, changed(columns={}))

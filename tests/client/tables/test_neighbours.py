@@ -27,10 +27,11 @@ import pytest
 import omop_patients
 import redcap_files
 from databases import sqlite_database
-from fedgrove_client.tables import database, delimited, parallel, sheet, spill, workbook
+from fedgrove_client.tables import parallel, sheet, spill
 from fedgrove_client.tables.cells import text_of
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import TableError, read_for_approval
+from fedgrove_client.tables.readers import database, delimited, workbook
 from fedgrove_client.tables.repeats import evidence_of_repeats
 from fedgrove_shared.study.definition import Study
 from sas_file import write_sas7bdat

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from databases import sqlite_database
 from fedgrove.cli import app
-from fedgrove_client.tables.reader import TableError, parse_rows, read_rows
+from fedgrove_client.tables.reader import TableError, read_rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import load_study, study_text
@@ -57,7 +57,7 @@ def with_dates(table, spell):
 
 def assert_same(rows, table, study=STUDY):
     for field in ("ids", "values", "outcomes", "exclusions"):
-        assert_array_equal(getattr(rows, field), getattr(parse_rows(table, study), field))
+        assert_array_equal(getattr(rows, field), getattr(read_rows(table, study), field))
 
 
 def test_every_variable_agrees_with_pandas(database, expected):
@@ -166,7 +166,7 @@ def test_nothing_after_the_index_date_enters_a_feature(database, expected):
         observation_period_end_date=end.mask(end > own, own)
     )
     rows = read_rows(database.omop_file(tables), STUDY, outcomes="ignored")
-    assert_array_equal(rows.values, parse_rows(expected, STUDY).values)
+    assert_array_equal(rows.values, read_rows(expected, STUDY).values)
 
 
 def test_the_printed_sql_needs_no_connection_and_gives_the_same_rows(database, expected):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import TableError, inspect, parse_rows, parse_sites
+from fedgrove_client.tables.reader import TableError, inspect, read_rows, read_sites
 from fedgrove_shared.study.definition import Study
 
 STUDY = Study.model_validate(
@@ -38,13 +38,13 @@ def test_a_mapping_reaches_the_columns_of_an_outcome():
         units={"days": {"site": [0, 1], "study": [0, 7]}},
     )
     expected = [[12.5, 0, 1], [np.nan, 21, 0], [0, np.nan, np.nan], [100, 91, 0]]
-    np.testing.assert_array_equal(parse_rows(own, STUDY, mapping).outcomes, expected)
+    np.testing.assert_array_equal(read_rows(own, STUDY, mapping).outcomes, expected)
 
 
 def test_each_impossible_outcome_is_named_once():
     table = TABLE.assign(pain=[1, 2, 3, 101], days=["-1", "soon", None, "91"], died="yes")
     with pytest.raises(TableError) as caught:
-        parse_rows(table, STUDY)
+        read_rows(table, STUDY)
     assert {(it.column, it.rows, it.message.split(".")[0]) for it in caught.value.problems} == {
         ("pain", (4,), "'101' is outside the range 0 to 100"),
         ("days", (1,), "'-1' is negative or infinite, which a time cannot be"),
@@ -54,9 +54,9 @@ def test_each_impossible_outcome_is_named_once():
 
 
 def test_a_horizon_needs_follow_up_at_some_site(tmp_path):
-    assert list(parse_sites(TABLE, STUDY)) == ["a", "b"]
+    assert list(read_sites(TABLE, STUDY)) == ["a", "b"]
     with pytest.raises(TableError, match=r"\[outcomes\] death.horizons: no one is followed to 90"):
-        parse_sites(TABLE.head(3), STUDY)
+        read_sites(TABLE.head(3), STUDY)
     TABLE.head(2).to_csv(tmp_path / "a.csv")
     _, findings = inspect(tmp_path / "a.csv", STUDY)
     assert not findings.problems
@@ -67,4 +67,4 @@ def test_a_blank_competing_event_does_not_shorten_the_follow_up():
     fields = STUDY.model_dump()
     fields["outcomes"]["death"]["competing"] = "moved"
     table = TABLE.assign(moved=[None, "yes", None, None])
-    assert list(parse_sites(table, Study.model_validate(fields))) == ["a", "b"]
+    assert list(read_sites(table, Study.model_validate(fields))) == ["a", "b"]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import parse_rows, read_for_approval
+from fedgrove_client.tables.reader import read_for_approval, read_rows
 from fedgrove_client.tables.repeats import evidence_of_repeats, repeat_notes
 from fedgrove_shared.study.definition import Study
 from redcap_files import DICTIONARY, LABELLED, RAW
@@ -21,7 +21,7 @@ def noticed(values, visits=1, jitter=0.0, seed=0, **columns):
         name="a", columns=columns, features=features, outcomes={"ill": {"type": "binary"}}
     )
     table = table.assign(ill=ill.repeat(visits), person=table.index // visits)
-    return bool(repeat_notes(study, parse_rows(table.sample(frac=1, random_state=0), study)))
+    return bool(repeat_notes(study, read_rows(table.sample(frac=1, random_state=0), study)))
 
 
 @pytest.mark.parametrize(

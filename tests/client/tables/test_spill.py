@@ -10,8 +10,9 @@ import pytest
 import fedgrove
 from cohorts import mixed_study, mixed_table
 from fedgrove_client.state.snapshot import digest_of, load_snapshot, save_snapshot
-from fedgrove_client.tables import blocks, delimited, spill
+from fedgrove_client.tables import blocks, spill
 from fedgrove_client.tables.reader import inspect, read_rows, read_sites
+from fedgrove_client.tables.readers import delimited
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 

@@ -5,10 +5,11 @@ import tracemalloc
 
 import pytest
 
-from fedgrove_client.tables import delimited, sheet
+from fedgrove_client.tables import sheet
 from fedgrove_client.tables.findings import UnreadableError
-from fedgrove_client.tables.formats import read_sheet
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.readers import delimited
+from fedgrove_client.tables.readers.formats import read_sheet
 
 
 @pytest.fixture

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgrove_client.tables import delimited, keys, sheet
+from fedgrove_client.tables import sheet
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.parsing import keys
 from fedgrove_client.tables.reader import TableError, inspect, read_rows, read_sites
+from fedgrove_client.tables.readers import delimited
 from fedgrove_shared.study.definition import Study
 
 STUDY = Study.model_validate(

@@ -9,7 +9,7 @@ import pytest
 
 from cohorts import small_study, small_table
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import TableError, parse_rows, read_rows
+from fedgrove_client.tables.reader import TableError, read_rows
 from fedgrove_shared.study.definition import Study
 
 STUDY = small_study()
@@ -118,7 +118,7 @@ def test_a_formula_gives_its_saved_result_unless_it_was_never_calculated(tmp_pat
 def test_other_dialects_are_read(tmp_path, replacements):
     path = with_formulas(tmp_path / "ward.xlsx", [])
     rows = read_rows(rewritten(path, replacements), STUDY)
-    np.testing.assert_array_equal(rows.values, parse_rows(TABLE, STUDY).values)
+    np.testing.assert_array_equal(rows.values, read_rows(TABLE, STUDY).values)
 
 
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])

@@ -7,7 +7,7 @@ from scipy.optimize import lsq_linear, minimize
 from scipy.special import logsumexp
 
 from cohorts import sites_of, small_study, small_table
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods.hier import leaf, objective
 from fedgrove_shared.methods.hier.settings import Settings
@@ -143,7 +143,7 @@ def test_shap_values_equal_a_sum_over_every_coalition(small_fit):
 
 def test_the_default_beats_each_site_alone_where_a_yes_can_lower_the_risk():
     study, table = stroke_cohort()
-    split = random_split(parse_sites(table, study), 20, 0)
+    split = random_split(read_sites(table, study), 20, 0)
     default, alone = (
         score(study, split, run_model(name, study, split.training).probabilities)["auc"][0]
         for name in ("hier-pop", "target-only")

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import fedgrove
 from cohorts import sites_of, small_study, small_table
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.posterior import (
     Curvature,
@@ -182,7 +182,7 @@ def _one_product(x):
 def test_a_product_is_found_though_neither_variable_matters_alone(noise, tmp_path):
     world = World(Kind((2500,) * 3, 8, 4, (0.15,), signal=0, bends=_one_product), 500, noise)
     model, _ = trained(world.study, world.table, tmp_path)
-    scores = model.nodes.scorer(None).scores(parse_rows(world.fresh, world.study).values)[:, 0]
+    scores = model.nodes.scorer(None).scores(read_rows(world.fresh, world.study).values)[:, 0]
     risks = world.risks[:, 0]
     assert true_auc(risks, scores) > true_auc(risks, risks) - 0.02 > 0.62
     assert scores.mean() == pytest.approx(0, abs=0.03)
@@ -190,7 +190,7 @@ def test_a_product_is_found_though_neither_variable_matters_alone(noise, tmp_pat
 
 def test_screening_costs_little_where_no_product_matters(tmp_path):
     world = World(Kind((2500,) * 3, 8, 4, (0.15,)), 500)
-    values, risks = parse_rows(world.fresh, world.study).values, world.risks[:, 0]
+    values, risks = read_rows(world.fresh, world.study).values, world.risks[:, 0]
     models = [
         trained(world.study.with_method("joint", interactions=on), world.table, tmp_path / str(on))
         for on in (True, False)
@@ -207,7 +207,7 @@ def test_early_rounds_on_a_sample_end_where_whole_ones_do(tmp_path, monkeypatch)
     monkeypatch.setattr("fedgrove_simulation.sites.seeded", lambda _: lambda _, n: np.zeros(n, int))
     study = study.model_copy(update={"privacy": study.privacy.model_copy(update={"epsilon": 50})})
     monkeypatch.setattr(constants, "ROUNDS", constants.EXACT_ROUNDS)
-    values, scores = parse_rows(world.fresh, study).values, []
+    values, scores = read_rows(world.fresh, study).values, []
     for information in (np.inf, 250):
         monkeypatch.setattr(constants, "ENOUGH_INFORMATION", information)
         model, _ = trained(study, world.table, tmp_path / str(information))

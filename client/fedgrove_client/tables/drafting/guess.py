@@ -16,13 +16,13 @@ from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.drafting.worded_numbers import worded_numbers
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.labels import (
+from fedgrove_client.tables.parsing.labels import (
     MISSING_CODE,
     means_no_answer,
     parse_labelled_numbers,
     plain_answer,
 )
-from fedgrove_client.tables.numbers import NumberRules
+from fedgrove_client.tables.parsing.numbers import NumberRules
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number
 

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from fedgrove_client.tables import redcap
 from fedgrove_client.tables.cells import as_text, distinct, is_blank
 from fedgrove_client.tables.drafting.guess import MAX_GUESSED_LEVELS
 from fedgrove_client.tables.drafting.source import Source
 from fedgrove_client.tables.headings import names_a_person, words_of
+from fedgrove_client.tables.readers import redcap
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.spelling import BLANK_WORDS, fold, fold_name

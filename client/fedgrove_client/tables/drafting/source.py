@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedgrove_client.tables import redcap
 from fedgrove_client.tables.cells import Column, as_text
-from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.drafting.guess import Guess
 from fedgrove_client.tables.findings import (
@@ -20,10 +18,12 @@ from fedgrove_client.tables.findings import (
     quoted,
     some,
 )
-from fedgrove_client.tables.formats import read_sheet, tables_in
-from fedgrove_client.tables.levels import parse_levels
 from fedgrove_client.tables.mapping import SiteMapping, mapping_beside
-from fedgrove_client.tables.numbers import NumberRules, parse_numbers
+from fedgrove_client.tables.parsing.columns import Columns
+from fedgrove_client.tables.parsing.levels import parse_levels
+from fedgrove_client.tables.parsing.numbers import NumberRules, parse_numbers
+from fedgrove_client.tables.readers import redcap
+from fedgrove_client.tables.readers.formats import read_sheet, tables_in
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.spelling import fold, fold_name, is_number, suggestion

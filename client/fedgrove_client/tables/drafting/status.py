@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fedgrove_client.tables.headings import words_of
-from fedgrove_client.tables.labels import means_no_answer
+from fedgrove_client.tables.parsing.labels import means_no_answer
 from fedgrove_shared.spelling import TRUTH_WORDS, fold, is_number
 
 DEATH = re.compile(r"\b(dead|died|deaths?|deceased|expired)\b|mortality")

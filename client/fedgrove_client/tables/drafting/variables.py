@@ -2,7 +2,6 @@
 
 import re
 
-from fedgrove_client.tables import redcap
 from fedgrove_client.tables.cells import distinct
 from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_CODES, Guess, guess_variable
@@ -10,6 +9,7 @@ from fedgrove_client.tables.drafting.roles import SITE, is_identifier, names_a_r
 from fedgrove_client.tables.drafting.source import Source
 from fedgrove_client.tables.findings import quoted
 from fedgrove_client.tables.headings import words_of
+from fedgrove_client.tables.readers import redcap
 
 _PRIVATE = re.compile(
     r"\b(\w*name|nom|nombre|initials|mrn|ssn|uuid|e ?mail|phone|"

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from cohorts import sites_of, small_study, small_table
 from confounded import TERMS, Scenario, coefficients, study_of, table_of
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import settings_of
 from fedgrove_shared.methods.regression.design import level_groups
@@ -65,7 +65,7 @@ def assert_matches(terms, values, errors):
 
 
 def site_table(study, table, fitted, site):
-    data = parse_sites(table, study)[site].for_methods(study, None)
+    data = read_sites(table, study)[site].for_methods(study, None)
     return pd.DataFrame(fitted.parameters.coefficient_table(study, data)).set_index("term")
 
 
@@ -302,7 +302,7 @@ def test_rare_levels_join_only_their_neighbours():
 def test_a_held_out_score_is_that_of_a_fit_without_the_person(method):
     scenario = Scenario(rows=200, sites=2, visits=2)
     study, table = study_of(method, scenario, EXACT), table_of(method, scenario, 7)
-    sites = parse_sites(table, study)
+    sites = read_sites(table, study)
     model, data = fit(study, sites).parameters, sites["s0"].for_methods(study, None)
     change = (held_out(model, data) - model.scorer().scores(data.labelled.values))[:, 0]
     for row in np.argsort(np.abs(change))[[-1, -10]]:

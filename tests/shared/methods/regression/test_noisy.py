@@ -14,7 +14,7 @@ from confounded import (
     study_of,
     table_of,
 )
-from fedgrove_client.tables.reader import parse_sites
+from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.methods.regression.equations import equations_of
 from fedgrove_shared.methods.regression.pooling import LEVEL_CORRELATION, level_mixing
 from fedgrove_shared.methods.regression.site import SITE
@@ -94,8 +94,8 @@ def test_too_little_budget_gives_no_coefficients_but_sane_predictions(method, tm
 @every_method
 def test_a_number_that_never_varied_does_not_sway_a_new_patients_risk(method):
     study, table = study_of(method), table_of(method, Scenario(rows=3000, sites=2), 0)
-    model = fit(study, parse_sites(table.assign(x4=0), study)).parameters
-    usual, other = (parse_sites(table.assign(x4=x4), study)["s0"].values for x4 in (0, 1))
+    model = fit(study, read_sites(table.assign(x4=0), study)).parameters
+    usual, other = (read_sites(table.assign(x4=x4), study)["s0"].values for x4 in (0, 1))
     assert np.abs(model.scorer().scores(other) - model.scorer().scores(usual)).max() < 1
 
 
@@ -108,7 +108,7 @@ def test_risks_follow_the_features_where_coefficients_are_lost_in_noise():
     study["features"] = dict.fromkeys(x, study["features"]["x0"])
     study |= {"outcomes": dict.fromkeys(y, OUTCOMES["logistic"]), "model": {"method": "logistic"}}
     study = Study.model_validate(study)
-    sites = parse_sites(x.join(y).assign(site=np.resize(["a", "b"], 1500)), study)
+    sites = read_sites(x.join(y).assign(site=np.resize(["a", "b"], 1500)), study)
     scores = fit(study, sites).parameters.scorer().scores(sites["a"].values)
     assert scores.std(axis=0).min() > 0.5  # it is truly 1
 
@@ -117,7 +117,7 @@ def test_a_rare_level_borrows_its_neighbours_weights():
     table, found = table_of("linear", Scenario(rows=4000, sites=2), 0), []
     table["y"] = np.digitize(table.y, table.y.quantile([0.5, 0.997]))
     study = study_of("logistic", privacy={"epsilon": 1}, outcome=ORDINAL)
-    sites = parse_sites(table, study)
+    sites = read_sites(table, study)
     for seed in range(3):
         scores = fit(study, sites, seed).parameters.scorer().scores(sites["s1"].values)
         found.append([auc(study.labels(sites["s1"].outcomes)[:, 1], own) for own in scores.T])
@@ -148,7 +148,7 @@ def test_held_out_scores_know_nothing_of_a_coin_flip(outcome, levels):
     for seed in range(6):
         table = table_of("logistic", Scenario(rows=300, sites=2, strength=0), seed)
         table["y"] = np.random.default_rng(seed).integers(0, levels, len(table))
-        sites = parse_sites(table, study)
+        sites = read_sites(table, study)
         model = fit(study, sites, seed).parameters
         data = sites["s1"].for_methods(study, None)
         for _ in answers(study, [model.step.moments, *steps_up_to(model.step)], data):
@@ -180,7 +180,7 @@ def test_a_person_adds_a_term_of_their_own_that_the_gate_need_not_clip(method):
     scenario = Scenario(rows=400, sites=2, visits=2, strength=2)
     study, table, requests = study_of(method, scenario), table_of(method, scenario, 0), []
     table.loc[::50, ["x0", "x1"]] = [8, -8]
-    sites = parse_sites(table, study)
+    sites = read_sites(table, study)
     fit(study, sites, 0, lambda number, request: requests.append(request))
     requests = [request for request in requests if type(request) in SITE.handlers]
     rows = sites["s1"]
@@ -202,7 +202,7 @@ def test_a_person_adds_a_term_of_their_own_that_the_gate_need_not_clip(method):
 def test_a_site_with_noise_will_not_score_by_exact_terms():
     table, study = table_of("logistic", Scenario(rows=300, sites=2), 0), study_of("logistic")
     model = coefficients(study_of("logistic", privacy={"noise": False}), table)[1].parameters
-    data = parse_sites(table, study)["s0"].for_methods(study, None)
+    data = read_sites(table, study)["s0"].for_methods(study, None)
     for enters_a_sum in (SITE.held_out, SITE.site_level):
         with pytest.raises(ValueError, match="run with noise"):
             enters_a_sum(model, data)

@@ -10,7 +10,7 @@ from confounded import Scenario, study_of, table_of
 from consortium import fedgrove
 from fedgrove import simulate
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.tables.reader import parse_rows
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.metrics.auc import auc
 
 
@@ -54,7 +54,7 @@ def test_an_outcome_may_fill_a_minute_part_of_its_range(noise):
     study = study_of("linear", scenario, {"noise": noise, "epsilon": 50}, {"range": [-20, 1e6]})
     table = table_of("linear", scenario, 0)
     shared = SiteModel.public(simulate(study, table).coordinator_model)
-    predicted = shared.probabilities(parse_rows(table, study).values)[:, 0]
+    predicted = shared.probabilities(read_rows(table, study).values)[:, 0]
     assert predicted.mean() == pytest.approx(
         table.y.mean(), abs=2 * table.y.std() if noise else 0.1
     )

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
-from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import Problem, UnreadableError, quoted, some
 from fedgrove_client.tables.hashes import hash_text, mix
-from fedgrove_client.tables.labels import MISSING_CODE, means_no_answer
 from fedgrove_client.tables.parallel import in_order
+from fedgrove_client.tables.parsing.columns import Columns
+from fedgrove_client.tables.parsing.labels import MISSING_CODE, means_no_answer
 from fedgrove_client.tables.rows import contents, copy_numbers, value_keys
 from fedgrove_shared.arrays import Floats, Ints, Words
 from fedgrove_shared.limits import MAX_SITES

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted
-from fedgrove_client.tables.label_scores import COMPLAINT, disputed_codes
-from fedgrove_client.tables.numbers import NumberRules, parse_numbers
-from fedgrove_client.tables.parsed import Parsed
+from fedgrove_client.tables.parsing.columns import Parsed
+from fedgrove_client.tables.parsing.label_scores import COMPLAINT, disputed_codes
+from fedgrove_client.tables.parsing.numbers import NumberRules, parse_numbers
 from fedgrove_shared.spelling import TRUTH_WORDS, fold, fold_name, is_number
 
 MISSING_CODE = re.compile(r"-[1-9]|-?(9+[5-9]|88+|77+)(\.9+)?")

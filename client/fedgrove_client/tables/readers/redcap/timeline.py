@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 
 from fedgrove_client.tables.cells import Column, as_text, distinct
-from fedgrove_client.tables.columns import Columns
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.redcap.events import EventOrder, arm_of, is_name_of
-from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, INSTRUMENT, raw_heading
+from fedgrove_client.tables.parsing.columns import Columns
+from fedgrove_client.tables.readers.redcap.events import EventOrder, arm_of, is_name_of
+from fedgrove_client.tables.readers.redcap.headings import EVENT, INSTANCE, INSTRUMENT, raw_heading
 from fedgrove_shared.arrays import Flags, Ints
 from fedgrove_shared.spelling import BLANK_WORDS, fold
 

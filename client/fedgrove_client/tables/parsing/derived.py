@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.columns import Columns
-from fedgrove_client.tables.parsed import Parsed
+from fedgrove_client.tables.parsing.columns import Columns, Parsed
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.expression import Expression

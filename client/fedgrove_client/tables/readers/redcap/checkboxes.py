@@ -15,14 +15,19 @@ import pyarrow.compute as pc
 from fedgrove_client.tables.cells import Column, as_text
 from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.labels import MISSING_CODE, means_no_answer, only_means_no_answer
-from fedgrove_client.tables.redcap.headings import (
+from fedgrove_client.tables.parsing.labels import (
+    MISSING_CODE,
+    means_no_answer,
+    only_means_no_answer,
+)
+from fedgrove_client.tables.readers.redcap.headings import (
+    Layout,
     in_dictionary_order,
+    is_one_of,
     is_record_id,
     is_status,
     raw_heading,
 )
-from fedgrove_client.tables.redcap.layout import Layout, is_one_of
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.arrays import Flags
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, fold_name

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fedgrove_client.tables.cells import Column, distinct, is_text
 from fedgrove_client.tables.mapping import Convention, Conversion
-from fedgrove_client.tables.parsed import Fault, Parsed
+from fedgrove_client.tables.parsing.columns import Fault, Parsed
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.spelling import BLANK_WORDS, PLAIN_NUMBER, Codebook, fold, is_number
 

@@ -12,7 +12,7 @@ from datetime import date
 from textwrap import indent
 from typing import Literal
 
-from fedgrove_client.tables.omop_tables import Cdm, concept_or_zero, has_number, identifier
+from fedgrove_client.tables.readers.omop.tables import Cdm, concept_or_zero, has_number, identifier
 from fedgrove_client.tables.sheet import FollowUp
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study

@@ -9,9 +9,30 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedgrove_client.tables.findings import UnreadableError
-from fedgrove_client.tables.omop_answers import NO, YES
 from fedgrove_shared.spelling import BLANK_WORDS
 from fedgrove_shared.study.omop import RecordSet, listed
+
+
+class Answer(NamedTuple):
+    """The ways in which a record plainly says yes, or plainly says no.
+
+    Neither list can be whole, so an answer in neither is refused, and is never taken as yes.
+    """
+
+    concepts: tuple[int, ...]
+    """In SNOMED and in LOINC."""
+    words: tuple[str, ...]
+    """For a record whose answer has no concept."""
+
+
+YES = Answer(
+    (4188539, 45877994, 4181412, 45879438, 9191, 45884084, 4126681, 45877985),
+    ("yes", "y", "true", "present", "positive", "detected"),
+)
+NO = Answer(
+    (4188540, 45878245, 4132135, 45884086, 9189, 45878583, 9190),
+    ("no", "n", "false", "absent", "negative", "not detected"),
+)
 
 
 class Dialect(NamedTuple):

@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 from fedgrove_client.tables.findings import quoted
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.redcap import checkboxes, choices
-from fedgrove_client.tables.redcap.headings import field_names, study_headings
-from fedgrove_client.tables.redcap.layout import Layout
+from fedgrove_client.tables.readers.redcap import checkboxes, choices
+from fedgrove_client.tables.readers.redcap.headings import Layout, field_names, study_headings
 from fedgrove_client.tables.sheet import Sheet, Wanted
 from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study

@@ -10,12 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_client.tables.cells import as_text, distinct, is_blank
-from fedgrove_client.tables.columns import Columns
-from fedgrove_client.tables.labels import means_no_answer
 from fedgrove_client.tables.mapping import SiteMapping, shared_columns
-from fedgrove_client.tables.redcap.headings import EVENT, INSTANCE, is_record_id, raw_heading
-from fedgrove_client.tables.redcap.layout import is_one_of
-from fedgrove_client.tables.redcap.timeline import (
+from fedgrove_client.tables.parsing.columns import Columns
+from fedgrove_client.tables.parsing.labels import means_no_answer
+from fedgrove_client.tables.readers.redcap.headings import (
+    EVENT,
+    INSTANCE,
+    is_one_of,
+    is_record_id,
+    raw_heading,
+)
+from fedgrove_client.tables.readers.redcap.timeline import (
     NONE,
     Timeline,
     count_of,

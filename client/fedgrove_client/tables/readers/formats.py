@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fedgrove_client.tables.delimited import COMPRESSIONS, TEXT_SUFFIXES, read_delimited
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.readers.delimited import COMPRESSIONS, TEXT_SUFFIXES, read_delimited
+from fedgrove_client.tables.readers.typed import STATISTICAL_READERS, read_parquet, read_statistical
+from fedgrove_client.tables.readers.workbook import read_workbook
 from fedgrove_client.tables.sheet import Sheet, Wanted
-from fedgrove_client.tables.typed import STATISTICAL_READERS, read_parquet, read_statistical
-from fedgrove_client.tables.workbook import read_workbook
 
 OMOP_SUFFIX = ".omop"
 _OTHER_FORMATS = (
@@ -43,7 +43,7 @@ def _read_text(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
 
 
 def _read_query(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
-    from fedgrove_client.tables.database import read_query
+    from fedgrove_client.tables.readers.database import read_query
 
     return read_query(path, wanted, mapping)
 

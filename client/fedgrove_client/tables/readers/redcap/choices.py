@@ -15,10 +15,9 @@ import pyarrow as pa
 from fedgrove_client.tables.cells import distinct
 from fedgrove_client.tables.dictionary import plain_text
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.labels import means_no_answer, plain_answer, stated_number
 from fedgrove_client.tables.mapping import ExportForm
-from fedgrove_client.tables.redcap.headings import header_form, is_status
-from fedgrove_client.tables.redcap.layout import Layout
+from fedgrove_client.tables.parsing.labels import means_no_answer, plain_answer, stated_number
+from fedgrove_client.tables.readers.redcap.headings import Layout, header_form, is_status
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.spelling import TRUTH_WORDS, Codebook, fold, is_number
 from fedgrove_shared.variables import Number

@@ -14,9 +14,8 @@ import sqlglot
 from sqlglot import exp
 
 from fedgrove_client.tables.cells import Column, from_objects
-from fedgrove_client.tables.database_url import PASSWORD_VARIABLE
 from fedgrove_client.tables.findings import UnreadableError
-from fedgrove_client.tables.mapping import MAPPING_SUFFIX, SiteMapping
+from fedgrove_client.tables.mapping import MAPPING_SUFFIX, PASSWORD_VARIABLE, SiteMapping
 from fedgrove_client.tables.sheet import Sheet, Wanted, refuse_if_too_large, wanted_positions
 
 _BATCH_ROWS = 20_000

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from fedgrove_client.tables.database import backend_of, connected, fetch
-from fedgrove_client.tables.database_url import DatabaseUrl
 from fedgrove_client.tables.findings import UnreadableError, some
-from fedgrove_client.tables.omop_checks import CdmChecks
-from fedgrove_client.tables.omop_query import DeathsUntil, OmopQuery
-from fedgrove_client.tables.omop_tables import DIALECTS, Cdm, Table
+from fedgrove_client.tables.mapping import DatabaseUrl
+from fedgrove_client.tables.readers.database import backend_of, connected, fetch
+from fedgrove_client.tables.readers.omop.checks import CdmChecks
+from fedgrove_client.tables.readers.omop.query import DeathsUntil, OmopQuery
+from fedgrove_client.tables.readers.omop.tables import DIALECTS, Cdm, Table
 from fedgrove_client.tables.sheet import FollowUp, Sheet
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.toml_file import load_toml

@@ -5,7 +5,7 @@ These checks compare people with each other, so they may refuse a database but c
 
 import numpy as np
 
-from fedgrove_client.tables.columns import Columns
+from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import FollowUp
 from fedgrove_shared.arrays import Flags, Floats

@@ -11,6 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVis
 from fedgrove_client.tables.cells import text_of
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.readers.workbook_markup import read_markup
 from fedgrove_client.tables.sheet import (
     HEADER_WITHIN,
     Sheet,
@@ -21,7 +22,6 @@ from fedgrove_client.tables.sheet import (
     rows_sheet,
     wanted_positions,
 )
-from fedgrove_client.tables.workbook_markup import read_markup
 
 _NO_RESULT = (
     "a formula has no saved result. Recalculate the workbook in a spreadsheet, and save it."

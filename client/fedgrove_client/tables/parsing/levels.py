@@ -7,9 +7,9 @@ import numpy as np
 
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.label_scores import COMPLAINT, disputed_codes
-from fedgrove_client.tables.labels import plain_answer, stated_number, with_binary_codes
-from fedgrove_client.tables.parsed import Parsed
+from fedgrove_client.tables.parsing.columns import Parsed
+from fedgrove_client.tables.parsing.label_scores import COMPLAINT, disputed_codes
+from fedgrove_client.tables.parsing.labels import plain_answer, stated_number, with_binary_codes
 from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold, is_number, level_codebook
 
 _UNDECLARED = -1

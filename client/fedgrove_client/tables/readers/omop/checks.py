@@ -12,9 +12,10 @@ from typing import Any
 import sqlalchemy
 
 from fedgrove_client.tables.findings import UnreadableError, quoted, some
-from fedgrove_client.tables.omop_answers import NO, YES
-from fedgrove_client.tables.omop_tables import (
+from fedgrove_client.tables.readers.omop.tables import (
+    NO,
     OPTIONAL_COLUMNS,
+    YES,
     Cdm,
     Table,
     concept_or_zero,

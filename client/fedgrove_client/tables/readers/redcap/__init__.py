@@ -4,8 +4,8 @@
 `join_rows` makes records of each person's events and instruments.
 """
 
-from fedgrove_client.tables.redcap.export import read_export
-from fedgrove_client.tables.redcap.headings import (
+from fedgrove_client.tables.readers.redcap.export import read_export
+from fedgrove_client.tables.readers.redcap.headings import (
     RECORD_ID,
     field_names,
     is_joined_by_first_column,
@@ -14,7 +14,7 @@ from fedgrove_client.tables.redcap.headings import (
     unify,
     wanted_headings,
 )
-from fedgrove_client.tables.redcap.joining import join_rows
+from fedgrove_client.tables.readers.redcap.joining import join_rows
 
 __all__ = [
     "RECORD_ID",

@@ -8,7 +8,7 @@ import pandas as pd
 from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import Convention
-from fedgrove_client.tables.parsed import Fault, Parsed
+from fedgrove_client.tables.parsing.columns import Fault, Parsed
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.spelling import BLANK_WORDS, fold
 

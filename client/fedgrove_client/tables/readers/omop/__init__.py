@@ -1,0 +1,1 @@
+"""An OMOP database, read by one query. `source` is the way in."""
