@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from functools import lru_cache
 
 from fedgrove_client.guard.sent_log import Sent
 from fedgrove_client.site_run import ClosedRun
@@ -20,9 +19,23 @@ NoteStray = Callable[[Sent, str | None], None]
 """Logs a refusal that no `SiteRun` saw. It is given the name of the run, if one was legible."""
 
 
-def respond(request: bytes, find_run: FindRun, note_stray: NoteStray | None = None) -> Answer:
+def open_envelope(request: bytes) -> Envelope:
     try:
-        return _reply(request, find_run, note_stray)
+        return Envelope.from_bytes(request)
+    except (ValueError, LookupError, TypeError) as error:
+        raise RefusalError(Code.UNDECLARED_REQUEST, f"not a fedgrove request: {error}") from None
+
+
+def respond(
+    request: bytes,
+    find_run: FindRun,
+    note_stray: NoteStray | None = None,
+    *,
+    read: Callable[[bytes], Envelope] = open_envelope,
+) -> Answer:
+    """Return the reply to a request, or the code of its refusal."""
+    try:
+        return _reply(request, find_run, note_stray, read)
     except Exception as error:
         code = _code_of(error)
         unforeseen = code is Code.INTERNAL or error.__cause__ is not None
@@ -30,10 +43,17 @@ def respond(request: bytes, find_run: FindRun, note_stray: NoteStray | None = No
         return code
 
 
-def _reply(request: bytes, find_run: FindRun, note_stray: NoteStray | None) -> bytes:
-    digest, envelope, run = _digest(request), None, None
+def _reply(
+    request: bytes,
+    find_run: FindRun,
+    note_stray: NoteStray | None,
+    read: Callable[[bytes], Envelope],
+) -> bytes:
+    digest = hashlib.sha256(request).hexdigest()
+    envelope = None
+    run = None
     try:
-        envelope = _open(request)
+        envelope = read(request)
         if envelope.protocol != PROTOCOL_VERSION:
             detail = f"the coordinator speaks protocol {envelope.protocol}, not {PROTOCOL_VERSION}"
             raise RefusalError(Code.VERSION_MISMATCH, detail)
@@ -47,20 +67,6 @@ def _reply(request: bytes, find_run: FindRun, note_stray: NoteStray | None) -> b
             name, number = (envelope.run, envelope.round) if envelope else (None, 0)
             note_stray(Sent.refusing(code, digest, "unread", number), name)
         raise
-
-
-@lru_cache(maxsize=1)
-def _digest(request: bytes) -> str:
-    return hashlib.sha256(request).hexdigest()
-
-
-@lru_cache(maxsize=1)
-def _open(request: bytes) -> Envelope:
-    """Cached, since every site of a simulation reads the same bytes."""
-    try:
-        return Envelope.from_bytes(request)
-    except (ValueError, LookupError, TypeError) as error:
-        raise RefusalError(Code.UNDECLARED_REQUEST, f"not a fedgrove request: {error}") from None
 
 
 def _code_of(error: Exception) -> Code:

@@ -13,7 +13,7 @@ from fedgrove_client.guard.noise import Sampler, discrete_gaussian
 from fedgrove_client.guard.pacing import row_limit_for
 from fedgrove_client.guard.rehearsal import Rehearsal
 from fedgrove_client.guard.sent_log import Sent, SentLog
-from fedgrove_client.guard.validation import MISFITS, misfit, validate_request
+from fedgrove_client.guard.validation import MISFITS, Validator, misfit, validate_request
 from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.privacy.secure_aggregation import WORD, Masker, derive_key
@@ -84,6 +84,7 @@ class SiteRun(ClosedRun):
         sampler: Sampler = discrete_gaussian,
         masked: bool = True,
         row_limit: int | None = None,
+        validate: Validator = validate_request,
     ) -> None:
         """Only a simulation is not `masked`. The public `row_limit` sets each reply's time."""
         super().__init__(identity.name, plan, log)
@@ -91,6 +92,7 @@ class SiteRun(ClosedRun):
         self._run = run
         self._account = account
         self._on_delivery = on_delivery
+        self._validate = validate
         guarded = masked and plan.epsilon is not None
         sampling_key = derive_key(identity.secret, b"sampling " + run.encode())
 
@@ -105,7 +107,6 @@ class SiteRun(ClosedRun):
                 kept=kept,
                 whole=not workflow_of(plan).sums_over_people,
                 sampling_key=sampling_key if plan.epsilon else None,
-                remembers=not guarded,
             )
 
         self._blocks = make_blocks(self._rows, account.kept)
@@ -122,7 +123,7 @@ class SiteRun(ClosedRun):
         if (envelope.plan, envelope.run) != (self._plan.id, self._run):
             raise RefusalError(Code.NOT_APPROVED, "the request is for another plan or run")
         request, account = self._declared(envelope), self._account
-        statistics = validate_request(envelope, request, self._plan)
+        statistics = self._validate(envelope, request, self._plan)
         earlier = self._log.answer_to(digest)
         if isinstance(request, Finish | Close):
             self._log.catch_up(account.lines)

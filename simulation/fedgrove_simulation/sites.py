@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.noise import seeded
 from fedgrove_client.guard.sent_log import SENT_FILE, SentLog
-from fedgrove_client.responder import respond
+from fedgrove_client.guard.validation import validate_request
+from fedgrove_client.responder import open_envelope, respond
 from fedgrove_client.site_run import Identity, SiteRun
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
@@ -24,6 +25,7 @@ from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import WORKFLOWS
+from fedgrove_simulation.memo import reusing_last
 
 RUN = "simulation"
 
@@ -42,6 +44,9 @@ class SimulatedSites:
         self._plan, self._rows, self._folder = plan, rows, folder
         self._seed, self._masked = seed, masked
         self._runs: dict[str, SiteRun] = {}
+        # Every site is sent the same bytes, so they are parsed and checked once for all.
+        self._read = lru_cache(maxsize=1)(open_envelope)
+        self._validate = reusing_last(validate_request)
         self.deliveries: list[tuple[str, CoordinatorModel, Rows, SiteData, bool]] = []
         """Those whose last step is still to be taken."""
 
@@ -49,7 +54,7 @@ class SimulatedSites:
         return site in self._rows
 
     def respond(self, site: str, request: bytes) -> Answer:
-        return respond(request, lambda _: self._run_at(site))
+        return respond(request, lambda _: self._run_at(site), read=self._read)
 
     def finish(self, last_step: LastStep[T]) -> dict[str, T]:
         """It stands apart from `respond`, from which an error would leave only as a code."""
@@ -57,7 +62,6 @@ class SimulatedSites:
         while self.deliveries:
             site, model, rows, data, took_part = self.deliveries.pop(0)
             results[site] = last_step(site, model, rows, data, took_part)
-            data.forget()
         return results
 
     def _note_delivery(
@@ -78,6 +82,7 @@ class SimulatedSites:
                 partial(self._note_delivery, site),
                 sampler=seeded(int.from_bytes(identity.secret)),
                 masked=self._masked,
+                validate=self._validate,
             )
         return self._runs[site]
 

@@ -1,12 +1,11 @@
 """What a request may hold. A refusal here depends on the request alone, never on a row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MAX_WORDS
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.codes import Code, RefusalError
@@ -22,13 +21,14 @@ MAX_ENTRY = 1e15
 MISFITS = (ValueError, LookupError, TypeError, ArithmeticError)
 """What arrays of the wrong shape, or positions out of range, raise."""
 
+Validator = Callable[[Envelope, Request, Plan], dict[str, Statistic]]
+
 
 def misfit(error: Exception) -> RefusalError:
     detail = f"the request holds parts that do not fit together ({error})"
     return RefusalError(Code.UNDECLARED_REQUEST, detail)
 
 
-@reusing_last
 def validate_request(envelope: Envelope, request: Request, plan: Plan) -> dict[str, Statistic]:
     """The statistics that it asks for."""
     try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -15,11 +14,9 @@ from fedgrove_client.report.checks import USEFUL, Check
 from fedgrove_client.report.conclusions import Standing, worthwhile
 from fedgrove_client.report.concordance import MIN_IN_CLASS
 from fedgrove_client.report.effects import effects
-from fedgrove_client.report.quantities import Quantity, quantities
+from fedgrove_client.report.quantities import quantities
 from fedgrove_client.report.shift import distribution_notes
 from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.specification import specification_of
@@ -65,10 +62,13 @@ class Review:
         took_part: bool,
     ) -> None:
         self.model, self.shared, self.data, self.took_part = model, shared, data, took_part
-        study, rows, common = data.study, data.labelled, _common(shared)
-        self.accuracy = accuracy = Accuracy(rows, study, common.quantities)
+        study = data.study
+        rows = data.labelled
+        self.quantities = quantities(study, shared.description)
+        self.accuracy = accuracy = Accuracy(rows, study, self.quantities)
         self.scores = accuracy.scores(fitted.held_out, model.nuisance)
-        alone = fit_alone(common.encoder, rows, study).held_out
+        encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
+        alone = fit_alone(encoder, rows, study).held_out
         rankings = accuracy.pairs.rankings(alone, model.nuisance)
         rankings[np.isnan(self.scores.rankings)] = np.nan
         reversals = (
@@ -94,7 +94,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
     """`tables` are the method's own, by file name."""
     model, data, accuracy, scores = review.model, review.data, review.accuracy, review.scores
     study, summary, description = data.study, review.summary, review.shared.description
-    asked = _common(review.shared).quantities
+    asked = review.quantities
     unfitted = description.unfitted(study)
     write_report(
         folder,
@@ -128,16 +128,3 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         SMALL_GAIN=SMALL_GAIN,
         USEFUL=USEFUL,
     )
-
-
-class _Common(NamedTuple):
-    encoder: Encoder
-    """Of the model that a site could train alone."""
-    quantities: list[Quantity]
-
-
-@reusing_last
-def _common(shared: CoordinatorModel) -> _Common:
-    study, description = shared.study, shared.description
-    encoder = design_encoder(study, description, curves=ALONE_CURVES)
-    return _Common(encoder, quantities(study, description))

@@ -8,7 +8,6 @@ from scipy.optimize import isotonic_regression
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.outcomes.measures.measure import least_count
 from fedgrove_shared.stages.describe.denoising import denoised_counts, denoised_histogram
@@ -60,7 +59,6 @@ def distribution_notes(
     return notes
 
 
-@reusing_last
 def _side_by_side(description: Description) -> tuple[list[Floats], Ints, Floats]:
     """Each feature's points, where its cells start among those of `histograms_of`, and shares."""
     grids = [np.array(own.points) for own in description.features]

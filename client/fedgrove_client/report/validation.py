@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.tables.blocks import KEPT_SCORES, Blocks
+from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
@@ -21,6 +21,9 @@ from fedgrove_shared.stages.validate.questions import questions
 from fedgrove_shared.stages.validate.subject import Subject, model_columns
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.validation_files import ValidationSummary, write_validation
+
+MAX_HELD_SCORES = 2**24
+"""A site holds at most this many rows × tasks of scores in memory at once."""
 
 
 def validate_here(
@@ -42,7 +45,7 @@ def validate_here(
 
     handlers = validate_site.handlers(subject, predict)
     found = run_locally(totals_of, subject)
-    if len(rows) * len(study.tasks) <= KEPT_SCORES:  # then an AUC need not rest on bands
+    if len(rows) * len(study.tasks) <= MAX_HELD_SCORES:  # then an AUC need not rest on bands
         labels, scores = map(np.vstack, zip(*blocks.each(scored), strict=True))
         for question in questions(study):
             own, task = found.headlines[question.name], question.task(study)

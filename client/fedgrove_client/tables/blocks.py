@@ -4,7 +4,6 @@ People lie in the order of a hash of their own key, so the first of them are a r
 what stays at the site. That hash is public, so the sample for a round is chosen by a secret one.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeVar
@@ -18,14 +17,12 @@ from fedgrove_client.tables.rows import Rows, ranks_of
 from fedgrove_shared.arrays import Flags, Ints, Words
 from fedgrove_shared.limits import MAX_PERSON_ROWS
 from fedgrove_shared.privacy.statistic import Total
-from fedgrove_shared.stages.site_data import Memory, SiteData
+from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 
 BLOCK_ROWS = 4096
 SAMPLE_ROWS = 20_000
 """Of those with an outcome: about the most on which a site fits its leaf and its report."""
-KEPT_SCORES = 2**24
-"""So many rows × tasks of scores are kept from one round to the next. The rest are made again."""
 
 T = TypeVar("T")
 Span = slice | Ints
@@ -45,12 +42,11 @@ class Blocks:
         kept: dict[str, Total] | None = None,
         whole: bool = False,
         sampling_key: bytes | None = None,
-        remembers: bool = True,
     ) -> None:
         """With `whole` there is one block, for a method whose sums are not over people.
 
-        A run with noise has a `sampling_key`, which is the site's secret. Without `remembers`,
-        nothing is kept from one request to the next, so none is quicker for an earlier one.
+        A run with noise has a `sampling_key`, which is the site's secret. Nothing is
+        kept from one request to the next, so none is quicker for an earlier one.
         """
         self._rows = rows.by_person()
         self._study = study
@@ -60,8 +56,6 @@ class Blocks:
         self._ranks = ranks_of(self._rows.split_keys)
         self._size = max(len(rows), 1) if whole else BLOCK_ROWS
         self._sampling_key = sampling_key
-        self._remembers = remembers
-        self._scores = defaultdict[tuple[int, int], Memory](dict)
 
     def divided(self, share: float = 1.0) -> tuple[SiteData, list[Span]]:
         """The first block of this share of the people, and where the others lie."""
@@ -70,7 +64,7 @@ class Blocks:
             chosen = chosen & (self._lots < np.uint64(int(share * 2**64)))
         if share == 1 and chosen.all():
             spans: list[Span] = [*_whole_people(self._ranks, self._size)]
-            first = self._first if self._remembers else self._data(spans[0])
+            first = self._data(spans[0])
         else:
             places = np.flatnonzero(chosen)
             spans = [places[span] for span in _whole_people(self._ranks[places], self._size)]
@@ -80,7 +74,7 @@ class Blocks:
         return first, spans[1:]
 
     def map(self, work: Callable[[SiteData], T], spans: list[Span]) -> Iterator[T]:
-        """Each of these blocks is made afresh, and remembers only its scores."""
+        """Each of these blocks is made afresh."""
         return in_order(lambda span: work(self._data(span)), spans)
 
     def each(self, work: Callable[[SiteData], T]) -> Iterator[T]:
@@ -92,18 +86,13 @@ class Blocks:
     def sample(self) -> SiteData:
         """For what stays at the site: the first people of all, and the first with an outcome."""
         if len(self._rows) <= min(self._size, SAMPLE_ROWS):
-            return self._first
+            return self._data(slice(0, len(self._rows)))
         eligible = self._rows.in_cohort(self._study)
         chosen = np.flatnonzero(eligible), np.flatnonzero(eligible & self._rows.has_outcome)
         data, with_outcomes = (self._data(self._leading(places)) for places in chosen)
         data.labelled = with_outcomes.everyone
         data.rows, data.labelled_rows = map(len, chosen)
         return data
-
-    @cached_property
-    def _first(self) -> SiteData:
-        """It lasts, with all that it remembers, so a small site does nothing twice."""
-        return self._data(_whole_people(self._ranks, self._size)[0])
 
     @cached_property
     def _within_person_limit(self) -> Flags:
@@ -131,9 +120,6 @@ class Blocks:
     def _data(self, rows: Span) -> SiteData:
         data = self._rows.take(rows).site_data(self._study, *self._setting)
         data.site, data.kept = self._site, self._kept
-        tasks = len(self._study.tasks)
-        if self._remembers and isinstance(rows, slice) and rows.stop * tasks <= KEPT_SCORES:
-            data.scores = self._scores[rows.start, rows.stop]
         return data
 
 

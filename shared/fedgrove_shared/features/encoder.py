@@ -5,8 +5,8 @@ level indicators and missing-value flags. Columns span at most 1, and are centre
 federation's mean.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
@@ -78,11 +78,6 @@ class Encoder(Schema):
         gains: Floats = 1 / np.ptp(corners, axis=(1, 2)).clip(0.25)
         return gains
 
-    @property
-    def key(self) -> Hashable:
-        """The same for encoders with the same columns, and quick to compare."""
-        return self._tables
-
     def encode(
         self, values: Floats, scales: Floats | float = 1.0, centre: Floats | float = 0.0
     ) -> Floats:
@@ -91,7 +86,7 @@ class Encoder(Schema):
 
     @cached_property
     def _tables(self) -> "_Tables":
-        return _tables_of(self)
+        return _Tables(self)
 
 
 class _Tables:
@@ -181,6 +176,3 @@ def _runs(keys: Iterable[int]) -> _Runs:
     for key, run in groupby(keys):
         runs.append((key, slice(start, start := start + len([*run]))))
     return runs
-
-
-_tables_of = lru_cache(maxsize=16)(_Tables)

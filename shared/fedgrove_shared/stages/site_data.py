@@ -1,6 +1,6 @@
 """What the site's side of a stage sees of a site: some or all of its people."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,8 +14,6 @@ from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.study.definition import Study
 
 FOLDS = 5
-
-Memory = dict[str, tuple[object, Floats]]
 
 
 @dataclass(frozen=True)
@@ -110,9 +108,6 @@ class SiteData:
     """The site's own noisy totals. They are paid for, so anything sent may depend on them."""
     summed: Container[str] = ()
     """The request's statistics that are complete from an earlier pass, which a handler may skip."""
-    scores: Memory = field(default_factory=dict)
-    """What is small enough for every block of a large site to remember."""
-    _remembered: Memory = field(default_factory=dict)
 
     @cached_property
     def labelled(self) -> Sample:
@@ -131,34 +126,4 @@ class SiteData:
 
     def design(self, encoder: Encoder) -> Floats:
         """The labelled rows, encoded."""
-        return self.remember("design", encoder.key, lambda: encoder.encode(self.labelled.values))
-
-    def remember(self, slot: str, key: object, compute: Callable[[], Floats]) -> Floats:
-        """Reuse the slot's value while its key, which may be a tuple with arrays, is unchanged.
-
-        Privacy rests on the key holding all that the value depends on. Only some blocks remember,
-        so a stale value would make a person's term depend on their place among the others.
-        """
-        return _recalled(self._remembered, slot, key, compute)
-
-    def remember_scores(self, key: object, compute: Callable[[], Floats]) -> Floats:
-        """The same for `labelled` × tasks."""
-        return _recalled(self.scores, "", key, compute)
-
-    def forget(self) -> None:
-        self._remembered.clear()
-
-
-def _recalled(memory: Memory, slot: str, key: object, compute: Callable[[], Floats]) -> Floats:
-    key = _comparable(key)
-    if slot not in memory or memory[slot][0] != key:
-        memory.pop(slot, None)
-        memory[slot] = key, compute()
-        memory[slot][1].flags.writeable = False
-    return memory[slot][1]
-
-
-def _comparable(key: object) -> object:
-    if isinstance(key, np.ndarray):  # the same bytes can be other numbers
-        return key.dtype.str, key.shape, key.tobytes()
-    return tuple(map(_comparable, key)) if isinstance(key, tuple) else key
+        return encoder.encode(self.labelled.values)

@@ -1,6 +1,5 @@
 """The kinds of run. Adding one takes a `Workflow`, its writer, and its name in `WorkflowName`."""
 
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.workflows.describe import Describe
 from fedgrove_shared.workflows.train import Train
@@ -10,7 +9,6 @@ from fedgrove_shared.workflows.workflow import Workflow
 WORKFLOWS: dict[str, type[Workflow]] = {kind.name: kind for kind in (Train, Describe, Validate)}
 
 
-@reusing_last
 def workflow_of(plan: Plan) -> Workflow:
     """Return the plan's workflow, or raise `UserError` if the plan cannot be run."""
     return WORKFLOWS[plan.workflow](plan)

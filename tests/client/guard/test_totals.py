@@ -76,8 +76,8 @@ def test_neither_blocks_nor_order_nor_threads_change_a_total(
     np.testing.assert_allclose(divided, whole, rtol=0, atol=0 if noise else 1e-4)
 
 
-def test_no_earlier_request_changes_what_the_first_block_adds(tmp_path, monkeypatch):
-    """It alone remembers its columns, so a stale copy would tie a person's term to their place."""
+def test_no_earlier_request_changes_what_a_block_adds(tmp_path, monkeypatch):
+    """Anything left over from one would tie a person's term to their place among the others."""
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 70)
     study, requests = study_for(group=None), []
     sites = sites_of(TABLE, study)

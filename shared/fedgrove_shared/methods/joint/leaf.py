@@ -41,7 +41,6 @@ def personalise(
     centre = x.sum(axis=0) / max(len(x), 1)
     if response:
         nodes, doubt = _cavity(model, response, terms, data)
-        data.forget()
         del terms
         basis, prior = response.basis, (response.basis**2).sum(axis=1)
         # Sites also differ in how they divide an effect among columns that go together.

@@ -1,7 +1,7 @@
 """A site's labelled rows under one request: their columns, scores and residuals."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -34,9 +34,7 @@ class Terms:
         self._request, self._data, self._bound = request, data, bound
         nodes, rows = request.nodes, data.labelled
         self.mean = site_mean(request, data)
-        self._key = nodes.encoder.key, nodes.scales, nodes.centre + self.mean
-        encode = partial(nodes.encode, rows.values, self.mean)
-        self.centred = data.remember("centred", self._key, encode)
+        self.centred = nodes.encode(rows.values, self.mean)
         self.inside = membership(nodes.encoder.subgroups, rows.values).astype(float)
 
     @cached_property
@@ -94,8 +92,7 @@ class Terms:
         whitening = self._request.whitening
         if whitening is None:
             return self.centred
-        key = self._key, whitening
-        return self._data.remember("whitened", key, lambda: rowwise(self.centred, whitening))
+        return rowwise(self.centred, whitening)
 
     @cached_property
     def clipped(self) -> Floats:

@@ -22,10 +22,7 @@ def handlers(method: SitePart[Any]) -> Handlers:
 
 
 def held_out_scores(method: SitePart[Any], parameters: Packed, data: SiteData) -> Floats:
-    key = parameters.digest(), tuple(data.kept.items())
-    return data.remember_scores(
-        key, lambda: method.held_out(parameters.unpack(method.parameters), data)
-    )
+    return method.held_out(parameters.unpack(method.parameters), data)
 
 
 def calibrate(method: SitePart[Any], request: Calibrate, data: SiteData) -> Contributions:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.contribution import Cells, Contribution, column_sums
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.stages.describe.exposures import count_exposures, exposed_tasks
@@ -107,7 +106,6 @@ class _EvenGrids:
         return Cells(sample.people, cells, sample.weights[:, None], len(self._edges))
 
 
-@reusing_last
 def _even_grids(study: Study) -> tuple[_EvenGrids, _EvenGrids]:
     """For the features, and for `number_tasks`."""
     grids, features = marginal_grids(study), len(study.features)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.memo import reusing_last
 from fedgrove_shared.privacy.contribution import Cells
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.stages.describe.flow import flow_counts
@@ -23,12 +22,10 @@ from fedgrove_shared.stages.tabulate.people import class_counts, described, stra
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
-_grids = reusing_last(LocateNumbers.grids)
-
 
 def locate(request: LocateNumbers, data: SiteData) -> Contributions:
     rows = described(data)
-    grids, columns = _grids(request, data.study), _columns(rows, data.study)
+    grids, columns = request.grids(data.study), _columns(rows, data.study)
     yield "values", histograms_of(rows, map(columns.__getitem__, grids), [*grids.values()])
 
 

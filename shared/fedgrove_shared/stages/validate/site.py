@@ -47,7 +47,7 @@ def handlers(subject: Subject, predict: Predict) -> Handlers:
 
 
 def frozen_scores(subject: Subject, predict: Predict, data: SiteData) -> Floats:
-    return data.remember_scores(id(subject), lambda: as_predicted(predict(data), subject))
+    return as_predicted(predict(data), subject)
 
 
 def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteData) -> Floats:

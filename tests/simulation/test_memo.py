@@ -1,4 +1,4 @@
-from fedgrove_shared.memo import reusing_last
+from fedgrove_simulation.memo import reusing_last
 
 
 def test_only_the_very_same_arguments_get_the_last_result_again():
