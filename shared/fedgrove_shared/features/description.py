@@ -69,6 +69,32 @@ class Distribution(Schema):
         places = np.searchsorted(np.cumsum(self.shares), levels)
         return np.array(self.points)[np.minimum(places, len(self.points) - 1)]
 
+    def extremes(self, people_beyond: float) -> Floats:
+        """Return the least and greatest values, once so many people are left out at each end."""
+        share = min((people_beyond + 1e-3) / max(sum(self.counts), 1), 0.5)
+        return self.quantiles([share, 1 - share])
+
+    @property
+    def is_constant(self) -> bool:
+        """Say whether those who lack the commonest value are too few to tell from noise."""
+        return sum(self.counts) - max(self.counts) <= self.hidden
+
+    @property
+    def hidden(self) -> float:
+        """Return how many people the noise could hide: three of its standard deviations."""
+        return float(3 * np.sqrt(self.variance))
+
+    @property
+    def varying(self) -> "Distribution":
+        """Return the same distribution, with its commonest value made only as common as the next.
+
+        A dose that is nearly always zero then has the quantiles of the doses that were given.
+        """
+        if self.is_constant:
+            return self
+        runner_up = sorted(self.counts)[-2]
+        return self.model_copy(update={"counts": tuple(np.minimum(self.counts, runner_up))})
+
 
 class TaskMoments(NamedTuple):
     """What is known of the labels before any model is fitted. Each array has a value for each task.
@@ -159,6 +185,21 @@ class Description(Schema):
         return TaskMoments(
             self.known, means, sizes, variances, dispersion, likelihood.unit(dispersion)
         )
+
+    def residual_bounds(self, study: Study, noise: float) -> Floats:
+        """Return, for each task, where to clip a person's residual m·(y − μ) in a noisy sum.
+
+        `noise` is the standard deviation of that sum's noise for a bound of 1. A yes or no needs
+        no clipping. For any other label, raising the bound pays for as long as more people than
+        that lie beyond it (Amin and others, 2019). The bound is twice as far out as the histogram
+        puts them, because its own noise hides a thin tail, and no interval allows for what is cut.
+        """
+        bounds = np.ones(len(self.classes))
+        for position, shares in self.numbers.items():
+            span = study.tasks[position].span or 1
+            seen = np.abs(shares.extremes(noise) - shares.mean).max()
+            bounds[position] = span * np.clip(2 * max(seen, shares.deviation), 1e-6, 1)
+        return bounds
 
     def unfitted(self, study: Study) -> tuple[str, ...]:
         """The tasks with too few people in a class to tell from none."""

@@ -40,14 +40,17 @@ def design_encoder(
         feature, distribution = study.features[name], description.features[variable]
         build = _ColumnBuilder(variable, distribution)
         if isinstance(feature, Number):
-            low, high = distribution.quantiles([TAIL, 1 - TAIL])
+            varying = distribution.varying
+            low, high = varying.quantiles([TAIL, 1 - TAIL])
             if low == high:
                 low, high = feature.range
             # Noise can hide a whole tail, so the line then runs on as far again.
-            reach = (high - low) * (description.noise > 2 * TAIL * description.rows)
+            reach = (high - low) * (description.noise > 2 * TAIL * sum(varying.counts))
             ends = np.clip([low - reach, high + reach], *feature.range)
             columns.append(build.centred(name, "linear", ends, [0, 1]))
-            columns += build.curves(name, low, high, curves)
+            # Curves grow with the root of the people, and only those who vary can shape them.
+            share = sum(varying.counts) / max(sum(distribution.counts), 1)
+            columns += build.curves(name, low, high, round(curves * np.sqrt(share)))
         else:
             columns += build.levels(name, feature.levels, least)
         if min(distribution.blanks, sum(distribution.counts)) >= max(
@@ -125,7 +128,7 @@ class _ColumnBuilder:
         smooth shapes. Knots crowd towards the tails, where rare outcomes gather.
         """
         points, shares = self.distribution.points, self.distribution.shares
-        inner = self.distribution.quantiles(
+        inner = self.distribution.varying.quantiles(
             np.sin(np.linspace(0, np.pi / 2, 2 * most + 5)[1:-1]) ** 2
         )
         knots = np.unique(np.r_[low, inner.clip(low, high), high])

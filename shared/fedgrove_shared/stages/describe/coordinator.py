@@ -84,6 +84,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
     if "numbers" in totals:
         asked = dict(enumerate(grids[features:], start=features))
         found |= distributions(totals["numbers"], asked, labelled)
+    coarse = dict(found)
     crowded = {place: found[place] for place in found if is_number[place]}
     for bands in CROWDED_BANDS:
         grids_again = {place: _finer_grid(own, bands) for place, own in crowded.items()}
@@ -94,6 +95,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         found |= crowded
 
     for place, task in enumerate(number_tasks(study), features):
+        found[place] = _unless_lost_in_noise(found[place], coarse[place])
         # On a generous range, a number's mean is clearer in its histogram than in its sum.
         known, own = max(counts[:, task].sum(), 1), found[place]
         trust = classes.variance / (classes.variance + (known * own.deviation / 10) ** 2 + 1e-12)
@@ -116,8 +118,25 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
     )
 
 
+def _unless_lost_in_noise(fine: Distribution, coarse: Distribution) -> Distribution:
+    """Return an outcome's fine histogram, unless noise hides all but its commonest value.
+
+    It would then pass for a constant, and every later bound would clip the others away. So as many
+    people as the noise could hide are put in the next coarse band.
+    """
+    if not fine.is_constant:
+        return fine
+    distances = np.abs(np.arange(len(coarse.counts)) - np.argmax(coarse.counts))
+    counts = np.where(distances == 0, max(coarse.counts), 0.0)
+    counts[distances == 1] = fine.hidden / np.count_nonzero(distances == 1)
+    return coarse.model_copy(update={"counts": tuple(counts)})
+
+
 def _finer_grid(distribution: Distribution, bands: int) -> Floats:
-    """Empty if the values are spread well enough, or if finer bands would show no more."""
+    """Return finer points where the values crowd, and the same ones wherever else people were seen.
+
+    It is empty if the values are spread well enough, or if finer bands would show no more.
+    """
     grid = np.array(distribution.points)
     first, last = np.searchsorted(grid, distribution.quantiles([0.05, 0.95]))
     if last - first >= bands or not sum(distribution.counts):
@@ -127,9 +146,14 @@ def _finer_grid(distribution: Distribution, bands: int) -> Floats:
     if high - low < MAGNITUDES * np.ptp(grid) * 10:
         return grid[:0]
     if not (low == grid[0] or low <= 0 <= high) or distribution.shares.max() < 0.8:
-        return np.linspace(low, high, GRID_POINTS)
-    # Values in the band that holds zero, or the lowest band, may be of any order of magnitude.
-    origin = 0 if low <= 0 <= high else low
-    sides = [side for side in (low - origin, high - origin) if side]
-    sizes = np.geomspace(MAGNITUDES, 1, GRID_POINTS // len(sides))
-    return np.unique(origin + np.r_[0, np.outer(sides, sizes).ravel()])
+        crowded = np.linspace(low, high, GRID_POINTS)
+    else:
+        # Values in the band that holds zero, or the lowest band, may be of any order of magnitude.
+        origin = 0 if low <= 0 <= high else low
+        sides = [side for side in (low - origin, high - origin) if side]
+        sizes = np.geomspace(MAGNITUDES, 1, GRID_POINTS // len(sides))
+        crowded = origin + np.r_[0, np.outer(sides, sizes).ravel()]
+    # A variable that is nearly always zero says all that it has to say in its tail.
+    least, greatest = distribution.extremes(distribution.variance**0.5)
+    tails = grid[(least <= grid) & (grid < low) | (high < grid) & (grid <= greatest)]
+    return np.unique(np.r_[crowded, tails])
