@@ -2,7 +2,7 @@
 
     study = fedgrove.load_study("flu.toml")
     run = fedgrove.simulate(study, table)
-    risks = run.models["leeds"].predict_proba(new_patients)
+    risks = run.models["leeds"].predict(new_patients)
 
 The names below load on first use, so that the command line starts at once.
 """

@@ -73,8 +73,6 @@ class Model:
         parts = in_order(self._fitted.probabilities, [values[own] for own in batches(len(values))])
         return pd.DataFrame(np.concatenate([*parts]), index, columns)
 
-    predict_proba = predict
-
     def predict_curve(
         self, table: Table, outcome: str | None = None, times: Sequence[float] = ()
     ) -> pd.DataFrame:

@@ -179,7 +179,7 @@ def judge(world, folder, seed=0):
     for site, rows in read_sites(world.table, study).items():
         here = (world.fresh["site"] == site).to_numpy()
         nodes = [site in study.environments[name] for name in shared.environments]
-        own[here] = run.models[site].predict_proba(world.fresh[here])
+        own[here] = run.models[site].predict(world.fresh[here])
         public[here] = SiteModel.public(
             shared, nodes.index(True) if any(nodes) else None
         ).task_means(values[here])

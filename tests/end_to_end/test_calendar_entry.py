@@ -38,7 +38,7 @@ def study_with(horizons, method="cox", noise=False):
 def test_no_risk_comes_from_the_years_before_anyone_entered(method, noise, caplog):
     table = calendar_table()
     run = fedgrove.simulate(study_with([2005, 2010, 2015], method, noise), table)
-    risks = run.models["0"].predict_proba(table[["x"]]).mean(skipna=False)
+    risks = run.models["0"].predict(table[["x"]]).mean(skipna=False)
     assert np.isnan(risks["died_2005"])
     expected = -np.expm1(-HAZARD * np.array([5, 10]))
     np.testing.assert_allclose(risks[["died_2010", "died_2015"]], expected, atol=0.05)

@@ -30,6 +30,6 @@ def test_rows_that_are_left_out_change_no_model_and_still_get_a_risk(run):
     first, second = run(TABLE), run(changed)
     assert first.coordinator_model.digest() == second.coordinator_model.digest()
     for site in "ad":
-        risks = first.models[site].predict_proba(TABLE[["age", "sex", "cough", "ward", "beats"]])
+        risks = first.models[site].predict(TABLE[["age", "sex", "cough", "ward", "beats"]])
         assert np.isfinite(risks).all(axis=None) and risks.ill.nunique() > 100
-        assert_array_equal(risks, second.models[site].predict_proba(TABLE))
+        assert_array_equal(risks, second.models[site].predict(TABLE))

@@ -68,7 +68,7 @@ def test_a_sites_model_predicts_the_same(stored, case, tmp_path):
     assert_same(predicted(folder, patients, tmp_path), expected)
 
     model = load_model(folder)
-    assert_same(model.predict_proba(pd.read_csv(patients, index_col="id")), expected)
+    assert_same(model.predict(pd.read_csv(patients, index_col="id")), expected)
     model.save(tmp_path / "saved")
     assert_same(predicted(tmp_path / "saved", patients, tmp_path), expected)
 

@@ -24,7 +24,7 @@ def table_of(random, log_odds, **columns):
 
 
 def error_of(run, table, log_odds):
-    risks = run.models["a"].predict_proba(table)["ill"]
+    risks = run.models["a"].predict(table)["ill"]
     return np.sqrt(np.mean((risks - expit(log_odds)) ** 2))
 
 
@@ -123,7 +123,7 @@ def test_a_number_that_never_varied_does_not_decide_a_new_patients_risk(symptoms
     study, table = symptoms
     study = study_of(study.features | {"dose": {"type": "number", "range": [0, 100]}})
     model = fedgrove.simulate(study, table.assign(dose=0)).models["a"]
-    usual, other = (model.predict_proba(table.assign(dose=dose))["ill"] for dose in (0, 2))
+    usual, other = (model.predict(table.assign(dose=dose))["ill"] for dose in (0, 2))
     assert np.abs(other - usual).max() < 0.1
 
 

@@ -19,18 +19,18 @@ def patients():
     return frame.set_index("id").drop(columns="site")
 
 
-def test_predict_proba_keeps_the_index_and_matches_the_run(run, run_folder, table, tmp_path):
+def test_predict_keeps_the_index_and_matches_the_run(run, run_folder, table, tmp_path):
     own = table[table.site == "c"].set_index("id").iloc[::-1, ::-1]
     expected = pd.read_csv(run_folder / "sites/c/predictions.csv", index_col="id")[::-1]
     run.models["c"].save(tmp_path / "saved")
     pd.testing.assert_frame_equal(
-        fedgrove.load_model(tmp_path / "saved").predict_proba(own), expected, atol=1e-12
+        fedgrove.load_model(tmp_path / "saved").predict(own), expected, atol=1e-12
     )
 
 
 def test_a_classifier_works_with_scikit_learns_scorers(run, patients):
     model, grades = run.models["a"], ["grade_1", "grade_2", "grade_3"]
-    risks = model.predict_proba(patients)
+    risks = model.predict(patients)
     auc = get_scorer("roc_auc")(model.classifier("ill"), patients, patients.ill)
     assert auc == pytest.approx(roc_auc_score(patients.ill, risks.ill))
     loss = -get_scorer("neg_log_loss")(model.classifier("grade"), patients, patients.grade)
@@ -51,7 +51,7 @@ def test_levels_in_words_follow_scikit_learns_order(run, patients):
     fitted = model._fitted.model_copy(update={"study": fedgrove.Study.model_validate(fields)})
     classifier = fedgrove.Model(fitted).classifier("grade")
     assert list(classifier.classes_) == ["extreme", "none", "some"]
-    expected = model.predict_proba(patients)[["grade_3", "grade_1", "grade_2"]]
+    expected = model.predict(patients)[["grade_3", "grade_1", "grade_2"]]
     np.testing.assert_array_equal(classifier.predict_proba(patients), expected)
 
 
@@ -79,11 +79,11 @@ def test_a_classifier_names_its_features_and_scores_any_spelling(run, patients):
 
 def test_a_table_may_be_a_path_or_a_series_but_not_an_array(run, patients, tmp_path):
     model = run.models["a"]
-    expected = model.predict_proba(patients)
+    expected = model.predict(patients)
     patients.to_csv(tmp_path / "ward.csv")
-    pd.testing.assert_frame_equal(model.predict_proba(str(tmp_path / "ward.csv")), expected)
-    np.testing.assert_allclose(model.predict_proba(patients.iloc[3]), expected.iloc[[3]])
-    for call in (model.predict_proba, model.classifier("ill").predict):
+    pd.testing.assert_frame_equal(model.predict(str(tmp_path / "ward.csv")), expected)
+    np.testing.assert_allclose(model.predict(patients.iloc[3]), expected.iloc[[3]])
+    for call in (model.predict, model.classifier("ill").predict):
         with pytest.raises(fedgrove.UserError, match="not ndarray"):
             call(patients.to_numpy())
 

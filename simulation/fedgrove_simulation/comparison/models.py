@@ -32,11 +32,8 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
         "hier-pop",
         {"absences": False, "borrowed_records": 0, "borrowed_labels": 0},
     ),
-    "hier-pop-absences": ("hier-pop", {"absences": True}),
-    "logistic-intercepts": ("logistic", {"site_intercepts": True}),
 }
-"""Methods with a setting changed. The first three are the ablations of `joint`. The last two now
-equal the defaults, and keep names that release 0.1.0 gave."""
+"""These are methods with a setting changed. The first three are the ablations of `joint`."""
 
 
 class Attempt(NamedTuple):

@@ -38,7 +38,7 @@ def assert_runs_alike(engine, model, table, folder):
     table = table[list(model.study.feature_sources)]
     table.to_csv(folder / "rows.csv", index=False)
     typed = pd.read_csv(folder / "rows.csv", keep_default_na=False, na_values="")
-    expected = model.predict_proba(table)
+    expected = model.predict(table)
     for patients in (table, typed):
         assert_agree(engine.run(text, patients), expected)
     assert_agree(engine.run(text, beside[list(table)]), beside[list(expected)])
@@ -134,7 +134,7 @@ def test_the_regressions_of_numbers_and_times(method, outcome, tmp_path):
         found = in_sqlite(query, beside)
         assert_agree(found, beside[list(found)])
     query, _ = exported(run.models["a"], tmp_path)
-    assert_agree(in_sqlite(query, table), run.models["a"].predict_proba(table))
+    assert_agree(in_sqlite(query, table), run.models["a"].predict(table))
 
 
 WRONG = [
@@ -162,7 +162,7 @@ def test_a_row_that_predict_refuses_gets_no_prediction(engine, awkward, tmp_path
     rows = pd.DataFrame([good, *(good | {column: cell} for column, cell in WRONG)])
     for row in range(1, len(rows)):
         with pytest.raises(fedgrove.UserError):
-            model.predict_proba(rows.iloc[[row]].assign(id="1"))
+            model.predict(rows.iloc[[row]].assign(id="1"))
     found = engine.run(exported(model, tmp_path, engine.format)[0], rows)
     assert found.iloc[0].notna().all()
     scored = found.iloc[1:].notna().any(axis=1)
@@ -187,14 +187,14 @@ def test_postgresqls_own_types(database, awkward, date_style, tmp_path):
     types = {"weight": sqlalchemy.Numeric(6, 2), "height": sqlalchemy.REAL, "left": sqlalchemy.Date}
     typed["left"] = pd.to_datetime(table["left"]).dt.date
     found = in_postgres(database, exported(model, tmp_path)[0], typed, types, date_style)
-    assert_agree(found, model.predict_proba(table))
+    assert_agree(found, model.predict(table))
 
 
 def test_a_date_style_does_not_make_postgresql_guess_at_text(database, awkward, tmp_path):
     model, table = awkward
     rows = table.iloc[[0, 0]].assign(arrived="2024-02-27", left=["2024-03-04", "03/04/2024"])
     found = in_postgres(database, exported(model, tmp_path)[0], rows, date_style="SQL, MDY")
-    assert_agree(found.iloc[:1], model.predict_proba(rows.iloc[:1]))
+    assert_agree(found.iloc[:1], model.predict(rows.iloc[:1]))
     assert found.iloc[1].isna().all()
 
 
@@ -218,7 +218,7 @@ def test_the_coordinators_model_is_what_a_site_without_outcomes_gets(run, patien
         adapted = fedgrove.adapt(
             run, patients.drop(columns=["ill", "grade"]), environment=environment
         )
-        assert_agree(found[environment], adapted.predict_proba(patients))
+        assert_agree(found[environment], adapted.predict(patients))
     assert not np.allclose(found["north"], found["south"], atol=1e-4)
 
 
@@ -230,7 +230,7 @@ def test_the_command(run, run_folder, patients, tmp_path):
     backwards = patients[::-1]
     found = in_sqlite(out.read_text(), backwards)
     assert list(found.pop("id")) == list(backwards["id"])
-    assert_agree(found, run.models["a"].predict_proba(backwards))
+    assert_agree(found, run.models["a"].predict(backwards))
 
     beside = tmp_path / "risk.sql.patients.csv"
     command("predict", site, beside, "--out", tmp_path / "again.csv")
@@ -251,7 +251,7 @@ def test_a_sites_mapping_is_not_applied_and_the_export_says_so(run, table, tmp_p
     model = fedgrove.adapt(run, own.drop(columns="site"), mapping=mapping)
     query, _ = exported(model, tmp_path)
     assert "mapping is not applied" in query.replace("\n--", "")
-    assert_agree(in_sqlite(query, table), model.predict_proba(own))
+    assert_agree(in_sqlite(query, table), model.predict(own))
 
 
 def test_what_is_refused_writes_nothing(stored, tmp_path):

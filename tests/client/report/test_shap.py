@@ -81,7 +81,7 @@ def test_values_are_the_mean_contribution_over_every_order(seed, background_rows
 
 def test_the_base_is_the_mean_log_odds_of_all_the_sites_rows(run, table):
     own = table[table.site == "a"]
-    risk = run.models["a"].predict_proba(own)["ill"].to_numpy()
+    risk = run.models["a"].predict(own)["ill"].to_numpy()
     log_odds, found = np.log(risk / (1 - risk)), run.models["a"].explain(own, "ill")
     assert len(own) > 101
     np.testing.assert_allclose(found.base_values, log_odds.mean(), atol=1e-10)
@@ -108,7 +108,7 @@ def test_a_category_with_200_levels_gets_one_importance_of_its_true_size():
         fedgrove.simulate(study, table, method="logistic").models["a"],
         table[table.site == "a"],
     )
-    found, by_town = model.explain(own), logit(model.predict_proba(own.assign(dose=0)).ill)
+    found, by_town = model.explain(own), logit(model.predict(own.assign(dose=0)).ill)
     assert found.feature_names == ["dose", "town"]
     dose, town = np.abs(found.values).mean(axis=0)
     assert town == pytest.approx(np.abs(by_town - by_town.mean()).mean())

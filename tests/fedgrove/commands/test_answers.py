@@ -130,7 +130,7 @@ def test_adapt_needs_no_outcomes(command, run_folder, tmp_path):
         command("adapt", run_folder, path, "--out", out, "--environment", "east")
     summary = json.loads(command("adapt", run_folder, path, "--out", out, "--json"))
     assert (summary["labelled"], summary["benefit"]["overall"]) == (0, None)
-    assert roc_auc_score(new.ill == "1", fedgrove.load_model(out).predict_proba(new).ill) > 0.68
+    assert roc_auc_score(new.ill == "1", fedgrove.load_model(out).predict(new).ill) > 0.68
     report = (out / "report.html").read_text(encoding="utf-8")
     assert "We cannot measure it here" in report
     assert "None of our records has a value for ill and grade." in report
@@ -138,9 +138,9 @@ def test_adapt_needs_no_outcomes(command, run_folder, tmp_path):
 
 def test_a_few_labels_move_the_level_of_risk(run):
     new = small_table((300,), labelled=0, seed=6).drop(columns="site")
-    unlabelled = fedgrove.adapt(run, new).predict_proba(new).ill.mean()
+    unlabelled = fedgrove.adapt(run, new).predict(new).ill.mean()
     new.loc[:39, "ill"] = "1"
-    assert fedgrove.adapt(run, new).predict_proba(new).ill.mean() > unlabelled + 0.05
+    assert fedgrove.adapt(run, new).predict(new).ill.mean() > unlabelled + 0.05
 
 
 def test_adapt_tells_a_site_whose_values_are_in_another_unit(command, run_folder, tmp_path):
@@ -166,7 +166,7 @@ def test_a_model_remembers_its_mapping(command, run_folder, table, tmp_path, cap
         return command("predict", site, tmp_path / "today.csv", "--out", "-")
 
     assert predicted(own) == expected
-    risks = fedgrove.load_model(site).predict_proba(own)
+    risks = fedgrove.load_model(site).predict(own)
     np.testing.assert_allclose(risks.ill, pd.read_csv(site / "predictions.csv").ill)
     assert not caplog.text
     assert predicted(plain) == expected

@@ -7,7 +7,7 @@ from fedgrove_simulation.comparison.models import run_model
 
 
 @pytest.mark.parametrize("noise", [False, True])
-@pytest.mark.parametrize("model", ["logistic", "logistic-intercepts", "hier-pop", "hier"])
+@pytest.mark.parametrize("model", ["logistic", "hier-pop", "hier"])
 def test_awkward_sites_and_columns_still_give_useful_probabilities(model, noise):
     study, table = small_study(noise=noise), small_table(sizes=(300, 60, 60, 1, 40))
     table.loc[table.site == "b", "ill"] = None

@@ -115,7 +115,7 @@ def test_repeating_every_person_changes_no_risk(noise):
     )
     first, second = (fedgrove.simulate(study, table) for table in (once, thrice))
     assert second.summary.auc == pytest.approx(first.summary.auc, abs=1e-3)
-    risks = [run.models["a"].predict_proba(once).to_numpy() for run in (first, second)]
+    risks = [run.models["a"].predict(once).to_numpy() for run in (first, second)]
     assert np.abs(risks[1] - risks[0]).mean() < (0.01 if noise else 1e-3)
 
 
@@ -166,7 +166,7 @@ def test_nodes_learn_how_environments_and_subgroups_differ(tmp_path):
     fresh = world.fresh["site"] == "site-01"
     errors = [
         fedgrove.adapt(run, world.fresh[fresh].assign(y0=None), name="site-01")
-        .predict_proba(world.fresh[fresh])
+        .predict(world.fresh[fresh])
         .to_numpy()
         - world.risks[fresh]
         for run in runs

@@ -86,7 +86,7 @@ def test_too_little_budget_gives_no_coefficients_but_sane_predictions(method, tm
     run = fedgrove.simulate(study, train, tmp_path / "run")
     terms = pd.read_csv(tmp_path / "run/coordinator/coefficients.csv")
     assert terms.coefficient.isna().all() and terms.note.str.contains("not estimable").all()
-    predicted = run.models["s1"].predict_proba(fresh).iloc[:, 0].to_numpy()
+    predicted = run.models["s1"].predict(fresh).iloc[:, 0].to_numpy()
     truth = fresh.died * (fresh.days <= 90) if method == "cox" else fresh.y
     assert ((truth - predicted) ** 2).mean() < 1.15 * truth.var()
 
