@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_client.export.algebra import TermAlgebra
 from fedgrove_client.export.patients import made_up_patients
 from fedgrove_client.export.pmml import as_pmml
-from fedgrove_client.export.predictions import predictions_of
 from fedgrove_client.export.program import Program
 from fedgrove_client.export.scores import scores_of
 from fedgrove_client.export.sql import as_sql
@@ -92,9 +92,9 @@ def program_of(model: SiteModel) -> Program:
         for task, score, (intercept, slope) in zip(study.tasks, scores, model.line, strict=True)
     ]
     for name, outcome in study.outcomes.items():
-        own = [linear[task] for task in study.task_positions(name)]
+        predictors = [linear[task] for task in study.task_positions(name)]
         nuisance = model.nuisance.get(name, np.zeros(0))
-        terms = predictions_of(outcome, own, nuisance, partial(program.define, name))
+        terms = outcome.formula(TermAlgebra(partial(program.define, name)), predictors, nuisance)
         for column, term in zip(outcome.prediction_columns(name), terms, strict=True):
             checked = case((program.faults > 0, BLANK), otherwise=term)
             program.outputs[column] = program.define(column, checked)

@@ -35,6 +35,9 @@ class Term(Expression):
     def __rsub__(self, other: float) -> "Term":
         return Term.of("-", other, self)
 
+    def __neg__(self) -> "Term":
+        return 0 - self
+
     def __mul__(self, other: Operand) -> "Term":
         return Term.of("*", self, other)
 

@@ -19,7 +19,6 @@ from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.model.scorer import Scorer
 from fedgrove_shared.outcomes.life_table import named
-from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
@@ -108,9 +107,8 @@ class SiteModel(Schema):
     def notes(self) -> list[str]:
         """Why any of the prediction columns is blank."""
         reasons = (
-            outcome.why_blank(self.nuisance[name])
+            outcome.why_blank(self.nuisance.get(name, np.zeros(0)))
             for name, outcome in self.study.outcomes.items()
-            if isinstance(outcome, SurvivalOutcome)
         )
         return [reason for reason in reasons if reason]
 

@@ -1,6 +1,9 @@
 """A yes-or-no outcome: one task, under the logit link."""
 
+from collections.abc import Sequence
+
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, Task
 from fedgrove_shared.variables import Binary, Declared
 
@@ -22,5 +25,7 @@ class BinaryOutcome(Binary, Family):
     def summary(self) -> str:
         return "yes or no"
 
-    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
-        return self.likelihood.mean(linear)
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
+        return [algebra.expit(linear[0])]

@@ -5,15 +5,16 @@ t·(η·k ÷ t − exp η) is then that of Poisson regression with the offset lo
 1989, section 6.2).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.likelihoods import POISSON, Likelihood
+from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN, POISSON, Likelihood
 from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
+from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Contradiction, Family, Task
 from fedgrove_shared.outcomes.measures.errors import Errors
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -85,8 +86,10 @@ class CountOutcome(Number, Family):
     def prediction_columns(self, name: str) -> tuple[str, ...]:
         return (name,)
 
-    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
-        return self.likelihood.mean(linear)
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
+        return [algebra.exp(algebra.at_most(linear[0], MAX_LOG_MEAN))]
 
     @property
     def summary(self) -> str:

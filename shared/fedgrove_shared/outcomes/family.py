@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
+from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
@@ -140,6 +141,23 @@ class Family(Variable, ABC):
         of its whole curve if none is given."""
         return {}
 
+    def why_blank(self, nuisance: Floats) -> str:
+        """Return a sentence on why some of its prediction columns are blank, if any are."""
+        return ""
+
+    def printing_scale(self, nuisance: Floats) -> float:
+        """Return a typical change in a task's `unit`, which sets the decimals of its weights."""
+        return 1.0
+
     @abstractmethod
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
+        """Return each of `prediction_columns`, from each task's calibrated linear predictor.
+
+        Prediction, export and the printed model all call this, each with its own `algebra`.
+        """
+
     def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
-        """From rows × `tasks` of the calibrated linear predictor to rows × `prediction_columns`."""
+        """Return rows × `prediction_columns`, from rows × `tasks` of the linear predictor."""
+        return np.column_stack(self.formula(ARRAYS, list(linear.T), nuisance))

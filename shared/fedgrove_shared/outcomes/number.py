@@ -1,10 +1,12 @@
 """A numeric outcome: one task under the identity link, on a scale on which its range is 0 to 1."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.outcomes import prediction_interval
+from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, Task
 from fedgrove_shared.outcomes.measures.errors import Errors
 from fedgrove_shared.outcomes.measures.measure import Measure
@@ -61,10 +63,18 @@ class NumberOutcome(Number, Family):
         """3 × knots: some rising means, and what to add to each for the interval's two ends."""
         return prediction_interval.at_site(pooled, *self._flat(own)) if own else pooled
 
-    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
+    def printing_scale(self, nuisance: Floats) -> float:
+        """Return the interval's mean width, since values may fill little of the declared range."""
         low, high = self.range
-        shares = prediction_interval.limits(linear[:, 0], nuisance)
-        return low * (1 - shares) + high * shares
+        _, below, above = nuisance
+        return float((high - low) * (above - below).mean())
+
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
+        low, high = self.range
+        shares = prediction_interval.mean_and_ends(algebra, linear[0], nuisance)
+        return [(1 - share) * low + share * high for share in shares]
 
     def _flat(self, rows: Scored) -> tuple[Floats, Floats, Floats]:
         return self.labels(rows.values)[:, 0], rows.linear[:, 0], rows.weights

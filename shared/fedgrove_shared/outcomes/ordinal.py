@@ -1,8 +1,12 @@
 """An outcome with ordered levels, as cumulative logits: a task for reaching each but the first."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, Task
 from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.variables import Declared, Ordinal
@@ -39,15 +43,26 @@ class OrdinalOutcome(Ordinal, Family):
         """The least gap between each task's log-odds and the next one's."""
         return np.maximum(-GAP_SHARE * np.diff(self.likelihood.link(means)), MIN_GAP)
 
-    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
-        """Tasks are fitted apart, so their curves can cross. The gaps keep every level possible.
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
+        """Return P(level k) = expit(η_k) − expit(η_{k+1}), once the η are put in falling order.
 
-        Where they cross, each is put midway between the falling curves just below and just above
-        them, which leans neither way. A model of format 1 has no gaps, and takes the one below.
+        Tasks are fitted apart, so their curves can cross. The gaps in `nuisance` keep every level
+        possible. Where curves cross, each is put midway between the falling curves just below and
+        just above them. A model of format 1 has no gaps, and takes the one below.
         """
-        drops = np.r_[0, np.cumsum(nuisance)]
-        ordered = np.minimum.accumulate(linear + drops, axis=1)
         if len(nuisance):
-            above = np.maximum.accumulate((linear + drops)[:, ::-1], axis=1)[:, ::-1]
-            ordered = (ordered + above) / 2 - drops
-        return -np.diff(self.likelihood.mean(ordered), axis=1, prepend=1, append=0) + 0.0
+            offsets = [0.0, *np.cumsum(nuisance).tolist()]
+            raised = [predictor + offset for predictor, offset in zip(linear, offsets, strict=True)]
+            below = algebra.running_minimum(raised)
+            above = algebra.running_maximum(raised[::-1])[::-1]
+            ordered = [
+                (low + high) / 2 - offset
+                for low, high, offset in zip(below, above, offsets, strict=True)
+            ]
+        else:
+            ordered = algebra.running_minimum(linear)
+        at_least = [algebra.expit(predictor) for predictor in ordered]
+        between = [reached - passed for reached, passed in pairwise(at_least)]
+        return [1 - at_least[0], *between, at_least[-1]]

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri, stdtr
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.shrinkage import shrunk
+from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.tally import Scale, Tally
 from fedgrove_shared.privacy.knots import Knots
 
@@ -91,11 +92,16 @@ def typical_error(reach: Floats) -> float:
     return float(np.sqrt(np.mean(arms**2) + 1e-24) / ndtri(COVERAGE))
 
 
+def mean_and_ends(algebra: Algebra[Value], linear: Value, reach: Floats) -> list[Value]:
+    """Return the predicted mean, and the interval's low and high ends, each held within 0 to 1."""
+    mean = algebra.clip(linear, 0, 1)
+    ends = (mean + algebra.interpolate(mean, reach[0], arm) for arm in reach[1:])
+    return [mean, *(algebra.clip(end, 0, 1) for end in ends)]
+
+
 def limits(linear: Floats, reach: Floats) -> Floats:
-    """Rows × 3: the mean, and the interval's ends."""
-    mean = linear.clip(0, 1)
-    ends = (mean + Knots(reach[0]).interpolate(mean, arm) for arm in reach[1:])
-    return np.column_stack([mean, *ends]).clip(0, 1)
+    """Return `mean_and_ends` as rows × 3."""
+    return np.column_stack(mean_and_ends(ARRAYS, linear, reach))
 
 
 def at_site(reach: Floats, labels: Floats, linear: Floats, weights: Floats) -> Floats:

@@ -23,9 +23,11 @@ from pydantic import Field, FiniteFloat, model_validator
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.outcomes import life_table
+from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.baseline_hazard import BaselineHazard
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.family import LOG_ODDS, Contradiction, Family, Task
+from fedgrove_shared.outcomes.incidence import cumulative_incidence
 from fedgrove_shared.outcomes.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
@@ -281,11 +283,16 @@ class SurvivalOutcome(Family):
         powers: Floats = whole / labels
         return powers
 
-    def predictions(self, linear: Floats, nuisance: Floats) -> Floats:
+    def formula(
+        self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
+    ) -> list[Value]:
         """A horizon that is not after the `start` has a blank, since nothing is known by then."""
-        risks = self.risks(linear, nuisance, np.array(self.horizons))
-        risks[:, np.isin(self.horizons, self.blank_horizons(nuisance))] = np.nan
-        return risks
+        risks = cumulative_incidence(algebra, linear, nuisance, self.edges, np.array(self.horizons))
+        blank = self.blank_horizons(nuisance)
+        return [
+            algebra.blank(risk) if horizon in blank else risk
+            for horizon, risk in zip(self.horizons, risks, strict=True)
+        ]
 
     def curve(
         self, linear: Floats, nuisance: Floats, times: Sequence[float]
@@ -306,27 +313,10 @@ class SurvivalOutcome(Family):
             risks[:, np.array(times) <= start] = np.nan
         return dict(zip(times, risks.T, strict=True))
 
-    def powers(self, nuisance: Floats, times: Floats) -> tuple[Ints, Floats]:
-        """For each time, its interval, and the event's power in `nuisance` at that moment."""
-        edges = self.edges
-        cells = np.searchsorted(edges[1:-1], times)
-        (intervals, within), powers = np.divmod(cells, CELLS), nuisance[0].ravel()
-        before = np.where(within > 0, powers[cells - 1], 0)
-        shares = (times - edges[cells]) / (edges[cells + 1] - edges[cells])
-        return intervals, before + shares * (powers[cells] - before)
-
     def risks(self, linear: Floats, nuisance: Floats, times: Floats) -> Floats:
         """Rows × times, from 0 to the last horizon: the chance of having had the event."""
-        count, hazards = len(self.ends), self.likelihood.cumulant(linear)
-        whole = hazards[:, : count - 1] * nuisance[0, :-1, -1]
-        leaving = whole + hazards[:, count:] * nuisance[1, :-1, -1] if self.competing else whole
-        none = np.zeros((len(linear), 1))
-        entering = np.exp(-np.hstack([none, leaving]).cumsum(axis=1))
-        before = np.hstack([none, entering[:, :-1] * -np.expm1(-whole)]).cumsum(axis=1)
-        interval, powers = self.powers(nuisance, times)
-        within = -np.expm1(-hazards[:, interval] * powers)
-        risks: Floats = np.minimum(before[:, interval] + entering[:, interval] * within, 1)
-        return risks
+        risks = cumulative_incidence(ARRAYS, list(linear.T), nuisance, self.edges, times)
+        return np.column_stack(risks)
 
     def start(self, nuisance: Floats) -> float:
         """The time from which risks are counted. It is 0 unless no one entered until later."""

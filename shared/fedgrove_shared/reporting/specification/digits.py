@@ -19,10 +19,8 @@ def decimals_by_task(study: Study, nuisance: Mapping[str, Floats]) -> list[int]:
     """A number's follow its interval, since its values may fill little of its declared range."""
 
     def decimals(task: Task) -> int:
-        if study.outcomes[task.outcome].type != "number":
-            return DECIMALS
-        _, below, above = nuisance[task.outcome]
-        return max(DECIMALS - math.floor(math.log10(task.line[1] * np.mean(above - below))), 0)
+        scale = study.outcomes[task.outcome].printing_scale(nuisance.get(task.outcome, np.zeros(0)))
+        return max(DECIMALS - math.floor(math.log10(scale)), 0)
 
     return [*map(decimals, study.tasks)]
 
