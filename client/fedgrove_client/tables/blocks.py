@@ -43,7 +43,7 @@ class Blocks:
         whole: bool = False,
         sampling_key: bytes | None = None,
     ) -> None:
-        """With `whole` there is one block, for a method whose sums are not over people.
+        """Order the rows. With `whole` there is one block, for sums that are not over people.
 
         A run with noise has a `sampling_key`, which is the site's secret. Nothing is
         kept from one request to the next, so none is quicker for an earlier one.
@@ -58,7 +58,7 @@ class Blocks:
         self._sampling_key = sampling_key
 
     def divided(self, share: float = 1.0) -> tuple[SiteData, list[Span]]:
-        """The first block of this share of the people, and where the others lie."""
+        """Give the first block of this share of the people, and where the others lie."""
         chosen = self._within_person_limit
         if share < 1:
             chosen = chosen & (self._lots < np.uint64(int(share * 2**64)))
@@ -74,17 +74,17 @@ class Blocks:
         return first, spans[1:]
 
     def map(self, work: Callable[[SiteData], T], spans: list[Span]) -> Iterator[T]:
-        """Each of these blocks is made afresh."""
+        """Apply `work` to these blocks. Each is made afresh, and remembers only its scores."""
         return in_order(lambda span: work(self._data(span)), spans)
 
     def each(self, work: Callable[[SiteData], T]) -> Iterator[T]:
-        """For every block."""
+        """Apply `work` to every block."""
         first, rest = self.divided()
         yield work(first)
         yield from self.map(work, rest)
 
     def sample(self) -> SiteData:
-        """For what stays at the site: the first people of all, and the first with an outcome."""
+        """Give the first people of all, and the first with an outcome, for use at the site."""
         if len(self._rows) <= min(self._size, SAMPLE_ROWS):
             return self._data(slice(0, len(self._rows)))
         eligible = self._rows.in_cohort(self._study)
@@ -96,7 +96,7 @@ class Blocks:
 
     @cached_property
     def _within_person_limit(self) -> Flags:
-        """With noise, a person's rows beyond the limit are left out, so that no block is vast."""
+        """Give the rows that are used. With noise, those beyond a person's limit are left out."""
         if not (self._sampling_key and self._study.columns.group):
             return np.ones(len(self._ranks), bool)
         place_in_person = np.arange(len(self._ranks)) - self._ranks.searchsorted(self._ranks)
@@ -104,7 +104,7 @@ class Blocks:
 
     @cached_property
     def _lots(self) -> Words:
-        """For each row, its person's key enciphered with AES, which no one else can predict."""
+        """Encipher each row's key with AES, so that no one else can predict its person's lot."""
         if self._sampling_key is None:
             raise ValueError("only a run with noise may sample")
         cipher = Cipher(algorithms.AES(self._sampling_key), modes.ECB()).encryptor()
@@ -119,12 +119,13 @@ class Blocks:
 
     def _data(self, rows: Span) -> SiteData:
         data = self._rows.take(rows).site_data(self._study, *self._setting)
-        data.site, data.kept = self._site, self._kept
+        data.site = self._site
+        data.kept = self._kept
         return data
 
 
 def _whole_people(ranks: Words, size: int) -> list[slice]:
-    """At least one span of about `size` rows. Each also holds the rest of its last person's."""
+    """Cut the rows into one or more spans of about `size`, none of which splits a person."""
     person_ends = ranks.searchsorted(ranks[size - 1 :: size], side="right")
     ends = sorted({*person_ends.tolist(), len(ranks)})
     return list(map(slice, [0, *ends[:-1]], ends))

@@ -39,7 +39,7 @@ def distinct(column: Column) -> Distinct:
 
 
 def as_text(column: Column) -> Column:
-    """Without spaces at either end. A blank is "", and a whole number has no decimal point."""
+    """Give trimmed text, in which a blank is "" and a whole number has no decimal point."""
     column = _without_dictionary(column)
     if column.type in _BYTES or pa.types.is_fixed_size_binary(column.type):
         column = from_objects(column.to_pylist())  # a cast would succeed or fail for all cells
@@ -57,7 +57,7 @@ def as_text(column: Column) -> Column:
 
 
 def from_objects(cells: Iterable[object]) -> Column:
-    """Text, from Python values of mixed types."""
+    """Make a column of text from Python values of mixed types."""
     return pa.array([text_of(cell) for cell in cells], pa.string())
 
 
@@ -84,7 +84,7 @@ def is_blank(column: Column) -> Flags:
 
 
 def blank_rows(columns: Iterable[Column], count: int) -> Ints:
-    """The positions of the rows that are blank in every column."""
+    """Give the positions of the rows that are blank in every column."""
     rows = np.arange(count)
     for column in columns:
         if len(rows):

@@ -137,7 +137,7 @@ def _column_positions(path: Path, row: list[str]) -> dict[str, int]:
 
 
 def _exported_fields(entry: dict[str, str]) -> dict[str, ExportedField]:
-    """A checkbox is exported as a column for each choice, and descriptive text as none."""
+    """Give a field's columns: one for each choice of a checkbox, and none for descriptive text."""
     name = entry["name"]
     label = plain_text(entry["label"])
     field_type = fold(entry["type"])

@@ -27,7 +27,8 @@ class Problem:
             shown = [person if person.isdigit() else quoted(person) for person in self.person_ids]
             place.append(f"person_id {some(shown, ROWS_SHOWN)}")
         elif self.rows:
-            place.append(f"row{'s' * (len(self.rows) > 1)} {some(self.rows, ROWS_SHOWN)}")
+            noun = "rows" if len(self.rows) > 1 else "row"
+            place.append(f"{noun} {some(self.rows, ROWS_SHOWN)}")
         return f"{', '.join(place)}: {self.message}"
 
 
@@ -58,7 +59,7 @@ class Findings:
 
 
 def quoted(text: str) -> str:
-    """Short, and with no character that a terminal would act on."""
+    """Quote a text, cut short, and with no character that a terminal would act on."""
     return repr(text if len(text) <= TEXT_SHOWN else text[:TEXT_SHOWN] + "…")
 
 

@@ -14,7 +14,7 @@ from fedgrove_shared.arrays import Floats, Words
 
 
 def mix(words: Words) -> Words:
-    """What SplitMix64 first gives from each word as its seed."""
+    """Give SplitMix64's first output for each word as its seed."""
     state: Words = words + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state ^= state >> np.uint64(shift)
@@ -24,26 +24,32 @@ def mix(words: Words) -> Words:
 
 
 def hash_text(texts: Any) -> Words:
-    """A text's words are its length in UTF-8, then its bytes, eight at a time, little-endian."""
+    """Hash each text. Its words are its length in UTF-8, then its bytes, little-endian."""
     if isinstance(texts, pa.ChunkedArray):
         texts = texts.combine_chunks()
     texts = pa.array(texts, pa.large_string())
     _, offsets, content = texts.buffers()
     ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    padded, ends = content[ends[0] : ends[-1]].to_pybytes() + bytes(8), ends - ends[0]
+    padded = content[ends[0] : ends[-1]].to_pybytes() + bytes(8)
+    ends = ends - ends[0]
     word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)
-    rows, starts, left = np.arange(len(texts)), ends[:-1], np.diff(ends)
+    rows = np.arange(len(texts))
+    starts = ends[:-1]
+    left = np.diff(ends)
     hashes = mix(left.astype(np.uint64))
     while (more := left > 0).any():
-        rows, starts, left = rows[more], starts[more], left[more]
+        rows = rows[more]
+        starts = starts[more]
+        left = left[more]
         beyond = (64 - 8 * np.minimum(left, 8)).astype(np.uint64)
         hashes[rows] = mix(hashes[rows] + (word_at[starts] << beyond >> beyond))
-        starts, left = starts + 8, left - 8
+        starts = starts + 8
+        left = left - 8
     return hashes
 
 
 def hash_numbers(*blocks: Floats, precision: type[np.floating[Any]] = np.float64) -> Words:
-    """A row's words are its doubles, rounded to `precision`, with the blocks side by side."""
+    """Hash each row of the blocks side by side. Its words are its values at `precision`."""
     hashes = np.zeros(len(blocks[0]), np.uint64)
     for rows in spill.batches(len(hashes)):
         for block in blocks:

@@ -18,12 +18,12 @@ _PERSONS_IDENTIFIER = re.compile(
 
 
 def words_of(heading: str) -> str:
-    """The heading's words in lower case, so that `PatientID` and `patient.id` are `patient id`."""
+    """Give a heading's words in lower case: `PatientID` and `patient.id` are `patient id`."""
     return " ".join(re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", heading)).strip().lower()
 
 
 def names_a_person(heading: str) -> bool:
-    """Whether the heading plainly names a person's identifier, as `patient_id` and `mrn` do.
+    """Tell whether the heading plainly names a person's identifier, as `patient_id` and `mrn` do.
 
     The whole heading must do so: `patient_age` is a fact about a person, and `patient_stay_id`
     identifies a stay. A bare `id` or `record_id` is not plain, since it may number the rows.

@@ -27,7 +27,7 @@ _WHAT_METHODS_DO = (
 
 
 def later_row_warnings(place: str, study: Study, sites: Sequence[Rows]) -> Iterator[str]:
-    """One for each outcome with `entry` in which some rows begin after their person's event."""
+    """Warn of each outcome with `entry` in which some rows begin after their person's event."""
     if study.columns.group is None:
         return
     for name, outcome in study.outcomes.items():
@@ -60,11 +60,12 @@ def later_row_warnings(place: str, study: Study, sites: Sequence[Rows]) -> Itera
 def refuse_blank_earlier_statuses(
     columns: Columns, outcome: SurvivalOutcome, cells: Floats, people: NDArray[Any]
 ) -> None:
-    """A problem if many rows have both times and no status, though a later row has one."""
+    """Refuse a table in which many rows have both times and no status, though a later row has."""
     spells = outcome.spells(cells)
     last_entry = np.full(people.max(initial=-1) + 1, -np.inf)
     np.maximum.at(last_entry, people[spells.known], spells.entry[spells.known])
-    time, entry = cells[:, 0], cells[:, -1]
+    time = cells[:, 0]
+    entry = cells[:, -1]
     earlier = ~spells.known & (entry < time) & (time <= last_entry[people])
     if earlier.sum() > SLIPS * len(cells):
         columns.problem(
@@ -75,7 +76,7 @@ def refuse_blank_earlier_statuses(
 
 
 def _later_statuses(spells: Spells, rows: Rows) -> Ints:
-    """The status of each row that a fit to first events leaves out."""
+    """Give the status of each row that a fit to first events leaves out."""
     ever_ended = np.isin(rows.split_keys, rows.split_keys[spells.status != CENSORED])
     chosen = ever_ended & spells.known
     spells = Spells(spells.entry[chosen], spells.time[chosen], spells.status[chosen])

@@ -33,7 +33,7 @@ PASSWORD_VARIABLE = "FEDGROVE_DATABASE_PASSWORD"
 
 
 def _without_password(text: str) -> str:
-    """No message quotes the text."""
+    """Refuse a URL with a password, since it is stored and shown. No message quotes it."""
     import sqlalchemy
 
     try:
@@ -142,7 +142,7 @@ def load_mapping(path: Path) -> SiteMapping:
 
 
 def table_name(table: Path) -> str:
-    """`ward`, for `ward.csv` and `ward.csv.gz` alike."""
+    """Give a table's name, which is `ward` for `ward.csv` and `ward.csv.gz` alike."""
     return re.sub(r"(?i)\.(csv|tsv|tab|txt)\.(gz|bz2|zst|zip)$|\.[^.]*$", "", table.name)
 
 
@@ -151,13 +151,13 @@ def mapping_path(table: Path) -> Path:
 
 
 def mapping_beside(table: Path) -> SiteMapping:
-    """For `ward.csv`, the mapping in `ward.mapping.toml`, or an empty one if there is none."""
+    """Load `ward.mapping.toml` for `ward.csv`, or give an empty mapping if there is none."""
     path = mapping_path(table)
     return load_mapping(path) if path.exists() else SiteMapping()
 
 
 def misfits(mapping: SiteMapping, study: Study) -> list[str]:
-    """Each way in which a mapping does not suit a study."""
+    """Give each way in which a mapping does not suit a study."""
     roles = study.columns.roles.values()
     variables = study.variables
     coded = {*variables, *study.cohort.only, *study.cohort.complete} - study.derived.keys()
@@ -206,7 +206,7 @@ def shared_columns(mapping: SiteMapping, study: Study) -> Iterator[tuple[str, st
 
 
 def _given_away(mapping: SiteMapping, study: Study) -> Iterator[str]:
-    """A feature from an outcome's column gives the answer away, unless it is from another event."""
+    """Refuse a feature from an outcome's column, unless it is from an earlier event."""
     for feature, answer in shared_columns(mapping, study):
         feature_event = mapping.event_of(feature, study)
         answer_event = mapping.event_of(answer, study)

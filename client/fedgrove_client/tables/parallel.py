@@ -23,7 +23,7 @@ def most_threads() -> int:
 def in_order(
     work: Callable[[Part], T], parts: Sequence[Part], most: int = MAX_THREADS
 ) -> Iterator[T]:
-    """As `map`, on at most so many threads. Each part's pages are released once it is done."""
+    """Map `work` over the parts on at most so many threads, and release each part's pages."""
 
     def released(part: Part) -> T:
         result = work(part)

@@ -66,7 +66,7 @@ def read_rows(
     outcomes: Need = "required",
     one_site: bool = False,
 ) -> Rows:
-    """One site's rows. With no `mapping`, the one beside the table applies, if there is one.
+    """Read one site's rows. With no `mapping`, any that is beside the table applies.
 
     With `outcomes="ignored"`, as for predicting, the table needs only the features. With
     "optional", an outcome that has no column is blank. `one_site` refuses a table whose site
@@ -76,7 +76,7 @@ def read_rows(
 
 
 def read_for_approval(table: Path, study: Study, mapping: SiteMapping) -> Rows:
-    """One site's rows. Their mapping fixes each decimal mark and date order that mattered."""
+    """Read one site's rows, and fix in their mapping each decimal mark and date order used."""
     records = _one_table(table, study, mapping, "required", one_site=True, for_approval=True)
     conventions = mapping.conventions | records.conventions
     return replace(records.rows, mapping=mapping.model_copy(update={"conventions": conventions}))
@@ -118,7 +118,7 @@ def read_patients(
     mapping: SiteMapping | None,
     remembered: SiteMapping | None,
 ) -> Rows:
-    """To predict for. The remembered mapping applies unless one is given or beside the table."""
+    """Read rows to predict for, by the remembered mapping unless another is given or beside."""
     # A model may come from elsewhere, and must not choose the host that is sent a password.
     # Nor may a patient's impossible value pass as a blank.
     unsafe = {"database": None, "blank_invalid": False}
@@ -148,7 +148,7 @@ def read_patients(
 def read_sites(
     source: Path | pd.DataFrame, study: Study, mapping: SiteMapping | None = None
 ) -> dict[str, Rows]:
-    """Each site's rows, from one table with a site column or a folder with one table a site."""
+    """Read each site's rows, from a table with a site column or a folder of tables."""
     findings = Findings()
     sites = _sites(source, study, mapping, "required", findings)
     if findings.problems:
@@ -193,7 +193,9 @@ def _sites(
         spans = records.sites or {table_name(Path(name)): slice(None)}
         sites = {site: records.rows.take(span) for site, span in spans.items()}
     if len(sites) > 1 and not findings.problems:
-        findings.warnings += [f"{name}: {it}" for it in keys.about_environments([*sites], study)]
+        findings.warnings += [
+            f"{name}: {warning}" for warning in keys.about_environments([*sites], study)
+        ]
     for site, rows in {} if findings.problems else sites.items():
         _find_unlinked(f"{name}, site {site!r}" if len(sites) > 1 else name, study, rows, findings)
     if not findings.problems:
@@ -206,7 +208,7 @@ def _sites(
 
 
 def _find_unlinked(place: str, study: Study, rows: Rows, findings: Findings) -> None:
-    """In a long layout, features and outcomes lie on different rows, and nothing can be learnt."""
+    """Report features that lie on other rows than the outcomes, as in a long layout."""
     if (labelled := rows.labelled) < MIN_TO_JUDGE_LINKS:
         return
     first = spill.take(rows.values, np.flatnonzero(rows.has_outcome)[:MIN_TO_JUDGE_LINKS])
@@ -241,7 +243,7 @@ def _tables_in(folder: Path, study: Study, findings: Findings) -> dict[str, Path
         problem(str(error))
         return {}
     queried = any(table.suffix.lower() in (".sql", OMOP_SUFFIX) for table in tables)
-    databases = (".db", ".sqlite", ".sqlite3") * queried
+    databases = (".db", ".sqlite", ".sqlite3") if queried else ()
     mappings = {mapping_path(table).name for table in tables}
     for path in files:
         if path.name.lower().endswith(MAPPING_SUFFIX) and path.name not in mappings:

@@ -60,8 +60,11 @@ class Records(NamedTuple):
 
 class RecordReader:
     def __init__(self, study: Study, mapping: SiteMapping, outcomes: Need, site: Need) -> None:
-        self._study, self._mapping, self._outcomes = study, mapping, outcomes
-        self._variables, sources = study.variables, study.derivation.sources
+        self._study = study
+        self._mapping = mapping
+        self._outcomes = outcomes
+        self._variables = study.variables
+        sources = study.derivation.sources
         cohort = study.cohort
         self._cohort = [*cohort.only, *cohort.complete, *study.derivation.criteria_columns]
         needs: dict[str | None, Need] = {
@@ -99,7 +102,7 @@ class RecordReader:
         )
 
     def read(self, file: str, sheet: Sheet, findings: Findings) -> Records:
-        """The rows mean nothing if `findings` gains a problem."""
+        """Read a sheet's records. They mean nothing if `findings` gains a problem."""
         study = self._study
         has_complete_header = self.wanted.is_complete(sheet.header)
         columns = self._records_of(file, sheet, findings)
@@ -122,11 +125,16 @@ class RecordReader:
         if not rows:
             raise UnreadableError("it has no records under its header.")
         names, sites = keys.site_column(columns, self._site, study)
-        order = np.argsort(sites.astype(np.int16), kind="stable") if names[1:] else slice(None)
+        order = np.argsort(sites.astype(np.int16), kind="stable") if len(names) > 1 else slice(None)
         ids, groups = self._ids_and_groups(columns, order)
-        each, eligible, exclusions = self._outcomes_and_cohort(columns, derived, labelled)
-        outcomes = spill.stack((it[order] for it in each), rows, len(study.outcome_columns))
-        values, sites = self._features(columns, eligible, order), sites[order]
+        outcome_columns, eligible, exclusions = self._outcomes_and_cohort(
+            columns, derived, labelled
+        )
+        outcomes = spill.stack(
+            (column[order] for column in outcome_columns), rows, len(study.outcome_columns)
+        )
+        values = self._features(columns, eligible, order)
+        sites = sites[order]
         split_keys = keys.split_keys(values, outcomes, exclusions[order], ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
@@ -148,8 +156,8 @@ class RecordReader:
         all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
         all_rows = replace(all_rows, keyed_by_values=keyed_by_values)
         if self._inputs and self._inputs.keys() == study.inputs.keys():
-            each = (self._inputs[name][order] for name in study.inputs)
-            all_rows = replace(all_rows, inputs=spill.stack(each, rows, len(study.inputs)))
+            inputs = (self._inputs[name][order] for name in study.inputs)
+            all_rows = replace(all_rows, inputs=spill.stack(inputs, rows, len(study.inputs)))
         if study.omop and sheet.follow_up and labelled and not findings.problems:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
         return Records(all_rows, spans, conventions, merged)
@@ -160,11 +168,12 @@ class RecordReader:
             self._inputs[name] = spill.stack([values], len(values), 1)[:, 0]
 
     def _features(self, columns: Columns, eligible: Flags, order: Ints | slice) -> Floats:
-        """A whole column at a time, since any cell may settle how its others are read."""
-        names, rows = self._study.feature_names, len(eligible)
+        """Parse the features a whole column at a time, since a column's cells must agree."""
+        names = self._study.feature_names
+        rows = len(eligible)
         threads = _CELLS_IN_HAND // rows if rows > spill.BATCH_ROWS else 1
         parsed = zip(names, in_order(partial(self._parse, columns), names, threads), strict=True)
-        checked = (self._checked(columns, name, eligible, it)[order] for name, it in parsed)
+        checked = (self._checked(columns, name, eligible, column)[order] for name, column in parsed)
         return spill.stack(checked, rows, len(names))
 
     def _ids_and_groups(
@@ -186,8 +195,9 @@ class RecordReader:
     def _outcomes_and_cohort(
         self, columns: Columns, derived: DerivedColumns, labelled: bool
     ) -> tuple[Iterable[Floats], Flags, Ints]:
-        """The outcomes' columns, the rows that meet `where`, and `Rows.exclusions`."""
-        study, everyone = self._study, np.ones(len(columns.sheet), bool)
+        """Give the outcomes' columns, the rows that meet `where`, and `Rows.exclusions`."""
+        study = self._study
+        everyone = np.ones(len(columns.sheet), bool)
         blank = np.broadcast_to(np.nan, len(everyone))
         outcomes: Iterable[Floats] = [blank] * len(study.outcome_columns)
         rules = [] if self._outcomes == "ignored" else derived.criteria(self._mapping.not_collected)
@@ -200,10 +210,11 @@ class RecordReader:
             columns.warn("there is no outcome column, so every row is unlabelled.")
         for name in filter(study.inputs.__contains__, study.feature_sources):
             self._read_input(columns, name, eligible)
-        return outcomes, eligible, np.argmin([everyone, *rules], axis=0)
+        first_failed_rule = np.argmin([everyone, *rules], axis=0)  # 0 if none fails
+        return outcomes, eligible, first_failed_rule
 
     def _records_of(self, file: str, sheet: Sheet, findings: Findings) -> Columns:
-        """The study's columns, with one row for each record."""
+        """Give the study's columns, with one row for each record."""
         redcap.unify(sheet, self._headings, self._mapping)
         columns = Columns(file, sheet, self._titles, findings)
         for name, fault in sheet.unfilled.items():
@@ -238,7 +249,7 @@ class RecordReader:
     def _outcome_columns(
         self, columns: Columns, eligible: Flags
     ) -> tuple[Iterable[Floats], list[Flags]]:
-        """With the rows that meet each rule of `only` and `complete`."""
+        """Give the outcomes' columns, and the rows that meet each rule of `only` and `complete`."""
         cohort = self._study.cohort
         rules = [self._holds(columns, name, codes) for name, codes in cohort.only.items()]
         inside = np.logical_and.reduce([eligible, *rules])
@@ -275,7 +286,7 @@ class RecordReader:
         return (np.where(known[name], cells, np.nan) for name, cells in by_column), rules
 
     def _known_cells(self, columns: Columns, outcomes: Floats, kept: Flags) -> dict[str, Flags]:
-        """For each outcome column, the `kept` rows in which some outcome can use its cell.
+        """For each outcome column, give the `kept` rows in which some outcome can use its cell.
 
         A time without a status says nothing, nor does a status without a time. Left in place,
         either would count its row among those with an outcome.
@@ -303,7 +314,7 @@ class RecordReader:
         return needed
 
     def _holds(self, columns: Columns, name: str, codes: tuple[str, ...] | None) -> Flags:
-        """The rows in which a column has one of the codes, or with None, any value."""
+        """Give the rows in which a column has one of the codes, or with None, any value."""
         if name not in columns:
             return np.zeros(len(columns.sheet), bool)
         if (variable := self._variables.get(name)) is None:
@@ -318,10 +329,11 @@ class RecordReader:
     def _other_column_holds(
         self, columns: Columns, name: str, codes: tuple[str, ...] | None
     ) -> Flags:
-        """The study declares no levels for this column, so no cell can be wrong."""
+        """Apply `_holds` to a column with no declared levels, in which no cell can be wrong."""
         own_codes = Codebook(self._mapping.codes.get(name, {}))
         missing = set(map(fold, self._missing(name)))
-        accepted, labels = set(map(_meaning, codes or ())), columns.value_labels(name)
+        accepted = set(map(_meaning, codes or ()))
+        labels = columns.value_labels(name)
         texts, positions = distinct(columns[name])
         cells = [own_codes.get(text) or text for text in texts.to_pylist()]
         if any(_meaning(label) in accepted for label in labels.values()):
@@ -336,7 +348,7 @@ class RecordReader:
     def _checked(
         self, columns: Columns, name: str, where: Flags, parsed: Parsed | None = None
     ) -> Floats:
-        """A variable's values. Its faults count only in the rows `where`."""
+        """Give a variable's values. Its faults count only in the rows `where`."""
         parsed = parsed or self._parse(columns, name)
         if name not in columns:
             return parsed.values
@@ -370,9 +382,12 @@ class RecordReader:
         return _with_faults_blank(parsed) if self._mapping.blank_invalid else parsed
 
     def _parse_as_declared(self, columns: Columns, name: str) -> Parsed:
-        variable, mapping = self._variables[name], self._mapping
-        missing, codes = self._missing(name), mapping.codes.get(name)
-        labels, convention = columns.value_labels(name), mapping.conventions.get(name)
+        variable = self._variables[name]
+        mapping = self._mapping
+        missing = self._missing(name)
+        codes = mapping.codes.get(name)
+        labels = columns.value_labels(name)
+        convention = mapping.conventions.get(name)
         if isinstance(variable, Date):
             return parse_dates(columns[name], missing, mapping.date_format, convention)
         if isinstance(variable, Number):
@@ -402,7 +417,7 @@ def _with_faults_blank(parsed: Parsed) -> Parsed:
 
 
 def _refuse_total(columns: Columns, variables: Iterable[str]) -> None:
-    """Its sums could lie within the study's ranges. A variable's own cell is checked anyway."""
+    """Refuse a last row of totals, whose sums could lie within the study's ranges."""
     first = columns.sheet.columns.get(0)
     if first is None or columns.header[0] in map(columns.heading, variables):
         return
@@ -413,6 +428,6 @@ def _refuse_total(columns: Columns, variables: Iterable[str]) -> None:
 
 
 def _meaning(code: str) -> str:
-    """Yes, true and 1 are one code. T and F are left alone: they may be arms or sexes."""
+    """Fold a code so that yes, true and 1 are alike. T and F may be arms or sexes, so they stay."""
     folded = fold(code)
     return folded if folded in ("t", "f") else str(TRUTH_WORDS.get(folded, folded))

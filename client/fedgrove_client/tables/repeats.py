@@ -33,7 +33,8 @@ FAR_RANK = 20
 NEARNESS = (0.05, 0.2, 0.5)
 """A twin's distance, over that of the twentieth neighbour. Each is tried."""
 MIN_SHARE = 0.25
-LIKELY, CLEAR = 3.0, 5.0
+LIKELY = 3.0
+CLEAR = 5.0
 """In standard errors: how alike twins' outcomes must be for a warning, and to stop an approval."""
 CLEAR_SURPLUS = 0.5
 """With so many more twins than chance gives, approval stops even if their outcomes differ."""
@@ -42,7 +43,7 @@ FLAG_VALUES = 2
 
 
 def repeat_notes(study: Study, rows: Rows) -> list[str]:
-    """A sentence, or none. It looks at one site's first rows with an outcome."""
+    """Give a note if a site's first rows with an outcome seem to repeat people."""
     if study.columns.group or _twins_among(rows, np.flatnonzero(rows.has_outcome)).alike <= LIKELY:
         return []
     return [
@@ -53,7 +54,7 @@ def repeat_notes(study: Study, rows: Rows) -> list[str]:
 
 
 def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
-    """Each clear sign that some people are in more than one of the study's protected units."""
+    """Give each clear sign that some people are in more than one of the study's protected units."""
     evidence = list(_shared_identifiers(table, study, rows.mapping or SiteMapping()))
     known = np.flatnonzero(rows.has_outcome)
     if group := study.columns.group:
@@ -66,7 +67,7 @@ def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
 
 
 def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iterator[str]:
-    """Columns, be they in the study or not, that name a person who is in several units."""
+    """Describe each column, in the study or not, that names a person who is in several units."""
     if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
         return
     read = RecordReader(study, mapping, "required", "ignored").wanted
@@ -105,12 +106,12 @@ def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iter
 
 
 def _is_identifier(heading: str) -> bool:
-    """A bare `id` may only number the rows, but then it does not repeat."""
+    """Tell whether a heading may name a person. An `id` that only numbers rows never repeats."""
     return names_a_person(heading) or words_of(heading) in ("id", "record id")
 
 
 def _numbered(column: Column) -> Ints:
-    """A number for each distinct cell, and −1 for a blank."""
+    """Give a number for each distinct cell, and −1 for a blank."""
     texts, positions = distinct(column)
     blank = np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array(BLANK_WORDS)))
     return np.where(blank, -1, distinct(texts).positions.astype(np.int64))[positions]
@@ -126,23 +127,27 @@ class _Twins(NamedTuple):
 
 
 def _twins_among(rows: Rows, places: Ints) -> _Twins:
-    """Among the first of the rows at these places."""
+    """Look for twins among the first of the rows at these places."""
     known = places[:SEARCHED_ROWS]
     if len(known) < 3 * FAR_RANK:
         return _Twins()
     random = np.random.default_rng(0)
-    values, outcomes = (_standardised(spill.take(it, known)) for it in (rows.values, rows.outcomes))
+    values, outcomes = (
+        _standardised(spill.take(block, known)) for block in (rows.values, rows.outcomes)
+    )
     probes = random.permutation(len(known))[:MAX_PROBES]
     neighbours, ratios = _neighbours(values, probes)
     if (ratios < max(NEARNESS)).mean() < MIN_SHARE:
         return _Twins()
     _, by_chance = _neighbours(random.permuted(values, axis=0), probes)
-    near, far = (((outcomes[probes] - outcomes[it]) ** 2).sum(axis=1) for it in neighbours)
+    near, far = (((outcomes[probes] - outcomes[others]) ** 2).sum(axis=1) for others in neighbours)
     predictable = far.mean() < 0.75 * 2 * outcomes.var(axis=0).sum()  # against any two rows
     alike = 0.0
     for nearness in NEARNESS:
         twins = ratios < nearness
-        share = twins.mean() - (by_chance < nearness).mean() * predictable
+        share = twins.mean()
+        if predictable:
+            share -= (by_chance < nearness).mean()
         gains = (far - near)[twins]
         if share >= MIN_SHARE and gains.sum() > far[twins].sum() / 2:
             alike = max(alike, gains.sum() / np.linalg.norm(gains))
@@ -151,7 +156,7 @@ def _twins_among(rows: Rows, places: Ints) -> _Twins:
 
 
 def _standardised(block: Floats) -> Floats:
-    """A blank becomes the column's mean."""
+    """Give each column a mean of 0 and a variance of 1. A blank becomes the mean."""
     known = ~np.isnan(block)
     counts = np.maximum(known.sum(axis=0), 1)
     centred = np.where(known, block - np.where(known, block, 0).sum(axis=0) / counts, 0)
@@ -161,9 +166,13 @@ def _standardised(block: Floats) -> Floats:
 
 
 def _neighbours(values: Floats, probes: Ints) -> tuple[tuple[Ints, Ints], Floats]:
-    """Each probe's nearest and twentieth neighbours, and the ratio of their distances."""
-    lengths, own = (values**2).sum(axis=1), np.arange(len(probes))
+    """Give each probe's nearest and twentieth neighbours, and the ratio of their distances."""
+    lengths = (values**2).sum(axis=1)
+    positions = np.arange(len(probes))
     squares = (lengths - 2 * values[probes] @ values.T + lengths[probes, None]).round(8)
-    squares[own, probes] = np.inf
-    near, far = squares.argmin(axis=1), squares.argpartition(FAR_RANK, axis=1)[:, FAR_RANK]
-    return (near, far), np.sqrt((squares[own, near] + 1e-8) / (squares[own, far] + 1e-8))
+    squares[positions, probes] = np.inf
+    near = squares.argmin(axis=1)
+    far = squares.argpartition(FAR_RANK, axis=1)[:, FAR_RANK]
+    return (near, far), np.sqrt(
+        (squares[positions, near] + 1e-8) / (squares[positions, far] + 1e-8)
+    )

@@ -48,7 +48,7 @@ class Rows:
         return len(self.ids)
 
     def take(self, rows: NDArray[Any] | slice) -> "Rows":
-        """The rows at some positions, or under a mask.
+        """Give the rows at some positions, or under a mask.
 
         What has no row goes only with a slice from the start. So however a site is cut into
         blocks, none of the people `outside` is counted twice. For the same reason of privacy, a
@@ -69,7 +69,7 @@ class Rows:
         return taken
 
     def in_cohort(self, study: Study) -> Flags:
-        """The rows that meet `[cohort] where`."""
+        """Give the rows that meet `[cohort] where`."""
         inside: Flags = (self.exclusions == 0) | (self.exclusions > len(study.derivation.criteria))
         return inside
 
@@ -78,10 +78,10 @@ class Rows:
 
     @cached_property
     def has_outcome(self) -> Flags:
-        found = np.zeros(len(self), bool)
+        known = np.zeros(len(self), bool)
         for column in spill.columns(self.outcomes):
-            found |= ~np.isnan(column)
-        return found
+            known |= ~np.isnan(column)
+        return known
 
     @property
     def labelled(self) -> int:
@@ -93,17 +93,17 @@ class Rows:
 
     @cached_property
     def fingerprints(self) -> Words:
-        """A hash of all that each row can contribute to a sum, but for its exclusion."""
+        """Give a hash of all that each row can contribute to a sum, but for its exclusion."""
         return hash_numbers(self.values, self.outcomes, self.folds[:, None].astype(float))
 
     def persons(self, study: Study) -> Ints:
-        """Each row's person, numbered from 0, for rows in any order."""
+        """Give each row's person, numbered from 0, for rows in any order."""
         if not study.columns.group:
             return np.arange(len(self))
         return np.unique(self.split_keys, return_inverse=True)[1]
 
     def each_alone(self, study: Study, site: str) -> "Rows":
-        """With a key of its own for each row that has no id or group.
+        """Give a key of its own to each row that has no id or group.
 
         Keyed by their values, all people with the same features would share a fold, and a study of
         a few categories would be tested only on combinations that it was never trained on.
@@ -116,7 +116,7 @@ class Rows:
         return replace(self, split_keys=mix(mix(content) + copies), keyed_by_values=False)
 
     def by_person(self) -> "Rows":
-        """Without ids, by `ranks_of`, and within a rank in an order that the content fixes."""
+        """Drop the ids, and sort the rows by `ranks_of` and then by their content."""
         ranks = ranks_of(self.split_keys)
         order = np.argsort(ranks)
         same = np.diff(ranks[order]) == 0
@@ -131,13 +131,13 @@ class Rows:
     def for_methods(
         self, study: Study, environment: int | None, has_environments: bool = False, seed: int = 0
     ) -> SiteData:
-        """All at once. A run takes them in `Blocks`."""
+        """Give all the rows as one `SiteData`. A run takes them in `Blocks` instead."""
         return self.by_person().site_data(study, environment, has_environments, seed)
 
     def site_data(
         self, study: Study, environment: int | None, has_environments: bool, seed: int
     ) -> SiteData:
-        """Of rows that are `by_person`."""
+        """Make the stages' view of rows that are already sorted `by_person`."""
         rows = self.eligible(study)
         labels = study.labels(rows.outcomes)
         everyone = Sample(rows.values, rows.outcomes, labels, rows.folds, rows._people(study))
@@ -151,26 +151,27 @@ class Rows:
 
 
 def ranks_of(split_keys: Words) -> Words:
-    """Evenly spread, as keys are not: their top bit says whether they are a group's."""
+    """Rotate the keys to spread them evenly, since their top bit says if they are a group's."""
     return (split_keys << np.uint64(1)) | (split_keys >> np.uint64(63))
 
 
 def value_keys(values: Floats) -> Words:
-    """At the precision that every file format keeps."""
+    """Hash each row's values, at the precision that every file format keeps."""
     return hash_numbers(values, precision=np.float32)
 
 
 def contents(values: Floats, outcomes: Floats, exclusions: Ints) -> Words:
-    """A hash that two rows share only if either could stand for the other in every sum."""
+    """Give a hash that two rows share only if either could stand for the other in every sum."""
     return hash_numbers(values, outcomes) + exclusions.astype(np.uint64)
 
 
 def copy_numbers(content: Words) -> Words:
-    """0 for the first row with each content, 1 for the second, and so on.
+    """Number the rows that have the same content: 0 for the first, 1 for the second, and so on.
 
     Exact copies are interchangeable, so their order is immaterial and adding one moves no other.
     """
-    order, numbers = np.argsort(content, kind="stable"), np.empty(len(content), np.uint64)
+    order = np.argsort(content, kind="stable")
+    numbers = np.empty(len(content), np.uint64)
     ordered = content[order]
     numbers[order] = np.arange(len(content)) - ordered.searchsorted(ordered)
     return numbers

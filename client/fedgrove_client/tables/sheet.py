@@ -104,9 +104,12 @@ class Sheet:
 def rows_sheet(
     header: list[str], rows: Iterable[tuple[int, Sequence[str | None]]], wanted: Wanted
 ) -> Sheet:
-    """From rows of text as wide as the header, each with its number. Empty ones are left out."""
-    filled = (it for it in rows if any(cell and not cell.isspace() for cell in it[1]))
-    positions, numbers = wanted_positions(header, wanted), array("q")
+    """Make a sheet of numbered rows as wide as the header. Empty ones are left out."""
+    filled = (
+        (number, row) for number, row in rows if any(cell and not cell.isspace() for cell in row)
+    )
+    positions = wanted_positions(header, wanted)
+    numbers = array("q")
     schema = pa.schema([(str(position), pa.string()) for position in positions])
 
     def batches() -> Iterator[Any]:
@@ -121,9 +124,13 @@ def rows_sheet(
 
 
 def wanted_positions(header: Sequence[str], wanted: Wanted) -> list[int]:
-    """The first column always counts: it holds REDCap's record id, and the label of a total."""
+    """Give the columns to keep. The first always is, for REDCap's id or the label of a total."""
     refuse_if_too_large(columns=len(header))
-    return [i for i, it in enumerate(header) if not i or wanted is None or fold_name(it) in wanted]
+    return [
+        position
+        for position, title in enumerate(header)
+        if position == 0 or wanted is None or fold_name(title) in wanted
+    ]
 
 
 def refuse_if_too_large(*, rows: int = 0, columns: int = 0) -> None:
@@ -164,7 +171,7 @@ def has_decimal_commas(rows: Sequence[Sequence[str]]) -> bool:
 
 
 def about_rows_above(rows: Sequence[Sequence[str]], header: Sequence[str]) -> list[str]:
-    """A warning, if what lies above the header looks more like records than like a title."""
+    """Warn if what lies above the header looks more like records than like a title."""
     half = max(sum(map(bool, header)) / 2, 2)
     filled = sum(sum(bool(cell.strip()) for cell in row) > half for row in rows)
     warning = (

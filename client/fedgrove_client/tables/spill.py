@@ -33,7 +33,8 @@ _maps = weakref.WeakValueDictionary[int, mmap.mmap]()
 def inside(folder: Path) -> Iterator[None]:
     """Use this folder, and not the system's temporary one."""
     global _folder
-    earlier, _folder = _folder, folder
+    earlier = _folder
+    _folder = folder
     try:
         yield
     finally:
@@ -41,12 +42,12 @@ def inside(folder: Path) -> Iterator[None]:
 
 
 def batches(rows: int) -> list[slice]:
-    """At least one."""
+    """Cut so many rows into batches, of which there is at least one."""
     return [slice(start, start + BATCH_ROWS) for start in range(0, rows or 1, BATCH_ROWS)]
 
 
 def stack(columns: Iterable[Floats], rows: int, width: int) -> Floats:
-    """Rows × `width`. Each column is contiguous, since all the work goes by column."""
+    """Stack columns as rows × `width`. Each is contiguous, since all the work goes by column."""
     if 8 * rows * width <= MEMORY_BYTES:
         stacked = np.empty((width, rows))
         for place, column in zip(stacked, columns, strict=True):
@@ -60,14 +61,14 @@ def stack(columns: Iterable[Floats], rows: int, width: int) -> Floats:
 
 
 def columns(block: Floats) -> Iterator[Floats]:
-    """One at a time."""
+    """Give a block's columns one at a time, and release the pages of each."""
     for column in block.T:
         yield column
         release()
 
 
 def take(block: Floats, rows: NDArray[Any] | slice) -> Floats:
-    """The rows at some positions, or under a mask."""
+    """Give the rows at some positions, or under a mask."""
     if isinstance(rows, slice):
         return block[rows]
     rows = np.flatnonzero(rows) if rows.dtype == bool else rows
@@ -75,7 +76,7 @@ def take(block: Floats, rows: NDArray[Any] | slice) -> Floats:
 
 
 def gather(parts: Iterable[Any], schema: Any) -> Any:
-    """One Arrow table, from record batches or tables."""
+    """Join record batches or tables into one Arrow table, in a file if it is large."""
     tables = _in_lots(parts, schema)
     if (first := next(tables)).nbytes <= MEMORY_BYTES:
         return first
@@ -88,7 +89,7 @@ def gather(parts: Iterable[Any], schema: Any) -> Any:
 
 
 def gather_text(parts: Iterable[Any]) -> Any:
-    """The same for one column of text."""
+    """Join parts into one column of text, in a file if it is large."""
     schema = pa.schema([("text", pa.large_string())])
     tables = (pa.table([part.cast(pa.large_string())], schema=schema) for part in parts)
     return gather(tables, schema)[0]
@@ -103,19 +104,21 @@ def release() -> None:
 
 
 def _in_lots(parts: Iterable[Any], schema: Any) -> Iterator[Any]:
-    """All but the last are just over `MEMORY_BYTES`, so that a column lies in long runs."""
-    lot, size = list[Any](), 0
+    """Join parts into tables just over `MEMORY_BYTES`, so that a column lies in long runs."""
+    lot = list[Any]()
+    size = 0
     for part in parts:
         lot += part.to_batches() if isinstance(part, pa.Table) else [part]
         if (size := size + part.nbytes) > MEMORY_BYTES:
             yield pa.Table.from_batches(lot, schema)
-            lot, size = [], 0
+            lot = []
+            size = 0
     yield pa.Table.from_batches(lot, schema)
 
 
 @contextmanager
 def _scratch() -> Iterator[tuple[IO[bytes], Callable[[], mmap.mmap]]]:
-    """A file to write, and a call that maps it. It lasts as long as the map."""
+    """Give a file to write, and a call that maps it. It lasts as long as the map."""
 
     def mapped() -> mmap.mmap:
         file.flush()

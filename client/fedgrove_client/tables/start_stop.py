@@ -39,7 +39,7 @@ class _FollowUp(NamedTuple):
 
 
 def find_start_stop(place: str, study: Study, sites: Sequence[Rows], findings: Findings) -> None:
-    """Clear evidence is a problem, and evidence that has another explanation is a warning.
+    """Refuse start-stop rows on clear evidence, and warn if it has another explanation.
 
     A site that has chosen `blank_invalid` is only warned, so that its rows cannot make it refuse.
     """
@@ -69,7 +69,7 @@ def find_start_stop(place: str, study: Study, sites: Sequence[Rows], findings: F
 
 
 def continues_earlier_rows(starts: Floats, times: Floats, people: Ints | None) -> bool:
-    """Whether nearly every start after 0 is the time at which the previous row ended.
+    """Tell whether nearly every start after 0 is the time at which the previous row ended.
 
     That is the person's previous row in time, or with no `people`, the row above.
     """
@@ -99,7 +99,7 @@ def _clear_evidence(study: Study, time: str, rows: _FollowUp) -> Iterator[str]:
 
 
 def _only_last_rows_end(rows: _FollowUp, people: Ints) -> bool:
-    """Whether far fewer events than by chance have a row of the same person that lasts as long.
+    """Tell whether far fewer events than by chance have a row of their person's that is as long.
 
     If a person's k rows were unrelated, an event at time t would have such a row with probability
     1 − F(t)^(k − 1), where F(t) is the share of all rows that end before t. The count of those
@@ -118,7 +118,7 @@ def _only_last_rows_end(rows: _FollowUp, people: Ints) -> bool:
 
 
 def _rise_within_groups(times: Floats, groups: Ints) -> bool:
-    """As recurrent events do, and also a table of households that has been sorted."""
+    """Tell whether times rise through each group, as with recurrent events or sorted households."""
     together = groups[1:] == groups[:-1]
     rises = np.diff(times) > 0
     is_sorted_by_time = np.mean(np.diff(times) >= 0) > 1 - SLIPS

@@ -192,5 +192,5 @@ def _figure(value: float, summary: VariableSummary) -> str:
 
 
 def _printable(text: str) -> str:
-    """A study comes from elsewhere, and its text must not act on the operator's terminal."""
+    """Make a study's text harmless to the operator's terminal, since it comes from elsewhere."""
     return text if text.isprintable() else repr(text)

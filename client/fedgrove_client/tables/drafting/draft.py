@@ -60,7 +60,7 @@ def draft_study(
     group: str | None = None,
     censored: Sequence[str] = (),
 ) -> Draft:
-    """From a table or a folder of them. The arguments are the options of `fedgrove init`."""
+    """Draft a study from a table or a folder of them, by the options of `fedgrove init`."""
     if site is not None and path.is_dir():
         raise UserError("In a folder, each table's name is its site. Leave out --site.")
     source = Source(path, mapping, dictionary)
@@ -91,7 +91,7 @@ class _Drafter:
         self._outcomes = Outcomes(source, roles, censored)
 
     def add_outcomes(self, wishes: list[Wish]) -> None:
-        """With none, the likeliest is a guess."""
+        """Add the outcomes that were asked for, or with none, the likeliest."""
         if not wishes:
             wishes = [likeliest_wish(self._source, self._guesses)]
             self._outcomes.assumptions.append(f"The outcome is a guess: {wishes[0]}.")

@@ -78,7 +78,7 @@ def guess_variable(
     field: ExportedField | None = None,
     most_codes: int = MAX_NUMERIC_CODES,
 ) -> Guess:
-    """Whole numbers are taken for codes if there are at most `most_codes` of them."""
+    """Guess a column's type. Up to `most_codes` different whole numbers are taken for codes."""
     texts, positions = distinct(column)
     cells = texts[: 10 * MAX_GUESSED_LEVELS].to_pylist()
     labelled = bool(labels) and all(cell in labels for cell in cells if cell)
@@ -143,19 +143,19 @@ def guess_variable(
 
 
 def _is_no_answer(cell: str) -> bool:
-    """SEER writes "Blank(s)" for a year in which an item was not collected."""
+    """Tell whether a cell means no answer, as SEER's "Blank(s)" does."""
     return (means_no_answer(cell) and len(cell.split()) <= 4) or fold(cell) == "blank(s)"
 
 
 def _may_be_a_value(cell: str) -> bool:
-    """A cell with a numeral of any script must never be taken for a missing code."""
+    """Tell whether a cell has a numeral of any script, and so cannot be a missing code."""
     return any(character.isnumeric() for character in cell)
 
 
 def _read_numbers(
     column: Column, labels: dict[str, str], rules: NumberRules
 ) -> tuple[Floats, Flags]:
-    """The values that can be read, and the rows whose cell cannot."""
+    """Give the values that can be read, and the rows whose cell cannot."""
     parsed = parse_labelled_numbers(column, rules, labels)
     faults = [*parsed.faults, parsed.conflict] if parsed.conflict else parsed.faults
     unread = np.logical_or.reduce([np.isinf(parsed.values), *(rows for rows, _ in faults)])
@@ -168,7 +168,8 @@ def _guess_number(
     if np.abs(values).max() > 1e30:
         return Guess(None, "its numbers are too large to be measurements")
     codes = _missing_codes(values)
-    values, missing = values[~np.isin(values, codes)], [*missing, *(f"{it:.12g}" for it in codes)]
+    values = values[~np.isin(values, codes)]
+    missing = [*missing, *(f"{code:.12g}" for code in codes)]
     kinds = np.unique(values)
     unsure = [quoted(code) for code in missing if not means_no_answer(code)]
     remark = f"does {some(unsure)} mean that there is no value?" if unsure else ""
@@ -191,7 +192,8 @@ def _guess_number(
             }
             return Guess(variable, f"or a number? {remark}".strip())
     # The ends are rounded outwards, since the true ones are two people's values.
-    low, high = float(kinds[0]), float(kinds[-1])
+    low = float(kinds[0])
+    high = float(kinds[-1])
     places = -math.floor(math.log10(max((high - low) / 2, 1e-30) if high > low else 1))
     step = 10.0**-places
     bottom = round((math.ceil(low / step - 0.1) - 1) * step, places)
@@ -205,20 +207,23 @@ def _guess_number(
 
 
 def _missing_codes(values: Floats) -> list[float]:
-    """Customary codes, such as 999 and −1, that a gap sets apart from the other values."""
+    """Find customary codes, such as 999 and −1, that a gap sets apart from the other values."""
     kinds, counts = np.unique(values, return_counts=True)
     customary = (MISSING_CODE.fullmatch(f"{kind:.12g}") or kind in (8, 9) for kind in kinds)
-    inner = np.flatnonzero([not it for it in customary])
+    inner = np.flatnonzero([not is_code for is_code in customary])
     if len(inner) < 2:
         return []
-    low, high, step = kinds[inner[0]], kinds[inner[-1]], np.median(np.diff(kinds[inner]))
+    low = kinds[inner[0]]
+    high = kinds[inner[-1]]
+    step = np.median(np.diff(kinds[inner]))
     below = kinds[: inner[0]]
     # Beside counts or probabilities, a negative number is a code. From −3 to 3 it is not.
     is_measure = low >= 0 and (high >= 2 or len(inner) > 2)
     lone = is_measure and (len(below) < 2 or below[0] < -len(below))
     codes: list[float] = below[(below < 0) & (lone | (low - below > 2 * (high - low)))].tolist()
     for position in range(inner[-1] + 1, len(kinds)):
-        last, gap = kinds[position - 1], kinds[position] - kinds[position - 1]
+        last = kinds[position - 1]
+        gap = kinds[position] - kinds[position - 1]
         # As many values lie within this distance below the gap as would be expected inside it.
         expected = counts[(kinds <= last) & (kinds > last - gap + step)].sum()
         crowded = kinds[position] > 9 and counts[position] > 1 and expected >= 10
@@ -241,10 +246,12 @@ def _guess_category(column: Column, counts: Counter[str], missing: list[str]) ->
         return Guess(None, "it may hold identifiers, dates or free text")
     order = []
     if pa.types.is_dictionary(column.type) and column.type.ordered:
-        order = [fold(str(it)) for it in column.chunk(0).dictionary.to_pylist()]
+        order = [fold(str(level)) for level in column.chunk(0).dictionary.to_pylist()]
     elif set(map(fold, counts)) <= set(_SCALE):
         order = _SCALE
-    levels = sorted(counts, key=lambda it: order.index(fold(it)) if order else _natural_order(it))
+    levels = sorted(
+        counts, key=lambda cell: order.index(fold(cell)) if order else _natural_order(cell)
+    )
     if rare := _rare(counts):
         common = some([quoted(level) for level in levels if level not in rare], MAX_GUESSED_LEVELS)
         reason = (
@@ -255,7 +262,7 @@ def _guess_category(column: Column, counts: Counter[str], missing: list[str]) ->
 
 
 def _rare(counts: Counter[str]) -> list[str]:
-    """A rare "90 to 99" beside a common "80 to 89" is a code. A rare word may be anything."""
+    """Give the rare cells that may be one person's. "90 to 99" beside "80 to 89" is not one."""
     common = (_words(cell) for cell, count in counts.items() if count >= ROWS_PER_LEVEL)
     harmless = _EVERYDAY_WORDS.union(*common)
     return [cell for cell in counts if not _words(cell) <= harmless]
@@ -266,7 +273,7 @@ def _words(cell: str) -> set[str]:
 
 
 def _natural_order(level: str) -> Any:
-    """So that "<5" precedes "5 to 9", and that "10 or more"."""
+    """Give a sort key by which "<5" precedes "5 to 9", and that precedes "10 or more"."""
     parts = re.split(r"(\d+(?:\.\d+)?)", fold(level).lstrip("<>≤≥= "))
     key = [float(part) if position % 2 else part for position, part in enumerate(parts)]
     return not level.startswith(("<", "≤")), level.startswith((">", "≥")), key

@@ -33,7 +33,7 @@ class Ending(NamedTuple):
 def known_too_late(
     source: Source, features: Mapping[str, Guess], ending: Ending
 ) -> Iterator[tuple[str, str]]:
-    """Each such feature, with the reason."""
+    """Give each feature that seems to be known only after the outcome, with the reason."""
     values = {name: source.values(name, guess) for name, guess in features.items()}
     for name, guess in features.items():
         words = words_of(name)
@@ -56,7 +56,7 @@ def known_too_late(
 
 
 def _is_within_follow_up(words: str, values: Floats, times: Floats) -> bool:
-    """A clotting time is named as a time too, and is far shorter than anyone's follow-up."""
+    """Tell a time during follow-up from one such as a clotting time, which is far shorter."""
     if np.mean(values == times) > _SAME_TIME_SHARE:
         return True
     reaches_into_it = np.nanmax(values) >= np.nanquantile(times, 0.25)
@@ -64,12 +64,12 @@ def _is_within_follow_up(words: str, values: Floats, times: Floats) -> bool:
 
 
 def _is_filled_for_events(values: Floats, happened: Flags) -> bool:
-    """As a cause of death is."""
+    """Tell whether a column is filled in only for events, as a cause of death is."""
     blank = np.isnan(values)
     return _are_alike(~blank, happened) and _are_alike(blank, ~happened)
 
 
 def _are_alike(first: Flags, second: Flags) -> bool:
-    """Whether most of the rows that are in either set are in both."""
+    """Tell whether most of the rows that are in either set are in both."""
     both = np.count_nonzero(first & second)
     return bool(both >= max(MIN_COUNT, _SAME_ROWS_SHARE * np.count_nonzero(first | second)))

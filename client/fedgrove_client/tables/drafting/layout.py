@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
 
 def find_entry(source: Source, time: str, times: Floats, people: Ints | None) -> str | None:
-    """The column at which each row's follow-up starts, if that is not always 0.
+    """Give the column at which each row's follow-up starts, if that is not always 0.
 
     Either its heading says so, or it holds the time at which the person's previous row ended.
     """
@@ -52,7 +52,7 @@ def find_entry(source: Source, time: str, times: Floats, people: Ints | None) ->
 
 
 def find_person(source: Source, starts: Floats, times: Floats, site: str | None) -> str | None:
-    """The first column within each of whose values the intervals follow one another."""
+    """Give the first column within each of whose values the intervals follow one another."""
     for name in source:
         people = numbered_within_sites(source, name, site)
         order = np.lexsort((times, people))
@@ -64,7 +64,7 @@ def find_person(source: Source, starts: Floats, times: Floats, site: str | None)
 
 
 def choose_rows(source: Source, taken: set[str], times: Floats, people: Ints) -> Choice | None:
-    """Where each person has a row for each endpoint, or for each visit during one follow-up.
+    """Choose among a person's rows, if they have one for each endpoint or for each visit.
 
     Together, the first would mix different events. The second would predict from time 0 with what
     was measured later.

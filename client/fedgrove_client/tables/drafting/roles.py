@@ -24,7 +24,7 @@ _OTHER_ID = re.compile(r"(.* )?id( .*)?|.*(row|results?|sample|specimen|study)id
 
 
 def is_identifier(heading: str) -> bool:
-    """Whether the heading says that its column identifies something, in one word or several."""
+    """Tell whether a heading says, in one word or several, that its column is an identifier."""
     patterns = (_STAY, _PLACE_OR_STAFF, _OTHER_ID)
     words = words_of(heading)
     return names_a_record(heading) or any(pattern.fullmatch(words) for pattern in patterns)
@@ -35,7 +35,7 @@ def names_a_record(heading: str) -> bool:
 
 
 def find_roles(source: Source, site: str | None, group: str | None) -> dict[str, str]:
-    """The study's `[columns]`. The user may have named the site and the group."""
+    """Guess the study's `[columns]`. The user may have named the site and the group."""
     if source.path.is_dir():
         site = None
     elif site is None:
@@ -67,7 +67,7 @@ def find_roles(source: Source, site: str | None, group: str | None) -> dict[str,
 
 
 def numbered_within_sites(source: Source, name: str, site: str | None) -> Ints:
-    """For each row, a number from 0 that it shares with its site's rows that have the same cell."""
+    """Number the rows from 0, alike where they have the same site and the same cell."""
     sites = distinct(source[site]).positions if site else source.table_of_row
     cells = distinct(as_text(source[name])).positions
     return np.unique(sites.astype(np.int64) * len(cells) + cells, return_inverse=True)[1]
@@ -81,7 +81,7 @@ def _is_site(source: Source, name: str) -> bool:
 
 
 def _is_unique(source: Source, name: str, site: str | None) -> bool:
-    """REDCap's record id counts, since the reader joins a record's rows."""
+    """Tell whether a column has one record for each value, once REDCap's rows are joined."""
     if (
         source.is_redcap
         and name == source.header[0]

@@ -50,7 +50,7 @@ def refuse_mixed_codings(
 def _counts_by_site(
     source: Source, site: str | None, name: str, guess: Guess
 ) -> tuple[list[str], Ints]:
-    """The sites' names, and sites × levels: the number of rows."""
+    """Give the sites' names, and the counts of rows as sites × levels."""
     if site is None:
         sites = [table_name(table) for table in source.mappings]
         site_of_row = source.table_of_row
@@ -66,20 +66,20 @@ def _counts_by_site(
 
 
 def _has_codes_of_its_own(counts: Ints, censored: Ints) -> bool:
-    """Whether a site with several codes censors no one, and has a code that those that do lack."""
+    """Tell whether a site with several codes censors no one, and has one that the rest lack."""
     unused = counts[censored > 0].sum(axis=0) == 0
     suspects = (censored == 0) & (np.count_nonzero(counts, axis=1) > 1)
     return bool(counts[suspects][:, unused].any())
 
 
 def _kinds_never_meet(by_kind: Ints) -> bool:
-    """Whether there are several kinds of event, and no site has two, as with 0/1 and 0/2."""
+    """Tell whether there are several kinds of event, and no site has two, as with 0/1 and 0/2."""
     kinds_in_all = np.count_nonzero(by_kind.sum(axis=0))
     return bool(kinds_in_all > 1 and np.count_nonzero(by_kind, axis=1).max() == 1)
 
 
 def _lacks_censoring(counts: Ints, censored: Ints) -> bool:
-    """Whether a site censors none of its n rows, though (1 − p)ⁿ is too small for chance.
+    """Tell whether a site censors none of its n rows, though (1 − p)ⁿ is too small for chance.
 
     Here p is the share of all sites' rows that are censored.
     """
@@ -89,7 +89,7 @@ def _lacks_censoring(counts: Ints, censored: Ints) -> bool:
 
 
 def _in_words(sites: Sequence[str], levels: Sequence[str], counts: Ints) -> str:
-    """Each set of codes with the sites that have it, from the rarest set."""
+    """Give each set of codes with the sites that have it, from the rarest set."""
     sites_by_codes = defaultdict[str, list[str]](list)
     for site, by_level in zip(sites, counts, strict=True):
         if codes := "/".join(compress(levels, by_level > 0)):

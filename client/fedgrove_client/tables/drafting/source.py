@@ -37,7 +37,7 @@ class Source:
     def __init__(
         self, path: Path, mapping: SiteMapping | None, dictionary: dict[str, ExportedField] | None
     ) -> None:
-        """With no `mapping`, the one beside each table applies."""
+        """Open the tables. With no `mapping`, the one beside each table applies."""
         self.path = path
         paths = tables_in(path) if path.is_dir() else [path]
         if not paths:
@@ -77,7 +77,7 @@ class Source:
         return self._labels[name]
 
     def find(self, wish: str) -> str | None:
-        """The column with this heading, or else with another spelling of it."""
+        """Give the column with this heading, or else with another spelling of it."""
         if wish in self._columns:
             return wish
         return next((name for name in self if fold_name(name) == fold_name(wish)), None)
@@ -91,7 +91,7 @@ class Source:
         return name
 
     def values(self, name: str, guess: Guess) -> Floats:
-        """Each row's number or the position of its level, as a study would read it, or NaN."""
+        """Give each row's number or the position of its level, as a study would read it, or NaN."""
         variable = guess.variable or {}
         missing = tuple(map(str, variable.get("missing", ())))
         if guess.type == "number":
@@ -134,7 +134,7 @@ class Source:
 
 
 def _for_any_study(mapping: SiteMapping) -> SiteMapping:
-    """Without the keys that go by a study's names, since there is no study yet."""
+    """Drop the keys that go by a study's names, since there is no study yet."""
     return mapping.model_copy(update={key: {} for key in _KEYED_BY_STUDY} | {"not_collected": ()})
 
 

@@ -51,7 +51,7 @@ class Coding(NamedTuple):
 def read_coding(
     heading: str, meanings: Mapping[str, str], events: Sequence[str], censored: Sequence[str]
 ) -> Coding | None:
-    """None if it cannot be told.
+    """Work out what a status's codes mean, or give None if that cannot be told.
 
     `meanings` has each level's label, or else the level itself. `events` and `censored` are the
     levels that the user has named as such, if any.
@@ -68,7 +68,7 @@ def read_coding(
 
 
 def unknown_codes(meanings: Mapping[str, str]) -> list[str]:
-    """The negative codes beside two or more others, unless a label gives them another meaning."""
+    """Give the negative codes beside two or more others, unless a label says otherwise."""
     negative = [level for level in meanings if is_number(level) and float(level) < 0]
     if len(meanings) - len(negative) < 2:
         return []
@@ -78,7 +78,7 @@ def unknown_codes(meanings: Mapping[str, str]) -> list[str]:
 
 
 def is_vital_status(levels: Sequence[str]) -> bool:
-    """Whether any of the levels is a word for death."""
+    """Tell whether any of the levels is a word for death."""
     return any(DEATH.search(words_of(level)) for level in levels)
 
 
@@ -108,7 +108,7 @@ def _censoring(heading: str, meanings: Mapping[str, str]) -> list[str]:
 
 
 def _plainly_says_no_event(words: str) -> bool:
-    """True of `alive at 1 year`, and not of `alive or dead` or `censored no`."""
+    """Tell `alive at 1 year`, which plainly says so, from `alive or dead` and `censored no`."""
     match = NO_EVENT.fullmatch(words)
     if match is None:
         return False

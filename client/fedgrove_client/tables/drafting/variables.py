@@ -45,7 +45,7 @@ def guess_column(source: Source, name: str, most_codes: int = MAX_NUMERIC_CODES)
 
 
 def guess_time(source: Source, name: str) -> Guess:
-    """As a number, even where it has few values, or leading zeros as an identifier may."""
+    """Take a time for a number, even if it has few values or leading zeros."""
     measure = ExportedField(label=name, kind="number", choices={}, limits=(None, None))
     return guess_variable(source[name], {}, source.rules, measure)
 

@@ -31,7 +31,7 @@ class Wish(NamedTuple):
     """As typed: one code, or several with commas between."""
 
     def __str__(self) -> str:
-        """The option that asks for it."""
+        """Give the option that asks for it."""
         text = ":".join(name for name in (self.entry, self.time, self.column) if name)
         if self.event_codes is not None:
             text += f"={self.event_codes}"
@@ -40,7 +40,7 @@ class Wish(NamedTuple):
 
 
 def parse_wish(source: Source, text: str) -> Wish:
-    """From [[ENTRY:]TIME:]COLUMN[=CODES], where a heading may itself hold : or =."""
+    """Parse [[ENTRY:]TIME:]COLUMN[=CODES], where a heading may itself hold : or =."""
     readings: list[tuple[str, str | None]] = [(text, None)]
     readings += [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text)]
     for headings, codes in readings:
@@ -53,7 +53,7 @@ def parse_wish(source: Source, text: str) -> Wish:
 
 
 def likeliest_wish(source: Source, guesses: Mapping[str, Guess]) -> Wish:
-    """By its name, else the last yes-or-no column, else the last with levels, else the last."""
+    """Guess the outcome by name, else the last binary column, last with levels, or last of all."""
     named_times = [name for name in source if _FOLLOW_UP.fullmatch(words_of(name))]
 
     def is_status(name: str) -> bool:
@@ -83,7 +83,7 @@ def likeliest_wish(source: Source, guesses: Mapping[str, Guess]) -> Wish:
 
 
 def follow_up_columns(source: Source) -> list[str]:
-    """Those that are named as a time of follow-up, and could be one."""
+    """Give the columns that are named as a time of follow-up, and could be one."""
     times = []
     for name in source:
         if _FOLLOW_UP.fullmatch(words_of(name)):
@@ -94,7 +94,7 @@ def follow_up_columns(source: Source) -> list[str]:
 
 
 def _time_of(source: Source, event: str, times: list[str]) -> str | None:
-    """One that starts as the event does, as `OS_MONTHS` and `OS_STATUS` do, or else the nearest."""
+    """Find an event's time: the column that starts alike, as in `OS_MONTHS`, or the nearest."""
     headings = [*source]
 
     def distance(time: str) -> tuple[bool, int]:
@@ -105,7 +105,7 @@ def _time_of(source: Source, event: str, times: list[str]) -> str | None:
 
 
 def _columns_in(source: Source, text: str, most: int) -> list[str] | None:
-    """The columns that the text names, with a colon between each."""
+    """Give the columns that the text names, with a colon between each."""
     if name := source.find(text):
         return [name]
     for colon in re.finditer(":", text) if most > 1 else ():

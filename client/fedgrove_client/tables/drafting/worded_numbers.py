@@ -12,7 +12,7 @@ _WORDED = re.compile(
 
 
 def worded_numbers(cells: Iterable[str], whole: bool) -> dict[str, str]:
-    """The number for each such cell: the nearest one that the cell allows.
+    """Give the number for each such cell: the nearest one that the cell allows.
 
     So "> 89" is 90 among whole numbers, and "< 0.5" is 0.5. Taking such cells as missing would
     drop the very people at the ends of the scale.

@@ -44,8 +44,14 @@ class Columns:
     def __init__(
         self, file: str, sheet: Sheet, titles: Mapping[str, str], findings: Findings
     ) -> None:
-        """`titles` gives the heading to look for under each of the study's names."""
-        self.file, self.sheet, self._titles, self.findings = file, sheet, titles, findings
+        """Find the columns.
+
+        `titles` gives the heading to look for under each of the study's names.
+        """
+        self.file = file
+        self.sheet = sheet
+        self._titles = titles
+        self.findings = findings
         self.header = [title.strip() for title in sheet.header]
         self._positions: dict[str, int] = {}
         self._cell_rows: dict[str, Ints] = {}
@@ -72,7 +78,7 @@ class Columns:
             self.warn(warning)
 
     def _give_each_name_a_column(self) -> None:
-        """Two names may read one column, as at two events, and then come to hold other cells."""
+        """Copy a column that two names read, since at two events they come to hold other cells."""
         sheet = self.sheet
         taken = set()
         for name, position in self._positions.items():
@@ -98,7 +104,7 @@ class Columns:
         return self.sheet.columns[self._positions[name]]
 
     def add(self, name: str, cells: Column) -> None:
-        """A column that is derived, and not read."""
+        """Add a column that is derived, and not read."""
         self._positions[name] = len(self.header)
         self.sheet.columns[len(self.header)] = cells
         self.header.append(f"{name} (derived)")
@@ -110,7 +116,7 @@ class Columns:
         return self.header[self._positions[name]] if name in self else self._titles.get(name, name)
 
     def row_numbers(self, name: str) -> Ints:
-        """Where each record's cell stands in the file."""
+        """Give the row of the file in which each record's cell stands."""
         return self._cell_rows.get(name, self.sheet.row_numbers)
 
     def drop(self, records: Ints) -> None:
@@ -120,7 +126,8 @@ class Columns:
 
     def select(self, records: Ints, sources: Mapping[str, Ints]) -> None:
         """Keep some rows. `sources` gives each cell of a column another row, or with −1 a blank."""
-        sheet, cells = self.sheet, {}
+        sheet = self.sheet
+        cells = {}
         for name, position in self._positions.items():
             rows = sources.get(name, records)
             cells[position] = sheet.columns[position].take(pa.array(rows, mask=rows < 0))
@@ -145,12 +152,14 @@ class Columns:
             )
 
     def complain(self, name: str, at_fault: Flags, complaint: str) -> None:
-        """One problem for each distinct cell among the rows at fault."""
+        """Report one problem for each distinct cell among the rows at fault."""
         if not at_fault.any():
             return
-        rows, title = np.flatnonzero(at_fault), self.heading(name)
+        rows = np.flatnonzero(at_fault)
+        title = self.heading(name)
         texts, positions = distinct(self[name].take(rows))
-        numbers, labels = self.row_numbers(name)[rows], self.value_labels(name)
+        numbers = self.row_numbers(name)[rows]
+        labels = self.value_labels(name)
         for position, text in enumerate(texts[:VALUES_SHOWN].to_pylist()):
             cell = quoted(text) if text else "a blank"
             cell += f" ({quoted(labels[text])})" if text in labels else ""

@@ -35,7 +35,8 @@ def parse_dates(
     hyphenated = dates.str.replace(r"[/., -]+", "-", regex=True)
     hyphenated = hyphenated.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
 
-    order, conflict = None, None
+    order = None
+    conflict = None
     if date_format:
         # The form's time of day goes the way of the cells'.
         days = _days(dates, re.sub(r"[ T:,]+%[HI].*", "", date_format))
@@ -57,7 +58,7 @@ def parse_dates(
 def _in_one_order(
     texts: "pd.Series[str]", fixed: Convention | None
 ) -> tuple[Floats, Convention | None, Fault | None]:
-    """Dates such as 01-02-2024, with the order that settled them and the cells that dispute it.
+    """Read dates such as 01-02-2024, and give their order and any cells that dispute it.
 
     Without a `fixed` order, it is the one that more of the cells fit.
     """

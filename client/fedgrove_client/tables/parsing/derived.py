@@ -15,7 +15,9 @@ from fedgrove_shared.variables import Number
 
 class DerivedColumns:
     def __init__(self, study: Study, columns: Columns, parse: Callable[[str], Parsed]) -> None:
-        self._study, self._columns, self._parse = study, columns, parse
+        self._study = study
+        self._columns = columns
+        self._parse = parse
         self._formulas = study.derivation.formulas
         self._values: dict[str, Floats] = {}
 
@@ -36,11 +38,12 @@ class DerivedColumns:
             self._note_undefined(name, formula)
 
     def criteria(self, not_collected: Collection[str]) -> list[Flags]:
-        """The rows that meet each condition of `where`. A blank does not meet one.
+        """Give the rows that meet each condition of `where`. A blank does not meet one.
 
         A table for `adapt` may lack the outcomes, and then a condition on them leaves no one out.
         """
-        derivation, met = self._study.derivation, []
+        derivation = self._study.derivation
+        met = []
         for criterion in derivation.criteria.values():
             sources = derivation.sources(criterion.columns)
             applies = all(name in self._columns or name in not_collected for name in sources)
@@ -48,7 +51,7 @@ class DerivedColumns:
         return met
 
     def check_criteria(self, eligible: Flags) -> None:
-        """Excluded rows go unchecked, but a cell that cannot be read must not exclude its row."""
+        """Refuse a cell that excludes its row only because it cannot be read."""
         used = self._study.derivation.needed_for(self._study.derivation.criteria_columns)
         for name in sorted(used & self._study.variables.keys()):
             if name in self._columns and not eligible.all():
@@ -67,7 +70,8 @@ class DerivedColumns:
         self._values[name] = spill.stack([values], len(values), 1)[:, 0]
 
     def _cells(self, name: str, formula: Expression) -> pa.Array:
-        values, variable = self._values[name], self._study.variables.get(name)
+        values = self._values[name]
+        variable = self._study.variables.get(name)
         if formula.operator == "lookup" and variable and not isinstance(variable, Number):
             (operand,) = formula.operands
             if operand.kind == "number":

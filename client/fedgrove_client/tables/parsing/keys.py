@@ -27,8 +27,9 @@ _GROUP_BIT = np.uint64(1 << 63)
 
 
 def key_text(columns: Columns, name: str, order: Ints | slice) -> Column:
-    """A column as text, in this order of all its rows, by its value labels if it has them."""
-    column, batches = columns[name], spill.batches(len(columns.sheet))
+    """Give a column as text, in this order of all its rows, by its value labels if it has them."""
+    column = columns[name]
+    batches = spill.batches(len(columns.sheet))
     if labels := columns.value_labels(name):
         texts, positions = distinct(column)
         column = pa.array([labels.get(text, text) for text in texts.to_pylist()]).take(positions)
@@ -40,13 +41,13 @@ def key_text(columns: Columns, name: str, order: Ints | slice) -> Column:
 
 
 def without_missing(texts: Column, study: Study) -> Column:
-    """With `[columns] missing` as blanks. A code such as 99 may well name a site."""
+    """Blank the codes of `[columns] missing`, but for those such as 99, which may name a site."""
     codes = [code for code in study.columns.missing if not code.isdigit()]
     return pc.if_else(pc.is_in(texts, pa.array(codes)), "", texts) if codes else texts
 
 
 def without_unknown_groups(columns: Columns, groups: Column, study: Study) -> Column:
-    """With those codes of `[columns] missing` as blanks that plainly mean no answer, such as `?`.
+    """Blank those codes of `[columns] missing` that plainly mean no answer, such as `?`.
 
     Rows with a blank group are protected one by one. So a coordinator who could list any text as
     missing could list one patient's identifier, and take that patient's protection away.
@@ -69,11 +70,12 @@ def _means_no_group(code: str) -> bool:
 
 
 def check_ids(columns: Columns, name: str, ids: Column, sites: Ints, order: Ints | slice) -> None:
-    """Every row needs an id, and no other row of its site may have the same.
+    """Refuse a row that has no id, or the same as another row of its site.
 
     `ids` and `sites` are those of the rows in this `order`.
     """
-    blank, repeated = _by_batch(is_blank, ids), np.zeros(len(ids), bool)
+    blank = _by_batch(is_blank, ids)
+    repeated = np.zeros(len(ids), bool)
     hashes = _by_batch(hash_text, ids) + sites.astype(np.uint64)
     ordered = np.sort(hashes)  # hashes are quicker to compare, and leave few texts to look at
     if len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
@@ -100,7 +102,7 @@ def split_keys(
     groups: Column | None,
     sites: Ints,
 ) -> Words:
-    """A hash of the group, else of the id, else of the values, however each was saved.
+    """Give a hash of the group, else of the id, else of the values, however each was saved.
 
     Under a group, a site's rows with one key are one person. So a row whose group is blank is keyed
     by its exact id or content, and the top bit sets it apart from every group.
@@ -110,7 +112,7 @@ def split_keys(
     keys: Words = _by_batch(_hash_keys, groups) | _GROUP_BIT
     blank = pa.array(BLANK_WORDS)
     alone = np.flatnonzero(
-        _by_batch(lambda it: np.asarray(pc.is_in(pc.utf8_lower(it), blank)), groups)
+        _by_batch(lambda texts: np.asarray(pc.is_in(pc.utf8_lower(texts), blank)), groups)
     )
     if not len(alone):
         return keys
@@ -158,7 +160,7 @@ def _by_batch(work: Callable[[Column], NDArray[Any]], texts: Column) -> NDArray[
 
 
 def _hash_keys(texts: Column) -> Words:
-    """A spreadsheet turns 007 into 7, and pandas turns 7 into 7.0. Neither may move a row."""
+    """Hash keys alike however they were saved: Excel turns 007 into 7, and pandas 7 into 7.0."""
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         texts = pc.utf8_normalize(texts, "NFD")
     texts = pc.utf8_ltrim(pc.utf8_lower(texts), "0")
@@ -171,7 +173,7 @@ def _hash_keys(texts: Column) -> Words:
 
 
 def site_column(columns: Columns, name: str | None, study: Study) -> tuple[list[str], Ints]:
-    """The sites' names in order, if there is such a column, and each row's position among them."""
+    """Give the sites' names in order, and each row's position among them."""
     if name is None or name not in columns:
         return [], np.zeros(len(columns.sheet), np.int64)
     texts, positions = distinct(columns[name])
@@ -193,7 +195,7 @@ def site_column(columns: Columns, name: str | None, study: Study) -> tuple[list[
 
 
 def site_names(texts: list[str], study: Study) -> list[str]:
-    """As the study spells them, where it lists them."""
+    """Spell the sites' names as the study does, where it lists them."""
     listed = _listed(study)
     by_key = {site_key(site): site for site in sorted(listed)}
     return [
@@ -203,7 +205,7 @@ def site_names(texts: list[str], study: Study) -> list[str]:
 
 
 def site_key(name: str) -> str:
-    """The same for all spellings of one site. Trials number their centres 1.1 and 1.10."""
+    """Give a key that all spellings of a site share. The centres 1.1 and 1.10 stay apart."""
     return name if re.fullmatch(r"\d+\.\d*[1-9]0*", name) else fold(name.rstrip(".") or name)
 
 
@@ -213,8 +215,9 @@ def refuse_too_many_sites(count: int) -> None:
 
 
 def about_environments(names: list[str], study: Study) -> list[str]:
-    """Warnings about sites that the study's environments and the data do not share."""
-    listed, warnings = _listed(study), []
+    """Warn of sites that the study's environments and the data do not share."""
+    listed = _listed(study)
+    warnings = []
     if listed and (unlisted := sorted(set(names) - listed)):
         warnings.append(f"[environments] does not list {some([*map(quoted, unlisted)])}.")
     if absent := sorted(listed - set(names)):

@@ -23,23 +23,29 @@ def parse_levels(
     codes: Mapping[str, str] | None,
     value_labels: Mapping[str, str],
 ) -> Parsed:
-    """A site's `codes` replace the study's: the same digit may mean something else in each."""
-    book, expected = level_codebook(levels), f"one of the levels {some([*map(quoted, levels)])}"
+    """Give each cell's level. A site's `codes` replace the study's, whose digits may differ."""
+    book = level_codebook(levels)
+    expected = f"one of the levels {some([*map(quoted, levels)])}"
     if codes:
         book = Codebook({code: book.get(level) or 0 for code, level in codes.items()})
         expected = f"one of the mapping's codes {some([*map(quoted, codes)])}"
     cells, positions = distinct(column)
-    stored, missing_codes = cells.to_pylist(), set(map(fold, missing))
+    stored = cells.to_pylist()
+    missing_codes = set(map(fold, missing))
     # Labels go first, because a file may well store "no" as 1 and "yes" as 2.
     binary = not codes and "yes" in book and "no" in book and len(levels) == 2
-    labels = {code: plain_answer(it) if binary else it for code, it in value_labels.items()}
+    labels = {
+        code: plain_answer(label) if binary else label for code, label in value_labels.items()
+    }
     for code, label in labels.items():
         if label not in book and (number := stated_number(label)) and number in book:
             labels[code] = number
     labelled = _goes_by_labels(book, labels, len(levels))
     shown = [labels.get(text, text) for text in stored] if labelled else stored
     # NumPy writes the code 1 as 1.0e+00.
-    shown = [it if it in book or not is_number(it) else f"{float(it):.15g}" for it in shown]
+    shown = [
+        text if text in book or not is_number(text) else f"{float(text):.15g}" for text in shown
+    ]
 
     meanings = np.full(len(stored), math.nan)
     blank_words = np.zeros(len(stored), bool)

@@ -59,7 +59,7 @@ def parse_numbers(column: Column, rules: NumberRules) -> Parsed:
 
 
 def _parse_plain(column: Column, rules: NumberRules) -> Parsed | None:
-    """At full speed, if every cell is a number as programs write it.
+    """Parse at full speed, or give None unless every cell is a number as programs write it.
 
     Any one cell can send a column to `_parse_text`, so the two must give a cell the same value.
     """
@@ -95,8 +95,10 @@ def _parse_text(column: Column, rules: NumberRules) -> Parsed:
     mark, conflict = _decimal_mark(readings, rules) if is_text(column) else (".", None)
     values = readings.values(mark)
 
-    skipped, blank_words = np.zeros(len(values), bool), np.zeros(len(values), bool)
-    missing, odd = set(map(fold, rules.missing)), np.flatnonzero(np.isnan(values))
+    skipped = np.zeros(len(values), bool)
+    blank_words = np.zeros(len(values), bool)
+    missing = set(map(fold, rules.missing))
+    odd = np.flatnonzero(np.isnan(values))
     for position, text in zip(odd, map(fold, cells.take(odd).to_pylist()), strict=True):
         skipped[position] = text in missing or text in BLANK_WORDS
         blank_words[position] = skipped[position] and text != "" and text not in missing
@@ -119,12 +121,12 @@ class _Readings(NamedTuple):
 
     @property
     def ambiguous(self) -> Flags:
-        """Cells such as 1,234, whose mark could set off either decimals or thousands."""
+        """Give the cells such as 1,234, whose mark could set off either decimals or thousands."""
         both = ~np.isnan(self.by_point) & ~np.isnan(self.by_comma)
         return np.asarray(both & (self.by_point != self.by_comma))
 
     def needing(self, mark: str) -> Flags:
-        """The cells that are numbers only if this is the decimal mark."""
+        """Give the cells that are numbers only if this is the decimal mark."""
         under_it, under_other = self._ordered(mark)
         return np.asarray(~np.isnan(under_it) & np.isnan(under_other))
 
@@ -137,7 +139,7 @@ class _Readings(NamedTuple):
 
 
 def _read(texts: Column, decimal: str, thousands: str) -> Floats:
-    """Each text's value under one convention, or NaN if it breaks that convention."""
+    """Give each text's value under one convention, or NaN if it breaks that convention."""
     grouped = _matches(texts, rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
     fits = grouped | ~np.asarray(pc.match_substring(texts, thousands), bool)
     plain = pc.replace_substring(pc.replace_substring(texts, thousands, ""), decimal, ".")
@@ -189,7 +191,8 @@ def _disagreeing(readings: _Readings, mark: str, remedy: str) -> Fault | None:
 def _converted(values: Floats, conversion: Conversion | None) -> Floats:
     if conversion is None:
         return values
-    (site_low, site_high), (low, high) = conversion.site, conversion.study
+    (site_low, site_high) = conversion.site
+    (low, high) = conversion.study
     # Rounding keeps a value that lies on the edge of the range, or on a cut, from crossing it.
     return (low + (values - site_low) * (high - low) / (site_high - site_low)).round(10)
 

@@ -52,7 +52,7 @@ def backend_of(database: str) -> str:
 
 @contextmanager
 def connected(database: str, folder: Path) -> Iterator[sqlalchemy.Connection]:
-    """In a transaction that is never committed. A SQLite file's path starts from `folder`."""
+    """Connect in a transaction that is never committed. SQLite's path starts from `folder`."""
     password = os.environ.get(PASSWORD_VARIABLE) or None
     try:
         with _engine(database, folder, password).connect() as connection:
@@ -69,10 +69,11 @@ def connected(database: str, folder: Path) -> Iterator[sqlalchemy.Connection]:
 
 
 def fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Sheet:
-    """One statement, so its rows are those of one moment."""
+    """Run one statement, so that its rows are those of one moment."""
     options = {"stream_results": True, "no_parameters": True}
     with connection.exec_driver_sql(query, execution_options=options) as result:
-        header, count = list(result.keys()), 0
+        header = list(result.keys())
+        count = 0
         chunks: dict[int, list[Column]] = {i: [] for i in wanted_positions(header, wanted)}
         for batch in result.partitions(_BATCH_ROWS):
             count += len(batch)
@@ -85,7 +86,8 @@ def fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Shee
 
 
 def _engine(database: str, folder: Path, password: str | None) -> sqlalchemy.Engine:
-    url, backend = sqlalchemy.make_url(database), backend_of(database)
+    url = sqlalchemy.make_url(database)
+    backend = backend_of(database)
     options: dict[str, Any] = {}
     if backend == "sqlite":
         file = (folder / (url.database or "")).resolve()
@@ -107,7 +109,7 @@ def _engine(database: str, folder: Path, password: str | None) -> sqlalchemy.Eng
 
 
 def _one_select(query: str, backend: str) -> str:
-    """Without a closing semicolon. Where the database cannot forbid writing, it is parsed too."""
+    """Give the query without a closing semicolon, or refuse one that could write."""
     dialect = sqlglot.Dialect.get(_DIALECTS.get(backend, backend))
     refusal = UnreadableError("it must hold one SELECT, and no other statement.")
     try:

@@ -86,7 +86,7 @@ class _Layout(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """The complete header that ends first ranks highest, whatever the records hold."""
+        """Rank highest the complete header that ends first, whatever the records hold."""
         position, is_complete, named = self.header_row
         width = len(self.header)
         if is_complete:
@@ -133,7 +133,7 @@ def _source(path: Path, encoding: str | None) -> _Source:
 
 def _unzipped(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:  # an open member keeps the file open
-        names = [it for it in archive.namelist() if not re.search(r"(^|/)\.|/$", it)]
+        names = [name for name in archive.namelist() if not re.search(r"(^|/)\.|/$", name)]
         if len(names) != 1 or not names[0].lower().endswith(TEXT_SUFFIXES):
             raise UnreadableError("an archive must hold one CSV file alone. Unpack it.")
         try:
@@ -147,7 +147,7 @@ def _text(source: _Source) -> io.TextIOWrapper:
 
 
 def _refuse_if_too_long(source: _Source) -> None:
-    """A pass that keeps nothing, since a small archive can unpack to more than memory holds."""
+    """Check the limits in a pass that keeps nothing, since an archive can outgrow memory."""
     lines = 0
     unfinished = 0  # bytes since the last line's end
     with source() as file:
@@ -168,7 +168,7 @@ def _refuse_if_too_long(source: _Source) -> None:
 
 
 def _first_lines(source: _Source) -> list[str]:
-    """Enough to find the header and the delimiter: fewer where the lines are very long."""
+    """Give enough lines to find the header, or fewer where they are very long."""
     lines: list[str] = []
     with _text(source) as file:
         for line in islice(file, 2 * HEADER_WITHIN):

@@ -66,7 +66,7 @@ READERS: dict[str, Callable[[Path, Wanted, SiteMapping], Sheet]] = {
 
 
 def files_in(folder: Path) -> list[Path]:
-    """By name, without hidden files and the lock files of open workbooks."""
+    """List a folder by name, without hidden files and the lock files of open workbooks."""
     return [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "~$"))]
 
 
@@ -76,7 +76,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def read_sheet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
-    """A file with an unknown suffix is taken for delimited text."""
+    """Read a file by its suffix. One with an unknown suffix is taken for delimited text."""
     try:
         if not path.is_file():
             path.stat()

@@ -34,7 +34,7 @@ _IMPOSSIBLE_DATE = "it has a date that no calendar has. Correct it, or empty its
 
 
 def frame_sheet(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
-    """Every row is a record, even an empty one, so that results line up with the frame."""
+    """Take every row for a record, even an empty one, so that results line up with the frame."""
     refuse_if_too_large(rows=len(frame))
     indexes = [name for name in frame.index.names if name is not None and name not in frame]
     frame = frame.reset_index(indexes) if indexes else frame
@@ -52,7 +52,9 @@ def read_parquet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
             refuse_if_too_large(rows=file.metadata.num_rows)
             header = file.schema_arrow.names
             positions = wanted_positions(header, wanted)
-            schema = pa.schema([file.schema_arrow.field(header[it]) for it in positions])
+            schema = pa.schema(
+                [file.schema_arrow.field(header[position]) for position in positions]
+            )
             batches = file.iter_batches(columns=schema.names)
             table = spill.gather((batch.select(schema.names) for batch in batches), schema)
         columns = {position: table[header[position]] for position in positions}
@@ -96,7 +98,7 @@ def read_statistical(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
 
 
 def _read_with_dates(read: Callable[..., Any], names: list[str]) -> tuple[Any, Any, list[str]]:
-    """The frame, what is known about it, and the columns that hold a date that no calendar has.
+    """Give the frame, its metadata, and the columns that hold a date that no calendar has.
 
     The library converts all of a column's dates or none, so such a column is left as numbers.
     """

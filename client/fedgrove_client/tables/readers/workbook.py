@@ -66,10 +66,11 @@ def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
 
 
 def _texts(worksheet: Any, limit: int | None = None) -> list[list[str]]:
-    """From cell A1. An error such as #DIV/0! stays as text, so that it is not taken for a blank."""
+    """Give the cells from A1 on. An error such as #DIV/0! stays as text, and so is no blank."""
     rows = worksheet.to_python(skip_empty_area=False, nrows=limit, preserve_errors=True)
     return [
-        [it.value if isinstance(it, CellError) else text_of(it) or "" for it in row] for row in rows
+        [cell.value if isinstance(cell, CellError) else text_of(cell) or "" for cell in row]
+        for row in rows
     ]
 
 
@@ -81,7 +82,9 @@ def _choose_sheet(book: Any, wanted: Wanted, chosen: str | None) -> tuple[Any, i
     if chosen is not None and chosen not in book.sheet_names:
         titles = some([*map(quoted, book.sheet_names)])
         raise UnreadableError(f"it has no sheet {chosen!r}, only {titles}.")
-    hidden = [it.name for it in book.sheets_metadata if it.visible != SheetVisibleEnum.Visible]
+    hidden = [
+        sheet.name for sheet in book.sheets_metadata if sheet.visible != SheetVisibleEnum.Visible
+    ]
     visible = [title for title in book.sheet_names if title not in hidden]
     sheets = {}
     headers = {}

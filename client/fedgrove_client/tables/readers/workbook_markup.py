@@ -30,15 +30,18 @@ class Markup:
 
 
 def read_markup(path: Path, title: str, header_row: int, positions: Collection[int]) -> Markup:
-    """For the rows under the header, in the columns at `positions`."""
-    markup, results = Markup(), defaultdict[int, dict[int, str | None]](dict)
+    """Read the markup of the rows under the header, in the columns at `positions`."""
+    markup = Markup()
+    results = defaultdict[int, dict[int, str | None]](dict)
     with zipfile.ZipFile(path) as archive:
         book, formats, part = _parts(archive, title)
-        number, wanted = 0, set(positions)
+        number = 0
+        wanted = set(positions)
         for _, row in iterparse(archive.open(part)):
             if row.tag.rpartition("}")[2] != "row":
                 continue
-            number, position = int(row.get("r", number + 1)), -1
+            number = int(row.get("r", number + 1))
+            position = -1
             if row.get("hidden") in ("1", "true"):
                 markup.hidden.add(number)
             for cell in row if number > header_row else ():
@@ -56,31 +59,36 @@ def read_markup(path: Path, title: str, header_row: int, positions: Collection[i
                     markup.padded[number, position] = len(shown)
             row.clear()
     # A library that cannot calculate stores 0, and asks the spreadsheet to calculate on opening.
-    stale = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
-    for position, own in results.items():
-        untrue = {None, "0"} if stale and set(own.values()) <= {None, "0"} else {None}
-        markup.uncalculated[position] = [row for row, result in own.items() if result in untrue]
+    stale = any(
+        setting.get("fullCalcOnLoad") in ("1", "true") for setting in book.iterfind("{*}calcPr")
+    )
+    for position, by_row in results.items():
+        untrue = {None, "0"} if stale and set(by_row.values()) <= {None, "0"} else {None}
+        markup.uncalculated[position] = [row for row, result in by_row.items() if result in untrue]
     return markup
 
 
 def _parts(archive: zipfile.ZipFile, title: str) -> tuple[Element, dict[str, str], str]:
-    """The workbook, each style's number format without its literal text, and the sheet's file."""
+    """Give the workbook, each style's number format without literal text, and the sheet's file."""
     book = fromstring(archive.read("xl/workbook.xml"))
-    links = {it.get("Id"): it for it in fromstring(archive.read("xl/_rels/workbook.xml.rels"))}
-    (sheet,) = (it for it in book.iterfind("{*}sheets/*") if it.get("name") == title)
+    links = {
+        link.get("Id"): link for link in fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    }
+    (sheet,) = (entry for entry in book.iterfind("{*}sheets/*") if entry.get("name") == title)
     (link,) = (value for key, value in sheet.items() if key.endswith("}id"))
     has_styles = "xl/styles.xml" in archive.namelist()
     styles = fromstring(archive.read("xl/styles.xml")) if has_styles else Element("")
     codes = _BUILT_IN_FORMATS | {
-        it.get("numFmtId", ""): re.sub(r'"[^"]*"|[\\_*].', " ", it.get("formatCode", ""))
-        for it in styles.iterfind("{*}numFmts/*")
+        entry.get("numFmtId", ""): re.sub(r'"[^"]*"|[\\_*].', " ", entry.get("formatCode", ""))
+        for entry in styles.iterfind("{*}numFmts/*")
     }
     kinds = enumerate(styles.iterfind("{*}cellXfs/*"))
-    formats = {str(index): codes.get(it.get("numFmtId", ""), "") for index, it in kinds}
+    formats = {str(index): codes.get(style.get("numFmtId", ""), "") for index, style in kinds}
     return book, formats, posixpath.join("xl", links[link].attrib["Target"]).lstrip("/")
 
 
 @cache
 def _position(letters: str) -> int:
-    """A is 0, and AA is 26."""
-    return sum(26**power * (ord(it) - 64) for power, it in enumerate(reversed(letters))) - 1
+    """Give a column's position from its letters, so that A is 0 and AA is 26."""
+    digits = [ord(letter) - ord("A") + 1 for letter in reversed(letters)]
+    return sum(digit * 26**power for power, digit in enumerate(digits)) - 1

@@ -136,7 +136,7 @@ class CdmChecks:
         return [*rows.scalars()]
 
     def units_of(self, wanted: RecordSet) -> list[int]:
-        """The units in which such records have a number, with 0 for none."""
+        """Give the units in which such records have a number, with 0 for none."""
         unit = concept_or_zero("r.unit_concept_id")
         table = self.cdm.records(wanted.type).table
         condition = f"{self.cdm.has_concept(wanted)} AND {has_number()}"
@@ -214,7 +214,7 @@ class CdmChecks:
             )
 
     def _require_dates(self, table: Table, column: str, among: str) -> None:
-        """A record whose date cannot be read would fall in no window."""
+        """Require that each date can be read, or its record would fall in no window."""
         cell = f"r.{column}"
         remedy = "Store each as a date, or as text such as 2024-01-31."
         if self.cdm.backend == "sqlite":
@@ -243,7 +243,7 @@ class CdmChecks:
         return self._run(f"{query} LIMIT 1").first()
 
     def _columns_of(self, table: Table) -> dict[str, Any]:
-        """Each column's type. A table that does not exist has none."""
+        """Give each column's type. A table that does not exist has none."""
         try:
             columns = sqlalchemy.inspect(self._connection).get_columns(table.name, table.schema)
         except sqlalchemy.exc.NoSuchTableError:
@@ -255,7 +255,7 @@ class CdmChecks:
 
 
 def _is_filed_as(domain: str, kind: str) -> bool:
-    """Whether the CDM keeps a domain's concepts in the table for this kind of record."""
+    """Tell whether the CDM keeps a domain's concepts in the table for this kind of record."""
     if kind == "observation":
         return domain not in _NOT_OBSERVATIONS
     return domain == kind.capitalize()

@@ -119,8 +119,11 @@ def _differs(estimate: float, reference: float) -> bool:
 
 
 def _kaplan_meier(days: Floats, happened: Flags, before: Floats) -> Floats:
-    """The chance that it has not happened before each of some days: Π (1 − dₜ / nₜ) over earlier
-    days t, where it happens to dₜ people, of the nₜ who are followed to t or beyond."""
+    """Give the chance that the event has not happened before each of some days.
+
+    That is Π (1 − dₜ / nₜ) over the earlier days t, on which it happens to dₜ of the nₜ people who
+    are followed to t or beyond.
+    """
     event_days, events = np.unique(days[happened], return_counts=True)
     at_risk = len(days) - np.sort(days).searchsorted(event_days)
     survival: Floats = np.r_[1, np.cumprod(1 - events / at_risk)]

@@ -112,7 +112,7 @@ class OmopQuery:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The SQL for each of the study's columns, under its name."""
+        """Give the SQL for each of the study's columns, under its name."""
         roles = self.study.columns
         columns = {name: "c.person_id" for name in (roles.id, roles.group) if name is not None}
         for name, variable in self.omop.variables.items():
@@ -125,7 +125,7 @@ class OmopQuery:
 
     @property
     def people_left(self) -> dict[str, str]:
-        """The SQL for the people who come to each of the entry rules. Every row repeats it."""
+        """Give the SQL for the people who come to each of the entry rules. Every row repeats it."""
         counts = [
             f"COUNT(DISTINCT person_id) FROM {self.cdm.table('person')}",
             "COUNT(*) FROM screened",
@@ -140,12 +140,12 @@ class OmopQuery:
 
     @property
     def follow_up(self) -> dict[str, str]:
-        """The SQL for the fields of `FollowUp`."""
+        """Give the SQL for the fields of `FollowUp`."""
         return {day: f"c.{day}" for day in FollowUp._fields}
 
     @property
     def other_operators(self) -> dict[str, str]:
-        """By measurement, the SQL for whether its operator left a person's latest result blank."""
+        """By measurement, give the SQL for whether its operator left the latest result blank."""
         return {
             name: f"w.blank{self._number(name)}"
             for name, feature in self.omop.features.items()

@@ -135,7 +135,7 @@ def _study_sheet(result: Sheet, query: OmopQuery) -> Sheet:
 
 
 def _about_no_deaths(checks: CdmChecks, query: OmopQuery) -> Iterator[str]:
-    """An outcome that needs no column for death still ends its follow-up there."""
+    """Warn of an empty death table, since death ends the follow-up of every outcome."""
     try:
         checks.require_rows(query.cdm.table("death"))
     except UnreadableError as error:
@@ -143,7 +143,7 @@ def _about_no_deaths(checks: CdmChecks, query: OmopQuery) -> Iterator[str]:
 
 
 def _about_uncoded_answers(checks: CdmChecks, query: OmopQuery) -> Iterator[str]:
-    """This is no fault, since the study has said which answers count."""
+    """Warn of answers with no concept. They are no fault, since the study says which count."""
     for name, wanted in {"[omop] index": query.omop.index, **query.omop.variables}.items():
         if not wanted.values or name in query.left_blank:
             continue
@@ -155,7 +155,7 @@ def _about_uncoded_answers(checks: CdmChecks, query: OmopQuery) -> Iterator[str]
 
 
 def _about_units(checks: CdmChecks, query: OmopQuery, sheet: Sheet) -> Iterator[str]:
-    """This is no fault, since a study that accepts two units has an input for each."""
+    """Warn of a unit that no result has. That is no fault, since a study may read two units."""
     for name, feature in query.omop.features.items():
         cells = sheet.columns[sheet.header.index(name)]
         if feature.unit is None or name in query.left_blank or cells.null_count < len(cells):

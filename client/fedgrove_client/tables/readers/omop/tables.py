@@ -97,7 +97,7 @@ class Table(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        """As SQL names it."""
+        """Give the table's name as SQL writes it."""
         prefix = "" if self.schema is None else f"{identifier(self.schema)}."
         return prefix + identifier(self.name)
 
@@ -141,14 +141,14 @@ class Cdm:
         return self.dialect.date.format(column)
 
     def day(self, column: str) -> str:
-        """A cell's date, in days from the index date."""
+        """Give the SQL for a cell's date, in days from the index date."""
         return self.dialect.days_from_index.format(self.date(column))
 
     def optional(self, kind: str, column: str) -> str:
         return "NULL" if (kind, column) in self.absent else f"r.{column}"
 
     def matches(self, wanted: RecordSet) -> str:
-        """The condition that a record is one of those wanted."""
+        """Give the condition that a record is one of those wanted."""
         condition = self.has_concept(wanted)
         if wanted.values:
             meant = [answer for answer in (YES, NO) if set(answer.concepts) & set(wanted.values)]
@@ -161,7 +161,7 @@ class Cdm:
         return condition
 
     def answers(self, kind: str, concepts: Iterable[int], words: Sequence[str]) -> str:
-        """The condition that a record's answer is one of some concepts, or failing one, words."""
+        """Give the condition that an answer is among some concepts, or without one, some words."""
         concept = self.answer_concept(kind)
         condition = f"{concept} IN ({listed(concepts)})"
         if words:
@@ -172,7 +172,7 @@ class Cdm:
         return concept_or_zero(self.optional(kind, "value_as_concept_id"))
 
     def answer_text(self, kind: str) -> str:
-        """A record's answer as text in lower case, which is empty if it has none."""
+        """Give the SQL for a record's answer as text in lower case, or empty if it has none."""
         cells = (self.optional(kind, column) for column in _UNCODED_ANSWERS[kind])
         texts = (f"LOWER(TRIM(CAST({cell} AS TEXT)))" for cell in cells)
         cases = (
@@ -181,7 +181,7 @@ class Cdm:
         return f"CASE{''.join(cases)}\n      ELSE '' END"
 
     def has_concept(self, wanted: RecordSet) -> str:
-        """The same, whatever the record's answer."""
+        """Give the condition that a record has a wanted concept, whatever its answer."""
         if wanted.cohort is not None:
             return f"r.cohort_definition_id = {self._cohort_id(wanted.cohort)}"
         column = f"r.{wanted.type}_concept_id"
@@ -210,12 +210,12 @@ class Cdm:
 
 
 def concept_or_zero(column: str) -> str:
-    """NULL, blank text and 0 all mean that a record has no such concept."""
+    """Give the SQL for a concept, with 0 for NULL and blank text, which also mean none."""
     return f"COALESCE(CAST({column} AS INTEGER), 0)"
 
 
 def has_number() -> str:
-    """A table that was loaded from text files has blank text where the CDM has NULL."""
+    """Give the condition that a record has a number, and neither NULL nor blank text."""
     return f"LOWER(TRIM(CAST(r.value_as_number AS TEXT))) NOT IN ({_texts(sorted(BLANK_WORDS))})"
 
 

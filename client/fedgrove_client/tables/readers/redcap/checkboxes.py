@@ -137,7 +137,7 @@ def _listed_form(layout: Layout, name: str) -> _Form:
 
 
 def _form_around(layout: Layout, position: int) -> _Form | None:
-    """Without the dictionary's word, a form is the columns from one status to the next."""
+    """Find a form without the dictionary, as the columns from one status to the next."""
     dictionary = layout.mapping.dictionary
     statuses = [place for place, title in enumerate(layout.header) if is_status(title, dictionary)]
     status = min((later for later in statuses if later > position), default=None)
@@ -170,7 +170,7 @@ def _unlisted_boxes(layout: Layout, position: int) -> list[int]:
 
 
 def _missing_code_boxes(layout: Layout, position: int) -> list[int]:
-    """REDCap adds a box for each missing data code, which the dictionary does not list.
+    """Give the boxes that REDCap adds for missing data codes, which no dictionary lists.
 
     Without the dictionary, such a box is known by its code or its label.
     """
@@ -268,7 +268,7 @@ def _report_doubt(
 
 
 def _refuse_choice_labels(sheet: Sheet, layout: Layout, position: int) -> None:
-    """With `exportCheckboxLabel`, a checked box holds its choice, and an unchecked one nothing."""
+    """Refuse an export with `exportCheckboxLabel`, in which an unchecked box is blank."""
     field = layout.field(position)
     label = field.label if field else layout.header[position]
     choice = _choice_label(label)

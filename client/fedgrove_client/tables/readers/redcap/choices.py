@@ -92,7 +92,7 @@ def write_as_codes(sheet: Sheet, layout: Layout) -> None:
 
 
 def _study_choices(sheet: Sheet, layout: Layout) -> dict[int, dict[str, str]]:
-    """Yes and no mean the same in every spelling, and an SPSS file has labels of its own."""
+    """Give the choices of the study's columns, but for yes or no and an SPSS file's labels."""
     fields = {position: layout.field(position) for position in layout.variables}
     return {
         position: field.choices

@@ -45,7 +45,7 @@ class EventOrder:
     """
 
     def __init__(self, person: Ints, event: Ints, numbered: Flags) -> None:
-        """The arrays are in the file's order. `numbered` gives the rows that have an instance."""
+        """Take the rows in the file's order. `numbered` gives the rows that have an instance."""
         by_person = np.argsort(person, kind="stable")
         person = person[by_person]
         event = event[by_person]

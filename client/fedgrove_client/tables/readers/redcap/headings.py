@@ -36,7 +36,7 @@ def raw_heading(title: str) -> str:
 
 
 def is_record_id(title: str, dictionary: Dictionary) -> bool:
-    """The record id is a dictionary's first field, and is otherwise known by its name."""
+    """Tell whether a heading is the record id's, by its name or as a dictionary's first field."""
     if RECORD_ID.fullmatch(fold_name(title)):
         return True
     first = next(iter(dictionary), None)
@@ -50,7 +50,7 @@ def is_joined_by_first_column(header: list[str], dictionary: Dictionary) -> bool
 
 
 def is_status(title: str, dictionary: Dictionary) -> bool:
-    """A form's last column is its status. R and pandas number the copies of `Complete?`."""
+    """Tell whether a heading is a form's status. R and pandas number copies of `Complete?`."""
     pattern = r".+ complete|complete\?[ .\d]*"
     is_field = title.strip() in dictionary
     return not is_field and re.fullmatch(pattern, fold_name(title)) is not None
@@ -98,7 +98,7 @@ def field_names(header: list[str], dictionary: Dictionary) -> dict[int, str]:
 
 
 def in_dictionary_order(fields: Mapping[int, str], dictionary: Dictionary) -> bool:
-    """REDCap exports fields in this order, so that a position can tell like headings apart."""
+    """Tell whether the fields are in REDCap's order, so that positions tell like labels apart."""
     ranks = {name: rank for rank, name in enumerate(dictionary)}
     exported = [ranks[fields[position]] for position in sorted(fields)]
     return exported == sorted(exported)
@@ -146,7 +146,7 @@ def _by_name(header: list[str], dictionary: Dictionary) -> dict[int, str]:
 
 
 def _by_label(header: list[str], dictionary: Dictionary) -> dict[int, str]:
-    """Fields that share a label are matched only if the export has them all, and in order."""
+    """Match fields by label. Those that share one must all be in the export, and in order."""
     names = defaultdict[str, list[str]](list)
     for name, field in dictionary.items():
         names[fold_name(field.label)].append(name)

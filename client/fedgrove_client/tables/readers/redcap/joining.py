@@ -72,7 +72,7 @@ def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
 
 
 def _refuse_one_column_at_two_events(columns: Columns, study: Study, mapping: SiteMapping) -> None:
-    """In a table without events, both variables would get the same cells."""
+    """Refuse to read a column at two events in a table that has no events."""
     readers: dict[str, str] = {}
     for name in columns if mapping.events else ():
         other = readers.setdefault(columns.heading(name), name)
@@ -181,7 +181,7 @@ class _Join:
         return np.asarray(first_of(cells.filled, self._timeline.person) == self._places)
 
     def _unlabel_shared_cells(self, sources: dict[str, Ints]) -> None:
-        """Someone who was seen only once would have one cell as both feature and outcome."""
+        """Blank an outcome whose cell also gives a feature, as for someone seen only once."""
         for feature, answer in shared_columns(self._mapping, self._study):
             if feature in sources and answer in sources:
                 is_value = (sources[answer] != NONE) & self._cells[answer].filled[sources[answer]]

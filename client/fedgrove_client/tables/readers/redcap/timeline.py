@@ -107,7 +107,7 @@ class Timeline:
         return sorted(self._columns.sheet.row_numbers[self.rows[chosen]].tolist())
 
     def refuse_duplicates(self) -> None:
-        """Two people would otherwise be joined into one."""
+        """Refuse rows at the same place in time, since two people would be joined into one."""
         key = group_numbers(self.series, self.instance)
         if (duplicated := np.bincount(key)[key] > 1).any():
             self._columns.problem(
