@@ -14,25 +14,32 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import csv_bytes, write_csv
 from fedgrove_shared.study.definition import Study
 
-VALUES_FILE, IMPORTANCE_FILE = "shap.csv", "importance.csv"
+VALUES_FILE = "shap.csv"
+IMPORTANCE_FILE = "importance.csv"
 NUMBERS_IN_BLOCK = 500_000
 SAMPLED_ROWS_IN_BLOCK = 100
 
 
-class Findings(NamedTuple):
+class ShapSummary(NamedTuple):
+    """This is what remains of a table's SHAP values once they have been written."""
+
     rows: int
     importance: Floats
-    """Variables × tasks: the mean absolute SHAP value over every row."""
+    """This is the mean absolute SHAP value over every row, as variables × tasks."""
     largest_error: float
     mean_error: float
-    """Of the absolute explanation error, f(x) − E[f] − Σφ."""
+    """These two summarise the size of the explanation error, f(x) − E[f] − Σφ."""
     kept: Explained
-    """The rows that the caller asked to keep."""
+    """These are the rows that the caller asked to keep."""
 
 
 def tasks_of(study: Study, name: str | None) -> list[int]:
-    """Those of an outcome, or the one of that name. With no name, all of them."""
-    chosen = [i for i, task in enumerate(study.tasks) if name in (None, task.name, task.outcome)]
+    """Return the positions of an outcome's tasks, or of the task of that name, or else of all."""
+    chosen = [
+        position
+        for position, task in enumerate(study.tasks)
+        if name in (None, task.name, task.outcome)
+    ]
     if not chosen:
         raise UserError(
             f"The study has no outcome {name!r}. Choose from: {', '.join(study.outcomes)}."
@@ -41,7 +48,7 @@ def tasks_of(study: Study, name: str | None) -> list[int]:
 
 
 def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, float]:
-    """Rows × variables of one task's SHAP values, and its base value."""
+    """Return rows × variables of one task's SHAP values, and its base value."""
     block, threads = _division(model)
 
     def explained(start: int) -> tuple[Floats, float]:
@@ -53,7 +60,7 @@ def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, f
 
 
 def _division(model: SiteModel) -> tuple[int, int]:
-    """The rows in a block, and the most threads."""
+    """Return how many rows a block has, and the most threads that may work on blocks."""
     if not model.scorer.exact_shap:  # sampling draws on generators that all threads share
         return SAMPLED_ROWS_IN_BLOCK, 1
     numbers_in_row = len(model.study.features) * len(model.study.tasks)
@@ -67,20 +74,24 @@ def write_shap_tables(
     tasks: Sequence[int],
     keep: Ints,
     advance: Callable[[int], None],
-) -> Findings:
-    """`keep` lists rows in rising order. `advance` is told how many more are done."""
-    study, variables = model.study, model.study.feature_names
+) -> ShapSummary:
+    """Write every row's SHAP values, and each variable's importance.
+
+    `keep` lists rows in rising order. `advance` is told how many more are done.
+    """
+    study = model.study
+    variables = study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)
     block, threads = _division(model)
 
     def explained(start: int) -> tuple[Explained, bytes]:
-        part, ids = (
-            model.explain(rows.values[start : start + block]),
-            rows.ids[start : start + block],
-        )
+        part = model.explain(rows.values[start : start + block])
+        ids = rows.ids[start : start + block]
         return part, csv_bytes(_columns(part, ids, tasks, names, variables), header=start == 0)
 
-    totals, errors, kept = np.zeros((len(variables), len(study.tasks))), [], []
+    totals = np.zeros((len(variables), len(study.tasks)))
+    errors = []
+    kept = []
     with (folder / VALUES_FILE).open("wb") as file:
         starts = range(0, len(rows), block)
         for start, (part, lines) in zip(starts, in_order(explained, starts, threads), strict=True):
@@ -102,29 +113,29 @@ def write_shap_tables(
         },
     )
     largest, sums = np.array(errors).T
-    values, bases, log_odds = zip(*kept, strict=True)
-    return Findings(
+    values, bases, linear = zip(*kept, strict=True)
+    return ShapSummary(
         len(rows),
         importance,
         float(largest.max()),
         float(sums.sum() / len(rows)),
-        Explained(np.concatenate(values), bases[0], np.concatenate(log_odds)),
+        Explained(np.concatenate(values), bases[0], np.concatenate(linear)),
     )
 
 
 def _columns(
     part: Explained, ids: Any, tasks: Sequence[int], names: Any, variables: Sequence[str]
 ) -> dict[str, Any]:
-    """A line for each row and task."""
-    own = {
+    """Return the columns of the file of values, which has a line for each row and task."""
+    leading = {
         "id": ids.repeat(len(tasks)),
         "outcome": np.tile(names, len(ids)),
-        "log_odds": part.log_odds[:, tasks].ravel(),
+        "log_odds": part.linear[:, tasks].ravel(),
         "base": np.tile(part.base[tasks], len(ids)),
         "error": part.error[:, tasks].ravel(),
     }
     columns = {}
-    for name, column in own.items():
+    for name, column in leading.items():
         while name in variables:  # a study may well have a variable called `base`
             name += "_"
         columns[name] = column

@@ -34,17 +34,17 @@ class Explained(NamedTuple):
     """Rows × variables × tasks."""
     base: Floats
     """Tasks: E[f]."""
-    log_odds: Floats
+    linear: Floats
     """Rows × tasks: f(x)."""
 
     @property
     def error(self) -> Floats:
         """Rows × tasks: f(x) − E[f] − Σφ."""
-        error: Floats = self.log_odds - self.base - self.values.sum(axis=1)
+        error: Floats = self.linear - self.base - self.values.sum(axis=1)
         return error
 
     def take(self, rows: Ints) -> "Explained":
-        return Explained(self.values[rows], self.base, self.log_odds[rows])
+        return Explained(self.values[rows], self.base, self.linear[rows])
 
 
 class SiteModel(Schema):

@@ -6,12 +6,15 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import font_manager
-from PIL import Image
+from matplotlib import colors, font_manager, image
 
-from fedgrove_client.explain import fonts
-from fedgrove_client.explain.picture import ROW, TOP
-from fedgrove_client.explain.plots import HIGH, LOW
+import fedgrove
+from fedgrove_client.explain import plots
+from fedgrove_client.explain.plots import ROW, TITLE_HEIGHT
+from outcome_studies import people, study_of
+
+HIGH = np.rint(255 * np.array(colors.to_rgb(plots.HIGH)))
+LOW = np.rint(255 * np.array(colors.to_rgb(plots.LOW)))
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +31,10 @@ def why(run, run_folder, table, tmp_path_factory):
 
 
 def rows_of(path, count):
-    pixels = np.asarray(Image.open(path)).astype(int)
-    return [pixels[TOP + ROW * row : TOP + ROW * (row + 1)] for row in range(count)]
+    pixels = np.rint(255 * image.imread(path)[..., :3])
+    return [
+        pixels[TITLE_HEIGHT + ROW * row : TITLE_HEIGHT + ROW * (row + 1)] for row in range(count)
+    ]
 
 
 def bar_in(row, colour):
@@ -39,8 +44,8 @@ def bar_in(row, colour):
 
 
 def test_plots_need_no_slow_library(why):
-    assert "PIL.Image" in why[2]
-    assert not why[2] & {"shap", "matplotlib", "sklearn"}
+    assert "matplotlib" in why[2]
+    assert not why[2] & {"shap", "matplotlib.pyplot", "sklearn"}
 
 
 def test_bars_are_as_long_as_the_importances(why):
@@ -69,32 +74,24 @@ def test_high_values_and_high_predictions_lie_to_the_right(why):
     (swarm,) = rows_of(folder / "ill_beeswarm.png", 1)
     young, old = (np.nonzero((swarm == colour).all(axis=2))[1] for colour in (LOW, HIGH))
     assert young.max() < old.min()
-    heat = rows_of(folder / "ill_heatmap.png", 4)[3][0]
+    heat = rows_of(folder / "ill_heatmap.png", 4)[3][ROW // 2]
     redness = (heat[:, 0] - heat[:, 2])[-620:-24]
     assert redness[:100].mean() < -50 and redness[-100:].mean() > 50
 
 
-@pytest.fixture
-def bundled_fonts_only(monkeypatch):
+@pytest.mark.parametrize(
+    ("label", "warnings"), [("Rückfall пол", 0), ("の", 0), (r"$\nonsense{$ 5%", 0), ("年齢 年", 1)]
+)
+def test_words_are_drawn_as_they_are_or_else_one_warning_says_not(
+    label, warnings, command, monkeypatch, tmp_path, caplog
+):
+    """Of the fonts that come with Matplotlib, the default lacks の, and all lack 年."""
     manager = font_manager.fontManager
     monkeypatch.setattr(manager, "ttflist", [f for f in manager.ttflist if "mpl-data" in f.fname])
-    fonts.font_for.cache_clear()
-    yield
-    fonts.font_for.cache_clear()
-
-
-def has(path, letter):
-    return font_manager.get_font(path).get_char_index(ord(letter))
-
-
-def test_each_letter_is_drawn_in_a_font_that_has_it(bundled_fonts_only, caplog):
-    assert all(has(fonts.DEFAULT, letter) for letter in fonts.COMMON if letter.isprintable())
-    assert {fonts.font_for(letter) for letter in "Rückfall пол"} == {fonts.DEFAULT}
-    assert has(fonts.font_for("の"), "の") and not has(fonts.DEFAULT, "の")
-    fonts.warn_of_missing("age の")
-    assert not caplog.records
-
-
-def test_letters_that_no_font_has_are_named_once(bundled_fonts_only, caplog):
-    fonts.warn_of_missing("年齢 年")
-    assert caplog.text.count("No installed font has 年 齢") == 1
+    table = people(90, np.random.default_rng(0)).assign(y=[0, 1] * 45)
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    study = study_of({"type": "binary", "label": label})
+    fedgrove.simulate(study, table).models["a"].save(tmp_path / "model")
+    command("explain", tmp_path / "model", tmp_path / "rows.csv", "--out", tmp_path / "why")
+    assert len(list(tmp_path.glob("why/y_*.png"))) == 4
+    assert caplog.text.count("No installed font has") == warnings
