@@ -12,8 +12,8 @@ from fedgrove_client.tables.cells import from_objects
 from fedgrove_client.tables.parsing.levels import parse_levels
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.metrics.auc import concordance
-from fedgrove_shared.outcomes.spells import Spells
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.metrics.discrimination import concordance
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Ordinal
 

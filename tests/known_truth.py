@@ -13,7 +13,7 @@ import fedgrove
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows, read_sites
 from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
 from fedgrove_shared.study.definition import Study
 

@@ -19,7 +19,7 @@ from cohorts import (
 )
 from fedgrove.cli import app
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.metrics.auc import concordance
+from fedgrove_shared.metrics.discrimination import concordance
 from fedgrove_simulation.comparison import few_labels, metrics, models, text
 from fedgrove_simulation.comparison.splits import random_split
 

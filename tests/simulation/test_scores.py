@@ -11,7 +11,7 @@ from sklearn import metrics as oracle
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client.tables.rows import Rows, value_keys
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines import BASELINES, linear
 from fedgrove_simulation.comparison import classes, metrics

@@ -14,11 +14,11 @@ from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.life_table import named
 from fedgrove_shared.files import storage
 from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.model.scorer import Scorer
-from fedgrove_shared.outcomes.life_table import named
 from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel

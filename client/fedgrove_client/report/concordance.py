@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.metrics.auc import pairs_won
+from fedgrove_shared.metrics.discrimination import pairs_won
 from fedgrove_shared.metrics.intervals import Estimate, wilson
 from fedgrove_shared.outcomes.measures.measure import mutual_training
 from fedgrove_shared.privacy.contribution import person_sums

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation import life_table
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.outcomes import life_table
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome

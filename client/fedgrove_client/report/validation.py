@@ -10,7 +10,7 @@ from fedgrove_client.tables.blocks import Blocks
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.protocol.messages import Request, Totals
 from fedgrove_shared.stages.evaluate.performance import exact_totals

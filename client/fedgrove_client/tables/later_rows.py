@@ -15,8 +15,8 @@ from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.start_stop import SLIPS
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.outcomes.life_table import CENSORED
-from fedgrove_shared.outcomes.spells import Spells
+from fedgrove_shared.estimation.life_table import CENSORED
+from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 

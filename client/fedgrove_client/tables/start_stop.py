@@ -14,8 +14,8 @@ from scipy.special import pdtr
 from fedgrove_client.tables.findings import Findings, Problem
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.life_table import CENSORED
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 

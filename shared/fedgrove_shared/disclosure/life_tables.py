@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.life_table import CENSORED
 from fedgrove_shared.outcomes.survival import CELLS, SurvivalOutcome
 from fedgrove_shared.small_counts import STAND_IN, evened, is_small, to_tens
 from fedgrove_shared.study.definition import Study

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.life_table import EVENT
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.outcomes.measures.classification import ClassPerformance, Thresholds
 from fedgrove_shared.outcomes.measures.errors import NumberPerformance
 from fedgrove_shared.outcomes.measures.follow_up import (

@@ -20,13 +20,13 @@ from scipy.special import exprel
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.life_table import EVENT
 from fedgrove_shared.estimation.likelihoods import BERNOULLI
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.estimation.tally import Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
-from fedgrove_shared.outcomes.life_table import EVENT
-from fedgrove_shared.outcomes.spells import Spells
-from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 
 IN_ENTRIES, IN_OBSERVED, IN_EXPECTED = 0.6, 0.6, 0.5
 """The greatest length of each part of a person's term. Together they are within 1."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
+from fedgrove_shared.estimation.tally import Scale, Scored, Tally
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
-from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.variables import Declared, Variable
 
 LOG_ODDS = "log-odds"

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.estimation.tally import Scale, Scored, Tally
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, Task
 from fedgrove_shared.outcomes.measures.errors import Errors
 from fedgrove_shared.outcomes.measures.measure import Measure
-from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.privacy.knots import require_rising
 from fedgrove_shared.variables import Declared, Number
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, Task
-from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.variables import Declared, Ordinal
 
 MIN_GAP = 1e-3

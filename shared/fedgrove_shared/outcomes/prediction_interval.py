@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri, stdtr
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.shrinkage import shrunk
+from fedgrove_shared.estimation.tally import Scale, Tally
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
-from fedgrove_shared.outcomes.tally import Scale, Tally
 from fedgrove_shared.privacy.knots import Knots
 
 COVERAGE = 0.9

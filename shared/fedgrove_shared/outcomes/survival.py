@@ -22,18 +22,18 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.outcomes import life_table
+from fedgrove_shared.estimation import life_table
+from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.estimation.tally import Scale, Scored, Tally
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.baseline_hazard import BaselineHazard
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.family import LOG_ODDS, Contradiction, Family, Task
 from fedgrove_shared.outcomes.incidence import cumulative_incidence
-from fedgrove_shared.outcomes.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
-from fedgrove_shared.outcomes.spells import Spells
-from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.privacy.rowwise import row_dots
 from fedgrove_shared.schema import added_key
 from fedgrove_shared.variables import Binary, Declared, Number, duplicates

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.study.definition import Study
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.metrics.auc import auc, pairs_won
+from fedgrove_shared.estimation.tally import Scale, Scored, Tally
+from fedgrove_shared.metrics.discrimination import auc, pairs_won
 from fedgrove_shared.outcomes.family import Family
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame
-from fedgrove_shared.outcomes.tally import Scale, Scored, Tally
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.pooled_rows import concatenate, people_of
 from fedgrove_simulation.comparison import classes

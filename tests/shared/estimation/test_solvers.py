@@ -10,7 +10,7 @@ from fedgrove_shared.estimation.glm import Glm, Prior
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, side_by_side
 from fedgrove_shared.estimation.newton import Expansion, newton
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.privacy.rowwise import rowwise
 
 

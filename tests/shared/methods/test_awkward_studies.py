@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cohorts import sites_of, small_study, small_table
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_simulation.comparison.models import run_model
 
 

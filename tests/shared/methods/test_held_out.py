@@ -6,7 +6,7 @@ import pytest
 
 from cohorts import sites_of
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.study.definition import Study
 from runs import fit
 

@@ -23,8 +23,8 @@ from delayed_entry import (
 from delayed_entry import study_of as cohort_study
 from fedgrove import UserError
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_shared.outcomes.spells import Spells
-from fedgrove_shared.outcomes.tally import Scale, Scored
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.estimation.tally import Scale, Scored
 from fedgrove_shared.workflows.train import EVALUATION, MODEL
 from outcome_studies import people, study_of, trained
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgrove_shared.outcomes.tally import Scale
+from fedgrove_shared.estimation.tally import Scale
 from outcome_studies import people, predicted, study_of, trained
 
 TRUTHS = {

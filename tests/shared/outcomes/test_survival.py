@@ -9,8 +9,8 @@ from statsmodels.duration.survfunc import CumIncidenceRight
 
 from cohorts import sites_of
 from fedgrove import UserError
-from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.tally import Scale, Scored
+from fedgrove_shared.estimation import life_table
+from fedgrove_shared.estimation.tally import Scale, Scored
 from outcome_studies import people, predicted, study_of, trained
 
 CENSORING = {

@@ -13,7 +13,7 @@ from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 
 from cohorts import mixed_study
 from exact_figures import exact_performances
-from fedgrove_shared.metrics.auc import concordance
+from fedgrove_shared.metrics.discrimination import concordance
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Plan

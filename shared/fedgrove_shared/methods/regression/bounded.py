@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.life_table import EVENT
 from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import Equation
@@ -26,7 +27,6 @@ from fedgrove_shared.methods.regression.messages import (
     Point,
     Step,
 )
-from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.privacy.rowwise import row_dots, row_sums, rowwise
 from fedgrove_shared.privacy.statistic import Total

@@ -5,9 +5,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.life_table import COMPETING, EVENT
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, POISSON, Likelihood
-from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
-from fedgrove_shared.outcomes.spells import Spells
+from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study

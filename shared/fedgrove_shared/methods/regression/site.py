@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.life_table import EVENT
 from fedgrove_shared.methods.regression.bounded import (
     SiteEquation,
     centred_rows,
@@ -25,7 +26,6 @@ from fedgrove_shared.methods.regression.messages import (
 )
 from fedgrove_shared.methods.regression.profile import profile
 from fedgrove_shared.model.scorer import PairwiseScorer
-from fedgrove_shared.outcomes.life_table import EVENT
 from fedgrove_shared.privacy.contribution import Cells, Outer, Unbounded, column_sums, person_sums
 from fedgrove_shared.privacy.rowwise import row_dots, rowwise
 from fedgrove_shared.stages.method import SitePart

@@ -23,9 +23,11 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.life_table import EVENT, incidence
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.estimation.tally import Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.life_table import EVENT, incidence
 from fedgrove_shared.outcomes.measures.follow_up import (
     MAX_TABLES,
     Curve,
@@ -43,8 +45,6 @@ from fedgrove_shared.outcomes.measures.measure import (
     mutual_training,
 )
 from fedgrove_shared.outcomes.measures.places import nearest_knots, outranking
-from fedgrove_shared.outcomes.spells import Spells
-from fedgrove_shared.outcomes.tally import Scored, Tally
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.small_counts import well_spaced
 

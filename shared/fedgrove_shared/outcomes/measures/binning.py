@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.tally import Tally
 from fedgrove_shared.outcomes.measures.places import DEVIATES, nearest_knots, projection
-from fedgrove_shared.outcomes.tally import Tally
 
 FINE_KNOTS = 8193
 _FINE = np.sinh(np.linspace(-6, 6, FINE_KNOTS))

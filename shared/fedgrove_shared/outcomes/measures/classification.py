@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.tally import Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.binning import Binning
@@ -29,7 +30,6 @@ from fedgrove_shared.outcomes.measures.places import (
     projection,
     tents,
 )
-from fedgrove_shared.outcomes.tally import Scored, Tally
 
 
 class Thresholds(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.tally import Scored, Tally
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.measures.measure import (
@@ -26,7 +27,6 @@ from fedgrove_shared.outcomes.measures.measure import (
     merged,
     mutual_training,
 )
-from fedgrove_shared.outcomes.tally import Scored, Tally
 
 EDGES = np.linspace(-4.25, 4.25, 18)
 """Of the histogram of errors. Its end bars hold all beyond them."""

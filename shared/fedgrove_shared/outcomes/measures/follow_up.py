@@ -15,10 +15,11 @@ import numpy as np
 from scipy.special import logit
 
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation import life_table
+from fedgrove_shared.estimation.life_table import COMPETING, EVENT
+from fedgrove_shared.estimation.tally import Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.life_table import COMPETING, EVENT
 from fedgrove_shared.outcomes.measures.measure import (
     MAX_KNOTS,
     CalibrationPoint,
@@ -38,7 +39,6 @@ from fedgrove_shared.outcomes.measures.places import (
     tents,
 )
 from fedgrove_shared.outcomes.measures.slope import calibration_slope
-from fedgrove_shared.outcomes.tally import Scored, Tally
 from fedgrove_shared.privacy.knots import Knots
 
 MAX_HORIZONS = 12

@@ -8,9 +8,9 @@ from typing import ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.tally import Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.tally import Scored, Tally
 
 MAX_KNOTS = 65
 MAX_NOISE = 0.2

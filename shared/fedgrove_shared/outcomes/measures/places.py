@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.tally import Tally
+from fedgrove_shared.estimation.tally import Tally
 
 PLACES = (np.arange(512) + 0.5) / 512
 DEVIATES = ndtri(PLACES)

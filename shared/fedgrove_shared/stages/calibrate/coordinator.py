@@ -10,11 +10,11 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure import life_tables
 from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
 from fedgrove_shared.estimation.shrinkage import likeliest_scale, shrunk
+from fedgrove_shared.estimation.tally import expected_error
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.outcomes.gompertz import smoothed_hazards
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
-from fedgrove_shared.outcomes.tally import expected_error
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate, pooled_name
 from fedgrove_shared.stages.method import Fit

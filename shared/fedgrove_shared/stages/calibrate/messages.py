@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.estimation.tally import Scale, Scored
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.model.calibration import Calibration
-from fedgrove_shared.outcomes.tally import Scale, Scored
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request, Totals
 from fedgrove_shared.protocol.plan import Plan

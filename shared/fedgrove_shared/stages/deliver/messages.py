@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.model.calibration import Calibration
-from fedgrove_shared.outcomes.tally import Scored
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

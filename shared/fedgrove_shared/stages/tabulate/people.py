@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.life_table import EVENT
+from fedgrove_shared.estimation.life_table import EVENT
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.contribution import Contribution, column_sums
 from fedgrove_shared.stages.site_data import Sample, SiteData

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.features.description import Distribution
-from fedgrove_shared.outcomes.life_table import CENSORED
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.counted import Counted
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp, SurvivalPerformance

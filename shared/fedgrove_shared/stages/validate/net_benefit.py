@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import logit
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.tally import Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.outcomes.measures.counted import OUTCOMES
 from fedgrove_shared.outcomes.measures.measure import least_count
-from fedgrove_shared.outcomes.tally import Tally
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.small_counts import well_spaced
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.life_table import CENSORED, EVENT
+from fedgrove_shared.estimation import life_table
+from fedgrove_shared.estimation.life_table import CENSORED, EVENT
 from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes import life_table
-from fedgrove_shared.outcomes.tally import Tally
+from fedgrove_shared.estimation import life_table
+from fedgrove_shared.estimation.tally import Tally
 from fedgrove_shared.privacy.contribution import Cells, column_sums
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.privacy.rowwise import rowwise

@@ -18,7 +18,7 @@ from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.methods.regression.equations import equations_of
 from fedgrove_shared.methods.regression.pooling import LEVEL_CORRELATION, level_mixing
 from fedgrove_shared.methods.regression.site import SITE
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.privacy.contribution import Outer
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Member, Plan

@@ -11,7 +11,7 @@ from consortium import fedgrove
 from fedgrove import simulate
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
-from fedgrove_shared.metrics.auc import auc
+from fedgrove_shared.metrics.discrimination import auc
 
 
 @pytest.mark.parametrize(("method", "ratio"), [("linear", None), ("cox", "hazard_ratio")])

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.outcomes.tally import Tally
+from fedgrove_shared.estimation.tally import Tally
 
 CENSORED, EVENT, COMPETING = range(3)
 

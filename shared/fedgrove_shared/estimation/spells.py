@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.outcomes.life_table import CENSORED, EVENT
+from fedgrove_shared.estimation.life_table import CENSORED, EVENT
 from fedgrove_shared.privacy.knots import Knots
 
 
