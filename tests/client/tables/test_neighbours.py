@@ -132,6 +132,7 @@ def text_trial(draw):
     title = draw.choice(["", "", f"Ward audit{ending}"])
     quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     omits_blanks = draw.random() < 0.3
+    header_end, record_end = draw.choice([("", ""), ("", ""), (delimiter, ""), ("", delimiter)])
 
     def line(cells):
         text = io.StringIO()
@@ -157,7 +158,11 @@ def text_trial(draw):
                 return line(cells[:-1]) + delimiter + note
 
     def write(folder, records):
-        lines = [line(HEADER), *map(record_line, records), ""]
+        lines = [
+            line(HEADER) + header_end,
+            *(record_line(record) + record_end for record in records),
+            "",
+        ]
         (folder / "ward.csv").write_bytes((title + ending.join(lines)).encode(encoding))
         return folder / "ward.csv"
 

@@ -113,6 +113,7 @@ def test_all_problems_come_at_once_with_the_rows_of_a_spreadsheet(saved):
         (CLEAN.replace("dose", "doses"), "did you mean 'doses'"),
         (CLEAN.replace("\n", ",1\n").replace("grade,1", "grade, dose"), "columns 3, 7 all have"),
         (CLEAN.replace("37.5", "37,5"), "7 cells under a header of 6"),
+        (HEADER + "1,a,2,NA,1,1,\n2,a,2,NA,1,1,x\n", "7 cells under a header of 6"),
         (CLEAN.replace("37.5,", ""), "row 2: 5 cells under a header of 6"),
         (CLEAN[:-8], "row 4: 4 cells under a header of 6"),
         (CLEAN + "Printed on Monday\nPage 1\n", "rows 5, 6: 1 cell under"),

@@ -195,10 +195,18 @@ def _is_blank(cells: list[str]) -> bool:
 
 
 def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | None:
-    """Read with Arrow, or give None unless each line is a row as wide as the header."""
+    """Read with Arrow, or give None unless the lines are full rows, all of one width.
+
+    That width may differ from the header's by blank cells, as when only one ends with a delimiter.
+    """
     positions = wanted_positions(layout.header, wanted)
-    names = [str(position) for position in range(len(layout.header))]
-    schema = pa.schema([(names[position], pa.string()) for position in positions])
+    first_width = len(layout.first_records[0]) if layout.first_records else 0
+    refuse_if_too_large(columns=first_width)
+    width = max(first_width, _named_width(layout.header), positions[-1] + 1)
+    names = [str(position) for position in range(width)]
+    surplus = names[len(layout.header) :]
+    kept = [names[position] for position in positions]
+    schema = pa.schema([(name, pa.string()) for name in kept + surplus])
     ends = rf"\r\n{layout.delimiter}"
     cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{ends}]*)'
     plainly_quoted = f"^{cell}(?:[{ends}]{cell})*$"
@@ -225,6 +233,9 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
         table = spill.gather(map(parsed, _lots(source, layout)), schema)
     except pa.ArrowInvalid:
         return None
+    if any(table[name].null_count < len(table) for name in surplus):
+        return None
+    table = table.select(kept)
     numbers = np.arange(len(table)) + len(layout.above) + 2
     sheet = Sheet(layout.header, dict(zip(positions, table.columns, strict=True)), numbers)
     blank = blank_rows(table.columns, len(table))
