@@ -81,7 +81,7 @@ class Model:
         return pd.DataFrame(self._fitted.curve(values, name, times), index)
 
     def explain(self, table: Table, outcome: str | None = None) -> "shap.Explanation":
-        """A `shap.Explanation` of one task, in log-odds or a number's own units.
+        """A `shap.Explanation` of one task, in log-odds, a log rate or a number's own units.
 
         For an ordinal outcome name a level, as in `"grade>=2"`, and for survival an interval.
         `data` holds a level as its position in the study, and `display_data` in the study's words.

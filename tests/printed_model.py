@@ -2,6 +2,7 @@
 
 import math
 import re
+from html import unescape
 from html.parser import HTMLParser
 from itertools import product
 
@@ -104,12 +105,24 @@ def is_in(group, person, environment):
     )
 
 
+def worked_out(formula, linear):
+    """A printed formula, read as arithmetic."""
+
+    def interpolate(x, *points):
+        return np.interp(x, *zip(*points, strict=True))
+
+    source = re.sub(r"L\[(.*?)\]", lambda task: f"({float(linear[task[1]])})", formula)
+    functions = {"exp": math.exp, "ln": math.log, "interpolate": interpolate}
+    return eval(source.translate(str.maketrans("−×÷", "-*/")), functions)
+
+
 class Reader:
     def __init__(self, html, arrays=None):
         """Only a network needs `arrays`, those of the file that the page names."""
         self.page, self.arrays = Page(html), arrays
         self.tasks = {row["Name"]: row for row in self.page.table("The linear predictors")}
         self.weights = by_heading(self.page.table("Weights for everyone"))
+        self.formulas = dict(re.findall(r"<code>(\S+) = ([^<]*L\[[^<]*)</code>", html))
 
     def linear(self, person, environment=None):
         constants = self.page.tables["Constants"]
@@ -135,6 +148,8 @@ class Reader:
         ):
             for name in self._outcomes(kind):
                 found |= predict(name, linear)
+        for column, formula in self.formulas.items():
+            found[column] = worked_out(unescape(formula), linear)
         return found
 
     def risk_by(self, name, linear, time):

@@ -14,7 +14,8 @@ def days_of(digits: Term, define: Define, otherwise: float) -> Term:
     """From a date written as the number YYYYMMDD. `otherwise` is for a day that does not exist."""
     months = define((digits / 100).floor())
     year = define((digits / 10_000).floor())
-    month, day = months - year * 100, digits - months * 100
+    month = months - year * 100
+    day = digits - months * 100
     start, end = (define(_first_of_month(year * 12 + month + shift, define)) for shift in (-3, -2))
     exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
     return case((exists, start + day - (_MARCH_OF_YEAR_0 + 1)), otherwise=otherwise)

@@ -11,7 +11,7 @@ from fedgrove_client.export.algebra import TermAlgebra
 from fedgrove_client.export.patients import made_up_patients
 from fedgrove_client.export.pmml import as_pmml
 from fedgrove_client.export.program import Program
-from fedgrove_client.export.scores import scores_of
+from fedgrove_client.export.scores import linear_predictors
 from fedgrove_client.export.sql import as_sql
 from fedgrove_client.export.terms import BLANK, case
 from fedgrove_client.export.variables import values_of
@@ -23,6 +23,7 @@ from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
 from fedgrove_shared.files.storage import require_free, write_atomically
+from fedgrove_shared.model.terms import TermTable
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 
 TOLERANCE = 1e-6
@@ -40,9 +41,9 @@ _SHARED = "This is the study's shared model. It is not fitted to any one site."
 class Export(NamedTuple):
     model: Path
     patients: Path
-    """Made-up rows, each with the figures that `predict` gives it."""
+    """This file holds made-up rows, each with the figures that `predict` gives it."""
     notice: str
-    """What the model may disclose. The file says so too."""
+    """This says what the model may disclose, as the exported file does too."""
 
 
 def write_export(
@@ -56,7 +57,8 @@ def write_export(
 ) -> Export:
     inputs = []
     if isinstance(model, Path):
-        inputs = [stored := model_file(model), stored.with_suffix(".npz")]
+        stored = model_file(model)
+        inputs = [stored, stored.with_suffix(".npz")]
         model = load_either_model(model)
     if file_format not in ("sql", "pmml"):
         raise UserError(f"There is no format {file_format!r}. Choose from: sql, pmml.")
@@ -65,10 +67,12 @@ def write_export(
     if both := sorted(set(keep) & set(model.study.prediction_columns)):
         raise UserError(f"{both[0]!r} cannot be kept, since a prediction has that name.")
     if isinstance(model, CoordinatorModel):
-        fitted, notice = SiteModel.public(model, node_of(model, environment)), _SHARED
+        fitted = SiteModel.public(model, node_of(model, environment))
+        notice = _SHARED
     elif environment is None:
         mapped = model.mapping not in (None, SiteMapping())
-        fitted, notice = model, _OF_A_SITE + _WITHOUT_MAPPING * mapped
+        fitted = model
+        notice = _OF_A_SITE + _WITHOUT_MAPPING if mapped else _OF_A_SITE
     else:
         raise UserError("A site's model has its environment. Only the coordinator's takes one.")
     require_free(out, inputs, overwrite)
@@ -83,14 +87,17 @@ def write_export(
 
 
 def program_of(model: SiteModel) -> Program:
-    """A row that `predict` would refuse gets blanks."""
-    study, program = model.study, Program(model.study)
+    """Return the model as steps. A row that `predict` would refuse gets blanks."""
+    study = model.study
+    table = model.scorer.structure()
+    if not isinstance(table, TermTable):
+        raise UserError(
+            f"A {study.model.method} model cannot be exported. Use `fedgrove predict`, or train "
+            "with another method."
+        )
+    program = Program(study)
     features, program.faults = values_of(program, study, study.feature_names)
-    scores = scores_of(program, study, model.scorer, features)
-    linear = [
-        program.define(f"linear {task.name}", score * slope + intercept)
-        for task, score, (intercept, slope) in zip(study.tasks, scores, model.line, strict=True)
-    ]
+    linear = linear_predictors(program, study, table.rescaled(model.line), features)
     for name, outcome in study.outcomes.items():
         predictors = [linear[task] for task in study.task_positions(name)]
         nuisance = model.nuisance.get(name, np.zeros(0))
@@ -102,13 +109,16 @@ def program_of(model: SiteModel) -> Program:
 
 
 def _test_patients(model: SiteModel, program: Program) -> dict[str, list[object]]:
-    """The expected figures are `predict`'s own, so they also check the program."""
-    cells, found = made_up_patients(program)
+    """Return the made-up patients' columns.
+
+    The expected figures are `predict`'s own, so they also check the program.
+    """
+    cells, exported = made_up_patients(program)
     study = model.study
     if study.columns.id and study.columns.id not in cells:
         cells.insert(0, study.columns.id, [f"made-up-{row + 1}" for row in range(len(cells))])
     expected = model.probabilities(read_rows(cells, study, outcomes="ignored").values)
-    if not np.allclose(found, expected, rtol=TOLERANCE / 1000, atol=TOLERANCE, equal_nan=True):
+    if not np.allclose(exported, expected, rtol=TOLERANCE / 1000, atol=TOLERANCE, equal_nan=True):
         raise UserError("The export would not give this model's predictions, so none was written.")
     names = (f"expected {name}" if name in cells else name for name in study.prediction_columns)
     columns = {str(name): list(cells[name]) for name in cells}

@@ -13,12 +13,14 @@ PATIENTS = 100
 _CANDIDATES = 5000
 """Values drawn apart can put a derived feature out of its range, and such rows are dropped."""
 _BLANK_SHARE = 0.1
-_LAST_DATE, _CENTURY = pd.Timestamp("2020-01-01"), 36_525
+_LAST_DATE = pd.Timestamp("2020-01-01")
+_CENTURY = 36_525
 
 
 def made_up_patients(program: Program) -> tuple[pd.DataFrame, Floats]:
     """Their cells, drawn from the study's ranges, levels and codes, and the program's outputs."""
-    random, sources = np.random.default_rng(0), program.sources.values()
+    random = np.random.default_rng(0)
+    sources = program.sources.values()
     values = {source.column: _values(source, random) for source in sources}
     kept = np.flatnonzero(program.evaluate([program.faults], values, _CANDIDATES) == 0)[:PATIENTS]
     values = {column: own[kept] for column, own in values.items()}

@@ -48,7 +48,8 @@ def as_pmml(program: Program, notice: str) -> str:
     SubElement(header, "Application", name="fedgrove", version=metadata.version("fedgrove"))
     dictionary = SubElement(root, "DataDictionary")
     model = SubElement(root, "RegressionModel", functionName="regression")
-    schema, output = SubElement(model, "MiningSchema"), SubElement(model, "Output")
+    schema = SubElement(model, "MiningSchema")
+    output = SubElement(model, "Output")
     steps = SubElement(model, "LocalTransformations")
 
     for name, source in program.sources.items():
@@ -74,7 +75,8 @@ def as_pmml(program: Program, notice: str) -> str:
 
 def _reading(dictionary: Element, source: Source) -> Element:
     """Declare the column, and return its value as a number."""
-    field, meanings = SubElement(dictionary, "DataField", name=source.column), spellings(source)
+    field = SubElement(dictionary, "DataField", name=source.column)
+    meanings = spellings(source)
     value = Element("FieldRef", field=source.column)
     if isinstance(source.variable, Number):
         field.attrib |= _DOUBLE
@@ -140,5 +142,6 @@ def _table(field: str, pairs: list[tuple[str, str]]) -> Element:
     table = SubElement(element, "InlineTable")
     for key, result in pairs:
         row = SubElement(table, "row")
-        SubElement(row, "data:input").text, SubElement(row, "data:output").text = key, result
+        SubElement(row, "data:input").text = key
+        SubElement(row, "data:output").text = result
     return element

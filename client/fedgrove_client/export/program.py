@@ -34,12 +34,14 @@ class Program:
         """By prediction column."""
         self.faults: Term = BLANK
         """The step that counts a row's values for which `predict` would refuse it."""
-        self._study, self._count = study, 0
+        self._study = study
+        self._count = 0
         self._taken = {*study.variables, *study.prediction_columns}
 
     def read(self, column: str) -> tuple[Term, Source]:
         """A number, a level's position, a date as the number YYYYMMDD, a blank, or `UNREADABLE`."""
-        name, variable = self.new_name(column), self._study.variables[column]
+        name = self.new_name(column)
+        variable = self._study.variables[column]
         self.sources[name] = Source(column, variable, self._study.missing_codes(variable))
         return Term("column", "number", value=name), self.sources[name]
 

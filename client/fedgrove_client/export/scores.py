@@ -1,4 +1,4 @@
-"""From features to each task's score: the encoder's columns, and a scorer's weights on them."""
+"""The table of terms as steps of a program, from the features to each linear predictor."""
 
 import sys
 from collections.abc import Iterator
@@ -10,10 +10,8 @@ import numpy as np
 from fedgrove_client.export.program import Program
 from fedgrove_client.export.terms import Term, case, interpolated, total
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.encoder import Encoder, Subgroup
-from fedgrove_shared.model.scorer import Scorer
-from fedgrove_shared.model.terms import Group, Terms, curves_by_variable
+from fedgrove_shared.model.terms import Group, TermTable, curves_by_variable
 from fedgrove_shared.study.definition import Study
 
 _ENDLESS = sys.float_info.max
@@ -21,22 +19,23 @@ _NEGLIGIBLE = 1e-30
 """Smaller weights are left out, since PostgreSQL stops with an error if a product underflows."""
 
 
-def scores_of(program: Program, study: Study, scorer: Scorer, features: list[Term]) -> list[Term]:
-    if not isinstance(terms := scorer.structure(), Terms):
-        raise UserError(
-            f"A {study.model.method} model cannot be exported. Use `fedgrove predict`, or train "
-            "with another method."
-        )
-    design = _Design(program, study, terms.encoder, features)
-    by_task = np.moveaxis(terms.weights * (np.abs(terms.weights) > _NEGLIGIBLE), -1, 0)
-    return [
-        total(
-            design.within(group, total(design.times(weights)))
-            for group, weights in zip(terms.groups, own, strict=True)
-            if weights.any()
-        )
-        for own in by_task
-    ]
+def linear_predictors(
+    program: Program, study: Study, table: TermTable, features: list[Term]
+) -> list[Term]:
+    """Return a step for each task that works out `table.scores` from the features."""
+    design = _Design(program, study, table.encoder, features)
+    constants = np.where(np.abs(table.constants) > _NEGLIGIBLE, table.constants, 0)
+    weights = np.where(np.abs(table.weights) > _NEGLIGIBLE, table.weights, 0)
+    predictors = []
+    for position, task in enumerate(study.tasks):
+        by_group = zip(table.groups, constants[:, position], weights[..., position], strict=True)
+        terms = [
+            design.within(group, total(design.terms(constant, group_weights)))
+            for group, constant, group_weights in by_group
+            if constant or group_weights.any()
+        ]
+        predictors.append(program.define(f"linear {task.name}", total(terms)))
+    return predictors
 
 
 class _Design:
@@ -45,7 +44,9 @@ class _Design:
     def __init__(
         self, program: Program, study: Study, encoder: Encoder, features: list[Term]
     ) -> None:
-        self._program, self._encoder, self._features = program, encoder, features
+        self._program = program
+        self._encoder = encoder
+        self._features = features
         self._gains = encoder.product_gains(encoder.products)
         declared = [study.features[name] for name in study.feature_names]
         self._tables = {
@@ -55,14 +56,15 @@ class _Design:
         }
         self._column, self._member = cache(self._new_column), cache(self._new_member)
 
-    def times(self, weights: Floats) -> Iterator[Term | float]:
-        """The terms of (1, x)·weights. All the columns of a variable with levels make one table."""
+    def terms(self, constant: float, weights: Floats) -> Iterator[Term | float]:
+        """Yield the terms of constant + x·weights. A variable with levels has one look-up table."""
         columns = self._encoder.columns
-        constant, plain, crossed = np.split(weights, [1, 1 + len(columns)])
-        yield from constant[constant != 0]
+        plain, crossed = np.split(weights, [len(columns)])
+        if constant:
+            yield constant
         for variable, curves in self._tables.items():
-            if (own := plain[curves.columns]).any():
-                yield self._by_level(variable, curves.heights @ own)
+            if (level_weights := plain[curves.columns]).any():
+                yield self._by_level(variable, curves.heights @ level_weights)
         for position in np.flatnonzero(plain).tolist():
             if columns[position].variable not in self._tables:
                 yield self._column(position) * plain[position]
@@ -71,8 +73,11 @@ class _Design:
             yield first * second * (crossed[pair] * self._gains[pair])
 
     def within(self, group: Group, term: Term) -> Term:
-        """The term for the group's members, and 0 for others."""
-        met = [total(map(self._member, own.subgroups)).equals(own.inside) for own in group]
+        """Return the term for the group's members, and 0 for others."""
+        met = [
+            total(map(self._member, condition.subgroups)).equals(1 if condition.inside else 0)
+            for condition in group
+        ]
         return case((reduce(and_, met), term), otherwise=0) if met else term
 
     def _new_member(self, group: Subgroup) -> Term:
@@ -94,7 +99,7 @@ class _Design:
         return self._program.define(column.name, term)
 
     def _by_level(self, variable: int, values: Floats) -> Term:
-        """The last value is for a blank."""
+        """Return the value for the variable's level. The last of `values` is for a blank."""
         value = self._features[variable]
         table = dict(enumerate(values[:-1].tolist()))
         return case((value.is_null(), values[-1]), otherwise=value.lookup(table))

@@ -11,7 +11,8 @@ def spellings(source: Source) -> dict[str, int | None]:
     and without `.0`, since a database or an engine may hold it as either type.
     """
     levels = getattr(source.variable, "levels", ())
-    book, blanks = level_codebook(levels), {*map(fold, source.missing), *BLANK_WORDS}
+    book = level_codebook(levels)
+    blanks = {*map(fold, source.missing), *BLANK_WORDS}
     texts = [
         code.strip() for code in (*levels, *source.missing, *TRUTH_WORDS, *sorted(BLANK_WORDS))
     ]

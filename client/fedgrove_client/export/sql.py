@@ -121,7 +121,8 @@ def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[dict[str, st
 
 def _sql(node: Expression, least: int = 0) -> str:
     """In brackets, if it binds less tightly than `least`."""
-    name, operands = node.operator, node.operands
+    name = node.operator
+    operands = node.operands
     match name:
         case "column":
             return str(node.value)
@@ -140,7 +141,8 @@ def _sql(node: Expression, least: int = 0) -> str:
     if name not in _PRECEDENCE:
         return f"{name.upper()}({', '.join(map(_sql, operands))})"
     binding = _PRECEDENCE[name]
-    left, right = _sql(operands[0], binding), _sql(operands[1], binding + 1)
+    left = _sql(operands[0], binding)
+    right = _sql(operands[1], binding + 1)
     gap = "\n    " if name == "+" and len(left) > _LINE else " "
     text = f"{left}{gap}{name.upper()} {right}"
     return f"({text})" if binding < least else text

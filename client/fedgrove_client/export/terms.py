@@ -83,7 +83,8 @@ def as_term(operand: Operand) -> Term:
 
 def case(*branches: tuple[Term, Operand], otherwise: Operand) -> Term:
     """Conditions are tried in turn, and nothing after the one that holds is worked out."""
-    parts, last = [part for branch in branches for part in branch], as_term(otherwise)
+    parts = [part for branch in branches for part in branch]
+    last = as_term(otherwise)
     if not parts:
         return last
     return Term.of("case", *parts, *(last.operands if last.operator == "case" else [last]))

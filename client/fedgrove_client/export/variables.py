@@ -26,7 +26,8 @@ _LENIENT = ("literal", "is_null", "coalesce", "case", "and", "or")
 
 def values_of(program: Program, study: Study, names: Sequence[str]) -> tuple[list[Term], Term]:
     """Those variables, and a count of the values for which `predict` would refuse the row."""
-    values, faults = dict[str, Term](), list[Term]()
+    values = dict[str, Term]()
+    faults = list[Term]()
     for column in study.derivation.sources(names):
         values[column], unreadable = _read(program, column)
         faults.append(unreadable)
@@ -65,7 +66,9 @@ def _read(program: Program, column: str) -> tuple[Term, Term]:
 
 class _Translation:
     def __init__(self, program: Program, values: dict[str, Term], hint: str) -> None:
-        self._program, self._values, self._hint = program, values, hint
+        self._program = program
+        self._values = values
+        self._hint = hint
         self._steps: dict[Expression, Term] = {}
 
     def step(self, node: Expression) -> Term:
@@ -140,7 +143,8 @@ class _Translation:
             # A database works out a constant before it looks at the guards.
             operands[0] = self._define(operands[0])
         blank_if += [operand.is_null() for operand in operands if operand.operator == "column"]
-        x, y = operands[0], operands[-1]
+        x = operands[0]
+        y = operands[-1]
         match name:
             case "lookup":
                 return x.lookup(
@@ -192,7 +196,8 @@ def _exponential(logarithm: Term, value: Term) -> Term:
 
 def _rounded(number: Term, places: int) -> Term:
     """Against the halfway point as it would be written, so that 2.675 becomes 2.68."""
-    up, down = 10.0 ** max(places, 0), 10.0 ** max(-places, 0)
+    up = 10.0 ** max(places, 0)
+    down = 10.0 ** max(-places, 0)
     size = Term.of("abs", number)
     units = (size * up / down).floor()
     rounded = case((size >= (units + 0.5) * down / up, units + 1), otherwise=units) * down / up

@@ -10,9 +10,10 @@ from fedgrove_shared.methods.hier.scorer import CellScorer
 from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.specification import Environment, specification_of
+from fedgrove_shared.reporting.specification.formula import written_formulas
 from fedgrove_shared.stages.subgroups.cells import Cells
 from fedgrove_shared.study.definition import Study
-from printed_model import Reader
+from printed_model import Reader, worked_out
 
 STUDY = mixed_study()
 AGE, COUGH, PULSE, SEX, WARD = range(5)
@@ -106,6 +107,20 @@ def test_every_kind_of_term_is_printed(kind, tmp_path):
     scorer, (line, nuisance) = kind(random), calibration(random)
     reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance))
     assert_rebuilt(reader, scorer, line, nuisance)
+
+
+@pytest.mark.parametrize("name", STUDY.outcomes)
+def test_any_types_formula_can_be_printed(name):
+    """A type with no template of its own is printed in this way."""
+    random = np.random.default_rng(7)
+    outcome = STUDY.outcomes[name]
+    nuisance = calibration(random)[1].get(name, np.zeros(0))
+    formulas = written_formulas(name, outcome, nuisance).values()
+    tasks = outcome.tasks(name)
+    linear = random.normal(0.4, 1, (20, len(tasks)))
+    for row, expected in zip(linear, outcome.predictions(linear, nuisance), strict=True):
+        in_units = {t.name: t.line[0] + t.line[1] * v for t, v in zip(tasks, row, strict=True)}
+        assert [worked_out(formula, in_units) for formula in formulas] == pytest.approx(expected)
 
 
 def test_an_environment_adds_to_the_model_for_other_sites(tmp_path):

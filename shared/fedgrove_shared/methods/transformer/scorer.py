@@ -7,8 +7,8 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
-from fedgrove_shared.model.scorer import Attribution, PairwiseScorer, Product, Scorer
-from fedgrove_shared.model.terms import Architecture
+from fedgrove_shared.model.scorer import Attribution, PairwiseScorer, Scorer
+from fedgrove_shared.model.terms import Architecture, Product
 from fedgrove_shared.schema import Array, Schema
 
 STAND_INS = 16

@@ -1,29 +1,35 @@
 """A model printed whole, so that a reader can rebuild its predictions from the page.
 
-Pass `specification_of(...)` to a report as `specification`, and include `specification.html`.
+Pass `specification_of(...)` to a report as `specification`, and include `specification.html`. The
+linear predictors are printed from the scorer's table of terms. An outcome type is printed as its
+own formula, unless it has a template that puts the steps in words.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.model.scorer import Scorer
-from fedgrove_shared.model.terms import Architecture, Terms
+from fedgrove_shared.model.terms import Architecture, TermTable
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
-from fedgrove_shared.reporting.specification.baseline import baseline_rows
 from fedgrove_shared.reporting.specification.digits import decimals_by_task
 from fedgrove_shared.reporting.specification.example import Example, worked_example
+from fedgrove_shared.reporting.specification.formula import written_formulas
 from fedgrove_shared.reporting.specification.lines import lines_of
-from fedgrove_shared.reporting.specification.network import Network, network_of
+from fedgrove_shared.reporting.specification.supplements import (
+    PrintedNetwork,
+    baseline_rows,
+    printed_network,
+)
 from fedgrove_shared.reporting.specification.weights import Weights
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
 
 
 class Environment(NamedTuple):
-    """The shared model as it is there. Its encoder and slopes are those of all environments."""
+    """This is the shared model in one environment. All have the same encoder and subgroups."""
 
     name: str
     scorer: Scorer
@@ -34,13 +40,22 @@ class Specification(NamedTuple):
     weights: Weights
     line: Floats
     nuisance: Mapping[str, Floats]
-    baselines: dict[str, list[Row]]
-    """By survival outcome."""
-    formulas: dict[str, str]
-    """Of the derived variables that the predictors need."""
+    derived: dict[str, str]
+    """These are the formulas of the derived variables that the predictors need."""
     example: Example | None
-    network: Network | None
-    """It has one of these two."""
+    """A table of terms has a worked example, and a network has `network` instead."""
+    network: PrintedNetwork | None
+
+    def prediction_formulas(self, outcome: str) -> dict[str, str]:
+        family = self.weights.study.outcomes[outcome]
+        return written_formulas(outcome, family, self.nuisance.get(outcome, np.zeros(0)))
+
+    def baseline_rows(self, outcome: str) -> list[Row]:
+        """Return the table of a survival outcome's course in time."""
+        study = self.weights.study
+        constants = self.weights.constants[0, study.task_positions(outcome)]
+        family = cast(SurvivalOutcome, study.outcomes[outcome])
+        return baseline_rows(outcome, family, constants, self.nuisance[outcome])
 
 
 def specification_of(
@@ -50,38 +65,32 @@ def specification_of(
     nuisance: Mapping[str, Floats],
     environments: Sequence[Environment] = (),
 ) -> Specification:
-    """`line` is tasks × 2: the linear predictor is `line[0] + line[1]·score`."""
+    """Return the printed model. `line` is tasks × 2: each calibration intercept and slope."""
     structure = scorer.structure()
-    stack = _calibrated(study, structure, line)
-    elsewhere = [
-        _calibrated(study, own.scorer.structure(), own.line)[:1] - stack[:1] for own in environments
-    ]
-    stack = np.concatenate([stack, *elsewhere])
-    groups = structure.groups if isinstance(structure, Terms) else [()]
-    names = [own.name for own in environments]
-    lines, decimals = lines_of(study, structure.encoder), decimals_by_task(study, nuisance)
-    weights = Weights(study, lines, groups, names, stack, decimals)
-
-    baselines = {
-        name: baseline_rows(name, outcome, stack[0, 0, study.task_positions(name)], nuisance[name])
-        for name, outcome in study.outcomes.items()
-        if isinstance(outcome, SurvivalOutcome)
+    table = _in_printed_units(study, structure, line)
+    elsewhere = {
+        environment.name: _in_printed_units(study, environment.scorer.structure(), environment.line)
+        for environment in environments
     }
+    lines = lines_of(study, table.encoder)
+    weights = Weights(study, lines, table, elsewhere, decimals_by_task(study, nuisance))
+
     needed = study.derivation.needed_for(study.features)
-    formulas = {name: formula for name, formula in study.derived.items() if name in needed}
-    example = worked_example(weights, nuisance) if isinstance(structure, Terms) else None
-    network = network_of(structure, lines) if isinstance(structure, Architecture) else None
-    return Specification(weights, line, nuisance, baselines, formulas, example, network)
+    derived = {name: formula for name, formula in study.derived.items() if name in needed}
+    if isinstance(structure, Architecture):
+        network = printed_network(structure, lines)
+        return Specification(weights, line, nuisance, derived, example=None, network=network)
+    example = worked_example(weights, nuisance)
+    return Specification(weights, line, nuisance, derived, example, network=None)
 
 
-def _calibrated(study: Study, structure: Terms | Architecture, line: Floats) -> Floats:
-    """As `Terms.weights`, but of the linear predictor in each `Task.unit`.
+def _in_printed_units(study: Study, structure: TermTable | Architecture, line: Floats) -> TermTable:
+    """Return the table of the calibrated linear predictors, each in its `Task.unit`.
 
-    A network has no terms, so only its constant is not 0.
+    A network has no terms, so only its calibration intercepts appear.
     """
-    origin, span = np.array([task.line for task in study.tasks], float).T
-    none = np.zeros((1, 1 + structure.encoder.width, len(line)))
-    raw = structure.weights if isinstance(structure, Terms) else none
-    weights: Floats = raw * span * line[:, 1]
-    weights[0, 0] += origin + span * line[:, 0]
-    return weights
+    if isinstance(structure, Architecture):
+        constants = np.zeros((1, len(line)))
+        weights = np.zeros((1, structure.encoder.width, len(line)))
+        structure = TermTable(structure.encoder, [()], constants, weights)
+    return structure.rescaled(line).rescaled(np.array([task.line for task in study.tasks], float))

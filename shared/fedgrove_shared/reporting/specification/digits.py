@@ -12,11 +12,14 @@ from fedgrove_shared.reporting.cells import Cell, number
 from fedgrove_shared.study.definition import Study
 
 DECIMALS = 4
-"""Of log-odds, of a shape, and of a number whose prediction interval is 1 to 10 wide."""
+"""Weights have this many decimals where a typical change is from 1 to 10, as in log-odds."""
+LEAST_DIGITS = 3
+"""A prediction has at least this many significant digits, however small it is."""
+_MAX_DECIMALS = 20
 
 
 def decimals_by_task(study: Study, nuisance: Mapping[str, Floats]) -> list[int]:
-    """A number's follow its interval, since its values may fill little of its declared range."""
+    """Return the decimals of each task's weights, which follow its outcome's scale."""
 
     def decimals(task: Task) -> int:
         scale = study.outcomes[task.outcome].printing_scale(nuisance.get(task.outcome, np.zeros(0)))
@@ -29,10 +32,18 @@ def fixed(value: float, decimals: int = DECIMALS) -> Cell:
     return _in_last_places(round(value * 10.0**decimals), decimals)
 
 
+def legible(value: float, decimals: int) -> Cell:
+    """Return the value with these decimals, or with more if it would lack `LEAST_DIGITS`."""
+    if value:
+        decimals = max(decimals, LEAST_DIGITS - 1 - math.floor(math.log10(abs(value))))
+    return fixed(value, min(decimals, _MAX_DECIMALS))
+
+
 def fixed_rows(values: Floats, decimals: Sequence[int] | int = DECIMALS) -> list[list[Cell]]:
-    """With one number of decimals, or one for each column."""
+    """Return cells with one number of decimals, or with one for each column."""
     each = np.broadcast_to(decimals, values.shape[1])
-    units, places = np.rint(values * 10.0**each).tolist(), each.tolist()
+    units = np.rint(values * 10.0**each).tolist()
+    places = each.tolist()
     return [[*map(_in_last_places, row, places)] for row in units]
 
 
@@ -42,7 +53,7 @@ def exactly(value: float) -> str:
 
 @lru_cache(maxsize=1 << 15)
 def _in_last_places(units: float, decimals: int) -> Cell:
-    """Cached, since a simulation prints millions of weights, and most are small."""
+    """This is cached, since a simulation prints millions of weights, and most are small."""
     value = units / 10.0**decimals + 0.0
     text = number(value, decimals)
     return Cell(text, {"": value}, len(text))

@@ -7,42 +7,44 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.encoder import Column, membership
-from fedgrove_shared.model.terms import Group
-from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows
+from fedgrove_shared.features.encoder import Column
+from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows, legible
 from fedgrove_shared.reporting.specification.lines import Lines
-from fedgrove_shared.reporting.specification.weights import Sheet, Weights
+from fedgrove_shared.reporting.specification.weights import PrintedTable, Weights
 from fedgrove_shared.reporting.table import Entry, Row
 from fedgrove_shared.variables import Feature, Number
 
 
 class Example(NamedTuple):
     groups: list[str]
-    """Those that the person is in, besides everyone."""
-    working: Sheet
-    """Of the first task."""
+    """These are the groups that the person is in, besides everyone."""
+    working: PrintedTable
+    """This works out the first task."""
     results: list[Row]
-    """Every linear predictor, and then every prediction column."""
+    """These are every linear predictor, and then every prediction column."""
 
 
 class _Person:
-    """Made from the encoder, which is public, and so from no one's record."""
+    """This person is made from the encoder, which is public, and so from no one's record."""
 
     def __init__(self, lines: Lines) -> None:
-        columns, variables = lines.encoder.columns, lines.variables
-        values = [_typical(own.feature, [columns[at] for at in own.columns]) for own in variables]
+        variables = lines.variables
+        values = [
+            _typical(variable.feature, [lines.encoder.columns[at] for at in variable.columns])
+            for variable in variables
+        ]
         self.values = np.array([values], float)
         self.x = lines.encoder.encode(self.values)[0]
+        features = (variable.feature for variable in variables)
         self.words = [
-            exactly(value) if isinstance(own.feature, Number) else own.feature.levels[int(value)]
-            for own, value in zip(variables, values, strict=True)
+            exactly(value) if isinstance(feature, Number) else feature.levels[int(value)]
+            for feature, value in zip(features, values, strict=True)
         ]
-        self.shapes = [lines.shape_cells(self.x[None, own.shapes])[0] for own in variables]
+        self.shapes = [
+            lines.shape_cells(self.x[None, variable.shapes])[0] for variable in variables
+        ]
         self.owners = np.r_[lines.encoder.variables, np.full(len(lines.products), len(variables))]
-        """Of each column: its variable, or one more for a product."""
-
-    def is_in(self, group: Group) -> bool:
-        return all(membership(own.subgroups, self.values).any() == own.inside for own in group)
+        """This is each column's variable. A product's is one past the last variable."""
 
 
 _person = lru_cache(maxsize=1)(_Person)
@@ -50,9 +52,11 @@ _person = lru_cache(maxsize=1)(_Person)
 
 def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
     """If there are environments, the person is in the first."""
-    study, subgroups, person = weights.study, weights.subgroups, _person(weights.lines)
-    groups = [place for place, group in enumerate(subgroups) if person.is_in(group)]
-    groups += range(len(subgroups), len(weights.groups))[:1]
+    study = weights.study
+    person = _person(weights.lines)
+    groups = np.flatnonzero(weights.table.members(person.values)).tolist()
+    if len(weights.groups) > len(weights.table.groups):
+        groups.append(len(weights.table.groups))
     linear = (weights.constants[groups] + person.x @ weights.printed[groups]).sum(axis=0)
     origin, span = np.array([task.line for task in study.tasks], float).T
     predictions = study.predictions((linear[None] - origin) / span, nuisance)[0].tolist()
@@ -62,20 +66,19 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
         Row([name, weights.fixed(linear[task], task)], "Linear predictors")
         for task, name in enumerate(weights.tasks)
     ]
-    results += [
-        Row(
-            [column, weights.fixed(predicted[column], study.task_positions(name)[0])], "Predictions"
-        )
-        for name, outcome in study.outcomes.items()
-        for column in outcome.prediction_columns(name)
-        if not np.isnan(predicted[column])
-    ]
+    for name, outcome in study.outcomes.items():
+        decimals = weights.decimals[study.task_positions(name)[0]]
+        results += [
+            Row([column, legible(predicted[column], decimals)], "Predictions")
+            for column in outcome.prediction_columns(name)
+            if not np.isnan(predicted[column])
+        ]
     names = [weights.groups[group] for group in groups[1:]]
     return Example(names, _working(weights, groups, person), results)
 
 
-def _working(weights: Weights, groups: list[int], person: _Person) -> Sheet:
-    """A column for each group that adds anything."""
+def _working(weights: Weights, groups: list[int], person: _Person) -> PrintedTable:
+    """Return the first task's terms, with a column for each group that adds anything."""
     lines = weights.lines
     parts = np.zeros((3 + len(lines.variables), len(groups)))
     parts[0] = weights.constants[groups, 0]
@@ -87,19 +90,20 @@ def _working(weights: Weights, groups: list[int], person: _Person) -> Sheet:
     none: list[Entry] = [None] * len(lines.shape_columns)
     rows = [Row(["Constant", None, *constant, *none])]
     rows += [
-        Row([variable.heading, value, *own, *shapes])
-        for variable, value, own, shapes in zip(
+        Row([variable.heading, value, *terms, *shapes])
+        for variable, value, terms, shapes in zip(
             lines.variables, person.words, cells, person.shapes, strict=True
         )
     ]
-    rows += [Row(["All products", None, *products, *none])] * bool(lines.products)
+    if lines.products:
+        rows.append(Row(["All products", None, *products, *none]))
     rows.append(Row(["Sum", None, *total, *none], total=True))
     names = [weights.groups[groups[place]] for place in adding]
-    return Sheet(["Predictor", "Value", *names, *lines.shape_columns], rows)
+    return PrintedTable(["Predictor", "Value", *names, *lines.shape_columns], rows)
 
 
 def _typical(feature: Feature, columns: list[Column]) -> float:
-    """The level nearest the average, where columns are 0, or a round number a little above it."""
+    """Return the level nearest the average, or a round number a little above the average."""
     if not isinstance(feature, Number):
         sizes = np.zeros(len(feature.levels))
         for column in columns:
