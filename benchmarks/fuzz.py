@@ -42,13 +42,13 @@ from fedgrove_client.responder import respond
 from fedgrove_client.site_run import Identity, SiteRun
 from fedgrove_client.state.budget import sound_account
 from fedgrove_client.state.directory import SiteDirectory
-from fedgrove_client.transport.box import Box, Letter
+from fedgrove_client.transport.box import Letter, SiteBox
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import diagnose
 from fedgrove_client.transport.node import Node
 from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.transport.box import Box as CoordinatorsBox
+from fedgrove_server.transport.box import SiteBox as CoordinatorsBox
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import Envelope
@@ -146,7 +146,7 @@ class Decoders:
 
     def request_file(self, random):
         content = damaged_bytes(self._files[".request"], random)
-        (found,) = Box(self._file(content, ".request").parent, self._site).requests()
+        (found,) = SiteBox(self._file(content, ".request").parent, self._site).requests()
         assert isinstance(found, Letter) == (content == self._files[".request"])
         return isinstance(found, Letter)
 

@@ -8,7 +8,7 @@ from fedgrove_client.state.run_registry import RunRegistry
 from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.stages.describe.messages import CountMarginals
-from fedgrove_simulation.transport.in_process import InProcessTransport
+from fedgrove_simulation.transport import InProcessTransport
 
 
 def registry(consortium, site):

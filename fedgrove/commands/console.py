@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.service.findings import Finding
+from fedgrove_shared.service.text import Finding
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")]
 BoxFolder = Annotated[

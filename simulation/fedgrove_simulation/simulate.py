@@ -23,8 +23,7 @@ from fedgrove_shared.stages.describe.coordinator import NO_OUTCOMES
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.sites import RUN, LastStep, SimulatedSites, simulated_plan, site_folder
-from fedgrove_simulation.transport.in_process import InProcessTransport
-from fedgrove_simulation.transport.workers import Workers, shares
+from fedgrove_simulation.transport import InProcessTransport, Workers, shares
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 from cohorts import sites_of, small_study, small_table
 from fedgrove_simulation.simulate import simulate
-from fedgrove_simulation.transport.in_process import InProcessTransport
+from fedgrove_simulation.transport import InProcessTransport
 
 
 def test_no_id_or_unused_cell_reaches_the_coordinator(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from cohorts import sites_of, small_study, small_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_simulation.simulate import simulate
-from fedgrove_simulation.transport.in_process import InProcessTransport
+from fedgrove_simulation.transport import InProcessTransport
 
 LEVELS = ["grade_1", "grade_2", "grade_3"]
 

@@ -12,11 +12,11 @@ from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study_file import study_text
 from fedgrove_simulation import simulate as simulation
-from fedgrove_simulation.transport import workers
+from fedgrove_simulation import transport as workers
 
 SCRIPT = """
 import fedgrove, loky
-from fedgrove_simulation.transport import workers
+from fedgrove_simulation import transport as workers
 
 print("started")
 workers.FORKS, workers.ROWS_FOR_A_WORKER, loky.cpu_count = False, 1, lambda: 2

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.export.program import Program, Source
+from fedgrove_client.export.program import InputColumn, Program
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.variables import Date, Number
 
@@ -29,7 +29,7 @@ def made_up_patients(program: Program) -> tuple[pd.DataFrame, Floats]:
     return pd.DataFrame(cells, range(len(kept))), outputs
 
 
-def _values(source: Source, random: np.random.Generator) -> Floats:
+def _values(source: InputColumn, random: np.random.Generator) -> Floats:
     """The first row is all blank."""
     variable = source.variable
     if isinstance(variable, Number):
@@ -47,7 +47,7 @@ def _values(source: Source, random: np.random.Generator) -> Floats:
     return values
 
 
-def _cells(source: Source, values: Floats, random: np.random.Generator) -> list[str | None]:
+def _cells(source: InputColumn, values: Floats, random: np.random.Generator) -> list[str | None]:
     def cell(value: float) -> str | None:
         if np.isnan(value):
             return (None, *source.missing)[random.integers(1 + len(source.missing))]

@@ -8,8 +8,7 @@ import re
 from importlib import metadata
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from fedgrove_client.export.program import UNREADABLE, Program, Source
-from fedgrove_client.export.spellings import spellings
+from fedgrove_client.export.program import UNREADABLE, InputColumn, Program, spellings
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.variables import Date, Number
@@ -73,7 +72,7 @@ def as_pmml(program: Program, notice: str) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{document}\n'
 
 
-def _reading(dictionary: Element, source: Source) -> Element:
+def _reading(dictionary: Element, source: InputColumn) -> Element:
     """Declare the column, and return its value as a number."""
     field = SubElement(dictionary, "DataField", name=source.column)
     meanings = spellings(source)

@@ -8,14 +8,14 @@ import numpy as np
 
 from fedgrove_client.export.terms import BLANK, Term
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.spelling import fold, is_number
+from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number, level_codebook
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Date, Declared
 
 UNREADABLE = -1e300
 
 
-class Source(NamedTuple):
+class InputColumn(NamedTuple):
     column: str
     variable: Declared | Date
     missing: tuple[str, ...]
@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
 class Program:
     def __init__(self, study: Study) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, InputColumn] = {}
         """The steps that read a column. Each format does that in its own way."""
         self.steps: dict[str, Term] = {}
         self.outputs: dict[str, Term] = {}
@@ -38,11 +38,11 @@ class Program:
         self._count = 0
         self._taken = {*study.variables, *study.prediction_columns}
 
-    def read(self, column: str) -> tuple[Term, Source]:
+    def read(self, column: str) -> tuple[Term, InputColumn]:
         """A number, a level's position, a date as the number YYYYMMDD, a blank, or `UNREADABLE`."""
         name = self.new_name(column)
         variable = self._study.variables[column]
-        self.sources[name] = Source(column, variable, self._study.missing_codes(variable))
+        self.sources[name] = InputColumn(column, variable, self._study.missing_codes(variable))
         return Term("column", "number", value=name), self.sources[name]
 
     def define(self, hint: str, term: Term) -> Term:
@@ -69,3 +69,26 @@ class Program:
                 break
             values[name] = term.evaluate(values, rows)
         return np.column_stack([values[step.value] for step in steps])
+
+
+def spellings(source: InputColumn) -> dict[str, int | None]:
+    """Each text's level, or None for a blank.
+
+    These are the commonest of those that a table may hold. A code that is a number is there with
+    and without `.0`, since a database or an engine may hold it as either type.
+    """
+    levels = getattr(source.variable, "levels", ())
+    book = level_codebook(levels)
+    blanks = {*map(fold, source.missing), *BLANK_WORDS}
+    texts = [
+        code.strip() for code in (*levels, *source.missing, *TRUTH_WORDS, *sorted(BLANK_WORDS))
+    ]
+    numbers = [fold(text) for text in texts if is_number(text)]
+    texts += [*numbers, *(repr(float(number)) for number in numbers), "NaN"]
+    texts += [case(text) for text in texts for case in (str.lower, str.upper, str.capitalize)]
+    meanings = {text: book.get(text) for text in texts}
+    return {
+        text: level
+        for text, level in meanings.items()
+        if level is not None or (text not in book and fold(text) in blanks)
+    }

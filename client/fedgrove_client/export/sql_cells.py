@@ -3,8 +3,7 @@
 import string
 from collections import defaultdict
 
-from fedgrove_client.export.program import UNREADABLE, Source
-from fedgrove_client.export.spellings import spellings
+from fedgrove_client.export.program import UNREADABLE, InputColumn, spellings
 from fedgrove_shared.variables import Date, Number
 
 _LINE = 80
@@ -14,7 +13,7 @@ _MAX_DECIMAL_PLACES = 300
 """On either side of the point. PostgreSQL stops with an error at a number that no double holds."""
 
 
-def cell_text(source: Source, column: str) -> str:
+def cell_text(source: InputColumn, column: str) -> str:
     """The column's cell without spaces around it, and in lower case unless case parts levels."""
     text = f"CAST({column} AS TEXT)"
     if isinstance(source.variable, Date):
@@ -22,7 +21,7 @@ def cell_text(source: Source, column: str) -> str:
     return f"LOWER(TRIM({text}))" if _lower_case_spellings(source) else f"TRIM({text})"
 
 
-def cell_value(source: Source, cell: str) -> str:
+def cell_value(source: InputColumn, cell: str) -> str:
     """What `Program.read` promises, from the name of the step that holds `cell_text`."""
     meanings = _lower_case_spellings(source) or spellings(source)
     texts_by_level = defaultdict(list)
@@ -49,7 +48,7 @@ def as_double(text: str) -> str:
     return f"CAST({text} AS DOUBLE PRECISION)"
 
 
-def _lower_case_spellings(source: Source) -> dict[str, int | None] | None:
+def _lower_case_spellings(source: InputColumn) -> dict[str, int | None] | None:
     """None if two levels differ only in case."""
     # LOWER changes letters outside ASCII in PostgreSQL, and not in SQLite.
     lowered = {

@@ -36,7 +36,7 @@ def values_of(program: Program, study: Study, names: Sequence[str]) -> tuple[lis
     for name, formula in study.derivation.formulas.items():
         if name not in needed:
             continue
-        translation = _Translation(program, values, name)
+        translation = _FormulaSteps(program, values, name)
         values[name] = translation.step(formula)
         if name in study.features and formula.operator == "lookup":
             no_level = case((values[name].is_null(), 1), otherwise=0)
@@ -64,7 +64,7 @@ def _read(program: Program, column: str) -> tuple[Term, Term]:
     return value, case((blank[0], 0), (blank[1], 1), otherwise=0)
 
 
-class _Translation:
+class _FormulaSteps:
     def __init__(self, program: Program, values: dict[str, Term], hint: str) -> None:
         self._program = program
         self._values = values

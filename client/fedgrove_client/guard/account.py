@@ -28,7 +28,7 @@ class ForfeitError(Exception):
     """A failure that may have depended on the rows, so that the run must send nothing more."""
 
 
-class Allowance(Schema):
+class Grant(Schema):
     """What an operator's approval gives a run."""
 
     proposal: str
@@ -47,7 +47,7 @@ class _Charge(Schema):
 
 
 class _Stored(Schema):
-    allowance: Allowance | None = None
+    allowance: Grant | None = None
     charges: dict[str, _Charge] = {}  # noqa: RUF012
     """By the digest of the envelope."""
     kept: dict[str, tuple[Array, Array]] = {}  # noqa: RUF012
@@ -68,7 +68,7 @@ class RunAccount:
         self._paid_for = dict(self.kept)
 
     @staticmethod
-    def create(folder: Path, allowance: Allowance) -> None:
+    def create(folder: Path, allowance: Grant) -> None:
         _write(folder / ACCOUNT_FILE, _Stored(allowance=allowance))
 
     @property

@@ -7,7 +7,7 @@ from fedgrove_client.guard.sent_account import account
 from fedgrove_client.state.approvals import ending, last_request
 from fedgrove_client.state.directory import LOG_FILE, SiteDirectory
 from fedgrove_client.state.run_registry import RunRegistry
-from fedgrove_client.transport.box import Box, Letter
+from fedgrove_client.transport.box import Letter, SiteBox
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.service.process import logging_to, sole_server_of
@@ -20,7 +20,7 @@ def exchange(directory: SiteDirectory, folder: Path, say: Say) -> None:
     """Raise if the site declines a request, or if every file in the box is refused."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the one that holds the request.")
-    box, letters = Box(folder, directory), dict[str, Letter]()
+    box, letters = SiteBox(folder, directory), dict[str, Letter]()
     with sole_server_of(directory.folder), logging_to(directory.folder / LOG_FILE):
         found = list(box.requests())
         refused = [error for error in found if isinstance(error, RefusedFileError)]
@@ -54,7 +54,7 @@ def _objection(directory: SiteDirectory, letter: Letter, chosen: Letter | None) 
     return None
 
 
-def _answer(directory: SiteDirectory, box: Box, letter: Letter, say: Say) -> str | None:
+def _answer(directory: SiteDirectory, box: SiteBox, letter: Letter, say: Say) -> str | None:
     """Return why the site declined, if it did."""
     run, reply = letter.address.run, box.reply_file(letter)
     if box.holds_reply(letter):

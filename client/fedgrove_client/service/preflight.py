@@ -14,7 +14,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.proposals import require_deployable
 from fedgrove_shared.protocol.enrolment import VERSION
-from fedgrove_shared.service.findings import Finding, exposed_keys
+from fedgrove_shared.service.text import Finding, exposed_keys
 
 
 def check(directory: SiteDirectory) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from fedgrove_client.guard.account import Allowance, RunAccount
+from fedgrove_client.guard.account import Grant, RunAccount
 from fedgrove_client.guard.ledger import DEFAULT_COHORT, Ledger, cohort_name
 from fedgrove_client.guard.pacing import row_limit_for
 from fedgrove_client.guard.sent_log import finishing_request, now
@@ -123,7 +123,7 @@ def grant(directory: SiteDirectory, approval: Approval, rows: "Rows") -> None:
     from fedgrove_client.state.snapshot import digest_of, save_snapshot
 
     proposal, run = approval.proposal, approval.proposal.run
-    allowance = Allowance(
+    allowance = Grant(
         proposal=proposal.digest(),
         cohort=str(approval.cohort),
         epsilon=proposal.plan.epsilon,
@@ -141,7 +141,7 @@ def grant(directory: SiteDirectory, approval: Approval, rows: "Rows") -> None:
         directory.record(approval)
 
 
-def _has_begun(directory: SiteDirectory, run: str, allowance: Allowance) -> bool:
+def _has_begun(directory: SiteDirectory, run: str, allowance: Grant) -> bool:
     """A run that has begun keeps its account, so it must go on as it began."""
     if not has_traces(directory, run):
         return False

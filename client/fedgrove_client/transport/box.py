@@ -27,7 +27,7 @@ class Letter(NamedTuple):
     request: bytes
 
 
-class Box:
+class SiteBox:
     def __init__(self, folder: Path, directory: SiteDirectory) -> None:
         self._folder, self._secrets = folder, directory.secrets
         self._coordinator = directory.invite.verifying_key

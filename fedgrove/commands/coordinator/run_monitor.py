@@ -7,7 +7,7 @@ import typer
 from fedgrove import progress
 from fedgrove_server.service.status import describe
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.state.runs import Run
+from fedgrove_server.state.runs import StoredRun
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.service.process import is_served
 
@@ -16,7 +16,7 @@ _STALL_SECONDS = 2.0
 """A wait that lasts this long gets a line of its own, which a log or a pipe also shows."""
 
 
-def follow(directory: CoordinatorDirectory, run: Run) -> None:
+def follow(directory: CoordinatorDirectory, run: StoredRun) -> None:
     """Return once the run has finished, or raise with the reason that it stopped."""
     seen, since, said = None, time.monotonic(), ""
     with progress.working(run.name, progress.USUAL_ROUNDS) as update:
@@ -36,7 +36,7 @@ def follow(directory: CoordinatorDirectory, run: Run) -> None:
     require_finished(run)
 
 
-def require_finished(run: Run) -> None:
+def require_finished(run: StoredRun) -> None:
     if (state := run.state) == "cancelled":
         raise UserError(f"{run.name} was cancelled.")
     if state != "finished":

@@ -10,7 +10,7 @@ from fedgrove_shared.metrics import sample_size
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.accountant import mu_of
-from fedgrove_shared.privacy.mechanism import Gaussian
+from fedgrove_shared.privacy.mechanism import GaussianMechanism
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, withheld
@@ -74,7 +74,7 @@ def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Ad
     gradient = Statistic("", (), ((parameters + 1) * len(study.tasks)) ** 0.5)
     parties = plan.mechanism.sites, plan.mechanism.colluders
     noises = {
-        epsilon: Gaussian(*parties, mu_of(epsilon)).variance(gradient, FITTING_SHARE)
+        epsilon: GaussianMechanism(*parties, mu_of(epsilon)).variance(gradient, FITTING_SHARE)
         for epsilon in sorted({*EPSILONS, study.privacy.epsilon})
     }
     for measure, (known, events) in zip(study.measures, sizes, strict=True):

@@ -6,7 +6,7 @@ from threading import Thread
 
 from fedgrove_server.state.attendance import ATTENDANCE_FILE
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.state.runs import Run
+from fedgrove_server.state.runs import StoredRun
 from fedgrove_server.transport.link import Link
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.codes import Code
@@ -30,7 +30,7 @@ class Couriers:
         self._next_look = time.monotonic() + _LOOK_SECONDS
         self._threads = {key: own for key, own in self._threads.items() if own.is_alive()}
         for path in self._directory.folder.glob(f"runs/*/{ATTENDANCE_FILE}"):
-            run = Run(self._directory, path.parent.name)
+            run = StoredRun(self._directory, path.parent.name)
             try:
                 due = self._link.connected().intersection(run.owed())
             except UserError as error:
@@ -42,13 +42,13 @@ class Couriers:
                     self._threads[run.name, site] = thread
                     thread.start()
 
-    def _serve(self, run: Run, site: str) -> None:
+    def _serve(self, run: StoredRun, site: str) -> None:
         try:
             self._deliver(run, site)
         except (UserError, OSError, KeyError) as error:
             self._say_once(f"{run.name}: the model cannot go to {site}. {error}")
 
-    def _deliver(self, run: Run, site: str) -> None:
+    def _deliver(self, run: StoredRun, site: str) -> None:
         """A site that declines is asked ever more rarely, until it reconnects or is named again."""
         link, request, pause = self._link, run.delivery().request, _LOOK_SECONDS
         transport = link.transport(

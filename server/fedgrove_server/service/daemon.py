@@ -10,7 +10,7 @@ from fedgrove_server.service.driver import Driver
 from fedgrove_server.service.preflight import certificate_findings
 from fedgrove_server.service.status import Presence
 from fedgrove_server.state.directory import LOG_FILE, CoordinatorDirectory
-from fedgrove_server.state.runs import Run, queue_of
+from fedgrove_server.state.runs import StoredRun, queue_of
 from fedgrove_server.transport.door import Door
 from fedgrove_server.transport.link import Link
 from fedgrove_server.transport.listener import bind, listen_on, place_to_listen
@@ -65,7 +65,7 @@ class _Supervisor:
         directory = self._directory
         queued = {path.name for path in queue_of(directory).iterdir() if path.name[0] != "."}
         for name in queued - set(self._drivers):
-            driver = Driver(directory, Run(directory, name), self._link)
+            driver = Driver(directory, StoredRun(directory, name), self._link)
             thread = Thread(target=driver.drive, daemon=True)
             self._drivers[name] = driver, thread
             thread.start()

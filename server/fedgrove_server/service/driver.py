@@ -2,19 +2,56 @@
 
 import logging
 import time
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from fedgrove_server.aggregation.federation import SecureFederation, SiteError
-from fedgrove_server.service.deadline import Deadline
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.state.runs import Progress, Run
+from fedgrove_server.state.runs import Progress, StoredRun
 from fedgrove_server.study_run import run_study
 from fedgrove_server.transport.files import FileTransport, RepliesAwaitedError
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.messages import Request
+
+log = logging.getLogger("fedgrove.coordinator")
+
+
+class Deadline:
+    def __init__(self, run: StoredRun, seconds: float, *, serving: bool) -> None:
+        """While `serve` was down no site could answer, so that time does not count."""
+        self._run, self._seconds = run, seconds
+        self._since = time.time() if serving else 0.0
+        self._round, self._unheard = 0, set[str]()
+
+    def begin(self, number: int) -> None:
+        if number > self._round:
+            self._round, self._unheard = number, set(self._run.proposal.plan.sites)
+            self._since = max(self._since, self._run.checkpoints.beginning(number).time)
+
+    def enforce(self, silent: Collection[str]) -> None:
+        self._unheard.intersection_update(silent)
+        if not self._unheard or time.time() < self._since + self._seconds:
+            return
+        try:
+            self._run.drop(self._unheard)
+            names = ", ".join(sorted(self._unheard))
+            log.warning(
+                "%s: dropped %s, at round %d's deadline.", self._run.name, names, self._round
+            )
+            self._unheard = set()
+        except UserError as error:
+            # Or, as sites came back from a wide outage, the last few would be dropped at once.
+            self._since = time.time()
+            log.warning("%s: the deadline has passed. %s", self._run.name, error)
+
+    def pause_after(self, refusing: Collection[str]) -> float:
+        """A refusal is no answer. Return how long to wait before asking again."""
+        self._unheard.update(refusing)
+        return min(max((time.time() - self._since) / 2, 1), self._seconds / 10)
+
 
 if TYPE_CHECKING:
     from fedgrove_server.transport.link import Link
@@ -28,7 +65,7 @@ class _CancelledError(Exception):
 
 class Driver:
     def __init__(
-        self, directory: CoordinatorDirectory, run: Run, link: "Link | None" = None
+        self, directory: CoordinatorDirectory, run: StoredRun, link: "Link | None" = None
     ) -> None:
         """Without a link, replies come only as files."""
         self._directory, self._run, self._link = directory, run, link

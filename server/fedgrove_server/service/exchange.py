@@ -7,8 +7,8 @@ from pathlib import Path
 from fedgrove_server.aggregation.federation import SiteError
 from fedgrove_server.service.driver import Driver
 from fedgrove_server.state.directory import LOG_FILE, CoordinatorDirectory
-from fedgrove_server.state.runs import Run
-from fedgrove_server.transport.box import Box
+from fedgrove_server.state.runs import StoredRun
+from fedgrove_server.transport.box import CoordinatorBox
 from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.service.process import is_served, logging_to, sole_server_of
@@ -18,13 +18,13 @@ _LOOK_SECONDS = 0.05
 
 
 def exchange(
-    directory: CoordinatorDirectory, run: Run, folder: Path, say: Callable[[str], None]
+    directory: CoordinatorDirectory, run: StoredRun, folder: Path, say: Callable[[str], None]
 ) -> list[str]:
     """Return the sites whose requests now wait in `folder`. None do once the run has stopped.
 
     If `serve` is running it drives the run, and this waits while only connected sites owe a reply.
     """
-    box = Box(folder, directory, run)
+    box = CoordinatorBox(folder, directory, run)
     for line in box.take_replies():
         say(line)
     if run.state != "finished":
@@ -53,7 +53,7 @@ def exchange(
     return []
 
 
-def _leave_requests(run: Run, box: Box) -> list[str]:
+def _leave_requests(run: StoredRun, box: CoordinatorBox) -> list[str]:
     """For the sites that owe a reply and are not connected. Return those that still owe one."""
     progress, mailbox = run.progress, run.mailbox
     pending = mailbox.pending() if progress.lost and not progress.problem else None

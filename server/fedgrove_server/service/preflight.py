@@ -11,8 +11,8 @@ from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.runs import all_runs
 from fedgrove_server.transport.listener import bind, place_to_listen
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.service.findings import Finding, expiry_finding, exposed_keys
 from fedgrove_shared.service.process import is_served
+from fedgrove_shared.service.text import Finding, expiry_finding, exposed_keys
 
 _RENEW = "Run `fedgrove coordinator renew`."
 

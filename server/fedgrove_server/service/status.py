@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.state.runs import Progress, Run, all_runs
+from fedgrove_server.state.runs import Progress, StoredRun, all_runs
 from fedgrove_shared.files import storage
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.service.process import is_served
@@ -63,7 +63,7 @@ def status_lines(directory: CoordinatorDirectory) -> Iterator[str]:
             yield f"  The model has yet to reach: {', '.join(owed)}."
 
 
-def describe(run: Run, served: bool) -> str:
+def describe(run: StoredRun, served: bool) -> str:
     match run.state:
         case "proposed":
             return f"proposed to {len(run.proposal.sites)} sites, and not started."

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.state.runs import Run
+from fedgrove_server.state.runs import StoredRun
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.enrolment import VERSION, SiteKeys
 from fedgrove_shared.transport.fleet import MAX_OFFERS, Offers
@@ -14,13 +14,13 @@ class OfferBoard:
 
     def __init__(self, directory: CoordinatorDirectory) -> None:
         self._directory = directory
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, StoredRun] = {}
 
     def to(self, site: SiteKeys) -> Offers:
         plans = []
         for path in sorted(self._directory.folder.glob("runs/*/plan.json")):
             name = path.parent.name
-            run = self._runs.setdefault(name, Run(self._directory, name))
+            run = self._runs.setdefault(name, StoredRun(self._directory, name))
             with suppress(UserError):  # one damaged run must not hide the others
                 is_open = run.state not in ("finished", "cancelled")
                 wanted = site in run.proposal.sites if is_open else site.name in run.owed()

@@ -42,7 +42,7 @@ class Progress(Schema):
     """Why the run paused."""
 
 
-class Run:
+class StoredRun:
     def __init__(self, directory: CoordinatorDirectory, name: str) -> None:
         self.name, self._directory = name, directory
         self.folder = directory.folder / "runs" / name
@@ -134,12 +134,14 @@ def queue_of(directory: CoordinatorDirectory) -> Path:
     return directory.folder / "queue"
 
 
-def all_runs(directory: CoordinatorDirectory) -> list[Run]:
-    runs = [Run(directory, path.parent.name) for path in directory.folder.glob("runs/*/plan.json")]
+def all_runs(directory: CoordinatorDirectory) -> list[StoredRun]:
+    runs = [
+        StoredRun(directory, path.parent.name) for path in directory.folder.glob("runs/*/plan.json")
+    ]
     return sorted(runs, key=lambda run: run.proposal.proposed)
 
 
-def find_run(directory: CoordinatorDirectory, plan: str | Path) -> Run:
+def find_run(directory: CoordinatorDirectory, plan: str | Path) -> StoredRun:
     """By its plan file, or by its name."""
     runs = {run.name: run for run in all_runs(directory)}
     if not Path(plan).is_file():
@@ -163,7 +165,7 @@ def propose(
     deadline: float | None = None,
     workflow: WorkflowName = "train",
     frozen: Frozen | None = None,
-) -> Run:
+) -> StoredRun:
     """A new run with these sites, or with all. The same proposal, if still open, is not doubled."""
     # Imported here, since the methods take longer to load than most commands take to run.
     from fedgrove_server.aggregation.forecast import require_finishable
@@ -184,7 +186,7 @@ def propose(
     letters = unicodedata.normalize("NFKD", study.name.casefold())
     unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
     stem = re.sub("[^a-z0-9]+", "-", unaccented)[:40].strip("-") or "study"
-    numbered = (Run(directory, f"{stem}-{number}") for number in count(1))
+    numbered = (StoredRun(directory, f"{stem}-{number}") for number in count(1))
     run = next(run for run in numbered if not run.folder.exists())
     proposal = Proposal(
         run=run.name,

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedgrove_server.state.certificates import Credential
 from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.mailbox import Pending
-from fedgrove_server.state.runs import Run
+from fedgrove_server.state.runs import StoredRun
 from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import Envelope
@@ -22,10 +22,10 @@ from fedgrove_shared.transport.signed_file import (
 )
 
 
-class Box:
+class CoordinatorBox:
     """One run's files in it. Those of the coordinator's other runs are left alone."""
 
-    def __init__(self, folder: Path, directory: CoordinatorDirectory, run: Run) -> None:
+    def __init__(self, folder: Path, directory: CoordinatorDirectory, run: StoredRun) -> None:
         self._folder, self._directory, self._run = folder, directory, run
         self._sites = directory.sites()
         self._taken: dict[str, SignedFile] = {}
@@ -47,7 +47,7 @@ class Box:
     def _take(self, file: SignedFile, digest: str | None) -> bool:
         address, name = file.address, file.address.site
         site = self._sites.get(name)
-        if site is None or not Run(self._directory, address.run).plan_file.exists():
+        if site is None or not StoredRun(self._directory, address.run).plan_file.exists():
             reason = f"it is misaddressed, since no run {address.run} here has a site {name}"
             raise RefusedFileError(file.path, reason)
         answer = file.content(site.verifying_key, name)

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.offers import OfferBoard
 from fedgrove_server.transport.fleet_api import FleetApi
-from fedgrove_server.transport.link import Link, Node
+from fedgrove_server.transport.link import Link, RegisteredNode
 from fedgrove_shared.protocol.enrolment import VERSION
 from fedgrove_shared.service.text import printable
 from fedgrove_shared.transport.fleet import (
@@ -81,7 +81,7 @@ class Door:
             return Response(b"" if body == offers.digest().encode() else offers.model_dump_json())
         return await self._fleet.answer(route, node, body, request.receive)
 
-    def _node_of(self, key: bytes, request: Request) -> Node | None:
+    def _node_of(self, key: bytes, request: Request) -> RegisteredNode | None:
         node = self._link.nodes().get(key)
         if node and node.revoked:
             raise _RejectedError(Rejection.REVOKED)

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive
 
-from fedgrove_server.transport.link import Link, Node
+from fedgrove_server.transport.link import Link, RegisteredNode
 from fedgrove_shared.transport.fleet import HEARTBEAT_SECONDS, PULL_SECONDS, Route
 from fedgrove_shared.transport.pieces import pieces_of, split
 
@@ -25,7 +25,7 @@ class FleetApi:
         self._link, loop = link, asyncio.get_running_loop()
         self._news: asyncio.Future[None] = loop.create_future()
         link.on_news = lambda: loop.call_soon_threadsafe(self._wake)
-        self._routes: dict[Route, Callable[[Node, bytes], Any]] = {
+        self._routes: dict[Route, Callable[[RegisteredNode, bytes], Any]] = {
             # Unlike Flower's own, it succeeds while an earlier connection still seems alive.
             Route.ACTIVATE: lambda node, _: fleet_pb2.ActivateNodeResponse(node_id=node.id),
             Route.HEARTBEAT: lambda *_: heartbeat_pb2.SendNodeHeartbeatResponse(success=True),
@@ -35,7 +35,9 @@ class FleetApi:
             Route.PUSH_PIECE: self._push_piece,
         }
 
-    async def answer(self, route: Route, node: Node, body: bytes, receive: Receive) -> Response:
+    async def answer(
+        self, route: Route, node: RegisteredNode, body: bytes, receive: Receive
+    ) -> Response:
         if route is not Route.ACTIVATE:  # which `site check` calls too
             node.heard = time.monotonic()
         if route is Route.HEARTBEAT:
@@ -45,13 +47,13 @@ class FleetApi:
         answer = self._routes[route](node, body)
         return Response(answer.SerializeToString(), media_type=PROTOBUF_MEDIA_TYPE)
 
-    def _pull(self, node: Node, body: bytes) -> fleet_pb2.PullMessagesResponse:
+    def _pull(self, node: RegisteredNode, body: bytes) -> fleet_pb2.PullMessagesResponse:
         if (message := self._link.next_message(node)) is None:
             return fleet_pb2.PullMessagesResponse()
         head, tree, _ = split(message)
         return fleet_pb2.PullMessagesResponse(messages_list=[head], message_object_trees=[tree])
 
-    def _pull_piece(self, node: Node, body: bytes) -> message_pb2.PullObjectResponse:
+    def _pull_piece(self, node: RegisteredNode, body: bytes) -> message_pb2.PullObjectResponse:
         name = message_pb2.PullObjectRequest.FromString(body).object_id
         message = self._link.next_message(node)
         piece = bytes(dict(pieces_of(message) if message else ()).get(name, b""))
@@ -59,7 +61,7 @@ class FleetApi:
             object_found=bool(piece), object_available=bool(piece), object_content=piece
         )
 
-    def _push(self, node: Node, body: bytes) -> fleet_pb2.PushMessagesResponse:
+    def _push(self, node: RegisteredNode, body: bytes) -> fleet_pb2.PushMessagesResponse:
         """Name the pieces that are missing, or take the reply if none is."""
         request = fleet_pb2.PushMessagesRequest.FromString(body)
         (head,), (tree,) = request.messages_list, request.message_object_trees
@@ -69,12 +71,12 @@ class FleetApi:
             self._link.accept(node, node.arriving.join(head, tree))
         return fleet_pb2.PushMessagesResponse()
 
-    def _push_piece(self, node: Node, body: bytes) -> message_pb2.PushObjectResponse:
+    def _push_piece(self, node: RegisteredNode, body: bytes) -> message_pb2.PushObjectResponse:
         piece = message_pb2.PushObjectRequest.FromString(body).object_content
         return message_pb2.PushObjectResponse(stored=node.arriving.add(piece))
 
     async def _hold(
-        self, node: Node, receive: Receive, seconds: float, ready: Callable[[], object]
+        self, node: RegisteredNode, receive: Receive, seconds: float, ready: Callable[[], object]
     ) -> None:
         deadline, hang_up = time.monotonic() + seconds, asyncio.ensure_future(receive())
         try:

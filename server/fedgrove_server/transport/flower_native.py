@@ -5,21 +5,36 @@ and `run`, the name that `fedgrove coordinator propose` printed.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict
-from flwr.serverapp import Grid
+from flwr.serverapp import Grid, ServerApp
 from threadpoolctl import threadpool_limits
 
 from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.runs import find_run
+from fedgrove_server.study_run import run_study
 from fedgrove_server.transport.grid import GridTransport
-from fedgrove_server.transport.server_app import build_server_app
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.service.process import sole_server_of
 from fedgrove_shared.transport.flower import NAME_MESSAGE_TYPE, payload_of
+
+Convene = Callable[[Grid, Context], tuple[SecureFederation, Path]]
+"""The sites of the run that this Grid serves, and the folder for the coordinator's results."""
+
+
+def build_server_app(convene: Convene) -> ServerApp:
+    app = ServerApp()
+
+    @app.main()
+    def main(grid: Grid, context: Context) -> None:
+        run_study(*convene(grid, context))
+
+    return app
+
 
 _JOINING_SECONDS = 120
 _held_until_exit = ExitStack()

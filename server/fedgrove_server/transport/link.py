@@ -33,7 +33,7 @@ _FOR_EVER = 1e9
 
 
 @dataclass
-class Node:
+class RegisteredNode:
     id: int
     site: SiteKeys
     revoked: bool = False
@@ -53,7 +53,7 @@ class Node:
 class Link:
     def __init__(self, directory: CoordinatorDirectory) -> None:
         self._directory, self._stamp = directory, frozenset[tuple[str, int]]()
-        self._nodes: dict[bytes, Node] = {}
+        self._nodes: dict[bytes, RegisteredNode] = {}
         self._lock = threading.RLock()
         self.on_news: Callable[[], object] = lambda: None
         """Called from any thread when a held call may have something to return."""
@@ -73,7 +73,7 @@ class Link:
         grid.set_run(self._state.get_run_info(run_ids=[self.run_id])[0])
         return grid
 
-    def nodes(self) -> dict[bytes, Node]:
+    def nodes(self) -> dict[bytes, RegisteredNode]:
         """By public key, as the admissions on disk stand now."""
         with self._lock:
             if (stamp := self._directory.admissions_stamp()) != self._stamp:
@@ -83,7 +83,7 @@ class Link:
                     if key not in nodes:
                         node_id = self._state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
                         self._state.activate_node(node_id, _FOR_EVER)
-                        nodes[key] = Node(node_id, entry.site)
+                        nodes[key] = RegisteredNode(node_id, entry.site)
                     nodes[key].revoked = entry.revoked is not None
                 self._nodes, self._stamp = nodes, stamp
                 self.on_news()
@@ -98,18 +98,18 @@ class Link:
         names = {node.id: node.site.name for node in nodes}
         return GridTransport(LinkGrid(self, nodes, on_wait), names)
 
-    def post(self, node: Node, message: Message, replies: SimpleQueue[Message]) -> None:
+    def post(self, node: RegisteredNode, message: Message, replies: SimpleQueue[Message]) -> None:
         message.metadata.ttl = _FOR_EVER
         with self._lock:
             (message_id,) = self._grid.push_messages([message])
             node.unanswered[message_id] = replies
 
-    def withdraw(self, node: Node, message_id: str) -> None:
+    def withdraw(self, node: RegisteredNode, message_id: str) -> None:
         with self._lock:
             node.unanswered.pop(message_id, None)
             self._state.delete_messages({message_id})
 
-    def next_message(self, node: Node) -> Message | None:
+    def next_message(self, node: RegisteredNode) -> Message | None:
         with self._lock:
             if not node.unanswered or node.revoked:
                 return None
@@ -117,7 +117,7 @@ class Link:
             message.metadata.delivered_at = ""
             return message
 
-    def accept(self, node: Node, reply: Message) -> None:
+    def accept(self, node: RegisteredNode, reply: Message) -> None:
         """Pass a reply on. A second copy, or a reply from before a restart, is dropped."""
         question = reply.metadata.reply_to_message_id
         with self._lock:
@@ -134,7 +134,7 @@ class Link:
 class LinkGrid(InMemoryGrid):
     """A Grid that yields each reply as it arrives, for as long as `on_wait` wants it."""
 
-    def __init__(self, link: Link, nodes: Iterable[Node], on_wait: OnWait) -> None:
+    def __init__(self, link: Link, nodes: Iterable[RegisteredNode], on_wait: OnWait) -> None:
         super().__init__(link.factory)
         link.attach(self)
         self._link, self._nodes, self._on_wait = link, {node.id: node for node in nodes}, on_wait

@@ -99,7 +99,7 @@ class _Http(H11Protocol):
         self.loop.call_later(PATIENCE_SECONDS, lambda: self.cycle is None and transport.abort())
 
 
-class _Session(ssl.SSLObject):
+class _TlsSession(ssl.SSLObject):
     outgoing: ssl.MemoryBIO
 
     def do_handshake(self) -> None:
@@ -130,6 +130,6 @@ class _Renewable(ssl.SSLContext):
 @lru_cache(maxsize=1)
 def _tls_context(credential: Path, version: tuple[int, int]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version, context.sslobject_class = ssl.TLSVersion.TLSv1_3, _Session
+    context.minimum_version, context.sslobject_class = ssl.TLSVersion.TLSv1_3, _TlsSession
     context.load_cert_chain(credential)
     return context

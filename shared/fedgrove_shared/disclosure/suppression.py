@@ -20,7 +20,7 @@ from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.small_counts import is_small
 
 
-class Equation(NamedTuple):
+class EqualSums(NamedTuple):
     """The cells at the positions `left` add up to the same as those at `right`."""
 
     left: Sequence[int] | Ints
@@ -30,7 +30,7 @@ class Equation(NamedTuple):
 class CountTable(NamedTuple):
     counts: Floats
     """Whole numbers, with the margins among them."""
-    equations: Sequence[Equation]
+    equations: Sequence[EqualSums]
     costs: Floats
     """What is lost by hiding each cell."""
     implied: Flags

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.hier.messages import Hierarchy, HierModel
+from fedgrove_shared.methods.hier.messages import EnvironmentNodes, HierModel
 from fedgrove_shared.methods.hier.predictive_values import independent_variance
 from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.subgroups.indicators import shares_on
@@ -20,7 +20,7 @@ def from_format_1(packed: Packed) -> HierModel:
     predictive = arrays[stored["predictive"]][0]
     covariance = theta * (predictive - prevalence[:, None]) @ shares_on(indicators)
     return HierModel(
-        hierarchy=Hierarchy(
+        hierarchy=EnvironmentNodes(
             settings=stored["settings"] | {"borrowed_labels": 0},
             indicators=indicators,
             prevalence=np.tile(prevalence, (len(theta), 1)),

@@ -85,7 +85,7 @@ class Mechanism(ABC):
 
 
 @dataclass(frozen=True)
-class Gaussian(Mechanism):
+class GaussianMechanism(Mechanism):
     mu: float
     """For the whole run."""
 
@@ -106,7 +106,7 @@ class Gaussian(Mechanism):
 
 
 @dataclass(frozen=True)
-class Exact(Mechanism):
+class ExactMechanism(Mechanism):
     """It neither clips nor adds noise."""
 
     def bound(self, statistic: Statistic) -> float:

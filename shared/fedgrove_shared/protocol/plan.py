@@ -10,7 +10,12 @@ from pydantic import Field, model_validator
 
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.privacy.accountant import mu_of
-from fedgrove_shared.privacy.mechanism import Exact, Gaussian, Mechanism, max_colluders
+from fedgrove_shared.privacy.mechanism import (
+    ExactMechanism,
+    GaussianMechanism,
+    Mechanism,
+    max_colluders,
+)
 from fedgrove_shared.privacy.statistic import Scope, Statistic
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
@@ -70,8 +75,8 @@ class Plan(Schema):
         """For a sum over so many. All the roster's colluders may be among them."""
         colluders = max_colluders(len(self.roster))
         if self.epsilon is None:
-            return Exact(sites, colluders)
-        return Gaussian(sites, colluders, mu_of(self.epsilon))
+            return ExactMechanism(sites, colluders)
+        return GaussianMechanism(sites, colluders, mu_of(self.epsilon))
 
     @property
     def min_members(self) -> int:

@@ -20,7 +20,7 @@ EXHIBITS_FOLDER = "report_files"
 
 
 @dataclass
-class Report:
+class ReportContents:
     """What a report has declared so far."""
 
     exact_counts: bool
@@ -45,7 +45,7 @@ class Report:
 
 
 # Imported macros do not see the variables of the template that calls them.
-current: ContextVar[Report] = ContextVar("report")
+current: ContextVar[ReportContents] = ContextVar("report")
 
 
 def section(

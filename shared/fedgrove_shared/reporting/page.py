@@ -24,7 +24,7 @@ from fedgrove_shared.outcomes.measures.precision import WIDEST
 from fedgrove_shared.reporting import cells, charts, findings, tripod
 from fedgrove_shared.reporting.exhibits import (
     EXHIBITS_FOLDER,
-    Report,
+    ReportContents,
     current,
     figure,
     section,
@@ -55,7 +55,7 @@ def write_report(
 
     `exact_counts` is for a report that stays with those who hold the records.
     """
-    current.set(report := Report(exact_counts, study.privacy.noise and not exact_counts))
+    current.set(report := ReportContents(exact_counts, study.privacy.noise and not exact_counts))
     page = _environment(package).get_template(template)
     text = page.render(
         study=study,

@@ -14,14 +14,12 @@ from torch import Tensor, nn
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.methods.transformer.coordinator import layout_for
-from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
-from fedgrove_shared.methods.transformer.layout import Layout
-from fedgrove_shared.methods.transformer.local_training import shuffled_batches
+from fedgrove_shared.methods.transformer.coordinator import EarlyStopping, layout_for
+from fedgrove_shared.methods.transformer.layout import NetworkLayout
 from fedgrove_shared.methods.transformer.messages import HELD_OUT_FOLD
-from fedgrove_shared.methods.transformer.network import Network, repeatable
+from fedgrove_shared.methods.transformer.network import Network, repeatable, shuffled_batches
 from fedgrove_shared.methods.transformer.settings import settings_in
-from fedgrove_shared.stages.score_moments.score_scale import column_scales
+from fedgrove_shared.stages.score_moments import column_scales
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.levels import at_least, level_counts
 from fedgrove_simulation.baselines.pooled_rows import concatenate, exact_encoder
@@ -57,7 +55,7 @@ def nc_cmtl(
 
 
 class _Model(nn.Module):
-    def __init__(self, layout: Layout, device: torch.device, seed: int) -> None:
+    def __init__(self, layout: NetworkLayout, device: torch.device, seed: int) -> None:
         super().__init__()
 
     def squared_norm(self) -> Tensor:
@@ -68,7 +66,7 @@ class _Model(nn.Module):
 
 
 class _Transformer(_Model):
-    def __init__(self, layout: Layout, device: torch.device, seed: int) -> None:
+    def __init__(self, layout: NetworkLayout, device: torch.device, seed: int) -> None:
         super().__init__(layout, device, seed)
         self.network = Network(layout, device)
         self.weights = nn.Parameter(self.network.tensor(layout.initial_weights(seed)))
@@ -90,7 +88,7 @@ class _NonConvexLowRank(_Transformer):
 
 
 class _SharedLayers(_Model):
-    def __init__(self, layout: Layout, device: torch.device, seed: int) -> None:
+    def __init__(self, layout: NetworkLayout, device: torch.device, seed: int) -> None:
         super().__init__(layout, device, seed)
         self.scales = torch.tensor(column_scales(layout.encoder), device=device).float()
         with torch.random.fork_rng(devices=[]):

@@ -12,7 +12,7 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.schema import Array, Schema
-from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison import metrics, text
 from fedgrove_simulation.comparison.models import run_model, title_of
@@ -54,7 +54,7 @@ def run_case(study: Study, sites: Mapping[str, Rows], case: Case) -> TargetTrial
             "auc"
         ]
 
-    cells = Cells.crossing(declared_subgroups(study))
+    cells = CellGrid.crossing(declared_subgroups(study))
     cell, names = cells.of(rows.values), cells.names
     by_subgroup = {names[own]: auc_among(cell == own) for own in np.unique(cell)}
     defined = {name: auc for name, auc in by_subgroup.items() if not np.isnan(auc[0])}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from export_engines import in_postgres, in_sqlite
-from fedgrove_client.export.program import UNREADABLE, Source
+from fedgrove_client.export.program import UNREADABLE, InputColumn
 from fedgrove_client.export.sql_cells import cell_value
 from fedgrove_shared.variables import Number
 
@@ -30,7 +30,7 @@ def test_numbers(name, request):
     texts = [text for text in SHORT_TEXTS + LONG_TEXTS if text != "."]  # which is SAS's blank
     expected = [*map(as_python_reads, texts), *[UNREADABLE] * len(BEYOND_A_DOUBLE)]
     table = pd.DataFrame({"cell": texts + BEYOND_A_DOUBLE})
-    source = Source("cell", Number(type="number", range=(0, 1)), ())
+    source = InputColumn("cell", Number(type="number", range=(0, 1)), ())
     query = f"SELECT {cell_value(source, 'cell')} AS number FROM patients"
     if name == "sqlite":
         read = in_sqlite(query, table)

@@ -14,7 +14,7 @@ from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.methods.joint.messages import Step
 from fedgrove_shared.methods.joint.site import step
-from fedgrove_shared.privacy.mechanism import Exact
+from fedgrove_shared.privacy.mechanism import ExactMechanism
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.stages.describe.messages import CountMarginals
 from fedgrove_shared.stages.describe.site import headcount
@@ -117,11 +117,11 @@ def test_a_sampled_round_takes_each_person_whole_or_not_at_all_whoever_else_is_t
         ((_, steps),) = own_totals(
             lambda data: iter([("heads", headcount(data))]),
             Blocks(rows, study, sampling_key=bytes(32)),
-            Exact(2, 1),
+            ExactMechanism(2, 1),
             statistics,
             sample,
         )
-        return Exact(2, 1).decode(steps, statistics["heads"], 1).value[0]
+        return ExactMechanism(2, 1).decode(steps, statistics["heads"], 1).value[0]
 
     rows = sites_of(TABLE, study)["a"].eligible(study)
     each = [people(rows.take(rows.split_keys == key), 0.4) for key in set(rows.split_keys)]

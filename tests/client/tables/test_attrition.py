@@ -15,7 +15,7 @@ from fedgrove_client.state.snapshot import digest_of, load_snapshot, save_snapsh
 from fedgrove_client.tables import blocks
 from fedgrove_client.tables.attrition import attrition
 from fedgrove_client.tables.reader import read_rows, read_sites
-from fedgrove_shared.privacy.mechanism import Gaussian
+from fedgrove_shared.privacy.mechanism import GaussianMechanism
 from fedgrove_shared.stages.describe.flow import flow_counts, flow_statistics, left_out_by_rule
 from fedgrove_shared.stages.describe.messages import CountMarginals
 from fedgrove_shared.study.definition import Study
@@ -122,7 +122,7 @@ def test_each_person_adds_one_to_one_cell_whatever_the_blocks(
     omop_rows, left, block_rows, monkeypatch
 ):
     monkeypatch.setattr(blocks, "BLOCK_ROWS", block_rows)
-    mechanism, statistics = Gaussian(2, 0, 1.0), flow_statistics(OVER_40)
+    mechanism, statistics = GaussianMechanism(2, 0, 1.0), flow_statistics(OVER_40)
     totals = own_totals(flow_counts, blocks.Blocks(omop_rows, OVER_40), mechanism, statistics)
     people = dict(totals)["flow"] * mechanism.step(statistics["flow"])
     assert people.tolist() == [left[-1], *-np.diff(left)]

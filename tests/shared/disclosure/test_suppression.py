@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from auditor import pinned
-from fedgrove_shared.disclosure.suppression import CountTable, Equation, suppress
+from fedgrove_shared.disclosure.suppression import CountTable, EqualSums, suppress
 
 
 def with_margins(inner):
@@ -14,7 +14,7 @@ def with_margins(inner):
         counts = np.concatenate([counts.sum(axis, keepdims=True), counts], axis)
     cells = np.arange(counts.size).reshape(counts.shape)
     equations = [
-        Equation(line[:1], line[1:])
+        EqualSums(line[:1], line[1:])
         for axis in range(counts.ndim)
         for line in np.moveaxis(cells, axis, -1).reshape(-1, counts.shape[axis])
     ]

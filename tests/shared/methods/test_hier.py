@@ -12,7 +12,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods.hier import leaf, objective
 from fedgrove_shared.methods.hier.settings import Settings
 from fedgrove_shared.stages.subgroups import licence
-from fedgrove_shared.stages.subgroups.profiles import Profile
+from fedgrove_shared.stages.subgroups.profiles import CellProfile
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison.metrics import score
 from fedgrove_simulation.comparison.models import run_model
@@ -187,7 +187,9 @@ def test_only_population_attributes_is_refused(symptoms):
 )
 def test_theorem_one(labelled, positives, delta, local):
     def profile(*figures):
-        return Profile(**dict(zip(Profile.model_fields, np.array(figures)[:, None], strict=False)))
+        return CellProfile(
+            **dict(zip(CellProfile.model_fields, np.array(figures)[:, None], strict=False))
+        )
 
     verdict = licence.verdicts(profile(labelled, positives, delta), profile(1000, 100, 0.4))
     assert licence.IS_LOCAL[verdict] == local

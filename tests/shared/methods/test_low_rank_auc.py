@@ -11,7 +11,7 @@ from fedgrove_shared.methods import settings_of
 from fedgrove_shared.methods.low_rank_auc import coordinator as low_rank_auc
 from fedgrove_shared.stages.describe.coordinator import describe
 from fedgrove_shared.stages.method import BUDGET_PART, Allowance
-from fedgrove_shared.stages.score_moments.score_scale import column_scales
+from fedgrove_shared.stages.score_moments import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
 

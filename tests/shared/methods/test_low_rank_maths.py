@@ -16,7 +16,7 @@ from fedgrove_shared.estimation.low_rank import (
     rank_penalty,
     rank_penalty_gradient,
 )
-from fedgrove_shared.methods.low_rank_auc.moments import (
+from fedgrove_shared.methods.low_rank_auc.messages import (
     alike_classes,
     class_moments,
     class_products,

@@ -19,16 +19,15 @@ from fedgrove_shared.estimation.low_rank import Factors, rank_penalty
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.methods import settings_of
 from fedgrove_shared.methods.transformer import coordinator as transformer
-from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
-from fedgrove_shared.methods.transformer.layout import Layout, Sizes
-from fedgrove_shared.methods.transformer.local_training import mean_gradient
+from fedgrove_shared.methods.transformer.coordinator import EarlyStopping
+from fedgrove_shared.methods.transformer.layout import NetworkLayout, Sizes
 from fedgrove_shared.methods.transformer.messages import HELD_OUT_FOLD, TrainLocally
-from fedgrove_shared.methods.transformer.network import BRANCH, Network
+from fedgrove_shared.methods.transformer.network import BRANCH, Network, mean_gradient
 from fedgrove_shared.methods.transformer.scorer import NetworkScorer
 from fedgrove_shared.methods.transformer.site import train_locally
 from fedgrove_shared.stages.describe.coordinator import describe
 from fedgrove_shared.stages.method import BUDGET_PART, Allowance
-from fedgrove_shared.stages.score_moments.score_scale import column_scales
+from fedgrove_shared.stages.score_moments import column_scales
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.simulate import convene, simulate
 
@@ -47,7 +46,7 @@ def layout(tmp_path_factory):
     federation = convene(STUDY, sites_of(small_table(), STUDY), tmp_path_factory.mktemp("run"))
     columns = design_encoder(STUDY, describe(federation))
     encoder = columns.model_copy(update={"subgroups": ()})
-    return Layout(encoder=encoder, sizes=Sizes(layers=2, **TINY), rank=2, outputs=3)
+    return NetworkLayout(encoder=encoder, sizes=Sizes(layers=2, **TINY), rank=2, outputs=3)
 
 
 @pytest.fixture(scope="module")

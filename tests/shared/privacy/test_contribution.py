@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from fedgrove_shared.privacy.contribution import SLACK, Cells, Outer, Unbounded
-from fedgrove_shared.privacy.mechanism import Exact, Gaussian
+from fedgrove_shared.privacy.mechanism import ExactMechanism, GaussianMechanism
 from fedgrove_shared.privacy.statistic import Statistic
 
 STEP = 2.0**-30
@@ -52,7 +52,7 @@ def test_a_symmetric_matrix_sends_one_triangle_and_comes_back_whole():
         np.random.default_rng(0).normal(size=(50, 4)),
         Statistic("", (4, 4), 99, symmetric=True),
     )
-    for mechanism in (Exact(3, 1), Gaussian(3, 1, 1.0)):
+    for mechanism in (ExactMechanism(3, 1), GaussianMechanism(3, 1, 1.0)):
         steps = mechanism.encode(Outer(np.arange(50), x, x), statistic)
         assert len(steps) == 10
         assert mechanism.decode(steps, statistic, 1).value == pytest.approx(x.T @ x, abs=0.01)
@@ -63,7 +63,7 @@ def test_only_the_exact_mechanism_leaves_a_sum_unclipped():
         Outer(np.zeros(1, int), np.ones((1, 1)), np.full((1, 1), 50.0)),
         Statistic("", (1,), 1),
     )
-    exact, noisy = Exact(3, 1), Gaussian(3, 1, 1.0)
+    exact, noisy = ExactMechanism(3, 1), GaussianMechanism(3, 1, 1.0)
     assert exact.decode(exact.encode(large, statistic), statistic, 1).value == [50]
     assert noisy.decode(noisy.encode(large, statistic), statistic, 1).value == pytest.approx(
         [1], abs=1e-4

@@ -11,7 +11,7 @@ from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.specification import Environment, specification_of
 from fedgrove_shared.reporting.specification.formula import written_formulas
-from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.study.definition import Study
 from printed_model import Reader, worked_out
 
@@ -61,7 +61,7 @@ def pairwise(random, departure=0.5):
 def by_cell(random):
     """Males have no cell of their own."""
     cells, encoder = (
-        Cells.crossing(declared_subgroups(STUDY)[:3]),
+        CellGrid.crossing(declared_subgroups(STUDY)[:3]),
         Encoder(columns=columns_of(random)[3:]),
     )
     weights = random.normal(0, 0.7, (cells.count, 1 + encoder.width, TASKS))

@@ -14,10 +14,10 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.hier.messages import (
     CountIndicators,
-    Hierarchy,
+    EnvironmentNodes,
     HierModel,
+    NodeInfluence,
     Pull,
-    Response,
 )
 from fedgrove_shared.methods.hier.objective import shared_nodes
 from fedgrove_shared.methods.hier.predictive_values import (
@@ -28,11 +28,11 @@ from fedgrove_shared.methods.hier.predictive_values import (
 from fedgrove_shared.methods.hier.settings import Settings
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
-from fedgrove_shared.stages.score_moments.coordinator import Guess, measure_scores
-from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.score_moments import LineGuess, measure_scores
+from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.stages.subgroups.licence import expected_prevalence
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.stages.subgroups.tally import Counts, Tally
+from fedgrove_shared.stages.subgroups.tally import Counts, IndicatorTally
 
 ROUND_WEIGHTS = (12, 1)
 NODE_WEIGHT = 0.2
@@ -49,7 +49,7 @@ def fit(
 ) -> Fit:
     study, prevalence = federation.plan.study, description.prevalence
     subgroups = SubgroupProfiles.design(study, description, absences=settings.absences)
-    subgroups = subgroups if population else subgroups.model_copy(update={"cells": Cells()})
+    subgroups = subgroups if population else subgroups.model_copy(update={"cells": CellGrid()})
     if not subgroups.indicators.width:
         raise UserError(
             f"{study.model.method} needs a feature that is not under [population] "
@@ -68,7 +68,7 @@ def fit(
     return Fit(
         model.model_copy(update={"gamma": model.gamma * outcome * gap / variance}),
         converged,
-        **Guess.of(prevalence, spread, explained, prevalence)._asdict(),
+        **LineGuess.of(prevalence, spread, explained, prevalence)._asdict(),
         progress=tuple(changes),
         progress_name="change in the sites' pull",
         chosen={"population attributes": crossed} if crossed else {},
@@ -92,7 +92,7 @@ def _fit_nodes(
 ) -> tuple[HierModel, list[float], bool]:
     """With the change in the pull after each round, and whether it converged."""
     plan, cells, indicators = federation.plan, subgroups.cells, subgroups.indicators
-    everyone = Tally(name="over all sites", indicators=indicators, prevalence=prevalence)
+    everyone = IndicatorTally(name="over all sites", indicators=indicators, prevalence=prevalence)
     by_cell = subgroups.tally(prevalence, NODE_WEIGHT) if cells.attributes else everyone
     parted = {"name": "in each environment", "scope": "environment", "weight": NODE_WEIGHT}
     by_environment = everyone.model_copy(update=parted) if plan.environments else everyone
@@ -114,7 +114,11 @@ def _fit_nodes(
     sizes = [len(sites) for sites in plan.environments.values()]
     sites = np.array([*sizes, len(plan.sites) - sum(sizes)], float)
     at = partial(
-        Hierarchy, settings=settings, indicators=indicators, prevalence=level, predictive=typical
+        EnvironmentNodes,
+        settings=settings,
+        indicators=indicators,
+        prevalence=level,
+        predictive=typical,
     )
     pulls, changes, settled = np.zeros(typical.shape), list[float](), plan.epsilon is not None
     nodes = shared_nodes(priors, typical, sites, pulls, settings)
@@ -135,12 +139,12 @@ def _fit_nodes(
         subgroups=subgroups.measured(by_cell, totals),
         prevalence=prevalence,
         gamma=independent_variance(indicators, nodes.environments) ** -0.5,
-        response=Response(tally=everyone, bound=bound, gains=gains),
+        response=NodeInfluence(tally=everyone, bound=bound, gains=gains),
     )
     return model, changes, settled and nodes.converged
 
 
-def _by_group(counts: Counts, cells: Cells) -> Counts:
+def _by_group(counts: Counts, cells: CellGrid) -> Counts:
     """Summed over each group's cells."""
     inside = (cells.nodes == np.arange(1, 1 + len(cells.groups))[:, None, None]).any(axis=2) * 1.0
     sums = [np.tensordot(inside, own, 1) for own in counts[:4]]

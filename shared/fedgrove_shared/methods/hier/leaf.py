@@ -11,21 +11,20 @@ from scipy.optimize import nnls
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.methods.hier import objective
-from fedgrove_shared.methods.hier.messages import Hierarchy, HierModel
+from fedgrove_shared.methods.hier.messages import EnvironmentNodes, HierModel
 from fedgrove_shared.methods.hier.predictive_values import predictive_values
-from fedgrove_shared.methods.hier.scorer import CellScorer
-from fedgrove_shared.methods.hier.shared_score import held_out, public
+from fedgrove_shared.methods.hier.scorer import CellScorer, held_out, public
 from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.stages.leaf import fit_line
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.stages.subgroups import licence
-from fedgrove_shared.stages.subgroups.tally import Tally
+from fedgrove_shared.stages.subgroups.tally import IndicatorTally
 
 
-def own_theta(at: Hierarchy, rows: Sample, environment: int | None) -> Floats:
+def own_theta(at: EnvironmentNodes, rows: Sample, environment: int | None) -> Floats:
     node = -1 if environment is None else environment
-    tally = Tally(name="here", indicators=at.indicators, prevalence=at.prevalence[node])
+    tally = IndicatorTally(name="here", indicators=at.indicators, prevalence=at.prevalence[node])
     own, _ = predictive_values(
         tally.exactly(rows), at.predictive[node], at.prevalence[node], at.settings.borrowed_records
     )

@@ -8,9 +8,8 @@ from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
-from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.stages.subgroups.shapes import profile_shapes
-from fedgrove_shared.stages.subgroups.tally import Tally
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles, profile_shapes
+from fedgrove_shared.stages.subgroups.tally import IndicatorTally
 from fedgrove_shared.study.dimensions import Dimensions
 
 
@@ -18,7 +17,7 @@ class CountIndicators(Request):
     kind = "predictive-values"
     purpose = "Measure how well each feature predicts each outcome, overall and in each subgroup."
 
-    tallies: tuple[Tally, ...]
+    tallies: tuple[IndicatorTally, ...]
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         for tally in self.tallies:
@@ -30,7 +29,7 @@ class CountIndicators(Request):
         return {name: one for tally in self.tallies for name, one in tally.statistics().items()}
 
 
-class Hierarchy(Schema):
+class EnvironmentNodes(Schema):
     """All that a site needs to fit its leaf. The last environment holds the sites with no node."""
 
     settings: Settings
@@ -55,7 +54,7 @@ class Pull(Request):
     kind = "pull"
     purpose = "Move the shared weights towards the sites' own, which stay at the sites."
 
-    at: Hierarchy
+    at: EnvironmentNodes
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         return self.at.shapes(sizes)
@@ -65,10 +64,10 @@ class Pull(Request):
         return {"pull": Statistic(what, self.at.predictive.shape[1:], scope="environment")}
 
 
-class Response(Schema):
+class NodeInfluence(Schema):
     """An environment's θ moves with one person's term of `tally` by that term times `gains`."""
 
-    tally: Tally
+    tally: IndicatorTally
     bound: float | None
     """To which the term was clipped, if it was."""
     gains: Array
@@ -77,14 +76,14 @@ class Response(Schema):
 class HierModel(Shaped):
     """The shared score is the subgroup's prevalence plus γ·θ·x, with the environment's θ."""
 
-    hierarchy: Hierarchy
+    hierarchy: EnvironmentNodes
     population: Array
     """The root's θ, then each group's."""
     subgroups: SubgroupProfiles
     prevalence: Array
     gamma: Array
     """Environments × tasks. An environment's θ grows with its sites, so each has its own."""
-    response: Response | None = None
+    response: NodeInfluence | None = None
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         environments = sizes.environments + 1

@@ -3,11 +3,10 @@
 from fedgrove_shared.methods.hier import leaf
 from fedgrove_shared.methods.hier.messages import CountIndicators, HierModel, Pull
 from fedgrove_shared.methods.hier.objective import leaf as best_leaf
-from fedgrove_shared.methods.hier.scorer import CellScorer
-from fedgrove_shared.methods.hier.shared_score import held_out, held_out_weighted_sum, public
+from fedgrove_shared.methods.hier.scorer import CellScorer, held_out, held_out_weighted_sum, public
 from fedgrove_shared.privacy.contribution import Unbounded
 from fedgrove_shared.stages.method import SitePart
-from fedgrove_shared.stages.score_moments.site import moment_handlers
+from fedgrove_shared.stages.score_moments import moment_handlers
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 from fedgrove_shared.stages.subgroups.licence import SUBGROUPS_FILE, subgroup_table

@@ -20,9 +20,8 @@ from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
-from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.stages.subgroups.shapes import profile_shapes
-from fedgrove_shared.stages.subgroups.tally import Tally
+from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles, profile_shapes
+from fedgrove_shared.stages.subgroups.tally import IndicatorTally
 from fedgrove_shared.study.dimensions import Dimensions
 
 HEAD = 1 / 3
@@ -130,7 +129,7 @@ class Step(Request):
     gram_weight: float = Field(ge=0, le=1)
     """With 0, the Gram matrix is not sent."""
     screen: Screen | None = None
-    tally: Tally | None = None
+    tally: IndicatorTally | None = None
     """For the subgroup table."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:

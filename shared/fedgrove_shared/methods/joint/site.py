@@ -15,7 +15,7 @@ from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer, column_sums, person_sums
 from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.method import SitePart
-from fedgrove_shared.stages.score_moments.score_scale import own_influence
+from fedgrove_shared.stages.score_moments import self_influence
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 from fedgrove_shared.stages.subgroups.licence import SUBGROUPS_FILE, subgroup_table
@@ -103,7 +103,7 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
         weight = (members * reach)[:, None]
         leverage += weight * rowwise(overlap, gain)
         if data.study.columns.group:
-            shift += members[:, None] * own_influence(
+            shift += members[:, None] * self_influence(
                 rows.people, placed, turned, own * weight, gain
             )
     if not data.study.columns.group:

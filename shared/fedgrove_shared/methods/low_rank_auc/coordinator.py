@@ -12,14 +12,18 @@ from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRankModel, Response
-from fedgrove_shared.methods.low_rank_auc.moments import alike_classes, class_moments
+from fedgrove_shared.methods.low_rank_auc.messages import (
+    ColumnMoments,
+    LowRankModel,
+    WeightInfluence,
+    alike_classes,
+    class_moments,
+)
 from fedgrove_shared.methods.low_rank_auc.settings import Settings
 from fedgrove_shared.methods.low_rank_auc.solvers import SOLVERS, ridge_weights
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
-from fedgrove_shared.stages.score_moments.coordinator import first_guess, measure_scores
-from fedgrove_shared.stages.score_moments.score_scale import column_scales
+from fedgrove_shared.stages.score_moments import column_scales, first_guess, measure_scores
 
 ROUND_WEIGHTS = (12, 1)
 THRESHOLD = 0.5
@@ -72,7 +76,7 @@ def fit(
         encoder=encoder,
         weights=column_scales(encoder)[:, None] * weights @ place,
         task_factors=place.T @ solution.factors.tasks,
-        response=Response(
+        response=WeightInfluence(
             request=request,
             bound=totals["gaps"].bound if noise.any() else None,
             basis=basis,

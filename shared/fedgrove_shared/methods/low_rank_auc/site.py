@@ -4,14 +4,16 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.auc_loss import Auxiliaries, minimax_residuals
-from fedgrove_shared.methods.low_rank_auc.messages import ColumnMoments, LowRankModel
-from fedgrove_shared.methods.low_rank_auc.moments import class_products
+from fedgrove_shared.methods.low_rank_auc.messages import (
+    ColumnMoments,
+    LowRankModel,
+    class_products,
+)
 from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import Outer, Unbounded, clip_factors
 from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.method import SitePart
-from fedgrove_shared.stages.score_moments.score_scale import column_scales, own_influence
-from fedgrove_shared.stages.score_moments.site import moment_handlers
+from fedgrove_shared.stages.score_moments import column_scales, moment_handlers, self_influence
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
 
@@ -54,7 +56,7 @@ def held_out(model: LowRankModel, data: SiteData) -> Floats:
         )
         own = np.nan_to_num(own) * rows.weights[:, None] / (1 - leverage.clip(0, 0.5))
     return scores - rowwise(
-        own_influence(rows.people, turned, turned, own, response.gains), response.mixing
+        self_influence(rows.people, turned, turned, own, response.gains), response.mixing
     )
 
 

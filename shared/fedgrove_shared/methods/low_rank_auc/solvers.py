@@ -22,14 +22,14 @@ DESCENT_ASCENT_STEPS = 200_000
 AUXILIARY_RATE = 2.0
 
 
-class Solution(NamedTuple):
+class LowRankSolution(NamedTuple):
     factors: Factors
     converged: bool
     objectives: tuple[float, ...]
     """After steps 1, 2, 4, 8 and so on, and after the last."""
 
 
-def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> Solution:
+def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> LowRankSolution:
     """Accelerated proximal gradient in W (Beck and Teboulle, 2009), from the ridge solution.
 
     The minimax variables are at their closed forms, and the factors are balanced, which makes the
@@ -52,10 +52,10 @@ def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> Solution:
         # Momentum restarts whenever it carries the weights uphill (O'Donoghue and Candès, 2015).
         run_length = 0 if np.vdot(ahead - weights, weights - previous) > 0 else run_length + 1
         ahead = weights + run_length / (run_length + 3) * (weights - previous)
-    return Solution(Factors.balanced(weights.T, rank), bool(converged), tuple(objectives))
+    return LowRankSolution(Factors.balanced(weights.T, rank), bool(converged), tuple(objectives))
 
 
-def solve_by_descent_ascent(moments: ClassMoments, penalty: Penalty, rank: int) -> Solution:
+def solve_by_descent_ascent(moments: ClassMoments, penalty: Penalty, rank: int) -> LowRankSolution:
     """The paper's algorithm, from random factors.
 
     Each step is a gradient step in M and N, then a proximal step down in a and b and up in α.
@@ -80,10 +80,12 @@ def solve_by_descent_ascent(moments: ClassMoments, penalty: Penalty, rank: int) 
             objectives.append(objective(moments, factors, penalty))
         if converged:
             break
-    return Solution(Factors.balanced(factors.weights, rank), bool(converged), tuple(objectives))
+    return LowRankSolution(
+        Factors.balanced(factors.weights, rank), bool(converged), tuple(objectives)
+    )
 
 
-SOLVERS: dict[str, Callable[[ClassMoments, Penalty, int], Solution]] = {
+SOLVERS: dict[str, Callable[[ClassMoments, Penalty, int], LowRankSolution]] = {
     "fast": solve_fast,
     "descent-ascent": solve_by_descent_ascent,
 }

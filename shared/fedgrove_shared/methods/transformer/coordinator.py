@@ -6,7 +6,8 @@ Adam step, and sets a, b and α to their closed forms. One fold is never trained
 to stop, and then calibrates.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,13 +18,12 @@ from fedgrove_shared.estimation.low_rank import Factors, pair_loss, rank_penalty
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.transformer.early_stopping import EarlyStopping
-from fedgrove_shared.methods.transformer.layout import Layout
+from fedgrove_shared.methods.transformer.layout import NetworkLayout
 from fedgrove_shared.methods.transformer.messages import TrainedNetwork, TrainLocally
 from fedgrove_shared.methods.transformer.settings import Settings
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
-from fedgrove_shared.stages.score_moments.coordinator import first_guess
+from fedgrove_shared.stages.score_moments import first_guess
 from fedgrove_shared.stages.site_data import FOLDS
 from fedgrove_shared.study.definition import Study
 
@@ -49,11 +49,11 @@ class _Scores(NamedTuple):
         return has_both
 
 
-def layout_for(study: Study, encoder: Encoder, settings: Settings, outputs: int) -> Layout:
+def layout_for(study: Study, encoder: Encoder, settings: Settings, outputs: int) -> NetworkLayout:
     if not encoder.columns:
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
     rank = min(settings.rank or outputs, outputs, settings.width)
-    return Layout(
+    return NetworkLayout(
         encoder=Encoder(columns=encoder.columns), sizes=settings.sizes, rank=rank, outputs=outputs
     )
 
@@ -118,7 +118,7 @@ def _validation_loss(training: _Scores, held_out: _Scores) -> float:
     return float(np.average(losses, weights=counts.prod(axis=0) / counts.sum(axis=0)))
 
 
-def _penalty_gradient(layout: Layout, weights: Floats, settings: Settings) -> Floats:
+def _penalty_gradient(layout: NetworkLayout, weights: Floats, settings: Settings) -> Floats:
     """Of l2/2·‖penalised weights‖² + low_rank·(‖M‖²/2 + ‖N‖²/2 − ‖MNᵀ‖)."""
     gradient = settings.l2 * weights * layout.penalised
     parts, views = layout.split(weights), layout.split(gradient)
@@ -140,3 +140,27 @@ class _Adam:
         mean, square = self._moments / (1 - decays**self._steps)
         step: Floats = self._rate * mean / (np.sqrt(square) + 1e-8)
         return step
+
+
+MIN_GAIN = 1e-4
+
+State = TypeVar("State")
+
+
+@dataclass
+class EarlyStopping(Generic[State]):
+    patience: int
+    since_best: list[State] = field(default_factory=list)
+    """The state with the least validation loss, then each later one."""
+    best_step: int = 0
+    losses: list[float] = field(default_factory=list)
+
+    def record(self, loss: float, state: State) -> None:
+        self.losses.append(loss)
+        if len(self.losses) == 1 or loss < self.losses[self.best_step - 1] - MIN_GAIN:
+            self.since_best, self.best_step = [], len(self.losses)
+        self.since_best.append(state)
+
+    @property
+    def stalled(self) -> bool:
+        return len(self.losses) - self.best_step >= self.patience

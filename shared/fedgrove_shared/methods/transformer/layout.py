@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.score_moments.score_scale import column_scales
+from fedgrove_shared.stages.score_moments import column_scales
 
 MAX_WEIGHTS = 20_000_000
 BRANCH = 0.3
@@ -36,7 +36,7 @@ class Sizes(Schema):
         return self
 
 
-class Layout(Schema):
+class NetworkLayout(Schema):
     """Variables become tokens, pass the encoder layers, are pooled, and meet the head MNᵀ."""
 
     encoder: Encoder

@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.low_rank import Factors
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.transformer.layout import Layout
+from fedgrove_shared.methods.transformer.layout import NetworkLayout
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
@@ -17,7 +17,7 @@ HELD_OUT_FOLD = 0
 
 
 class TrainedNetwork(Shaped):
-    layout: Layout
+    layout: NetworkLayout
     weights: Array
 
     def shapes(self, sizes: Dimensions) -> Shapes:
@@ -39,7 +39,7 @@ class TrainLocally(Request):
     purpose = "Improve the weights of a neural network that ranks people by each outcome."
 
     epoch: PositiveInt
-    layout: Layout
+    layout: NetworkLayout
     weights: CompactArray
     auxiliaries: Array
     """a, b and α, by task."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
-from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.methods.transformer.layout import BRANCH, NetworkLayout
 
 CHUNK_NUMBERS = 1 << 19
 """Scoring takes as many rows at once as keeps a layer's activations about this size."""
@@ -39,7 +39,9 @@ def repeatable() -> Iterator[torch.device]:
 class Network:
     """Pre-norm encoder layers over one token for each variable."""
 
-    def __init__(self, layout: Layout, device: torch.device, dtype: torch.dtype = torch.float32):
+    def __init__(
+        self, layout: NetworkLayout, device: torch.device, dtype: torch.dtype = torch.float32
+    ):
         self.layout, self._device, self._dtype = layout, device, dtype
         owners = np.arange(layout.tokens) == np.array(layout.token_of_column)[:, None]
         self._column_to_token = self.tensor(owners * layout.scales[:, None])
@@ -97,3 +99,42 @@ def minimax_loss(scores: Tensor, labels: Tensor, auxiliaries: Tensor, prevalence
         - ~labels.isnan() * prevalence * (1 - prevalence) * alpha**2
     )
     return terms
+
+
+MAX_GRADIENT_NORM = 10.0
+"""A batch with a positive of a very rare task would otherwise throw the local weights far."""
+
+
+def shuffled_batches(rows: Ints, size: int, random: np.random.Generator) -> list[Ints]:
+    """One pass over the rows, in batches of nearly equal length and at most `size`."""
+    return np.array_split(random.permutation(rows), -(-len(rows) // size)) if len(rows) else []
+
+
+def mean_gradient(
+    network: Network,
+    start: tuple[Floats, Floats],
+    rows: tuple[Floats, Floats],
+    shares: Floats,
+    batches: list[Ints],
+    rate: float,
+) -> Floats:
+    """The gradient in the weights, averaged over the rows of every step along the local path.
+
+    `shares` is 2 × tasks: the negatives and the positives among all sites' training rows. The loss
+    is the sum of F over tasks, scaled so that it weights their pair losses by n·p(1 − p).
+    """
+    weights, auxiliaries = (network.tensor(part).requires_grad_() for part in start)
+    x, labels = map(network.tensor, rows)
+    prevalence = shares[1] / shares.sum(axis=0).clip(1e-12)
+    scale = 1 / float((prevalence * shares[0]).sum() or 1.0)
+    p, total = network.tensor(prevalence), torch.zeros_like(weights)
+    downhill = network.tensor(np.array([[1.0], [1.0], [-1.0]]))
+    for batch in batches:
+        scores = network(network.split(weights), x[batch])
+        loss = minimax_loss(scores, labels[batch], auxiliaries, p).sum() * scale / len(batch)
+        gradient, pull = torch.autograd.grad(loss, (weights, auxiliaries))
+        with torch.no_grad():
+            total += gradient * len(batch)
+            weights -= rate * gradient / (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
+            auxiliaries -= rate * downhill * pull.clamp(-MAX_GRADIENT_NORM, MAX_GRADIENT_NORM)
+    return np.asarray(total.cpu() / max(sum(map(len, batches)), 1), float)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.extras import require_extra
-from fedgrove_shared.methods.transformer.layout import BRANCH, Layout
+from fedgrove_shared.methods.transformer.layout import BRANCH, NetworkLayout
 from fedgrove_shared.model.scorer import Attribution, PairwiseScorer, Scorer
 from fedgrove_shared.model.terms import Architecture, Product
 from fedgrove_shared.schema import Array, Schema
@@ -27,7 +27,7 @@ class NetworkBackground(Schema):
 class NetworkScorer(Scorer):
     exact_shap: ClassVar[bool] = False
 
-    layout: Layout
+    layout: NetworkLayout
     weights: Array
     background: NetworkBackground | None = None
 

@@ -13,8 +13,12 @@ from fedgrove_shared.stages.stage import Contributions
 
 
 def train_locally(request: TrainLocally, data: SiteData) -> Contributions:
-    from fedgrove_shared.methods.transformer.local_training import mean_gradient, shuffled_batches
-    from fedgrove_shared.methods.transformer.network import Network, repeatable
+    from fedgrove_shared.methods.transformer.network import (
+        Network,
+        mean_gradient,
+        repeatable,
+        shuffled_batches,
+    )
 
     settings = settings_in(data.study)
     x, labels = data.design(request.layout.encoder), data.labelled.labels

@@ -17,7 +17,7 @@ from fedgrove_shared.study.definition import Study
 MAX_CELLS = 256
 
 
-class Cells(Schema):
+class CellGrid(Schema):
     """A grid with an axis for each attribute. Place 0 is for a blank, or a group with no node."""
 
     attributes: tuple[tuple[Subgroup, ...], ...] = ()

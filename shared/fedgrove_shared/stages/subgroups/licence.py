@@ -13,7 +13,7 @@ from fedgrove_shared.limits import MAX_ROWS
 from fedgrove_shared.small_counts import is_small
 from fedgrove_shared.stages.method import Table
 from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.stages.subgroups.profiles import Profile, SubgroupProfiles
+from fedgrove_shared.stages.subgroups.profiles import CellProfile, SubgroupProfiles
 
 SUBGROUPS_FILE = "subgroups.csv"
 PREVALENCE_GAP = 0.8
@@ -31,7 +31,7 @@ REASONS = (
 IS_LOCAL = np.array([served_by == "local" for served_by, _ in REASONS])
 
 
-def verdicts(here: Profile, everywhere: Profile) -> Ints:
+def verdicts(here: CellProfile, everywhere: CellProfile) -> Ints:
     """Tasks × cells: the first of `REASONS` that holds."""
     conditions = [
         here.labelled < MIN_COUNT,
@@ -42,7 +42,7 @@ def verdicts(here: Profile, everywhere: Profile) -> Ints:
     return np.select(conditions, range(len(conditions)), len(conditions))
 
 
-def borrowed_labels(everywhere: Profile) -> Floats:
+def borrowed_labels(everywhere: CellProfile) -> Floats:
     """Tasks × cells: how many labels' worth a cell's prevalence is drawn towards the task's own.
 
     A cell with no labels on record has the task's own, whatever any one person's label is.
@@ -52,7 +52,7 @@ def borrowed_labels(everywhere: Profile) -> Floats:
     return np.where(everywhere.labelled > 0, borrowed, MAX_ROWS)
 
 
-def expected_prevalence(everywhere: Profile, overall: Floats) -> Floats:
+def expected_prevalence(everywhere: CellProfile, overall: Floats) -> Floats:
     borrowed = borrowed_labels(everywhere)
     return (everywhere.positives + borrowed * overall[:, None]) / (everywhere.labelled + borrowed)
 
@@ -88,7 +88,7 @@ def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
     ]
 
 
-def _shown_prevalence(everywhere: Profile) -> Floats:
+def _shown_prevalence(everywhere: CellProfile) -> Floats:
     """With exact sums, a small class has only a stand-in."""
     prevalence = everywhere.prevalence(MIN_COUNT)
     if not everywhere.noise:
@@ -97,7 +97,7 @@ def _shown_prevalence(everywhere: Profile) -> Floats:
     return prevalence
 
 
-def _labelling_order(rows: Ints, here: Profile, everywhere: Profile, reasons: Ints) -> Ints:
+def _labelling_order(rows: Ints, here: CellProfile, everywhere: CellProfile, reasons: Ints) -> Ints:
     """1 where one more label most cuts the squared error of prevalence, summed over people.
 
     The other sites count as `MIN_COUNT` labels for a subgroup that they serve. A subgroup with

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.protocol.messages import Totals
@@ -13,10 +13,11 @@ from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.small_counts import SLACK, STAND_IN, is_small, parts_to_tens, to_tens
 from fedgrove_shared.stages.site_data import Sample
-from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.stages.subgroups.indicators import design_indicators
-from fedgrove_shared.stages.subgroups.tally import Counts, Tally
+from fedgrove_shared.stages.subgroups.tally import Counts, IndicatorTally
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.dimensions import Dimensions
 
 MAX_NOISE = 0.05
 """A share is left blank if the standard deviation of its noise is larger."""
@@ -25,7 +26,7 @@ THRIFTY_WEIGHT = 0.3
 THRIFTY_SIZE = 2**15
 
 
-class Profile(Schema):
+class CellProfile(Schema):
     """Tasks × cells, over the labelled rows of one site or of all."""
 
     labelled: Array
@@ -73,37 +74,43 @@ class Profile(Schema):
 class SubgroupProfiles(Schema):
     """What a method keeps in its parameters, for `licence`."""
 
-    cells: Cells
+    cells: CellGrid
     indicators: Encoder
-    everywhere: Profile
+    everywhere: CellProfile
 
     @classmethod
     def design(cls, study: Study, description: Description, *, absences: bool = False) -> Self:
         """With nothing yet known of all sites. The cells' attributes are no indicators."""
-        cells = Cells.design(study, description)
+        cells = CellGrid.design(study, description)
         indicators = design_indicators(study, description, cells.variables, absences=absences)
         nobody = np.zeros((len(study.tasks), cells.count))
-        blank = Profile(labelled=nobody, positives=nobody, delta=nobody - 1)
+        blank = CellProfile(labelled=nobody, positives=nobody, delta=nobody - 1)
         return cls(cells=cells, indicators=indicators, everywhere=blank)
 
-    def tally(self, prevalence: Floats, weight: float = 1.0) -> Tally:
+    def tally(self, prevalence: Floats, weight: float = 1.0) -> IndicatorTally:
         """What a request includes to learn the figures for all sites."""
         parts = {"cells": self.cells, "indicators": self.indicators, "prevalence": prevalence}
-        return Tally(name="in each subgroup", weight=weight, **parts)
+        return IndicatorTally(name="in each subgroup", weight=weight, **parts)
 
-    def thrifty_tally(self, plan: Plan, prevalence: Floats) -> Tally:
+    def thrifty_tally(self, plan: Plan, prevalence: Floats) -> IndicatorTally:
         """For a method that needs it only for the table. It asks for δ only where that is cheap."""
         tally = self.tally(prevalence, THRIFTY_WEIGHT)
         if plan.epsilon or self.everywhere.delta.size * self.indicators.width > THRIFTY_SIZE:
             return tally.model_copy(update={"indicators": Encoder(columns=())})
         return tally
 
-    def measured(self, tally: Tally, totals: Totals) -> Self:
-        profile = Profile.of(tally.read(totals), MIN_COUNT)
+    def measured(self, tally: IndicatorTally, totals: Totals) -> Self:
+        profile = CellProfile.of(tally.read(totals), MIN_COUNT)
         everywhere = profile if profile.noise else profile.coarsened()
         return self.model_copy(update={"everywhere": everywhere})
 
-    def at_site(self, rows: Sample) -> Profile:
+    def at_site(self, rows: Sample) -> CellProfile:
         """It counts rows, and not people."""
         rows = replace(rows, people=np.arange(len(rows)))
-        return Profile.of(self.tally(np.zeros(rows.labels.shape[1])).exactly(rows), 1)
+        return CellProfile.of(self.tally(np.zeros(rows.labels.shape[1])).exactly(rows), 1)
+
+
+def profile_shapes(profiles: SubgroupProfiles, sizes: Dimensions) -> Shapes:
+    profile = profiles.everywhere
+    for array in (profile.labelled, profile.positives, profile.delta):
+        yield array, (sizes.tasks, profiles.cells.count)

@@ -14,7 +14,7 @@ from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.stages.stage import Contributions
-from fedgrove_shared.stages.subgroups.cells import Cells
+from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.stages.subgroups.indicators import shares_on
 from fedgrove_shared.study.dimensions import Dimensions
 
@@ -38,12 +38,12 @@ class Counts(NamedTuple):
     """The same in `positives_on`."""
 
 
-class Tally(Schema):
+class IndicatorTally(Schema):
     """Indicators and labels are sent less their means, which halves a typical person's term."""
 
     name: str
     """Says in words how the people are divided, and sets its statistics apart from another's."""
-    cells: Cells = Cells()
+    cells: CellGrid = CellGrid()
     indicators: Encoder = Encoder(columns=())
     prevalence: Array
     weight: float = 1.0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.disclosure.suppression import CountTable, Equation, Suppression, suppress
+from fedgrove_shared.disclosure.suppression import CountTable, EqualSums, Suppression, suppress
 from fedgrove_shared.small_counts import is_small
 
 OVERALL_COST, HEADCOUNT_COST = 20.0, 10.0
@@ -71,16 +71,16 @@ def hidden_means(people: Floats, layout: Layout) -> Flags:
     return hidden
 
 
-def _margins(cells: Ints, layout: Layout) -> Iterator[Equation]:
+def _margins(cells: Ints, layout: Layout) -> Iterator[EqualSums]:
     for lines in layout.variables.values():
         for column in cells.T:
-            yield Equation(column[:1], column[lines])
+            yield EqualSums(column[:1], column[lines])
     for whole, parts in layout.splits:
         for line in cells:
-            yield Equation(line[[whole]], line[parts])
+            yield EqualSums(line[[whole]], line[parts])
 
 
-def _shared_blanks(cells: Ints, counts: Floats, layout: Layout) -> Iterator[Equation]:
+def _shared_blanks(cells: Ints, counts: Floats, layout: Layout) -> Iterator[EqualSums]:
     """A reader can guess that some variables are blank together, as a time and its event are."""
     alike: dict[bytes, list[int]] = {}
     for blanks, *_ in layout.variables.values():
@@ -88,10 +88,10 @@ def _shared_blanks(cells: Ints, counts: Floats, layout: Layout) -> Iterator[Equa
     for lines in alike.values():
         for first, second in pairwise(lines):
             for column in cells.T[counts[first] > 0]:
-                yield Equation(column[[first]], column[[second]])
+                yield EqualSums(column[[first]], column[[second]])
 
 
-def _mirrored(cells: Ints, counts: Floats, layout: Layout) -> Iterator[Equation]:
+def _mirrored(cells: Ints, counts: Floats, layout: Layout) -> Iterator[EqualSums]:
     """Some lines hold the same people as some columns: an outcome's levels, or a site's country.
 
     Given two such lines, those who are in both are counted twice, once in each line.
@@ -106,4 +106,4 @@ def _mirrored(cells: Ints, counts: Floats, layout: Layout) -> Iterator[Equation]
             unions.append((heading, line, np.array(parts)[inside[line]]))
     for (heading, line, columns), (other_heading, other_line, others) in combinations(unions, 2):
         if heading != other_heading:
-            yield Equation(cells[line, others], cells[other_line, columns])
+            yield EqualSums(cells[line, others], cells[other_line, columns])

@@ -1,4 +1,4 @@
-"""A transport whose sites are shared among worker processes, one for each core.
+"""The simulation's transports: to sites in this process, or in a worker process for each core.
 
 A site stays with its worker from the first round to its report, so only requests and replies
 travel. It draws from its own seed, and totals are sums of integers, so the results are the same
@@ -11,7 +11,7 @@ import signal
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, Self, TypeVar
@@ -22,6 +22,15 @@ from threadpoolctl import threadpool_limits
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_simulation.sites import LastStep, SimulatedSites
+
+
+class InProcessTransport:
+    def __init__(self, respond: Callable[[str, bytes], Answer]) -> None:
+        self._respond = respond
+
+    def exchange(self, request: bytes, sites: Sequence[str]) -> Iterator[tuple[str, Answer]]:
+        return ((site, self._respond(site, request)) for site in sites)
+
 
 FORKS = sys.platform == "linux"
 """A fork starts at once and shares the rows, but is safe only there. Elsewhere loky starts a fresh

@@ -1,1 +1,0 @@
-"""Sites that answer on this machine."""
