@@ -48,7 +48,7 @@ from fedgrove_client.transport.diagnosis import diagnose
 from fedgrove_client.transport.node import Node
 from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_server.state.directory import CoordinatorDirectory
-from fedgrove_server.transport.box import SiteBox as CoordinatorsBox
+from fedgrove_server.transport.box import CoordinatorBox
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import Envelope
@@ -82,7 +82,7 @@ class Decoders:
                 assert self._all.exchange(name, self._run, box).ok
             self._files = {path.suffix: path.read_bytes() for path in box.glob("*.a.*")}
             if not self._replies:
-                list(CoordinatorsBox(box, self._hub, self._run).take_replies())
+                list(CoordinatorBox(box, self._hub, self._run).take_replies())
                 kept = (self._run.mailbox.reply_file(pending.digest, name) for name in "ab")
                 self._replies = [path.read_bytes() for path in kept]
         assert self._run.state == "finished", self._run.progress.problem
@@ -152,7 +152,7 @@ class Decoders:
 
     def reply_file(self, random):
         content = damaged_bytes(self._files[".reply"], random)
-        box = CoordinatorsBox(self._file(content, ".reply").parent, self._hub, self._run)
+        box = CoordinatorBox(self._file(content, ".reply").parent, self._hub, self._run)
         (told,) = box.take_replies()
         # The genuine file is refused too, but only as stale, and only after it has been verified.
         assert ("stale" in told) == (content == self._files[".reply"]), told

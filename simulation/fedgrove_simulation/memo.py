@@ -19,9 +19,10 @@ def reusing_last(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], 
     @wraps(function)
     def reusing(*arguments: *Arguments) -> T:
         nonlocal last
-        found = last
-        if not (found and all(map(operator.is_, found[0], arguments))):
-            found = last = arguments, function(*arguments)
-        return found[1]
+        entry = last
+        if entry is None or not all(map(operator.is_, entry[0], arguments)):
+            entry = (arguments, function(*arguments))
+            last = entry
+        return entry[1]
 
     return reusing

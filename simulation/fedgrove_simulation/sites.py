@@ -34,6 +34,11 @@ LastStep = Callable[[str, CoordinatorModel, Rows, SiteData, bool], T]
 """What a site does with the finished model: an `OnDelivery` that is told the site's name first."""
 
 
+# Every site is sent the same bytes, so they are parsed and checked once for all.
+_read = lru_cache(maxsize=1)(open_envelope)
+_validate = reusing_last(validate_request)
+
+
 class SimulatedSites:
     """Some or all of a plan's sites, which keep their logs in a run folder."""
 
@@ -44,9 +49,6 @@ class SimulatedSites:
         self._plan, self._rows, self._folder = plan, rows, folder
         self._seed, self._masked = seed, masked
         self._runs: dict[str, SiteRun] = {}
-        # Every site is sent the same bytes, so they are parsed and checked once for all.
-        self._read = lru_cache(maxsize=1)(open_envelope)
-        self._validate = reusing_last(validate_request)
         self.deliveries: list[tuple[str, CoordinatorModel, Rows, SiteData, bool]] = []
         """Those whose last step is still to be taken."""
 
@@ -54,7 +56,7 @@ class SimulatedSites:
         return site in self._rows
 
     def respond(self, site: str, request: bytes) -> Answer:
-        return respond(request, lambda _: self._run_at(site), read=self._read)
+        return respond(request, lambda _: self._run_at(site), read=_read)
 
     def finish(self, last_step: LastStep[T]) -> dict[str, T]:
         """It stands apart from `respond`, from which an error would leave only as a code."""
@@ -82,7 +84,7 @@ class SimulatedSites:
                 partial(self._note_delivery, site),
                 sampler=seeded(int.from_bytes(identity.secret)),
                 masked=self._masked,
-                validate=self._validate,
+                validate=_validate,
             )
         return self._runs[site]
 
