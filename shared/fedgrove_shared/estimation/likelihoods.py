@@ -42,6 +42,10 @@ class Likelihood(ABC):
         """Return the variance function V(μ)."""
 
     @abstractmethod
+    def variance_slope(self, mean: Floats) -> Floats:
+        """Return its derivative V′(μ)."""
+
+    @abstractmethod
     def dispersion(self, pearson: Floats) -> Floats:
         """Return the φ to fit with, given Pearson's estimate: the mean of m·(y − μ)² ÷ V(μ)."""
 
@@ -73,6 +77,9 @@ class Bernoulli(Likelihood):
     def variance(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
 
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 - 2 * mean
+
     def dispersion(self, pearson: Floats) -> Floats:
         return np.ones_like(pearson)
 
@@ -98,6 +105,9 @@ class Gaussian(Likelihood):
 
     def variance(self, mean: Floats) -> Floats:
         return np.ones_like(mean)
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return np.zeros_like(mean)
 
     def dispersion(self, pearson: Floats) -> Floats:
         return pearson
@@ -129,6 +139,9 @@ class Poisson(Likelihood):
 
     def variance(self, mean: Floats) -> Floats:
         return mean.copy()
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
 
     def dispersion(self, pearson: Floats) -> Floats:
         return np.maximum(pearson, 1)
@@ -162,6 +175,9 @@ class Mixed(Likelihood):
 
     def variance(self, mean: Floats) -> Floats:
         return self._by_family(lambda family: family.variance, mean)
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return self._by_family(lambda family: family.variance_slope, mean)
 
     def dispersion(self, pearson: Floats) -> Floats:
         return self._by_family(lambda family: family.dispersion, pearson)

@@ -79,7 +79,9 @@ def _kept_shares(departures: Floats, variances: Floats) -> Floats:
     """
     threshold = np.log(len(departures) + 1) * variances
     garrote = 1 - threshold / np.maximum(departures**2, threshold)
-    return np.maximum(shrinkage_factors(departures, variances, EXPECTED_DEPARTURE), garrote)
+    factors = shrinkage_factors(departures, variances, EXPECTED_DEPARTURE)
+    shares: Floats = np.maximum(factors, garrote)
+    return shares
 
 
 def eigenvalue_noise(noise_variance: float, width: int) -> float:
