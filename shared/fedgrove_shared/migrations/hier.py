@@ -13,10 +13,16 @@ from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
 
 def from_format_1(packed: Packed) -> HierModel:
-    """It held each node for the whole study and then for each fold, and no shared γ."""
-    fields, arrays = json.loads(packed.fields), packed.arrays
-    stored, prevalence = fields["hierarchy"], arrays[fields["prevalence"]]
-    indicators, theta = Encoder(**stored["indicators"]), arrays[stored["environments"]][:, 0]
+    """Keep each node for the whole study, which came before those for each fold.
+
+    Format 1 had no shared γ, so it is taken as the least-squares slope of the outcome on θ·x.
+    """
+    fields = json.loads(packed.fields)
+    arrays = packed.arrays
+    stored = fields["hierarchy"]
+    prevalence = arrays[fields["prevalence"]]
+    indicators = Encoder(**stored["indicators"])
+    theta = arrays[stored["environments"]][:, 0]
     predictive = arrays[stored["predictive"]][0]
     covariance = theta * (predictive - prevalence[:, None]) @ shares_on(indicators)
     return HierModel(

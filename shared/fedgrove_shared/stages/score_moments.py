@@ -25,6 +25,15 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
 from fedgrove_shared.study.dimensions import Dimensions
 
+MAX_DEVIATION = 5.0
+"""The standard deviation of the log-odds is held to this, in case a score separates the classes."""
+GAP_DEVIATION = 0.3
+"""Tasks' gaps usually differ by this many standard deviations of the score."""
+MIN_GAP = 0.02
+"""A gap is at least this many standard deviations, so that calibration keeps the ranking."""
+MIN_DEVIATION = 0.05
+"""A column that varies less than this is not stretched any further."""
+
 
 class ScoreMoments(Request):
     kind = "score-moments"
@@ -33,14 +42,15 @@ class ScoreMoments(Request):
     parameters: Packed
     prevalence: Array
     scales: Array
-    """For each task, a guess at one over the standard deviation of its score, whose mean is 0."""
+    """This is a guess at one over the standard deviation of each task's score, whose mean is 0."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.prevalence, (sizes.tasks,)
         yield self.scales, (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        tasks, variance = len(plan.study.tasks), self.prevalence @ (1 - self.prevalence)
+        tasks = len(plan.study.tasks)
+        variance = self.prevalence @ (1 - self.prevalence)
         return {
             "gaps": Statistic("scores, weighted by the outcome", (tasks,), 3 * variance**0.5, 3),
             "squares": Statistic("squared scores", (tasks,), 8 * tasks**0.5),
@@ -48,8 +58,11 @@ class ScoreMoments(Request):
 
 
 def moment_handlers(kind: type[Schema], held_out: Callable[[Any, SiteData], Floats]) -> Handlers:
+    """Return a site's answer, Σ (y − p)·s and Σ s², for a method with these held-out scores s."""
+
     def answer(request: ScoreMoments, data: SiteData) -> Contributions:
-        rows, weights = data.labelled, data.labelled.weights[:, None]
+        rows = data.labelled
+        weights = data.labelled.weights[:, None]
         scores = held_out(request.parameters.unpack(kind), data) * request.scales
         gaps = (rows.labels - request.prevalence) * scores
         yield "gaps", column_sums(rows.people, np.nan_to_num(gaps) * weights)
@@ -58,74 +71,81 @@ def moment_handlers(kind: type[Schema], held_out: Callable[[Any, SiteData], Floa
     return {ScoreMoments: answer}
 
 
-MAX_SPREAD = 5.0
-"""Of the log-odds, so that classes which a score separates get a finite slope."""
-GAP_SPREAD, MIN_GAP = 0.3, 0.02
-"""In deviations of the score: how far tasks' gaps usually differ, and one that keeps a ranking."""
-
-
 class LineGuess(NamedTuple):
-    """As in `Fit`."""
+    """These are the fields of `Fit` that guess at the calibration."""
 
     intercept: Floats
     slope: Floats
     spread: Floats
 
     @classmethod
-    def of(cls, prevalence: Floats, spread: Floats, variance: Floats, mean: Floats | float) -> Self:
-        """For a score with this variance and mean."""
-        slope = spread / variance.clip(1e-24) ** 0.5
-        return cls(intercept_for(BERNOULLI, prevalence, spread) - slope * mean, slope, spread)
+    def of(
+        cls, prevalence: Floats, deviation: Floats, variance: Floats, mean: Floats | float
+    ) -> Self:
+        """Return the line that gives log-odds this standard `deviation`, and this mean risk.
+
+        `variance` and `mean` are the score's.
+        """
+        slope = deviation / variance.clip(1e-24) ** 0.5
+        return cls(intercept_for(BERNOULLI, prevalence, deviation) - slope * mean, slope, deviation)
 
 
 def first_guess(
     prevalence: Floats, gap: Floats, variance: Floats, mean: Floats | float
 ) -> LineGuess:
-    """Linear discriminant analysis, from the gap between the classes' means of a score."""
+    """Return the line of linear discriminant analysis, from the gap between the classes' means.
+
+    Its slope is gap ÷ σ², where σ² = variance − p(1 − p)·gap² is the variance within a class.
+    """
     gap = gap.clip(0)
     within = (variance - prevalence * (1 - prevalence) * gap**2).clip(1e-12)
-    spread = np.minimum(gap / within * variance**0.5, MAX_SPREAD)
-    return LineGuess.of(prevalence, spread, variance, mean)
+    deviation = np.minimum(gap / within * variance**0.5, MAX_DEVIATION)
+    return LineGuess.of(prevalence, deviation, variance, mean)
 
 
 def measure_scores(
     federation: Federation, description: Description, model: Schema, variance: Floats, part: float
 ) -> tuple[Floats, Floats]:
-    """The gap and variance of held-out scores, from a guess at that variance.
+    """Return each task's gap and variance of held-out scores, given a guess at that variance.
 
-    Where a task's gap is poorly known, it is taken to be as many deviations as the others' are.
+    For n people with prevalence p, the gap is Σ (y − p)·s ÷ (n·p(1 − p)). The variance is shrunk
+    towards the guess, and the standardised gaps are shrunk towards their weighted mean.
     """
-    prevalence, known = description.prevalence, description.known
+    prevalence = description.prevalence
+    people = description.known
     request = ScoreMoments(
         parameters=model.pack(), prevalence=prevalence, scales=variance.clip(1e-12) ** -0.5
     )
-    totals, information = federation.ask(request, part), known * prevalence * (1 - prevalence)
-    noise = totals["squares"].variance / known**2
-    squares = (1 + shrunk(totals["squares"].value / known - 1, noise, 1.0)).clip(0.1)
-    gaps = totals["gaps"].value / information / squares**0.5
-    errors = 1 / information + totals["gaps"].variance / (information**2 * squares)
-    typical = np.average(gaps, weights=1 / errors)
-    gaps = (typical + shrunk(gaps - typical, errors, GAP_SPREAD)).clip(MIN_GAP)
-    return gaps * (squares * variance) ** 0.5, squares * variance
+    totals = federation.ask(request, part)
+    squares = totals["squares"]
+    excess = shrunk(squares.value / people - 1, squares.variance / people**2, 1.0)
+    variance_ratio = (1 + excess).clip(0.1)
 
-
-MIN_SPREAD = 0.05
+    information = people * prevalence * (1 - prevalence)
+    gaps = totals["gaps"].value / information / variance_ratio**0.5
+    gap_variances = 1 / information + totals["gaps"].variance / (information**2 * variance_ratio)
+    mean_gap = np.average(gaps, weights=1 / gap_variances)
+    gaps = (mean_gap + shrunk(gaps - mean_gap, gap_variances, GAP_DEVIATION)).clip(MIN_GAP)
+    return gaps * (variance_ratio * variance) ** 0.5, variance_ratio * variance
 
 
 def column_scales(encoder: Encoder, indicator: float = 1.0) -> Floats:
-    """Factors that standardise the numbers, as in the paper, and scale every other column alike."""
+    """Return factors that standardise the numbers, and multiply other columns by `indicator`."""
     return np.array(
         [
-            1 / max(column.spread, MIN_SPREAD) if column.role == "linear" else indicator
+            1 / max(column.spread, MIN_DEVIATION) if column.role == "linear" else indicator
             for column in encoder.columns
         ]
     )
 
 
 def self_influence(people: Ints, x: Floats, left: Floats, right: Floats, gains: Floats) -> Floats:
-    """Rows × tasks: what a person adds to their own x·W, if W holds gains ⊙ Σ left·rightᵀ."""
-    each = (
-        rowwise(person_sums(people, left * own[:, None])[people] * x, gain[:, None])
-        for own, gain in zip(right.T, gains.T, strict=True)
-    )
-    return np.column_stack(list(each))
+    """Return what a person adds to their own x·W, as rows × tasks, if W = gains ⊙ Σ left·rightᵀ.
+
+    `x` and `left` are rows × columns, `right` is rows × tasks, and `gains` is columns × tasks.
+    """
+    influences = []
+    for residuals, task_gains in zip(right.T, gains.T, strict=True):
+        person_terms = person_sums(people, left * residuals[:, None])
+        influences.append(rowwise(person_terms[people] * x, task_gains[:, None]))
+    return np.column_stack(influences)

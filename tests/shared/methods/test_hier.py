@@ -80,7 +80,7 @@ def test_federated_fit_reaches_the_minimum_that_powell_finds(symptoms, method):
     fitted = fit(study, sites)
     hierarchy = fitted.parameters.hierarchy
     leaves = [
-        leaf.own_theta(hierarchy, rows.for_methods(study, None).labelled, environment)
+        leaf.site_theta(hierarchy, rows.for_methods(study, None).labelled, environment)
         for rows, environment in zip(sites.values(), [0, 0, 1, 1, None, None], strict=True)
     ]
     theta = np.concatenate([fitted.parameters.population, hierarchy.environments, leaves])[:, 0]
@@ -124,7 +124,7 @@ def small_fit():
 def test_shap_values_equal_a_sum_over_every_coalition(small_fit):
     study, sites, fitted = small_fit
     values = sites["a"].values
-    scorer = leaf.own_scorer(fitted.parameters, sites["a"].for_methods(study, 0).labelled, 0)
+    scorer = leaf.site_scorer(fitted.parameters, sites["a"].for_methods(study, 0).labelled, 0)
     found = scorer.with_background(values).shap_values(values[:14])
     orders = list(itertools.permutations(range(5)))
     for row, phi in zip(values, found.values, strict=False):
@@ -162,7 +162,7 @@ def test_a_site_with_no_labels_still_ranks_its_people(symptoms):
     study, table = symptom_study("hier-pop"), symptoms.astype(str)
     table.loc[table.site == "d", "flu"] = None
     sites = sites_of(table, study)
-    scorer = leaf.own_scorer(
+    scorer = leaf.site_scorer(
         fit(study, sites).parameters, sites["d"].for_methods(study, 1).labelled, 1
     )
     scores, flu = scorer.scores(sites["d"].values)[:, 0], symptoms.flu[symptoms.site == "d"]

@@ -22,8 +22,8 @@ from fedgrove_shared.methods.hier.messages import (
 from fedgrove_shared.methods.hier.objective import shared_nodes
 from fedgrove_shared.methods.hier.predictive_values import (
     independent_variance,
-    own_level,
     predictive_values,
+    shrunk_prevalence,
 )
 from fedgrove_shared.methods.hier.settings import Settings
 from fedgrove_shared.protocol.messages import Federation
@@ -36,8 +36,9 @@ from fedgrove_shared.stages.subgroups.tally import Counts, IndicatorTally
 
 ROUND_WEIGHTS = (12, 1)
 NODE_WEIGHT = 0.2
-"""Of the budget, for the subgroups and for the environments, beside 1 for all people."""
-MAX_PULLS, TOLERANCE = 12, 1e-5
+"""The subgroups and the environments each get this much of the budget, beside 1 for all people."""
+MAX_PULLS = 12
+TOLERANCE = 1e-5
 
 
 def fit(
@@ -47,9 +48,12 @@ def fit(
     allowance: Allowance,
     population: bool = True,
 ) -> Fit:
-    study, prevalence = federation.plan.study, description.prevalence
+    """Fit `hier-pop`, or without `population`, `hier`."""
+    study = federation.plan.study
+    prevalence = description.prevalence
     subgroups = SubgroupProfiles.design(study, description, absences=settings.absences)
-    subgroups = subgroups if population else subgroups.model_copy(update={"cells": CellGrid()})
+    if not population:
+        subgroups = subgroups.model_copy(update={"cells": CellGrid()})
     if not subgroups.indicators.width:
         raise UserError(
             f"{study.model.method} needs a feature that is not under [population] "
@@ -59,16 +63,21 @@ def fit(
     model, changes, converged = _fit_nodes(federation, subgroups, prevalence, settings, first)
     gap, variance = measure_scores(federation, description, model, np.ones(len(prevalence)), last)
 
-    # The variance of the shared score: of its least-squares part, and of the subgroups' levels.
-    outcome, sizes = prevalence * (1 - prevalence), model.subgroups.everywhere.labelled + 1e-9
-    levels = expected_prevalence(model.subgroups.everywhere, prevalence) - prevalence[:, None]
-    explained = (outcome * gap) ** 2 / variance + np.average(levels**2, 1, sizes)
-    spread = np.log1p(explained / outcome**2) ** 0.5  # of log-normal odds that vary as much
+    # The least-squares slope of y on a score s is cov(y, s) ÷ var(s) = p(1 − p)·gap ÷ var(s).
+    outcome_variance = prevalence * (1 - prevalence)
+    slope = outcome_variance * gap / variance
+    # The shared score's variance is that of its least-squares part, and of the subgroups' levels.
+    everywhere = model.subgroups.everywhere
+    levels = expected_prevalence(everywhere, prevalence) - prevalence[:, None]
+    between_subgroups = np.average(levels**2, axis=1, weights=everywhere.labelled + 1e-9)
+    score_variance = slope**2 * variance + between_subgroups
+    # Log-normal odds that vary as much have this standard deviation on the log scale.
+    deviation = np.log1p(score_variance / outcome_variance**2) ** 0.5
     crossed = ", ".join(groups[0].attribute for groups in subgroups.cells.attributes)
     return Fit(
-        model.model_copy(update={"gamma": model.gamma * outcome * gap / variance}),
+        model.model_copy(update={"gamma": model.gamma * slope}),
         converged,
-        **LineGuess.of(prevalence, spread, explained, prevalence)._asdict(),
+        **LineGuess.of(prevalence, deviation, score_variance, prevalence)._asdict(),
         progress=tuple(changes),
         progress_name="change in the sites' pull",
         chosen={"population attributes": crossed} if crossed else {},
@@ -79,7 +88,7 @@ def fit(
 def fit_without_population(
     federation: Federation, description: Description, settings: Settings, allowance: Allowance
 ) -> Fit:
-    """`hier`: environments descend from the root, and there are no subgroups."""
+    """Fit `hier`, in which environments descend from the root, and there are no subgroups."""
     return fit(federation, description, settings, allowance, population=False)
 
 
@@ -90,8 +99,10 @@ def _fit_nodes(
     settings: Settings,
     part: float,
 ) -> tuple[HierModel, list[float], bool]:
-    """With the change in the pull after each round, and whether it converged."""
-    plan, cells, indicators = federation.plan, subgroups.cells, subgroups.indicators
+    """Return the model, the change in the sites' pull in each round, and whether it converged."""
+    plan = federation.plan
+    cells = subgroups.cells
+    indicators = subgroups.indicators
     everyone = IndicatorTally(name="over all sites", indicators=indicators, prevalence=prevalence)
     by_cell = subgroups.tally(prevalence, NODE_WEIGHT) if cells.attributes else everyone
     parted = {"name": "in each environment", "scope": "environment", "weight": NODE_WEIGHT}
@@ -99,42 +110,53 @@ def _fit_nodes(
     tallies = {tally.name: tally for tally in (everyone, by_cell, by_environment)}
     totals = federation.ask(CountIndicators(tallies=tuple(tallies.values())), part)
 
-    values = partial(predictive_values, prevalence=prevalence, borrowed=settings.borrowed_records)
-    priors, weight = values(everyone.read(totals), prevalence[:, None])
-    # `inherited` is how much of a change in the values for all sites reaches an environment's.
-    typical, own_weight, level, inherited = priors, weight, prevalence[None], 0 * priors
+    estimate = partial(predictive_values, prevalence=prevalence, borrowed=settings.borrowed_records)
+    overall, overall_denominators = estimate(everyone.read(totals), prevalence[:, None])
+    # `inherited` is the derivative of an environment's predictive values by those for all sites.
     if plan.environments:
         counts = by_environment.read(totals)
-        typical, own_weight = (own[:, 0] for own in values(counts, priors))
-        level = own_level(counts, prevalence, settings.borrowed_records)[:, 0, :, 0]
-        inherited = 1 - counts.on[:, 0] / own_weight
+        typical, denominators = (array[:, 0] for array in estimate(counts, overall))
+        levels = shrunk_prevalence(counts, prevalence, settings.borrowed_records)[:, 0, :, 0]
+        inherited = 1 - counts.on[:, 0] / denominators
+    else:
+        typical = overall
+        denominators = overall_denominators
+        levels = prevalence[None]
+        inherited = np.zeros_like(overall)
+    priors = overall
     if cells.attributes:
-        priors = np.r_[priors, values(_by_group(by_cell.read(totals), cells), priors)[0]]
+        in_groups, _ = estimate(_by_group(by_cell.read(totals), cells), overall)
+        priors = np.r_[overall, in_groups]
 
     sizes = [len(sites) for sites in plan.environments.values()]
     sites = np.array([*sizes, len(plan.sites) - sum(sizes)], float)
-    at = partial(
+    for_sites = partial(
         EnvironmentNodes,
         settings=settings,
         indicators=indicators,
-        prevalence=level,
+        prevalence=levels,
         predictive=typical,
     )
-    pulls, changes, settled = np.zeros(typical.shape), list[float](), plan.epsilon is not None
+    pulls = np.zeros(typical.shape)
     nodes = shared_nodes(priors, typical, sites, pulls, settings)
+    changes: list[float] = []
+    settled = plan.epsilon is not None  # With noise, no pull can be asked for.
     while not settled and len(changes) < MAX_PULLS:
-        request = Pull(at=at(environments=nodes.environments))
-        earlier, pulls = pulls, federation.ask(request, 0)["pull"].value
-        changes.append(float(np.sqrt(np.mean((pulls - earlier) ** 2))))
+        earlier_pulls = pulls
+        request = Pull(at=for_sites(environments=nodes.environments))
+        pulls = federation.ask(request, 0)["pull"].value
+        changes.append(float(np.sqrt(np.mean((pulls - earlier_pulls) ** 2))))
         nodes = shared_nodes(priors, typical, sites, pulls, settings)
         settled = changes[-1] < TOLERANCE
 
-    # A group's values are taken to move as those for all sites do, which holds on average.
-    gains = np.einsum("tjef,ftj->etj", nodes.response, np.insert(inherited, 0, 1, axis=0)) / weight
-    gains += np.einsum("tjee->etj", nodes.response[..., 1:]) / own_weight
+    # A person moves θ through the values for all sites, and through their own environment's. A
+    # group's values are taken to move as those for all sites do, which holds on average.
+    with_overall = np.insert(inherited, 0, 1, axis=0)
+    gains = np.einsum("tjef,ftj->etj", nodes.response, with_overall) / overall_denominators
+    gains += np.einsum("tjee->etj", nodes.response[..., 1:]) / denominators
     bound = totals[f"errors {everyone.name}"].bound if plan.epsilon else None
     model = HierModel(
-        hierarchy=at(environments=nodes.environments),
+        hierarchy=for_sites(environments=nodes.environments),
         population=nodes.population,
         subgroups=subgroups.measured(by_cell, totals),
         prevalence=prevalence,
@@ -145,7 +167,15 @@ def _fit_nodes(
 
 
 def _by_group(counts: Counts, cells: CellGrid) -> Counts:
-    """Summed over each group's cells."""
-    inside = (cells.nodes == np.arange(1, 1 + len(cells.groups))[:, None, None]).any(axis=2) * 1.0
-    sums = [np.tensordot(inside, own, 1) for own in counts[:4]]
-    return Counts._make([*sums, *(inside.sum(axis=1).mean() * own for own in counts[4:])])
+    """Return the counts summed over each group's cells, whose variances of noise add up too."""
+    group_nodes = np.arange(1, 1 + len(cells.groups))
+    in_group = (cells.nodes == group_nodes[:, None, None]).any(axis=2).astype(float)
+    cells_in_group = in_group.sum(axis=1).mean()
+    return Counts(
+        labelled=np.tensordot(in_group, counts.labelled, 1),
+        positives=np.tensordot(in_group, counts.positives, 1),
+        on=np.tensordot(in_group, counts.on, 1),
+        positives_on=np.tensordot(in_group, counts.positives_on, 1),
+        class_variance=cells_in_group * counts.class_variance,
+        variance=cells_in_group * counts.variance,
+    )

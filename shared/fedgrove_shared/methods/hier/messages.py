@@ -26,20 +26,24 @@ class CountIndicators(Request):
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         if len({tally.name for tally in self.tallies}) < len(self.tallies):
             raise ValueError("two tallies have one name")
-        return {name: one for tally in self.tallies for name, one in tally.statistics().items()}
+        return {
+            name: statistic
+            for tally in self.tallies
+            for name, statistic in tally.statistics().items()
+        }
 
 
 class EnvironmentNodes(Schema):
-    """All that a site needs to fit its leaf. The last environment holds the sites with no node."""
+    """A site fits its leaf from these. The last environment holds the sites that have no node."""
 
     settings: Settings
     indicators: Encoder
     prevalence: Array
-    """Environments × tasks."""
+    """This is environments × tasks."""
     predictive: Array
-    """Environments × tasks × indicators: f, at a typical site."""
+    """This is f at a typical site, as environments × tasks × indicators."""
     environments: Array
-    """Their θ."""
+    """This is each environment's θ."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         environments = sizes.environments + 1
@@ -69,7 +73,7 @@ class NodeInfluence(Schema):
 
     tally: IndicatorTally
     bound: float | None
-    """To which the term was clipped, if it was."""
+    """The term was clipped to this norm, if there was noise."""
     gains: Array
 
 
@@ -78,11 +82,11 @@ class HierModel(Shaped):
 
     hierarchy: EnvironmentNodes
     population: Array
-    """The root's θ, then each group's."""
+    """This holds the root's θ, and then each group's."""
     subgroups: SubgroupProfiles
     prevalence: Array
     gamma: Array
-    """Environments × tasks. An environment's θ grows with its sites, so each has its own."""
+    """This is environments × tasks, since an environment's θ grows with its number of sites."""
     response: NodeInfluence | None = None
 
     def shapes(self, sizes: Dimensions) -> Shapes:

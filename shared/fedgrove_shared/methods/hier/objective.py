@@ -27,89 +27,110 @@ MAX_STEPS = 300
 
 class SharedNodes(NamedTuple):
     population: Floats
-    """The root, then each group."""
+    """This holds the root's θ, and then each group's."""
     environments: Floats
     response: Floats
-    """Tasks × indicators × environments × (1 + environments): roughly, how θ moves with all the
-    priors together, and with each environment's f."""
+    """This is roughly the derivative of each environment's θ by all the priors together, and then
+    by each environment's f. It is tasks × indicators × environments × (1 + environments)."""
     converged: bool
 
 
 def leaf(parent: Floats, predictive: Floats, settings: Settings) -> Floats:
-    """The best θ of a site with these predictive values."""
+    """Return the θ that minimises a site's own term and its edge to the `parent`."""
     linear = predictive + settings.smoothing + 2 * settings.coupling * parent
-    theta: Floats = _minimise(np.array([[settings.coupling]]), linear[None], np.ones(1))[0][0]
+    nodes, _ = _minimise(np.array([[settings.coupling]]), linear[None], np.ones(1))
+    theta: Floats = nodes[0]
     return theta
 
 
 def shared_nodes(
     priors: Floats, typical: Floats, sites: Floats, corrections: Floats, settings: Settings
 ) -> SharedNodes:
-    """The minimum if every site had its environment's typical f, but for a further pull.
+    """Return the minimum of the objective if every site had its environment's `typical` f.
 
-    `priors` is for the root and each group. The next three are for each environment.
-    With corrections measured at the result, the result is the minimum of the true objective.
+    `priors` has an entry for the root and for each group. The next three have one for each
+    environment: its f, its number of sites, and a correction c, which adds −c·θ to the objective.
+    With corrections that were measured at the result, the result minimises the true objective.
     """
-    top, count = len(priors), len(sites)
-    environments, leaves = top + np.arange(count), top + count + np.arange(count)
-    edges = np.zeros((top + 2 * count,) * 2)
+    # The nodes are the root, the groups, the environments, and a leaf for each environment.
+    top = len(priors)
+    count = len(sites)
+    environments = top + np.arange(count)
+    leaves = top + count + np.arange(count)
+    leaf_weights = sites.clip(1e-12)  # One leaf stands for all of an environment's sites.
+
+    edges = np.zeros((top + 2 * count, top + 2 * count))
     edges[0, 1:top] = 1
-    edges[min(1, top - 1) : top, environments] = 1
-    # One leaf stands for all of an environment's sites.
-    edges[environments, leaves] = weights = sites.clip(1e-12)
+    parents = slice(1, top) if top > 1 else slice(0, 1)
+    edges[parents, environments] = 1
+    edges[environments, leaves] = leaf_weights
     edges += edges.T
-    quadratic = settings.coupling * (np.diag(edges.sum(axis=0)) - edges)
+    laplacian = np.diag(edges.sum(axis=0)) - edges
+    quadratic = settings.coupling * laplacian
     quadratic[range(top), range(top)] += settings.prior_weight
-    at_leaves = weights[:, None, None] * (typical + settings.smoothing)
+    at_leaves = leaf_weights[:, None, None] * (typical + settings.smoothing)
     linear = np.concatenate([2 * settings.prior_weight * priors, corrections, at_leaves])
-    theta, converged = _minimise(quadratic, linear, np.r_[np.zeros(top + count), weights])
+    theta, converged = _minimise(quadratic, linear, np.r_[np.zeros(top + count), leaf_weights])
+
+    # This is how θ would move if the objective were only its quadratic and linear parts.
     inverse = np.linalg.inv(2 * quadratic)
-    free = np.c_[2 * settings.prior_weight * inverse[:, :top].sum(1), weights * inverse[:, leaves]]
-    # By Woodbury's identity, with the diagonal of the leaves' curvature.
+    with_priors = 2 * settings.prior_weight * inverse[:, :top].sum(axis=1)
+    linear_response = np.c_[with_priors, leaf_weights * inverse[:, leaves]]
+    # Woodbury's identity then adds the diagonal of the Hessian of the leaves' log Σ exp θ.
     shares = np.moveaxis(softmax(theta[leaves], axis=-1), 0, -1)
-    stiffness = (weights * shares * (1 - shares))[..., None]
-    held = np.linalg.solve(
-        np.eye(count) + stiffness * inverse[np.ix_(leaves, leaves)], stiffness * free[leaves]
+    leaf_hessian = (leaf_weights * shares * (1 - shares))[..., None]
+    correction = np.linalg.solve(
+        np.eye(count) + leaf_hessian * inverse[np.ix_(leaves, leaves)],
+        leaf_hessian * linear_response[leaves],
     )
-    response = free[environments] - inverse[np.ix_(environments, leaves)] @ held
+    response = linear_response[environments] - inverse[np.ix_(environments, leaves)] @ correction
     return SharedNodes(theta[:top], theta[environments], response, converged)
 
 
 def _minimise(quadratic: Floats, linear: Floats, weights: Floats) -> tuple[Floats, bool]:
-    """θᵀ·quadratic·θ − linear·θ + Σ_nodes weights·log Σ exp θ, over nodes × tasks × indicators.
+    """Minimise θᵀ·Q·θ − linear·θ + Σ_nodes weight·log Σ exp θ. Return θ, and if it converged.
 
-    Conjugate gradients find each Newton step, with the quadratic as preconditioner.
+    θ and `linear` are nodes × tasks × indicators, and Q is the `quadratic`, of nodes × nodes. The
+    Hessian is 2Q + weight·(diag(s) − s·sᵀ), where s = softmax θ. Conjugate gradients find each
+    Newton step, with 2Q as the preconditioner (Nocedal and Wright, 2006, section 7.1).
     """
-    weights, inverse = weights[:, None, None], np.linalg.inv(2 * quadratic)
+    weights = weights[:, None, None]
+    inverse = np.linalg.inv(2 * quadratic)
+    indicators = linear.shape[-1]
 
     def across_nodes(matrix: NDArray[Any], flat: NDArray[Any]) -> Floats:
         return np.ravel(matrix @ flat.reshape(len(matrix), -1))
 
-    # Measured from the minimum under even shares, so that a large λ costs no digits.
-    start = across_nodes(inverse, linear - weights / linear.shape[-1]).reshape(linear.shape)
-    level = start - start.mean(axis=-1, keepdims=True)
+    # θ is measured from the minimum under even shares, so that a large λ costs no digits.
+    start = across_nodes(inverse, linear - weights / indicators).reshape(linear.shape)
+    centred_start = start - start.mean(axis=-1, keepdims=True)
 
     def expand(flat: Floats) -> Expansion:
-        move, pull = flat.reshape(linear.shape), across_nodes(2 * quadratic, flat)
-        shares = softmax(level + move, axis=-1)
-        losses = logsumexp(level + move, axis=-1, keepdims=True) - move.mean(-1, keepdims=True)
-        gradient = (weights * (1 / linear.shape[-1] - shares)).ravel() - pull
-        return Expansion(-flat @ pull / 2 - (weights * losses).sum(), gradient, shares)
+        move = flat.reshape(linear.shape)
+        quadratic_gradient = across_nodes(2 * quadratic, flat)
+        shares = softmax(centred_start + move, axis=-1)
+        losses = logsumexp(centred_start + move, axis=-1, keepdims=True)
+        losses -= move.mean(axis=-1, keepdims=True)
+        value = -flat @ quadratic_gradient / 2 - (weights * losses).sum()
+        gradient = (weights * (1 / indicators - shares)).ravel() - quadratic_gradient
+        return Expansion(value, gradient, shares)
 
     def solve(shares: Floats, gradient: Floats) -> Floats:
-        def curve(flat: NDArray[Any]) -> Floats:
-            v = flat.reshape(linear.shape)
-            spread = shares * (v - (shares * v).sum(axis=-1, keepdims=True))
-            return across_nodes(2 * quadratic, flat) + np.ravel(weights * spread)
+        def times_hessian(flat: NDArray[Any]) -> Floats:
+            vector = flat.reshape(linear.shape)
+            softmax_part = shares * (vector - (shares * vector).sum(axis=-1, keepdims=True))
+            return across_nodes(2 * quadratic, flat) + np.ravel(weights * softmax_part)
 
-        hessian, guide = (
-            LinearOperator((linear.size,) * 2, product, dtype=np.float64)
-            for product in (curve, lambda flat: across_nodes(inverse, flat))
-        )
-        step: Floats = cg(hessian, gradient, rtol=1e-4, M=guide)[0]
+        def precondition(flat: NDArray[Any]) -> Floats:
+            return across_nodes(inverse, flat)
+
+        shape = (linear.size, linear.size)
+        hessian = LinearOperator(shape, times_hessian, dtype=np.float64)
+        preconditioner = LinearOperator(shape, precondition, dtype=np.float64)
+        step: Floats = cg(hessian, gradient, rtol=1e-4, M=preconditioner)[0]
         return step
 
-    found = newton(
+    solution = newton(
         expand,
         np.zeros(linear.size),
         what="The hierarchy",
@@ -117,4 +138,4 @@ def _minimise(quadratic: Floats, linear: Floats, weights: Floats) -> tuple[Float
         solve=solve,
         max_steps=MAX_STEPS,
     )
-    return start + found.point.reshape(linear.shape), found.converged
+    return start + solution.point.reshape(linear.shape), solution.converged

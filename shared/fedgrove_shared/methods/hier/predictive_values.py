@@ -9,40 +9,56 @@ from fedgrove_shared.stages.subgroups.indicators import shares_on
 from fedgrove_shared.stages.subgroups.tally import Counts
 
 USUAL_LIFT = 0.1
-"""How far a predictive value usually lies from the one expected, in deviations of the outcome."""
+"""A predictive value usually lies this many standard deviations of the outcome from its prior."""
 
 
-def own_level(counts: Counts, prevalence: Floats, borrowed: float) -> Floats:
-    """The prevalence in these counts, drawn towards the parent's."""
+def shrunk_prevalence(counts: Counts, parent_prevalence: Floats, borrowed: float) -> Floats:
+    """Return (positives + k·parent) ÷ (labelled + k), as … × tasks × 1.
+
+    k is `borrowed`, plus the standard deviation of the noise in a count.
+    """
     prior_records = borrowed + counts.class_variance**0.5 + 1e-9
-    positives = counts.positives + prior_records * prevalence[:, None]
-    level: Floats = positives / (counts.labelled + prior_records)
-    return level
+    positives = counts.positives + prior_records * parent_prevalence[:, None]
+    prevalence: Floats = positives / (counts.labelled + prior_records)
+    return prevalence
 
 
 def predictive_values(
     counts: Counts, parent: Floats, prevalence: Floats, borrowed: float
 ) -> tuple[Floats, Floats]:
-    """… × tasks × indicators, and how many records each value is divided by.
+    """Return each predictive value f and its denominator d, both as … × tasks × indicators.
 
-    Each starts from `borrowed` records at the parent's value, moved by as much as the prevalence
-    has. Noise makes it trust that start more, by as much as the counts find likeliest.
+    Of n people with the indicator on, y have the outcome. Then
+
+        f = f₀ + (y − n·f₀) ÷ d,    d = n + borrowed + σ² ÷ (τ²·p(1 − p)·n).
+
+    The prior mean f₀ is the `parent`'s value, moved by as much as the prevalence here differs from
+    the parent's `prevalence` p. σ² is the variance of the noise in y, and τ is the prior standard
+    deviation of (f − f₀) ÷ √(p(1 − p)), which is estimated from the counts by empirical Bayes.
     """
-    records, level = counts.on.clip(1e-9), own_level(counts, prevalence, borrowed)
-    start = parent + level - prevalence[:, None]
-    surprise, weight = counts.positives_on - start * counts.on, records + borrowed
+    records = counts.on.clip(1e-9)
+    prior_mean = parent + shrunk_prevalence(counts, prevalence, borrowed) - prevalence[:, None]
+    residuals = counts.positives_on - prior_mean * counts.on
+    denominators = records + borrowed
     if counts.variance:
-        outcome = (prevalence * (1 - prevalence))[:, None]
-        evidence = records * outcome**0.5 / (records * outcome + counts.variance)
-        lift = likeliest_scale(evidence * records * outcome**0.5, evidence * surprise, USUAL_LIFT)
-        weight += counts.variance / (lift**2 * outcome * records)
-    weight = np.where(weight > 1e-6, weight, np.inf)
-    return start + surprise / weight, weight
+        outcome_variance = (prevalence * (1 - prevalence))[:, None]
+        # A residual has the mean slope·lift, and the variance of its sampling plus the noise's.
+        slope = records * outcome_variance**0.5
+        weighted_slope = slope / (records * outcome_variance + counts.variance)
+        lift = likeliest_scale(weighted_slope * slope, weighted_slope * residuals, USUAL_LIFT)
+        denominators += counts.variance / (lift**2 * outcome_variance * records)
+    denominators = np.where(denominators > 1e-6, denominators, np.inf)
+    return prior_mean + residuals / denominators, denominators
 
 
 def independent_variance(indicators: Encoder, theta: Floats) -> Floats:
-    """Of θ·x for each task, were the variables independent."""
-    shares, variables = shares_on(indicators), indicators.variables
+    """Return the variance of θ·x for each task, were the variables independent.
+
+    A variable has at most one indicator on. So with q_j the share of people who have indicator j
+    on, the variable adds Σ_j q_j·θ_j² − (Σ_j q_j·θ_j)².
+    """
+    shares = shares_on(indicators)
+    variables = indicators.variables
     means = (theta * shares) @ (variables[:, None] == np.unique(variables))
     variance: Floats = theta**2 @ shares - (means**2).sum(axis=-1)
     return variance.clip(1e-12)

@@ -1,4 +1,4 @@
-"""A score with its own weights in each crossed subgroup, and its exact SHAP values."""
+"""A score with its own weights in each crossed subgroup, and the shared score in that form."""
 
 import itertools
 import math
@@ -101,7 +101,9 @@ class CellScorer(TermScorer):
 
 
 def public(model: HierModel, environment: int | None) -> CellScorer:
-    cells, node = model.subgroups.cells, -1 if environment is None else environment
+    """Return the score of a site with no labels: the subgroup's prevalence plus γ·θ·x."""
+    cells = model.subgroups.cells
+    node = -1 if environment is None else environment
     slopes = model.gamma[node] * model.hierarchy.environments[node].T
     levels = expected_prevalence(model.subgroups.everywhere, model.prevalence).T
     weights = np.concatenate([levels[:, None], np.tile(slopes, (cells.count, 1, 1))], axis=1)
@@ -109,29 +111,38 @@ def public(model: HierModel, environment: int | None) -> CellScorer:
 
 
 def held_out_weighted_sum(model: HierModel, data: SiteData) -> Floats:
-    """γ·θ·x, less its first-order response to each person's own clipped term."""
-    response, rows = model.response, data.labelled
+    """Return γ·θ·x, less its first-order response to each person's own clipped term."""
+    response = model.response
     if response is None:
         raise ValueError("this model was not fitted by a run")
+    rows = data.labelled
     node = -1 if data.environment is None else data.environment
-    x, on = data.design(model.hierarchy.indicators), response.tally.centred(rows.values)
-    errors = np.nan_to_num(rows.labels - model.hierarchy.prevalence[node]) * rows.weights[:, None]
-    norms = Outer(rows.people, on, errors).person_norms()
-    errors *= clip_factors(norms, response.bound or np.inf)[:, None]
-    own = self_influence(rows.people, x, on, errors, response.gains[node].T)
-    scores: Floats = model.gamma[node] * (rowwise(x, model.hierarchy.environments[node].T) - own)
+    x = data.design(model.hierarchy.indicators)
+    indicators = response.tally.centred(rows.values)
+    residuals = np.nan_to_num(rows.labels - model.hierarchy.prevalence[node])
+    residuals *= rows.weights[:, None]
+    norms = Outer(rows.people, indicators, residuals).person_norms()
+    residuals *= clip_factors(norms, response.bound or np.inf)[:, None]
+    influence = self_influence(rows.people, x, indicators, residuals, response.gains[node].T)
+    fitted = rowwise(x, model.hierarchy.environments[node].T)
+    scores: Floats = model.gamma[node] * (fitted - influence)
     return scores
 
 
 def held_out(model: HierModel, data: SiteData) -> Floats:
-    rows, everywhere = data.labelled, model.subgroups.everywhere
+    """Return the shared score, with each person also left out of their subgroup's prevalence.
+
+    Leaving one label y out of a mean m of n labels lowers it by (y − m) ÷ (n − 1).
+    """
+    rows = data.labelled
+    everywhere = model.subgroups.everywhere
     cells = model.subgroups.cells
-    inside = (cells.of(rows.values)[:, None] == np.arange(cells.count)) * 1.0
-    levels = rowwise(inside, expected_prevalence(everywhere, model.prevalence).T)
-    errors = np.nan_to_num(rows.labels - levels) * rows.weights[:, None]
-    # Less the person's part in everyone's level, which ranks no one above another.
+    in_cell = np.eye(cells.count)[cells.of(rows.values)]
+    levels = rowwise(in_cell, expected_prevalence(everywhere, model.prevalence).T)
+    residuals = np.nan_to_num(rows.labels - levels) * rows.weights[:, None]
     gains = 1 / (everywhere.labelled + borrowed_labels(everywhere) - 1)
+    # The person's part in everyone's level is left in, since it ranks no one above another.
     gains *= 1 - everywhere.labelled / everywhere.labelled.sum(axis=1, keepdims=True).clip(1)
-    own = self_influence(rows.people, inside, inside, errors, gains.T)
-    scores: Floats = levels - own + held_out_weighted_sum(model, data)
+    influence = self_influence(rows.people, in_cell, in_cell, residuals, gains.T)
+    scores: Floats = levels - influence + held_out_weighted_sum(model, data)
     return scores

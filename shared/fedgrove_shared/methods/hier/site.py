@@ -18,10 +18,12 @@ def count_indicators(request: CountIndicators, data: SiteData) -> Contributions:
 
 
 def pull(request: Pull, data: SiteData) -> Contributions:
-    at, node = request.at, -1 if data.environment is None else data.environment
-    typical = best_leaf(at.environments[node], at.predictive[node], at.settings)
-    own = leaf.own_theta(at, data.labelled, data.environment)
-    yield "pull", Unbounded(2 * at.settings.coupling * (own - typical))
+    """Yield 2β·(θ_site − θ_typical): this site's gradient on its parent, less a typical site's."""
+    nodes = request.at
+    node = -1 if data.environment is None else data.environment
+    typical = best_leaf(nodes.environments[node], nodes.predictive[node], nodes.settings)
+    theta = leaf.site_theta(nodes, data.labelled, data.environment)
+    yield "pull", Unbounded(2 * nodes.settings.coupling * (theta - typical))
 
 
 SITE = SitePart(

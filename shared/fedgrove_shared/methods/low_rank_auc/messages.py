@@ -10,11 +10,11 @@ from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Array, Schema
-from fedgrove_shared.stages.score_moments import MIN_SPREAD, column_scales
+from fedgrove_shared.stages.score_moments import MIN_DEVIATION, column_scales
 from fedgrove_shared.study.dimensions import Dimensions
 
 CLIP = 0.8
-"""The bound on the gaps, over a typical person's term."""
+"""A person's term of the gaps is clipped to this many times a typical person's norm."""
 
 
 class ColumnMoments(Request):
@@ -28,11 +28,15 @@ class ColumnMoments(Request):
         yield self.prevalence, (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        width, tasks = self.encoder.width, len(plan.study.tasks)
-        spreads = column_scales(self.encoder) * [column.spread for column in self.encoder.columns]
-        squares = max(float(spreads @ spreads), MIN_SPREAD**2)
+        width = self.encoder.width
+        tasks = len(plan.study.tasks)
+        deviations = column_scales(self.encoder) * [
+            column.spread for column in self.encoder.columns
+        ]
+        squares = max(float(deviations @ deviations), MIN_DEVIATION**2)
         variance = self.prevalence @ (1 - self.prevalence)
-        bound, products = CLIP * np.sqrt(squares * variance), "products of each pair of columns"
+        bound = CLIP * np.sqrt(squares * variance)
+        products = "products of each pair of columns"
         statistics = {
             "gaps": Statistic("each column, weighted by each outcome", (width, tasks), bound),
             "gram": Statistic(
@@ -46,15 +50,15 @@ class ColumnMoments(Request):
 
 
 class WeightInfluence(Schema):
-    """How W moves with a person's term g of the gaps: by basis·(gains ⊙ basisᵀ·g)·mixing."""
+    """A person's term g of the gaps moves W by basis·(gains ⊙ basisᵀ·g)·mixing."""
 
     request: ColumnMoments
     bound: float | None
-    """To which that term was clipped, if it was."""
+    """That term was clipped to this norm, if there was noise."""
     basis: Array
     gains: Array
     mixing: Array
-    """Tasks × tasks: what the low-rank penalty did to the ridge solution."""
+    """This is tasks × tasks, and takes the ridge solution to the low-rank one."""
     mean_scores: Array
 
     def shapes(self, sizes: Dimensions) -> Shapes:
@@ -69,9 +73,9 @@ class WeightInfluence(Schema):
 class LowRankModel(Shaped):
     encoder: Encoder
     weights: Array
-    """Columns × tasks."""
+    """This is W, as columns × tasks."""
     task_factors: Array
-    """N: tasks × rank."""
+    """This is N, as tasks × rank."""
     response: WeightInfluence | None = None
 
     def shapes(self, sizes: Dimensions) -> Shapes:
@@ -82,15 +86,16 @@ class LowRankModel(Shaped):
 
 
 def class_products(x: Floats, labels: Floats, weights: Floats) -> Floats:
-    """Tasks × 2 × entries: over each class, the lower triangle of Σ weight·(1, x)(1, x)ᵀ."""
+    """Return each class's lower triangle of Σ weight·(1, x)(1, x)ᵀ, as tasks × 2 × entries."""
     rows = np.insert(x, 0, 1.0, axis=1) * weights[:, None] ** 0.5
     lower = np.tri(rows.shape[1], dtype=bool)
     classes = (rows[column == label] for column in labels.T for label in (0, 1))
-    return np.array([(own.T @ own)[lower] for own in classes]).reshape(labels.shape[1], 2, -1)
+    triangles = [(members.T @ members)[lower] for members in classes]
+    return np.array(triangles).reshape(labels.shape[1], 2, -1)
 
 
 def class_moments(products: Floats, columns: int) -> ClassMoments:
-    """No class may be empty."""
+    """Return the means and covariances from the totals of `class_products`, with no class empty."""
     row, column = np.tril_indices(columns + 1)
     square = np.empty((*products.shape[:2], columns + 1, columns + 1))
     square[..., row, column] = square[..., column, row] = products / products[..., :1]
@@ -100,7 +105,11 @@ def class_moments(products: Floats, columns: int) -> ClassMoments:
 
 
 def alike_classes(covariance: Floats, gaps: Floats, prevalence: Floats) -> ClassMoments:
-    """From tasks × columns of gaps, if the classes share a covariance and the mean row is zero."""
+    """Return the moments of classes that share a covariance, and whose overall mean is 0.
+
+    With a gap g, which is a row of `gaps`, their means are −p·g and (1 − p)·g. The covariance
+    within each is the overall `covariance` less p(1 − p)·g·gᵀ, with no negative eigenvalue.
+    """
     means = np.column_stack([-prevalence, 1 - prevalence])[..., None] * gaps[:, None]
     between = -means[:, 0, :, None] * means[:, 1, None]
     values, vectors = np.linalg.eigh(2 * (covariance - between))

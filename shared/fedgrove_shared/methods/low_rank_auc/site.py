@@ -19,7 +19,9 @@ from fedgrove_shared.stages.stage import Contributions, Handlers
 
 
 def column_moments(request: ColumnMoments, data: SiteData) -> Contributions:
-    everyone, rows, gaps = data.everyone, data.labelled, _gaps(request, data)
+    everyone = data.everyone
+    rows = data.labelled
+    gaps = _gaps(request, data)
     yield "gaps", gaps
     x = request.encoder.encode(everyone.values) * column_scales(request.encoder)
     x *= everyone.weights[:, None] ** 0.5
@@ -29,7 +31,9 @@ def column_moments(request: ColumnMoments, data: SiteData) -> Contributions:
 
 
 def _gaps(request: ColumnMoments, data: SiteData) -> Outer:
-    rows, x = data.labelled, data.design(request.encoder) * column_scales(request.encoder)
+    """Return Σ x·(y − p)ᵀ, which is each task's gap between the classes times n·p(1 − p)."""
+    rows = data.labelled
+    x = data.design(request.encoder) * column_scales(request.encoder)
     errors = np.nan_to_num(rows.labels - request.prevalence)
     return Outer(rows.people, x, errors * rows.weights[:, None])
 
@@ -39,25 +43,31 @@ def public(model: LowRankModel, environment: int | None) -> PairwiseScorer:
 
 
 def held_out(model: LowRankModel, data: SiteData) -> Floats:
-    """The scores, less their first-order response to each person's own terms."""
-    response, rows = model.response, data.labelled
+    """Return the scores, less their first-order response to each person's own terms.
+
+    With noise, the Hessian comes from all rows, so a label acts only through the person's clipped
+    term of the gaps. With exact sums it acts through the whole gradient of the minimax loss, which
+    is divided by 1 − leverage as in a one-step deletion (Pregibon, 1981).
+    """
+    response = model.response
     if response is None:
         raise ValueError("this model was not fitted by a run")
-    scores, gaps = rowwise(data.design(model.encoder), model.weights), _gaps(response.request, data)
-    prevalence, turned = response.request.prevalence, rowwise(gaps.left, response.basis)
-    if response.bound:  # The curvature came from all rows, so only the gaps' term matters.
-        own = gaps.right * clip_factors(gaps.person_norms(), response.bound)[:, None]
-        own *= 1 - np.diff(response.mean_scores, axis=0)
+    rows = data.labelled
+    scores = rowwise(data.design(model.encoder), model.weights)
+    gaps = _gaps(response.request, data)
+    rotated = rowwise(gaps.left, response.basis)
+    if response.bound:
+        residuals = gaps.right * clip_factors(gaps.person_norms(), response.bound)[:, None]
+        residuals *= 1 - np.diff(response.mean_scores, axis=0)
     else:
         saddle = Auxiliaries.at_saddle(response.mean_scores)
-        own = 2 * minimax_residuals(scores, rows.labels, prevalence, saddle, np.ones(1))
-        leverage = (
-            rowwise(turned**2, response.gains) * np.abs(gaps.right) * np.diag(response.mixing)
-        )
-        own = np.nan_to_num(own) * rows.weights[:, None] / (1 - leverage.clip(0, 0.5))
-    return scores - rowwise(
-        self_influence(rows.people, turned, turned, own, response.gains), response.mixing
-    )
+        prevalence = response.request.prevalence
+        residuals = 2 * minimax_residuals(scores, rows.labels, prevalence, saddle, np.ones(1))
+        leverage = rowwise(rotated**2, response.gains) * np.abs(gaps.right)
+        leverage *= np.diag(response.mixing)
+        residuals = np.nan_to_num(residuals) * rows.weights[:, None] / (1 - leverage.clip(0, 0.5))
+    influence = self_influence(rows.people, rotated, rotated, residuals, response.gains)
+    return scores - rowwise(influence, response.mixing)
 
 
 HANDLERS: Handlers = {ColumnMoments: column_moments, **moment_handlers(LowRankModel, held_out)}

@@ -26,24 +26,27 @@ class LowRankSolution(NamedTuple):
     factors: Factors
     converged: bool
     objectives: tuple[float, ...]
-    """After steps 1, 2, 4, 8 and so on, and after the last."""
+    """This is the objective after steps 1, 2, 4, 8 and so on, and after the last."""
 
 
 def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> LowRankSolution:
-    """Accelerated proximal gradient in W (Beck and Teboulle, 2009), from the ridge solution.
+    """Solve by accelerated proximal gradient in W (Beck and Teboulle, 2009), from the ridge fit.
 
     The minimax variables are at their closed forms, and the factors are balanced, which makes the
     penalty a function of W's singular values with a closed-form proximal map.
     """
     gap = moments.gap
-    curvature = _curvature(moments, penalty)
-    rate = 1 / np.linalg.eigvalsh(curvature).max()
+    hessian = _half_hessian(moments, penalty)
+    rate = 1 / np.linalg.eigvalsh(hessian).max()
     threshold = rate * penalty.low_rank * len(gap) / 2
-    weights = ahead = ridge_weights(moments, penalty).T
-    objectives, run_length = [], 0
+    weights = ridge_weights(moments, penalty).T
+    ahead = weights
+    objectives = []
+    run_length = 0
     for step in range(1, FAST_STEPS + 1):
-        gradient = (curvature @ ahead[..., None])[..., 0] - gap
-        previous, weights = weights, _shrink(ahead - rate * gradient, threshold, rank)
+        gradient = (hessian @ ahead[..., None])[..., 0] - gap
+        previous = weights
+        weights = _shrink(ahead - rate * gradient, threshold, rank)
         converged = np.abs(weights - ahead).max() < TOLERANCE * rate
         if converged or step.bit_count() == 1:
             objectives.append(objective(moments, Factors.balanced(weights.T, rank), penalty))
@@ -56,7 +59,7 @@ def solve_fast(moments: ClassMoments, penalty: Penalty, rank: int) -> LowRankSol
 
 
 def solve_by_descent_ascent(moments: ClassMoments, penalty: Penalty, rank: int) -> LowRankSolution:
-    """The paper's algorithm, from random factors.
+    """Solve by the paper's algorithm, from random factors.
 
     Each step is a gradient step in M and N, then a proximal step down in a and b and up in α.
     """
@@ -64,15 +67,17 @@ def solve_by_descent_ascent(moments: ClassMoments, penalty: Penalty, rank: int) 
     random = np.random.default_rng(0)
     factors = Factors(*(random.normal(0, 0.01, (size, rank)) for size in (columns, tasks)))
     auxiliaries = np.zeros((3, tasks))
-    # With a and b held still, the class means add to the curvature.
-    steepest = np.linalg.eigvalsh(_curvature(moments, penalty)).max()
-    steepest = 2 * (steepest + (moments.means**2).sum(axis=(1, 2)).max()) / tasks
-    pull = 2 * np.linalg.norm(moments.gap) / tasks + 2 * penalty.low_rank
+    # With a and b held still, the class means add to the Hessian.
+    lipschitz = np.linalg.eigvalsh(_half_hessian(moments, penalty)).max()
+    lipschitz = 2 * (lipschitz + (moments.means**2).sum(axis=(1, 2)).max()) / tasks
+    rank_bound = 2 * np.linalg.norm(moments.gap) / tasks + 2 * penalty.low_rank
     objectives = []
     for step in range(1, DESCENT_ASCENT_STEPS + 1):
         gradient = minimax_gradient(moments, factors, Auxiliaries(*auxiliaries), penalty)
-        rate = 1 / (steepest * sum((factor**2).sum() for factor in factors) + pull)
-        factors = Factors(*(own - rate * way for own, way in zip(factors, gradient, strict=True)))
+        rate = 1 / (lipschitz * sum((factor**2).sum() for factor in factors) + rank_bound)
+        factors = Factors(
+            *(factor - rate * slope for factor, slope in zip(factors, gradient, strict=True))
+        )
         lag = np.array(Auxiliaries.at_saddle(moments.mean_scores(factors.weights))) - auxiliaries
         auxiliaries += lag * 2 * AUXILIARY_RATE / (1 + 2 * AUXILIARY_RATE)
         converged = max(np.abs(part).max() for part in (*gradient, lag)) < TOLERANCE
@@ -92,18 +97,18 @@ SOLVERS: dict[str, Callable[[ClassMoments, Penalty, int], LowRankSolution]] = {
 
 
 def ridge_weights(moments: ClassMoments, penalty: Penalty) -> Floats:
-    """The minimum without the low-rank penalty."""
-    return np.linalg.solve(_curvature(moments, penalty), moments.gap[..., None])[..., 0].T + 0.0
+    """Return the minimum without the low-rank penalty, as columns × tasks."""
+    return np.linalg.solve(_half_hessian(moments, penalty), moments.gap[..., None])[..., 0].T + 0.0
 
 
-def _curvature(moments: ClassMoments, penalty: Penalty) -> Floats:
-    """Half the Hessian of each task's pair loss and ridge."""
+def _half_hessian(moments: ClassMoments, penalty: Penalty) -> Floats:
+    """Return half the Hessian of each task's pair loss and ridge: scatter + gap·gapᵀ + ridge·I."""
     gap = moments.gap
     return moments.scatter + gap[:, :, None] * gap[:, None] + penalty.ridge * np.eye(gap.shape[1])
 
 
 def _shrink(weights: Floats, threshold: float, rank: int) -> Floats:
-    """The proximal map of threshold·(nuclear norm − Frobenius norm), within the rank.
+    """Return the proximal map of threshold·(nuclear norm − Frobenius norm), within the rank.
 
     On the singular values it is that of L1 − L2 (Lou and Yan, 2018).
     """

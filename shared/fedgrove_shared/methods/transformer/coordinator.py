@@ -28,15 +28,16 @@ from fedgrove_shared.stages.site_data import FOLDS
 from fedgrove_shared.study.definition import Study
 
 ADAM_DECAYS = (0.7, 0.99)
-"""Less momentum than usual, since a run takes tens of steps and not thousands."""
+"""There is less momentum than usual, since a run takes tens of steps and not thousands."""
 
 
 class _Scores(NamedTuple):
-    """Of one part of the rows. The first axis holds the negatives, then the positives."""
+    """These are moments of some rows' scores. Counts and means are 2 × tasks, negatives first."""
 
     counts: Floats
     means: Floats
-    spread: Floats
+    variance_sum: Floats
+    """This is the sum of the two classes' variances, for each task."""
 
     @classmethod
     def from_sums(cls, sums: Floats) -> "_Scores":
@@ -64,7 +65,8 @@ def fit(
     study = federation.plan.study
     encoder = design_encoder(study, description)
     layout = layout_for(study, encoder, settings, len(study.tasks))
-    weights, auxiliaries = layout.initial_weights(settings.seed), np.zeros((3, layout.outputs))
+    weights = layout.initial_weights(settings.seed)
+    auxiliaries = np.zeros((3, layout.outputs))
     shares = np.array(description.classes).T.clip(1) / max(description.labelled, 1)
     adam = _Adam(len(weights), settings.learning_rate)
     stopping = EarlyStopping[Floats](settings.patience)
@@ -91,8 +93,9 @@ def fit(
 
     # One fold is a noisy judge, and the ranking still improves once the loss is level.
     weights = np.mean(stopping.since_best, axis=0)
-    prevalence, gap = description.prevalence, np.diff(training.means, axis=0)[0] * training.paired
-    variance = training.spread / 2 + prevalence * (1 - prevalence) * gap**2
+    prevalence = description.prevalence
+    gap = np.diff(training.means, axis=0)[0] * training.paired
+    variance = training.variance_sum / 2 + prevalence * (1 - prevalence) * gap**2
     guess = first_guess(prevalence, gap, variance, training.means[0] + prevalence * gap)
     return Fit(
         parameters=TrainedNetwork(layout=layout, weights=weights),
@@ -107,31 +110,36 @@ def fit(
 
 
 def _validation_loss(training: _Scores, held_out: _Scores) -> float:
-    """Each task's pair loss weighs n·p(1 − p), as it does in training."""
+    """Return the tasks' mean pair loss, in which each weighs n·p(1 − p) as it does in training."""
     tasks = training.paired & held_out.paired
     if not tasks.any():
         raise UserError(
             "transformer has too little to learn from: no outcome has both of its classes in the "
             "training folds and in the held-out fold. Label more records."
         )
-    losses, counts = pair_loss(held_out.means, held_out.spread)[tasks], training.counts[:, tasks]
+    losses = pair_loss(held_out.means, held_out.variance_sum)[tasks]
+    counts = training.counts[:, tasks]
     return float(np.average(losses, weights=counts.prod(axis=0) / counts.sum(axis=0)))
 
 
 def _penalty_gradient(layout: NetworkLayout, weights: Floats, settings: Settings) -> Floats:
-    """Of l2/2·‖penalised weights‖² + low_rank·(‖M‖²/2 + ‖N‖²/2 − ‖MNᵀ‖)."""
+    """Return the gradient of l2/2·‖penalised weights‖² + low_rank·(‖M‖²/2 + ‖N‖²/2 − ‖MNᵀ‖)."""
     gradient = settings.l2 * weights * layout.penalised
-    parts, views = layout.split(weights), layout.split(gradient)
-    for name, own in zip("MN", rank_penalty_gradient(Factors(parts["M"], parts["N"])), strict=True):
-        views[name] += settings.low_rank * own
+    parts = layout.split(weights)
+    views = layout.split(gradient)
+    of_rank_penalty = rank_penalty_gradient(Factors(parts["M"], parts["N"]))
+    views["M"] += settings.low_rank * of_rank_penalty.features
+    views["N"] += settings.low_rank * of_rank_penalty.tasks
     return gradient
 
 
 class _Adam:
-    """Kingma and Ba (2015). In NumPy, so that the coordinator need not load torch."""
+    """This is Adam (Kingma and Ba, 2015) in NumPy, so that the coordinator need not load torch."""
 
     def __init__(self, size: int, rate: float) -> None:
-        self._moments, self._rate, self._steps = np.zeros((2, size)), rate, 0
+        self._moments = np.zeros((2, size))
+        self._rate = rate
+        self._steps = 0
 
     def step(self, gradient: Floats) -> Floats:
         self._steps += 1
@@ -149,16 +157,19 @@ State = TypeVar("State")
 
 @dataclass
 class EarlyStopping(Generic[State]):
+    """Training has stalled once the validation loss has not fallen for `patience` steps."""
+
     patience: int
     since_best: list[State] = field(default_factory=list)
-    """The state with the least validation loss, then each later one."""
+    """This holds the state with the least validation loss, and then each later one."""
     best_step: int = 0
     losses: list[float] = field(default_factory=list)
 
     def record(self, loss: float, state: State) -> None:
         self.losses.append(loss)
         if len(self.losses) == 1 or loss < self.losses[self.best_step - 1] - MIN_GAIN:
-            self.since_best, self.best_step = [], len(self.losses)
+            self.since_best = []
+            self.best_step = len(self.losses)
         self.since_best.append(state)
 
     @property

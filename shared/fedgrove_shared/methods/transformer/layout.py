@@ -14,12 +14,12 @@ from fedgrove_shared.stages.score_moments import column_scales
 
 MAX_WEIGHTS = 20_000_000
 BRANCH = 0.3
-"""Scales each residual branch. At 1, the layers swamp the linear path and training is slower."""
+"""This scales each residual branch. At 1, the layers swamp the linear path and slow training."""
 
 
 class Sizes(Schema):
     width: PositiveInt = 16
-    """Of a token. It is a multiple of `heads`."""
+    """The width of a token, which is a multiple of `heads`."""
     layers: int = Field(1, ge=1, le=24)
     """Encoder layers."""
     heads: PositiveInt = 2
@@ -59,7 +59,9 @@ class NetworkLayout(Schema):
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The encoder layers' weights have a leading axis of layers."""
-        width, layers, hidden = self.sizes.width, self.sizes.layers, self.sizes.feed_forward
+        width = self.sizes.width
+        layers = self.sizes.layers
+        hidden = self.sizes.feed_forward
         return {
             "embedding": (len(self.encoder.columns), width),
             "identity": (self.tokens, width),
@@ -79,7 +81,7 @@ class NetworkLayout(Schema):
 
     @property
     def penalised(self) -> Flags:
-        """The weights under the L2 penalty.
+        """Return which weights are under the L2 penalty.
 
         A layer's inner weights have no gradient until its outputs grow. A penalty would wipe them
         out first, and leave a network that can only be linear.
@@ -94,7 +96,7 @@ class NetworkLayout(Schema):
     def initial_weights(self, seed: int) -> Floats:
         """Each layer starts as the identity, so training starts from a low-rank linear model."""
         width = self.sizes.width
-        spreads = {
+        deviations = {
             "embedding": 0.02,
             "identity": 0.2,
             "attention_in": width**-0.5,
@@ -102,5 +104,5 @@ class NetworkLayout(Schema):
             "M": width**-0.5,
             "N": self.rank**-0.5,
         }
-        each = np.repeat([spreads.get(name, 0.0) for name in self.shapes], self.lengths)
+        each = np.repeat([deviations.get(name, 0.0) for name in self.shapes], self.lengths)
         return np.random.default_rng(seed).normal(0, each)

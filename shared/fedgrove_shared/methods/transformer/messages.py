@@ -29,7 +29,7 @@ class TrainedNetwork(Shaped):
 
     @property
     def task_factors(self) -> Floats:
-        """N: tasks × rank."""
+        """Return N, as tasks × rank."""
         parts = self.layout.split(self.weights)
         return Factors.balanced(parts["M"] @ parts["N"].T, self.layout.rank).tasks
 
@@ -42,9 +42,9 @@ class TrainLocally(Request):
     layout: NetworkLayout
     weights: CompactArray
     auxiliaries: Array
-    """a, b and α, by task."""
+    """This holds a, b and α for each task."""
     shares: Array
-    """2 × tasks: negatives and positives among all sites' training rows."""
+    """This is 2 × tasks: the shares of negatives and positives in all sites' training rows."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.weights, (sum(self.layout.lengths),)

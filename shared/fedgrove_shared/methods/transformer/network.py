@@ -1,5 +1,6 @@
-"""The network as a function of its flat weights, and the low-rank minimax AUC head's loss."""
+"""The network as a function of its flat weights, its minimax AUC loss, and a site's steps on it."""
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -18,12 +19,12 @@ CHUNK_NUMBERS = 1 << 19
 """Scoring takes as many rows at once as keeps a layer's activations about this size."""
 
 _SETTINGS = threading.RLock()
-"""torch's are the whole process's, and a large table is scored on several threads."""
+"""torch's settings are shared by all threads, and a large table is scored on several."""
 
 
 @contextmanager
 def repeatable() -> Iterator[torch.device]:
-    """The device to use, set so that a site that is asked again gives the very same answer."""
+    """Yield the device to use, set so that a site that is asked again gives the very same answer."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS's repeatable mode
     with _SETTINGS:
         threads = torch.get_num_threads()
@@ -37,12 +38,14 @@ def repeatable() -> Iterator[torch.device]:
 
 
 class Network:
-    """Pre-norm encoder layers over one token for each variable."""
+    """This is a pre-norm encoder (Vaswani and others, 2017), with a token for each variable."""
 
     def __init__(
         self, layout: NetworkLayout, device: torch.device, dtype: torch.dtype = torch.float32
     ):
-        self.layout, self._device, self._dtype = layout, device, dtype
+        self.layout = layout
+        self._device = device
+        self._dtype = dtype
         owners = np.arange(layout.tokens) == np.array(layout.token_of_column)[:, None]
         self._column_to_token = self.tensor(owners * layout.scales[:, None])
 
@@ -54,8 +57,10 @@ class Network:
         return {name: part.view(self.layout.shapes[name]) for name, part in parts}
 
     def __call__(self, parts: dict[str, Tensor], x: Tensor) -> Tensor:
-        """From rows × encoded columns to rows × outputs."""
-        sizes, rows, tokens = self.layout.sizes, len(x), self.layout.tokens
+        """Return rows × outputs, from rows × encoded columns."""
+        sizes = self.layout.sizes
+        rows = len(x)
+        tokens = self.layout.tokens
         embedding = self._column_to_token[:, :, None] * parts["embedding"][:, None]
         state = (x @ embedding.flatten(1)).view(rows, tokens, sizes.width)
         for layer in range(sizes.layers):
@@ -72,7 +77,8 @@ class Network:
         return pooled @ parts["M"] @ parts["N"].T + parts["bias"]
 
     def scores(self, weights: Floats, x: Floats) -> Floats:
-        sizes, tokens = self.layout.sizes, self.layout.tokens
+        sizes = self.layout.sizes
+        tokens = self.layout.tokens
         widest = tokens * max(3 * sizes.width, sizes.feed_forward, sizes.heads * tokens)
         with torch.inference_mode():
             parts = self.split(self.tensor(weights))
@@ -85,13 +91,18 @@ class Network:
 
 
 def minimax_loss(scores: Tensor, labels: Tensor, auxiliaries: Tensor, prevalence: Tensor) -> Tensor:
-    """The paper's F, as rows × tasks. `auxiliaries` stacks a, b and α.
+    """Return the paper's F, as rows × tasks. `auxiliaries` stacks a, b and α.
+
+    For a row with score s and label y, in a task with prevalence p (Ying, Wen and Lyu, 2016),
+
+        F = y(1 − p)(s − a)² + (1 − y)p(s − b)² + 2(1 + α)(p − y)s − p(1 − p)α².
 
     Each task has its own prevalence, over all sites. A blank label adds nothing. No term divides
     by a count in the batch, so every batch has a finite loss.
     """
     a, b, alpha = auxiliaries
-    negative, positive = (labels == 0) * prevalence, (labels == 1) * (1 - prevalence)
+    negative = (labels == 0) * prevalence
+    positive = (labels == 1) * (1 - prevalence)
     terms: Tensor = (
         positive * (scores - a) ** 2
         + negative * (scores - b) ** 2
@@ -106,8 +117,10 @@ MAX_GRADIENT_NORM = 10.0
 
 
 def shuffled_batches(rows: Ints, size: int, random: np.random.Generator) -> list[Ints]:
-    """One pass over the rows, in batches of nearly equal length and at most `size`."""
-    return np.array_split(random.permutation(rows), -(-len(rows) // size)) if len(rows) else []
+    """Return one pass over the rows, in batches of nearly equal length and at most `size`."""
+    return (
+        np.array_split(random.permutation(rows), math.ceil(len(rows) / size)) if len(rows) else []
+    )
 
 
 def mean_gradient(
@@ -118,7 +131,7 @@ def mean_gradient(
     batches: list[Ints],
     rate: float,
 ) -> Floats:
-    """The gradient in the weights, averaged over the rows of every step along the local path.
+    """Step down in the weights, a and b, and up in α. Return the weights' mean gradient.
 
     `shares` is 2 × tasks: the negatives and the positives among all sites' training rows. The loss
     is the sum of F over tasks, scaled so that it weights their pair losses by n·p(1 − p).
@@ -127,14 +140,17 @@ def mean_gradient(
     x, labels = map(network.tensor, rows)
     prevalence = shares[1] / shares.sum(axis=0).clip(1e-12)
     scale = 1 / float((prevalence * shares[0]).sum() or 1.0)
-    p, total = network.tensor(prevalence), torch.zeros_like(weights)
+    p = network.tensor(prevalence)
+    total = torch.zeros_like(weights)
     downhill = network.tensor(np.array([[1.0], [1.0], [-1.0]]))
     for batch in batches:
         scores = network(network.split(weights), x[batch])
         loss = minimax_loss(scores, labels[batch], auxiliaries, p).sum() * scale / len(batch)
-        gradient, pull = torch.autograd.grad(loss, (weights, auxiliaries))
+        gradient, auxiliary_gradient = torch.autograd.grad(loss, (weights, auxiliaries))
         with torch.no_grad():
             total += gradient * len(batch)
             weights -= rate * gradient / (gradient.norm() / MAX_GRADIENT_NORM).clamp(min=1)
-            auxiliaries -= rate * downhill * pull.clamp(-MAX_GRADIENT_NORM, MAX_GRADIENT_NORM)
+            auxiliaries -= (
+                rate * downhill * auxiliary_gradient.clamp(-MAX_GRADIENT_NORM, MAX_GRADIENT_NORM)
+            )
     return np.asarray(total.cpu() / max(sum(map(len, batches)), 1), float)

@@ -13,15 +13,15 @@ from fedgrove_shared.schema import Array, Schema
 
 STAND_INS = 16
 MIN_STEPS = 64
-"""Subsets of variables tried for each row, so a study with few variables gets several orders."""
+"""At least so many subsets are tried for each row, so that few variables get several orders."""
 TREND_RIDGE = 0.1
 
 
 class NetworkBackground(Schema):
     trend: PairwiseScorer
-    """The linear fit to the network's scores of all background rows."""
+    """This is the linear fit to the network's scores of all background rows."""
     stand_ins: Array
-    """Rows that hold evenly spaced quantiles of each variable, shuffled. None is a record."""
+    """These rows hold evenly spaced quantiles of each variable, shuffled. None is a record."""
 
 
 class NetworkScorer(Scorer):
@@ -32,7 +32,7 @@ class NetworkScorer(Scorer):
     background: NetworkBackground | None = None
 
     def scores_by(self, values: Floats, product: Product) -> Floats:
-        """In double precision, so that a row's score does not depend on the rows beside it."""
+        """Score in double precision, so that a row's score does not depend on its neighbours."""
         require_extra("transformer")
         import torch
 
@@ -50,7 +50,8 @@ class NetworkScorer(Scorer):
     def with_background(self, values: Floats) -> "NetworkScorer":
         values = values if len(values) else np.full((1, values.shape[1]), np.nan)
         encoder = self.layout.encoder
-        x, scores = encoder.encode(values), self.scores(values)
+        x = encoder.encode(values)
+        scores = self.scores(values)
         centred = x - x.mean(axis=0)
         gram = centred.T @ centred + TREND_RIDGE * np.eye(encoder.width)
         slopes = np.linalg.solve(gram, centred.T @ scores)
@@ -62,7 +63,7 @@ class NetworkScorer(Scorer):
         return self.model_copy(update={"background": background})
 
     def shap_values(self, values: Floats) -> Attribution:
-        """Exact values of the trend against every background row, plus sampled ones of the rest.
+        """Return the trend's exact values against every background row, plus the rest's sampled.
 
         SHAP values are linear in the function, so only what the trend misses needs `shap` and a
         small background. The base is the mean score of all rows. What the stand-ins get wrong
@@ -70,7 +71,8 @@ class NetworkScorer(Scorer):
         """
         if self.background is None:
             raise ValueError("call with_background before shap_values")
-        trend, stand_ins = self.background.trend, self.background.stand_ins
+        trend = self.background.trend
+        stand_ins = self.background.stand_ins
         exact = trend.shap_values(values)
         if not len(values):
             return exact

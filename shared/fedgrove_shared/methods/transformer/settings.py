@@ -25,7 +25,7 @@ class Settings(Sizes):
     preset: Literal["small", "paper"] = "small"
     """Fills in the settings that are left out. The defaults are those of `small`."""
     rank: PositiveInt | None = None
-    """Of the head, and at most `width`. By default, the number of tasks."""
+    """The rank of the head, at most `width`. By default, the number of tasks."""
     learning_rate: float = Field(0.02, gt=0, le=1)
     """The rate of the coordinator's Adam step, once a round."""
     local_rate: float = Field(0.02, gt=0, le=1)

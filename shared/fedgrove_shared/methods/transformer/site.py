@@ -21,7 +21,8 @@ def train_locally(request: TrainLocally, data: SiteData) -> Contributions:
     )
 
     settings = settings_in(data.study)
-    x, labels = data.design(request.layout.encoder), data.labelled.labels
+    x = data.design(request.layout.encoder)
+    labels = data.labelled.labels
     training = data.labelled.folds != HELD_OUT_FOLD
     random = np.random.default_rng([data.seed, request.epoch])
     batches = [
@@ -47,7 +48,7 @@ def train_locally(request: TrainLocally, data: SiteData) -> Contributions:
 
 
 def _class_sums(scores: Floats, labels: Floats) -> Floats:
-    """Powers 0 to 2 × classes × tasks."""
+    """Return the sums of the scores' powers 0, 1 and 2, as 3 × classes × tasks."""
     classes = np.array([labels == 0, labels == 1])
     return np.array([(classes * scores**power).sum(axis=1) for power in range(3)])
 
@@ -59,7 +60,8 @@ def public(model: TrainedNetwork, environment: int | None = None) -> NetworkScor
 def held_out(model: TrainedNetwork, data: SiteData) -> Floats:
     """Only the fold that moved no weight has a score."""
     rows = data.labelled
-    scores, unseen = np.full(rows.labels.shape, np.nan), rows.folds == HELD_OUT_FOLD
+    scores = np.full(rows.labels.shape, np.nan)
+    unseen = rows.folds == HELD_OUT_FOLD
     scores[unseen] = public(model).scores(rows.values[unseen])
     return scores
 

@@ -18,21 +18,21 @@ MAX_CELLS = 256
 
 
 class CellGrid(Schema):
-    """A grid with an axis for each attribute. Place 0 is for a blank, or a group with no node."""
+    """The grid has an axis for each attribute. Place 0 is for a blank, or a group with no node."""
 
     attributes: tuple[tuple[Subgroup, ...], ...] = ()
 
     @classmethod
     def design(cls, study: Study, description: Description) -> Self:
-        """Over the groups that have enough labels for a node."""
+        """Return the grid over the groups that have enough labels for a node."""
         return cls.crossing(modelled_subgroups(study, description))
 
     @classmethod
     def crossing(cls, groups: Iterable[Subgroup]) -> Self:
         """Take attributes in turn, but none that repeats a column or overfills the grid."""
         cells = cls()
-        for _, own in itertools.groupby(groups, lambda group: group.attribute):
-            wider = cls(attributes=(*cells.attributes, tuple(own)))
+        for _, of_attribute in itertools.groupby(groups, lambda group: group.attribute):
+            wider = cls(attributes=(*cells.attributes, tuple(of_attribute)))
             if wider.count <= MAX_CELLS and wider.variables[-1] not in cells.variables:
                 cells = wider
         return cells
@@ -55,21 +55,21 @@ class CellGrid(Schema):
 
     @property
     def names(self) -> list[str]:
-        axes = [
-            [f"{own[0].attribute} {name}" for name in ("rare or unknown", *(g.name for g in own))]
-            for own in self.attributes
-        ]
+        axes = []
+        for groups in self.attributes:
+            names = ["rare or unknown", *(group.name for group in groups)]
+            axes.append([f"{groups[0].attribute} {name}" for name in names])
         return [", ".join(parts) or "everyone" for parts in itertools.product(*axes)]
 
     @property
     def nodes(self) -> Ints:
-        """Cells × attributes: 0 for the root, else 1 + a position in `groups`."""
+        """Return cells × attributes: 0 for the root, or else 1 + a position in `groups`."""
         starts = np.cumsum([0, *map(len, self.attributes)])[:-1]
         places = np.array(list(np.ndindex(self.shape)), np.int64)
         return np.where(places > 0, places + starts, 0)
 
     def of(self, values: Floats) -> Ints:
-        """Each row's cell, as a position in the flattened grid."""
+        """Return each row's cell, as a position in the flattened grid."""
         cells = np.zeros(len(values), np.int64)
         for groups in self.attributes:
             places = membership(groups, values) * np.arange(1, 1 + len(groups))

@@ -16,7 +16,7 @@ BAND_STARTS = [0.25, 0.5, 0.75]
 def design_indicators(
     study: Study, description: Description, left_out: Collection[int], *, absences: bool = False
 ) -> Encoder:
-    """One column for a binary feature, and one for each level of a category or band of a number.
+    """Return a column for each binary feature, level of a category, and band of a number.
 
     With `absences`, a binary feature also has a column for "no". Columns are centred, so an
     indicator is on where its column is positive. A blank or a rare level is 0 in every column,
@@ -24,20 +24,23 @@ def design_indicators(
     """
     columns: list[Column] = []
     for variable, name in enumerate(study.feature_names):
-        feature, distribution = study.features[name], description.features[variable]
+        feature = study.features[name]
+        distribution = description.features[variable]
         if variable in left_out:
             continue
         if isinstance(feature, Number):
             knots, at_knots, counts, labels = _bands(distribution)
         else:
-            knots, counts = np.array(distribution.points), np.array(distribution.counts)
-            at_knots, labels = np.arange(len(knots)), [f"= {level}" for level in feature.levels]
+            knots = np.array(distribution.points)
+            counts = np.array(distribution.counts)
+            at_knots = np.arange(len(knots))
+            labels = [f"= {level}" for level in feature.levels]
         common = np.flatnonzero(counts >= description.min_count)
         if len(common) < 2:
             continue
         for part in common[1:] if isinstance(feature, Binary) and not absences else common:
             share = counts[part] / counts[common].sum()
-            heights = ((at_knots == part) - share) * np.isin(at_knots, common)
+            heights = (np.where(at_knots == part, 1, 0) - share) * np.isin(at_knots, common)
             columns.append(
                 Column(
                     name=f"{name} {labels[part]}",
@@ -53,13 +56,14 @@ def design_indicators(
 
 
 def shares_on(indicators: Encoder) -> Floats:
-    """How often each indicator is on over the federation."""
+    """Return how often each indicator is on over the federation."""
     return -np.array([min(column.heights) for column in indicators.columns])
 
 
 def _bands(distribution: Distribution) -> tuple[Floats, Ints, Floats, list[str]]:
-    """Knots just either side of each cut, the band at each knot, and each band's count and name."""
-    points, counts = np.array(distribution.points), np.array(distribution.counts)
+    """Return knots either side of each cut, each knot's band, and each band's count and name."""
+    points = np.array(distribution.points)
+    counts = np.array(distribution.counts)
     midpoints = (points[:-1] + points[1:]) / 2
     if not len(midpoints):
         return points, np.zeros(1, np.int64), counts, [""]

@@ -17,9 +17,9 @@ from fedgrove_shared.stages.subgroups.profiles import CellProfile, SubgroupProfi
 
 SUBGROUPS_FILE = "subgroups.csv"
 PREVALENCE_GAP = 0.8
-"""The theorem's "≈ 1"."""
+"""This stands for the theorem's "≈ 1"."""
 USUAL_DIFFERENCE = 0.05
-"""Between a subgroup's prevalence and everyone's."""
+"""A subgroup's prevalence usually differs from everyone's by about this much."""
 
 REASONS = (
     ("shared", f"fewer than {MIN_COUNT} labels here"),
@@ -32,7 +32,7 @@ IS_LOCAL = np.array([served_by == "local" for served_by, _ in REASONS])
 
 
 def verdicts(here: CellProfile, everywhere: CellProfile) -> Ints:
-    """Tasks × cells: the first of `REASONS` that holds."""
+    """Return the position of the first of `REASONS` that holds, as tasks × cells."""
     conditions = [
         here.labelled < MIN_COUNT,
         here.prevalence(1) - everywhere.prevalence(MIN_COUNT) >= PREVALENCE_GAP,
@@ -43,7 +43,7 @@ def verdicts(here: CellProfile, everywhere: CellProfile) -> Ints:
 
 
 def borrowed_labels(everywhere: CellProfile) -> Floats:
-    """Tasks × cells: how many labels' worth a cell's prevalence is drawn towards the task's own.
+    """Return k, as tasks × cells: the task's prevalence counts as k labels in each cell's.
 
     A cell with no labels on record has the task's own, whatever any one person's label is.
     """
@@ -53,15 +53,17 @@ def borrowed_labels(everywhere: CellProfile) -> Floats:
 
 
 def expected_prevalence(everywhere: CellProfile, overall: Floats) -> Floats:
+    """Return (positives + k·overall) ÷ (labelled + k), with k from `borrowed_labels`."""
     borrowed = borrowed_labels(everywhere)
     return (everywhere.positives + borrowed * overall[:, None]) / (everywhere.labelled + borrowed)
 
 
 def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
-    """A row for each yes-or-no task and each subgroup here. Empty with no attributes."""
+    """Return a row for each yes-or-no task and each subgroup here, if there are attributes."""
     if profiles is None or not profiles.cells.attributes:
         return []
-    here, everywhere = profiles.at_site(data.labelled), profiles.everywhere
+    here = profiles.at_site(data.labelled)
+    everywhere = profiles.everywhere
     rows = np.bincount(profiles.cells.of(data.everyone.values), minlength=profiles.cells.count)
     reasons = verdicts(here, everywhere)
     figures = {
@@ -70,7 +72,8 @@ def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
         "prevalence_here": here.prevalence(1),
         "prevalence_all_sites": _shown_prevalence(everywhere),
     }
-    order, names = _labelling_order(rows, here, everywhere, reasons), profiles.cells.names
+    order = _labelling_order(rows, here, everywhere, reasons)
+    names = profiles.cells.names
     return [
         {
             "task": task.name,
@@ -83,13 +86,13 @@ def subgroup_table(profiles: SubgroupProfiles | None, data: SiteData) -> Table:
             "label_next": int(order[position, cell]) or None,
         }
         for position, task in enumerate(data.study.tasks)
-        if task.likelihood is BERNOULLI
+        if task.likelihood == BERNOULLI
         for cell in np.flatnonzero(rows)
     ]
 
 
 def _shown_prevalence(everywhere: CellProfile) -> Floats:
-    """With exact sums, a small class has only a stand-in."""
+    """Return the prevalence, or NaN where exact sums hold only a stand-in for a small class."""
     prevalence = everywhere.prevalence(MIN_COUNT)
     if not everywhere.noise:
         negatives = everywhere.labelled - everywhere.positives
@@ -98,16 +101,18 @@ def _shown_prevalence(everywhere: CellProfile) -> Floats:
 
 
 def _labelling_order(rows: Ints, here: CellProfile, everywhere: CellProfile, reasons: Ints) -> Ints:
-    """1 where one more label most cuts the squared error of prevalence, summed over people.
+    """Rank the subgroups by how much one more label cuts the squared error of their prevalence.
 
+    For N people of whom n are labelled, the summed error falls by N·p(1 − p) ÷ (n·(n + 1)).
     The other sites count as `MIN_COUNT` labels for a subgroup that they serve. A subgroup with
     nobody left to label gets 0.
     """
-    both = (here.positives + everywhere.positives, here.labelled + everywhere.labelled)
-    shared = expected_prevalence(everywhere, (both[0].sum(1) + 0.5) / (both[1].sum(1) + 1))
+    positives = (here.positives + everywhere.positives).sum(axis=1)
+    labelled = (here.labelled + everywhere.labelled).sum(axis=1)
+    shared = expected_prevalence(everywhere, (positives + 0.5) / (labelled + 1))
     risk = (here.positives + MIN_COUNT * shared) / (here.labelled + MIN_COUNT)
-    labels = here.labelled + MIN_COUNT * ~IS_LOCAL[reasons]
-    gain = rows * risk * (1 - risk) / (labels * (labels + 1)) * (rows > here.labelled)
+    labels = here.labelled + np.where(IS_LOCAL[reasons], 0, MIN_COUNT)
+    gain = np.where(rows > here.labelled, rows * risk * (1 - risk) / (labels * (labels + 1)), 0)
     ranks = np.argsort(np.argsort(-gain, axis=1, kind="stable"), axis=1) + 1
     return np.where(gain > 0, ranks, 0)
 

@@ -22,23 +22,24 @@ from fedgrove_shared.study.dimensions import Dimensions
 MAX_NOISE = 0.05
 """A share is left blank if the standard deviation of its noise is larger."""
 THRIFTY_WEIGHT = 0.3
-"""With the weight of the classes within a tally, it takes 3% of one round's budget."""
+"""A tally of only the classes then takes 3% of one round's budget."""
 THRIFTY_SIZE = 2**15
 
 
 class CellProfile(Schema):
-    """Tasks × cells, over the labelled rows of one site or of all."""
+    """Each array is tasks × cells, over the labelled rows of one site or of all."""
 
     labelled: Array
     positives: Array
     delta: Array
-    """The mean over indicators of |P(on | positive) − P(off | positive)|, or −1 if not known."""
+    """δ is the mean over indicators of |P(on | positive) − P(off | positive)|, or −1 if unknown."""
     noise: float = 0.0
-    """The standard deviation of the noise in a count."""
+    """This is the standard deviation of the noise in a count."""
 
     @classmethod
     def of(cls, counts: Counts, least_positives: int) -> Self:
-        positives, width = counts.positives[..., 0].T, counts.on.shape[-1]
+        positives = counts.positives[..., 0].T
+        width = counts.on.shape[-1]
         on = (counts.positives_on / counts.positives.clip(1e-9)).clip(0, 1)
         noise = max(counts.variance, counts.class_variance) ** 0.5
         known = positives >= max(least_positives - 1e-6, noise / MAX_NOISE)
@@ -51,7 +52,7 @@ class CellProfile(Schema):
         )
 
     def coarsened(self) -> Self:
-        """For exact sums over all sites, with each class rounded to tens, and δ down to hundredths.
+        """Round the exact sums of all sites: each class to tens, and δ down to hundredths.
 
         A subgroup of a few labels is left empty. A small class takes its expected size, from the
         task's prevalence, as far as a small count can.
@@ -72,7 +73,7 @@ class CellProfile(Schema):
 
 
 class SubgroupProfiles(Schema):
-    """What a method keeps in its parameters, for `licence`."""
+    """A method keeps these in its parameters, for `licence` to read."""
 
     cells: CellGrid
     indicators: Encoder
@@ -80,7 +81,7 @@ class SubgroupProfiles(Schema):
 
     @classmethod
     def design(cls, study: Study, description: Description, *, absences: bool = False) -> Self:
-        """With nothing yet known of all sites. The cells' attributes are no indicators."""
+        """Return profiles with nothing measured yet. The cells' attributes have no indicators."""
         cells = CellGrid.design(study, description)
         indicators = design_indicators(study, description, cells.variables, absences=absences)
         nobody = np.zeros((len(study.tasks), cells.count))
@@ -88,12 +89,12 @@ class SubgroupProfiles(Schema):
         return cls(cells=cells, indicators=indicators, everywhere=blank)
 
     def tally(self, prevalence: Floats, weight: float = 1.0) -> IndicatorTally:
-        """What a request includes to learn the figures for all sites."""
+        """Return what a request includes to learn the figures for all sites."""
         parts = {"cells": self.cells, "indicators": self.indicators, "prevalence": prevalence}
         return IndicatorTally(name="in each subgroup", weight=weight, **parts)
 
     def thrifty_tally(self, plan: Plan, prevalence: Floats) -> IndicatorTally:
-        """For a method that needs it only for the table. It asks for δ only where that is cheap."""
+        """Return a tally that serves only the table, and so asks for δ only if that is cheap."""
         tally = self.tally(prevalence, THRIFTY_WEIGHT)
         if plan.epsilon or self.everywhere.delta.size * self.indicators.width > THRIFTY_SIZE:
             return tally.model_copy(update={"indicators": Encoder(columns=())})
@@ -105,7 +106,7 @@ class SubgroupProfiles(Schema):
         return self.model_copy(update={"everywhere": everywhere})
 
     def at_site(self, rows: Sample) -> CellProfile:
-        """It counts rows, and not people."""
+        """Return the site's own profile, which counts rows and not people."""
         rows = replace(rows, people=np.arange(len(rows)))
         return CellProfile.of(self.tally(np.zeros(rows.labels.shape[1])).exactly(rows), 1)
 
