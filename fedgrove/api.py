@@ -51,7 +51,8 @@ class Model:
     """One site's fitted model. A table needs only the study's features, in any order."""
 
     def __init__(self, fitted: SiteModel, mapping: SiteMapping | None = None) -> None:
-        self._fitted, self._mapping = fitted, mapping
+        self._fitted = fitted
+        self._mapping = mapping
 
     def __repr__(self) -> str:
         return f"<fedgrove.Model of {self.study.name!r} at {self.site!r}>"
@@ -77,7 +78,8 @@ class Model:
         self, table: Table, outcome: str | None = None, times: Sequence[float] = ()
     ) -> pd.DataFrame:
         """A survival outcome's risk by each of `times`, or its whole curve. Columns are times."""
-        name, (values, index) = self._named(outcome, ("survival",)), self._indexed(table)
+        name = self._named(outcome, ("survival",))
+        (values, index) = self._indexed(table)
         return pd.DataFrame(self._fitted.curve(values, name, times), index)
 
     def explain(self, table: Table, outcome: str | None = None) -> "shap.Explanation":

@@ -45,7 +45,9 @@ class ClosedRun:
     """A run that has finished here. It needs no rows, and only repeats that the model arrived."""
 
     def __init__(self, site: str, plan: Plan, log: SentLog) -> None:
-        self.name, self._plan, self._log = site, plan, log
+        self.name = site
+        self._plan = plan
+        self._log = log
         self._handlers = workflow_of(plan).handlers
         self._request_types = {request.kind: request for request in self._handlers}
 
@@ -122,7 +124,8 @@ class SiteRun(ClosedRun):
     def answer(self, envelope: Envelope, digest: str) -> bytes:
         if (envelope.plan, envelope.run) != (self._plan.id, self._run):
             raise RefusalError(Code.NOT_APPROVED, "the request is for another plan or run")
-        request, account = self._declared(envelope), self._account
+        request = self._declared(envelope)
+        account = self._account
         statistics = self._validate(envelope, request, self._plan)
         earlier = self._log.answer_to(digest)
         if isinstance(request, Finish | Close):

@@ -40,7 +40,8 @@ def predict(
     from fedgrove_shared.files.spreadsheet import write_pieces
     from fedgrove_shared.files.storage import require_free
 
-    fitted, piped = load_site_model(model), out == Path("-")
+    fitted = load_site_model(model)
+    piped = out == Path("-")
     if curve and at:
         raise UserError("Give --curve for the whole curve, or --at for chosen times, but not both.")
     if not piped:
@@ -84,7 +85,8 @@ def explain(
     from fedgrove_shared.files.storage import new_folder
 
     fitted = load_site_model(model)
-    study, tasks = fitted.study, tasks_of(fitted.study, outcome)
+    study = fitted.study
+    tasks = tasks_of(fitted.study, outcome)
     with new_folder(out) as folder:
         rows = read_patients(table, study, given_mapping(mapping), fitted.mapping)
         chosen = np.array([0]) if patient is None else np.flatnonzero(rows.ids == patient)
@@ -98,7 +100,8 @@ def explain(
         if plots:
             from fedgrove_client.explain.plots import write_shap_plots
 
-            drawing, place = progress.track(tasks, "Drawing"), int(keep.searchsorted(chosen[0]))
+            drawing = progress.track(tasks, "Drawing")
+            place = int(keep.searchsorted(chosen[0]))
             write_shap_plots(folder, study, drawing, found, rows.take(keep), place)
 
     importance = {
@@ -148,7 +151,8 @@ def adapt(
     from fedgrove_client.tables.reader import read_rows
     from fedgrove_shared.files.storage import new_folder
 
-    shared, site = load_coordinator_model(model), name or table_name(table)
+    shared = load_coordinator_model(model)
+    site = name or table_name(table)
     with new_folder(out) as folder, progress.working("Adapting"):
         rows = read_rows(
             table, shared.study, given_mapping(mapping), outcomes="optional", one_site=True
@@ -166,7 +170,8 @@ def adapt(
     if not summary.labelled:
         typer.echo("With no outcomes from this site, its overall level is assumed typical.")
     for quantity, before in summary.as_delivered.items():
-        first, second = before.observed_expected, summary.own_model[quantity].observed_expected
+        first = before.observed_expected
+        second = summary.own_model[quantity].observed_expected
         if first and second:
             ratios = f"{first.value:.2f} as delivered, {second.value:.2f} as refitted"
             typer.echo(f"  {quantity}: observed / expected is {ratios}")

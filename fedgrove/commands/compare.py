@@ -62,7 +62,8 @@ def compare(
     loaded, sites = read_study_and_sites(study, data, mapping)
     names = choose_models(methods or compare.default_models(loaded), loaded)
     planned = compare.plan_splits(loaded, sites, train, validation, splits, seed)
-    trials, failures = {}, {}
+    trials = {}
+    failures = {}
     with storage.new_folder(out) as folder:
         with progress.working("Comparing", len(names)) as update:
             for name in names:
@@ -116,7 +117,8 @@ def save_results(
     from fedgrove_shared.files import storage
     from fedgrove_shared.files.spreadsheet import write_table
 
-    page, fields = "\n\n".join(filter(None, parts)), {**facts, "results": rows}
+    page = "\n\n".join(filter(None, parts))
+    fields = {**facts, "results": rows}
     storage.write_atomically(stem.with_suffix(".md"), page + "\n")
     storage.write_json(stem.with_suffix(".json"), fields)
     write_table(stem.with_suffix(".csv"), rows)

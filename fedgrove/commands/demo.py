@@ -31,7 +31,8 @@ def demo(
     from fedgrove_simulation.demo import LABELLED, RUN_FOLDER, STUDY_FILE, TABLE_FILE, demonstrate
     from fedgrove_simulation.synthetic import flu_cohort, stroke_cohort
 
-    out, runs = out or _fresh_folder(), []
+    out = out or _fresh_folder()
+    runs = []
     with storage.new_folder(out) as draft:
         for name, cohort in (
             ("flu", flu_cohort),
@@ -65,7 +66,8 @@ def _fresh_folder() -> Path:
 
 
 def _table(title: str, run: "Demonstration") -> str:
-    results, layout = run.sites, "{:28} {:>6} {:>9} {:>6} {:>10}".format
+    results = run.sites
+    layout = "{:28} {:>6} {:>9} {:>6} {:>10}".format
     lines = [layout(title, "rows", "labelled", "alone", "federated")]
     lines += [
         layout(f"  {site}", rows, labelled, f"{alone:.3f}", f"{federated:.3f}")

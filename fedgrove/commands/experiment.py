@@ -46,14 +46,16 @@ def few_labels(
             f"There is no site {unknown[0]!r}. Choose from: {', '.join(sorted(sites))}."
         )
     chosen = list(dict.fromkeys(targets or sorted(sites)))
-    cases, trials = few_labels.cases(names, chosen, range(seed, seed + repeats)), {}
+    cases = few_labels.cases(names, chosen, range(seed, seed + repeats))
+    trials = {}
     with storage.new_folder(out) as folder:
         with progress.working("Fitting", len(cases)) as update:
             for case in cases:
                 update(description=f"{case.model}, {case.percent}% at {case.target}")
                 trials[case] = few_labels.run_case(loaded, sites, case)
                 update(advance=1)
-        result, headline = few_labels.FewLabels(trials), few_labels.HEADLINE_PERCENT
+        result = few_labels.FewLabels(trials)
+        headline = few_labels.HEADLINE_PERCENT
         by_subgroup = result.subgroups_table()
         parts = [
             f"{text.as_text(loaded.name)}: AUC at each target with {headline}% of its labels, and "

@@ -62,7 +62,8 @@ def simulate(
         fields = {"format": storage.FORMAT_VERSION, **summary.model_dump(mode="json")}
         typer.echo(json.dumps({**fields, "out": str(out), "warnings": warnings}))
     else:
-        rows, labelled = sum(map(len, sites.values())), sum(it.labelled for it in sites.values())
+        rows = sum(map(len, sites.values()))
+        labelled = sum(it.labelled for it in sites.values())
         typer.echo(
             f"{summary.study}: {summary.method} across {len(sites)} sites, in {summary.rounds} "
             f"rounds. {rows:,} rows, {labelled:,} with an outcome.\n\n"

@@ -21,7 +21,9 @@ from pydantic import (
     ValidationInfo,
 )
 
-_ALIGNMENT, _MAX_EMPTY_SIZE, _MAX_AXES = 8, 2**24, 8
+_ALIGNMENT = 8
+_MAX_EMPTY_SIZE = 2**24
+_MAX_AXES = 8
 _Dtype = Annotated[str, Field(pattern=r"^(\|[biu]1|[<>][iuf][248])$")]
 _Shape = Annotated[tuple[NonNegativeInt, ...], Field(max_length=_MAX_AXES)]
 _HEADER = TypeAdapter(tuple[str, list[tuple[_Dtype, _Shape]]])
@@ -97,7 +99,8 @@ class Schema(BaseModel):
         """Whatever the bytes, only ValueError is raised, and no array is larger than they are."""
         header_length = data.index(b"\n") + 1
         fields, layouts = _HEADER.validate_json(data[:header_length])
-        arrays, offset = [], _aligned(header_length)
+        arrays = []
+        offset = _aligned(header_length)
         for dtype, shape in layouts:
             # An axis of length 0 must not excuse a vast one.
             if math.prod(filter(None, shape)) > max(len(data), _MAX_EMPTY_SIZE):

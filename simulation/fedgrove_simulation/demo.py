@@ -21,7 +21,9 @@ from fedgrove_simulation.simulate import simulate
 from fedgrove_simulation.synthetic import withhold_labels
 
 LABELLED = 0.2
-STUDY_FILE, TABLE_FILE, RUN_FOLDER = "study.toml", "synthetic.csv", "run"
+STUDY_FILE = "study.toml"
+TABLE_FILE = "synthetic.csv"
+RUN_FOLDER = "run"
 
 
 class SiteResult(NamedTuple):
@@ -47,9 +49,11 @@ def demonstrate(
     withheld = withhold_labels(study, table, LABELLED)
     storage.write_atomically(folder / STUDY_FILE, study_text(study))
     storage.write_atomically(folder / TABLE_FILE, withheld.to_csv(index=False))
-    sites, truth = read_sites(folder / TABLE_FILE, study), read_sites(table, study)
+    sites = read_sites(folder / TABLE_FILE, study)
+    truth = read_sites(table, study)
     summary = simulate(study, sites, folder / RUN_FOLDER, on_round=on_round)
-    federated, tests = {}, {}
+    federated = {}
+    tests = {}
     for site, rows in sites.items():
         model = SiteModel.load(folder / RUN_FOLDER / "sites" / storage.path_name(site) / "model")
         federated[site] = model.task_means(rows.values)
@@ -58,7 +62,8 @@ def demonstrate(
 
     def both(outcomes: Container[str], key: str, *names: str) -> tuple[float, float]:
         """One score of the two models, for some of the outcomes at some of the sites."""
-        train, none = {n: ~tests[n] for n in names}, {n: np.zeros_like(tests[n]) for n in names}
+        train = {n: ~tests[n] for n in names}
+        none = {n: np.zeros_like(tests[n]) for n in names}
         split = Split({name: truth[name] for name in names}, train, none, tests)
         first, second = (score(study, split, own, tuned=False, only=outcomes) for own in models)
         return float(first[key][0]), float(second[key][0])

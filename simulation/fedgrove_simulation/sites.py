@@ -46,8 +46,11 @@ class SimulatedSites:
         self, plan: Plan, rows: Mapping[str, Rows], folder: Path, seed: int, masked: bool = False
     ) -> None:
         """Masks cancel in every total, so they are left out unless asked for."""
-        self._plan, self._rows, self._folder = plan, rows, folder
-        self._seed, self._masked = seed, masked
+        self._plan = plan
+        self._rows = rows
+        self._folder = folder
+        self._seed = seed
+        self._masked = masked
         self._runs: dict[str, SiteRun] = {}
         self.deliveries: list[tuple[str, CoordinatorModel, Rows, SiteData, bool]] = []
         """Those whose last step is still to be taken."""

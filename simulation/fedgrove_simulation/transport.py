@@ -53,7 +53,8 @@ def shares(sizes: Mapping[str, int]) -> list[list[str]]:
     too_large = not FORKS and sum(sizes.values()) > MAX_COPIED_ROWS
     cores = 1 if barred or too_large else loky.cpu_count()
     count = max(min(cores, len(costs), costs.total() // ROWS_FOR_A_WORKER), 1)
-    loads, sites = [0] * count, [list[str]() for _ in range(count)]
+    loads = [0] * count
+    sites = [list[str]() for _ in range(count)]
     for site, cost in costs.most_common():
         least = loads.index(min(loads))
         loads[least] += cost

@@ -14,7 +14,8 @@ from fedgrove_shared.variables import Number
 
 def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
     """A `shap.Explanation` of one task, whose `display_data` holds the study's own levels."""
-    study, (effects, base) = model.study, explain_task(model, values, task)
+    study = model.study
+    (effects, base) = explain_task(model, values, task)
     shown = values.astype(object)
     for column, name in enumerate(study.feature_names):
         # Numbers stay numbers, since shap takes any text for a category.

@@ -60,10 +60,12 @@ class RunAccount:
 
         With no folder, as in a simulation, nothing is stored and no round can be repeated.
         """
-        self._folder, stored = folder, _read(folder / ACCOUNT_FILE) if folder else _Stored()
+        self._folder = folder
+        stored = _read(folder / ACCOUNT_FILE) if folder else _Stored()
         if any(line.sums and line.request_sha256 not in stored.charges for line in sent):
             raise UserError(f"{folder} lacks rounds that the run's sent.jsonl lists.")
-        self.allowance, self._charges = stored.allowance, dict(stored.charges)
+        self.allowance = stored.allowance
+        self._charges = dict(stored.charges)
         self.kept = {name: Total(value, *rest) for name, (value, rest) in stored.kept.items()}
         self._paid_for = dict(self.kept)
 
@@ -165,7 +167,8 @@ def _read(path: Path) -> _Stored:
         whole = storage.when_free(path.read_bytes)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}.") from None
-    content, checksum = whole[:-_CHECKSUM_BYTES], whole[-_CHECKSUM_BYTES:]
+    content = whole[:-_CHECKSUM_BYTES]
+    checksum = whole[-_CHECKSUM_BYTES:]
     if hashlib.sha256(content).digest() != checksum:
         raise UserError(f"{path} is damaged: its checksum does not match.")
     return _Stored.from_bytes(content)

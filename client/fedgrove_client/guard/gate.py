@@ -147,7 +147,8 @@ class Gate:
     def _itemise(
         self, mechanism: Mechanism, statistics: Mapping[str, Statistic], envelope: Envelope
     ) -> tuple[SentSum, ...]:
-        plan, shares = self._plan, shares_of(statistics, envelope.share)
+        plan = self._plan
+        shares = shares_of(statistics, envelope.share)
         return tuple(
             SentSum(
                 what=statistic.what,

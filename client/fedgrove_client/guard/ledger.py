@@ -14,7 +14,8 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.privacy.accountant import epsilon_of, mu_of
 
 DEFAULT_COHORT = "default"
-DEFAULT_CAP, MAX_CAP = 10.0, 200.0
+DEFAULT_CAP = 10.0
+MAX_CAP = 200.0
 _ROUNDING = 1e-9
 
 State = Literal["open", "finished", "withdrawn", "damaged"]
@@ -66,7 +67,8 @@ class Ledger:
         return total_epsilon([cost_of(more), *(entry.cost for entry in self.of(cohort))])
 
     def require_room(self, cohort: str, epsilon: float | None) -> None:
-        total, cap = self.total(cohort, epsilon), self.cap(cohort)
+        total = self.total(cohort, epsilon)
+        cap = self.cap(cohort)
         if epsilon is None or total <= cap + _ROUNDING:
             return
         waiting = [entry.run for entry in self.of(cohort) if entry.state == "open" and entry.cost]

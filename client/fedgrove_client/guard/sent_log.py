@@ -125,7 +125,9 @@ def read_sent(path: Path) -> list[Sent]:
 
 class SentLog:
     def __init__(self, path: Path, *, durable: bool) -> None:
-        self._path, self._durable, self._whole = path, durable, False
+        self._path = path
+        self._durable = durable
+        self._whole = False
         self._answers: dict[str, Sent] = {}
         if not path.exists():
             storage.write_atomically(path, b"", durable=durable)

@@ -30,12 +30,14 @@ def own_totals(
     Later sums may depend on a kept total, so the caller stores it before it asks for the next.
     That takes a pass over the blocks for each kept total, and one for the sums after the last.
     """
-    (first, rest), pending = blocks.divided(sample), dict[str, NDArray[Any]]()
+    (first, rest) = blocks.divided(sample)
+    pending = dict[str, NDArray[Any]]()
     summed = set[str]()
     drop_redrawn(first, statistics)
 
     def same_sums(data: SiteData) -> dict[str, NDArray[Any]]:
-        found, data.summed = {}, summed
+        found = {}
+        data.summed = summed
         with np.errstate(all="ignore"):  # each thread has its own setting
             for name, contribution in handler(data):
                 if name in pending:

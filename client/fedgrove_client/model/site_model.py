@@ -68,7 +68,8 @@ class SiteModel(Schema):
         data: SiteData,
         mapping: SiteMapping | None = None,
     ) -> Self:
-        study, rows = data.study, data.labelled
+        study = data.study
+        rows = data.labelled
         own = {name: rows.scored(study, name, fitted.held_out) for name in study.outcomes}
         return cls(
             site=site,
@@ -160,7 +161,8 @@ class SiteModel(Schema):
     def explain(self, values: Floats) -> Explained:
         """Calibration is a straight line, so the score's SHAP values carry over exactly."""
         origin, span = np.array([task.line for task in self.study.tasks]).T
-        (intercept, slope), raw = span * self.line.T, self.scorer.shap_values(values)
+        (intercept, slope) = span * self.line.T
+        raw = self.scorer.shap_values(values)
         base = origin + intercept + slope * raw.base
         return Explained(slope * raw.values, base, origin + span * self.linear(values))
 

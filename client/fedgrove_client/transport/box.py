@@ -29,12 +29,15 @@ class Letter(NamedTuple):
 
 class SiteBox:
     def __init__(self, folder: Path, directory: SiteDirectory) -> None:
-        self._folder, self._secrets = folder, directory.secrets
+        self._folder = folder
+        self._secrets = directory.secrets
         self._coordinator = directory.invite.verifying_key
 
     def requests(self) -> Iterator[Letter | RefusedFileError]:
         """Other sites' requests are passed over, unless the box holds nothing else."""
-        own, misaddressed, found = self._secrets.public, [], False
+        own = self._secrets.public
+        misaddressed = []
+        found = False
         # Shortest name first, so that it is the copy of a file which is called the repeat.
         for path in sorted(files_in(self._folder, REQUEST), key=lambda path: len(path.name)):
             try:
@@ -55,7 +58,8 @@ class SiteBox:
         address = file.address
         with suppress(ValueError):
             if isinstance(request, bytes):
-                envelope, digest = Envelope.from_bytes(request), hashlib.sha256(request).hexdigest()
+                envelope = Envelope.from_bytes(request)
+                digest = hashlib.sha256(request).hexdigest()
                 named = (address.run, address.round, address.request_sha256)
                 if (envelope.run, envelope.round, digest) == named:
                     return Letter(file.path, address, request)

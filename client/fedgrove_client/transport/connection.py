@@ -31,7 +31,8 @@ class Signer(httpx.Auth):
     """
 
     def __init__(self, secrets: Secrets) -> None:
-        self._key, self._public_key = secrets.node_key, secrets.public.node_key.encode()
+        self._key = secrets.node_key
+        self._public_key = secrets.public.node_key.encode()
         self.clock_lead = 0.0
         """How many seconds this machine is ahead of the coordinator."""
 
@@ -54,7 +55,8 @@ class Connection:
     """It follows no redirect, which could aim the site at addresses inside its own network."""
 
     def __init__(self, directory: SiteDirectory) -> None:
-        self._directory, self.invite = directory, directory.invite
+        self._directory = directory
+        self.invite = directory.invite
         self.signer = Signer(directory.secrets)
         self._client = httpx.Client(
             auth=self.signer,

@@ -16,7 +16,10 @@ from fedgrove_shared.transport.fleet import VERSION_HEADER, Rejection
 NOTABLE_SKEW_SECONDS = 5
 
 # OpenSSL's X509_V_ERR_* codes.
-_NOT_YET_VALID, _EXPIRED, _WRONG_NAME, _WRONG_ADDRESS = 9, 10, 62, 64
+_NOT_YET_VALID = 9
+_EXPIRED = 10
+_WRONG_NAME = 62
+_WRONG_ADDRESS = 64
 
 
 def diagnose(error: Exception, invite: Invite) -> str:

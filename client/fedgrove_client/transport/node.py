@@ -36,7 +36,8 @@ class Node:
 
     def __init__(self, respond: Callable[[bytes], Answer]) -> None:
         self._app = build_client_app(lambda _, request: respond(request))
-        self._id, self._arriving = 0, Assembly()
+        self._id = 0
+        self._arriving = Assembly()
         self._unsent: Parcel | None = None
 
     @contextmanager
@@ -69,7 +70,8 @@ class Node:
         pulled = _call(connection, Route.PULL, request, fleet_pb2.PullMessagesResponse)
         if not pulled.messages_list:
             return None
-        (head,), (tree,) = pulled.messages_list, pulled.message_object_trees
+        (head,) = pulled.messages_list
+        (tree,) = pulled.message_object_trees
         for name in self._arriving.missing(tree):
             wanted = message_pb2.PullObjectRequest(object_id=name)
             piece = _call(connection, Route.PULL_PIECE, wanted, message_pb2.PullObjectResponse)

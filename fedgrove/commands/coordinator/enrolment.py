@@ -101,7 +101,8 @@ def renew(
     from fedgrove_server.state.directory import INVITE_FILE
 
     directory = directory_at(folder)
-    before, load = directory.invite, certificates.Credential.load
+    before = directory.invite
+    load = certificates.Credential.load
     authority = certificates.new_authority() if new_authority else load(directory.authority_file)
     directory.issue(
         host or [before.host, *load(directory.server_file).hosts], port or before.port, authority

@@ -65,13 +65,15 @@ def propose(
         except UserError:
             raise UserError(f"{out} exists and is not a plan. Choose another name.") from None
     seconds = None if deadline is None else parse_duration(deadline)
-    loaded, frozen = load_study(study), None
+    loaded = load_study(study)
+    frozen = None
     if validate:
         from fedgrove_client.model.files import load_coordinator_model
         from fedgrove_shared.stages.validate.subject import freeze, study_for
 
         model = load_coordinator_model(validate)
-        loaded, frozen = study_for(model.study, loaded, against), freeze(model, against)
+        loaded = study_for(model.study, loaded, against)
+        frozen = freeze(model, against)
     proposal = runs.propose(
         directory_at(folder),
         loaded,

@@ -18,11 +18,14 @@ _STALL_SECONDS = 2.0
 
 def follow(directory: CoordinatorDirectory, run: StoredRun) -> None:
     """Return once the run has finished, or raise with the reason that it stopped."""
-    seen, since, said = None, time.monotonic(), ""
+    seen = None
+    since = time.monotonic()
+    said = ""
     with progress.working(run.name, progress.USUAL_ROUNDS) as update:
         while run.state == "running":
             if (latest := run.progress) != seen:
-                seen, since = latest, time.monotonic()
+                seen = latest
+                since = time.monotonic()
                 update(
                     description=f"{run.name}: round {latest.round}",
                     completed=max(latest.round - 1, 0),

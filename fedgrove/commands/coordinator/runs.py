@@ -112,7 +112,8 @@ def status(
 
     from fedgrove_server.service.status import status_lines
 
-    directory, shown = directory_at(folder), list[str]()
+    directory = directory_at(folder)
+    shown = list[str]()
     while True:
         lines = list(status_lines(directory))
         for line in lines:

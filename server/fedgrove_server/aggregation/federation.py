@@ -81,11 +81,16 @@ class SecureFederation:
         simulated: bool = False,
     ) -> None:
         self._simulated = simulated
-        self.plan, self.run, self.remaining = plan, run, 1.0
+        self.plan = plan
+        self.run = run
+        self.remaining = 1.0
         self.history: list[Round] = []
         self.bytes_sent: Counter[str] = Counter()
-        self._transport, self._on_round, self._checkpoints = transport, on_round, checkpoints
-        self._dropped, self._rescaling = dropped, Rescaling(plan)
+        self._transport = transport
+        self._on_round = on_round
+        self._checkpoints = checkpoints
+        self._dropped = dropped
+        self._rescaling = Rescaling(plan)
 
     @property
     def rounds(self) -> int:
@@ -129,7 +134,8 @@ class SecureFederation:
         logging.getLogger("fedgrove").warning("Real sites would not run this study. %s", problem)
 
     def _attempt(self, request: Request, part: float, sample: float) -> Totals | None:
-        plan, number = self.plan, len(self.history) + 1
+        plan = self.plan
+        number = len(self.history) + 1
         has_sums = bool(request.statistics(plan))
         if has_sums and plan.epsilon and self.remaining < _NOTHING:
             raise BudgetSpentError
@@ -151,7 +157,8 @@ class SecureFederation:
             kind=request.kind,
             request=request.pack(),
         )
-        statistics, members = envelope.statistics(request, plan), plan.members(absent)
+        statistics = envelope.statistics(request, plan)
+        members = plan.members(absent)
         sent = {name: one for name, one in statistics.items() if one.scope != "kept"}
         aggregate = self._aggregate(envelope, members, plan.words(sent.values()))
         self.remaining -= envelope.share
@@ -172,7 +179,8 @@ class SecureFederation:
         return self._rescaling.applied(request, absent, sent, unsampled(sent, totals, sample))
 
     def _absent_from(self, number: int) -> tuple[str, ...]:
-        dropped, saved = tuple(sorted(self._dropped())), self._checkpoints
+        dropped = tuple(sorted(self._dropped()))
+        saved = self._checkpoints
         return dropped if saved is None else saved.begin(number, dropped).absent
 
     def _not_in_the_model(self) -> tuple[str, ...]:
@@ -186,7 +194,8 @@ class SecureFederation:
         shares: Mapping[str, float],
         members: int,
     ) -> Totals:
-        plan, totals = self.plan, {}
+        plan = self.plan
+        totals = {}
         ends = np.cumsum([plan.words([one]) for one in sent.values()], dtype=int)
         parts = np.split(aggregate.words.view("<i8"), ends)
         for (name, one), steps in zip(sent.items(), parts, strict=False):
@@ -196,7 +205,8 @@ class SecureFederation:
 
     def _aggregate(self, envelope: Envelope, members: Sequence[str], size: int) -> Aggregate | None:
         """None if the round was given up."""
-        payload, saved = envelope.to_bytes(), self._checkpoints
+        payload = envelope.to_bytes()
+        saved = self._checkpoints
         digest = hashlib.sha256(payload).hexdigest()
         if saved is not None:
             earlier = saved.load(envelope.round, digest)
@@ -212,7 +222,9 @@ class SecureFederation:
     def _exchange(
         self, payload: bytes, digest: str, members: Sequence[str], size: int
     ) -> Aggregate | None:
-        words, lengths, refusals = np.zeros(size, WORD), dict[str, int](), dict[str, Code]()
+        words = np.zeros(size, WORD)
+        lengths = dict[str, int]()
+        refusals = dict[str, Code]()
         waiting = set(members)
         for site, content in self._transport.exchange(payload, members):
             if isinstance(content, Code):

@@ -16,11 +16,13 @@ from fedgrove_shared.workflows import workflow_of
 
 class _AskedError(Exception):
     def __init__(self, request: Request, part: float) -> None:
-        self.request, self.part = request, part
+        self.request = request
+        self.part = part
 
 
 class _NoSites:
-    rounds, remaining = 0, 1.0
+    rounds = 0
+    remaining = 1.0
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

@@ -55,7 +55,8 @@ class Rescaling:
             left = np.average(left, weights=self._first.value[:, column], keepdims=True)
         # An environment with no site left has only noise.
         scales = np.divide(1, left, out=np.zeros(len(left)), where=left > 0)
-        value, most = (total.value.T * scales).T, float(scales.max())
+        value = (total.value.T * scales).T
+        most = float(scales.max())
         return Total(value, total.variance * most**2, total.bound, total.scale * most)
 
     def _sites_by_environment(self, absent: tuple[str, ...]) -> Floats:

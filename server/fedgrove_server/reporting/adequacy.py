@@ -70,7 +70,9 @@ def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Ad
     A person's whitened gradient has a length of about √(parameters × tasks) at most. The noise for
     that bound adds to the sampling variance of each entry, which is people × p(1 − p).
     """
-    study, found, parameters = plan.study, [], parameters_of(plan.study)
+    study = plan.study
+    found = []
+    parameters = parameters_of(plan.study)
     gradient = Statistic("", (), ((parameters + 1) * len(study.tasks)) ** 0.5)
     parties = plan.mechanism.sites, plan.mechanism.colluders
     noises = {
@@ -78,7 +80,8 @@ def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Ad
         for epsilon in sorted({*EPSILONS, study.privacy.epsilon})
     }
     for measure, (known, events) in zip(study.measures, sizes, strict=True):
-        needed, risk = people_needed(study, measure, known, events), _risk(known, events)
+        needed = people_needed(study, measure, known, events)
+        risk = _risk(known, events)
         sampling = max(known, 2) * risk * (1 - risk)
         widening = {epsilon: (1 + noise / sampling) ** 0.5 for epsilon, noise in noises.items()}
         found.append(Adequacy(measure.name, measure.title, known, events, needed, widening))

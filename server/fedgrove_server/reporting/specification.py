@@ -6,7 +6,8 @@ from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 
 
 def public_specification(model: CoordinatorModel) -> Specification:
-    method, line = method_named(model.study.model.method).site, model.calibration.public_line
+    method = method_named(model.study.model.method).site
+    line = model.calibration.public_line
     parameters = model.parameters.unpack(method.parameters)
     environments = [
         Environment(name, method.public(parameters, place), line(place))

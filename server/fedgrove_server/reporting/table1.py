@@ -157,7 +157,8 @@ def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
         return withheld()
     if len(found) < len(keys):
         return withheld("mostly noise" if column.small is None else "hidden")
-    middle, sd = found.pop(keys[0]), found.get("sd")
+    middle = found.pop(keys[0])
+    sd = found.get("sd")
     q1, q3 = (overall[Line(name, "", key)] for key in ("q1", "q3"))
     if q1 and q3 and middle.high - middle.low > q3.high - q1.low:
         return withheld("mostly noise")

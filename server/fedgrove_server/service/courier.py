@@ -20,9 +20,11 @@ class Couriers:
     """One thread for each site that is owed a model, for as long as that site stays connected."""
 
     def __init__(self, directory: CoordinatorDirectory, link: Link) -> None:
-        self._directory, self._link = directory, link
+        self._directory = directory
+        self._link = link
         self._threads: dict[tuple[str, str], Thread] = {}
-        self._next_look, self._troubles = 0.0, set[str]()
+        self._next_look = 0.0
+        self._troubles = set[str]()
 
     def send_out(self) -> None:
         if time.monotonic() < self._next_look:
@@ -50,11 +52,14 @@ class Couriers:
 
     def _deliver(self, run: StoredRun, site: str) -> None:
         """A site that declines is asked ever more rarely, until it reconnects or is named again."""
-        link, request, pause = self._link, run.delivery().request, _LOOK_SECONDS
+        link = self._link
+        request = run.delivery().request
+        pause = _LOOK_SECONDS
         transport = link.transport(
             [self._directory.sites()[site]], lambda silent: sorted(link.connected() & {*silent})
         )
-        stamp, due = run.attendance.stamp(), 0.0
+        stamp = run.attendance.stamp()
+        due = 0.0
         while site in link.connected() and stamp == run.attendance.stamp():
             if time.monotonic() >= due:
                 for _, answer in list(transport.exchange(request, [site])):
@@ -63,7 +68,8 @@ class Couriers:
                         log.info("%s: %s has the model.", run.name, site)
                         return
                     self._say_once(f"{run.name}: {site} declined the model: {answer.meaning}.")
-                due, pause = time.monotonic() + pause, pause * 1.5
+                due = time.monotonic() + pause
+                pause = pause * 1.5
             time.sleep(0.1)
 
     def _say_once(self, trouble: str) -> None:

@@ -18,7 +18,8 @@ from fedgrove_shared.service.process import logging_to, sole_server_of
 
 log = logging.getLogger("fedgrove.coordinator")
 
-_TICK_SECONDS, _RETRY_SECONDS = 0.05, 5.0
+_TICK_SECONDS = 0.05
+_RETRY_SECONDS = 5.0
 
 
 def serve(directory: CoordinatorDirectory, listen: str | None = None) -> None:
@@ -44,7 +45,8 @@ class _Supervisor:
     """Starts what is queued, and keeps the files that `status` reads up to date."""
 
     def __init__(self, directory: CoordinatorDirectory, link: Link) -> None:
-        self._directory, self._link = directory, link
+        self._directory = directory
+        self._link = link
         self._drivers: dict[str, tuple[Driver, Thread]] = {}
         self._couriers = Couriers(directory, link)
         self._presence: Presence | None = None

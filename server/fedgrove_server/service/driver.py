@@ -22,9 +22,11 @@ log = logging.getLogger("fedgrove.coordinator")
 class Deadline:
     def __init__(self, run: StoredRun, seconds: float, *, serving: bool) -> None:
         """While `serve` was down no site could answer, so that time does not count."""
-        self._run, self._seconds = run, seconds
+        self._run = run
+        self._seconds = seconds
         self._since = time.time() if serving else 0.0
-        self._round, self._unheard = 0, set[str]()
+        self._round = 0
+        self._unheard = set[str]()
 
     def begin(self, number: int) -> None:
         if number > self._round:
@@ -68,11 +70,14 @@ class Driver:
         self, directory: CoordinatorDirectory, run: StoredRun, link: "Link | None" = None
     ) -> None:
         """Without a link, replies come only as files."""
-        self._directory, self._run, self._link = directory, run, link
+        self._directory = directory
+        self._run = run
+        self._link = link
         self._progress = Progress()
         self._reported: Progress | None = None
         self._admissions = directory.admissions_stamp()
-        self._over, self.cancelled = False, False
+        self._over = False
+        self.cancelled = False
         self._deadline: Deadline | None = None
         self._has_sums = True
 
@@ -97,7 +102,8 @@ class Driver:
 
     def settle(self) -> None:
         """Write the progress if it changed, and take a run that is over out of the queue."""
-        over, progress = self._over, self._progress
+        over = self._over
+        progress = self._progress
         if progress != self._reported:
             self._run.report(progress)
             self._reported = progress
@@ -108,7 +114,8 @@ class Driver:
     def _resume(self) -> None:
         run = self._run
         run.require_runnable()
-        plan, done = run.proposal.plan, len(run.checkpoints)
+        plan = run.proposal.plan
+        done = len(run.checkpoints)
         connected = partial(self._link.transport, run.proposal.sites) if self._link else None
         transport = FileTransport(run.mailbox, self._on_wait, connected)
         if plan.deadline:

@@ -55,7 +55,8 @@ def exchange(
 
 def _leave_requests(run: StoredRun, box: CoordinatorBox) -> list[str]:
     """For the sites that owe a reply and are not connected. Return those that still owe one."""
-    progress, mailbox = run.progress, run.mailbox
+    progress = run.progress
+    mailbox = run.mailbox
     pending = mailbox.pending() if progress.lost and not progress.problem else None
     if (
         pending is None

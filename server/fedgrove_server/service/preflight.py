@@ -33,7 +33,8 @@ def check(directory: CoordinatorDirectory, listen: str | None = None) -> Iterato
 
 
 def certificate_findings(directory: CoordinatorDirectory) -> Iterator[Finding]:
-    invite, authority = directory.invite, Credential.load(directory.authority_file)
+    invite = directory.invite
+    authority = Credential.load(directory.authority_file)
     server = Credential.load(directory.server_file)
     yield expiry_finding("The certificate", server.certificate.not_valid_after_utc, _RENEW)
     yield expiry_finding(

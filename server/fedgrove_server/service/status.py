@@ -29,7 +29,8 @@ class Presence(Schema):
 
 
 def site_lines(directory: CoordinatorDirectory) -> Iterator[str]:
-    presence, admissions = Presence.load(directory), directory.admissions()
+    presence = Presence.load(directory)
+    admissions = directory.admissions()
     applicants = directory.applicants.waiting()
     everyone = [*(entry.site for entry in admissions), *applicants]
     width = max((len(site.name) for site in everyone), default=0)
@@ -45,7 +46,8 @@ def site_lines(directory: CoordinatorDirectory) -> Iterator[str]:
 
 
 def status_lines(directory: CoordinatorDirectory) -> Iterator[str]:
-    served, sites = is_served(directory.folder), directory.sites()
+    served = is_served(directory.folder)
+    sites = directory.sites()
     if served:
         absent = sorted(set(sites) - set(Presence.load(directory).connected))
         count = f"{len(sites) - len(absent)} of {len(sites)} sites connected"

@@ -16,8 +16,10 @@ from fedgrove_shared.privacy.secure_aggregation import is_sound_key
 from fedgrove_shared.protocol.enrolment import Invite, SiteKeys
 from fedgrove_shared.schema import Schema
 
-INVITE_FILE, LOG_FILE = "invite.json", "coordinator.log"
-_AUTHORITY_FILE, _SERVER_FILE = "keys/authority.pem", "keys/server.pem"
+INVITE_FILE = "invite.json"
+LOG_FILE = "coordinator.log"
+_AUTHORITY_FILE = "keys/authority.pem"
+_SERVER_FILE = "keys/server.pem"
 
 
 class Admission(Schema):
@@ -29,8 +31,10 @@ class Admission(Schema):
 class CoordinatorDirectory:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.authority_file, self.server_file = folder / _AUTHORITY_FILE, folder / _SERVER_FILE
-        self._sites, self.applicants = folder / "admitted", Applicants(folder / "applicants")
+        self.authority_file = folder / _AUTHORITY_FILE
+        self.server_file = folder / _SERVER_FILE
+        self._sites = folder / "admitted"
+        self.applicants = Applicants(folder / "applicants")
         if not self.server_file.parent.is_dir() or not self._sites.is_dir():
             raise UserError(
                 f"{folder} is not a coordinator's folder. See `fedgrove coordinator init`."

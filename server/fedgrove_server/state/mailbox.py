@@ -23,7 +23,8 @@ class Pending(NamedTuple):
 
 class Mailbox:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._request = folder, folder / "request"
+        self._folder = folder
+        self._request = folder / "request"
 
     def post(self, pending: Pending) -> None:
         content = json.dumps(pending.sites).encode() + b"\n" + pending.request

@@ -44,7 +44,8 @@ class Progress(Schema):
 
 class StoredRun:
     def __init__(self, directory: CoordinatorDirectory, name: str) -> None:
-        self.name, self._directory = name, directory
+        self.name = name
+        self._directory = directory
         self.folder = directory.folder / "runs" / name
         self.results = self.folder / "coordinator"
         self.checkpoints = Checkpoints(self.folder / "checkpoints")

@@ -26,7 +26,9 @@ class CoordinatorBox:
     """One run's files in it. Those of the coordinator's other runs are left alone."""
 
     def __init__(self, folder: Path, directory: CoordinatorDirectory, run: StoredRun) -> None:
-        self._folder, self._directory, self._run = folder, directory, run
+        self._folder = folder
+        self._directory = directory
+        self._run = run
         self._sites = directory.sites()
         self._taken: dict[str, SignedFile] = {}
         self.refusals: dict[str, Code] = {}
@@ -45,7 +47,8 @@ class CoordinatorBox:
                 yield str(error)
 
     def _take(self, file: SignedFile, digest: str | None) -> bool:
-        address, name = file.address, file.address.site
+        address = file.address
+        name = file.address.site
         site = self._sites.get(name)
         if site is None or not StoredRun(self._directory, address.run).plan_file.exists():
             reason = f"it is misaddressed, since no run {address.run} here has a site {name}"
@@ -70,7 +73,8 @@ class CoordinatorBox:
     def leave_requests(self, pending: Pending, sites: Collection[str]) -> None:
         """Write the request for these sites, and clear away the rounds that it follows."""
         key = Credential.load(self._directory.authority_file).key
-        number, digest = Envelope.from_bytes(pending.request).round, pending.digest
+        number = Envelope.from_bytes(pending.request).round
+        digest = pending.digest
         done = [file for file in self._taken.values() if file.address.request_sha256 != digest]
         for path in files_in(self._folder, REQUEST):
             with suppress(RefusedFileError):

@@ -32,7 +32,8 @@ from fedgrove_shared.transport.fleet import (
 
 log = logging.getLogger("fedgrove.coordinator")
 
-MAX_APPLICATION_BYTES, MAX_CALL_BYTES = 2**12, 2**20
+MAX_APPLICATION_BYTES = 2**12
+MAX_CALL_BYTES = 2**20
 MAX_APPLICATIONS, MAX_APPLICATIONS_FROM_ONE_ADDRESS = 300, 60
 """In any minute."""
 
@@ -46,8 +47,10 @@ class Door:
     """An ASGI application. Build it inside the event loop that will run it."""
 
     def __init__(self, directory: CoordinatorDirectory, link: Link) -> None:
-        self._directory, self._link = directory, link
-        self._fleet, self._offers = FleetApi(link), OfferBoard(directory)
+        self._directory = directory
+        self._link = link
+        self._fleet = FleetApi(link)
+        self._offers = OfferBoard(directory)
         self._applications: deque[tuple[float, str]] = deque()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -110,7 +113,8 @@ class Door:
         return Response(status_code=202, headers={"connection": "close"})
 
     def _count_application(self, address: str) -> None:
-        now, recent = time.monotonic(), self._applications
+        now = time.monotonic()
+        recent = self._applications
         while recent and recent[0][0] < now - 60:
             recent.popleft()
         own = sum(caller == address for _, caller in recent)

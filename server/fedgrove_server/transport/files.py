@@ -20,7 +20,9 @@ class FileTransport:
         connected: Callable[[OnWait], Transport] | None = None,
     ) -> None:
         """Without `connected` there is nothing to wait on, so a missing reply raises."""
-        self._mailbox, self._on_wait, self._connected = mailbox, on_wait, connected
+        self._mailbox = mailbox
+        self._on_wait = on_wait
+        self._connected = connected
 
     def exchange(self, request: bytes, sites: Sequence[str]) -> Iterator[tuple[str, Answer]]:
         pending = Pending(request, tuple(sites))

@@ -22,7 +22,8 @@ from fedgrove_shared.transport.pieces import pieces_of, split
 
 class FleetApi:
     def __init__(self, link: Link) -> None:
-        self._link, loop = link, asyncio.get_running_loop()
+        self._link = link
+        loop = asyncio.get_running_loop()
         self._news: asyncio.Future[None] = loop.create_future()
         link.on_news = lambda: loop.call_soon_threadsafe(self._wake)
         self._routes: dict[Route, Callable[[RegisteredNode, bytes], Any]] = {
@@ -64,7 +65,8 @@ class FleetApi:
     def _push(self, node: RegisteredNode, body: bytes) -> fleet_pb2.PushMessagesResponse:
         """Name the pieces that are missing, or take the reply if none is."""
         request = fleet_pb2.PushMessagesRequest.FromString(body)
-        (head,), (tree,) = request.messages_list, request.message_object_trees
+        (head,) = request.messages_list
+        (tree,) = request.message_object_trees
         if head.metadata.reply_to_message_id in node.unanswered:
             if missing := node.arriving.missing(tree):
                 return fleet_pb2.PushMessagesResponse(objects_to_push=missing)
@@ -78,7 +80,8 @@ class FleetApi:
     async def _hold(
         self, node: RegisteredNode, receive: Receive, seconds: float, ready: Callable[[], object]
     ) -> None:
-        deadline, hang_up = time.monotonic() + seconds, asyncio.ensure_future(receive())
+        deadline = time.monotonic() + seconds
+        hang_up = asyncio.ensure_future(receive())
         try:
             while not ready() and (left := deadline - time.monotonic()) > 0:
                 either: list[asyncio.Future[Any]] = [hang_up, self._news]

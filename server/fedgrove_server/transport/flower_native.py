@@ -58,7 +58,8 @@ def _convene(grid: Grid, context: Context) -> tuple[SecureFederation, Path]:
 def _find_nodes(grid: Grid, sites: set[str]) -> dict[int, str]:
     """Ask each SuperNode which site it is. One that lies cannot unmask anything."""
     nodes: dict[int, str] = {}
-    asked, deadline = set[int](), time.monotonic() + _JOINING_SECONDS
+    asked = set[int]()
+    deadline = time.monotonic() + _JOINING_SECONDS
     while missing := sites - set(nodes.values()):
         if time.monotonic() > deadline:
             raise UserError(

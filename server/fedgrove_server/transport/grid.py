@@ -13,7 +13,8 @@ from fedgrove_shared.transport.flower import MESSAGE_TYPE, as_content, payload_o
 
 class GridTransport:
     def __init__(self, grid: Grid, nodes: Mapping[int, str]) -> None:
-        self._grid, self._nodes = grid, nodes
+        self._grid = grid
+        self._nodes = nodes
 
     def exchange(self, request: bytes, sites: Sequence[str]) -> Iterator[tuple[str, Answer]]:
         nodes = {node: site for node, site in self._nodes.items() if site in sites}

@@ -52,7 +52,8 @@ class RegisteredNode:
 
 class Link:
     def __init__(self, directory: CoordinatorDirectory) -> None:
-        self._directory, self._stamp = directory, frozenset[tuple[str, int]]()
+        self._directory = directory
+        self._stamp = frozenset[tuple[str, int]]()
         self._nodes: dict[bytes, RegisteredNode] = {}
         self._lock = threading.RLock()
         self.on_news: Callable[[], object] = lambda: None
@@ -66,7 +67,8 @@ class Link:
             None, None, None, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
         )
         self._grid = self.attach(InMemoryGrid(self.factory))
-        TaskIdentity.run_id, TaskIdentity.node_id = self.run_id, SUPERLINK_NODE_ID
+        TaskIdentity.run_id = self.run_id
+        TaskIdentity.node_id = SUPERLINK_NODE_ID
         TaskIdentity.task_id = self._grid.run.primary_task_id or 0
 
     def attach(self, grid: InMemoryGrid) -> InMemoryGrid:
@@ -85,7 +87,8 @@ class Link:
                         self._state.activate_node(node_id, _FOR_EVER)
                         nodes[key] = RegisteredNode(node_id, entry.site)
                     nodes[key].revoked = entry.revoked is not None
-                self._nodes, self._stamp = nodes, stamp
+                self._nodes = nodes
+                self._stamp = stamp
                 self.on_news()
             return self._nodes
 
@@ -137,12 +140,16 @@ class LinkGrid(InMemoryGrid):
     def __init__(self, link: Link, nodes: Iterable[RegisteredNode], on_wait: OnWait) -> None:
         super().__init__(link.factory)
         link.attach(self)
-        self._link, self._nodes, self._on_wait = link, {node.id: node for node in nodes}, on_wait
+        self._link = link
+        self._nodes = {node.id: node for node in nodes}
+        self._on_wait = on_wait
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
-        replies, waiting, refused = SimpleQueue[Message](), dict[int, str](), False
+        replies = SimpleQueue[Message]()
+        waiting = dict[int, str]()
+        refused = False
         try:
             for message in messages:
                 node = self._nodes[message.metadata.dst_node_id]

@@ -130,6 +130,7 @@ class _Renewable(ssl.SSLContext):
 @lru_cache(maxsize=1)
 def _tls_context(credential: Path, version: tuple[int, int]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version, context.sslobject_class = ssl.TLSVersion.TLSv1_3, _TlsSession
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.sslobject_class = _TlsSession
     context.load_cert_chain(credential)
     return context

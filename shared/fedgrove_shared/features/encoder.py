@@ -96,7 +96,8 @@ class _Tables:
     """
 
     def __init__(self, encoder: Encoder) -> None:
-        self._plain, self._gains = len(encoder.columns), encoder.product_gains(encoder.products)
+        self._plain = len(encoder.columns)
+        self._gains = encoder.product_gains(encoder.products)
         pairs = np.arange(self._plain)[np.array(encoder.products, int).reshape(-1, 2).T]
         factors, self._pairs = np.unique(pairs, return_inverse=True)
         # The factors of products come again at the end, where they are neither scaled nor centred.
@@ -124,9 +125,11 @@ class _Tables:
         self._runs = _runs(places[: self._plain]), _runs(places[self._plain :])
 
     def encode(self, values: Floats, scales: Floats | float, centre: Floats | float) -> Floats:
-        plain, width = self._plain, self._plain + len(self._gains)
+        plain = self._plain
+        width = self._plain + len(self._gains)
         scales, centre = (np.broadcast_to(own, width)[:, None] for own in (scales, centre))
-        heights, slopes = self._heights.copy(), self._slopes.copy()
+        heights = self._heights.copy()
+        slopes = self._slopes.copy()
         heights[:plain] = heights[:plain] * scales[:plain] - centre[:plain]
         slopes[:plain] *= scales[:plain]
         # Or skipping a variable whose values all lie on knots would tie one row to the others.
@@ -138,7 +141,8 @@ class _Tables:
             located = self._located(values[start : start + BLOCK_ROWS].T[self._variables])
             _interpolate(block, heights, slopes, self._runs[0], *located)
             if width > plain:
-                factors, products = np.empty((len(heights) - plain, block.shape[1])), block[plain:]
+                factors = np.empty((len(heights) - plain, block.shape[1]))
+                products = block[plain:]
                 _interpolate(factors, heights[plain:], slopes[plain:], self._runs[1], *located)
                 factors.take(self._pairs[0], 0, products, "clip")
                 products *= factors[self._pairs[1]]
@@ -172,7 +176,8 @@ def _interpolate(
 
 
 def _runs(keys: Iterable[int]) -> _Runs:
-    runs, start = [], 0
+    runs = []
+    start = 0
     for key, run in groupby(keys):
         runs.append((key, slice(start, start := start + len([*run]))))
     return runs

@@ -167,7 +167,8 @@ def parsed(
     path: Path, fields: Mapping[str, Any], schema_type: type[R], *, with_arrays: bool = True
 ) -> R:
     """The record whose fields were read from `path`."""
-    arrays_file, arrays = path.with_suffix(".npz"), []
+    arrays_file = path.with_suffix(".npz")
+    arrays = []
     try:
         if with_arrays and arrays_file.exists():
             with np.load(arrays_file, allow_pickle=False) as archive:

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-DELTA, DELTA_TEXT = 1e-6, "1e-6"
+DELTA = 1e-6
+DELTA_TEXT = "1e-6"
 _GAUSSIAN_DELTA = DELTA * (1 - 1e-6)
 """The rest of δ covers the noise being discrete."""
 

@@ -57,7 +57,8 @@ class Outer:
 
     def on_grid(self, bound: float, step: float) -> Ints:
         whole = self._rounded(bound, step)
-        left, right = whole.left, whole.right
+        left = whole.left
+        right = whole.right
         left[~(whole.person_norms() <= bound / step * SLACK)] = 0
         total = np.zeros((left.shape[1], right.shape[1]), np.int64)
         for start in range(0, len(left), EXACT_ROWS):
@@ -73,7 +74,8 @@ class Outer:
         """From the norm of each row's term."""
         if _one_row_each(self.people):
             return norms
-        norms, factors = norms.copy(), (self.left, self.right)
+        norms = norms.copy()
+        factors = (self.left, self.right)
         sizes = np.bincount(self.people)[self.people]
         for size in np.unique(sizes[sizes > 1]):
             rows = sizes == size
@@ -118,7 +120,8 @@ class Cells:
         return np.bincount(self.cells.ravel(), self._amounts.ravel(), self.size).astype(float)
 
     def on_grid(self, bound: float, step: float) -> Ints:
-        total, amounts = np.zeros(self.size, np.int64), self._amounts
+        total = np.zeros(self.size, np.int64)
+        amounts = self._amounts
         if not amounts.size:  # only now, so that a wrong shape raises with no rows too
             return total
         counts, cells, amounts = self._merged()
@@ -133,7 +136,8 @@ class Cells:
 
     def _merged(self) -> tuple[Ints, Ints, Floats]:
         """How many cells each person adds to, and in rising order, those cells and the amounts."""
-        cells, amounts = self.cells, self._amounts
+        cells = self.cells
+        amounts = self._amounts
         if cells.min() < 0 or cells.max() >= self.size:
             amounts = np.where((cells >= 0) & (cells < self.size), amounts, 0)
             cells = cells.clip(0, self.size - 1)

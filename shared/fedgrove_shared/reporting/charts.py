@@ -14,7 +14,8 @@ from fedgrove_shared.reporting.drawing import Chart, Drawing, Range, dot, percen
 
 def roc(thresholds: Thresholds) -> Drawing:
     chart = Chart((0, 1), (0, 1))
-    xs, ys = np.r_[1, thresholds.false_positive_rate, 0], np.r_[1, thresholds.sensitivity, 0]
+    xs = np.r_[1, thresholds.false_positive_rate, 0]
+    ys = np.r_[1, thresholds.sensitivity, 0]
     chart.line(np.r_[xs, 1], np.r_[ys, 0], "area")
     chart.line([0, 1], [0, 1], "guide")
     chart.line(xs, ys, "curve")
@@ -37,7 +38,8 @@ def means(points: Sequence[CalibrationPoint]) -> Drawing:
 def residuals(bars: Sequence[Bar]) -> Drawing:
     chart = Chart((bars[0].low, bars[-1].high), (0, 1.05 * max(bar.share for bar in bars)))
     for low, high, share in bars:
-        left, right = low + (high - low) / 20, high - (high - low) / 20
+        left = low + (high - low) / 20
+        right = high - (high - low) / 20
         chart.line([left, left, right, right], [0, share, share, 0], "bars")
     chart.line([0, 0], chart.y, "guide")
     return chart.draw("Observed − predicted", "People", plain, percent)
@@ -68,7 +70,8 @@ def incidences(curves: Sequence[Curve]) -> Drawing:
 
 
 def decision(thresholds: Thresholds) -> Drawing:
-    top, risk = 100 * thresholds.prevalence, thresholds.risk
+    top = 100 * thresholds.prevalence
+    risk = thresholds.risk
     chart = Chart((0, min(1.05 * risk[-1], 1)), (-0.2 * top, 1.05 * top))
     # Treating all is drawn as far as the risk at which it leaves the chart.
     last = min(1.2 * thresholds.prevalence / (1 + 0.2 * thresholds.prevalence), risk[-1])
@@ -81,8 +84,10 @@ def decision(thresholds: Thresholds) -> Drawing:
 
 
 def convergence(progress: Sequence[float], name: str) -> Drawing | None:
-    values, rounds = np.array(progress), np.arange(1.0, len(progress) + 1)
-    rounds, values = rounds[np.isfinite(values)], values[np.isfinite(values)]
+    values = np.array(progress)
+    rounds = np.arange(1.0, len(progress) + 1)
+    rounds = rounds[np.isfinite(values)]
+    values = values[np.isfinite(values)]
     if len(values) < 2:
         return None
     logarithmic = bool(values.min() > 0 and values.max() > 100 * values.min())

@@ -20,7 +20,10 @@ Numbers = Sequence[float] | Floats
 Range = tuple[float, float]
 Label = Callable[[float], str]
 
-LEFT, RIGHT, TOP, BOTTOM = 50, 18, 8, 40
+LEFT = 50
+RIGHT = 18
+TOP = 8
+BOTTOM = 40
 CHARACTER = 8
 """The width of one in bold, in pixels, in a wide font."""
 PANELS_ACROSS = 3
@@ -63,8 +66,10 @@ class Chart:
     """Two axes. What lies beyond them is drawn at the edge. By default, three fit across A4."""
 
     def __init__(self, x: Range, y: Range, width: int = 220, height: int = 200) -> None:
-        self.x, self.y = (float(x[0]), float(x[1])), (float(y[0]), float(y[1]))
-        self.width, self.height = width, height
+        self.x = (float(x[0]), float(x[1]))
+        self.y = (float(y[0]), float(y[1]))
+        self.width = width
+        self.height = height
         self.marks: list[str] = []
 
     def across(self, x: float) -> float:
@@ -121,7 +126,8 @@ def _title(words: str, width: int) -> tuple[str, int]:
 
 
 def tiled(panels: Sequence[Drawing]) -> Drawing:
-    width, height = max(own.width for own in panels), max(own.height for own in panels)
+    width = max(own.width for own in panels)
+    height = max(own.height for own in panels)
     places = [divmod(place, PANELS_ACROSS) for place in range(len(panels))]
     marks = [own.at(x * width, y * height) for own, (y, x) in zip(panels, places, strict=True)]
     return Drawing(width * min(len(panels), PANELS_ACROSS), height * (places[-1][0] + 1), marks)
@@ -146,7 +152,8 @@ def ticks(span: Range, most: float = 6) -> list[float]:
     step = next(
         power * size for size in (1, 2, 2.5, 5, 10) if (high - low) / (power * size) < most + 0.5
     )
-    first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
+    first = math.ceil(low / step - 1e-9)
+    last = math.floor(high / step + 1e-9)
     return [step * position for position in range(first, last + 1)]
 
 

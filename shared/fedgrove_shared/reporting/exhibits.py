@@ -40,7 +40,8 @@ class ReportContents:
     def caption(self, kind: str, words: str, links: str) -> tuple[str, str]:
         """Its id, and its HTML."""
         self.numbers[kind] += 1
-        label, title = f"{kind.lower()}-{self.numbers[kind]}", f"{kind} {self.numbers[kind]}."
+        label = f"{kind.lower()}-{self.numbers[kind]}"
+        title = f"{kind} {self.numbers[kind]}."
         return label, f'<figcaption id="{label}"><b>{title}</b> {escape(words)}{links}</figcaption>'
 
 
@@ -77,7 +78,8 @@ def table(
     note = caller(row).strip() if caller else ""
     if not found:
         return Markup()
-    report, whole = current.get(), Table([*columns], found, keys, Plot(*plot) if plot else None)
+    report = current.get()
+    whole = Table([*columns], found, keys, Plot(*plot) if plot else None)
     links = report.attach(name, "csv", whole.csv())
     if whole.plot:
         links += report.attach(name, "svg", whole.forest(whole.plot).standalone(caption))

@@ -7,7 +7,10 @@ from fedgrove_shared.reporting.drawing import Drawing, box, rule, text
 from fedgrove_shared.reporting.withholding import people
 from fedgrove_shared.study.definition import Study
 
-WIDTH, INDENT, LINE, GAP = 340, 56, 16, 12
+WIDTH = 340
+INDENT = 56
+LINE = 16
+GAP = 12
 CHARACTERS = 40
 """In a line."""
 
@@ -15,9 +18,11 @@ CHARACTERS = 40
 def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None) -> Drawing:
     """`counts` is of those who are left, and then of those whose first failed rule is each of
     `Study.cohort_rules`. `took_part` is the report's own count of people, where it has one."""
-    marks, top = [], 1
+    marks = []
+    top = 1
     for sentence, left_out in _steps(study, counts, took_part):
-        lines, left = textwrap.wrap(sentence, CHARACTERS), INDENT if left_out else 1
+        lines = textwrap.wrap(sentence, CHARACTERS)
+        left = INDENT if left_out else 1
         height = LINE * len(lines) + GAP
         marks.append(rule(INDENT / 2, top + height / 2, left, top + height / 2, "baseline"))
         marks.append(box(left, top, WIDTH - 1 - left, height, "box out" if left_out else "box"))

@@ -16,7 +16,10 @@ from fedgrove_shared.reporting.drawing import (
     ticks,
 )
 
-WIDTH, MARGIN, ROW, TICKS = 200, 18, 22, 4
+WIDTH = 200
+MARGIN = 18
+ROW = 22
+TICKS = 4
 
 
 class Plot(NamedTuple):

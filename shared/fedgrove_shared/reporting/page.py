@@ -87,7 +87,8 @@ class _CompiledTemplates(FileSystemBytecodeCache):
 
 @cache
 def _environment(package: str) -> Environment:
-    release, compiled = version("fedgrove"), Path(cache_from_source(__file__)).parent
+    release = version("fedgrove")
+    compiled = Path(cache_from_source(__file__)).parent
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
         autoescape=True,

@@ -41,7 +41,10 @@ class Table:
     def __init__(
         self, columns: Sequence[str], rows: Sequence[Row], keys: int, plot: Plot | None
     ) -> None:
-        self.columns, self.rows, self.keys, self.plot = columns, rows, keys, plot
+        self.columns = columns
+        self.rows = rows
+        self.keys = keys
+        self.plot = plot
         entries = [*zip(*(row.entries for row in rows), strict=True)]
         self.cells = [[own if type(own) is Cell else _as_cell(own) for own in of] for of in entries]
         """By column."""
@@ -51,7 +54,8 @@ class Table:
 
     def html(self, label: str) -> Markup:
         """`label` is the id of its caption."""
-        parts, html = [*self._parts()], []
+        parts = [*self._parts()]
+        html = []
         for place, (columns, width) in enumerate(parts):
             stacked = width > PHONE
             html += [f'<table aria-labelledby="{label}"', " class=stacked" * stacked, ">"]
@@ -87,7 +91,8 @@ class Table:
             GAP + max(_heading_width(name), *[own.width for own in cells])
             for name, cells in zip(self.columns, self.cells, strict=True)
         ]
-        keys, room = [*range(self.keys)], PAPER - STRIP * bool(self.plot)
+        keys = [*range(self.keys)]
+        room = PAPER - STRIP * bool(self.plot)
         part = keys
         for column in range(self.keys, len(widths)):
             if part != keys and sum(widths[own] for own in (*part, column)) > room:
@@ -97,9 +102,11 @@ class Table:
         yield part, sum(widths[own] for own in part)
 
     def _part(self, columns: list[int], *, stacked: bool, strips: bool) -> list[str]:
-        heads, bodies = [], []
+        heads = []
+        bodies = []
         for column in columns:
-            name, kind = self.columns[column], " class=n" * self.numeric[column]
+            name = self.columns[column]
+            kind = " class=n" * self.numeric[column]
             heads.append(f"<th scope=col{kind}>{breakable(name)}")
             named = f' data-name="{escaped(name)}"' * stacked
             tag = f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}"
@@ -108,7 +115,8 @@ class Table:
         if self.plot and strips:
             heads.append(f"<td class=strip>{self.plot.scale().inline()}")
             bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])
-        html, group = ["<thead><tr>", *heads], None
+        html = ["<thead><tr>", *heads]
+        group = None
         for row, line in zip(self.rows, zip(*bodies, strict=True), strict=True):
             if row.group != group:
                 group = row.group

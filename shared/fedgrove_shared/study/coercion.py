@@ -113,7 +113,8 @@ def as_declared(expression: Expression, variable: Declared) -> Expression:
     results = (False, True) if isinstance(variable, Binary) else variable.levels
     codes: Sequence[float | str] = expression.levels
     if expression.kind == "truth":
-        expression, codes = as_kind("number", expression), (0.0, 1.0)
+        expression = as_kind("number", expression)
+        codes = (0.0, 1.0)
     elif expression.kind != "text":
         book = level_codebook(variable.levels)
         numbers = sorted({float(code) for code in (*variable.levels, "0", "1") if is_number(code)})

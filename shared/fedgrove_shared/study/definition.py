@@ -286,7 +286,9 @@ def _unusable_omop(study: Study) -> Iterator[str]:
 
 def _unusable_population(study: Study) -> Iterator[str]:
     for name, attribute in study.population.items():
-        place, column, cuts = f"[population] {name}", attribute.column, attribute.cuts
+        place = f"[population] {name}"
+        column = attribute.column
+        cuts = attribute.cuts
         feature = study.features.get(column)
         if feature is None:
             hint = suggestion(column, study.features)

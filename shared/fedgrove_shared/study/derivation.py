@@ -56,7 +56,8 @@ def derive(
 
     for name, text in derived.items():
         try:
-            formula, variable = parse(text, scope), variables.get(name)
+            formula = parse(text, scope)
+            variable = variables.get(name)
             if variable is not None and not isinstance(variable, Date):
                 formula = as_declared(formula, variable)
         except ValueError as error:

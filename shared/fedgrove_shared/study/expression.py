@@ -106,10 +106,12 @@ class Expression:
 
 
 def _case(operands: Iterator[Floats], branches: int) -> Floats:
-    result, undecided = np.array([np.nan]), np.array([True])
+    result = np.array([np.nan])
+    undecided = np.array([True])
     for _ in range(branches):
         taken = undecided & (next(operands) == 1)
-        result, undecided = np.where(taken, next(operands), result), undecided & ~taken
+        result = np.where(taken, next(operands), result)
+        undecided = undecided & ~taken
     return np.where(undecided, next(operands), result)
 
 

@@ -70,7 +70,8 @@ def parse(text: str, scope: Mapping[str, Expression]) -> Expression:
 
 def parse_conditions(text: str, scope: Mapping[str, Expression]) -> dict[str, Expression]:
     """Each condition that AND joins at the top, under its own text."""
-    tree, translation = _syntax_tree(text), _Translation(scope)
+    tree = _syntax_tree(text)
+    translation = _Translation(scope)
     parts = list(tree.flatten(unnest=False)) if isinstance(tree, exp.And) else [tree]
     texts = _split_at_and(text)
     named = zip(texts, parts, strict=True) if len(texts) == len(parts) else [(text, tree)]
@@ -116,7 +117,8 @@ def _split_at_and(text: str) -> list[str]:
         depth += (kind in ("L_PAREN", "CASE")) - (kind in ("R_PAREN", "END"))
         awaited += 0 if depth else (kind == "BETWEEN") - (kind == "AND")
         if awaited < 0:
-            parts, awaited = [*parts, []], 0
+            parts = [*parts, []]
+            awaited = 0
         else:
             parts[-1].append(token)
     return [text[tokens[0].start : tokens[-1].end + 1] for tokens in parts if tokens]
@@ -140,7 +142,8 @@ def _syntax_tree(text: str) -> Any:
 
 class _Translation:
     def __init__(self, scope: Mapping[str, Expression]) -> None:
-        self._scope, self._depth = scope, 0
+        self._scope = scope
+        self._depth = 0
 
     def of(self, node: Any) -> Expression:
         self._depth += 1
@@ -185,7 +188,8 @@ class _Translation:
             case exp.Round(), [number, *places] if len(places) < 2:
                 return _rounded(*self._all(number, *places))
             case exp.Sign(), [operand]:
-                number, zero = self.of(operand), literal(0.0)
+                number = self.of(operand)
+                zero = literal(0.0)
                 return _arithmetic(
                     "-", comparison(">", number, zero), comparison("<", number, zero)
                 )
@@ -233,7 +237,8 @@ class _Translation:
             case exp.If(), [condition, *results] if len(results) == 2:
                 return choice("case", [self.of(condition)], self._all(*results))
             case exp.Case(), _:
-                branches, otherwise = node.args["ifs"], node.args.get("default") or exp.Null()
+                branches = node.args["ifs"]
+                otherwise = node.args.get("default") or exp.Null()
                 conditions = self._all(*(branch.this for branch in branches))
                 if node.this is not None:
                     value = self.of(node.this)

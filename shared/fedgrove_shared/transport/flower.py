@@ -7,7 +7,8 @@ NAME_ACTION = "name"
 NAME_MESSAGE_TYPE = f"{MESSAGE_TYPE}.{NAME_ACTION}"
 """Asks a stock SuperNode which site it is."""
 
-_RECORD, _KEY = "fedgrove", "payload"
+_RECORD = "fedgrove"
+_KEY = "payload"
 
 
 def as_content(payload: bytes) -> RecordDict:

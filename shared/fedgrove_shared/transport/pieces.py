@@ -28,7 +28,8 @@ class Parcel(NamedTuple):
 
 
 def split(message: Message) -> Parcel:
-    head, pieces = message_to_proto(message), pieces_of(message)
+    head = message_to_proto(message)
+    pieces = pieces_of(message)
     if pieces:
         head.content.CopyFrom(recorddict_to_proto(as_content(b"")))
     children = [message_pb2.ObjectTree(object_id=name) for name, _ in pieces]
@@ -69,7 +70,8 @@ class Assembly:
 
     def join(self, head: message_pb2.Message, tree: message_pb2.ObjectTree) -> Message:
         """Once nothing is missing."""
-        pieces, self._pieces = self._pieces, {}
+        pieces = self._pieces
+        self._pieces = {}
         try:
             message = message_from_proto(head)
         except (LookupError, TypeError, AttributeError) as error:

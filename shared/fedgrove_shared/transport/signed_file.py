@@ -27,7 +27,8 @@ from fedgrove_shared.protocol.transport import MAX_MESSAGE_BYTES, Answer
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.service.text import printable
 
-REQUEST, REPLY = ".request", ".reply"
+REQUEST = ".request"
+REPLY = ".reply"
 
 _FORMAT = b"fedgrove exchange 1\n"
 _HEAD = re.compile(rb"(?P<signed>%b(?P<label>.+\n))(?P<signature>(?:[0-9a-f]{2})+)\n" % _FORMAT)
@@ -107,7 +108,8 @@ class SignedFile:
 
     def content(self, key: ec.EllipticCurvePublicKey, sender: str) -> Answer:
         """The message, if `sender`, who holds this key, wrote every byte of the file."""
-        label, path = self._label, self.path
+        label = self._label
+        path = self.path
         try:
             key.verify(
                 bytes.fromhex(self._head["signature"].decode()), self._head["signed"], _ECDSA

@@ -77,7 +77,8 @@ def stroke_cohort(
         name: {"type": "ordinal", "levels": [1, 2, 3]} for name in ANSWERS
     }
     if follow_up:
-        table, outcomes = table.assign(**_draw_follow_up(table, random)), outcomes | FOLLOW_UP
+        table = table.assign(**_draw_follow_up(table, random))
+        outcomes = outcomes | FOLLOW_UP
     study = {
         "name": "synthetic-stroke",
         "columns": {"id": "id", "site": "site"},
@@ -136,7 +137,8 @@ def _draw_answers(
     table: pd.DataFrame, local: list[Floats], random: np.random.Generator
 ) -> dict[str, Floats]:
     recovery, rehabilitation, mood = local
-    older, female = (table["age"] - 76) / 12, table["sex"] == "female"
+    older = (table["age"] - 76) / 12
+    female = table["sex"] == "female"
     deficit = np.log1p(table["nihss"]) - 2.3
     disability = (
         (0.8 + rehabilitation + 0.3 * (table["age"] >= 80)) * deficit

@@ -24,7 +24,7 @@ _SETTINGS = threading.RLock()
 
 @contextmanager
 def repeatable() -> Iterator[torch.device]:
-    """Yield the device to use, set so that a site that is asked again gives the very same answer."""
+    """Yield the device to use, set so that a site that is asked again gives the same answer."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS's repeatable mode
     with _SETTINGS:
         threads = torch.get_num_threads()
