@@ -94,7 +94,7 @@ def explain(
             raise UserError(f"{table} has {len(chosen) or 'no'} rows with the id {patient!r}.")
         keep = np.union1d(even_sample(len(rows), PLOTTED_ROWS - 1), chosen)
         with progress.working("Explaining", total=len(rows)) as update:
-            found = write_shap_tables(
+            summary = write_shap_tables(
                 folder, fitted, rows, tasks, keep, lambda done: update(advance=done)
             )
         if plots:
@@ -102,16 +102,16 @@ def explain(
 
             drawing = progress.track(tasks, "Drawing")
             place = int(keep.searchsorted(chosen[0]))
-            write_shap_plots(folder, study, drawing, found, rows.take(keep), place)
+            write_shap_plots(folder, study, drawing, summary, rows.take(keep), place)
 
     importance = {
         study.tasks[task].name: {
-            study.feature_names[variable]: found.importance[variable, task]
-            for variable in np.argsort(-found.importance[:, task], kind="stable")
+            study.feature_names[variable]: summary.importance[variable, task]
+            for variable in np.argsort(-summary.importance[:, task], kind="stable")
         }
         for task in tasks
     }
-    error = {"largest": found.largest_error, "mean": found.mean_error}
+    error = {"largest": summary.largest_error, "mean": summary.mean_error}
     if as_json:
         units = {study.tasks[task].name: study.tasks[task].unit for task in tasks}
         result = {"rows": len(rows), "scale": " and ".join(dict.fromkeys(units.values()))}
@@ -123,7 +123,7 @@ def explain(
         typer.echo(f"  {name}, in {study.tasks[task].unit}: {', '.join(top)}")
     typer.echo(
         "Explanation error |f(x) - E[f] - sum of SHAP values|: "
-        f"mean {found.mean_error:.1e}, largest {found.largest_error:.1e}"
+        f"mean {summary.mean_error:.1e}, largest {summary.largest_error:.1e}"
     )
     typer.echo(f"Explanations of {len(rows):,} rows are in {out}")
 

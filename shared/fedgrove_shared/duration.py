@@ -9,10 +9,10 @@ _SECONDS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 def parse_duration(text: str) -> float:
     """In seconds."""
-    found = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]+)?) *([dhms])", text.strip())
-    if not found or not float(found[1]):
+    match = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]+)?) *([dhms])", text.strip())
+    if not match or not float(match[1]):
         raise UserError(f"{text!r} is not a length of time, such as 90s, 30m, 12h or 3d.")
-    return float(found[1]) * next(size for unit, size in _SECONDS.items() if unit[0] == found[2])
+    return float(match[1]) * next(size for unit, size in _SECONDS.items() if unit[0] == match[2])
 
 
 def duration_text(seconds: float) -> str:

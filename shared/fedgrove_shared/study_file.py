@@ -65,7 +65,7 @@ def _hidden_problems(fields: dict[str, Any], error: ValidationError) -> list[str
             rest[str(table)][names[0]] = {"type": "binary"}
             rest.get("cohort", {}).get("only", {}).pop(names[0], None)
             rest.get("cohort", {}).pop("where", None)
-            rest = {table: it for table, it in rest.items() if table not in ("derived", "omop")}
+            rest = {table: entries for table, entries in rest.items() if table not in ("derived", "omop")}
             attributes = rest.get("population", {}).items()
             rest["population"] = {k: v for k, v in attributes if v["column"] != names[0]}
     try:

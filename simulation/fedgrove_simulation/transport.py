@@ -105,7 +105,7 @@ class Workers(Generic[T]):
             for pipe in self._pipes:
                 pipe.send(None)
         each = _received(Counter(self._pipes.keys()))
-        return {site: result for own in each for site, result in own.items()}
+        return {site: result for of_worker in each for site, result in of_worker.items()}
 
 
 def _received(owed: Counter[Any]) -> Iterator[Any]:

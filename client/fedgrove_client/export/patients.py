@@ -23,7 +23,7 @@ def made_up_patients(program: Program) -> tuple[pd.DataFrame, Floats]:
     sources = program.sources.values()
     values = {source.column: _values(source, random) for source in sources}
     kept = np.flatnonzero(program.evaluate([program.faults], values, _CANDIDATES) == 0)[:PATIENTS]
-    values = {column: own[kept] for column, own in values.items()}
+    values = {column: drawn[kept] for column, drawn in values.items()}
     cells = {source.column: _cells(source, values[source.column], random) for source in sources}
     outputs = program.evaluate([*program.outputs.values()], values, len(kept))
     return pd.DataFrame(cells, range(len(kept))), outputs

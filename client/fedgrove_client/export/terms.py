@@ -23,7 +23,7 @@ _TERMS_IN_BRACKET = 32
 class Term(Expression):
     @classmethod
     def of(cls, operator: str, *operands: Expression | float) -> Self:
-        parts = (it if isinstance(it, Expression) else as_term(it) for it in operands)
+        parts = (part if isinstance(part, Expression) else as_term(part) for part in operands)
         return cls(operator, "number", tuple(parts))
 
     def __add__(self, other: Operand) -> "Term":

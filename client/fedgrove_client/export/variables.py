@@ -80,9 +80,9 @@ class _FormulaSteps:
         if node not in self._steps:
             blank_if: list[Term] = []
             term = self._known(node, blank_if) if node.operator not in _LENIENT else self._any(node)
-            guards = {(it.operator, *map(_identity, it.operands)): it for it in blank_if}
+            guards = {(test.operator, *map(_identity, test.operands)): test for test in blank_if}
             self._steps[node] = self._define(
-                case(*((it, BLANK) for it in guards.values()), otherwise=term)
+                case(*((test, BLANK) for test in guards.values()), otherwise=term)
             )
         return self._steps[node]
 
@@ -110,16 +110,16 @@ class _FormulaSteps:
             case "is_null":
                 return case((operands[0].is_null(), 1), otherwise=0)
             case "coalesce":
-                known = ((Term.of("not", it.is_null()), it) for it in operands[:-1])
+                known = ((Term.of("not", value.is_null()), value) for value in operands[:-1])
                 return case(*known, otherwise=operands[-1])
             case "case":
                 pairs = zip(operands[::2], operands[1::2], strict=False)
-                return case(*((_is(1, it), result) for it, result in pairs), otherwise=operands[-1])
+                return case(*((_is(1, test), result) for test, result in pairs), otherwise=operands[-1])
             case "and" | "or":
                 decisive = float(node.operator == "or")
                 return case(
-                    *((_is(decisive, it), decisive) for it in operands),
-                    *((it.is_null(), BLANK) for it in operands),
+                    *((_is(decisive, value), decisive) for value in operands),
+                    *((value.is_null(), BLANK) for value in operands),
                     otherwise=1 - decisive,
                 )
         return BLANK
@@ -156,7 +156,7 @@ class _FormulaSteps:
                 return 1 - x
             case "least" | "greatest":
                 sign = "<=" if name == "least" else ">="
-                return reduce(lambda best, it: self._better(sign, best, it), operands)
+                return reduce(lambda best, value: self._better(sign, best, value), operands)
             case "/" | "mod":
                 blank_if.append(y.equals(0))
                 size = Term.of("abs", x / y).floor() * Term.of("abs", y)

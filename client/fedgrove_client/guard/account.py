@@ -99,7 +99,7 @@ class RunAccount:
         charge = _Charge(share=share, line=line)
         charges = {**self._charges, line.request_sha256: charge}
         if self._folder:
-            kept = {name: (own.value, np.array(own[1:])) for name, own in self.kept.items()}
+            kept = {name: (total.value, np.array(total[1:])) for name, total in self.kept.items()}
             path = self._folder / _reply_file(charge)
             storage.write_atomically(path, reply, private=True, durable=True)
             stored = _Stored(allowance=self.allowance, charges=charges, kept=kept)

@@ -82,7 +82,7 @@ class Gate:
             raise RefusalError(Code.UNSAFE_VALUE, str(error)) from None
         except ForfeitError as error:
             self._account.discard_unpaid()
-            line = Sent.answering(envelope, digest, FAILED, b"", [one for one in sums if one.kept])
+            line = Sent.answering(envelope, digest, FAILED, b"", [sent for sent in sums if sent.kept])
             self._account.charge(1 - self._account.spent, line, b"")
             raise RefusalError(Code.FORFEITED, FAILED) from error
         if self._masker and len(words):

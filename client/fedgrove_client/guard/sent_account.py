@@ -38,17 +38,17 @@ def _overview(lines: list[Sent], answers: list[Sent]) -> Iterator[Line]:
     yield 1, f"{_count(len(lines), 'message')} left this site {when} UTC, {size:,} bytes in all."
     if repeats := sum(line.repeat for line in lines):
         yield 1, f"{repeats:,} of them only repeated an earlier message, byte for byte."
-    if not (sums := [one for line in answers for one in line.sums if not one.kept]):
+    if not (sums := [sent for line in answers for sent in line.sums if not sent.kept]):
         return
     yield (
         1,
         "They held the sums listed below, and no record, id or prediction. Each was masked, so "
-        f"that the coordinator can read only a total of {min(one.sites for one in sums)} or more "
+        f"that the coordinator can read only a total of {min(sent.sites for sent in sums)} or more "
         "sites.",
     )
-    if not all(one.noise for one in sums):
+    if not all(sent.noise for sent in sums):
         yield 1, "WARNING: some totals were exact. Exact totals can reveal single records."
-    elif not all(one.sensitivity for one in sums):
+    elif not all(sent.sensitivity for sent in sums):
         yield 1, "The noise, in units of one record, is that of fedgrove 0.1.0. It has no ε."
     else:
         cost = cost_in(answers)
@@ -63,16 +63,16 @@ def _overview(lines: list[Sent], answers: list[Sent]) -> Iterator[Line]:
 def _answers(same: list[Sent]) -> Iterator[Line]:
     yield 0, f"{_rounds(same)}: {same[0].purpose}"
     kinds: dict[tuple[str, int, bool], list[SentSum]] = {}
-    for one in (one for line in same for one in line.sums):
-        kinds.setdefault((one.what, one.sites, one.kept), []).append(one)
+    for sent in (sent for line in same for sent in line.sums):
+        kinds.setdefault((sent.what, sent.sites, sent.kept), []).append(sent)
     for (what, sites, kept), sums in kinds.items():
-        numbers = _count(sum(one.numbers for one in sums), "number")
+        numbers = _count(sum(sent.numbers for sent in sums), "number")
         place = "kept at this site" if kept else f"totalled over {_count(sites, 'site')}"
         yield 1, f"- {what} ({numbers}, {place}, {_protection(sums)})"
 
 
 def _protection(sums: list[SentSum]) -> str:
-    least = min(one.noise / (one.sensitivity or 1) for one in sums)
+    least = min(sent.noise / (sent.sensitivity or 1) for sent in sums)
     if not least:
         return "NO NOISE"
     if sums[0].sensitivity:

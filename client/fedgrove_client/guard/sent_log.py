@@ -98,8 +98,8 @@ def now() -> datetime:
 
 def cost_in(lines: Iterable[Sent]) -> float:
     """μ², of the sums that have a guarantee."""
-    sums = (one for line in lines for one in line.sums)
-    return sum((one.sensitivity / one.noise) ** 2 for one in sums if one.sensitivity)
+    sums = (sent for line in lines for sent in line.sums)
+    return sum((sent.sensitivity / sent.noise) ** 2 for sent in sums if sent.sensitivity)
 
 
 def finishing_request(lines: Iterable[Sent]) -> str | None:

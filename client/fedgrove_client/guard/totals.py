@@ -36,20 +36,20 @@ def own_totals(
     drop_redrawn(first, statistics)
 
     def same_sums(data: SiteData) -> dict[str, NDArray[Any]]:
-        found = {}
+        subtotals = {}
         data.summed = summed
         with np.errstate(all="ignore"):  # each thread has its own setting
             for name, contribution in handler(data):
                 if name in pending:
-                    found[name] = mechanism.subtotal(contribution, statistics[name])
-                if len(found) == len(pending):
+                    subtotals[name] = mechanism.subtotal(contribution, statistics[name])
+                if len(subtotals) == len(pending):
                     break
-        return found
+        return subtotals
 
     def completed() -> Iterator[tuple[str, Ints]]:
-        for found in blocks.map(same_sums, rest if pending else []):
+        for of_block in blocks.map(same_sums, rest if pending else []):
             for name in pending:
-                pending[name] = pending[name] + found[name]
+                pending[name] = pending[name] + of_block[name]
         for name, total in pending.items():
             yield name, mechanism.in_steps(total, statistics[name])
         summed.update(pending)

@@ -51,7 +51,7 @@ def _problems(
         yield "the name of a site that is not in the plan"
     if statistics and len(plan.members(envelope.absent)) < plan.min_members:
         yield f"a sum over fewer sites than the quorum of {plan.min_members}"
-    if not plan.study.report.by_site and any(one.scope == "site" for one in statistics.values()):
+    if not plan.study.report.by_site and any(asked.scope == "site" for asked in statistics.values()):
         yield "a sum for each site, and the approved study does not set `by_site`"
     if envelope.sample < 1 and not plan.epsilon:
         yield "a sample, whose exact sums could single people out"

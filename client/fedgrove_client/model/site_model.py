@@ -70,13 +70,13 @@ class SiteModel(Schema):
     ) -> Self:
         study = data.study
         rows = data.labelled
-        own = {name: rows.scored(study, name, fitted.held_out) for name in study.outcomes}
+        scored = {name: rows.scored(study, name, fitted.held_out) for name in study.outcomes}
         return cls(
             site=site,
             study=study,
             packed_scorer=fitted.scorer.with_background(data.everyone.values).pack(),
             line=fitted.line,
-            nuisance=shared.nuisance(own),
+            nuisance=shared.nuisance(scored),
             mapping=mapping,
         )
 
@@ -149,13 +149,13 @@ class SiteModel(Schema):
             if not any(curves.values()):
                 raise UserError(f"{self.study.name} has no survival outcome, so it has no curve.")
             for name, curve in curves.items():
-                own = {named(name, time): risks for time, risks in curve.items()}
+                by_time = {named(name, time): risks for time, risks in curve.items()}
                 for column in self.study.outcomes[name].prediction_columns(name):
-                    if column in own:
+                    if column in by_time:
                         del columns[column]
-                if taken := own.keys() & columns.keys():
+                if taken := by_time.keys() & columns.keys():
                     raise UserError(f"The curve's column {min(taken)!r} is another outcome's.")
-                columns |= own
+                columns |= by_time
         return {"id": rows.ids, **columns}
 
     def explain(self, values: Floats) -> Explained:

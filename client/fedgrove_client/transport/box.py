@@ -35,23 +35,23 @@ class SiteBox:
 
     def requests(self) -> Iterator[Letter | RefusedFileError]:
         """Other sites' requests are passed over, unless the box holds nothing else."""
-        own = self._secrets.public
+        keys = self._secrets.public
         misaddressed = []
-        found = False
+        is_addressed = False
         # Shortest name first, so that it is the copy of a file which is called the repeat.
         for path in sorted(files_in(self._folder, REQUEST), key=lambda path: len(path.name)):
             try:
                 file = SignedFile.open(path)
                 address = file.address
-                if (address.site, address.site_fingerprint) == (own.name, own.fingerprint):
-                    found = True
+                if (address.site, address.site_fingerprint) == (keys.name, keys.fingerprint):
+                    is_addressed = True
                     yield self._letter(file)
                 else:
                     reason = f"it is addressed to {address.site} ({address.site_fingerprint})"
                     misaddressed.append(RefusedFileError(path, f"{reason}, not to this site"))
             except RefusedFileError as error:
                 yield error
-        yield from () if found else misaddressed
+        yield from () if is_addressed else misaddressed
 
     def _letter(self, file: SignedFile) -> Letter:
         request = file.content(self._coordinator, "this site's coordinator")

@@ -41,10 +41,10 @@ def diagnose(error: Exception, invite: Invite) -> str:
             return f"{invite.address} speaks plain HTTP. A site sends nothing without TLS."
     symptom = printable(str(error)).rstrip(".") or type(error).__name__
     proxy = proxy_for(invite)
-    doubt = f"the proxy {proxy.url} may be down" if proxy else "HTTPS_PROXY may be needed"
+    hint = f"the proxy {proxy.url} may be down" if proxy else "HTTPS_PROXY may be needed"
     return (
         f"Cannot reach {invite.address}: {symptom}. The coordinator may not be serving, "
-        f"a firewall may be in the way, or {doubt}."
+        f"a firewall may be in the way, or {hint}."
     )
 
 

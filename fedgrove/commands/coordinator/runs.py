@@ -27,25 +27,25 @@ def run(folder: Folder, plan: PlanOrName, detach: Detach = False) -> None:
     from fedgrove_server.state.runs import find_run
 
     directory = directory_at(folder)
-    found = find_run(directory, plan)
-    if found.state == "finished":
+    stored = find_run(directory, plan)
+    if stored.state == "finished":
         typer.echo(
-            f"{found.name} had already finished, so nothing was run. To run the study again, "
+            f"{stored.name} had already finished, so nothing was run. To run the study again, "
             "propose it again.",
             err=True,
         )
     else:
-        found.enqueue()
+        stored.enqueue()
         if detach:
-            typer.echo(f"{found.name} is under way. See `fedgrove coordinator status`.")
+            typer.echo(f"{stored.name} is under way. See `fedgrove coordinator status`.")
             return
         try:
-            follow(directory, found)
+            follow(directory, stored)
         except KeyboardInterrupt:
             raise UserError(
-                f"No longer waiting. {found.name} goes on until you cancel it."
+                f"No longer waiting. {stored.name} goes on until you cancel it."
             ) from None
-    typer.echo(f"{found.name}: {len(found.checkpoints)} rounds. The results are in {found.results}")
+    typer.echo(f"{stored.name}: {len(stored.checkpoints)} rounds. The results are in {stored.results}")
 
 
 @app.command(epilog=example("resume hub heart-1"))
@@ -59,9 +59,9 @@ def cancel(folder: Folder, plan: PlanOrName) -> None:
     """Stop a run. Its finished rounds are kept, in case you resume it."""
     from fedgrove_server.state.runs import find_run
 
-    found = find_run(directory_at(folder), plan)
-    found.cancel()
-    typer.echo(f"Cancelled {found.name}.")
+    stored = find_run(directory_at(folder), plan)
+    stored.cancel()
+    typer.echo(f"Cancelled {stored.name}.")
 
 
 @app.command(epilog=example("drop hub heart-1 north"))
@@ -71,18 +71,18 @@ def drop(folder: Folder, plan: RunName, site: SiteName) -> None:
     from fedgrove_shared.proposals import require_deployable
     from fedgrove_shared.protocol.plan import EXACT_DROP
 
-    found = find_run(directory_at(folder), plan)
-    require_deployable(found.proposal)
-    found.drop([site])
-    agreed = found.proposal.plan
-    left = len(agreed.members(found.attendance.dropped()))
+    stored = find_run(directory_at(folder), plan)
+    require_deployable(stored.proposal)
+    stored.drop([site])
+    agreed = stored.proposal.plan
+    left = len(agreed.members(stored.attendance.dropped()))
     typer.echo(
-        f"{found.name} goes on without {site}. {left} of its {len(agreed.sites)} sites are left."
+        f"{stored.name} goes on without {site}. {left} of its {len(agreed.sites)} sites are left."
     )
     if agreed.epsilon is None:
-        warn(f"{EXACT_DROP} Keep {found.folder} as private as the records themselves.")
-    if found.state == "paused":
-        found.enqueue()
+        warn(f"{EXACT_DROP} Keep {stored.folder} as private as the records themselves.")
+    if stored.state == "paused":
+        stored.enqueue()
 
 
 @app.command(epilog=example("deliver hub heart-1 newcomer"))
@@ -91,14 +91,14 @@ def deliver(folder: Folder, plan: RunName, site: SiteName) -> None:
     from fedgrove_server.state.runs import find_run
 
     directory = directory_at(folder)
-    found = find_run(directory, plan)
-    found.delivery()
+    stored = find_run(directory, plan)
+    stored.delivery()
     if site not in directory.sites():
         raise UserError(f"Not admitted: {site}.")
-    found.attendance.note(site, owed=True)
+    stored.attendance.note(site, owed=True)
     typer.echo(
         f"{site} gets the model once it has run `fedgrove site approve --model-only`. If it is "
-        f"offline, send it {found.plan_file} and use `exchange`."
+        f"offline, send it {stored.plan_file} and use `exchange`."
     )
 
 

@@ -98,7 +98,7 @@ class SecureFederation:
 
     @property
     def _used(self) -> list[Round]:
-        return [one for one in self.history if one.used]
+        return [past for past in self.history if past.used]
 
     def conduct(self, workflow: Workflow) -> Results:
         """Exact sums cost no budget, so such a run starts again whenever it loses a site. Its
@@ -107,7 +107,7 @@ class SecureFederation:
             try:
                 return workflow.run(self)
             except _StartAgainError:
-                self.history = [one.model_copy(update={"used": False}) for one in self.history]
+                self.history = [past.model_copy(update={"used": False}) for past in self.history]
                 self.remaining = 1.0
 
     def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
@@ -140,7 +140,7 @@ class SecureFederation:
         if has_sums and plan.epsilon and self.remaining < _NOTHING:
             raise BudgetSpentError
         absent = self._absent_from(number)
-        if has_sums and not plan.epsilon and any(one.absent != absent for one in self._used):
+        if has_sums and not plan.epsilon and any(past.absent != absent for past in self._used):
             raise _StartAgainError
         if part > 1 - _NOTHING and plan.epsilon and (absent or plan.deadline):
             part = 1 - RESERVE
@@ -159,7 +159,7 @@ class SecureFederation:
         )
         statistics = envelope.statistics(request, plan)
         members = plan.members(absent)
-        sent = {name: one for name, one in statistics.items() if one.scope != "kept"}
+        sent = {name: asked for name, asked in statistics.items() if asked.scope != "kept"}
         aggregate = self._aggregate(envelope, members, plan.words(sent.values()))
         self.remaining -= envelope.share
         self.history.append(
@@ -185,7 +185,7 @@ class SecureFederation:
 
     def _not_in_the_model(self) -> tuple[str, ...]:
         counting = CountMarginals.kind, Histograms.kind
-        return next((one.absent for one in self._used if one.kind not in counting), ())
+        return next((past.absent for past in self._used if past.kind not in counting), ())
 
     def _open(
         self,
@@ -196,11 +196,11 @@ class SecureFederation:
     ) -> Totals:
         plan = self.plan
         totals = {}
-        ends = np.cumsum([plan.words([one]) for one in sent.values()], dtype=int)
+        ends = np.cumsum([plan.words([statistic]) for statistic in sent.values()], dtype=int)
         parts = np.split(aggregate.words.view("<i8"), ends)
-        for (name, one), steps in zip(sent.items(), parts, strict=False):
-            blocks = steps if one.scope == "all" else steps.reshape(plan.blocks(one.scope), -1)
-            totals[name] = plan.mechanism_over(members).decode(blocks, one, shares[name])
+        for (name, statistic), steps in zip(sent.items(), parts, strict=False):
+            blocks = steps if statistic.scope == "all" else steps.reshape(plan.blocks(statistic.scope), -1)
+            totals[name] = plan.mechanism_over(members).decode(blocks, statistic, shares[name])
         return totals
 
     def _aggregate(self, envelope: Envelope, members: Sequence[str], size: int) -> Aggregate | None:

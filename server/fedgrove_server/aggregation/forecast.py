@@ -62,6 +62,6 @@ def noise_lines(plan: Plan) -> Iterator[Line]:
         f"The run costs ε = {plan.epsilon:.3g} at δ = {DELTA_TEXT}. The noise in a count of its "
         "first round will have a standard deviation of about:",
     )
-    for name, own in shares_of(statistics, share).items():
-        deviation = plan.mechanism.variance(statistics[name], own) ** 0.5
+    for name, its_share in shares_of(statistics, share).items():
+        deviation = plan.mechanism.variance(statistics[name], its_share) ** 0.5
         yield 1, f"{deviation:,.{int(deviation < 10)}f} for {statistics[name].what}"

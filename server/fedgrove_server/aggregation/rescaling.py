@@ -44,7 +44,7 @@ class Rescaling:
         elif self._first and HEADCOUNT in totals:
             sites = self._first_sites, self._sites_by_environment(absent)
             self._absent, self._left = absent, share_left(self._first, totals[HEADCOUNT], *sites)
-        return {n: self._scaled(statistics[n], one) for n, one in totals.items() if n != HEADCOUNT}
+        return {n: self._scaled(statistics[n], total) for n, total in totals.items() if n != HEADCOUNT}
 
     def _scaled(self, statistic: Statistic, total: Total) -> Total:
         if not (self._first and statistic.among) or self._left is None or statistic.scope == "site":
@@ -68,10 +68,10 @@ class Rescaling:
 def unsampled(statistics: Mapping[str, Statistic], totals: Totals, sample: float) -> Totals:
     """Horvitz and Thompson's estimate, where each person was summed with the chance `sample`."""
     return {
-        name: Total(one.value / sample, one.variance / sample**2, one.bound, one.scale / sample)
+        name: Total(total.value / sample, total.variance / sample**2, total.bound, total.scale / sample)
         if statistics[name].among
-        else one
-        for name, one in totals.items()
+        else total
+        for name, total in totals.items()
     }
 
 
@@ -81,7 +81,7 @@ def share_left(first: Total, now: Total, sites_at_first: Floats, sites_now: Floa
     If every division of the people among n sites is as likely, k sites hold a Beta(k, n − k) share.
     """
     expected = sites_now / sites_at_first.clip(1)
-    doubt = expected * (1 - expected) / (sites_at_first + 1)
+    prior_variance = expected * (1 - expected) / (sites_at_first + 1)
     error = (now.variance + expected**2 * first.variance) / first.value**2
-    share: Floats = expected + doubt / (doubt + error) * (now.value / first.value - expected)
+    share: Floats = expected + prior_variance / (prior_variance + error) * (now.value / first.value - expected)
     return share.clip(expected / 10, 1)

@@ -35,7 +35,7 @@ def write_table1(
     simulated: bool,
 ) -> None:
     groups = {
-        heading: {n: own for n, own in columns.items() if heading != "site" or n not in dropped}
+        heading: {n: column for n, column in columns.items() if heading != "site" or n not in dropped}
         for heading, columns in table.groups.items()
     }
     table = table._replace(groups=groups)
@@ -53,7 +53,7 @@ def write_table1(
         headcount=_columns(table, "")[0].cell(HEADCOUNT),
         took_part=_took_part(table),
         adequacy=sizes,
-        sizes=[size_of(own.title, Count.of(own.known), _events(own), own.needed) for own in sizes],
+        sizes=[size_of(size.title, Count.of(size.known), _events(size), size.needed) for size in sizes],
         parameters=parameters_of(plan.study),
         dropped=dropped,
     )
@@ -107,7 +107,7 @@ class _Shown(NamedTuple):
 
 def _columns(table: Table1, heading: str) -> list[_Shown]:
     """Everyone's, and then any under this heading."""
-    columns = {(heading, name): own for name, own in table.groups.get(heading, {}).items()}
+    columns = {(heading, name): column for name, column in table.groups.get(heading, {}).items()}
     columns = {EVERYONE: table.overall} | columns
     return [_Shown(column, table.small.get(key)) for key, column in columns.items()]
 
@@ -144,42 +144,42 @@ def _missing(study: Study, table: Table1) -> tuple[list[str], list[Row]]:
     return ["Variable", "Everyone", *table.groups.get(heading, {})], rows
 
 
-def _value(found: Estimate | None) -> float:
-    return found.value if found else 0
+def _value(estimate: Estimate | None) -> float:
+    return estimate.value if estimate else 0
 
 
 def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
     """A middle and its spread. A middle whose interval is wider than everyone's quartiles are apart
     is mostly noise, and so is a standard deviation that may be 0."""
-    found = {key: own for key in keys if (own := column.figures[Line(name, "", key)])}
+    figures = {key: figure for key in keys if (figure := column.figures[Line(name, "", key)])}
     count = column.figures[Line(name, "", "count")]
     if count and count.value < MIN_COUNT:
         return withheld()
-    if len(found) < len(keys):
+    if len(figures) < len(keys):
         return withheld("mostly noise" if column.small is None else "hidden")
-    middle = found.pop(keys[0])
-    sd = found.get("sd")
+    middle = figures.pop(keys[0])
+    sd = figures.get("sd")
     q1, q3 = (overall[Line(name, "", key)] for key in ("q1", "q3"))
     if q1 and q3 and middle.high - middle.low > q3.high - q1.low:
         return withheld("mostly noise")
     if sd and sd.high and not sd.low:
         return shown(_digits(middle), middle.value, "(unclear)")
-    spread: dict[str, Any] = {key: own.value for key, own in found.items()}
-    aside = f"({' to '.join(map(_digits, found.values()))})"
-    return shown(_digits(middle), middle.value, aside, **spread)
+    others: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
+    aside = f"({' to '.join(map(_digits, figures.values()))})"
+    return shown(_digits(middle), middle.value, aside, **others)
 
 
-def _digits(found: Estimate) -> str:
+def _digits(estimate: Estimate) -> str:
     """To the precision that it has, and to three figures at most."""
-    reach = max((found.high - found.low) / 2, abs(found.value) / 100)
-    return to_within(found.value, reach) if reach else "0"
+    error = max((estimate.high - estimate.low) / 2, abs(estimate.value) / 100)
+    return to_within(estimate.value, error) if error else "0"
 
 
 def _lines(table: Table1, *, noisy: bool) -> Iterator[dict[str, str | float | None]]:
     columns = {"all": table.overall}
-    for heading, own in table.groups.items():
+    for heading, group in table.groups.items():
         taken = {*Line._fields, *columns}
-        columns |= {f"{heading}: " * (name in taken) + name: one for name, one in own.items()}
+        columns |= {f"{heading}: " * (name in taken) + name: column for name, column in group.items()}
     for line in table.overall:
         for end in ("value", "low", "high") if noisy else ("value",):
             statistic = line.statistic + f"_{end}" * (end != "value")
@@ -187,5 +187,5 @@ def _lines(table: Table1, *, noisy: bool) -> Iterator[dict[str, str | float | No
                 "variable": line.variable,
                 "level": line.level or None,
                 "statistic": statistic,
-                **{name: getattr(own[line], end, None) for name, own in columns.items()},
+                **{name: getattr(column[line], end, None) for name, column in columns.items()},
             }

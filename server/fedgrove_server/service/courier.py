@@ -30,7 +30,7 @@ class Couriers:
         if time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + _LOOK_SECONDS
-        self._threads = {key: own for key, own in self._threads.items() if own.is_alive()}
+        self._threads = {key: thread for key, thread in self._threads.items() if thread.is_alive()}
         for path in self._directory.folder.glob(f"runs/*/{ATTENDANCE_FILE}"):
             run = StoredRun(self._directory, path.parent.name)
             try:

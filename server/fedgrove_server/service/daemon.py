@@ -30,7 +30,7 @@ def serve(directory: CoordinatorDirectory, listen: str | None = None) -> None:
         for finding in certificate_findings(directory):
             if finding.level != "ok":
                 log.warning("%s", finding.text)
-        addresses = ", ".join(own.getsockname()[0] for own in sockets)
+        addresses = ", ".join(listener.getsockname()[0] for listener in sockets)
         log.info("Serving %s, listening on %s port %d.", directory.invite.address, addresses, port)
         asyncio.run(_serve(directory, sockets))
 

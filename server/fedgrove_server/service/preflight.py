@@ -58,8 +58,8 @@ def certificate_findings(directory: CoordinatorDirectory) -> Iterator[Finding]:
 def _try_to_listen(directory: CoordinatorDirectory, listen: str | None) -> Finding:
     try:
         host, port = place_to_listen(directory.invite, listen)
-        for own in bind(host, port):
-            own.close()
+        for listener in bind(host, port):
+            listener.close()
     except UserError as error:
         return Finding("FAIL", str(error))
     return Finding("ok", f"Not serving yet. Port {port} is free on {host}.")

@@ -15,22 +15,22 @@ class Applicants:
         self._folder = folder
 
     def waiting(self) -> list[SiteKeys]:
-        found = (storage.load(path, SiteKeys) for path in self._folder.glob("*.json"))
-        return sorted(found, key=lambda site: (site.name, site.fingerprint))
+        applicants = (storage.load(path, SiteKeys) for path in self._folder.glob("*.json"))
+        return sorted(applicants, key=lambda site: (site.name, site.fingerprint))
 
     def find(self, word: str) -> SiteKeys:
         """By its fingerprint, or by its name if no other asks under that name."""
-        found = [site for site in self.waiting() if word in (site.name, site.fingerprint)]
-        if not found:
+        matches = [site for site in self.waiting() if word in (site.name, site.fingerprint)]
+        if not matches:
             raise UserError(
                 f"{word} is neither a request file nor a site that asks to be admitted."
             )
-        if len(found) > 1:
+        if len(matches) > 1:
             raise UserError(
-                f"{len(found)} keys ask under the name {word}. Ask that site's operator for its "
+                f"{len(matches)} keys ask under the name {word}. Ask that site's operator for its "
                 "fingerprint, and give that in place of the name."
             )
-        return found[0]
+        return matches[0]
 
     def uncontested(self, taken: Iterable[str], warn: Callable[[str], None]) -> list[SiteKeys]:
         """Those that can be admitted without choosing between two keys for one name."""

@@ -61,8 +61,8 @@ class CoordinatorDirectory:
         storage.save(self.folder / INVITE_FILE, invite, durable=True)
 
     def admissions(self) -> list[Admission]:
-        found = (storage.load(path, Admission) for path in self._sites.glob("*.json"))
-        return sorted(found, key=lambda entry: (entry.site.name, entry.admitted))
+        admissions = (storage.load(path, Admission) for path in self._sites.glob("*.json"))
+        return sorted(admissions, key=lambda entry: (entry.site.name, entry.admitted))
 
     def admissions_stamp(self) -> frozenset[tuple[str, int]]:
         """Cheap to read, and different after any admission or revocation."""

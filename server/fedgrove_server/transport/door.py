@@ -117,8 +117,8 @@ class Door:
         recent = self._applications
         while recent and recent[0][0] < now - 60:
             recent.popleft()
-        own = sum(caller == address for _, caller in recent)
-        if len(recent) >= MAX_APPLICATIONS or own >= MAX_APPLICATIONS_FROM_ONE_ADDRESS:
+        from_address = sum(caller == address for _, caller in recent)
+        if len(recent) >= MAX_APPLICATIONS or from_address >= MAX_APPLICATIONS_FROM_ONE_ADDRESS:
             raise _RejectedError(Rejection.TOO_OFTEN)
         recent.append((now, address))
 

@@ -157,7 +157,7 @@ class LinkGrid(InMemoryGrid):
                 waiting[node.id] = message.metadata.message_id
             self._link.on_news()
             while True:
-                silent = {self._nodes[own].site.name: self._nodes[own] for own in waiting}
+                silent = {self._nodes[node_id].site.name: self._nodes[node_id] for node_id in waiting}
                 late = [silent[name] for name in self._on_wait(list(silent))]
                 # After a refusal the round cannot finish, so hear out only those who are here.
                 if not late or (refused and replies.empty() and not any(n.connected for n in late)):

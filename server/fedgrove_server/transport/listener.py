@@ -46,11 +46,11 @@ def bind(host: str, port: int) -> list[socket.socket]:
     """A listening socket on each of the host's addresses that this machine has."""
     advice = "Behind a NAT or in a container, give this machine's own address with --listen."
     try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (socket.gaierror, UnicodeError):
         raise UserError(f"The host name {host!r} does not resolve here. {advice}") from None
     sockets = []
-    for family, address in dict.fromkeys((entry[0], entry[4]) for entry in found):
+    for family, address in dict.fromkeys((entry[0], entry[4]) for entry in addresses):
         try:
             sockets.append(socket.create_server(address, family=family, backlog=1024))
         except OSError as error:

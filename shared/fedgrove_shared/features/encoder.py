@@ -48,9 +48,9 @@ class Subgroup(Schema):
 
 def membership(subgroups: tuple[Subgroup, ...], values: Floats) -> Flags:
     """Rows × subgroups. A row with a blank belongs to no subgroup of that attribute."""
-    own = values[:, [group.variable for group in subgroups]]
+    by_subgroup = values[:, [group.variable for group in subgroups]]
     low, high = np.array([(group.low, group.high) for group in subgroups]).reshape(-1, 2).T
-    inside: Flags = (own >= low) & (own < high)
+    inside: Flags = (by_subgroup >= low) & (by_subgroup < high)
     return inside
 
 
@@ -72,7 +72,7 @@ class Encoder(Schema):
     def product_gains(self, pairs: Sequence[tuple[int, int]] | Ints) -> Floats:
         """The factor that stretches each product to span 1, as other columns do."""
         ranges = [(0, column.blank, *column.heights) for column in self.columns if len(pairs)]
-        ends = np.array([(min(own), max(own)) for own in ranges]).reshape(-1, 2)
+        ends = np.array([(min(heights), max(heights)) for heights in ranges]).reshape(-1, 2)
         first, second = ends[np.array(pairs, dtype=int).reshape(-1, 2).T]
         corners = first[:, :, None] * second[:, None, :]
         gains: Floats = 1 / np.ptp(corners, axis=(1, 2)).clip(0.25)
@@ -102,22 +102,22 @@ class _Tables:
         factors, self._pairs = np.unique(pairs, return_inverse=True)
         # The factors of products come again at the end, where they are neither scaled nor centred.
         columns = [*encoder.columns, *(encoder.columns[place] for place in factors)]
-        found: dict[int, set[float]] = {}
+        knot_sets: dict[int, set[float]] = {}
         for column in columns:
-            found.setdefault(column.variable, set()).update(column.knots)
-        self._variables = sorted(found, key=lambda variable: len(found[variable]))
-        knots = {variable: np.unique([*found[variable]]) for variable in self._variables}
-        counts = [len(own) for own in knots.values()]
+            knot_sets.setdefault(column.variable, set()).update(column.knots)
+        self._variables = sorted(knot_sets, key=lambda variable: len(knot_sets[variable]))
+        knots = {variable: np.unique([*knot_sets[variable]]) for variable in self._variables}
+        counts = [len(points) for points in knots.values()]
         self._blank = max(counts, default=0)
         self._knots = np.full((len(knots), self._blank + 1), np.nan)
-        for row, own in zip(self._knots, knots.values(), strict=True):
-            row[: len(own)] = own
+        for row, points in zip(self._knots, knots.values(), strict=True):
+            row[: len(points)] = points
         self._highest = np.fmax.reduce(self._knots, axis=1, keepdims=True)
         self._heights, self._slopes = np.zeros((2, len(columns), self._blank + 1))
         for column, heights, slopes in zip(columns, self._heights, self._slopes, strict=True):
-            own = knots[column.variable]
-            heights[: len(own)] = np.interp(own, column.knots, column.heights)
-            slopes[: len(own) - 1] = np.diff(heights[: len(own)]) / np.diff(own)
+            points = knots[column.variable]
+            heights[: len(points)] = np.interp(points, column.knots, column.heights)
+            slopes[: len(points) - 1] = np.diff(heights[: len(points)]) / np.diff(points)
             heights[-1] = column.blank
         self._alike = [(span, counts[span.stop - 1]) for _, span in _runs(np.frexp(counts)[1])]
         """Variables with about as many knots, and the most that any of them has."""
@@ -127,7 +127,7 @@ class _Tables:
     def encode(self, values: Floats, scales: Floats | float, centre: Floats | float) -> Floats:
         plain = self._plain
         width = self._plain + len(self._gains)
-        scales, centre = (np.broadcast_to(own, width)[:, None] for own in (scales, centre))
+        scales, centre = (np.broadcast_to(factor, width)[:, None] for factor in (scales, centre))
         heights = self._heights.copy()
         slopes = self._slopes.copy()
         heights[:plain] = heights[:plain] * scales[:plain] - centre[:plain]

@@ -86,7 +86,7 @@ class Envelope(Schema):
         statistics = request.statistics(plan)
         if not (self.recount and statistics):
             return statistics
-        weight = HEADCOUNT_WEIGHT * sum(one.weight for one in statistics.values())
+        weight = HEADCOUNT_WEIGHT * sum(statistic.weight for statistic in statistics.values())
         what = "people, and those with an outcome, at the sites that are left"
         return {**statistics, HEADCOUNT: Statistic(what, (2,), 2**0.5, weight, "environment")}
 

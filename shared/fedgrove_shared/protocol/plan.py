@@ -95,7 +95,7 @@ class Plan(Schema):
         return {"environment": len(self.environments) + 1, "site": len(self.sites)}.get(scope, 1)
 
     def words(self, statistics: Iterable[Statistic]) -> int:
-        return sum(one.size * self.blocks(one.scope) for one in statistics)
+        return sum(statistic.size * self.blocks(statistic.scope) for statistic in statistics)
 
     def block_of(self, site: str, scope: Scope) -> int:
         if scope == "environment":

@@ -57,11 +57,11 @@ def withheld(reason: str = "too few") -> Cell:
     return Cell(f"<small>{escaped(reason)}</small>", {"": None, "withheld": reason}, 8)
 
 
-def estimate(found: Estimate | None, digits: int = 3, sign: str = "", *, tint: float = 0) -> Cell:
-    if not found:
+def estimate(result: Estimate | None, digits: int = 3, sign: str = "", *, tint: float = 0) -> Cell:
+    if not result:
         return withheld()
-    value, low, high = (number(end, digits, sign) for end in (found.value, found.low, found.high))
-    values = {"": found.value, "low": found.low, "high": found.high}
+    value, low, high = (number(end, digits, sign) for end in (result.value, result.low, result.high))
+    values = {"": result.value, "low": result.low, "high": result.high}
     html = f"<b>{value}</b> <small>({low} to {high})</small>"
     return Cell(html, values, len(low) + len(high) + 3, tint)
 
@@ -70,9 +70,9 @@ def number(value: float, digits: int = 3, sign: str = "") -> str:
     return f"{value:{sign}z.{digits}f}".replace("-", "−")
 
 
-def to_within(value: float, reach: float) -> str:
+def to_within(value: float, error: float) -> str:
     """With no digit finer than an error of this size warrants."""
-    return f"{round(value, -math.floor(math.log10(reach))):z,.12g}".replace("-", "−")
+    return f"{round(value, -math.floor(math.log10(error))):z,.12g}".replace("-", "−")
 
 
 def figures(value: float) -> str:

@@ -121,15 +121,15 @@ def _y_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str
 def _title(words: str, width: int) -> tuple[str, int]:
     """Its marks, and their height."""
     lines = textwrap.wrap(words, width // CHARACTER)
-    marks = (text(4, 14 + 15 * line, own, "start") for line, own in enumerate(lines))
+    marks = (text(4, 14 + 15 * line, part, "start") for line, part in enumerate(lines))
     return f'<g class="title">{"".join(marks)}</g>', 4 + 15 * len(lines)
 
 
 def tiled(panels: Sequence[Drawing]) -> Drawing:
-    width = max(own.width for own in panels)
-    height = max(own.height for own in panels)
+    width = max(panel.width for panel in panels)
+    height = max(panel.height for panel in panels)
     places = [divmod(place, PANELS_ACROSS) for place in range(len(panels))]
-    marks = [own.at(x * width, y * height) for own, (y, x) in zip(panels, places, strict=True)]
+    marks = [panel.at(x * width, y * height) for panel, (y, x) in zip(panels, places, strict=True)]
     return Drawing(width * min(len(panels), PANELS_ACROSS), height * (places[-1][0] + 1), marks)
 
 

@@ -69,17 +69,17 @@ def table(
     caller: Callable[[Callable[..., str]], str] | None = None,
 ) -> Markup:
     """From `rows`, or from a block that calls `row`. What else the block writes is its note."""
-    found = [own if isinstance(own, Row) else Row(own) for own in rows]
+    lines = [entries if isinstance(entries, Row) else Row(entries) for entries in rows]
 
     def row(*entries: Entry, group: str = "", total: bool = False) -> str:
-        found.append(Row(entries, group, total))
+        lines.append(Row(entries, group, total))
         return ""
 
     note = caller(row).strip() if caller else ""
-    if not found:
+    if not lines:
         return Markup()
     report = current.get()
-    whole = Table([*columns], found, keys, Plot(*plot) if plot else None)
+    whole = Table([*columns], lines, keys, Plot(*plot) if plot else None)
     links = report.attach(name, "csv", whole.csv())
     if whole.plot:
         links += report.attach(name, "svg", whole.forest(whole.plot).standalone(caption))

@@ -26,7 +26,7 @@ def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None)
         height = LINE * len(lines) + GAP
         marks.append(rule(INDENT / 2, top + height / 2, left, top + height / 2, "baseline"))
         marks.append(box(left, top, WIDTH - 1 - left, height, "box out" if left_out else "box"))
-        marks += [text(left + 9, top + 18 + LINE * n, own, "start") for n, own in enumerate(lines)]
+        marks += [text(left + 9, top + 18 + LINE * n, line, "start") for n, line in enumerate(lines)]
         top += height + GAP
     spine = rule(INDENT / 2, 1, INDENT / 2, top - GAP, "baseline")
     return Drawing(WIDTH, top - GAP + 1, [spine, *marks])
@@ -39,7 +39,7 @@ def _steps(
     criteria = len(study.derivation.criteria)
     if took_part is None:
         took_part = counts[0] + sum(counts[1 + criteria :])
-    inside, *parts = (int(people(own).value or 0) for own in (took_part, *counts[1:]))
+    inside, *parts = (int(people(count).value or 0) for count in (took_part, *counts[1:]))
     rules = [*zip(study.cohort_rules, parts, strict=True)]
     yield f"{people(inside + sum(parts[:criteria])).text} were in the data", False
     for criterion, count in rules[:criteria]:

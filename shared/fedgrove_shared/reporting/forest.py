@@ -32,12 +32,12 @@ class Plot(NamedTuple):
         labels = [text(self._along(tick), 12, plain(tick)) for tick in ticks(self.span, TICKS)]
         return Drawing(WIDTH, 16, labels)
 
-    def strip(self, found: Cell | None) -> Drawing:
+    def strip(self, result: Cell | None) -> Drawing:
         marks = [rule(x, 0, x, ROW) for x in map(self._along, ticks(self.span, TICKS))]
         reference = self._along(self.reference)
         marks.append(rule(reference, 0, reference, ROW, "baseline"))
-        if found and "low" in found.values:
-            ends = [float(found.values[end] or 0) for end in ("low", "", "high")]
+        if result and "low" in result.values:
+            ends = [float(result.values[end] or 0) for end in ("low", "", "high")]
             low, value, high = map(self._along, ends)
             marks += [rule(low, ROW / 2, high, ROW / 2, "curve"), dot(value, ROW / 2, 4.5)]
             for end, x, back in ((ends[0], low, 5), (ends[2], high, -5)):

@@ -99,10 +99,10 @@ def _environment(package: str) -> Environment:
         auto_reload=False,
         bytecode_cache=_CompiledTemplates(str(compiled), f"templates-{release}-%s.cache"),
     )
-    environment.filters.update({own.__name__: own for own in _FILTERS}, people=people)
+    environment.filters.update({function.__name__: function for function in _FILTERS}, people=people)
     environment.tests.update(informative=informative, measured=measured)
     environment.globals.update(
-        {own.__name__: own for own in _CALLS},
+        {function.__name__: function for function in _CALLS},
         zip=zip,
         charts=charts,
         findings=findings,

@@ -46,11 +46,11 @@ class Table:
         self.keys = keys
         self.plot = plot
         entries = [*zip(*(row.entries for row in rows), strict=True)]
-        self.cells = [[own if type(own) is Cell else _as_cell(own) for own in of] for of in entries]
+        self.cells = [[entry if type(entry) is Cell else _as_cell(entry) for entry in of] for of in entries]
         """By column."""
-        self.numeric = [not any(own for own in of if isinstance(own, str)) for of in entries]
+        self.numeric = [not any(entry for entry in of if isinstance(entry, str)) for of in entries]
         self.plotted = self.cells[columns.index(plot.column)] if plot else ()
-        self.strips = [plot.strip(found) for found in self.plotted] if plot else []
+        self.strips = [plot.strip(result) for result in self.plotted] if plot else []
 
     def html(self, label: str) -> Markup:
         """`label` is the id of its caption."""
@@ -68,10 +68,10 @@ class Table:
         grouped = any(row.group for row in self.rows)
         columns: list[list[Value]] = [["Group", *(row.group for row in self.rows)]] * grouped
         for name, cells in zip(self.columns, self.cells, strict=True):
-            for part in dict.fromkeys(chain.from_iterable([own.values for own in cells])):
+            for part in dict.fromkeys(chain.from_iterable([entry.values for entry in cells])):
                 heading = f"{name} ({part})" if part else name
-                columns.append([heading, *[own.values.get(part) for own in cells]])
-        safe = [[as_text(own) if isinstance(own, str) else own for own in of] for of in columns]
+                columns.append([heading, *[entry.values.get(part) for entry in cells]])
+        safe = [[as_text(value) if isinstance(value, str) else value for value in of] for of in columns]
         content = io.StringIO()
         content.write("\N{BYTE ORDER MARK}")  # Excel needs it to read ≥ and ÷
         csv.writer(content).writerows(zip(*safe, strict=True))
@@ -79,27 +79,27 @@ class Table:
 
     def forest(self, plot: Plot) -> Drawing:
         names = [
-            ", ".join(filter(None, (row.group, *(cell(own.value) for own in keys))))
+            ", ".join(filter(None, (row.group, *(cell(key.value) for key in keys))))
             for row, *keys in zip(self.rows, *self.cells[: self.keys], strict=True)
         ]
-        words = [own.text for own in self.plotted]
+        words = [result.text for result in self.plotted]
         return plot.whole([*zip(names, words, self.strips, strict=True)])
 
     def _parts(self) -> Iterator[tuple[list[int], int]]:
         """Columns that fit on paper together, each time with the keys, and their width."""
         widths = [
-            GAP + max(_heading_width(name), *[own.width for own in cells])
+            GAP + max(_heading_width(name), *[entry.width for entry in cells])
             for name, cells in zip(self.columns, self.cells, strict=True)
         ]
         keys = [*range(self.keys)]
         room = PAPER - STRIP * bool(self.plot)
         part = keys
         for column in range(self.keys, len(widths)):
-            if part != keys and sum(widths[own] for own in (*part, column)) > room:
-                yield part, sum(widths[own] for own in part)
+            if part != keys and sum(widths[place] for place in (*part, column)) > room:
+                yield part, sum(widths[place] for place in part)
                 part = keys
             part = [*part, column]
-        yield part, sum(widths[own] for own in part)
+        yield part, sum(widths[place] for place in part)
 
     def _part(self, columns: list[int], *, stacked: bool, strips: bool) -> list[str]:
         heads = []
@@ -111,7 +111,7 @@ class Table:
             named = f' data-name="{escaped(name)}"' * stacked
             tag = f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}"
             cells = self.cells[column]
-            bodies.append([f"{tag}{_tinted(it.tint) if it.tint else ''}>{it.html}" for it in cells])
+            bodies.append([f"{tag}{_tinted(entry.tint) if entry.tint else ''}>{entry.html}" for entry in cells])
         if self.plot and strips:
             heads.append(f"<td class=strip>{self.plot.scale().inline()}")
             bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])

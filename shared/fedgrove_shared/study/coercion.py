@@ -41,7 +41,7 @@ def column(name: str, variable: Declared | Date) -> Expression:
 def lookup(text: Expression, kind: Kind, result: Callable[[str], object]) -> Expression:
     """Text has few values, so any function of it is a table."""
     table = tuple((level, result(level)) for level in text.levels)
-    levels = tuple(dict.fromkeys(str(it) for _, it in table)) if kind == "text" else ()
+    levels = tuple(dict.fromkeys(str(value) for _, value in table)) if kind == "text" else ()
     return Expression("lookup", kind, (text,), table, levels)
 
 
@@ -72,7 +72,7 @@ def of_one_kind(expressions: Sequence[Expression]) -> tuple[Expression, ...]:
 
 def ordered(expressions: Sequence[Expression]) -> tuple[Expression, ...]:
     """As numbers or dates. Text has no order but an ordinal's, since databases differ on it."""
-    kind: Kind = "date" if any(it.kind == "date" for it in expressions) else "number"
+    kind: Kind = "date" if any(part.kind == "date" for part in expressions) else "number"
     return tuple(as_kind(kind, expression) for expression in expressions)
 
 
@@ -96,7 +96,7 @@ def comparison(sign: str, left: Expression, right: Expression) -> Expression:
     by_level = equality or (left.ordered and not _is_numeric(left))
     if by_level and left.kind == "text" and left.operator != right.operator == "literal":
         wanted = _position(_code(right.value), left.levels)
-        return lookup(left, "truth", lambda it: _COMPARISONS[sign](left.levels.index(it), wanted))
+        return lookup(left, "truth", lambda level: _COMPARISONS[sign](left.levels.index(level), wanted))
     if equality:
         return Expression(sign, "truth", of_one_kind((left, right)))
     if by_level and right.ordered and left.levels == right.levels:

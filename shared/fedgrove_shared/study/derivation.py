@@ -82,5 +82,5 @@ def ambiguous_lines(derived: Mapping[str, str], where: str | None) -> list[str]:
         return []
     from fedgrove_shared.study.sql_parser import ambiguities
 
-    problems = (f"{place}: {doubt}" for place, text in texts.items() for doubt in ambiguities(text))
+    problems = (f"{place}: {problem}" for place, text in texts.items() for problem in ambiguities(text))
     return list(dict.fromkeys(problems))

@@ -219,7 +219,7 @@ class Omop(Schema):
         self, read: Mapping[str, Declared | Date | None], outcomes: Mapping[str, Outcome]
     ) -> Iterator[str]:
         """`read` has every column that the study reads from a table, with its type if any."""
-        answers = {column for name, it in outcomes.items() for column in it.columns(name)}
+        answers = {column for name, outcome in outcomes.items() for column in outcome.columns(name)}
         defined = list(self.features)
         for name, feature in self.features.items():
             variable = read.get(name)

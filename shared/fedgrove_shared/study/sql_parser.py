@@ -75,7 +75,7 @@ def parse_conditions(text: str, scope: Mapping[str, Expression]) -> dict[str, Ex
     parts = list(tree.flatten(unnest=False)) if isinstance(tree, exp.And) else [tree]
     texts = _split_at_and(text)
     named = zip(texts, parts, strict=True) if len(texts) == len(parts) else [(text, tree)]
-    return {" ".join(it.split()): as_kind("truth", translation.of(part)) for it, part in named}
+    return {" ".join(words.split()): as_kind("truth", translation.of(part)) for words, part in named}
 
 
 def ambiguities(text: str) -> Iterator[str]:
@@ -209,7 +209,7 @@ class _Translation:
                 return _logic("and", comparison(">=", value, low), comparison("<=", value, high))
             case exp.In(), [_, *listed] if listed and listed == node.expressions:
                 value = self.of(node.this)
-                return _logic("or", *(comparison("=", value, it) for it in self._all(*listed)))
+                return _logic("or", *(comparison("=", value, listed_value) for listed_value in self._all(*listed)))
             case exp.In(), [_, query]:
                 self.of(query)
             case exp.Is(), [operand, exp.Null()]:
@@ -222,7 +222,7 @@ class _Translation:
                 return _not(_same(*self._all(left, right)))
             case exp.Like(), [operand, exp.Literal(is_string=True) as pattern]:
                 wild = {"%": "*", "_": "?"}
-                glob = re.sub(r"[%_*?[]", lambda it: wild.get(it[0], f"[{it[0]}]"), pattern.name)
+                glob = re.sub(r"[%_*?[]", lambda sign: wild.get(sign[0], f"[{sign[0]}]"), pattern.name)
                 text = as_kind("text", self.of(operand))
                 return lookup(text, "truth", lambda level: fnmatchcase(level, glob))
         return None
@@ -242,7 +242,7 @@ class _Translation:
                 conditions = self._all(*(branch.this for branch in branches))
                 if node.this is not None:
                     value = self.of(node.this)
-                    conditions = [comparison("=", value, it) for it in conditions]
+                    conditions = [comparison("=", value, option) for option in conditions]
                 results = self._all(*(branch.args["true"] for branch in branches), otherwise)
                 return choice("case", conditions, results)
         return None
@@ -300,7 +300,7 @@ def _unit(node: Any) -> str:
 
 
 def _arithmetic(name: str, *operands: Expression) -> Expression:
-    return Expression(name, "number", tuple(as_kind("number", it) for it in operands))
+    return Expression(name, "number", tuple(as_kind("number", operand) for operand in operands))
 
 
 def _negative(number: Expression) -> Expression:
@@ -327,7 +327,7 @@ def _sum(sign: str, left: Expression, right: Expression) -> Expression:
 
 
 def _logic(name: str, *operands: Expression) -> Expression:
-    return Expression(name, "truth", tuple(as_kind("truth", it) for it in operands))
+    return Expression(name, "truth", tuple(as_kind("truth", operand) for operand in operands))
 
 
 def _not(condition: Expression) -> Expression:

@@ -58,7 +58,7 @@ class Assembly:
         """Expect this tree's pieces, and forget any others."""
         if len(tree.children) * PIECE_BYTES > MAX_MESSAGE_BYTES:
             raise ValueError(f"a message of more than {MAX_MESSAGE_BYTES:,} bytes")
-        self._pieces = {own.object_id: self._pieces.get(own.object_id) for own in tree.children}
+        self._pieces = {child.object_id: self._pieces.get(child.object_id) for child in tree.children}
         return [name for name, piece in self._pieces.items() if piece is None]
 
     def add(self, piece: bytes) -> bool:
@@ -77,6 +77,6 @@ class Assembly:
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError("not a Flower message") from error
         if tree.children:
-            payload = b"".join(pieces[own.object_id] or b"" for own in tree.children)
+            payload = b"".join(pieces[child.object_id] or b"" for child in tree.children)
             message.content = as_content(payload)
         return message

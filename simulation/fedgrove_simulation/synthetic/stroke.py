@@ -63,10 +63,10 @@ def stroke_cohort(
     sizes = 1 + random.multinomial(patients - hospitals, shares)
     hospital = np.repeat(np.arange(hospitals), sizes)
 
-    def local_effect(spread: float) -> Floats:
+    def local_effect(deviation: float) -> Floats:
         """For each patient, what the region and the hospital add."""
-        by_region = random.normal(0, spread, len(REGIONS))[hospital % len(REGIONS)]
-        return by_region + random.normal(0, spread, hospitals)[hospital]
+        by_region = random.normal(0, deviation, len(REGIONS))[hospital % len(REGIONS)]
+        return by_region + random.normal(0, deviation, hospitals)[hospital]
 
     table = _draw_patients(local_effect(0.2), random)
     table = table.assign(**_draw_answers(table, [local_effect(0.2) for _ in range(3)], random))
@@ -101,8 +101,8 @@ def _draw_patients(case_mix: Floats, random: np.random.Generator) -> pd.DataFram
     def chance(log_odds: Floats | float) -> Floats:
         return np.where(random.random(count) < expit(log_odds), 1, 0)
 
-    def around(centre: Floats | float, spread: float) -> Floats:
-        return random.normal(centre, spread, count)
+    def around(centre: Floats | float, deviation: float) -> Floats:
+        return random.normal(centre, deviation, count)
 
     age = np.clip(100 - random.gamma(4, 6, count), *NUMBERS["age"]).astype(int)
     older = (age - 76) / 12
