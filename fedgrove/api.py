@@ -71,7 +71,9 @@ class Model:
         """The columns of `predictions.csv`, under a DataFrame's own index."""
         values, index = self._indexed(table)
         columns = list(self.study.prediction_columns)
-        parts = in_order(self._fitted.probabilities, [values[rows] for rows in batches(len(values))])
+        parts = in_order(
+            self._fitted.probabilities, [values[rows] for rows in batches(len(values))]
+        )
         return pd.DataFrame(np.concatenate([*parts]), index, columns)
 
     def predict_curve(

@@ -38,7 +38,7 @@ def working(description: str, total: int | None = None) -> Iterator[Callable[...
 
 
 def track(items: Collection[Item], description: str) -> Iterator[Item]:
-    """Each item in turn, under a bar."""
+    """Yield each item in turn, under a bar."""
     with working(description, len(items)) as update:
         for item in items:
             yield item

@@ -14,9 +14,11 @@ from fedgrove_shared.protocol.transport import Answer
 log = logging.getLogger("fedgrove.site")
 
 FindRun = Callable[[Envelope], ClosedRun]
-"""The site's part in the envelope's run. It raises `RefusalError` if there is none to play."""
+"""This is the site's part in the envelope's run. It raises `RefusalError` if there is none to
+play."""
 NoteStray = Callable[[Sent, str | None], None]
-"""Logs a refusal that no `SiteRun` saw. It is given the name of the run, if one was legible."""
+"""This logs a refusal that no `SiteRun` saw. It is given the name of the run, if one was
+legible."""
 
 
 def open_envelope(request: bytes) -> Envelope:

@@ -28,13 +28,13 @@ from fedgrove_shared.stages.stage import Contributions
 from fedgrove_shared.workflows import workflow_of
 
 OnDelivery = Callable[[CoordinatorModel, Rows, SiteData, bool], object]
-"""Fits and stores the site's own results, from `Blocks.sample`. The flag says whether its
-sums are in the model."""
+"""This fits and stores the site's own results, from `Blocks.sample`. The flag says whether its sums
+are in the model."""
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What a site is, across studies. Neither secret ever leaves it."""
+    """This is what a site is, across studies. Neither secret ever leaves it."""
 
     name: str
     masking_key: X25519PrivateKey
@@ -42,7 +42,10 @@ class Identity:
 
 
 class ClosedRun:
-    """A run that has finished here. It needs no rows, and only repeats that the model arrived."""
+    """This is a run that has finished here.
+
+    It needs no rows, and only repeats that the model arrived.
+    """
 
     def __init__(self, site: str, plan: Plan, log: SentLog) -> None:
         self.name = site
@@ -52,7 +55,7 @@ class ClosedRun:
         self._request_types = {request.kind: request for request in self._handlers}
 
     def answer(self, envelope: Envelope, digest: str) -> bytes:
-        """The reply to the envelope whose bytes have this SHA-256."""
+        """Return the reply to the envelope whose bytes have this SHA-256."""
         if envelope.kind != Finish.kind or not self._log.answer_to(digest):
             detail = f"{envelope.run} has finished, and an approval is for one run"
             raise RefusalError(Code.TOO_MANY_REQUESTS, detail)

@@ -34,7 +34,8 @@ def report(findings: Iterable[Finding]) -> None:
     failures = 0
     for finding in findings:
         typer.echo(finding)
-        failures += finding.level == "FAIL"
+        if finding.level == "FAIL":
+            failures += 1
     if failures:
         raise UserError(f"{failures} of the checks failed.")
 

@@ -42,7 +42,7 @@ class Guarantee(Schema):
 
 
 class RunRecord(Schema):
-    """What `run.json` says of every kind of run."""
+    """This is what `run.json` says of every kind of run."""
 
     study: str
     """The study's name."""
@@ -67,7 +67,7 @@ class RunRecord(Schema):
 
 
 class RunSummary(RunRecord):
-    """Of a training run."""
+    """This is the record of a training run."""
 
     method: str
     """The method's name."""

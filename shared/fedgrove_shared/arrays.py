@@ -11,4 +11,4 @@ Flags = NDArray[np.bool_]
 Words = NDArray[np.uint64]
 
 Shapes = Iterator[tuple[Floats, tuple[int, ...]]]
-"""Each array of a message, with the shape that it must have."""
+"""This yields each array of a message, with the shape that it must have."""

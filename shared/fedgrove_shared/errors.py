@@ -2,4 +2,7 @@
 
 
 class UserError(Exception):
-    """A problem with the user's files or options. The command line prints it with no traceback."""
+    """This is a problem with the user's files or options.
+
+    The command line prints it with no traceback.
+    """

@@ -8,7 +8,7 @@ PACKAGES = {"transformer": "torch", "xgboost": "xgboost"}
 
 
 def has_extra(method: str) -> bool:
-    """True of a method that needs none."""
+    """Return whether a method's extra is installed, or it needs none."""
     return method not in PACKAGES or find_spec(PACKAGES[method]) is not None
 
 

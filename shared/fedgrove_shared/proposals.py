@@ -10,7 +10,7 @@ _UNSAFE_RELEASES: dict[int | None, str] = {
     1: "0.1.0, whose noise has no guarantee",
     2: "0.2.0, whose guarantee an altered coordinator could break",
 }
-"""By protocol."""
+"""Each release is under the number of its protocol."""
 
 
 def require_deployable(proposal: Proposal) -> None:

@@ -8,7 +8,7 @@ from fedgrove_shared.workflows import workflow_of
 
 
 def most_rounds(plan: Plan) -> int:
-    """The most requests for sums that a site answers in the run.
+    """Return the most requests for sums that a site answers in the run.
 
     Each site that may be lost repeats one round of a run with noise, and all of an exact run.
     """
@@ -19,7 +19,7 @@ def most_rounds(plan: Plan) -> int:
 
 
 def declared_terms(study: Study) -> int:
-    """One for the intercept, one for each number, and one for each level but a feature's first."""
+    """Count 1 for the intercept, for each number, and for each level but a feature's first."""
     return 1 + sum(
         1 if isinstance(feature, Number) else len(feature.levels) - 1
         for feature in study.features.values()
@@ -27,7 +27,9 @@ def declared_terms(study: Study) -> int:
 
 
 def fewest_for_exact_sums(study: Study) -> int:
-    """People with an outcome. Among fewer, a model's exact sums come close to being the records.
+    """Return the fewest people with an outcome.
+
+    Among fewer, a model's exact sums come close to being the records.
 
     The ratio is that of DataSHIELD's `nfilter.glm`.
     """

@@ -51,18 +51,18 @@ def _set_single_aside(value: NDArray[Any], info: SerializationInfo[list[NDArray[
 
 
 Array = Annotated[NDArray[Any], PlainValidator(_fetch_floats), PlainSerializer(_set_array_aside)]
-"""A record's array field, which is float64 however it was sent. Its JSON form is a position in a
-list of arrays kept beside it."""
+"""This is a record's array field, which is float64 however it was sent. Its JSON form is a position
+in a list of arrays kept beside it."""
 CompactArray = Annotated[
     NDArray[Any], PlainValidator(_fetch_floats), PlainSerializer(_set_single_aside)
 ]
-"""An `Array` that travels in single precision, to halve its bytes."""
+"""This is an `Array` that travels in single precision, to halve its bytes."""
 RawArray = Annotated[NDArray[Any], PlainValidator(_fetch_array), PlainSerializer(_set_array_aside)]
-"""An array that keeps its type. No handler is given one."""
+"""This is an array that keeps its type. No handler is given one."""
 
 
 def added_key(default: Any, **rules: Any) -> Any:
-    """A field that is not written while it has its default.
+    """Return a field that is not written while it has its default.
 
     So a value stored before the field existed keeps its bytes, and with them its digest.
     """
@@ -73,7 +73,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Without the cached properties, which pydantic would carry over however stale."""
+        """Copy without the cached properties, which pydantic would carry over however stale."""
         copy = super().model_copy(update=update, deep=deep)
         for name in self.__dict__.keys() - type(self).model_fields.keys():
             del copy.__dict__[name]
@@ -87,7 +87,7 @@ class Schema(BaseModel):
         return packed
 
     def to_bytes(self) -> bytes:
-        """One line of JSON, then each array's raw bytes."""
+        """Return one line of JSON, then each array's raw bytes."""
         packed = self.pack()
         layouts = [(array.dtype.str, array.shape) for array in packed.arrays]
         header = json.dumps([packed.fields, layouts]).encode() + b"\n"
@@ -117,7 +117,7 @@ R = TypeVar("R", bound=Schema)
 
 
 class Packed(Schema):
-    """A record whose type only the receiver knows, such as one method's parameters."""
+    """This is a record whose type only the receiver knows, such as one method's parameters."""
 
     fields: str
     arrays: tuple[RawArray, ...]

@@ -10,26 +10,26 @@ from fedgrove_shared.limits import MIN_COUNT
 SLACK = 1e-4
 """An exact sum may miss a whole number by this much, since it travels in fixed point."""
 STAND_IN = MIN_COUNT / 2
-"""What a fit takes for a count that it knows only to be small."""
+"""A fit takes this for a count that it knows only to be small."""
 
 
 def is_small(counts: Floats | float) -> Flags:
-    """Whether each count is of some people, but of fewer than `MIN_COUNT`."""
+    """Return whether each count is of some people, but of fewer than `MIN_COUNT`."""
     return np.logical_and(counts > SLACK, counts < MIN_COUNT - SLACK)
 
 
 def nearest_tens(counts: Floats | float) -> Floats:
-    """Each count's nearest multiple of `MIN_COUNT`."""
+    """Return each count's nearest multiple of `MIN_COUNT`."""
     return np.asarray(MIN_COUNT * np.round(np.round(counts, 4) / MIN_COUNT))
 
 
 def to_tens(counts: Floats | float) -> Floats:
-    """Each count's nearest multiple of `MIN_COUNT`, or 0 for a small one."""
+    """Return each count's nearest multiple of `MIN_COUNT`, or 0 for a small one."""
     return np.where(is_small(counts), 0, nearest_tens(counts))
 
 
 def parts_to_tens(parts: Floats) -> Floats:
-    """The parts of a whole, each rounded up or down to a multiple of `MIN_COUNT`.
+    """Return the parts of a whole, each rounded up or down to a multiple of `MIN_COUNT`.
 
     Those with the largest remainders go up, until the parts add up to `to_tens` of the whole.
     Then each small part becomes 0.
@@ -43,7 +43,7 @@ def parts_to_tens(parts: Floats) -> Floats:
 
 
 def well_spaced(running: Floats, ends: Floats, first: Ints | None = None) -> Flags:
-    """Which points of a curve can be shown together.
+    """Return which points of a curve can be shown together.
 
     `running` is points × classes of the people whom the curve has passed. `ends` has the same
     for the points that a reader knows already, such as no one and everyone. A point is kept
@@ -61,7 +61,7 @@ def well_spaced(running: Floats, ends: Floats, first: Ints | None = None) -> Fla
 
 
 def evened(cells: Floats) -> Floats:
-    """Counts along a scale, such as time, with no small one left to be seen.
+    """Return counts along a scale, such as time, with no small one left to be seen.
 
     A cell with enough people stands alone, and the cells between such are joined into spans of
     about `MIN_COUNT` people. The running total is rounded to tens at the end of each span, so it

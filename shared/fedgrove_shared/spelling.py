@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "."})
-"""What statistical programs write for a missing value. A declared level takes precedence."""
+"""These are what statistical programs write for a missing value. A declared level takes
+precedence."""
 TRUTH_WORDS = {
     **dict.fromkeys(("no", "n", "false", "f", "0", "unchecked"), 0),
     **dict.fromkeys(("yes", "y", "true", "t", "1", "checked"), 1),
@@ -24,7 +25,7 @@ V = TypeVar("V")
 
 
 def fold(code: str) -> str:
-    """Without regard to letter case, spacing, or the zeros in `01` and `1.0`."""
+    """Return text without regard to letter case, spacing, or the zeros in `01` and `1.0`."""
     code = unicodedata.normalize("NFKC", code).translate(_LOOKALIKES)
     code = " ".join(code.split()).casefold()
     if number := _DECIMAL.fullmatch(code):
@@ -50,7 +51,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 class Codebook(Generic[V]):
-    """Meanings by code. Another spelling of a code counts too, if it can mean only one thing."""
+    """A codebook holds meanings by code.
+
+    Another spelling of a code counts too, if it can mean only one thing.
+    """
 
     def __init__(self, meanings: Mapping[str, V]) -> None:
         self._exact = dict(meanings)
@@ -65,12 +69,15 @@ class Codebook(Generic[V]):
         return next(iter(meanings)) if len(meanings) == 1 else None
 
     def __contains__(self, text: str) -> bool:
-        """True also for a spelling that could stand for several codes."""
+        """A spelling that could stand for several codes counts too."""
         return fold(text) in self._folded
 
 
 def level_codebook(levels: tuple[str, ...]) -> Codebook[int]:
-    """Each level's position. A pair that means no and yes also takes the usual words for them."""
+    """Return each level's position.
+
+    A pair that means no and yes also takes the usual words for them.
+    """
     positions = {level: position for position, level in enumerate(levels)}
     truths = [TRUTH_WORDS.get(fold(level)) for level in levels]
     if truths in ([0, 1], [1, 0]) and not {"f", "t"} & set(map(fold, levels)):

@@ -17,7 +17,7 @@ _VARIABLE_TABLES = ("features", "inputs", "outcomes")
 
 
 def load_study(path: Path) -> Study:
-    """The study, or a `UserError` that lists every problem with the file."""
+    """Return the study, or a `UserError` that lists every problem with the file."""
     fields = read_toml(path)
     model_problems = list(_model_problems(fields.get("model")))
     try:
@@ -65,7 +65,11 @@ def _hidden_problems(fields: dict[str, Any], error: ValidationError) -> list[str
             rest[str(table)][names[0]] = {"type": "binary"}
             rest.get("cohort", {}).get("only", {}).pop(names[0], None)
             rest.get("cohort", {}).pop("where", None)
-            rest = {table: entries for table, entries in rest.items() if table not in ("derived", "omop")}
+            rest = {
+                table: entries
+                for table, entries in rest.items()
+                if table not in ("derived", "omop")
+            }
             attributes = rest.get("population", {}).items()
             rest["population"] = {k: v for k, v in attributes if v["column"] != names[0]}
     try:
@@ -77,7 +81,7 @@ def _hidden_problems(fields: dict[str, Any], error: ValidationError) -> list[str
 
 
 def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
-    """The study as TOML, a line for each variable, with any remark on a variable beside it."""
+    """Return the study as TOML, with a line for each variable, and any remark beside it."""
     fields = study.model_dump(exclude_defaults=True)
     document = tomlkit.document()
     document["name"] = fields.pop("name")
@@ -92,7 +96,7 @@ def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
 
 
 def _on_one_line(value: Any) -> Any:
-    """As a person would write it: `type` first, and whole numbers without a point."""
+    """Write it as a person would: `type` first, and whole numbers without a point."""
     if isinstance(value, dict):
         table = tomlkit.inline_table().add(tomlkit.ws(" "))
         for key in sorted(value, key=lambda key: key != "type"):

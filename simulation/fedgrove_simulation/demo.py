@@ -32,14 +32,14 @@ class SiteResult(NamedTuple):
     labelled: int
     alone: float
     federated: float
-    """AUC on the rows whose outcomes were withheld, averaged over tasks."""
+    """This is the AUC on the rows whose outcomes were withheld, averaged over tasks."""
 
 
 class Demonstration(NamedTuple):
     summary: RunSummary
     sites: list[SiteResult]
     others: dict[str, tuple[float, float]]
-    """For each outcome that has no AUC, its own score over all sites: alone, and federated."""
+    """Each outcome that has no AUC has its own score over all sites: alone, and federated."""
 
 
 def demonstrate(
@@ -61,7 +61,7 @@ def demonstrate(
     models = run_model("target-only", study, sites).probabilities, federated
 
     def both(outcomes: Container[str], key: str, *names: str) -> tuple[float, float]:
-        """One score of the two models, for some of the outcomes at some of the sites."""
+        """Return one score of the two models, for some of the outcomes at some of the sites."""
         train = {n: ~tests[n] for n in names}
         none = {n: np.zeros_like(tests[n]) for n in names}
         split = Split({name: truth[name] for name in names}, train, none, tests)

@@ -73,7 +73,7 @@ def assembled(
     last_step: LastStep[T],
     on_round: OnRound | None = None,
 ) -> Iterator[tuple[SecureFederation, Callable[[], dict[str, T]]]]:
-    """The sites, on every core that they can use, and a call that waits for their last steps."""
+    """Yield the sites, on every usable core, and a call that waits for their last steps."""
     workflow_of(plan)  # to refuse a bad plan, and load the method, once for all workers
     groups = shares({site: len(rows) for site, rows in sites.items()})
     # The matrices are small, and threads that wait for each other cost more than they give.
@@ -108,7 +108,7 @@ def convene(
     workflow: WorkflowName = "train",
     frozen: Frozen | None = None,
 ) -> SecureFederation:
-    """The sites in this process, for a caller that asks its own rounds or looks inside them."""
+    """Return the sites in this process, for a caller that asks or inspects the rounds itself."""
     plan = simulated_plan(study, sites, seed, workflow, frozen)
     here = SimulatedSites(plan, sites, folder, seed, masked)
 

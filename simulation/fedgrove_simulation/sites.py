@@ -31,7 +31,7 @@ RUN = "simulation"
 
 T = TypeVar("T")
 LastStep = Callable[[str, CoordinatorModel, Rows, SiteData, bool], T]
-"""What a site does with the finished model: an `OnDelivery` that is told the site's name first."""
+"""A site does this with the finished model. It is an `OnDelivery` that is told the site's name."""
 
 
 # Every site is sent the same bytes, so they are parsed and checked once for all.
@@ -40,7 +40,7 @@ _validate = reusing_last(validate_request)
 
 
 class SimulatedSites:
-    """Some or all of a plan's sites, which keep their logs in a run folder."""
+    """These are some or all of a plan's sites, which keep their logs in a run folder."""
 
     def __init__(
         self, plan: Plan, rows: Mapping[str, Rows], folder: Path, seed: int, masked: bool = False
@@ -53,7 +53,7 @@ class SimulatedSites:
         self._masked = masked
         self._runs: dict[str, SiteRun] = {}
         self.deliveries: list[tuple[str, CoordinatorModel, Rows, SiteData, bool]] = []
-        """Those whose last step is still to be taken."""
+        """These are the deliveries whose last step is still to be taken."""
 
     def __contains__(self, site: str) -> bool:
         return site in self._rows

@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 
 def shares(sizes: Mapping[str, int]) -> list[list[str]]:
-    """The sites of each worker. The largest goes first, to the least busy (Graham, 1969)."""
+    """Return the sites of each worker. The largest goes first, to the least busy (Graham, 1969)."""
     costs = Counter({site: size + SITE_AS_ROWS for site, size in sizes.items()})
     # A worker of someone else's pool may have no children.
     barred = multiprocessing.current_process().daemon
@@ -100,7 +100,7 @@ class Workers(Generic[T]):
         return _received(owed)
 
     def results(self) -> dict[str, T]:
-        """Of each site's last step, which its worker began as soon as the model was delivered."""
+        """Return the result of each site's last step, which its worker began on delivery."""
         with _noticing_losses():
             for pipe in self._pipes:
                 pipe.send(None)
@@ -109,7 +109,7 @@ class Workers(Generic[T]):
 
 
 def _received(owed: Counter[Any]) -> Iterator[Any]:
-    """So many messages from each pipe, as they come."""
+    """Yield so many messages from each pipe, as they come."""
     while waiting := +owed:
         ready: list[Any] = wait(waiting)
         for pipe in ready:

@@ -13,7 +13,7 @@ from fedgrove_shared.variables import Number
 
 
 def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
-    """A `shap.Explanation` of one task, whose `display_data` holds the study's own levels."""
+    """Return a `shap.Explanation` of one task, whose `display_data` holds the study's levels."""
     study = model.study
     (effects, base) = explain_task(model, values, task)
     shown = values.astype(object)

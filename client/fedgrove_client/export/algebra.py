@@ -10,7 +10,10 @@ _MAX_EXPONENT = 40
 
 
 class TermAlgebra:
-    """An `Algebra` of terms. Each result is a step, so that an engine works it out only once."""
+    """This is an `Algebra` of terms.
+
+    Each result is a step, so that an engine works it out only once.
+    """
 
     def __init__(self, define: Define) -> None:
         self._define = define

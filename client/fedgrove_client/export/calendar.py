@@ -7,11 +7,14 @@ Algorithms").
 from fedgrove_client.export.terms import Define, Term, case
 
 _MARCH_OF_YEAR_0 = 719_468
-"""Days before 1970."""
+"""The first of March of year 0 was this many days before 1970."""
 
 
 def days_of(digits: Term, define: Define, otherwise: float) -> Term:
-    """From a date written as the number YYYYMMDD. `otherwise` is for a day that does not exist."""
+    """Return the days since 1970, from a date written as the number YYYYMMDD.
+
+    `otherwise` is for a day that does not exist.
+    """
     months = define((digits / 100).floor())
     year = define((digits / 10_000).floor())
     month = months - year * 100
@@ -22,7 +25,7 @@ def days_of(digits: Term, define: Define, otherwise: float) -> Term:
 
 
 def parts_of(date: Term, define: Define) -> dict[str, Term]:
-    """From days since 1970."""
+    """Return the year, month and day, from days since 1970."""
     days = define(date.floor() + _MARCH_OF_YEAR_0)
     guess = define(((days + 2) / 365.2425).floor())
     year = define(case((_first_of_march(guess) > days, guess - 1), otherwise=guess))

@@ -18,7 +18,7 @@ _CENTURY = 36_525
 
 
 def made_up_patients(program: Program) -> tuple[pd.DataFrame, Floats]:
-    """Their cells, drawn from the study's ranges, levels and codes, and the program's outputs."""
+    """Return cells drawn from the study's ranges, levels and codes, and the program's outputs."""
     random = np.random.default_rng(0)
     sources = program.sources.values()
     values = {source.column: _values(source, random) for source in sources}

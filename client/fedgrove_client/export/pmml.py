@@ -116,7 +116,7 @@ def _element(node: Expression) -> Element:
 
 
 def _whole(direction: str, number: Expression) -> Element:
-    """By way of `rint`, which gives a double. JPMML's `floor` and `ceil` overflow at 2³¹."""
+    """Round by way of `rint`, which gives a double. JPMML's `floor` and `ceil` overflow at 2³¹."""
     overshoots, back = ("greaterThan", "-") if direction == "floor" else ("lessThan", "+")
     overshot = _apply(overshoots, _apply("rint", _element(number)), _element(number))
     correction = _apply("if", overshot, _constant("1", "double"), _constant("0", "double"))

@@ -28,18 +28,20 @@ class InputColumn(NamedTuple):
 class Program:
     def __init__(self, study: Study) -> None:
         self.sources: dict[str, InputColumn] = {}
-        """The steps that read a column. Each format does that in its own way."""
+        """These are the steps that read a column. Each format does that in its own way."""
         self.steps: dict[str, Term] = {}
         self.outputs: dict[str, Term] = {}
-        """By prediction column."""
+        """This holds the step that gives each prediction column."""
         self.faults: Term = BLANK
-        """The step that counts a row's values for which `predict` would refuse it."""
+        """This is the step that counts a row's values for which `predict` would refuse it."""
         self._study = study
         self._count = 0
         self._taken = {*study.variables, *study.prediction_columns}
 
     def read(self, column: str) -> tuple[Term, InputColumn]:
-        """A number, a level's position, a date as the number YYYYMMDD, a blank, or `UNREADABLE`."""
+        """Return a number, a level's position, a date as the number YYYYMMDD, a blank, or
+        `UNREADABLE`.
+        """
         name = self.new_name(column)
         variable = self._study.variables[column]
         self.sources[name] = InputColumn(column, variable, self._study.missing_codes(variable))
@@ -54,7 +56,7 @@ class Program:
         return Term("column", "number", value=name)
 
     def new_name(self, hint: str) -> str:
-        """Like the hint, but safe without quotes, and no one else's."""
+        """Return a name like the hint, which is safe without quotes and is no one else's."""
         stem = "_".join(re.findall("[a-z][a-z0-9]*", hint.lower()))[:30] or "step"
         while True:
             self._count += 1
@@ -62,7 +64,7 @@ class Program:
                 return name
 
     def evaluate(self, steps: list[Term], columns: Mapping[str, Floats], rows: int) -> Floats:
-        """Rows × those steps, from what `read` gives for each column."""
+        """Return rows × those steps, from what `read` gives for each column."""
         values = {name: columns[source.column] for name, source in self.sources.items()}
         for name, term in self.steps.items():
             if all(step.value in values for step in steps):
@@ -72,7 +74,7 @@ class Program:
 
 
 def spellings(source: InputColumn) -> dict[str, int | None]:
-    """Each text's level, or None for a blank.
+    """Return each text's level, or None for a blank.
 
     These are the commonest of those that a table may hold. A code that is a number is there with
     and without `.0`, since a database or an engine may hold it as either type.

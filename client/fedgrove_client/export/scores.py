@@ -54,7 +54,8 @@ class _Design:
             for variable, curves in curves_by_variable(declared, encoder).items()
             if declared[variable].type != "number"
         }
-        self._column, self._member = cache(self._new_column), cache(self._new_member)
+        self._column = cache(self._new_column)
+        self._member = cache(self._new_member)
 
     def terms(self, constant: float, weights: Floats) -> Iterator[Term | float]:
         """Yield the terms of constant + x·weights. A variable with levels has one look-up table."""

@@ -15,7 +15,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.expression import Expression
 
 MAX_COLUMNS = 1600
-"""In one SELECT of PostgreSQL's. SQLite allows 2,000."""
+"""PostgreSQL allows this many columns in one SELECT. SQLite allows 2,000."""
 MAX_LAYERS = 100
 """SQLite adds up the depths of their expressions, and allows 1,000."""
 
@@ -36,7 +36,7 @@ class _Step(NamedTuple):
 
 
 def as_sql(program: Program, notice: str, keep: Sequence[str] = ()) -> str:
-    """`keep` names columns of the table to put before the predictions."""
+    """Return the query. `keep` names columns of the table to put before the predictions."""
     steps = {"place": _Step("ROW_NUMBER() OVER ()")}
     kept = {program.new_name(column): column for column in keep}
     steps |= {name: _Step(f"patients.{_name(column)}") for name, column in kept.items()}
@@ -74,7 +74,7 @@ def as_sql(program: Program, notice: str, keep: Sequence[str] = ()) -> str:
 
 
 def _first_select(columns: dict[str, str]) -> str:
-    """All the patients, in a form that PostgreSQL expects to be few and cheap.
+    """Return all the patients, in a form that PostgreSQL expects to be few and cheap.
 
     By default it compiles a query whose estimated cost is over `jit_above_cost`. For a model's
     thousands of operators that happens from a few thousand rows, and takes minutes. A statement
@@ -100,7 +100,7 @@ def _comment(text: str) -> str:
 
 
 def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[dict[str, str]]:
-    """Each layer's SQL by column: its own steps, and the earlier ones that are still needed."""
+    """Return each layer's SQL by column: its own steps, and earlier ones that are still needed."""
     first: dict[str, int] = {}
     for name, step in steps.items():
         first[name] = max((first[used] + 1 for used in step.uses), default=0)
@@ -120,7 +120,7 @@ def _layers(steps: dict[str, _Step], wanted: Iterable[str]) -> list[dict[str, st
 
 
 def _sql(node: Expression, least: int = 0) -> str:
-    """In brackets, if it binds less tightly than `least`."""
+    """Return the node's SQL, in brackets if it binds less tightly than `least`."""
     name = node.operator
     operands = node.operands
     match name:

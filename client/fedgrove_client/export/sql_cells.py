@@ -10,11 +10,14 @@ _LINE = 80
 _DIGITS = f"'{string.digits}'"
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _MAX_DECIMAL_PLACES = 300
-"""On either side of the point. PostgreSQL stops with an error at a number that no double holds."""
+"""A number may have this many digits on either side of the point. PostgreSQL stops with an error at
+a number that no double holds."""
 
 
 def cell_text(source: InputColumn, column: str) -> str:
-    """The column's cell without spaces around it, and in lower case unless case parts levels."""
+    """Return the column's cell without spaces around it, and in lower case unless case parts
+    levels.
+    """
     text = f"CAST({column} AS TEXT)"
     if isinstance(source.variable, Date):
         text = _date_text(column)
@@ -22,7 +25,7 @@ def cell_text(source: InputColumn, column: str) -> str:
 
 
 def cell_value(source: InputColumn, cell: str) -> str:
-    """What `Program.read` promises, from the name of the step that holds `cell_text`."""
+    """Return what `Program.read` promises, from the name of the step that holds `cell_text`."""
     meanings = _lower_case_spellings(source) or spellings(source)
     texts_by_level = defaultdict(list)
     for text in sorted(meanings):
@@ -49,7 +52,7 @@ def as_double(text: str) -> str:
 
 
 def _lower_case_spellings(source: InputColumn) -> dict[str, int | None] | None:
-    """None if two levels differ only in case."""
+    """Return the spellings in lower case, or None if two levels differ only in case."""
     # LOWER changes letters outside ASCII in PostgreSQL, and not in SQLite.
     lowered = {
         (lower, level)
@@ -61,7 +64,7 @@ def _lower_case_spellings(source: InputColumn) -> dict[str, int | None] | None:
 
 
 def _date_text(column: str) -> str:
-    """A column of text as it stands, and a date or a timestamp as YYYY-MM-DD.
+    """Return a column of text as it stands, and a date or a timestamp as YYYY-MM-DD.
 
     PostgreSQL writes its own dates as the `DateStyle` says, and SQLite has none of its functions
     for choosing a format. So a known day is written out, to show which field comes first. COALESCE

@@ -14,7 +14,7 @@ from fedgrove_shared.study.expression import Expression
 
 Operand: TypeAlias = "Term | float"
 Define: TypeAlias = Callable[["Term"], "Term"]
-"""Makes a step of a term."""
+"""This makes a step of a term."""
 
 _TERMS_IN_BRACKET = 32
 """A longer sum is bracketed, since parsers limit the depth of an expression."""
@@ -103,7 +103,7 @@ def clip(value: Term, low: float, high: float) -> Term:
 
 
 def interpolated(value: Term, knots: Iterable[float], heights: Iterable[float]) -> Term:
-    """Straight between the knots, and flat beyond them."""
+    """Return the broken line through (knot, height), which is flat beyond the outer knots."""
     points = list(zip(knots, heights, strict=True))
     branches: list[tuple[Term, Operand]] = (
         [(value <= points[0][0], points[0][1])] if points[1:] else []

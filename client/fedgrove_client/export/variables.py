@@ -17,7 +17,8 @@ from fedgrove_shared.variables import Date, Number
 
 _ARITHMETIC = ("+", "-", "*", "number")
 _MAX_DEPTH = 12
-"""Of arithmetic within one step. SQLite's parser takes about 30 brackets inside each other."""
+"""Arithmetic may nest this deeply within one step. SQLite's parser takes about 30 brackets inside
+each other."""
 _MAX_EXPONENT = math.log(sys.float_info.max)
 _MIN_EXPONENT = math.log(sys.float_info.min)
 """PostgreSQL stops with an error where a result is too small to hold."""
@@ -25,7 +26,7 @@ _LENIENT = ("literal", "is_null", "coalesce", "case", "and", "or")
 
 
 def values_of(program: Program, study: Study, names: Sequence[str]) -> tuple[list[Term], Term]:
-    """Those variables, and a count of the values for which `predict` would refuse the row."""
+    """Return the variables, and a count of the values for which `predict` would refuse the row."""
     values = dict[str, Term]()
     faults = list[Term]()
     for column in study.derivation.sources(names):
@@ -51,7 +52,7 @@ def values_of(program: Program, study: Study, names: Sequence[str]) -> tuple[lis
 
 
 def _read(program: Program, column: str) -> tuple[Term, Term]:
-    """A column's value, and 1 where its cell cannot be read."""
+    """Return a column's value, and 1 where its cell cannot be read."""
     cell, source = program.read(column)
     define = partial(program.define, column)
     if isinstance(source.variable, Date):
@@ -72,7 +73,7 @@ class _FormulaSteps:
         self._steps: dict[Expression, Term] = {}
 
     def step(self, node: Expression) -> Term:
-        """A step or a constant. A truth value is 0 or 1."""
+        """Return a step or a constant. A truth value is 0 or 1."""
         if node.operator == "column":
             return self._values[node.value]
         if node.operator == "literal" and not node.is_blank:
@@ -90,7 +91,9 @@ class _FormulaSteps:
         return self._program.define(self._hint, term)
 
     def _operands(self, node: Expression) -> list[Term]:
-        """With all text as positions in one list, which starts with the node's own levels."""
+        """Return the operands, with all text as positions in one list that starts with the node's
+        levels.
+        """
         texts = (level for part in (node, *node.operands) for level in part.levels)
         common = {level: position for position, level in enumerate(dict.fromkeys(texts))}
         operands = []
@@ -104,7 +107,7 @@ class _FormulaSteps:
         return operands
 
     def _any(self, node: Expression) -> Term:
-        """The operators that can give a value for a blank operand."""
+        """Translate one of the operators that can give a value for a blank operand."""
         operands = self._operands(node)
         match node.operator:
             case "is_null":
@@ -114,9 +117,11 @@ class _FormulaSteps:
                 return case(*known, otherwise=operands[-1])
             case "case":
                 pairs = zip(operands[::2], operands[1::2], strict=False)
-                return case(*((_is(1, test), result) for test, result in pairs), otherwise=operands[-1])
+                return case(
+                    *((_is(1, test), result) for test, result in pairs), otherwise=operands[-1]
+                )
             case "and" | "or":
-                decisive = float(node.operator == "or")
+                decisive = 1.0 if node.operator == "or" else 0.0
                 return case(
                     *((_is(decisive, value), decisive) for value in operands),
                     *((value.is_null(), BLANK) for value in operands),
@@ -133,7 +138,7 @@ class _FormulaSteps:
         return value
 
     def _known(self, node: Expression, blank_if: list[Term], depth: int = 0) -> Term:
-        """The value where none of the conditions holds that this adds to `blank_if`."""
+        """Return the value where none of the conditions holds that this adds to `blank_if`."""
         name = node.operator
         if name in _ARITHMETIC:
             parts = [self._inline(operand, blank_if, depth + 1) for operand in node.operands]
@@ -195,7 +200,7 @@ def _exponential(logarithm: Term, value: Term) -> Term:
 
 
 def _rounded(number: Term, places: int) -> Term:
-    """Against the halfway point as it would be written, so that 2.675 becomes 2.68."""
+    """Round against the halfway point as it would be written, so that 2.675 becomes 2.68."""
     up = 10.0 ** max(places, 0)
     down = 10.0 ** max(-places, 0)
     size = Term.of("abs", number)

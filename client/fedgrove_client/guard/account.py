@@ -25,33 +25,33 @@ _CHECKSUM_BYTES = 32
 
 
 class ForfeitError(Exception):
-    """A failure that may have depended on the rows, so that the run must send nothing more."""
+    """This failure may have depended on the rows, so the run must send nothing more."""
 
 
 class Grant(Schema):
-    """What an operator's approval gives a run."""
+    """This is what an operator's approval gives a run."""
 
     proposal: str
-    """Its digest."""
+    """This is the approved proposal's digest."""
     cohort: str
     epsilon: float | None
     rows: str
-    """A digest of the rows that the run is answered from."""
+    """This is a digest of the rows that the run is answered from."""
 
 
 class _Charge(Schema):
     share: float
-    """Of the run's μ²."""
+    """This is a share of the run's μ²."""
     line: Sent
-    """For `sent.jsonl`. It is written with the charge, so no crash can part the two."""
+    """This goes into `sent.jsonl`. It is written with the charge, so no crash can part the two."""
 
 
 class _Stored(Schema):
     allowance: Grant | None = None
     charges: dict[str, _Charge] = {}  # noqa: RUF012
-    """By the digest of the envelope."""
+    """Each charge is under the digest of its envelope."""
     kept: dict[str, tuple[Array, Array]] = {}  # noqa: RUF012
-    """Each kept total's value, then its other fields."""
+    """This holds each kept total's value, then its other fields."""
 
 
 class RunAccount:
@@ -75,7 +75,7 @@ class RunAccount:
 
     @property
     def spent(self) -> float:
-        """As a share of the run's μ²."""
+        """Return the share of the run's μ² that has been spent."""
         return sum(charge.share for charge in self._charges.values())
 
     @property
@@ -104,7 +104,8 @@ class RunAccount:
             storage.write_atomically(path, reply, private=True, durable=True)
             stored = _Stored(allowance=self.allowance, charges=charges, kept=kept)
             _write(self._folder / ACCOUNT_FILE, stored)
-        self._charges, self._paid_for = charges, dict(self.kept)
+        self._charges = charges
+        self._paid_for = dict(self.kept)
 
     @contextmanager
     def attempting(self, envelope: str) -> Iterator[None]:
@@ -130,7 +131,7 @@ class RunAccount:
                 storage.remove(mark)
 
     def discard_unpaid(self) -> None:
-        """After a round that failed: what it drew must not reach a later reply."""
+        """Forget what a failed round drew, which must not reach a later reply."""
         self.kept.clear()
         self.kept.update(self._paid_for)
 

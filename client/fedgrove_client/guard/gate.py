@@ -59,7 +59,7 @@ class Gate:
         handler: Handler,
         blocks: Blocks,
     ) -> bytes:
-        """The reply to the envelope whose bytes have this SHA-256, stored and paid for.
+        """Return the reply to the envelope whose bytes have this SHA-256, stored and paid for.
 
         A request that does not fit is refused before a row is read. One that then fails all the
         same may have shown something of the rows, or of a kept total. It takes all the budget that
@@ -82,7 +82,9 @@ class Gate:
             raise RefusalError(Code.UNSAFE_VALUE, str(error)) from None
         except ForfeitError as error:
             self._account.discard_unpaid()
-            line = Sent.answering(envelope, digest, FAILED, b"", [sent for sent in sums if sent.kept])
+            line = Sent.answering(
+                envelope, digest, FAILED, b"", [sent for sent in sums if sent.kept]
+            )
             self._account.charge(1 - self._account.spent, line, b"")
             raise RefusalError(Code.FORFEITED, FAILED) from error
         if self._masker and len(words):
@@ -100,7 +102,10 @@ class Gate:
         statistics: Mapping[str, Statistic],
         envelope: Envelope,
     ) -> Words:
-        """As `_words`, in a time that the rehearsal sets. Every failure here is a forfeit."""
+        """Return what `_words` does, in a time that the rehearsal sets.
+
+        Every failure here is a forfeit.
+        """
         try:
             with paced(rehearsed_seconds) as stopwatch:
                 return self._words(totals, mechanism, statistics, envelope, stopwatch.running)
@@ -115,7 +120,10 @@ class Gate:
         envelope: Envelope,
         on_rows: Callable[[], AbstractContextManager[None]],
     ) -> Words:
-        """Each total with its noise, in the request's order. `on_rows` times the work on rows."""
+        """Return each total with its noise, in the request's order.
+
+        `on_rows` times the work on rows.
+        """
         shares = shares_of(statistics, envelope.share)
         noisy = {}
         with np.errstate(all="ignore"):  # a term that is not finite is dropped
@@ -161,10 +169,10 @@ class Gate:
             for name, statistic in statistics.items()
         )
 
-    def _noisy(self, mechanism: Mechanism, own: Ints, statistic: Statistic, share: float) -> Ints:
+    def _noisy(self, mechanism: Mechanism, total: Ints, statistic: Statistic, share: float) -> Ints:
         plan = self._plan
         steps = np.zeros((plan.blocks(statistic.scope), statistic.size), np.int64)
-        steps[plan.block_of(self._site, statistic.scope)] = own
+        steps[plan.block_of(self._site, statistic.scope)] = total
         if deviation := mechanism.site_noise(statistic, share) / mechanism.step(statistic):
             return steps.ravel() + self._sampler(deviation, steps.size)
         return steps.ravel()

@@ -27,11 +27,11 @@ class Entry:
     cohort: str
     state: State
     cost: float
-    """In μ². It is all that the run may spend, unless the run is known to be over."""
+    """The cost is in μ². It is all that the run may spend, unless the run is known to be over."""
     unaccounted: str = ""
-    """Why no ε bounds what the run sent, if none does."""
+    """This says why no ε bounds what the run sent, if none does."""
     problem: str = ""
-    """What is damaged, and the remedy."""
+    """This says what is damaged, and the remedy."""
 
 
 def cost_of(epsilon: float | None) -> float:
@@ -46,7 +46,7 @@ def total_epsilon(costs: Iterable[float]) -> float:
 class Ledger:
     entries: tuple[Entry, ...]
     caps: Mapping[str, float]
-    """Those that the operator has set."""
+    """These are the caps that the operator has set."""
 
     @property
     def cohorts(self) -> list[str]:
@@ -63,7 +63,7 @@ class Ledger:
         return Ledger(tuple(entry for entry in self.entries if entry.run != run), self.caps)
 
     def total(self, cohort: str, more: float | None = None) -> float:
-        """As ε, with one more run if its ε is given."""
+        """Return the total as ε, with one more run if its ε is given."""
         return total_epsilon([cost_of(more), *(entry.cost for entry in self.of(cohort))])
 
     def require_room(self, cohort: str, epsilon: float | None) -> None:
@@ -79,8 +79,7 @@ class Ledger:
             "approved. Ask for a plan with a smaller epsilon, or, if your ethics approval allows, "
             f"raise the cap: `fedgrove site budget DIR --cap {math.ceil(total)}{option}`. If no "
             "one in this table is in that cohort, name another with --cohort."
-            + f" Withdrawing from {', '.join(waiting)} frees what is unspent."
-            * bool(waiting)
+            + (f" Withdrawing from {', '.join(waiting)} frees what is unspent." if waiting else "")
         )
 
 

@@ -12,13 +12,13 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Declared, Number
 
 ODD_SHARE = 0.1
-"""Of cells that are blank, and likewise of numbers at an end of their range."""
+"""This share of cells is blank, and this share of numbers is at an end of their range."""
 ROWS_PER_PERSON = 2
-"""On average, in a study with a `group`."""
+"""A person has this many rows on average, in a study with a `group`."""
 
 
 def made_up_rows(study: Study, count: int, random: np.random.Generator) -> Rows:
-    """Independent values over each variable's whole range, nearly all with an outcome."""
+    """Return independent values over each variable's whole range, nearly all with an outcome."""
     features = (_column(study.features[name], count, random) for name in study.feature_names)
     people = _people(study, count, random)
     keys = random.integers(2**64, size=count, dtype=np.uint64)

@@ -12,11 +12,11 @@ LEAST_SECONDS = 0.002
 show, so they take this long."""
 
 Sampler = Callable[[float, int], Ints]
-"""So many independent integers of mean 0, with this standard deviation."""
+"""This draws so many independent integers of mean 0, with this standard deviation."""
 
 
 def discrete_gaussian(deviation: float, count: int) -> Ints:
-    """OpenDP's exact sampler (Canonne, Kamath and Steinke, 2020). It takes no seed."""
+    """Draw with OpenDP's exact sampler (Canonne, Kamath and Steinke, 2020). It takes no seed."""
     from opendp import domains, measurements, metrics, mod
 
     mod.enable_features("contrib")
@@ -29,6 +29,6 @@ def discrete_gaussian(deviation: float, count: int) -> Ints:
 
 
 def seeded(seed: int) -> Sampler:
-    """For simulation alone."""
+    """Return a seeded sampler, which is for simulation alone."""
     random = np.random.default_rng(seed)
     return lambda deviation, count: np.rint(random.normal(0, deviation, count)).astype(np.int64)

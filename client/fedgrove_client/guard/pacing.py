@@ -14,14 +14,14 @@ from time import perf_counter, sleep
 from fedgrove_shared.privacy.secure_aggregation import derive_key
 
 MARGIN = 2.0
-"""The allowance, over the time that the made-up rows took."""
+"""The real rows are allowed this many times as long as the made-up rows took."""
 LEAST_SECONDS = 0.02
-"""Of an allowance, since the system's own pauses would often overrun a shorter one."""
+"""No allowance is shorter, since the system's own pauses would often overrun it."""
 LEAST_ROW_LIMIT = 1024
 
 
 def row_limit_for(rows: int, secret: bytes) -> int:
-    """The public limit that a site gets unless its operator names one: a power of two.
+    """Return the public limit that a site gets unless its operator names one: a power of two.
 
     The rows are first raised by a share of up to a quarter, which the site's secret fixes. So no
     one else knows the size at which one more person would double the limit.

@@ -24,10 +24,11 @@ from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.study.definition import Study
 
 CHECKED_ROWS = 96
-"""For the check of halves. They are different at each site, so a tie must escape them all."""
+"""The check of halves uses this many rows. They are different at each site, so a tie must escape
+them all."""
 
 MakeBlocks = Callable[[Rows, dict[str, Total]], Blocks]
-"""As the site makes its real ones, given the rows and the kept totals."""
+"""This makes blocks as the site makes its real ones, given the rows and the kept totals."""
 
 
 class Rehearsal:

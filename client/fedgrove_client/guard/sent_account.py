@@ -10,7 +10,7 @@ from fedgrove_shared.service.text import Line, paragraphs
 
 
 def sent_files(path: Path) -> list[Path]:
-    """The file itself, or every log under a folder."""
+    """Return the file itself, or every log under a folder."""
     if not path.is_dir():
         return [path]
     if not (files := sorted(path.rglob(SENT_FILE))):
@@ -105,4 +105,4 @@ def _rounds(lines: list[Sent]) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -157,7 +157,9 @@ class SentLog:
         self._note(line)
 
     def _read(self) -> None:
-        """At the start, and after a write that failed, which may have left all, part or nothing."""
+        """Read the log at the start, and after a failed write, which may have left all, part or
+        nothing.
+        """
         if (whole := self._path.read_bytes().rfind(b"\n") + 1) < self._path.stat().st_size:
             os.truncate(self._path, whole)
         for line in read_sent(self._path):

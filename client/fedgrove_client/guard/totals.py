@@ -15,7 +15,7 @@ from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
 Handler = Callable[[SiteData], Contributions]
-"""Of one request."""
+"""This yields one request's contributions."""
 
 
 def own_totals(
@@ -25,7 +25,9 @@ def own_totals(
     statistics: Mapping[str, Statistic],
     sample: float = 1.0,
 ) -> Iterator[tuple[str, Ints]]:
-    """In steps. Each person is clipped within one block, so the blocks' size changes no total.
+    """Yield the site's total of each statistic, in steps of its grid.
+
+    Each person is clipped within one block, so the blocks' size changes no total.
 
     Later sums may depend on a kept total, so the caller stores it before it asks for the next.
     That takes a pass over the blocks for each kept total, and one for the sums after the last.

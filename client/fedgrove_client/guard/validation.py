@@ -15,11 +15,11 @@ from fedgrove_shared.protocol.well_formed import checked_arrays
 from fedgrove_shared.workflows import workflow_of
 
 MAX_MAGNITUDE = 1e9
-"""Of a bound and of its inverse, and of a share's inverse. It keeps the noise within 64 bits."""
+"""This limits a bound, its inverse, and a share's inverse. It keeps the noise within 64 bits."""
 MAX_ENTRY = 1e15
-"""Of a number in a request's arrays. There is room for times in milliseconds."""
+"""No number in a request's arrays may be larger. There is room for times in milliseconds."""
 MISFITS = (ValueError, LookupError, TypeError, ArithmeticError)
-"""What arrays of the wrong shape, or positions out of range, raise."""
+"""Arrays of the wrong shape, and positions out of range, raise these."""
 
 Validator = Callable[[Envelope, Request, Plan], dict[str, Statistic]]
 
@@ -30,7 +30,7 @@ def misfit(error: Exception) -> RefusalError:
 
 
 def validate_request(envelope: Envelope, request: Request, plan: Plan) -> dict[str, Statistic]:
-    """The statistics that it asks for."""
+    """Return the statistics that a request asks for, or refuse it."""
     try:
         arrays = checked_arrays(request, plan.dimensions, workflow_of(plan).parameters)
         statistics = envelope.statistics(request, plan)
@@ -51,7 +51,9 @@ def _problems(
         yield "the name of a site that is not in the plan"
     if statistics and len(plan.members(envelope.absent)) < plan.min_members:
         yield f"a sum over fewer sites than the quorum of {plan.min_members}"
-    if not plan.study.report.by_site and any(asked.scope == "site" for asked in statistics.values()):
+    if not plan.study.report.by_site and any(
+        asked.scope == "site" for asked in statistics.values()
+    ):
         yield "a sum for each site, and the approved study does not set `by_site`"
     if envelope.sample < 1 and not plan.epsilon:
         yield "a sample, whose exact sums could single people out"

@@ -10,7 +10,7 @@ from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
 
 
 def model_file(path: Path) -> Path:
-    """From the file itself, its folder, the folder above that, or a run folder."""
+    """Return the model's file, given that file, its folder, the folder above, or a run folder."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     folders = (path, path / "model", path / "coordinator" / "model")

@@ -28,18 +28,18 @@ from fedgrove_shared.study.definition import Study
 
 
 class Explained(NamedTuple):
-    """SHAP values in each `Task.unit`, against all the rows of the site's own table."""
+    """These are SHAP values in each `Task.unit`, against all the rows of the site's own table."""
 
     values: Floats
-    """Rows × variables × tasks."""
+    """This is rows × variables × tasks."""
     base: Floats
-    """Tasks: E[f]."""
+    """This is E[f], for each task."""
     linear: Floats
-    """Rows × tasks: f(x)."""
+    """This is f(x), the linear predictor, as rows × tasks."""
 
     @property
     def error(self) -> Floats:
-        """Rows × tasks: f(x) − E[f] − Σφ."""
+        """Return f(x) − E[f] − Σφ, as rows × tasks."""
         error: Floats = self.linear - self.base - self.values.sum(axis=1)
         return error
 
@@ -52,12 +52,13 @@ class SiteModel(Schema):
     study: Study
     packed_scorer: Packed
     line: Array
-    """Tasks × 2: the linear predictor is `line[0] + line[1]·score`."""
+    """This is tasks × 2, and the linear predictor is `line[0] + line[1]·score`."""
 
     nuisance: dict[str, Array] = Field(default_factory=dict)
-    """By outcome: what its `Family` needs besides the linear predictor. Format 1 has none."""
+    """This holds what each outcome's `Family` needs besides the linear predictor. Format 1 has
+    none."""
     mapping: SiteMapping | None = None
-    """The one by which the site's table was read. Format 1 has none."""
+    """The site's table was read by this mapping. Format 1 has none."""
 
     @classmethod
     def of(
@@ -82,7 +83,7 @@ class SiteModel(Schema):
 
     @classmethod
     def public(cls, shared: CoordinatorModel, environment: int | None = None) -> Self:
-        """The coordinator's model, with no leaf. It has no rows to explain against."""
+        """Return the coordinator's model, with no leaf. It has no rows to explain against."""
         method = method_named(shared.study.model.method).site
         scorer = method.public(shared.parameters.unpack(method.parameters), environment)
         return cls(
@@ -114,27 +115,27 @@ class SiteModel(Schema):
         return [reason for reason in reasons if reason]
 
     def linear(self, values: Floats) -> Floats:
-        """Rows × tasks."""
+        """Return the calibrated linear predictor, as rows × tasks."""
         linear: Floats = self.line[:, 0] + self.line[:, 1] * self.scorer.scores(values)
         return linear
 
     def task_means(self, values: Floats) -> Floats:
-        """Rows × tasks: the mean of each task's label, which for a yes or no is its risk."""
+        """Return the mean of each task's label, as rows × tasks. For a yes or no it is the risk."""
         return self.study.likelihood.mean(self.linear(values))
 
     def probabilities(self, values: Floats) -> Floats:
-        """Rows × `Study.prediction_columns`."""
+        """Return rows × `Study.prediction_columns`."""
         return self.study.predictions(self.linear(values), self.nuisance)
 
     def curve(self, values: Floats, outcome: str, times: Sequence[float]) -> dict[float, Floats]:
-        """See `Family.curve`."""
+        """Return each row's risk by each of `times`, as `Family.curve` does."""
         linear = self.linear(values)[:, self.study.task_positions(outcome)]
         return self.study.outcomes[outcome].curve(
             linear, self.nuisance.get(outcome, np.zeros(0)), times
         )
 
     def predictions(self, rows: Rows, times: Sequence[float] | None = None) -> Iterator[bytes]:
-        """A predictions file, in pieces. With `times`, it ends with each outcome's `curve`."""
+        """Yield a predictions file in pieces. With `times`, it ends with each outcome's `curve`."""
 
         def lines(batch: slice) -> bytes:
             return csv_bytes(self._columns(rows.take(batch), times), header=not batch.start)

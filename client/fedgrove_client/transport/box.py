@@ -69,7 +69,7 @@ class SiteBox:
         return self._folder / letter.address.file_name(REPLY)
 
     def holds_reply(self, letter: Letter) -> bool:
-        """A whole one, that is more than a code."""
+        """Say whether the box holds a whole reply that is more than a code."""
         with suppress(RefusedFileError):
             file = SignedFile.open(self.reply_file(letter))
             answer = file.content(self._secrets.node_key.public_key(), "this site")

@@ -19,13 +19,13 @@ from fedgrove_shared.transport import fleet
 from fedgrove_shared.transport.fleet import Application, Offers, Rejection, Route
 
 FAILURES = (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ValueError)
-"""What a call raises when the network, or whatever answered, is at fault."""
+"""A call raises one of these when the network, or whatever answered, is at fault."""
 
 _MAX_SKEW_SECONDS = 1e10
 
 
 class Signer(httpx.Auth):
-    """Signs each call as a SuperNode does, but by the coordinator's clock.
+    """This signs each call as a SuperNode does, but by the coordinator's clock.
 
     Flower refuses a signature that is 5 s early, and an operator often may not set the time.
     """
@@ -34,7 +34,7 @@ class Signer(httpx.Auth):
         self._key = secrets.node_key
         self._public_key = secrets.public.node_key.encode()
         self.clock_lead = 0.0
-        """How many seconds this machine is ahead of the coordinator."""
+        """This machine is this many seconds ahead of the coordinator."""
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         for _ in range(2):

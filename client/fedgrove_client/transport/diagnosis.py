@@ -49,7 +49,7 @@ def diagnose(error: Exception, invite: Invite) -> str:
 
 
 def is_outage(error: Exception) -> bool:
-    """Nothing answered, as against something that refused or was not trusted."""
+    """Say whether nothing answered, as against something that refused or was not trusted."""
     untrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
     return isinstance(error, httpx.TransportError) and not untrusted
 

@@ -15,7 +15,7 @@ from fedgrove_shared.protocol.enrolment import Invite
 
 
 def proxy_for(invite: Invite) -> httpx.Proxy | None:
-    """From HTTPS_PROXY, or else ALL_PROXY, or else the settings of Windows or macOS."""
+    """Return the proxy from HTTPS_PROXY, or else ALL_PROXY, or the settings of Windows or macOS."""
     settings = getproxies()
     url = settings.get("https") or settings.get("all")
     if not url or _is_exempt(invite, settings.get("no", "")):

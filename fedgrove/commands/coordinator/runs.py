@@ -45,7 +45,9 @@ def run(folder: Folder, plan: PlanOrName, detach: Detach = False) -> None:
             raise UserError(
                 f"No longer waiting. {stored.name} goes on until you cancel it."
             ) from None
-    typer.echo(f"{stored.name}: {len(stored.checkpoints)} rounds. The results are in {stored.results}")
+    typer.echo(
+        f"{stored.name}: {len(stored.checkpoints)} rounds. The results are in {stored.results}"
+    )
 
 
 @app.command(epilog=example("resume hub heart-1"))

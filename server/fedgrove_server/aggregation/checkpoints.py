@@ -19,7 +19,7 @@ CONFIDENTIAL = (
 
 
 class Aggregate(Schema):
-    """A round's replies, added up. It holds nothing of any one site's answer."""
+    """This is a round's replies, added up. It holds nothing of any one site's answer."""
 
     envelope: str
     words: RawArray
@@ -49,7 +49,10 @@ class Checkpoints:
         return self._beginning(round_number).exists()
 
     def was_given_up(self, round_number: int) -> bool:
-        """For a round with no sum. If no site was dropped after it, the sum's file was deleted."""
+        """Say if a round with no sum was given up.
+
+        If no site was dropped after it, the sum's file was deleted.
+        """
         return self.has_begun(round_number + 1) and (
             self.beginning(round_number + 1).absent != self.beginning(round_number).absent
         )

@@ -28,9 +28,9 @@ from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.workflows.workflow import Workflow
 
 RESERVE = 1 / 3
-"""Of what is left: a run that expects to lose sites keeps it back from its last paid round."""
+"""A run that expects to lose sites keeps this share of what is left from its last paid round."""
 _NOTHING = 1e-6
-"""Of a budget."""
+"""A share of the budget that is this small counts as none."""
 
 OnRound = Callable[[int, Request], None]
 """Told each round's number and request before it is sent."""
@@ -199,12 +199,16 @@ class SecureFederation:
         ends = np.cumsum([plan.words([statistic]) for statistic in sent.values()], dtype=int)
         parts = np.split(aggregate.words.view("<i8"), ends)
         for (name, statistic), steps in zip(sent.items(), parts, strict=False):
-            blocks = steps if statistic.scope == "all" else steps.reshape(plan.blocks(statistic.scope), -1)
+            blocks = (
+                steps
+                if statistic.scope == "all"
+                else steps.reshape(plan.blocks(statistic.scope), -1)
+            )
             totals[name] = plan.mechanism_over(members).decode(blocks, statistic, shares[name])
         return totals
 
     def _aggregate(self, envelope: Envelope, members: Sequence[str], size: int) -> Aggregate | None:
-        """None if the round was given up."""
+        """Return the round's sum, or None if the round was given up."""
         payload = envelope.to_bytes()
         saved = self._checkpoints
         digest = hashlib.sha256(payload).hexdigest()

@@ -32,7 +32,7 @@ class _NoSites:
 
 
 def first_round(plan: Plan) -> tuple[dict[str, Statistic], float]:
-    """Its statistics, and its share of the budget."""
+    """Return the first round's statistics, and its share of the budget."""
     try:
         workflow_of(plan).run(_NoSites(plan))
     except _AskedError as asked:
@@ -64,4 +64,5 @@ def noise_lines(plan: Plan) -> Iterator[Line]:
     )
     for name, its_share in shares_of(statistics, share).items():
         deviation = plan.mechanism.variance(statistics[name], its_share) ** 0.5
-        yield 1, f"{deviation:,.{int(deviation < 10)}f} for {statistics[name].what}"
+        decimals = 1 if deviation < 10 else 0
+        yield 1, f"{deviation:,.{decimals}f} for {statistics[name].what}"

@@ -21,7 +21,7 @@ class Rescaling:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._first: Total | None = None
-        """Environments × (people, those with an outcome), with the other sites last."""
+        """This is environments × (people, those with an outcome), with the other sites last."""
         self._absent: tuple[str, ...] = ()
         self._first_sites = self._sites_by_environment(())
         self._left: Floats | None = None
@@ -40,11 +40,15 @@ class Rescaling:
         if isinstance(request, CountMarginals) and self._first is None:
             heads = totals.get("environments", totals["people"])
             self._first = heads._replace(value=heads.value.reshape(-1, 2).clip(1))
-            self._absent, self._first_sites = absent, self._sites_by_environment(absent)
+            self._absent = absent
+            self._first_sites = self._sites_by_environment(absent)
         elif self._first and HEADCOUNT in totals:
             sites = self._first_sites, self._sites_by_environment(absent)
-            self._absent, self._left = absent, share_left(self._first, totals[HEADCOUNT], *sites)
-        return {n: self._scaled(statistics[n], total) for n, total in totals.items() if n != HEADCOUNT}
+            self._absent = absent
+            self._left = share_left(self._first, totals[HEADCOUNT], *sites)
+        return {
+            n: self._scaled(statistics[n], total) for n, total in totals.items() if n != HEADCOUNT
+        }
 
     def _scaled(self, statistic: Statistic, total: Total) -> Total:
         if not (self._first and statistic.among) or self._left is None or statistic.scope == "site":
@@ -66,9 +70,13 @@ class Rescaling:
 
 
 def unsampled(statistics: Mapping[str, Statistic], totals: Totals, sample: float) -> Totals:
-    """Horvitz and Thompson's estimate, where each person was summed with the chance `sample`."""
+    """Return Horvitz and Thompson's estimate, where each person was summed with the chance
+    `sample`.
+    """
     return {
-        name: Total(total.value / sample, total.variance / sample**2, total.bound, total.scale / sample)
+        name: Total(
+            total.value / sample, total.variance / sample**2, total.bound, total.scale / sample
+        )
         if statistics[name].among
         else total
         for name, total in totals.items()
@@ -83,5 +91,6 @@ def share_left(first: Total, now: Total, sites_at_first: Floats, sites_now: Floa
     expected = sites_now / sites_at_first.clip(1)
     prior_variance = expected * (1 - expected) / (sites_at_first + 1)
     error = (now.variance + expected**2 * first.variance) / first.value**2
-    share: Floats = expected + prior_variance / (prior_variance + error) * (now.value / first.value - expected)
+    shrinkage = prior_variance / (prior_variance + error)
+    share: Floats = expected + shrinkage * (now.value / first.value - expected)
     return share.clip(expected / 10, 1)

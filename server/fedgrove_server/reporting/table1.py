@@ -35,7 +35,9 @@ def write_table1(
     simulated: bool,
 ) -> None:
     groups = {
-        heading: {n: column for n, column in columns.items() if heading != "site" or n not in dropped}
+        heading: {
+            n: column for n, column in columns.items() if heading != "site" or n not in dropped
+        }
         for heading, columns in table.groups.items()
     }
     table = table._replace(groups=groups)
@@ -53,7 +55,9 @@ def write_table1(
         headcount=_columns(table, "")[0].cell(HEADCOUNT),
         took_part=_took_part(table),
         adequacy=sizes,
-        sizes=[size_of(size.title, Count.of(size.known), _events(size), size.needed) for size in sizes],
+        sizes=[
+            size_of(size.title, Count.of(size.known), _events(size), size.needed) for size in sizes
+        ],
         parameters=parameters_of(plan.study),
         dropped=dropped,
     )
@@ -70,7 +74,7 @@ def _events(size: Adequacy) -> Count | None:
 
 
 class _Shown(NamedTuple):
-    """A column, as the page shows its counts."""
+    """This is a column, as the page shows its counts."""
 
     figures: Column
     small: Collection[Line] | None
@@ -106,14 +110,14 @@ class _Shown(NamedTuple):
 
 
 def _columns(table: Table1, heading: str) -> list[_Shown]:
-    """Everyone's, and then any under this heading."""
+    """Return everyone's column, and then any under this heading."""
     columns = {(heading, name): column for name, column in table.groups.get(heading, {}).items()}
     columns = {EVERYONE: table.overall} | columns
     return [_Shown(column, table.small.get(key)) for key, column in columns.items()]
 
 
 def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Row]]:
-    """Its headings, and its rows. An outcome is not tabulated against itself."""
+    """Return the table's headings, and its rows. An outcome is not tabulated against itself."""
     columns = _columns(table, heading)
     rows = [Row(["Number", "", *(column.cell(HEADCOUNT) for column in columns)], total=True)]
     for name, variable, _ in tabulated(study):
@@ -149,8 +153,11 @@ def _value(estimate: Estimate | None) -> float:
 
 
 def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
-    """A middle and its spread. A middle whose interval is wider than everyone's quartiles are apart
-    is mostly noise, and so is a standard deviation that may be 0."""
+    """Return a middle and its spread.
+
+    A middle whose interval is wider than everyone's quartiles are apart is mostly noise, and so is
+    a standard deviation that may be 0.
+    """
     figures = {key: figure for key in keys if (figure := column.figures[Line(name, "", key)])}
     count = column.figures[Line(name, "", "count")]
     if count and count.value < MIN_COUNT:
@@ -170,7 +177,7 @@ def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
 
 
 def _digits(estimate: Estimate) -> str:
-    """To the precision that it has, and to three figures at most."""
+    """Return an estimate to the precision that it has, and to three figures at most."""
     error = max((estimate.high - estimate.low) / 2, abs(estimate.value) / 100)
     return to_within(estimate.value, error) if error else "0"
 
@@ -179,10 +186,13 @@ def _lines(table: Table1, *, noisy: bool) -> Iterator[dict[str, str | float | No
     columns = {"all": table.overall}
     for heading, group in table.groups.items():
         taken = {*Line._fields, *columns}
-        columns |= {f"{heading}: " * (name in taken) + name: column for name, column in group.items()}
+        columns |= {
+            f"{heading}: {name}" if name in taken else name: column
+            for name, column in group.items()
+        }
     for line in table.overall:
         for end in ("value", "low", "high") if noisy else ("value",):
-            statistic = line.statistic + f"_{end}" * (end != "value")
+            statistic = line.statistic if end == "value" else f"{line.statistic}_{end}"
             yield {
                 "variable": line.variable,
                 "level": line.level or None,

@@ -17,7 +17,7 @@ _LOOK_SECONDS = 1.0
 
 
 class Couriers:
-    """One thread for each site that is owed a model, for as long as that site stays connected."""
+    """Each site that is owed a model has a thread, for as long as that site stays connected."""
 
     def __init__(self, directory: CoordinatorDirectory, link: Link) -> None:
         self._directory = directory

@@ -23,7 +23,7 @@ _RETRY_SECONDS = 5.0
 
 
 def serve(directory: CoordinatorDirectory, listen: str | None = None) -> None:
-    """Until interrupted. It may be killed at any moment: all that matters is already on disk."""
+    """Serve until interrupted. It may be killed at any moment, since all its state is on disk."""
     with sole_server_of(directory.folder), logging_to(directory.folder / LOG_FILE, echo=True):
         host, port = place_to_listen(directory.invite, listen)
         sockets = bind(host, port)

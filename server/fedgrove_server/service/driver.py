@@ -30,7 +30,8 @@ class Deadline:
 
     def begin(self, number: int) -> None:
         if number > self._round:
-            self._round, self._unheard = number, set(self._run.proposal.plan.sites)
+            self._round = number
+            self._unheard = set(self._run.proposal.plan.sites)
             self._since = max(self._since, self._run.checkpoints.beginning(number).time)
 
     def enforce(self, silent: Collection[str]) -> None:

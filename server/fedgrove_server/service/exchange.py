@@ -54,7 +54,10 @@ def exchange(
 
 
 def _leave_requests(run: StoredRun, box: CoordinatorBox) -> list[str]:
-    """For the sites that owe a reply and are not connected. Return those that still owe one."""
+    """Leave requests for the sites that owe a reply and are not connected.
+
+    Return those that still owe one.
+    """
     progress = run.progress
     mailbox = run.mailbox
     pending = mailbox.pending() if progress.lost and not progress.problem else None

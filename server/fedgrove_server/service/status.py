@@ -17,7 +17,7 @@ _PRESENCE_FILE = "presence.json"
 class Presence(Schema):
     connected: tuple[str, ...] = ()
     problems: dict[str, str] = Field(default_factory=dict)
-    """Why an admitted site was turned away."""
+    """This says why an admitted site was turned away."""
 
     @classmethod
     def load(cls, directory: CoordinatorDirectory) -> Self:
@@ -87,5 +87,7 @@ def describe_round(progress: Progress) -> str:
         return "starting."
     if not progress.waiting:
         return f"round {progress.round}, computing."
-    sites = (site + " (not connected)" * (site in progress.lost) for site in progress.waiting)
+    sites = (
+        f"{site} (not connected)" if site in progress.lost else site for site in progress.waiting
+    )
     return f"round {progress.round}, waiting for {', '.join(sites)}. {progress.declined}".strip()

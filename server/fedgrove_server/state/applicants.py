@@ -19,7 +19,7 @@ class Applicants:
         return sorted(applicants, key=lambda site: (site.name, site.fingerprint))
 
     def find(self, word: str) -> SiteKeys:
-        """By its fingerprint, or by its name if no other asks under that name."""
+        """Find a site by its fingerprint, or by its name if no other asks under that name."""
         matches = [site for site in self.waiting() if word in (site.name, site.fingerprint)]
         if not matches:
             raise UserError(
@@ -33,7 +33,7 @@ class Applicants:
         return matches[0]
 
     def uncontested(self, taken: Iterable[str], warn: Callable[[str], None]) -> list[SiteKeys]:
-        """Those that can be admitted without choosing between two keys for one name."""
+        """Return those that can be admitted without choosing between two keys for one name."""
         waiting = self.waiting()
         claims = Counter([*taken, *(site.name for site in waiting)])
         for site in waiting:

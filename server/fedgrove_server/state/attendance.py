@@ -34,7 +34,7 @@ class Attendance:
         return self._path.stat().st_mtime_ns
 
     def drop(self, sites: Collection[str], plan: Plan, *, delivering: bool) -> None:
-        """For good. A delivery holds no sums, so it needs no quorum."""
+        """Drop sites for good. A delivery holds no sums, so it needs no quorum."""
         with self._changing() as record:
             new = sorted(set(sites) - set(record.dropped))
             left = len(plan.members([*record.dropped, *new]))

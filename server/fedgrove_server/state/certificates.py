@@ -23,7 +23,10 @@ _SLOW_CLOCK_ALLOWANCE = timedelta(days=2)
 
 @dataclass(frozen=True)
 class Credential:
-    """A certificate with its private key. They share one file, so they are replaced together."""
+    """This is a certificate with its private key.
+
+    They share one file, so they are replaced together.
+    """
 
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate

@@ -53,7 +53,7 @@ class CoordinatorDirectory:
         return storage.load(self.folder / INVITE_FILE, Invite)
 
     def issue(self, hosts: Sequence[str], port: int, authority: Credential) -> None:
-        """A new server certificate for these hosts, and an invitation to the first of them."""
+        """Issue a server certificate for these hosts, and an invitation to the first of them."""
         hosts = list(dict.fromkeys(map(_host_name, hosts)))
         invite = Invite(host=hosts[0], port=port, authority=authority.public_text)
         authority.save(self.authority_file)
@@ -65,7 +65,7 @@ class CoordinatorDirectory:
         return sorted(admissions, key=lambda entry: (entry.site.name, entry.admitted))
 
     def admissions_stamp(self) -> frozenset[tuple[str, int]]:
-        """Cheap to read, and different after any admission or revocation."""
+        """Return a value that is cheap to read, and differs after any admission or revocation."""
         with os.scandir(self._sites) as entries:
             return frozenset((e.name, e.inode()) for e in entries if e.name.endswith(".json"))
 
@@ -115,7 +115,7 @@ class CoordinatorDirectory:
 
 
 def _host_name(text: str) -> str:
-    """An IP address or a DNS name, in the one spelling that certificates use."""
+    """Return an IP address or a DNS name, in the one spelling that certificates use."""
     try:
         address = ipaddress.ip_address(text.strip("[]"))
     except ValueError:

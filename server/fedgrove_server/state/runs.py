@@ -33,13 +33,13 @@ State = Literal["proposed", "running", "paused", "cancelled", "finished"]
 class Progress(Schema):
     round: int = 0
     waiting: tuple[str, ...] = ()
-    """The sites that have not answered this round."""
+    """These are the sites that have not answered this round."""
     lost: tuple[str, ...] = ()
-    """Those of them that are not connected."""
+    """These are the waiting sites that are not connected."""
     declined: str = ""
-    """The refusals, while a run with a deadline keeps asking."""
+    """These are the refusals, while a run with a deadline keeps asking."""
     problem: str = ""
-    """Why the run paused."""
+    """This says why the run paused."""
 
 
 class StoredRun:
@@ -52,7 +52,8 @@ class StoredRun:
         self.mailbox = Mailbox(self.folder / "mailbox")
         self.attendance = Attendance(self.folder)
         self.plan_file = self.folder / "plan.json"
-        self._ticket, self._cancelled = queue_of(directory) / name, self.folder / "cancelled"
+        self._ticket = queue_of(directory) / name
+        self._cancelled = self.folder / "cancelled"
 
     @cached_property
     def proposal(self) -> Proposal:
@@ -99,7 +100,7 @@ class StoredRun:
         self.attendance.drop(sites, plan, delivering=self._delivery() is not None)
 
     def owed(self) -> list[str]:
-        """The sites that the finished model has yet to reach."""
+        """Return the sites that the finished model has yet to reach."""
         return self.attendance.owed() if self.state == "finished" else []
 
     def delivery(self) -> Pending:
@@ -143,7 +144,7 @@ def all_runs(directory: CoordinatorDirectory) -> list[StoredRun]:
 
 
 def find_run(directory: CoordinatorDirectory, plan: str | Path) -> StoredRun:
-    """By its plan file, or by its name."""
+    """Find a run by its plan file, or by its name."""
     runs = {run.name: run for run in all_runs(directory)}
     if not Path(plan).is_file():
         if str(plan) not in runs:
@@ -167,7 +168,10 @@ def propose(
     workflow: WorkflowName = "train",
     frozen: Frozen | None = None,
 ) -> StoredRun:
-    """A new run with these sites, or with all. The same proposal, if still open, is not doubled."""
+    """Propose a new run with these sites, or with all.
+
+    The same proposal, if still open, is not doubled.
+    """
     # Imported here, since the methods take longer to load than most commands take to run.
     from fedgrove_server.aggregation.forecast import require_finishable
 

@@ -23,7 +23,10 @@ from fedgrove_shared.transport.signed_file import (
 
 
 class CoordinatorBox:
-    """One run's files in it. Those of the coordinator's other runs are left alone."""
+    """This handles one run's files in the box.
+
+    Those of the coordinator's other runs are left alone.
+    """
 
     def __init__(self, folder: Path, directory: CoordinatorDirectory, run: StoredRun) -> None:
         self._folder = folder
@@ -32,7 +35,7 @@ class CoordinatorBox:
         self._sites = directory.sites()
         self._taken: dict[str, SignedFile] = {}
         self.refusals: dict[str, Code] = {}
-        """The sites whose reply is only a code. They are asked again."""
+        """These are the sites whose reply is only a code. They are asked again."""
 
     def take_replies(self) -> Iterator[str]:
         """Copy each good reply to the mailbox, and say what became of every file."""

@@ -34,8 +34,9 @@ log = logging.getLogger("fedgrove.coordinator")
 
 MAX_APPLICATION_BYTES = 2**12
 MAX_CALL_BYTES = 2**20
-MAX_APPLICATIONS, MAX_APPLICATIONS_FROM_ONE_ADDRESS = 300, 60
-"""In any minute."""
+MAX_APPLICATIONS = 300
+MAX_APPLICATIONS_FROM_ONE_ADDRESS = 60
+"""Both limits hold for any one minute."""
 
 
 class _RejectedError(Exception):
@@ -44,7 +45,7 @@ class _RejectedError(Exception):
 
 
 class Door:
-    """An ASGI application. Build it inside the event loop that will run it."""
+    """This is an ASGI application. Build it inside the event loop that will run it."""
 
     def __init__(self, directory: CoordinatorDirectory, link: Link) -> None:
         self._directory = directory
@@ -97,7 +98,7 @@ class Door:
         return node
 
     async def _apply(self, request: Request) -> Response:
-        """200 for a site that is admitted, and 202 for one that now waits to be."""
+        """Answer 200 for a site that is admitted, and 202 for one that now waits to be."""
         self._count_application(request.client.host if request.client else "")
         key = _signer(request)
         if self._node_of(key, request):
@@ -124,7 +125,7 @@ class Door:
 
 
 def _signer(request: Request) -> bytes:
-    """The public key that signed this call, by Flower's own check."""
+    """Return the public key that signed this call, by Flower's own check."""
     try:
         key = b64decode(request.headers.get(KEY_HEADER, ""))
         request.state.protobuf_request = ActivateNodeRequest(public_key=key)

@@ -23,7 +23,7 @@ from fedgrove_shared.service.process import sole_server_of
 from fedgrove_shared.transport.flower import NAME_MESSAGE_TYPE, payload_of
 
 Convene = Callable[[Grid, Context], tuple[SecureFederation, Path]]
-"""The sites of the run that this Grid serves, and the folder for the coordinator's results."""
+"""This gives the sites of the run that a Grid serves, and the folder for the results."""
 
 
 def build_server_app(convene: Convene) -> ServerApp:

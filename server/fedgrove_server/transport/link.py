@@ -38,10 +38,10 @@ class RegisteredNode:
     site: SiteKeys
     revoked: bool = False
     heard: float | None = None
-    """When it last called. None if it never did, or has since hung up."""
+    """This is when it last called, or None if it never did or has since hung up."""
     problem: str = ""
     unanswered: dict[str, SimpleQueue[Message]] = field(default_factory=dict)
-    """For each message that it owes a reply, where that reply goes."""
+    """This says where the reply goes, for each message that it has yet to answer."""
     arriving: Assembly = field(default_factory=Assembly)
 
     @property
@@ -57,7 +57,7 @@ class Link:
         self._nodes: dict[bytes, RegisteredNode] = {}
         self._lock = threading.RLock()
         self.on_news: Callable[[], object] = lambda: None
-        """Called from any thread when a held call may have something to return."""
+        """Any thread calls this when a held call may have something to return."""
         self.factory = LinkStateFactory(
             FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory()
         )
@@ -76,7 +76,7 @@ class Link:
         return grid
 
     def nodes(self) -> dict[bytes, RegisteredNode]:
-        """By public key, as the admissions on disk stand now."""
+        """Return the nodes by public key, as the admissions on disk stand now."""
         with self._lock:
             if (stamp := self._directory.admissions_stamp()) != self._stamp:
                 nodes = dict(self._nodes)
@@ -135,7 +135,7 @@ class Link:
 
 
 class LinkGrid(InMemoryGrid):
-    """A Grid that yields each reply as it arrives, for as long as `on_wait` wants it."""
+    """This is a Grid that yields each reply as it arrives, for as long as `on_wait` wants it."""
 
     def __init__(self, link: Link, nodes: Iterable[RegisteredNode], on_wait: OnWait) -> None:
         super().__init__(link.factory)
@@ -157,7 +157,9 @@ class LinkGrid(InMemoryGrid):
                 waiting[node.id] = message.metadata.message_id
             self._link.on_news()
             while True:
-                silent = {self._nodes[node_id].site.name: self._nodes[node_id] for node_id in waiting}
+                silent = {
+                    self._nodes[node_id].site.name: self._nodes[node_id] for node_id in waiting
+                }
                 late = [silent[name] for name in self._on_wait(list(silent))]
                 # After a refusal the round cannot finish, so hear out only those who are here.
                 if not late or (refused and replies.empty() and not any(n.connected for n in late)):

@@ -32,7 +32,7 @@ _TLS_ONLY = (
 
 
 def place_to_listen(invite: Invite, listen: str | None) -> tuple[str, int]:
-    """From `HOST`, `HOST:PORT` or `:PORT`. What is left out is as sites dial it."""
+    """Read `HOST`, `HOST:PORT` or `:PORT`. What is left out is as sites dial it."""
     with suppress(ValueError):
         return str(IPv6Address(listen)), invite.port
     try:
@@ -43,7 +43,7 @@ def place_to_listen(invite: Invite, listen: str | None) -> tuple[str, int]:
 
 
 def bind(host: str, port: int) -> list[socket.socket]:
-    """A listening socket on each of the host's addresses that this machine has."""
+    """Return a listening socket on each of the host's addresses that this machine has."""
     advice = "Behind a NAT or in a container, give this machine's own address with --listen."
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -113,7 +113,7 @@ class _TlsSession(ssl.SSLObject):
 
 
 class _Renewable(ssl.SSLContext):
-    """Gives each new connection the certificate that is on disk now."""
+    """This gives each new connection the certificate that is on disk now."""
 
     credential: Path
 

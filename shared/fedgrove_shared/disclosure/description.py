@@ -18,11 +18,14 @@ from fedgrove_shared.variables import Number
 SOME = 0.5
 """It stands for a small count that must not be taken for none."""
 MAX_RUNS = 100_000
-"""Of neighbouring values, in one number's histogram."""
+"""One number's histogram has at most this many runs of neighbouring values."""
 
 
 def coarsened(exact: Description, study: Study) -> Description:
-    """The description that a method fits with. A count is under `MIN_COUNT` only if it truly is."""
+    """Return the description that a method fits with.
+
+    A count is under `MIN_COUNT` only if it truly is.
+    """
     features = []
     for name, distribution in zip(study.feature_names, exact.features, strict=True):
         feature = study.features[name]
@@ -50,7 +53,7 @@ def coarsened(exact: Description, study: Study) -> Description:
 
 
 def for_delivery(description: Description) -> Description:
-    """A coarsened description without its stand-ins, which a reader might take for counts."""
+    """Return a coarsened description without its stand-ins, which could be taken for counts."""
     classes = np.array(description.classes)
     are_counts = ~np.isin(np.arange(len(classes)), list(description.numbers))
     classes[is_small(classes) & are_counts[:, None]] = SOME
@@ -80,7 +83,7 @@ def _levels(exact: Distribution) -> Distribution:
 
 
 def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Distribution:
-    """By microaggregation: each run of ten or so neighbouring values moves to its own mean.
+    """Microaggregate a histogram: each run of ten or so neighbouring values moves to its mean.
 
     So no band tells of a few people in a tail, and the mean and the quantiles barely move.
     """
@@ -106,7 +109,7 @@ def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Dist
 
 
 def _subgroups(exact: Description, features: list[Distribution], study: Study) -> Floats:
-    """From the coarsened features, since rounding one count in two ways can give it away."""
+    """Count from the coarsened features, since rounding one count in two ways can give it away."""
     people = [features[group.variable].count_in(group) for group in declared_subgroups(study)]
     labelled_share = _rounded(exact.labelled) / _rounded(exact.rows)
     sizes = to_tens(np.outer(np.array(people), np.array([1, labelled_share]))).clip(MIN_COUNT)

@@ -10,11 +10,13 @@ from fedgrove_shared.small_counts import STAND_IN, evened, is_small, to_tens
 from fedgrove_shared.study.definition import Study
 
 LEAST_SHARE = 0.05
-"""Of the mean over its interval: the fewest events in a cell, as in `SurvivalOutcome.pooled`."""
+"""A cell has at least this share of its interval's mean number of events."""
 
 
 def coarsened(pooled: dict[str, Floats], study: Study) -> dict[str, Floats]:
-    """`Calibration.pooled`. A number's entry holds the ends of its interval, and no count.
+    """Return `Calibration.pooled`, coarsened.
+
+    A number's entry holds the ends of its interval, and no count.
 
     Under delayed entry there is no life table, and `BaselineHazard` hides its own small counts.
     """

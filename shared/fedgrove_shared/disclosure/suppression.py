@@ -29,21 +29,21 @@ class EqualSums(NamedTuple):
 
 class CountTable(NamedTuple):
     counts: Floats
-    """Whole numbers, with the margins among them."""
+    """This holds whole numbers, with the margins among them."""
     equations: Sequence[EqualSums]
     costs: Floats
-    """What is lost by hiding each cell."""
+    """This is what is lost by hiding each cell."""
     implied: Flags
-    """Cells that are never printed, but that subtraction would give. They are protected too."""
+    """These cells are never printed, but subtraction would give them. They are protected too."""
     linking: Flags
-    """Margins that tie parts of the table together. Without them it falls into small blocks."""
+    """These margins tie parts of the table together. Without them it falls into small blocks."""
 
 
 class Suppression(NamedTuple):
     hidden: Flags
     """The small counts, their complements, and the implied cells that are not 0."""
     marked: Flags
-    """The hidden cells of which a reader may be told that they are small."""
+    """A reader may be told that these hidden cells are small."""
 
 
 def suppress(table: CountTable) -> Suppression:
@@ -92,7 +92,9 @@ class _Search:
         return True
 
     def _blocks(self, cells: Ints) -> Ints:
-        """A label that these cells share if equations connect them, and −1 for any other cell."""
+        """Return a label that these cells share if equations connect them, and −1 for any other
+        cell.
+        """
         equations, members = self._matrix[:, cells].nonzero()
         nodes = len(cells) + self._matrix.shape[0]
         edges = np.ones(len(members)), (members, len(cells) + equations)
@@ -157,7 +159,7 @@ def _whole_solution(costs: Floats, balance: LinearConstraint, bounds: Bounds) ->
 
 
 def _matrix(table: CountTable) -> sparse.csc_array:
-    """Equations × cells: 1 for a cell on the left, and −1 for one on the right."""
+    """Return equations × cells: 1 for a cell on the left, and −1 for one on the right."""
     lengths = [len(side) for equation in table.equations for side in equation]
     sides = np.arange(len(lengths)).repeat(lengths)
     cells = np.concatenate([side for equation in table.equations for side in equation])

@@ -2,7 +2,11 @@
 
 Each column is a piecewise-linear function of one variable. That covers scaled numbers, splines,
 level indicators and missing-value flags. Columns span at most 1, and are centred on the
-federation's mean.
+federation's mean. For a value v between the knots k_i and k_{i+1}, with heights h, a column is
+
+    x = h_i + (v − k_i)·(h_{i+1} − h_i) ÷ (k_{i+1} − k_i).
+
+After the columns come some products of two of them, each times a gain that makes it span 1.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,19 +29,19 @@ _Runs = list[tuple[int, slice]]
 class Column(Schema):
     name: str
     variable: int
-    """A position in `Study.feature_names`."""
+    """This is a position in `Study.feature_names`."""
     role: Role
     knots: Rising
     heights: tuple[float, ...]
-    """The column's value at each knot. It is flat beyond the outer two."""
+    """This holds the column's value at each knot. It is flat beyond the outer two."""
     blank: float
-    """Its value where the variable is missing."""
+    """This is its value where the variable is missing."""
     spread: float
-    """Its standard deviation over the federation, roughly."""
+    """This is its standard deviation over the federation, roughly."""
 
 
 class Subgroup(Schema):
-    """The people with `low <= value < high`: a band of a number, or one level."""
+    """A subgroup is the people with `low <= value < high`: a band of a number, or one level."""
 
     attribute: str
     name: str
@@ -47,7 +51,10 @@ class Subgroup(Schema):
 
 
 def membership(subgroups: tuple[Subgroup, ...], values: Floats) -> Flags:
-    """Rows × subgroups. A row with a blank belongs to no subgroup of that attribute."""
+    """Return rows × subgroups: whether each row is in each.
+
+    A row with a blank belongs to no subgroup of that attribute.
+    """
     by_subgroup = values[:, [group.variable for group in subgroups]]
     low, high = np.array([(group.low, group.high) for group in subgroups]).reshape(-1, 2).T
     inside: Flags = (by_subgroup >= low) & (by_subgroup < high)
@@ -57,9 +64,9 @@ def membership(subgroups: tuple[Subgroup, ...], values: Floats) -> Flags:
 class Encoder(Schema):
     columns: tuple[Column, ...]
     products: tuple[tuple[int, int], ...] = ()
-    """Pairs of columns, of two variables, whose products follow the columns."""
+    """These are pairs of columns, of two variables, whose products follow the columns."""
     subgroups: tuple[Subgroup, ...] = ()
-    """The subgroups that have a population node."""
+    """These are the subgroups that have a population node."""
 
     @property
     def width(self) -> int:
@@ -70,7 +77,7 @@ class Encoder(Schema):
         return np.array([column.variable for column in self.columns], dtype=np.int64)
 
     def product_gains(self, pairs: Sequence[tuple[int, int]] | Ints) -> Floats:
-        """The factor that stretches each product to span 1, as other columns do."""
+        """Return the factor that stretches each product to span 1, as other columns do."""
         ranges = [(0, column.blank, *column.heights) for column in self.columns if len(pairs)]
         ends = np.array([(min(heights), max(heights)) for heights in ranges]).reshape(-1, 2)
         first, second = ends[np.array(pairs, dtype=int).reshape(-1, 2).T]
@@ -81,7 +88,7 @@ class Encoder(Schema):
     def encode(
         self, values: Floats, scales: Floats | float = 1.0, centre: Floats | float = 0.0
     ) -> Floats:
-        """Rows × `width`: each column times its scale, less its centre."""
+        """Return rows × `width`: each column times its scale, less its centre."""
         return self._tables.encode(values, scales, centre)
 
     @cached_property
@@ -90,7 +97,8 @@ class Encoder(Schema):
 
 
 class _Tables:
-    """Each column's height and slope at every knot of its variable, and then for a blank.
+    """This holds each column's height and slope at every knot of its variable, and then for a
+    blank.
 
     Only elementwise arithmetic touches the rows, so none affects how another's result is rounded.
     """
@@ -120,7 +128,7 @@ class _Tables:
             slopes[: len(points) - 1] = np.diff(heights[: len(points)]) / np.diff(points)
             heights[-1] = column.blank
         self._alike = [(span, counts[span.stop - 1]) for _, span in _runs(np.frexp(counts)[1])]
-        """Variables with about as many knots, and the most that any of them has."""
+        """These are variables with about as many knots, and the most that any of them has."""
         places = [self._variables.index(column.variable) for column in columns]
         self._runs = _runs(places[: self._plain]), _runs(places[self._plain :])
 
@@ -132,7 +140,7 @@ class _Tables:
         slopes = self._slopes.copy()
         heights[:plain] = heights[:plain] * scales[:plain] - centre[:plain]
         slopes[:plain] *= scales[:plain]
-        # Or skipping a variable whose values all lie on knots would tie one row to the others.
+        # Otherwise, skipping a variable whose values all lie on knots would tie rows together.
         if not np.isfinite(slopes).all():
             raise ValueError("a column's slope is not finite")
         encoded = np.empty((width, len(values)))
@@ -151,7 +159,7 @@ class _Tables:
         return encoded.T
 
     def _located(self, values: Floats) -> tuple[Ints, Floats]:
-        """For variables × rows: the knot at or below each value, and the distance from it."""
+        """Return the knot at or below each value, and the distance from it, as variables × rows."""
         inside = np.fmin(np.fmax(values, self._knots[:, :1]), self._highest)
         places = np.empty(values.shape, np.int64)
         for span, count in self._alike:  # counting is several times quicker than searching
@@ -165,7 +173,10 @@ class _Tables:
 def _interpolate(
     out: Floats, heights: Floats, slopes: Floats, runs: _Runs, places: Ints, beyond: Floats
 ) -> None:
-    """Into columns × rows. `take` is quickest in the mode "clip", and no place is out of range."""
+    """Write each column's value into `out`, which is columns × rows.
+
+    `take` is quickest in the mode "clip", and no place is out of range.
+    """
     between = np.asarray(beyond.any(axis=1))
     for variable, columns in runs:
         heights[columns].take(places[variable], 1, out[columns], "clip")

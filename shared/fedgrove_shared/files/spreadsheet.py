@@ -30,7 +30,7 @@ def write_pieces(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def write_table(path: Path, table: Sequence[Mapping[str, Any]]) -> None:
-    """From rows that all have the same keys."""
+    """Write rows that all have the same keys."""
     write_csv(path, {key: [row[key] for row in table] for key in table[0]})
 
 
@@ -46,7 +46,7 @@ def csv_bytes(columns: Columns, *, header: bool = True) -> bytes:
 
 @lru_cache(maxsize=4096)
 def as_text(text: str) -> str:
-    """One cell that a spreadsheet will not run."""
+    """Return one cell that a spreadsheet will not run."""
     return "'" + text if re.match(_FORMULA, text) and not re.match(_HARMLESS, text) else text
 
 

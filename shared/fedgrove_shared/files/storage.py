@@ -28,7 +28,7 @@ from fedgrove_shared.schema import R, Schema
 FORMAT_VERSION: Final = 2
 """Every earlier format can be read too."""
 MAX_DOCUMENT_BYTES = 2**24
-"""Of a plan, an invitation or a request to be admitted."""
+"""A plan, an invitation or a request to be admitted may be this large."""
 
 T = TypeVar("T")
 _JSON = TypeAdapter(dict[str, Any], config=ConfigDict(ser_json_inf_nan="constants"))
@@ -119,12 +119,12 @@ def write_json(
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The fields that `write_json` stored."""
+    """Return the fields that `write_json` stored."""
     return read_versioned(path)[1]
 
 
 def read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
-    """The file's format, and its fields."""
+    """Return the file's format, and its fields."""
     try:
         fields: dict[str, Any] = json.loads(when_free(path.read_bytes))
         version = fields.pop("format")
@@ -157,7 +157,7 @@ def load(path: Path, schema_type: type[R]) -> R:
 
 
 def load_received(path: Path, schema_type: type[R]) -> R:
-    """A document from another party, which is small and has no arrays."""
+    """Load a document from another party, which is small and has no arrays."""
     if path.is_file() and path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise UserError(f"{path} is over {MAX_DOCUMENT_BYTES:,} bytes, so it is the wrong file.")
     return parsed(path, read_json(path), schema_type, with_arrays=False)
@@ -166,7 +166,7 @@ def load_received(path: Path, schema_type: type[R]) -> R:
 def parsed(
     path: Path, fields: Mapping[str, Any], schema_type: type[R], *, with_arrays: bool = True
 ) -> R:
-    """The record whose fields were read from `path`."""
+    """Return the record whose fields were read from `path`."""
     arrays_file = path.with_suffix(".npz")
     arrays = []
     try:
@@ -222,7 +222,7 @@ def require_free(out: Path, inputs: Iterable[Path | None], overwrite: bool) -> N
 
 
 def path_name(text: str) -> str:
-    """A user's text as one harmless, distinct file name: `../x` becomes `%2E.%2Fx`."""
+    """Return a user's text as one harmless, distinct file name: `../x` becomes `%2E.%2Fx`."""
     name = "".join(
         letter if letter.isprintable() and letter not in '/\\:*?"<>|%' else quote(letter, safe="")
         for letter in text

@@ -63,7 +63,7 @@ def refusal(source: Path | str, problems: Sequence[str]) -> UserError:
 def in_plain_words(
     error: ValidationError, schema_type: type[Schema], table: str | None = None
 ) -> list[str]:
-    """One line for each problem, as `[table] key: what is wrong`."""
+    """Return one line for each problem, as `[table] key: what is wrong`."""
     schema = schema_type.model_json_schema()
     parts = [schema, *schema.get("$defs", {}).values()]
     known_keys = {key for part in parts for key in part.get("properties", {})}

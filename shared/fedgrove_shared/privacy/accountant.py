@@ -15,24 +15,29 @@ _GAUSSIAN_DELTA = DELTA * (1 - 1e-6)
 
 
 def delta_of(mu: float, epsilon: float) -> float:
-    """Their corollary 2.13."""
+    """Return the least δ for which μ-GDP is (ε, δ)-differentially private.
+
+    By corollary 2.13 of Dong, Roth and Su, with Φ the normal distribution function,
+
+        δ = Φ(−ε/μ + μ/2) − exp(ε)·Φ(−ε/μ − μ/2).
+    """
     first, second = (math.erfc((epsilon / mu + sign * mu / 2) / 2**0.5) / 2 for sign in (-1, 1))
     return first - math.exp(epsilon) * second
 
 
 @cache
 def mu_of(epsilon: float) -> float:
-    """The largest μ that is (ε, δ)-differentially private."""
+    """Return the largest μ that is (ε, δ)-differentially private."""
     return _boundary(lambda mu: delta_of(mu, epsilon) <= _GAUSSIAN_DELTA, 1e-6, 100)
 
 
 def epsilon_of(mu: float) -> float:
-    """The least ε that μ gives at δ."""
+    """Return the least ε that μ gives at δ."""
     return _boundary(lambda epsilon: delta_of(mu, epsilon) <= _GAUSSIAN_DELTA, 700, 0) if mu else 0
 
 
 def _boundary(holds: Callable[[float], bool], inside: float, outside: float) -> float:
-    """By bisection, which unlike a root finder ends on the safe side."""
+    """Find where `holds` ends by bisection, which unlike a root finder stops on the safe side."""
     for _ in range(60):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if holds(middle) else (inside, middle)

@@ -14,7 +14,8 @@ from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.privacy.rowwise import row_dots, row_sums
 
 SLACK = 1 + 2.0**-9
-"""Room for rounding, as a factor on the bound. Anyone who is still beyond it counts for nothing."""
+"""This is room for rounding, as a factor on the bound. Anyone who is still beyond it counts for
+nothing."""
 EXACT_ROWS = 2**19
 """So many rows' terms, each within the bound, add up exactly in a double."""
 
@@ -23,18 +24,18 @@ class Contribution(Protocol):
     def exact(self) -> Floats: ...
 
     def on_grid(self, bound: float, step: float) -> Ints:
-        """In steps, with each person's part no longer than `bound` × `SLACK`."""
+        """Return the total in steps, with each person's part no longer than `bound` × `SLACK`."""
 
 
 def clip_factors(norms: Floats, bound: float) -> Floats:
-    """A norm that is not a number gets 0."""
+    """Return min(1, bound ÷ norm) for each norm, or 0 for one that is not a number."""
     factors: Floats = (norms <= bound).astype(float)
     np.divide(bound, norms, out=factors, where=norms > bound)
     return factors
 
 
 def person_sums(people: Ints, terms: Floats) -> Floats:
-    """`people` numbers each row's person, rising in steps of 1."""
+    """Return each person's sum. `people` numbers each row's person, rising in steps of 1."""
     if _one_row_each(people):
         return terms
     return np.add.reduceat(terms, np.flatnonzero(np.diff(people, prepend=people[0] - 1)))
@@ -42,7 +43,7 @@ def person_sums(people: Ints, terms: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Outer:
-    """Σ leftᵢ·rightᵢᵀ, such as a gradient or a Gram matrix. No term is ever formed."""
+    """This is Σ leftᵢ·rightᵢᵀ, such as a gradient or a Gram matrix. No term is ever formed."""
 
     people: Ints
     left: Floats
@@ -52,7 +53,7 @@ class Outer:
         return self.left.T @ self.right
 
     def person_norms(self) -> Floats:
-        """For each row, the norm of its person's whole term."""
+        """Return, for each row, the Frobenius norm of its person's whole term."""
         return self._by_person(np.multiply(*self._factor_norms()))
 
     def on_grid(self, bound: float, step: float) -> Ints:
@@ -71,7 +72,10 @@ class Outer:
         return left, left if self.right is self.left else _norms(self.right)
 
     def _by_person(self, norms: Floats) -> Floats:
-        """From the norm of each row's term."""
+        """Return `person_norms`, given the norm of each row's term.
+
+        For one person's rows L and R, ‖LᵀR‖² = Σ (L·Lᵀ) ⊙ (R·Rᵀ). The cheaper side is worked out.
+        """
         if _one_row_each(self.people):
             return norms
         norms = norms.copy()
@@ -107,13 +111,13 @@ class Outer:
 
 @dataclass(frozen=True)
 class Cells:
-    """A histogram, or any sum to which a row adds only a few entries."""
+    """This is a histogram, or any sum to which a row adds only a few entries."""
 
     people: Ints
     cells: Ints
-    """Rows × entries: places in the flattened statistic."""
+    """These are places in the flattened statistic, as rows × entries."""
     amounts: Floats
-    """What is added at each. It is broadcast to the shape of `cells`."""
+    """This is what is added at each place. It is broadcast to the shape of `cells`."""
     size: int
 
     def exact(self) -> Floats:
@@ -135,7 +139,9 @@ class Cells:
         return total
 
     def _merged(self) -> tuple[Ints, Ints, Floats]:
-        """How many cells each person adds to, and in rising order, those cells and the amounts."""
+        """Return how many cells each person adds to, and in rising order, those cells and the
+        amounts.
+        """
         cells = self.cells
         amounts = self._amounts
         if cells.min() < 0 or cells.max() >= self.size:
@@ -160,7 +166,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Unbounded:
-    """A total that is no sum over people, such as the gradient of Cox's partial likelihood."""
+    """This total is no sum over people. An example is the gradient of Cox's partial likelihood."""
 
     value: Floats
 
@@ -172,7 +178,7 @@ class Unbounded:
 
 
 def column_sums(people: Ints, terms: Floats) -> Outer:
-    """Of rows × … dense terms."""
+    """Return the contribution whose total is the sum over rows of these dense terms."""
     flat = terms.reshape(len(terms), int(np.prod(terms.shape[1:])))
     return Outer(people, np.ones((len(terms), 1)), flat)
 

@@ -31,7 +31,7 @@ class Knots:
         return np.searchsorted(self._points, values, side)
 
     def interpolate(self, values: Floats, heights: Sequence[float] | Floats) -> Floats:
-        """The broken line through (knot, height), which is flat beyond the outer knots."""
+        """Return the broken line through (knot, height), which is flat beyond the outer knots."""
         return np.interp(values, self._points, heights)
 
 
@@ -42,4 +42,4 @@ def require_rising(points: Points) -> Points:
 
 
 Rising = Annotated[tuple[float, ...], Field(min_length=1), AfterValidator(require_rising)]
-"""A message's field of knots."""
+"""This is a message's field of knots."""

@@ -17,7 +17,7 @@ GRID_BITS = 30
 """A bound is at least 2 to this power steps of its statistic's grid."""
 EXACT_STEP = 2.0**-26
 MAX_EXACT = 2.0**37
-"""What an exact total can reach before it wraps."""
+"""An exact total can reach this before it wraps."""
 
 
 def max_colluders(sites: int) -> int:
@@ -27,9 +27,9 @@ def max_colluders(sites: int) -> int:
 @dataclass(frozen=True)
 class Mechanism(ABC):
     sites: int
-    """In the sum."""
+    """This many sites are in the sum."""
     colluders: int
-    """Those whose noise the coordinator may know."""
+    """The coordinator may know the noise of this many of them."""
 
     @abstractmethod
     def bound(self, statistic: Statistic) -> float: ...
@@ -39,27 +39,32 @@ class Mechanism(ABC):
 
     @abstractmethod
     def noise(self, statistic: Statistic, share: float) -> float:
-        """The standard deviation that the honest sites alone put in each opened entry, for this
-        share of the run's μ²."""
+        """Return σ, which the honest sites alone put in each opened entry.
+
+        For this share of the run's μ², and the sensitivity Δ, it is σ = Δ ÷ (μ·√share).
+        """
 
     @abstractmethod
     def subtotal(self, contribution: Contribution, statistic: Statistic) -> NDArray[Any]:
-        """Those of different people add up."""
+        """Return the total of some of a site's people. Those of different people add up."""
 
     @abstractmethod
     def _steps(self, total: NDArray[Any]) -> Ints: ...
 
     def sensitivity(self, statistic: Statistic) -> float:
-        """Adding a matrix's two triangles lengthens it by at most √2."""
+        """Return Δ, the most that one person can move the total in L2.
+
+        Adding a matrix's two triangles lengthens it by at most √2.
+        """
         return self.bound(statistic) * SLACK * (2**0.5 if statistic.symmetric else 1)
 
     def site_noise(self, statistic: Statistic, share: float) -> float:
-        """The standard deviation of one site's part."""
+        """Return the standard deviation of one site's part, which is σ ÷ √(honest sites)."""
         honest = 1 if statistic.scope == "kept" else max(self.sites - self.colluders, 1)
         return self.noise(statistic, share) / math.sqrt(honest)
 
     def variance(self, statistic: Statistic, share: float) -> float:
-        """Of the noise in an entry of the `Total`."""
+        """Return the variance of the noise in an entry of the `Total`, from all the sites."""
         sites = 1 if statistic.scope == "kept" else self.sites
         return sites * self.site_noise(statistic, share) ** 2 / (4 if statistic.symmetric else 1)
 
@@ -67,14 +72,14 @@ class Mechanism(ABC):
         return self.in_steps(self.subtotal(contribution, statistic), statistic)
 
     def in_steps(self, total: NDArray[Any], statistic: Statistic) -> Ints:
-        """The sum of a site's subtotals, flat."""
+        """Return the sum of a site's subtotals, flat."""
         steps = self._steps(total).reshape(statistic.shape)
         if statistic.symmetric:
             return (steps + np.triu(steps.T, 1))[np.triu_indices(len(steps))]
         return steps.ravel()
 
     def decode(self, steps: Ints, statistic: Statistic, share: float) -> Total:
-        """From … × `statistic.size`."""
+        """Return the total that these steps stand for. They are … × `statistic.size`."""
         flat: Floats = steps.astype(float) * self.step(statistic)
         shape = (*steps.shape[:-1], *statistic.shape)
         if statistic.symmetric:
@@ -87,7 +92,7 @@ class Mechanism(ABC):
 @dataclass(frozen=True)
 class GaussianMechanism(Mechanism):
     mu: float
-    """For the whole run."""
+    """This is μ for the whole run."""
 
     def bound(self, statistic: Statistic) -> float:
         return statistic.bound
@@ -129,6 +134,6 @@ class ExactMechanism(Mechanism):
 
 
 def shares_of(statistics: Mapping[str, Statistic], share: float) -> dict[str, float]:
-    """A round's share of the run's μ², divided among its statistics."""
+    """Return a round's share of the run's μ², divided among its statistics."""
     weights = sum(statistic.weight for statistic in statistics.values())
     return {name: share * statistic.weight / weights for name, statistic in statistics.items()}

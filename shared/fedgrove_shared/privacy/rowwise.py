@@ -13,7 +13,7 @@ BLOCK_ROWS = 512
 
 
 def rowwise(rows: Floats, matrix: Floats) -> Floats:
-    """`rows @ matrix`, to about seven digits.
+    """Return `rows @ matrix`, to about seven digits.
 
     Both factors are first rounded to whole numbers that are small enough for every sum to be exact
     (Ozaki and others, 2012).
@@ -28,12 +28,12 @@ def rowwise(rows: Floats, matrix: Floats) -> Floats:
 
 
 def row_sums(rows: Floats) -> Floats:
-    """`rows.sum(axis=1)`, with the additions in an order that the width alone fixes."""
+    """Return `rows.sum(axis=1)`, with the additions in an order that the width alone fixes."""
     return _folded(np.array(rows.T, np.float64, order="C"))
 
 
 def row_dots(left: Floats, right: Floats) -> Floats:
-    """`row_sums(left * right)`."""
+    """Return `row_sums(left * right)`."""
     return _folded(np.multiply(left.T, right.T, dtype=np.float64))
 
 

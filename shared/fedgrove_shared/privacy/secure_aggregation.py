@@ -47,7 +47,7 @@ def is_sound_key(text: str) -> bool:
 
 
 class Masker:
-    """One site's masks."""
+    """This makes one site's masks."""
 
     def __init__(self, site: str, key: X25519PrivateKey, public_keys: Mapping[str, str]) -> None:
         self._site = site
@@ -71,7 +71,8 @@ class Masker:
         return words
 
     def _pair_key(self, other: str) -> bytes:
-        """The key that this site shares with another, bound to both names and both public keys.
+        """Return the key that this site shares with another, bound to both names and both public
+        keys.
 
         Different public keys can give the same X25519 secret (RFC 7748, section 7). Without the
         binding, a colluder with such a key could make two of this site's masks cancel.

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Code(IntEnum):
-    """Why a site did not answer. The numbers are stable, so 105 and 106 stay unused."""
+    """This says why a site did not answer. The numbers are stable, so 105 and 106 stay unused."""
 
     INTERNAL = 100
     """Read the traceback in `site.log`."""

@@ -24,7 +24,7 @@ MAX_NAME_BYTES = 100
 
 
 def fingerprint(content: bytes) -> str:
-    """128 bits of SHA-256, in groups that can be read out over the telephone."""
+    """Return 128 bits of SHA-256, in groups that can be read out over the telephone."""
     digits = hashlib.sha256(content).hexdigest()[:32]
     return "-".join(digits[start : start + 4] for start in range(0, len(digits), 4))
 
@@ -44,7 +44,7 @@ SiteName = Annotated[str, AfterValidator(check_site_name)]
 
 
 def _verifying_key(pem: str, *, certified: bool) -> ec.EllipticCurvePublicKey:
-    """From a public key, or from exactly one certificate."""
+    """Return the key from a public key's text, or from exactly one certificate."""
     try:
         if certified:
             (certificate,) = x509.load_pem_x509_certificates(pem.encode())
@@ -67,7 +67,7 @@ def _check_certificate(text: str) -> str:
 
 
 class Invite(Schema):
-    """`invite.json`: where the coordinator is, and the one authority that may vouch for it."""
+    """This is `invite.json`: where the coordinator is, and which authority may vouch for it."""
 
     host: str = Field(pattern="^[0-9A-Za-z._:-]{1,253}$")
     port: int = Field(ge=1, le=65535)
@@ -87,7 +87,7 @@ class Invite(Schema):
 
 
 class SiteKeys(Member):
-    """`request.json`: a site's name and its public keys."""
+    """This is `request.json`: a site's name and its public keys."""
 
     name: SiteName
     node_key: Annotated[str, AfterValidator(_check_node_key)]
@@ -103,7 +103,7 @@ class SiteKeys(Member):
 
 
 class Proposal(Schema):
-    """The plan file. Approving it allows one run, of one study, with these sites and keys."""
+    """This is the plan file. Approving it allows one run of one study with these sites and keys."""
 
     run: RunName
     version: str

@@ -15,8 +15,9 @@ from fedgrove_shared.schema import Packed, RawArray, Schema, added_key
 
 PROTOCOL_VERSION = 3
 
-HEADCOUNT, HEADCOUNT_WEIGHT = "headcount", 0.1
-"""The sum that a round after a drop adds, and its weight beside all the request's own."""
+HEADCOUNT = "headcount"
+HEADCOUNT_WEIGHT = 0.1
+"""A round after a drop adds a headcount, with this weight beside all the request's own sums."""
 
 RunName = Annotated[str, Field(pattern="^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$")]
 """Sites name a folder after it."""
@@ -39,22 +40,22 @@ class Request(Shaped, ABC):
 
     @abstractmethod
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        """The sums that it asks for, by name. They come from public values, never from rows."""
+        """Return the sums that it asks for, by name. They come from public values alone."""
 
 
 class Federation(Protocol):
-    """The sites, as the coordinator's side of a stage sees them."""
+    """These are the sites, as the coordinator's side of a stage sees them."""
 
     @property
     def plan(self) -> Plan: ...
 
     @property
     def rounds(self) -> int:
-        """So far, without those that were given up."""
+        """Return the number of rounds so far, without those that were given up."""
 
     @property
     def remaining(self) -> float:
-        """The share of the run's μ² that is still unspent."""
+        """Return the share of the run's μ² that is still unspent."""
 
     def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
         """Run one round, on this part of the budget that remains.
@@ -66,19 +67,23 @@ class Federation(Protocol):
 
 
 class Envelope(Schema):
-    """A request as it travels. Every site gets the same bytes, and masks are bound to them."""
+    """An envelope is a request as it travels.
+
+    Every site gets the same bytes, and masks are bound to them.
+    """
 
     protocol: int = PROTOCOL_VERSION
     plan: str
     run: RunName
     round: int
     share: float = Field(default=0, ge=0, le=1)
-    """Of the run's μ². Each site sizes its noise by it, and holds the shares' sum to 1."""
+    """This is the round's share of the run's μ². Each site sizes its noise by it, and holds the
+    shares' sum to 1."""
     absent: tuple[str, ...] = Field(default=(), max_length=MAX_SITES)
-    """The sites that are not in its sums, or, on delivery, not in the model."""
+    """These are the sites that are not in its sums, or, on delivery, not in the model."""
     recount: bool = False
     sample: float = added_key(1.0, gt=0, le=1)
-    """With noise, the chance that a person enters its sums. Each site chooses them in secret."""
+    """With noise, a person enters its sums with this chance. Each site chooses them in secret."""
     kind: str
     request: Packed
 
@@ -92,9 +97,9 @@ class Envelope(Schema):
 
 
 class Reply(Schema):
-    """All that leaves a site: one masked vector."""
+    """This is all that leaves a site: one masked vector."""
 
     site: str
     envelope: str
-    """The SHA-256 of the envelope's bytes."""
+    """This is the SHA-256 of the envelope's bytes."""
     words: RawArray

@@ -28,7 +28,8 @@ EXACT_DROP = (
 )
 
 DESCRIBING_SHARE = 0.5
-"""Of the study's ε. That is under a third of the μ² that training takes."""
+"""A description spends this share of the study's ε. That is under a third of the μ² that training
+takes."""
 
 WorkflowName = Literal["train", "describe", "validate"]
 Quorum = Annotated[int, Field(ge=MIN_SITES_IN_SUM, le=MAX_SITES)]
@@ -38,16 +39,16 @@ Seconds = Annotated[float, Field(gt=0, le=1e9)]
 class Member(Schema):
     name: str = Field(min_length=1)
     masking_key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-    """The site's public X25519 key."""
+    """This is the site's public X25519 key."""
 
 
 class Frozen(Schema):
-    """What a validation tests."""
+    """This is what a validation tests."""
 
     model: str
-    """The coordinator's model, in base 64, so that a plan stays one file."""
+    """This is the coordinator's model, in base 64, so that a plan stays one file."""
     against: str | None = None
-    """The feature that holds a published score to compare it with."""
+    """This feature holds a published score to compare it with."""
 
 
 class Plan(Schema):
@@ -55,14 +56,14 @@ class Plan(Schema):
     roster: tuple[Member, ...] = Field(min_length=MIN_SITES_IN_SUM, max_length=MAX_SITES)
     workflow: WorkflowName = "train"
     quorum: Quorum | None = added_key(None)
-    """The fewest sites with which the run may go on, if not `min_members`'s default."""
+    """The run may go on with this many sites, if not with `min_members`'s default."""
     deadline: Seconds | None = added_key(None)
-    """For each round. A site that has not answered by then is dropped."""
+    """Each round may take this long. A site that has not answered by then is dropped."""
     frozen: Frozen | None = added_key(None)
 
     @property
     def epsilon(self) -> float | None:
-        """For each person, over the whole run. None with exact sums."""
+        """Return ε for each person over the whole run, or None with exact sums."""
         privacy = self.study.privacy
         share = DESCRIBING_SHARE if self.workflow == "describe" else 1
         return share * privacy.epsilon if privacy.noise else None
@@ -72,7 +73,10 @@ class Plan(Schema):
         return self.mechanism_over(len(self.roster))
 
     def mechanism_over(self, sites: int) -> Mechanism:
-        """For a sum over so many. All the roster's colluders may be among them."""
+        """Return the mechanism for a sum over so many sites.
+
+        All the roster's colluders may be among them.
+        """
         colluders = max_colluders(len(self.roster))
         if self.epsilon is None:
             return ExactMechanism(sites, colluders)
@@ -80,7 +84,10 @@ class Plan(Schema):
 
     @property
     def min_members(self) -> int:
-        """By default two thirds. With exact sums it is all, since a drop reveals a site's own."""
+        """Return the quorum, by default two thirds.
+
+        With exact sums it is all, since a drop reveals a site's own.
+        """
         if self.quorum:
             return self.quorum
         if self.epsilon is None:
@@ -91,7 +98,7 @@ class Plan(Schema):
         return tuple(sorted(set(self.sites) - set(absent))) if absent else self.sites
 
     def blocks(self, scope: Scope) -> int:
-        """How many totals a statistic has. Every site adds noise to each, its own or not."""
+        """Return how many totals a statistic has. Every site adds noise to each, its own or not."""
         return {"environment": len(self.environments) + 1, "site": len(self.sites)}.get(scope, 1)
 
     def words(self, statistics: Iterable[Statistic]) -> int:
@@ -104,7 +111,10 @@ class Plan(Schema):
         return self.sites.index(site) if scope == "site" else 0
 
     def sites_in_total(self, site: str, scope: Scope, absent: Collection[str]) -> int:
-        """In the one that holds this site's own. The absent must be of the roster."""
+        """Return how many sites are in the total that holds this site's own.
+
+        The absent must be of the roster.
+        """
         if scope == "environment":
             node = self.environment_of(site)
             return self._node_sizes[node] - [*map(self.environment_of, set(absent))].count(node)
@@ -120,7 +130,7 @@ class Plan(Schema):
 
     @cached_property
     def environments(self) -> dict[str, tuple[str, ...]]:
-        """The environments that get a node, each with its sites.
+        """Return the environments that get a node, each with its sites.
 
         No sum, and no total less its environments, may come down to one site. An environment
         that holds every site would only repeat the root.

@@ -6,13 +6,14 @@ from typing import Protocol
 from fedgrove_shared.protocol.codes import Code
 
 MAX_MESSAGE_BYTES = 2**29
-"""Of one request or reply."""
+"""One request or reply may be this large."""
 
 Answer = bytes | Code
-"""A site's reply, or the code with which it refuses."""
+"""An answer is a site's reply, or the code with which it refuses."""
 
 OnWait = Callable[[list[str]], list[str]]
-"""Told often which sites have yet to answer. It returns those that are still to be waited for."""
+"""This is often told which sites have yet to answer. It returns those that are still to be waited
+for."""
 
 
 class Transport(Protocol):

@@ -15,10 +15,10 @@ from fedgrove_shared.study.dimensions import Dimensions
 
 
 class Shaped(Schema):
-    """A request, or a method's parameters."""
+    """This is a request, or a method's parameters."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
-        """Every array that it holds, at any depth, but for those of packed parameters."""
+        """Yield every array that it holds, at any depth, but for those of packed parameters."""
         return iter(())
 
 
@@ -52,7 +52,7 @@ def checked_arrays(
 
 
 def _leaves(message: Schema) -> Iterator[object]:
-    """The floats, arrays and packed records within a message."""
+    """Return the floats, arrays and packed records within a message."""
     pending: list[object] = [message]
     while pending:
         value = pending.pop()

@@ -18,15 +18,16 @@ LONGEST_WORD = 16
 
 @dataclass(slots=True)
 class Cell:
-    """A result. It can stand in a table or in a sentence."""
+    """A cell holds a result. It can stand in a table or in a sentence."""
 
     html: str
     values: Mapping[str, Value]
-    """For the CSV file, by what each adds to the column's name. The main one adds nothing."""
+    """These go into the CSV file, under what each adds to the column's name. The main one adds
+    nothing."""
     width: int
-    """The characters that it needs on one line."""
+    """It needs this many characters on one line."""
     tint: float = 0
-    """Of its background, from −1 (amber) to 1 (green)."""
+    """This tints its background, from −1 (amber) to 1 (green)."""
 
     @property
     def value(self) -> Value:
@@ -42,12 +43,14 @@ class Cell:
 
 @lru_cache(maxsize=8192, typed=True)
 def escaped(text: str) -> str:
-    """Cached, since the sites of a simulation repeat each other's words."""
+    """Return the words as HTML. This is cached, since simulated sites repeat each other's words."""
     return str(escape(text))
 
 
 def shown(text: str, value: Value, aside: str = "", *, tint: float = 0, **more: Value) -> Cell:
-    """`text` and a smaller `aside` in the page. `value` and `more` in the file."""
+    """Return a cell that shows `text` and a smaller `aside`, and whose file holds `value` and
+    `more`.
+    """
     html = f"{escaped(text)} <small>{escaped(aside)}</small>" if aside else escaped(text)
     width = max(map(len, f"{text} {aside}".split()), default=0)
     return Cell(html, {"": value, **more}, width, tint)
@@ -60,7 +63,9 @@ def withheld(reason: str = "too few") -> Cell:
 def estimate(result: Estimate | None, digits: int = 3, sign: str = "", *, tint: float = 0) -> Cell:
     if not result:
         return withheld()
-    value, low, high = (number(end, digits, sign) for end in (result.value, result.low, result.high))
+    value, low, high = (
+        number(end, digits, sign) for end in (result.value, result.low, result.high)
+    )
     values = {"": result.value, "low": result.low, "high": result.high}
     html = f"<b>{value}</b> <small>({low} to {high})</small>"
     return Cell(html, values, len(low) + len(high) + 3, tint)
@@ -71,27 +76,28 @@ def number(value: float, digits: int = 3, sign: str = "") -> str:
 
 
 def to_within(value: float, error: float) -> str:
-    """With no digit finer than an error of this size warrants."""
+    """Return the value with no digit finer than an error of this size warrants."""
     return f"{round(value, -math.floor(math.log10(error))):z,.12g}".replace("-", "−")
 
 
 def figures(value: float) -> str:
-    """To three significant ones, or to three decimals for a ratio that is just over 1."""
+    """Return three significant figures, or three decimals for a ratio that is just over 1."""
     if not 1e-5 < abs(value) < 1e7:
         return f"{value:z.2g}".replace("-", "−")
-    digits = 2 + (1 <= abs(value) < 1.1) - math.floor(math.log10(abs(value)))
+    significant = 4 if 1 <= abs(value) < 1.1 else 3
+    digits = significant - 1 - math.floor(math.log10(abs(value)))
     return f"{round(value, digits):,.{max(digits, 0)}f}".replace("-", "−")
 
 
 def cell(value: Value) -> str:
-    """A value of unknown kind and size."""
+    """Return the text for a value of unknown kind and size."""
     if isinstance(value, float):
         return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.4g}").replace("-", "−")
     return "" if value is None else str(value)
 
 
 def decimals(span: tuple[float, float]) -> int:
-    """Enough to show a five-hundredth of it."""
+    """Return enough decimals to show a five-hundredth of the span."""
     return max(math.ceil(-math.log10((span[1] - span[0]) / 500)), 0)
 
 
@@ -109,5 +115,5 @@ def pieces(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def breakable(name: str) -> Markup:
-    """So that a narrow column can wrap a name such as `dead_or_dependent`."""
+    """Return HTML in which a narrow column can wrap a name such as `dead_or_dependent`."""
     return Markup("<wbr>").join(pieces(name.replace("≥ ", "≥\N{NO-BREAK SPACE}")))

@@ -25,12 +25,15 @@ RIGHT = 18
 TOP = 8
 BOTTOM = 40
 CHARACTER = 8
-"""The width of one in bold, in pixels, in a wide font."""
+"""A bold character in a wide font is this many pixels wide."""
 PANELS_ACROSS = 3
 
 
 class Drawing(NamedTuple):
-    """In pixels. Up to 340 wide, its text keeps its size on a phone and on paper."""
+    """A drawing is measured in pixels.
+
+    Up to 340 wide, its text keeps its size on a phone and on paper.
+    """
 
     width: int
     height: int
@@ -41,11 +44,11 @@ class Drawing(NamedTuple):
         return f'<svg {self._size} aria-hidden="true">{"".join(self.marks)}</svg>'
 
     def at(self, left: float, top: float) -> str:
-        """As a mark of another drawing."""
+        """Return this as a mark of another drawing."""
         return f'<g transform="translate({left} {top})">{"".join(self.marks)}</g>'
 
     def titled(self, title: str) -> "Drawing":
-        """As a panel, under as many lines as its title takes."""
+        """Return this as a panel, under as many lines as its title takes."""
         heading, top = _title(title, self.width)
         return Drawing(self.width, self.height + top, [heading, self.at(0, top)])
 
@@ -63,7 +66,10 @@ class Drawing(NamedTuple):
 
 
 class Chart:
-    """Two axes. What lies beyond them is drawn at the edge. By default, three fit across A4."""
+    """A chart has two axes.
+
+    What lies beyond them is drawn at the edge. By default, three fit across A4.
+    """
 
     def __init__(self, x: Range, y: Range, width: int = 220, height: int = 200) -> None:
         self.x = (float(x[0]), float(x[1]))
@@ -92,7 +98,7 @@ class Chart:
         return Drawing(self.width, self.height, ["".join((*axes, *self.marks))])
 
     def _pixels(self, xs: Numbers, ys: Numbers) -> tuple[float, ...]:
-        """The first point's two, then the next one's."""
+        """Return the first point's two coordinates, then the next one's, and so on."""
         pixels = [0.0] * (2 * len(xs))
         pixels[0::2] = np.interp(xs, self.x, (LEFT, self.width - RIGHT)).tolist()
         pixels[1::2] = np.interp(ys, self.y, (self.height - BOTTOM, TOP)).tolist()
@@ -119,7 +125,7 @@ def _y_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str
 
 @lru_cache(maxsize=256)
 def _title(words: str, width: int) -> tuple[str, int]:
-    """Its marks, and their height."""
+    """Return a title's marks, and their height."""
     lines = textwrap.wrap(words, width // CHARACTER)
     marks = (text(4, 14 + 15 * line, part, "start") for line, part in enumerate(lines))
     return f'<g class="title">{"".join(marks)}</g>', 4 + 15 * len(lines)

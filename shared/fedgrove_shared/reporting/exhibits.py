@@ -21,7 +21,7 @@ EXHIBITS_FOLDER = "report_files"
 
 @dataclass
 class ReportContents:
-    """What a report has declared so far."""
+    """This is what a report has declared so far."""
 
     exact_counts: bool
     noisy: bool
@@ -30,7 +30,7 @@ class ReportContents:
     numbers: Counter[str] = field(default_factory=Counter)
 
     def attach(self, name: str, kind: str, content: str) -> str:
-        """A link to a new file. Its name is safe on any system, whatever `name` holds."""
+        """Return a link to a new file. Its name is safe on any system, whatever `name` holds."""
         stem = "_".join(re.findall("[a-z0-9]+", name.lower()))[:60]
         if (file := f"{stem}.{kind}") in self.files:
             file = f"{stem}-{len(self.files)}.{kind}"
@@ -52,7 +52,7 @@ current: ContextVar[ReportContents] = ContextVar("report")
 def section(
     anchor: str, heading: str, *, menu: str = "", tone: str = "", caller: Callable[[], str]
 ) -> Markup:
-    """A heading, and the conclusion from the calling block. `tone` is good, caution or bad."""
+    """Return a heading, and the calling block's conclusion. `tone` is good, caution or bad."""
     current.get().menu[anchor] = menu or heading
     html = Markup('<h2 id="{}">{}</h2>\n<div class="conclusion {}">{}</div>\n')
     return html.format(anchor, heading, tone, caller())
@@ -68,7 +68,10 @@ def table(
     plot: tuple[str, tuple[float, float], float] | None = None,
     caller: Callable[[Callable[..., str]], str] | None = None,
 ) -> Markup:
-    """From `rows`, or from a block that calls `row`. What else the block writes is its note."""
+    """Return a table of `rows`, or of a block that calls `row`.
+
+    What else the block writes is its note.
+    """
     lines = [entries if isinstance(entries, Row) else Row(entries) for entries in rows]
 
     def row(*entries: Entry, group: str = "", total: bool = False) -> str:

@@ -12,7 +12,7 @@ INDENT = 56
 LINE = 16
 GAP = 12
 CHARACTERS = 40
-"""In a line."""
+"""A line holds this many characters."""
 
 
 def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None) -> Drawing:
@@ -26,7 +26,9 @@ def flow_diagram(study: Study, counts: Sequence[float], took_part: float | None)
         height = LINE * len(lines) + GAP
         marks.append(rule(INDENT / 2, top + height / 2, left, top + height / 2, "baseline"))
         marks.append(box(left, top, WIDTH - 1 - left, height, "box out" if left_out else "box"))
-        marks += [text(left + 9, top + 18 + LINE * n, line, "start") for n, line in enumerate(lines)]
+        marks += [
+            text(left + 9, top + 18 + LINE * n, line, "start") for n, line in enumerate(lines)
+        ]
         top += height + GAP
     spine = rule(INDENT / 2, 1, INDENT / 2, top - GAP, "baseline")
     return Drawing(WIDTH, top - GAP + 1, [spine, *marks])

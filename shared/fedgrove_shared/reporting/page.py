@@ -99,7 +99,9 @@ def _environment(package: str) -> Environment:
         auto_reload=False,
         bytecode_cache=_CompiledTemplates(str(compiled), f"templates-{release}-%s.cache"),
     )
-    environment.filters.update({function.__name__: function for function in _FILTERS}, people=people)
+    environment.filters.update(
+        {function.__name__: function for function in _FILTERS}, people=people
+    )
     environment.tests.update(informative=informative, measured=measured)
     environment.globals.update(
         {function.__name__: function for function in _CALLS},

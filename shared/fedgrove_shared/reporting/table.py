@@ -22,8 +22,11 @@ from fedgrove_shared.reporting.cells import (
 from fedgrove_shared.reporting.drawing import Drawing
 from fedgrove_shared.reporting.forest import Plot
 
-PAPER, PHONE, GAP, STRIP = 96, 40, 2, 28
-"""Widths, in characters."""
+# Widths are in characters.
+PAPER = 96
+PHONE = 40
+GAP = 2
+STRIP = 28
 
 Entry = Cell | Value
 
@@ -31,7 +34,7 @@ Entry = Cell | Value
 class Row(NamedTuple):
     entries: Sequence[Entry]
     group: str = ""
-    """A heading over this row and its neighbours of the same group."""
+    """This is a heading over this row and its neighbours of the same group."""
     total: bool = False
 
 
@@ -46,9 +49,14 @@ class Table:
         self.keys = keys
         self.plot = plot
         entries = [*zip(*(row.entries for row in rows), strict=True)]
-        self.cells = [[entry if type(entry) is Cell else _as_cell(entry) for entry in of] for of in entries]
-        """By column."""
-        self.numeric = [not any(entry for entry in of if isinstance(entry, str)) for of in entries]
+        self.cells = [
+            [entry if type(entry) is Cell else _as_cell(entry) for entry in column]
+            for column in entries
+        ]
+        """The cells are held column by column."""
+        self.numeric = [
+            not any(entry for entry in column if isinstance(entry, str)) for column in entries
+        ]
         self.plotted = self.cells[columns.index(plot.column)] if plot else ()
         self.strips = [plot.strip(result) for result in self.plotted] if plot else []
 
@@ -58,20 +66,25 @@ class Table:
         html = []
         for place, (columns, width) in enumerate(parts):
             stacked = width > PHONE
-            html += [f'<table aria-labelledby="{label}"', " class=stacked" * stacked, ">"]
+            html += [f'<table aria-labelledby="{label}"', " class=stacked" if stacked else "", ">"]
             html.append("<caption>Continued</caption>" if place else "")
             html += self._part(columns, stacked=stacked, strips=place == len(parts) - 1)
         return Markup("".join(html))
 
     def csv(self) -> str:
-        """A column for each value of a cell, so that an interval's ends are numbers too."""
+        """Return a column for each value of a cell, so that an interval's ends are numbers too."""
         grouped = any(row.group for row in self.rows)
-        columns: list[list[Value]] = [["Group", *(row.group for row in self.rows)]] * grouped
+        columns: list[list[Value]] = []
+        if grouped:
+            columns.append(["Group", *(row.group for row in self.rows)])
         for name, cells in zip(self.columns, self.cells, strict=True):
             for part in dict.fromkeys(chain.from_iterable([entry.values for entry in cells])):
                 heading = f"{name} ({part})" if part else name
                 columns.append([heading, *[entry.values.get(part) for entry in cells]])
-        safe = [[as_text(value) if isinstance(value, str) else value for value in of] for of in columns]
+        safe = [
+            [as_text(value) if isinstance(value, str) else value for value in column]
+            for column in columns
+        ]
         content = io.StringIO()
         content.write("\N{BYTE ORDER MARK}")  # Excel needs it to read ≥ and ÷
         csv.writer(content).writerows(zip(*safe, strict=True))
@@ -86,13 +99,13 @@ class Table:
         return plot.whole([*zip(names, words, self.strips, strict=True)])
 
     def _parts(self) -> Iterator[tuple[list[int], int]]:
-        """Columns that fit on paper together, each time with the keys, and their width."""
+        """Yield sets of columns that fit on paper, each time with the keys, and their width."""
         widths = [
             GAP + max(_heading_width(name), *[entry.width for entry in cells])
             for name, cells in zip(self.columns, self.cells, strict=True)
         ]
         keys = [*range(self.keys)]
-        room = PAPER - STRIP * bool(self.plot)
+        room = PAPER - STRIP if self.plot else PAPER
         part = keys
         for column in range(self.keys, len(widths)):
             if part != keys and sum(widths[place] for place in (*part, column)) > room:
@@ -106,12 +119,17 @@ class Table:
         bodies = []
         for column in columns:
             name = self.columns[column]
-            kind = " class=n" * self.numeric[column]
+            kind = " class=n" if self.numeric[column] else ""
             heads.append(f"<th scope=col{kind}>{breakable(name)}")
-            named = f' data-name="{escaped(name)}"' * stacked
+            named = f' data-name="{escaped(name)}"' if stacked else ""
             tag = f"<th scope=row{kind}" if column < self.keys else f"<td{kind}{named}"
             cells = self.cells[column]
-            bodies.append([f"{tag}{_tinted(entry.tint) if entry.tint else ''}>{entry.html}" for entry in cells])
+            bodies.append(
+                [
+                    f"{tag}{_tinted(entry.tint) if entry.tint else ''}>{entry.html}"
+                    for entry in cells
+                ]
+            )
         if self.plot and strips:
             heads.append(f"<td class=strip>{self.plot.scale().inline()}")
             bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])

@@ -36,7 +36,7 @@ def page_style() -> Markup:
 
 @cache
 def figure_style() -> str:
-    """With its colours spelt out, since Word and drawing programs do not read CSS variables."""
+    """Return the style with its colours spelt out, since Word does not read CSS variables."""
     return re.sub(r"var\(--([\w-]+)\)", lambda name: COLOURS[name[1]][0], _sheet("figure.css"))
 
 

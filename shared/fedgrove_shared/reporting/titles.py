@@ -8,5 +8,5 @@ def task_titles(study: Study) -> list[str]:
 
 
 def variable_titles(study: Study) -> list[str]:
-    """In the order of `Study.feature_names`."""
+    """Return the titles in the order of `Study.feature_names`."""
     return [study.features[name].label or name for name in study.feature_names]

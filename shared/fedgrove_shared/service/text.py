@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 Line = tuple[int, str]
-"""How far it is indented, and its text."""
+"""A line is its depth of indentation, and its text."""
 
 
 def printable(text: str) -> str:
-    """One line of another party's text, unable to move the cursor or to start a line of its own."""
+    """Return one line of another party's text, unable to move the cursor or to start a line of its
+    own.
+    """
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -22,7 +24,7 @@ def paragraphs(sections: Iterable[Iterable[Line]]) -> str:
 
 
 def wrapped(depth: int, text: str) -> str:
-    """A paragraph for an operator, indented by its depth. Paths and fingerprints stay whole."""
+    """Return a paragraph, indented by its depth. Paths and fingerprints stay whole."""
     indent = "  " * depth
     return textwrap.fill(
         printable(text),

@@ -18,17 +18,18 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows in an order that their content fixes, with each person's together."""
+    """These are rows, in an order that their content fixes, with each person's together."""
 
     values: Floats
-    """Rows × features. A level is its position among the study's, and a blank is NaN."""
+    """This is rows × features. A level is its position among the study's, and a blank is NaN."""
     outcomes: Floats
-    """Rows × `Study.outcome_columns`."""
+    """This is rows × `Study.outcome_columns`."""
     labels: Floats
-    """Rows × tasks, with NaN where not known."""
+    """This is rows × tasks, with NaN where not known."""
     folds: Ints
     people: Ints
-    """Each row's person, counted from 0: its `group` if it has one, and otherwise itself."""
+    """This is each row's person, counted from 0: its `group` if it has one, and otherwise
+    itself."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -44,7 +45,7 @@ class Sample:
         return np.asarray(~np.isnan(self.outcomes).all(axis=1))
 
     def scored(self, study: Study, outcome: str, linear: Floats) -> Scored:
-        """One outcome's part, given rows × tasks of a linear predictor."""
+        """Return one outcome's part, given rows × tasks of a linear predictor."""
         values = self.outcomes[:, study.column_positions(outcome)]
         weights = study.outcomes[outcome].weights(values, self.people)
         return Scored(values, linear[:, study.task_positions(outcome)], weights, self.people)
@@ -68,18 +69,18 @@ class Sample:
 
 
 class Screened(NamedTuple):
-    """Everyone who was considered for the cohort, whether or not they take part."""
+    """This is everyone who was considered for the cohort, whether or not they take part."""
 
     people: Ints
-    """Each row's person, counted from 0."""
+    """This is each row's person, counted from 0."""
     exclusions: Ints
-    """The first of `Study.cohort_rules` that each row fails, counted from 1, or 0 for none."""
+    """This is the first of `Study.cohort_rules` that each row fails, from 1, or 0 for none."""
     outside: tuple[int, ...] = ()
-    """For each of OMOP's entry rules, the people whom it left with no row."""
+    """This counts the people whom each of OMOP's entry rules left with no row."""
 
 
 def label_weights(study: Study, outcomes: Floats, people: Ints, shared: Floats) -> Floats:
-    """`Sample.label_weights`, for rows in any order."""
+    """Return `Sample.label_weights`, for rows in any order."""
     by_outcome = {
         name: family.label_weights(outcomes[:, study.column_positions(name)], people, shared)
         for name, family in study.outcomes.items()
@@ -96,22 +97,24 @@ def label_weights(study: Study, outcomes: Floats, people: Ints, shared: Floats) 
 class SiteData:
     study: Study
     environment: int | None
-    """The position of the site's node in `Plan.environments`."""
+    """This is the position of the site's node in `Plan.environments`."""
     everyone: Sample
     has_environments: bool
     seed: int
-    """Secret to the site. Handlers draw from it alone, so that their answers repeat."""
+    """The seed is the site's secret. Handlers draw from it alone, so that their answers repeat."""
     screened: Screened
-    """For every row of the table, left out or not: its person, and its first failed rule."""
+    """This gives the person and first failed rule of every row of the table, left out or not."""
     site: str = ""
     kept: dict[str, Total] = field(default_factory=dict)
-    """The site's own noisy totals. They are paid for, so anything sent may depend on them."""
+    """These are the site's own noisy totals. They are paid for, so anything sent may depend on
+    them."""
     summed: Container[str] = ()
-    """The request's statistics that are complete from an earlier pass, which a handler may skip."""
+    """These are the request's statistics that are complete from an earlier pass, which a handler
+    may skip."""
 
     @cached_property
     def labelled(self) -> Sample:
-        """The rows with at least one outcome."""
+        """Return the rows with at least one outcome."""
         return self.everyone.where(self.everyone.has_outcome)
 
     @cached_property
@@ -121,9 +124,9 @@ class SiteData:
 
     @cached_property
     def labelled_rows(self) -> int:
-        """The same for `labelled`, which is sampled by itself."""
+        """Return the whole site's labelled rows, even if `labelled` is a sample of them."""
         return len(self.labelled)
 
     def design(self, encoder: Encoder) -> Floats:
-        """The labelled rows, encoded."""
+        """Return the labelled rows, encoded."""
         return encoder.encode(self.labelled.values)

@@ -71,7 +71,10 @@ def of_one_kind(expressions: Sequence[Expression]) -> tuple[Expression, ...]:
 
 
 def ordered(expressions: Sequence[Expression]) -> tuple[Expression, ...]:
-    """As numbers or dates. Text has no order but an ordinal's, since databases differ on it."""
+    """Return the operands as numbers or dates.
+
+    Text has no order but an ordinal's, since databases differ on it.
+    """
     kind: Kind = "date" if any(part.kind == "date" for part in expressions) else "number"
     return tuple(as_kind(kind, expression) for expression in expressions)
 
@@ -79,7 +82,7 @@ def ordered(expressions: Sequence[Expression]) -> tuple[Expression, ...]:
 def choice(
     name: str, conditions: Sequence[Expression], results: Sequence[Expression]
 ) -> Expression:
-    """An operator that gives one of `results`. Each condition goes before its own."""
+    """Return an operator that gives one of `results`. Each condition goes before its own."""
     results = of_one_kind(results)
     truths = (as_kind("truth", condition) for condition in conditions)
     pairs = [part for pair in zip(truths, results, strict=False) for part in pair]
@@ -96,7 +99,9 @@ def comparison(sign: str, left: Expression, right: Expression) -> Expression:
     by_level = equality or (left.ordered and not _is_numeric(left))
     if by_level and left.kind == "text" and left.operator != right.operator == "literal":
         wanted = _position(_code(right.value), left.levels)
-        return lookup(left, "truth", lambda level: _COMPARISONS[sign](left.levels.index(level), wanted))
+        return lookup(
+            left, "truth", lambda level: _COMPARISONS[sign](left.levels.index(level), wanted)
+        )
     if equality:
         return Expression(sign, "truth", of_one_kind((left, right)))
     if by_level and right.ordered and left.levels == right.levels:

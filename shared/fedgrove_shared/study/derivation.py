@@ -14,9 +14,10 @@ _TYPESET = dict(zip("–−×÷‘’“”≥≤≠", [*"--*/''\"\"", ">=", "<=
 @dataclass
 class Derivation:
     formulas: dict[str, Expression] = field(default_factory=dict)
-    """Each derived variable, after those that it uses, and of the type that the study gives it."""
+    """This holds each derived variable, after those that it uses, and of the type that the study
+    gives it."""
     criteria: dict[str, Expression] = field(default_factory=dict)
-    """The conditions of `where`, each under its text."""
+    """These are the conditions of `where`, each under its text."""
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -24,7 +25,7 @@ class Derivation:
         return frozenset().union(*(criterion.columns for criterion in self.criteria.values()))
 
     def needed_for(self, names: Iterable[str]) -> set[str]:
-        """Those variables, and every variable that goes into them."""
+        """Return those variables, and every variable that goes into them."""
         needed = set(names)
         for name, formula in reversed(self.formulas.items()):
             if name in needed:
@@ -32,7 +33,7 @@ class Derivation:
         return needed
 
     def sources(self, names: Iterable[str]) -> list[str]:
-        """The columns that a table needs, to give those variables."""
+        """Return the columns that a table needs, to give those variables."""
         return sorted(self.needed_for(names) - self.formulas.keys())
 
 
@@ -74,7 +75,10 @@ def derive(
 
 
 def ambiguous_lines(derived: Mapping[str, str], where: str | None) -> list[str]:
-    """Problems with valid expressions. They refuse a new file, and never a stored study."""
+    """Return the problems with expressions that are valid.
+
+    They refuse a new file, and never a stored study.
+    """
     texts = {f"[derived] {name}": text for name, text in derived.items()}
     if where is not None:
         texts["[cohort] where"] = where
@@ -82,5 +86,7 @@ def ambiguous_lines(derived: Mapping[str, str], where: str | None) -> list[str]:
         return []
     from fedgrove_shared.study.sql_parser import ambiguities
 
-    problems = (f"{place}: {problem}" for place, text in texts.items() for problem in ambiguities(text))
+    problems = (
+        f"{place}: {problem}" for place, text in texts.items() for problem in ambiguities(text)
+    )
     return list(dict.fromkeys(problems))

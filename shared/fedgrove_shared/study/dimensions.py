@@ -8,7 +8,7 @@ from fedgrove_shared.study.definition import Study
 class Dimensions(NamedTuple):
     study: Study
     environments: int
-    """How many of them have a node."""
+    """This counts the environments that have a node."""
 
     @property
     def tasks(self) -> int:

@@ -44,9 +44,9 @@ class Expression:
     operands: tuple["Expression", ...] = ()
     value: Any = None
     levels: tuple[str, ...] = ()
-    """Every value that text can have. In an array, text is its position among them."""
+    """These are the values that text can have. In an array, text is its position among them."""
     ordered: bool = False
-    """Whether the levels run from lowest to highest."""
+    """This says whether the levels run from lowest to highest."""
 
     @cached_property
     def columns(self) -> frozenset[str]:
@@ -89,7 +89,7 @@ class Expression:
         return np.where(known, result, np.nan)
 
     def _operand_values(self, columns: Mapping[str, Floats]) -> Iterator[Floats]:
-        """One at a time, to save memory, and with all text as positions in one list."""
+        """Yield the operands in turn, to save memory, with all text as positions in one list."""
         texts = (level for part in (self, *self.operands) for level in part.levels)
         common = {level: position for position, level in enumerate(dict.fromkeys(texts))}
         for operand in self.operands:
@@ -116,7 +116,7 @@ def _case(operands: Iterator[Floats], branches: int) -> Floats:
 
 
 def _by_distinct(function: Callable[..., float]) -> Callable[..., Floats]:
-    """A function of one or two numbers, called once for each distinct row without a blank."""
+    """Vectorise a function of one or two numbers, by a call for each distinct complete row."""
 
     def apply(*operands: Floats) -> Floats:
         # A complex number holds a pair, and sorts much faster than rows do.
@@ -132,7 +132,8 @@ def _by_distinct(function: Callable[..., float]) -> Callable[..., Floats]:
 
 
 _DIGITS = Context(prec=20, traps=[])
-"""Processors and C libraries differ in the last bit of a logarithm or power. Decimals do not."""
+"""Logarithms and powers are worked out in decimal, since C libraries differ in their last bit.
+Decimals do not."""
 
 
 def _in_decimals(function: Callable[..., Decimal]) -> Callable[..., Floats]:
@@ -151,7 +152,7 @@ def _log(base: Decimal, number: Decimal) -> Decimal:
 
 
 def _round(number: float, places: float) -> float:
-    """The number as it is written, so that 2.675 becomes 2.68."""
+    """Round the number as it is written, so that 2.675 becomes 2.68."""
     shifted = _DIGITS.scaleb(Decimal(repr(number)), int(places))
     return float(_DIGITS.scaleb(shifted.to_integral_value(ROUND_HALF_UP), -int(places)))
 

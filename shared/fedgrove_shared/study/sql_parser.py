@@ -24,7 +24,7 @@ from fedgrove_shared.study.coercion import (
 from fedgrove_shared.study.expression import Expression
 
 _DIALECT = "duckdb"
-"""PostgreSQL's grammar, with the usual spellings of a difference of dates."""
+"""This is PostgreSQL's grammar, with the usual spellings of a difference of dates."""
 _JULIAN_DAY_OF_EPOCH = 2440587.5
 
 _ARITHMETIC: dict[type, str] = {
@@ -69,17 +69,19 @@ def parse(text: str, scope: Mapping[str, Expression]) -> Expression:
 
 
 def parse_conditions(text: str, scope: Mapping[str, Expression]) -> dict[str, Expression]:
-    """Each condition that AND joins at the top, under its own text."""
+    """Return each condition that AND joins at the top, under its own text."""
     tree = _syntax_tree(text)
     translation = _Translation(scope)
     parts = list(tree.flatten(unnest=False)) if isinstance(tree, exp.And) else [tree]
     texts = _split_at_and(text)
     named = zip(texts, parts, strict=True) if len(texts) == len(parts) else [(text, tree)]
-    return {" ".join(words.split()): as_kind("truth", translation.of(part)) for words, part in named}
+    return {
+        " ".join(words.split()): as_kind("truth", translation.of(part)) for words, part in named
+    }
 
 
 def ambiguities(text: str) -> Iterator[str]:
-    """The powers in a valid expression that SQL and mathematics read in different ways.
+    """Return the powers in a valid expression that SQL and mathematics read in different ways.
 
     SQL reads `-m ^ 2` as `(-m) ^ 2`, and `a ^ b ^ c` as `(a ^ b) ^ c`. So does `parse`, since a
     stored study must keep its meaning.
@@ -94,7 +96,7 @@ def ambiguities(text: str) -> Iterator[str]:
 
 
 def sql_name(column: str) -> str:
-    """As an expression must write it: in quotes, unless it is one word that SQL has no use for."""
+    """Return a name in quotes, unless it is one word that SQL has no use for."""
     is_word = re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII)
     if is_word and sqlglot.tokenize(column, _DIALECT)[0].token_type.name == "VAR":
         return column
@@ -102,7 +104,7 @@ def sql_name(column: str) -> str:
 
 
 def sql_code(level: str) -> str:
-    """A level as an expression writes it."""
+    """Return a level as an expression writes it."""
     if re.fullmatch(r"0|[1-9]\d{0,5}", level, re.ASCII):
         return level
     return str(exp.Literal.string(level).sql(_DIALECT))
@@ -111,11 +113,13 @@ def sql_code(level: str) -> str:
 def _split_at_and(text: str) -> list[str]:
     """The parser keeps no positions, and would write the conditions back in other words."""
     parts: list[list[Any]] = [[]]
-    depth = awaited = 0
+    depth = 0
+    awaited = 0  # This counts the ANDs that belong to a BETWEEN.
     for token in sqlglot.tokenize(text, _DIALECT):
         kind = token.token_type.name
-        depth += (kind in ("L_PAREN", "CASE")) - (kind in ("R_PAREN", "END"))
-        awaited += 0 if depth else (kind == "BETWEEN") - (kind == "AND")
+        depth += {"L_PAREN": 1, "CASE": 1, "R_PAREN": -1, "END": -1}.get(kind, 0)
+        if not depth:
+            awaited += {"BETWEEN": 1, "AND": -1}.get(kind, 0)
         if awaited < 0:
             parts = [*parts, []]
             awaited = 0
@@ -209,7 +213,10 @@ class _Translation:
                 return _logic("and", comparison(">=", value, low), comparison("<=", value, high))
             case exp.In(), [_, *listed] if listed and listed == node.expressions:
                 value = self.of(node.this)
-                return _logic("or", *(comparison("=", value, listed_value) for listed_value in self._all(*listed)))
+                return _logic(
+                    "or",
+                    *(comparison("=", value, listed_value) for listed_value in self._all(*listed)),
+                )
             case exp.In(), [_, query]:
                 self.of(query)
             case exp.Is(), [operand, exp.Null()]:
@@ -222,7 +229,9 @@ class _Translation:
                 return _not(_same(*self._all(left, right)))
             case exp.Like(), [operand, exp.Literal(is_string=True) as pattern]:
                 wild = {"%": "*", "_": "?"}
-                glob = re.sub(r"[%_*?[]", lambda sign: wild.get(sign[0], f"[{sign[0]}]"), pattern.name)
+                glob = re.sub(
+                    r"[%_*?[]", lambda sign: wild.get(sign[0], f"[{sign[0]}]"), pattern.name
+                )
                 text = as_kind("text", self.of(operand))
                 return lookup(text, "truth", lambda level: fnmatchcase(level, glob))
         return None
@@ -339,6 +348,6 @@ def _is_null(value: Expression) -> Expression:
 
 
 def _same(left: Expression, right: Expression) -> Expression:
-    """Equal, or both blank."""
+    """Return whether the two are equal, or are both blank."""
     both_blank = _logic("and", _is_null(left), _is_null(right))
     return choice("coalesce", (), [comparison("=", left, right), both_blank])

@@ -12,13 +12,13 @@ SIGNATURE_HEADER = "flwr-signature"
 TIMESTAMP_HEADER = "flwr-timestamp"
 VERSION_HEADER = "fedgrove-version"
 CLOCK_HEADER = "fedgrove-clock"
-"""On every response: the coordinator's time, in seconds since 1970."""
+"""This header gives the coordinator's time on every response, in seconds since 1970."""
 
 PULL_SECONDS = 10.0
 HEARTBEAT_SECONDS = 3.0
-"""How long the coordinator holds each call open."""
+"""The coordinator holds each call open for this long."""
 PATIENCE_SECONDS = 30.0
-"""How long either side waits for the other within one call."""
+"""Either side waits this long for the other within one call."""
 
 MAX_OFFERS = 100
 
@@ -32,25 +32,26 @@ class Route(StrEnum):
     PUSH_PIECE = "/v1/fleet/push-object"
     PLANS = "/v1/fedgrove/plans"
     APPLY = "/v1/fedgrove/apply"
-    """The only one that is open to a key which has not been admitted."""
+    """Only this path is open to a key which has not been admitted."""
 
 
 class Application(Schema):
-    """A request to be admitted."""
+    """This is a request to be admitted."""
 
     site: SiteKeys
     invitation: str
-    """Its fingerprint. A passer-by does not know it, since TLS shows only the server's own key."""
+    """This is the invitation's fingerprint. A passer-by does not know it, since TLS shows only the
+    server's own key."""
 
 
 class Offers(Schema):
-    """The open plans that include one site."""
+    """These are the open plans that include one site."""
 
     plans: tuple[Proposal, ...] = Field(default=(), max_length=MAX_OFFERS)
 
 
 class Rejection(IntEnum):
-    """The HTTP status with which the coordinator turns a caller away."""
+    """The coordinator turns a caller away with one of these HTTP statuses."""
 
     UNREADABLE = 400
     BAD_SIGNATURE = 401

@@ -5,7 +5,7 @@ from flwr.app import ConfigRecord, Message, RecordDict
 MESSAGE_TYPE = "query"
 NAME_ACTION = "name"
 NAME_MESSAGE_TYPE = f"{MESSAGE_TYPE}.{NAME_ACTION}"
-"""Asks a stock SuperNode which site it is."""
+"""This asks a stock SuperNode which site it is."""
 
 _RECORD = "fedgrove"
 _KEY = "payload"

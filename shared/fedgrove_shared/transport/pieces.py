@@ -17,12 +17,12 @@ from fedgrove_shared.protocol.transport import MAX_MESSAGE_BYTES
 from fedgrove_shared.transport.flower import as_content, payload_of
 
 PIECE_BYTES = 2**17
-"""Two seconds' worth at 0.5 Mbit/s."""
+"""This takes two seconds at 0.5 Mbit/s."""
 
 
 class Parcel(NamedTuple):
     head: message_pb2.Message
-    """The whole message if it is small, and otherwise all but its payload."""
+    """This is the whole message if it is small, and otherwise all but its payload."""
     tree: message_pb2.ObjectTree
     pieces: Mapping[str, memoryview]
 
@@ -49,7 +49,7 @@ def _cut(payload: bytes) -> list[tuple[str, memoryview]]:
 
 
 class Assembly:
-    """The message that is arriving from one party. It outlives any one connection."""
+    """This is the message that is arriving from one party. It outlives any one connection."""
 
     def __init__(self) -> None:
         self._pieces: dict[str, bytes | None] = {}
@@ -58,7 +58,9 @@ class Assembly:
         """Expect this tree's pieces, and forget any others."""
         if len(tree.children) * PIECE_BYTES > MAX_MESSAGE_BYTES:
             raise ValueError(f"a message of more than {MAX_MESSAGE_BYTES:,} bytes")
-        self._pieces = {child.object_id: self._pieces.get(child.object_id) for child in tree.children}
+        self._pieces = {
+            child.object_id: self._pieces.get(child.object_id) for child in tree.children
+        }
         return [name for name, piece in self._pieces.items() if piece is None]
 
     def add(self, piece: bytes) -> bool:
@@ -69,7 +71,7 @@ class Assembly:
         return expected
 
     def join(self, head: message_pb2.Message, tree: message_pb2.ObjectTree) -> Message:
-        """Once nothing is missing."""
+        """Return the whole message, once nothing is missing."""
         pieces = self._pieces
         self._pieces = {}
         try:

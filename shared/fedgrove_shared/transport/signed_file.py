@@ -42,7 +42,10 @@ class RefusedFileError(UserError):
 
 
 class Address(Schema):
-    """Which request to which site. A reply has the address of the request that it answers."""
+    """This says which request went to which site.
+
+    A reply has the address of the request that it answers.
+    """
 
     run: RunName
     round: int = Field(ge=0, lt=10**6)
@@ -107,7 +110,7 @@ class SignedFile:
         return self._label.address
 
     def content(self, key: ec.EllipticCurvePublicKey, sender: str) -> Answer:
-        """The message, if `sender`, who holds this key, wrote every byte of the file."""
+        """Return the message, if `sender`, who holds this key, wrote every byte of the file."""
         label = self._label
         path = self.path
         try:

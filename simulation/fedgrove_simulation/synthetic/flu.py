@@ -18,7 +18,7 @@ from fedgrove_shared.study.definition import Study
 SYMPTOMS = ("fever", "cough", "muscle_pain", "sore_throat")
 AGE_EDGES = np.array([0, 5, 16, 45, 65, 91])
 RISK = np.array([[0.58, 0.62], [0.71, 0.73], [0.59, 0.57], [0.25, 0.23], [0.14, 0.14]])
-"""Age bands × (female, male)."""
+"""This is age bands × (female, male)."""
 
 # Log-odds of each symptom: a rate without flu, plus what flu adds in each age band and for men.
 WITHOUT_FLU = np.array([-1.4, -0.3, -1.2, -0.4])
@@ -36,8 +36,8 @@ OVER_REPORTING = {
     "citizen-science": np.array([0.8, 0.3, 0.6, 0.7]),
     "health-worker": np.zeros(len(SYMPTOMS)),
 }
-"""Added for people without flu: symptoms that people report themselves are less specific."""
-SITE_SPREAD = 0.25
+"""This is added for people without flu, since self-reported symptoms are less specific."""
+SITE_DEVIATION = 0.25
 
 
 class _Site(NamedTuple):
@@ -45,7 +45,7 @@ class _Site(NamedTuple):
     people: int
     cases: int
     age_shares: tuple[float, ...]
-    """Chosen so that `RISK` implies the site's prevalence."""
+    """These are chosen so that `RISK` implies the site's prevalence."""
     male_share: float
 
 
@@ -58,7 +58,7 @@ SITES = {
 
 
 def flu_cohort(seed: int = 0) -> tuple[Study, pd.DataFrame]:
-    """The study, and one table of all four sites in which every row has its outcome."""
+    """Return the study, and one table of all four sites in which every row has its outcome."""
     random = np.random.default_rng(seed)
     table = pd.concat([_draw_site(name, random) for name in SITES], ignore_index=True)
     table.insert(0, "id", [f"F{number:05}" for number in range(1, len(table) + 1)])
@@ -93,7 +93,7 @@ def _draw_site(name: str, random: np.random.Generator) -> pd.DataFrame:
         subgroup[people] = random.choice(RISK.size, people.sum(), p=weights.ravel() / weights.sum())
     band, male = np.divmod(subgroup, 2)
 
-    own_rate, own_effect = random.normal(0, SITE_SPREAD, (2, len(SYMPTOMS)))
+    own_rate, own_effect = random.normal(0, SITE_DEVIATION, (2, len(SYMPTOMS)))
     with_flu = FLU_ADDS[band] + np.outer(male, FLU_ADDS_FOR_MEN) + own_effect
     added = np.where(flu[:, None], with_flu, OVER_REPORTING[site.environment])
     reported = random.random(added.shape) < expit(WITHOUT_FLU + own_rate + added)

@@ -53,7 +53,7 @@ FOLLOW_UP = {
 def stroke_cohort(
     seed: int = 0, *, hospitals: int = 12, patients: int = 3035, follow_up: bool = False
 ) -> tuple[Study, pd.DataFrame]:
-    """The study, and one table of all hospitals in which every row has its five outcomes.
+    """Return the study, and one table of all hospitals in which every row has its five outcomes.
 
     `follow_up` adds a number, self-rated health, and a time to an event, readmission.
     """
@@ -64,7 +64,7 @@ def stroke_cohort(
     hospital = np.repeat(np.arange(hospitals), sizes)
 
     def local_effect(deviation: float) -> Floats:
-        """For each patient, what the region and the hospital add."""
+        """Return what the region and the hospital add for each patient."""
         by_region = random.normal(0, deviation, len(REGIONS))[hospital % len(REGIONS)]
         return by_region + random.normal(0, deviation, hospitals)[hospital]
 
@@ -141,7 +141,7 @@ def _draw_answers(
     female = table["sex"] == "female"
     deficit = np.log1p(table["nihss"]) - 2.3
     disability = (
-        (0.8 + rehabilitation + 0.3 * (table["age"] >= 80)) * deficit
+        (0.8 + rehabilitation + np.where(table["age"] >= 80, 0.3, 0)) * deficit
         + 0.35 * older
         + 0.15 * table["infarct_size"]
         + 0.3 * table["previous_stroke"]
@@ -160,7 +160,7 @@ def _draw_answers(
     own_cause = {
         "mobility": 0.5 * table["weak_leg"],
         "self_care": -0.5 * table["lifts_arms_day_7"],
-        "usual_activities": 0.3 * (table["stroke_type"] == "total anterior"),
+        "usual_activities": np.where(table["stroke_type"] == "total anterior", 0.3, 0),
         "pain": 0.3 * table["weak_leg"],
         "anxiety": 0.3 * table["previous_stroke"],
     }
