@@ -104,7 +104,7 @@ class IndicatorTally(Schema):
 
     def centred(self, values: Floats) -> Floats:
         """Return u − q, as rows × indicators."""
-        on = (self.indicators.encode(values) > 0).astype(float)
+        on: Floats = (self.indicators.encode(values) > 0).astype(float)
         return on - shares_on(self.indicators)
 
     def read(self, totals: Totals) -> Counts:
