@@ -106,7 +106,7 @@ class Date(Variable):
 Input = Annotated[Number | Binary | Category | Ordinal | Date, Field(discriminator="type")]
 Feature = Annotated[Number | Binary | Category, Field(discriminator="type")]
 Declared = Number | Binary | Category | Ordinal
-"""What one column of a table may hold."""
+"""This says what one column of a table may hold."""
 
 
 def duplicates(items: Iterable[str]) -> list[str]:

@@ -65,7 +65,7 @@ def for_delivery(description: Description) -> Description:
             "features": tuple(map(_marked_counts, description.features)),
             "classes": _pairs(classes),
             "subgroups": _pairs(_marked(np.array(description.subgroups))),
-            "numbers": {task: _marked_counts(own) for task, own in description.numbers.items()},
+            "numbers": {task: _marked_counts(bands) for task, bands in description.numbers.items()},
             "exact": None,
         }
     )

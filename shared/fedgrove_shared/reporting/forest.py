@@ -46,7 +46,7 @@ class Plot(NamedTuple):
         return Drawing(WIDTH, ROW, marks)
 
     def whole(self, rows: Sequence[tuple[str, str, Drawing]]) -> Drawing:
-        """From each row's name, its estimate in words, and its strip."""
+        """Draw the plot, from each row's name, its estimate in words, and its strip."""
         left = 8 + CHARACTER * max(len(name) for name, _, _ in rows)
         right = 8 + CHARACTER * max(len(self.column), *(len(words) for _, words, _ in rows))
         marks = []

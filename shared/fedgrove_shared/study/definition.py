@@ -45,7 +45,7 @@ class Columns(Schema):
 
     @property
     def roles(self) -> dict[str, str]:
-        """The columns that say who a row is and where it belongs, by role."""
+        """Return the columns that say who a row is and where it belongs, by role."""
         named = {"id": self.id, "site": self.site, "group": self.group}
         return {role: column for role, column in named.items() if column is not None}
 
@@ -134,12 +134,12 @@ class Study(Schema):
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
-        """The order of features in every array. Sorted, so the file's order changes nothing."""
+        """Return the features' order in every array. It is sorted, so the file's is immaterial."""
         return tuple(sorted(self.features))
 
     @cached_property
     def outcome_columns(self) -> dict[str, Declared]:
-        """The columns that outcomes are read from. Two outcomes may share one."""
+        """Return the columns that outcomes are read from. Two outcomes may share one."""
         return {
             column: variable
             for name, outcome in self.outcomes.items()
@@ -148,7 +148,7 @@ class Study(Schema):
 
     @cached_property
     def variables(self) -> dict[str, Declared | Date]:
-        """Every variable that has a declared type, be it read or derived."""
+        """Return every variable that has a declared type, be it read or derived."""
         return {**self.inputs, **self.features, **self.outcome_columns}
 
     @cached_property
@@ -162,12 +162,12 @@ class Study(Schema):
 
     @cached_property
     def feature_sources(self) -> tuple[str, ...]:
-        """The columns that a table needs for a prediction."""
+        """Return the columns that a table needs for a prediction."""
         return tuple(self.derivation.sources(self.features))
 
     @cached_property
     def cohort_rules(self) -> tuple[str, ...]:
-        """What a person must meet, in order: OMOP's entry rules, `where`, `only`, `complete`."""
+        """Return what a person must meet, in order: OMOP's entry rules, `where`, `only`, `complete`."""
         return (
             *self.derivation.criteria,
             *(f"{name} is {' or '.join(codes)}" for name, codes in self.cohort.only.items()),
@@ -176,51 +176,55 @@ class Study(Schema):
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
-        return tuple(task for name, one in self.outcomes.items() for task in one.tasks(name))
+        families = self.outcomes.items()
+        return tuple(task for name, family in families for task in family.tasks(name))
 
     @cached_property
     def measures(self) -> tuple[Measure, ...]:
-        return tuple(own for name, one in self.outcomes.items() for own in one.measures(name))
+        families = self.outcomes.items()
+        return tuple(measure for name, family in families for measure in family.measures(name))
 
     @cached_property
     def prediction_columns(self) -> tuple[str, ...]:
-        own = (outcome.prediction_columns(name) for name, outcome in self.outcomes.items())
-        return tuple(column for columns in own for column in columns)
+        by_outcome = (family.prediction_columns(name) for name, family in self.outcomes.items())
+        return tuple(column for columns in by_outcome for column in columns)
 
     def missing_codes(self, variable: Declared | Date | None) -> tuple[str, ...]:
-        """Its own codes and every column's. A level of its own stays a level."""
+        """Return a variable's own codes and every column's. A level of its own stays a level."""
         levels = level_codebook(getattr(variable, "levels", ()))
         general = tuple(code for code in self.columns.missing if code not in levels)
         return (variable.missing if variable else ()) + general
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        """Of arrays whose last axis is the tasks."""
+        """Return the likelihood of arrays whose last axis is the tasks."""
         return side_by_side([task.likelihood for task in self.tasks])
 
     def task_positions(self, outcome: str) -> list[int]:
         return [position for position, task in enumerate(self.tasks) if task.outcome == outcome]
 
     def column_positions(self, outcome: str) -> list[int]:
-        """Among `outcome_columns`."""
+        """Return where the outcome's columns are among `outcome_columns`."""
         return [*map(list(self.outcome_columns).index, self.outcomes[outcome].columns(outcome))]
 
     def labels(self, outcomes: Floats) -> Floats:
-        """From rows × `outcome_columns` to rows × tasks."""
-        families = self.outcomes.items()
-        return np.hstack([one.labels(outcomes[:, self.column_positions(n)]) for n, one in families])
+        """Return rows × tasks of labels, from rows × `outcome_columns`."""
+        labels = [
+            family.labels(outcomes[:, self.column_positions(name)])
+            for name, family in self.outcomes.items()
+        ]
+        return np.hstack(labels)
 
     def predictions(self, linear: Floats, nuisance: Mapping[str, Floats]) -> Floats:
-        """From rows × tasks of the linear predictor to rows × `prediction_columns`."""
-        return np.hstack(
-            [
-                one.predictions(linear[:, self.task_positions(n)], nuisance.get(n, np.zeros(0)))
-                for n, one in self.outcomes.items()
-            ]
-        )
+        """Return rows × `prediction_columns`, from rows × tasks of the linear predictor."""
+        predictions = []
+        for name, family in self.outcomes.items():
+            predictors = linear[:, self.task_positions(name)]
+            predictions.append(family.predictions(predictors, nuisance.get(name, np.zeros(0))))
+        return np.hstack(predictions)
 
     def with_method(self, method: str, **settings: Any) -> "Study":
-        """This study under another method, or with some of a method's settings changed."""
+        """Return this study under another method, or with some of a method's settings changed."""
         model = self.model.model_dump()
         model |= {"method": method, method: {**self.model.settings_for(method), **settings}}
         return self.model_copy(update={"model": ModelChoice(**model)})

@@ -202,7 +202,7 @@ class Omop(Schema):
 
     @property
     def entry_rules(self) -> tuple[str, ...]:
-        """What a person in the database must meet to get a row, in the order applied."""
+        """Return what a person in the database must meet to get a row, in the order applied."""
         rules = [f"has an index {self.index.type} record", "is under observation on its date"]
         if self.prior_observation:
             rules.append(f"has {self.prior_observation} days of observation before it")
