@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgrove_client.tables.findings import Findings, Problem, some
 from fedgrove_client.tables.rows import Rows
-from fedgrove_shared.outcomes.baseline_hazard import COUNT_FROM_ENTRY, TOO_FEW_CELLS
+from fedgrove_shared.outcomes.delayed_entry import COUNT_FROM_ENTRY, TOO_FEW_CELLS
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 

@@ -1,25 +1,45 @@
-"""Means over a normal linear predictor, by Gauss-Hermite quadrature."""
+"""Means over the distribution of a linear predictor, which is given as points with weights."""
 
 from numpy.polynomial.hermite_e import hermegauss
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import Likelihood
 from fedgrove_shared.estimation.newton import Expansion, newton
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 
 NODES, _WEIGHTS = hermegauss(24)
 NODE_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
-"""The mean of f over a standard normal is about `NODE_WEIGHTS @ f(NODES)`."""
+"""By Gauss and Hermite's rule, the mean of f(Z) for a standard normal Z is about
+`NODE_WEIGHTS @ f(NODES)`."""
 
 
 def intercept_for(likelihood: Likelihood, mean: Floats, spread: Floats) -> Floats:
-    """The centre of a normal linear predictor with this spread that gives this mean label."""
+    """Return the centre of a normal linear predictor that has this mean label.
+
+    `spread` is the predictor's standard deviation. All three arrays have a value for each task.
+    """
+    return intercept_over(likelihood, mean, NODES[:, None] * spread, NODE_WEIGHTS[:, None])
+
+
+def intercept_over(likelihood: Likelihood, mean: Floats, offsets: Floats, shares: Floats) -> Floats:
+    """Return the a that solves Σₖ sharesₖ·μ(a + offsetsₖ) = mean.
+
+    `offsets` is points × … × tasks, and `shares` broadcasts to it and adds up to 1 over the points.
+    The result has the shape of one point's offsets.
+    """
 
     def expand(point: Floats) -> Expansion:
-        linear = point[:, 0] + NODES[:, None] * spread
+        intercept = point[..., 0]
+        linear = intercept + offsets
         means = likelihood.mean(linear)
-        value = mean * point[:, 0] - NODE_WEIGHTS @ likelihood.cumulant(linear)
-        curvature = NODE_WEIGHTS @ likelihood.variance(means) + 1e-12
-        return Expansion(value, (mean - NODE_WEIGHTS @ means)[:, None], curvature[:, None, None])
+        value = mean * intercept - (shares * likelihood.cumulant(linear)).sum(axis=0)
+        gradient = mean - (shares * means).sum(axis=0)
+        information = (shares * likelihood.variance(means)).sum(axis=0) + ROUNDING * scale
+        return Expansion(
+            value / scale, (gradient / scale)[..., None], (information / scale)[..., None, None]
+        )
 
-    start = likelihood.link(mean)[:, None]
-    return newton(expand, start, what="An intercept", tolerance=1e-12).point[:, 0]
+    # A rate may be of any size, so the stopping rule is set against the information at the start.
+    scale = likelihood.variance(mean)
+    start = likelihood.link(mean) - (shares * offsets).sum(axis=0)
+    return newton(expand, start[..., None], what="An intercept", tolerance=ROUNDING).point[..., 0]

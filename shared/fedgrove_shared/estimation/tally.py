@@ -36,6 +36,17 @@ class Scale(NamedTuple):
     """The standard deviation of a label about its mean."""
 
 
+class Events(NamedTuple):
+    """For each of an outcome's tasks, its labels as the rounds so far show them."""
+
+    means: Floats
+    """This is Σ m·y ÷ Σ m."""
+    sizes: Floats
+    """This is Σ m."""
+    noise: Floats
+    """This is the variance of the noise in Σ m·y."""
+
+
 class Tally(NamedTuple):
     """What each row adds to some sums. A row of weight 1 adds a length of about 1 at most."""
 

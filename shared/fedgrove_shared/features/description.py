@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Subgroup
 from fedgrove_shared.limits import MIN_COUNT as MIN_COUNT
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
+
+CLEAR = 3.0
+"""A count is more than none if it passes so many standard deviations of its noise."""
 
 
 def declared_subgroups(study: Study) -> tuple[Subgroup, ...]:
@@ -81,8 +84,8 @@ class Distribution(Schema):
 
     @property
     def hidden(self) -> float:
-        """Return how many people the noise could hide: three of its standard deviations."""
-        return float(3 * np.sqrt(self.variance))
+        """Return how many people the noise could hide."""
+        return float(CLEAR * np.sqrt(self.variance))
 
     @property
     def varying(self) -> "Distribution":
@@ -167,6 +170,11 @@ class Description(Schema):
         """How many people have a label for each task."""
         counts: Floats = np.array(self.classes).sum(axis=1).clip(1)
         return counts
+
+    @property
+    def observed(self) -> Flags:
+        """Say of each task whether enough people have a label to be told from none."""
+        return self.known >= max(MIN_COUNT, CLEAR * self.class_noise)
 
     def moments(self, study: Study) -> TaskMoments:
         """Return each task's mean and variance before any model is fitted."""

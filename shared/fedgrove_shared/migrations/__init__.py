@@ -7,6 +7,7 @@ has a module here, which rebuilds today's parameters from the stored fields and 
 
 import pkgutil
 
+from fedgrove_shared.migrations.life_table import with_powers
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 
 MIGRATIONS: dict[tuple[str, int], str] = {
@@ -26,6 +27,7 @@ format 2, so a function for that format must also accept parameters that are alr
 
 def migrated(model: CoordinatorModel, file_format: int) -> CoordinatorModel:
     """Return a model that was read from a file of this format, with today's parameters."""
+    model = with_powers(model)
     function_name = MIGRATIONS.get((model.study.model.method, file_format))
     if function_name is None:
         return model

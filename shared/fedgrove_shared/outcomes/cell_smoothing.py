@@ -1,4 +1,4 @@
-"""Smoothing over the cells of each interval, for `baseline_hazard`. Cells are the last axis."""
+"""Smoothing over the cells of each interval, for a survival outcome. Cells are the last axis."""
 
 from typing import NamedTuple
 
@@ -70,11 +70,16 @@ def smoothed_ratios(
     in_sparse = np.where(too_few, STAND_IN, in_sparse)
     observed = np.where(sparse, shared_out(in_sparse, sparse * fitted), observed)
 
+    return smooth * cell_ratios(observed, fitted, noise)
+
+
+def cell_ratios(observed: Floats, fitted: Floats, noise: Floats | float) -> Floats:
+    """Return each cell's observed ÷ fitted, shrunk towards 1. Each interval keeps its total."""
     departures = _shrunk_ratio(observed, fitted, noise, _cell_spreads(observed, fitted, noise))
     before = fitted.sum(axis=-1, keepdims=True) + 1e-300
     after = (fitted * departures).sum(axis=-1, keepdims=True) + 1e-300
-    multipliers: Floats = smooth * departures * before / after
-    return multipliers
+    ratios: Floats = departures * before / after
+    return ratios
 
 
 def shared_out(total: Floats | float, weights: Floats) -> Floats:

@@ -8,10 +8,11 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
-from fedgrove_shared.estimation.tally import Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.measures.classification import Classification
 from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.variables import Declared, Variable
 
 LOG_ODDS = "log-odds"
@@ -47,12 +48,20 @@ class Contradiction(NamedTuple):
     message: str
 
 
+class PooledSums(NamedTuple):
+    """The sums that an outcome adds to the calibration round."""
+
+    what: str
+    """These words tell an ethics board what they are."""
+    size: int
+    weight: float = 1
+    """This multiplies their budget."""
+
+
 class Family(Variable, ABC):
     """An entry under `[outcomes]`. Where a method takes `name`, that is the entry's key."""
 
     likelihood: ClassVar[Likelihood] = BERNOULLI
-    pooled_what: ClassVar[str] = ""
-    """What `pooled_tally` sums, in words for an ethics board."""
 
     @abstractmethod
     def columns(self, name: str) -> dict[str, Declared]:
@@ -105,30 +114,39 @@ class Family(Variable, ABC):
         )
 
     @property
-    def pooled_size(self) -> int:
-        """How many sums it adds to the calibration round."""
-        return 0
+    def pooled_sums(self) -> PooledSums | None:
+        """Declare the sums, if any, that its predictions need besides the calibration line."""
+        return None
 
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
+        """Return what each row adds to the `pooled_sums`."""
         return Tally(np.zeros((len(rows.values), 0), np.int64), np.zeros((len(rows.values), 0)))
 
+    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+        """Return the mean labels to calibrate to, where its tasks can borrow from one another."""
+        return events.means
+
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
-        """What all sites' `pooled_tally` shows, given the variance of the noise in each sum.
+        """Return what all sites' `pooled_tally` shows, given the noise's variance in each sum.
 
         The same round moved each task's linear predictor, on average by `shift`.
         """
         return sums
 
+    def restricted(self, pooled: Floats, observed: Flags) -> Floats:
+        """Return `pooled`, so changed that no prediction rests on a task that was not observed."""
+        return pooled
+
     def pooled_shapes(self, pooled: Floats) -> Shapes:
-        """What `pooled` gives must look like this, when it comes from a coordinator."""
-        yield pooled, (self.pooled_size,)
+        """Yield the shape that `pooled` must have, when it comes from a coordinator."""
+        yield pooled, (0,)
 
     def nuisance_shapes(self, nuisance: Floats) -> Shapes:
-        """The same for `nuisance`."""
+        """Yield the shape that `nuisance` must have, when it comes from a coordinator."""
         yield nuisance, (0,)
 
-    def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
-        """What `predictions` needs besides the linear predictor.
+    def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
+        """Return what `predictions` needs besides the linear predictor.
 
         It comes from each task's mean label, from `pooled`, and at a site from its own rows too.
         """
@@ -140,6 +158,10 @@ class Family(Variable, ABC):
         """For an outcome that unfolds in time, each row's risk by each of `times`, or by each step
         of its whole curve if none is given."""
         return {}
+
+    def cautions(self, values: Floats) -> Iterator[str]:
+        """Yield a sentence on each prediction that a site with these rows cannot inform."""
+        return iter(())
 
     def why_blank(self, nuisance: Floats) -> str:
         """Return a sentence on why some of its prediction columns are blank, if any are."""

@@ -13,19 +13,23 @@ mode, in which an interval with many clear events keeps its own rate.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.baseline_hazard import LEVEL_SPREAD, TREND_SPREAD, centres
 
+LEVEL_SPREAD = 0.3
+"""This is the prior standard deviation of ε."""
+TREND_SPREAD = 2.0
+"""This is the prior standard deviation of the change in θ from one interval to the next."""
 STEPS = 30
 FLAT = 10.0
 """The prior standard deviation of a, which is so wide as to say nothing."""
 
 
 def smoothed_hazards(
-    hazards: Floats, at_risk: Floats, ends: Floats, start: float, noise: float
+    hazards: Floats, at_risk: Floats, noise: Floats, ends: Floats, start: float
 ) -> Floats:
-    """Each interval's hazard over its whole width. One that ends by the `start` is left as it is.
+    """Return each interval's hazard over its whole width, given its own rough one.
 
-    `at_risk` is each one's mean number of people at risk, and `noise` the variance in each count.
+    `at_risk` is each one's mean number of people at risk, and `noise` the variance in its events.
+    An interval that ends by the `start` is left as it is.
     """
     used = ends > start
     if not used.any():
@@ -44,9 +48,19 @@ def smoothed_hazards(
     for _ in range(STEPS):
         means = overall * np.exp(log_ratios) * time_at_risk
         # The number at risk has the same noise, which the hazard multiplies.
-        signal = means / (means + noise * (1 + (means / at_risk[used]) ** 2))
+        signal = means / (means + noise[used] * (1 + (means / at_risk[used]) ** 2))
         score = signal * (events - means) - precision @ log_ratios
         log_ratios += np.linalg.solve(precision + np.diag(signal * means), score).clip(-1, 1)
     smoothed = hazards.copy()
     smoothed[used] = overall * np.exp(log_ratios) * widths
     return smoothed
+
+
+def centres(ends: Floats, start: float) -> Floats:
+    """Return the middle of each interval's time at risk.
+
+    Where people begin to enter partway, time at risk is taken to grow steadily, so its centre is a
+    third of the way back to the `start`.
+    """
+    beginnings = np.r_[0, ends[:-1]]
+    return np.where(beginnings < start, ends - (ends - start) / 3, (beginnings + ends) / 2)

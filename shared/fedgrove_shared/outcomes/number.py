@@ -8,7 +8,7 @@ from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.estimation.tally import Scale, Scored, Tally
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.algebra import Algebra, Value
-from fedgrove_shared.outcomes.family import Family, Task
+from fedgrove_shared.outcomes.family import Family, PooledSums, Task
 from fedgrove_shared.outcomes.measures.errors import Errors
 from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.knots import require_rising
@@ -17,7 +17,6 @@ from fedgrove_shared.variables import Declared, Number
 
 class NumberOutcome(Number, Family):
     likelihood: ClassVar[Likelihood] = GAUSSIAN
-    pooled_what: ClassVar[str] = "people in each band of error, and how errors grow with the score"
 
     def columns(self, name: str) -> dict[str, Declared]:
         return {name: self}
@@ -43,8 +42,9 @@ class NumberOutcome(Number, Family):
         return (Errors(name, name, self.label or name, self.range),)
 
     @property
-    def pooled_size(self) -> int:
-        return prediction_interval.SIZE
+    def pooled_sums(self) -> PooledSums:
+        what = "people in each band of error, and how errors grow with the score"
+        return PooledSums(what, prediction_interval.SIZE)
 
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
         return prediction_interval.tally(*self._flat(rows), scale)
@@ -59,9 +59,9 @@ class NumberOutcome(Number, Family):
         yield nuisance, prediction_interval.REACH_SHAPE
         require_rising(nuisance[0])
 
-    def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
+    def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
         """3 × knots: some rising means, and what to add to each for the interval's two ends."""
-        return prediction_interval.at_site(pooled, *self._flat(own)) if own else pooled
+        return prediction_interval.at_site(pooled, *self._flat(at_site)) if at_site else pooled
 
     def printing_scale(self, nuisance: Floats) -> float:
         """Return the interval's mean width, since values may fill little of the declared range."""

@@ -39,7 +39,7 @@ class OrdinalOutcome(Ordinal, Family):
     def nuisance_shapes(self, nuisance: Floats) -> Shapes:
         yield nuisance, (len(self.levels) - 2,)
 
-    def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
+    def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
         """The least gap between each task's log-odds and the next one's."""
         return np.maximum(-GAP_SHARE * np.diff(self.likelihood.link(means)), MIN_GAP)
 

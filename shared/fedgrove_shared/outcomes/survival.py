@@ -4,49 +4,47 @@ The horizons cut time into a few intervals, and each is a task: of those who ent
 event? A competing event adds another: of the rest, who has that? Together they give the cumulative
 incidence.
 
-Tasks say how predictors act, and are few so that each has many events. Time itself comes from a
-life table on a finer grid. It gives the curve within each interval, and mends what a yes or no for
-a whole interval gets wrong when people are censored inside it.
-
-With `entry`, a task sets an interval's events against its time at risk, as `case_base` explains,
-and `baseline_hazard` takes the life table's place. Risks are made from both in the same way.
+Tasks say how predictors act, and are few so that each has many events. The course of risk within an
+interval comes from finer cells of time. A `Timing` makes both, in one way for people who are all
+followed from time 0, and in another under delayed entry. `incidence` has the formula for a risk.
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import ClassVar, Literal, Self
+from itertools import compress, pairwise
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
-from fedgrove_shared.arrays import Floats, Ints, Shapes
+from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation import life_table
 from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.tally import Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
-from fedgrove_shared.outcomes.baseline_hazard import BaselineHazard
-from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
-from fedgrove_shared.outcomes.family import LOG_ODDS, Contradiction, Family, Task
+from fedgrove_shared.outcomes.case_base import MOMENTS
+from fedgrove_shared.outcomes.delayed_entry import DelayedEntry
+from fedgrove_shared.outcomes.family import Contradiction, Family, PooledSums, Task
+from fedgrove_shared.outcomes.from_origin import FromOrigin
 from fedgrove_shared.outcomes.incidence import cumulative_incidence
 from fedgrove_shared.outcomes.measures.at_risk import AtRisk
 from fedgrove_shared.outcomes.measures.follow_up import FollowUp
 from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.outcomes.timing import CELLS, Timing
 from fedgrove_shared.privacy.rowwise import row_dots
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.schema import added_key
 from fedgrove_shared.variables import Binary, Declared, Number, duplicates
 
 MAX_HORIZONS = 100
 MAX_CUTS = 4
 """Of the horizons that end an interval. With more, an even choice of them does."""
-CELLS = 10
-"""In each interval. It is even, so that the middle is an edge."""
+MAX_INTERVAL = 0.55
+"""An interval that takes more than this share of the whole time is cut in two."""
 CURVE_STEPS = 25
 """The fewest in a whole curve. Each is 1, 2 or 5 times a power of ten."""
-POOLED_EVENTS = 10
-"""For each interval: the weight of all sites' life table beside a site's own."""
 
 
 class SurvivalOutcome(Family):
@@ -70,8 +68,6 @@ class SurvivalOutcome(Family):
     """The rising times by which risks are predicted, in the unit of `time`. An event exactly at
     a horizon counts by that horizon."""
 
-    pooled_what: ClassVar[str] = "people whose follow-up ended in each way in each span of time"
-
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if any(low >= high for low, high in pairwise((0, *self.horizons))):
@@ -88,17 +84,24 @@ class SurvivalOutcome(Family):
 
     @property
     def ends(self) -> Floats:
-        """Of the intervals. One that takes well over half of the whole time is cut in two."""
+        """Return the ends of the intervals."""
         ends = life_table.evenly_chosen(self.horizons, MAX_CUTS)
-        long = (
-            (start, end) for start, end in pairwise((0, *ends)) if end - start > 0.55 * ends[-1]
-        )
-        return np.array(sorted([*ends, *(end - (end - start) / 2 for start, end in long)]))
+        middles = [
+            end - (end - start) / 2
+            for start, end in pairwise((0, *ends))
+            if end - start > MAX_INTERVAL * ends[-1]
+        ]
+        return np.array(sorted([*ends, *middles]))
 
     @property
     def edges(self) -> Floats:
-        """Of the cells, from 0."""
+        """Return 0 and then the ends of all the cells."""
         return life_table.grid(self.ends, CELLS)
+
+    @property
+    def timing(self) -> Timing:
+        kind = DelayedEntry if self.entry else FromOrigin
+        return kind(self.edges, len(self.causes))
 
     def columns(self, name: str) -> dict[str, Declared]:
         time = Number(type="number", range=(0, sys.float_info.max), missing=self.missing)
@@ -139,60 +142,54 @@ class SurvivalOutcome(Family):
         return self.entry is not None
 
     def spells(self, values: Floats) -> Spells:
-        """Of an outcome with `entry`."""
+        """Return the rows as spells. Without `entry` each starts at 0, and an event that is at
+        time 0 is taken to come just after it."""
         time, status = self.follow_up(values)
         known = ~np.isnan(time)
-        return Spells(*(np.where(known, part, 0) for part in (values[:, -1], time, status)))
+        if self.entry:
+            entry = values[:, -1]
+        else:
+            entry = np.zeros(len(time))
+            time = np.where(status == CENSORED, time, np.maximum(time, sys.float_info.min))
+        return Spells(*(np.where(known, part, 0) for part in (entry, time, status)))
 
     def weights(self, values: Floats, people: Ints) -> Floats:
-        if self.entry:
-            return self.spells(values).weights(people)
-        return super().weights(values, people)
+        return self.timing.row_weights(self.spells(values), people, super().weights(values, people))
 
     def tasks(self, name: str) -> tuple[Task, ...]:
-        """The event in each interval, and then a competing one in each but the last."""
-        spans, title = list(pairwise((0, *self.ends))), self.label or name
-        series = [(name, title, spans)]
+        """Return the event in each interval, and then a competing one in each but the last."""
+        timing = self.timing
+        intervals = list(pairwise(timing.bounds))
+        title = self.label or name
+        causes = [(name, title, intervals)]
         if self.competing:
-            series.append((f"{name}_competing", f"{self.competing} before {title}", spans[:-1]))
-        named = (
-            (life_table.named(key, end), f"{words}, {start:g} to {end:g}", number)
-            for number, (key, words, own) in enumerate(series)
-            for start, end in own
-        )
-        likelihood = CASE_BASE if self.entry else self.likelihood
-        unit = "log hazard" if self.entry else LOG_ODDS
-        return tuple(
-            Task(key, name, level, words, likelihood, number, unit)
-            for level, (key, words, number) in enumerate(named, start=1)
-        )
+            causes.append((f"{name}_competing", f"{self.competing} before {title}", intervals[:-1]))
+        tasks: list[Task] = []
+        for series, (key, words, spans) in enumerate(causes):
+            for start, end in spans:
+                task = Task(
+                    name=life_table.named(key, end),
+                    outcome=name,
+                    level=len(tasks) + 1,
+                    title=f"{words}, {start:g} to {end:g}",
+                    likelihood=timing.likelihood,
+                    series=series,
+                    unit=timing.unit,
+                )
+                tasks.append(task)
+        return tuple(tasks)
 
     def labels(self, values: Floats) -> Floats:
-        """Someone censored in an interval is at risk in it if followed to its middle."""
-        if self.entry:
-            cases, controls = self._cases_and_controls(values)
-            sizes = cases + controls
-            return cases / np.where(sizes > 0, sizes, np.nan)
-        time, status = (own[:, None] for own in self.follow_up(values))
-        ends = self.ends
-        starts = np.r_[0, ends[:-1]]
-        entered = (time > starts) | (starts == 0) & (time == 0)
-        at_risk = entered & ((status != CENSORED) | (time >= self.edges[CELLS // 2 :: CELLS]))
-        event, competing = ((status == cause) & (time <= ends) for cause in (EVENT, COMPETING))
-        labels = np.where(at_risk, event, np.nan)
-        if not self.competing:
-            return labels
-        return np.hstack([labels, np.where(at_risk & ~event, competing, np.nan)[:, :-1]])
+        cases, controls = self.timing.cases_and_controls(self.spells(values))
+        sizes = cases + controls
+        return cases / np.where(sizes > 0, sizes, np.nan)
 
     def label_sizes(self, values: Floats) -> Floats:
-        if not self.entry:
-            return super().label_sizes(values)
-        cases, controls = self._cases_and_controls(values)
+        cases, controls = self.timing.cases_and_controls(self.spells(values))
         return cases + controls
 
     def label_weights(self, values: Floats, people: Ints, shared: Floats) -> Floats:
-        """Under delayed entry a person's rows are spans of their time, and so add up."""
-        by_row = self.weights(values, people) if self.entry else shared
+        by_row = self.timing.row_weights(self.spells(values), people, shared)
         return super().label_weights(values, people, by_row)
 
     def prediction_columns(self, name: str) -> tuple[str, ...]:
@@ -210,83 +207,42 @@ class SurvivalOutcome(Family):
         return (measure(name, name, self.label or name, self),)
 
     @property
-    def pooled_size(self) -> int:
-        if self.entry:
-            return self.baseline.size
-        return (1 + len(self.causes)) * len(self.edges) + len(self.ends)
+    def pooled_sums(self) -> PooledSums:
+        return PooledSums(self.timing.what, self.timing.size, self.timing.weight)
 
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
-        if self.entry:
-            return self.baseline.tally(self.spells(rows.values), rows)
-        return self._tally(rows)
+        return self.timing.tally(self.spells(rows.values), rows)
+
+    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+        return self.timing.smoothed_means(events, tally)
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
-        """The same counts, each shrunk towards its interval's mean, and then each task's spread.
+        return self.timing.powers(sums, noise, scale, shift)
 
-        Censoring that could be noise alone is taken to be none. With `entry`, it is instead the
-        multipliers of `BaselineHazard`.
-        """
-        if self.entry:
-            return self.baseline.shared(sums, noise, scale, shift)
-        table, early = self._split(sums)
-        counts = table[:, :-1].reshape(len(table), -1, CELLS)
-        are_events = (np.arange(len(table)) != CENSORED)[:, None, None]
-        even = counts.mean(axis=-1, keepdims=True).clip(np.where(are_events, 0.5 / CELLS, 1e-9))
-        errors = noise + even * are_events + 1e-30
-        signal = np.maximum(counts.var(axis=-1, keepdims=True) - errors, (even / 4) ** 2)
-        counts = (even + (counts - even) * signal / (signal + errors)).clip(even / 20 * are_events)
-        real = (1 - 4 * noise / CELLS / even[CENSORED] ** 2).clip(0)
-        counts[CENSORED] *= real
-        outlasting = np.where(are_events[..., 0], 0, max(table[CENSORED, -1], 1))
-        table = np.hstack([counts.reshape(len(table), -1), outlasting])
-        return np.concatenate([table.ravel(), early.clip(0) * real[:, 0], scale.spread])
+    def restricted(self, pooled: Floats, observed: Flags) -> Floats:
+        """Set the powers to 0 in the intervals that come after all follow-up."""
+        followed = np.flatnonzero(observed[: len(self.ends)])
+        powers = pooled.copy()
+        if len(followed):
+            powers[:, followed[-1] + 1 :] = 0
+        return powers
 
     def pooled_shapes(self, pooled: Floats) -> Shapes:
-        if self.entry:
-            yield pooled, self.baseline.shape
-        else:
-            yield pooled, (self.pooled_size + len(self.tasks("")),)
+        return self.nuisance_shapes(pooled)
 
     def nuisance_shapes(self, nuisance: Floats) -> Shapes:
-        yield nuisance, (len(self.causes), len(self.ends), CELLS)
+        yield nuisance, self.timing.shape
 
-    def nuisance(self, means: Floats, pooled: Floats, own: Scored | None = None) -> Floats:
-        """Causes × intervals × `CELLS`: a task's chance of no event, raised to this power, is the
-        chance of none by the end of that cell.
-
-        It is the life table's cumulative hazard over the one that the same people's labels imply.
-        Both are a person's own, which outgrows a mixed crowd's as it does under a gamma frailty
-        (Vaupel, Manton and Stallard, 1979). With `entry`, see `BaselineHazard.powers`.
-        """
-        if self.entry:
-            if own:
-                pooled = self.baseline.at_site(pooled, self.spells(own.values), own)
-            return self.baseline.powers(pooled, means)
-        (sums, spreads), intervals = np.split(pooled, [self.pooled_size]), len(self.ends)
-        if own:
-            weight = min(POOLED_EVENTS * intervals / self._split(sums)[0][EVENT].sum(), 1)
-            sums = weight * sums + self._tally(own).total(len(sums))
-        table, early = self._split(sums.copy())
-        table[CENSORED, CELLS // 2 :: CELLS] += early
-        hazards = life_table.hazards(table).reshape(-1, intervals, CELLS)
-        chances = life_table.incidence(hazards.swapaxes(0, 1)).swapaxes(0, 1)
-        counts = table[:, :-1].reshape(-1, intervals, CELLS)
-        unlabelled = counts[CENSORED, :, 1 : CELLS // 2].sum(axis=-1) + early
-        labelled = life_table.at_risk(table)[::CELLS] - unlabelled
-        implied = counts[EVENT:].sum(axis=-1, keepdims=True) / labelled[:, None]
-        if self.competing:
-            chances[1] /= 1 - chances[0, :, -1:]
-            implied[1] /= 1 - implied[0]
-        variances = np.resize(spreads, implied.shape) ** 2 + 1e-6
-        frailty = variances / (1 + variances)
-        whole, labels = (np.expm1(-frailty * np.log1p(-one)) for one in (chances, implied))
-        powers: Floats = whole / labels
-        return powers
+    def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
+        """Return the powers of `incidence`, as causes × intervals × cells."""
+        if at_site is None:
+            return pooled
+        return self.timing.at_site(pooled, self.spells(at_site.values), at_site)
 
     def formula(
         self, algebra: Algebra[Value], linear: Sequence[Value], nuisance: Floats
     ) -> list[Value]:
-        """A horizon that is not after the `start` has a blank, since nothing is known by then."""
+        """A horizon outside the time that was observed is blank, since nothing is known of it."""
         risks = cumulative_incidence(algebra, linear, nuisance, self.edges, np.array(self.horizons))
         blank = self.blank_horizons(nuisance)
         return [
@@ -309,8 +265,7 @@ class SurvivalOutcome(Family):
                 f"horizon, {last:g}, and {outside[0]:g} is outside that."
             )
         risks = self.risks(linear, nuisance, np.array(times))
-        if start := self.start(nuisance):
-            risks[:, np.array(times) <= start] = np.nan
+        risks[:, self._unobserved(nuisance, np.array(times))] = np.nan
         return dict(zip(times, risks.T, strict=True))
 
     def risks(self, linear: Floats, nuisance: Floats, times: Floats) -> Floats:
@@ -322,20 +277,42 @@ class SurvivalOutcome(Family):
         """The time from which risks are counted. It is 0 unless no one entered until later."""
         return float(self.edges[np.argmax(nuisance[0] > 0)]) if self.entry else 0.0
 
+    def end(self, nuisance: Floats) -> float:
+        """Return the time up to which risks are given. It is the last horizon, unless no one was
+        followed into the intervals before that."""
+        return float(self.ends[np.flatnonzero(nuisance[0, :, -1] > 0).max(initial=0)])
+
     def blank_horizons(self, nuisance: Floats) -> tuple[float, ...]:
-        """Those that are not after the `start`, and so have no risk."""
-        start = self.start(nuisance)
-        return tuple(horizon for horizon in self.horizons if horizon <= start)
+        """Return those that are not after the `start`, or are after the `end`."""
+        return tuple(compress(self.horizons, self._unobserved(nuisance, np.array(self.horizons))))
+
+    def cautions(self, values: Floats) -> Iterator[str]:
+        longest = self.spells(values).time.max(initial=0)
+        if longest and (late := [f"{time:g}" for time in self.horizons if time > longest]):
+            yield (
+                f"No one here was followed beyond {self.time} = {longest:g}. After that, the risk "
+                f"of {self.event} by {', '.join(late)} rests on the other sites' records."
+            )
 
     def why_blank(self, nuisance: Floats) -> str:
-        """A sentence on the `blank_horizons`, or nothing if there is none."""
-        if not (blank := self.blank_horizons(nuisance)):
-            return ""
-        return (
-            f"The risk of {self.event} by {self.time} = {', '.join(f'{h:g}' for h in blank)} is "
-            f"left blank. Too few people were under observation before {self.start(nuisance):g}, "
-            "or for too short a time, so risks are counted from then."
+        start = self.start(nuisance)
+        end = self.end(nuisance)
+        blank = self.blank_horizons(nuisance)
+        early = f"before {start:g}, or for too short a time, so risks are counted from then"
+        reasons = {
+            early: [horizon for horizon in blank if horizon <= start],
+            f"after {end:g}": [horizon for horizon in blank if horizon > end],
+        }
+        return " ".join(
+            f"The risk of {self.event} by {self.time} = {', '.join(f'{h:g}' for h in horizons)} is "
+            f"left blank. Too few people were under observation {when}."
+            for when, horizons in reasons.items()
+            if horizons
         )
+
+    def _unobserved(self, nuisance: Floats, times: Floats) -> Flags:
+        start = self.start(nuisance)
+        return ((times <= start) & (start > 0)) | (times > self.end(nuisance))
 
     def cell_hazards(self, linear: Floats, nuisance: Floats) -> Floats:
         """Rows × cells: the hazard of the event's cumulative incidence, as `risks` uses it."""
@@ -360,33 +337,3 @@ class SurvivalOutcome(Family):
         exposed = spells.exposed(self.edges)
         until = (exposed._replace(time=np.minimum(exposed.time, time)) for time in times)
         return np.column_stack([row_dots(chances, cut.shares(self.edges)) for cut in until])
-
-    @property
-    def baseline(self) -> BaselineHazard:
-        return BaselineHazard(self.edges, len(self.causes), len(self.ends))
-
-    def _cases_and_controls(self, values: Floats) -> tuple[Floats, Floats]:
-        """Rows × tasks, as in `case_base`."""
-        spells = self.spells(values)
-        edges = np.r_[0, self.ends]
-        cases = spells.events(edges, EVENT).astype(float)
-        controls = spells.shares(edges)
-        if self.competing:
-            cases = np.hstack([cases, spells.events(edges, COMPETING)[:, :-1]])
-            controls = np.hstack([controls, controls[:, :-1]])
-        return cases, controls
-
-    def _tally(self, rows: Scored) -> Tally:
-        """The life table. After it, for each interval, comes what it would count as censored at
-        the middle of those who were censored just before, and so have no label."""
-        (time, status), edges = self.follow_up(rows.values), self.edges
-        cells, shares = life_table.tally(time, status, edges)
-        (interval, cell), middles = np.divmod(cells[:, 1], CELLS), edges[CELLS // 2 :: CELLS]
-        early = (status == CENSORED) & (cell == CELLS // 2)
-        early &= time < middles[np.minimum(interval, len(middles) - 1)]
-        cells[early, 1] = self.pooled_size - len(middles) + interval[early]
-        return Tally(cells, shares * rows.weights[:, None])
-
-    def _split(self, sums: Floats) -> tuple[Floats, Floats]:
-        table, early = np.split(sums, [-len(self.ends)])
-        return table.reshape(-1, len(self.edges)), early

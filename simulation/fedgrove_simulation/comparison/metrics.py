@@ -124,7 +124,9 @@ def _measured(
     likelihood = family.tasks(name)[0].likelihood
     errors = np.nan_to_num(family.labels(training.values) - likelihood.mean(training.linear))
     scale = Scale(middle, spread, np.sqrt((errors**2).sum(axis=0) / max(len(errors), 1)) + 1e-6)
-    sums = family.pooled_tally(training, scale).total(family.pooled_size)
+    sums = family.pooled_tally(training, scale).total(
+        family.pooled_sums.size if family.pooled_sums else 0
+    )
     nuisance = family.nuisance(likelihood.mean(middle), family.pooled(sums, 0, scale, 0 * middle))
     frame, site, weights = Frame(middle, spread, nuisance, MAX_KNOTS), site[test], weights[:, test]
     for measure in family.measures(name):

@@ -9,7 +9,9 @@ import pytest
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
 from fedgrove_client.model.files import load_coordinator_model
+from fedgrove_shared.estimation.tally import Scale
 from fedgrove_shared.methods import method_named
+from fedgrove_shared.outcomes.from_origin import FromOrigin
 from fedgrove_shared.stages.describe import coordinator as describe
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.simulate import convene
@@ -81,16 +83,21 @@ def test_the_description_has_no_small_count_and_none_by_subtraction(folder, mode
     assert '"exact"' not in fields
 
 
-def test_no_life_table_counts_a_few_people(model):
-    """A span's people are spread evenly over it, so a run of equal cells is what was counted."""
-    outcome = model.study.outcomes["relapse"]
-    cells = model.calibration.pooled["relapse"][: 3 * len(outcome.edges)].reshape(3, -1)[:, :-1]
-    for interval in cells.reshape(-1, 10):
-        spans = np.split(interval, 1 + np.flatnonzero(np.diff(interval)))
-        # A span of no one keeps a sliver, so that an event stays possible in it.
-        totals = [round(span.sum(), 6) for span in spans if span[0] > interval.mean() / 20]
-        assert totals == [5] or not np.mod(totals, 10).any()
-    assert cells[1].sum() > 50
+@pytest.mark.parametrize("status", [0, 1, 2], ids=["censored", "event", "competing"])
+def test_the_shared_powers_are_the_same_for_any_small_count(status):
+    """An interval has a few who end in one way, and many who end in each of the others."""
+    timing = FromOrigin(np.arange(21.0), causes=2)
+
+    def powers(few, cell):
+        table = np.full((3, 21), 20.0)
+        table[1:, -1] = 0
+        table[status, 10:20] = 0
+        table[status, cell] = few
+        return timing.powers(table.ravel(), 0, Scale(*np.ones((3, 3))), np.zeros(3))
+
+    for few in (1, 4, 9):
+        np.testing.assert_array_equal(powers(few, 12), powers(6, 17))
+    assert not np.allclose(powers(30, 12), powers(6, 17))
 
 
 def test_a_survival_curve_rises_by_ten_events_or_more(folder, table):

@@ -200,7 +200,8 @@ def test_noise_does_not_move_the_start_to_the_first_horizon(method):
     figures = risk_accuracy(AGES._replace(people=1500), method, noise=True, studies=4)
     assert figures.start.between(42, 54).all()
     assert figures["shared, first"].between(0.4, 2.5).all()
-    assert figures["sites, first"].between(0.5, 1.75).all()
+    exact = risk_accuracy(AGES._replace(people=1500), method, noise=False, studies=4)
+    assert (figures["sites, first"] / exact["sites, first"]).between(0.67, 1.5).all()
 
 
 @pytest.mark.parametrize("few", [1, 4, 9])
@@ -220,7 +221,9 @@ def test_exact_multipliers_are_the_same_for_any_small_count(few, others):
             family.pooled_tally(Scored(rows, np.full((500, 2), -8.0), np.ones(500)), scale)
             for rows in (values, steady)
         ]
-        with_events, without = (tally.total(family.pooled_size).reshape(3, -1) for tally in sums)
+        with_events, without = (
+            tally.total(family.pooled_sums.size).reshape(3, -1) for tally in sums
+        )
         without[1] = with_events[1]
         return family.pooled(without.ravel(), 0, scale, np.zeros(2))
 

@@ -54,7 +54,10 @@ def test_a_site_with_smaller_errors_gets_narrower_intervals():
 def test_sums_that_are_all_noise_still_give_an_interval_round_the_mean(seed, noise):
     random = np.random.default_rng(seed)
     family = study_of({"type": "number", "range": [-1, 3]}).outcomes["y"]
-    sums, scale = random.normal(0, noise**0.5, family.pooled_size), Scale(*random.random((3, 1)))
+    sums, scale = (
+        random.normal(0, noise**0.5, family.pooled_sums.size),
+        Scale(*random.random((3, 1))),
+    )
     pooled = family.pooled(sums, noise, scale, random.normal(size=1))
     nuisance = family.nuisance(np.array([0.5]), pooled)
     mean, low, high = family.predictions(random.normal(0.5, 1, (50, 1)), nuisance).T

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from statsmodels.duration.survfunc import CumIncidenceRight
 
+import fedgrove
 from cohorts import sites_of
 from fedgrove import UserError
 from fedgrove_shared.estimation import life_table
@@ -66,6 +67,63 @@ def test_a_competing_event_is_not_counted_as_censoring(noise):
     assert cohort("none")[1][:, 100].mean() > 1.25 * expected[-1]
 
 
+def stopping_early(stop, seed):
+    """Site a stops on this day, the hazard is steady, and each row's true risk is by day 400."""
+    random = np.random.default_rng(seed)
+    table = people(7500, random)
+    rate = 0.25 / 400 * np.exp(0.6 * table.x - 0.4 * table.z)
+    ill = random.exponential(1 / rate)
+    table["days"] = np.minimum(ill, np.where(table.site == "a", stop, 900))
+    table["ill"] = table.days == ill
+    return table, 1 - np.exp(-400 * rate)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+@pytest.mark.parametrize("method", ["joint", "cox"])
+@pytest.mark.parametrize("stop", [25, 95, 260])
+def test_a_site_that_stops_early_gets_the_others_level(stop, method, noise):
+    table, truth = stopping_early(stop, stop)
+    _, models = trained(study_of(outcome([20, 400]), noise).with_method(method), table)
+    here = table.site == "a"
+    assert predicted(models, table)[here, 1].mean() == pytest.approx(truth[here].mean(), rel=0.15)
+
+
+def test_a_newcomer_that_stops_early_gets_the_others_level_and_a_caution():
+    table, truth = stopping_early(95, 0)
+    here = table.site == "a"
+    study = study_of(outcome([20, 400]))
+    model = fedgrove.adapt(fedgrove.simulate(study, table[~here]), table[here].drop(columns="site"))
+    assert model.predict(table[here]).y_400.mean() == pytest.approx(truth[here].mean(), rel=0.15)
+    (caution,) = study.outcomes["y"].cautions(table.loc[here, ["days", "ill"]].to_numpy(float))
+    assert "beyond days = 95" in caution and "by 400 rests on the other sites" in caution
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_a_horizon_after_all_follow_up_is_blank(noise):
+    table, truth = stopping_early(900, 0)
+    _, models = trained(study_of(outcome([400, 1000, 2000]), noise), table)
+    risks = predicted(models, table)
+    assert risks[:, 0].mean() == pytest.approx(truth.mean(), rel=0.07)
+    assert np.isfinite(risks[:, 1]).all() and np.isnan(risks[:, 2]).all()
+    assert "2000 is left blank" in models["a"].notes[0] and "after 1000" in models["a"].notes[0]
+
+
+def test_a_site_keeps_a_horizon_that_it_reached_though_noise_hid_it():
+    family = study_of(outcome([10, 20])).outcomes["y"]
+    shared = family.restricted(np.tile(np.arange(1, 11) / 10, (1, 2, 1)), np.array([True, False]))
+    assert family.blank_horizons(shared) == (20,)
+    for days, blank in ((9, (20,)), (25, ())):
+        rows = Scored(np.tile([days, 0.0], (30, 1)), np.full((30, 2), -3.0), np.ones(30))
+        assert family.blank_horizons(family.nuisance(np.zeros(2), shared, rows)) == blank
+
+
+def test_someone_censored_inside_an_interval_counts_for_the_share_that_they_were_followed():
+    family = study_of(outcome([10, 20], "died")).outcomes["y"]
+    rows = np.array([[3, 0, 0], [12.5, 0, 0], [3, 1, 0], [3, 0, 1], [25, 0, 0.0]])
+    sizes = [[0.3, 0, 0.3], [1, 0.25, 1], [1, 0, 0], [1, 0, 1], [1, 1, 1]]
+    np.testing.assert_allclose(family.label_sizes(rows), sizes)
+
+
 def test_with_tied_times_the_life_table_is_aalen_and_johansens():
     random = np.random.default_rng(0)
     time, status = random.integers(1, 15, 400).astype(float), random.integers(0, 3, 400)
@@ -102,7 +160,7 @@ def test_risks_never_fall_whatever_the_sums_and_the_rows(seed, horizons, competi
     scored = Scored(1.0 * values[:, : 2 + competing], np.zeros((rows, tasks)), np.ones(rows))
     scale = Scale(*random.random((3, tasks)))
     cells, amounts = family.pooled_tally(scored, scale)
-    sums = random.normal(0, noise**0.5, family.pooled_size)
+    sums = random.normal(0, noise**0.5, family.pooled_sums.size)
     sums += np.bincount(cells.ravel(), amounts.ravel(), len(sums))
     pooled, linear = (
         family.pooled(sums, noise, scale, np.zeros(tasks)),

@@ -8,7 +8,8 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.model.terms import Architecture
 from fedgrove_shared.outcomes.algebra import ARRAYS
-from fedgrove_shared.outcomes.survival import CELLS, SurvivalOutcome
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.outcomes.timing import CELLS
 from fedgrove_shared.reporting.specification.digits import DECIMALS, exactly, fixed
 from fedgrove_shared.reporting.specification.lines import Lines
 from fedgrove_shared.reporting.table import Entry, Row

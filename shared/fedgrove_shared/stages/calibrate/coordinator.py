@@ -1,132 +1,233 @@
-"""The shared calibration line and the environments' shifts, from one round of errors.
-
-The method's guess is the prior. Each sum is a noisy reading of how far that guess is out, with a
-curvature that follows from taking the scores as normal.
-"""
+"""The coordinator's side of calibration: ask one round, and solve `line`'s equations from it."""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.disclosure import life_tables
 from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
-from fedgrove_shared.estimation.shrinkage import likeliest_scale, shrunk
-from fedgrove_shared.estimation.tally import expected_error
-from fedgrove_shared.features.description import Description
+from fedgrove_shared.estimation.shrinkage import ROUNDING, shrunk
+from fedgrove_shared.estimation.tally import Events, expected_error
+from fedgrove_shared.features.description import Description, TaskMoments
 from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
-from fedgrove_shared.outcomes.gompertz import smoothed_hazards
-from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Totals
-from fedgrove_shared.stages.calibrate.messages import REACH, Calibrate, pooled_name
+from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.stages.calibrate.line import (
+    ENVIRONMENT_SD,
+    Estimate,
+    Histogram,
+    fit_levels,
+    fit_slope,
+    shrunk_residuals,
+)
+from fedgrove_shared.stages.calibrate.messages import (
+    CASE_MIX_REACH,
+    WEIGHTS,
+    Calibrate,
+    pooled_name,
+    score_grid,
+)
 from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.study.definition import Study
 
-LEVEL_DOUBT = 0.2
-COMMON_SLOPE_DOUBT, OWN_SLOPE_DOUBT = 0.15, 0.08
-"""How far a guess's slope is expected to be out: for all tasks alike, and for each one."""
-ENVIRONMENT_SPREAD = 0.3
-SITE_SPREAD = (0.4, 0.12)
-"""How far sites' intercepts and slopes usually differ. Each site's own rows can widen it."""
+LEVEL_SD = 0.2
+"""The guess's level is expected to be out by so many `Likelihood.unit`s."""
+CASE_MIX_SD = 0.1
+"""An environment's mean score is expected to lie so far from everyone's, in `CASE_MIX_REACH`."""
+SITE_SD = (0.4, 0.12)
+"""Sites' intercepts and slopes usually differ by so much. A site's own rows can widen it."""
 
 
 def run(federation: Federation, description: Description, fit: Fit, part: float) -> Calibration:
     plan = federation.plan
-    moments = description.moments(plan.study)
-    likelihood, units, mean = plan.study.likelihood, moments.units, moments.means
-    centre, tasks = likelihood.link(mean), len(mean)
-    spread = np.maximum(fit.spread, 1e-3 * units)
-    typical = intercept_for(likelihood, mean, spread)
-    linear = typical + NODES[:, None] * spread
-    variance = NODE_WEIGHTS[:, None] * likelihood.variance(likelihood.mean(linear))
-    middle = (variance * linear).sum(axis=0) / variance.sum(axis=0)
-    gains = units / moments.dispersion
-    first = Calibration(
-        centre=centre,
-        guess=np.column_stack([fit.intercept - centre, fit.slope]),
-        line=np.tile([0.0, 1.0], (tasks, 1)),
-        environment_shifts=np.zeros((len(plan.environments), tasks)),
-        environment_spread=ENVIRONMENT_SPREAD * units,
-        site_spread=np.outer(np.ones(tasks), SITE_SPREAD),
+    study = plan.study
+    likelihood = study.likelihood
+    moments = description.moments(study)
+    request, typical = _request(federation, description, fit, part)
+    totals = federation.ask(request, part)
+
+    # A method that holds out only some people has its sums scaled up to everyone.
+    gain = request.bounds / fit.held_out_share
+    sampling = moments.known * moments.variances * (1 / fit.held_out_share - 1)
+
+    def estimate(name: str) -> Estimate:
+        total = totals[name]
+        return Estimate(gain * total.value, gain**2 * total.variance + sampling)
+
+    scores = _histogram(
+        totals["scores"], _block_shares(plan, description), request, typical, moments, study
     )
-    request = Calibrate(
-        parameters=fit.parameters.pack(),
-        calibration=first,
-        gains=gains,
-        middle=middle,
-        reach=REACH * spread,
-        error=expected_error(moments.dispersion, spread),
+    within = _histogram(totals["scores within"], np.ones(1), request, typical, moments, study)
+    guessed = likelihood.mean(request.middle + scores.offsets)
+    information = (scores.sizes * likelihood.variance(guessed)).sum(axis=(0, 1))
+
+    # The guess was made to match the opening round's mean, so it shares that round's noise.
+    prior_sd = np.hypot(
+        LEVEL_SD * moments.units * information, description.class_noise * request.bounds
     )
-    totals, people = federation.ask(request, part), description.known * fit.held_out_share
-    variance *= people * gains
+    residuals = shrunk_residuals(estimate("level"), prior_sd)
+    expected = (scores.sizes * guessed).sum(axis=0)
+    sizes = scores.sizes.sum(axis=(0, 1))
+    mean = _feasible_means(
+        Estimate(expected.sum(axis=0) + residuals.value, residuals.variance), sizes, request, study
+    )
+    for name, family in study.outcomes.items():
+        if tally := totals.get(pooled_name(name)):
+            tasks = study.task_positions(name)
+            events = Events(mean[tasks], sizes[tasks], residuals.variance[tasks])
+            mean[tasks] = family.smoothed_means(events, tally)
 
-    leverage = ((linear - middle) / request.reach).clip(-1, 1)
-    response = (variance * leverage * (linear - middle)).sum(axis=0)
-    errors = (units * (variance * leverage**2).sum(axis=0) + totals["slope"].variance) / response**2
-    prior = COMMON_SLOPE_DOUBT**2 + OWN_SLOPE_DOUBT**2 * np.eye(tasks)
-    prior *= fit.slope_doubt**2
-    gain = prior @ np.linalg.inv(prior + np.diag(errors))
-    slope = (1 + gain @ (totals["slope"].value / response)).clip(0.05)
-    slope_doubt = np.diag(prior - gain @ prior)
-
-    # The first round counted the same outcomes, so only the two noises and the guess are in doubt.
-    response = variance.sum(axis=0) * units
-    doubt = LEVEL_DOUBT**2 + (description.class_noise * gains * fit.held_out_share / response) ** 2
-    errors = totals["level"].variance / response**2 + (1 - fit.held_out_share) / response
-    surplus = totals["level"].value / (people * gains) * doubt / (doubt + errors)
-    target = (mean + surplus).clip(mean / 4, 1 - (1 - mean) / 4)
-    target = _along_trends(target, description, plan.study, totals)
-    a = intercept_for(likelihood, target, slope * spread) - centre - slope * (typical - centre)
-    level_doubt = doubt * errors / (doubt + errors) + 1 / response
-
-    shifts, environment_spread = first.environment_shifts, ENVIRONMENT_SPREAD
+    slope = fit_slope(
+        likelihood,
+        request.middle,
+        Histogram(within.offsets[:, 0], within.sizes[:, 0]),
+        score_grid(study).clip(-1, 1)[:, None],
+        mean,
+        estimate("slope"),
+        moments.dispersion,
+        fit.slope_doubt,
+    )
+    by_block = Estimate(expected, np.zeros(expected.shape))
     if plan.environments:
-        total, sizes = totals["environments"], np.array(description.environment_rows)[:, 1:]
-        shares = sizes.clip(1) / max(description.labelled, sizes.clip(1).sum())
-        own = shares * response
-        information = own**2 / (own + total.variance)
-        surpluses, scores = total.value[:-1].swapaxes(0, 1)
-        # Effects are learned within sites, so only some of a difference in case mix is expected to
-        # show in the outcomes. The rest is the prior's guess at the shift.
-        counts = shares * people
-        case_mix = shrunk(scores / counts, total.variance / counts**2, 0.1) * request.reach / units
-        expected = -CASE_MIX_DOUBT * case_mix
-        estimates = (surpluses - shares * totals["level"].value) / own - expected
-        environment_spread = likeliest_scale(
-            information, information * estimates, ENVIRONMENT_SPREAD, tasks**-0.5
+        block_residuals = estimate("environments")
+        by_block = Estimate(
+            expected + block_residuals.value, by_block.variance + block_residuals.variance
         )
-        variances = environment_spread**2 + expected**2
-        trust = information / (information + 1 / variances)
-        shifts = (expected + trust * estimates).clip(-3, 3) * units
-        level_doubt += (variances * (1 - trust)).mean(axis=0)
-    site_spread = np.sqrt(np.square(SITE_SPREAD) + np.column_stack([level_doubt, slope_doubt]))
-    pooled = request.pooled(plan.study, totals, np.column_stack([a, slope]))
-    if not plan.epsilon:
-        pooled = life_tables.coarsened(pooled, plan.study)
-    return first.model_copy(
+    # The blocks are made to add up to the overall total, which has less noise than their sum.
+    discrepancy = (mean * sizes - by_block.value.sum(axis=0)) * expected / expected.sum(axis=0)
+    levels = fit_levels(
+        likelihood,
+        scores._replace(offsets=slope.value * scores.offsets),
+        by_block._replace(value=by_block.value + discrepancy),
+        _expected_shifts(totals, description, request),
+        moments.dispersion,
+    )
+
+    level_variance = (residuals.variance + moments.dispersion * information) / information**2
+    site_variances = [
+        (SITE_SD[0] * moments.units) ** 2 + level_variance + levels.shift_variance,
+        SITE_SD[1] ** 2 + slope.variance,
+    ]
+    centre = request.calibration.centre
+    intercept = levels.intercept - centre - slope.value * (request.middle - centre)
+    return request.calibration.model_copy(
         update={
-            "pooled": pooled,
-            "line": np.column_stack([a, slope]),
-            "environment_shifts": shifts,
-            "environment_spread": environment_spread * units,
-            "site_spread": site_spread * np.column_stack([units, np.ones(tasks)]),
+            "line": np.column_stack([intercept, slope.value]),
+            "environment_shifts": levels.shifts,
+            "environment_spread": levels.shift_sd * moments.units,
+            "site_spread": np.sqrt(np.column_stack(site_variances)),
+            "pooled": _pooled(
+                request, totals, levels.intercept - request.middle, description, study
+            ),
         }
     )
 
 
-def _along_trends(means: Floats, description: Description, study: Study, totals: Totals) -> Floats:
-    """The tasks' mean labels. Under delayed entry their odds are hazards, which are smoothed."""
-    means = means.copy()
-    noise = description.class_noise**2
-    for name, family in study.outcomes.items():
-        if not (isinstance(family, SurvivalOutcome) and family.has_entry):
-            continue
-        tally = totals[pooled_name(name)]
-        start = family.baseline.start(tally.value, tally.variance)
-        positions = study.task_positions(name)
-        intervals = len(family.ends)
-        for tasks in filter(None, (positions[:intervals], positions[intervals:])):
-            controls = 1 - means[tasks]
-            at_risk = description.known[tasks] * controls
-            ends = family.ends[: len(tasks)]
-            hazards = smoothed_hazards(means[tasks] / controls, at_risk, ends, start, noise)
-            means[tasks] = hazards / (1 + hazards)
+def _request(
+    federation: Federation, description: Description, fit: Fit, part: float
+) -> tuple[Calibrate, Floats]:
+    """Return the request at the method's guess, and the mean that its linear predictor should have.
+
+    Both take that predictor to be normal. `middle` is then its mean under the weights V(μ), about
+    which the intercept and the slope are uncorrelated.
+    """
+    plan = federation.plan
+    likelihood = plan.study.likelihood
+    moments = description.moments(plan.study)
+    tasks = len(moments.means)
+    spread = np.maximum(fit.spread, ROUNDING**0.25 * moments.units)
+    typical = intercept_for(likelihood, moments.means, spread)
+    linear = typical + NODES[:, None] * spread
+    weights = NODE_WEIGHTS[:, None] * likelihood.variance(likelihood.mean(linear))
+
+    centre = likelihood.link(moments.means)
+    guess = Calibration(
+        centre=centre,
+        guess=np.column_stack([fit.intercept - centre, fit.slope]),
+        line=np.tile([0.0, 1.0], (tasks, 1)),
+        environment_shifts=np.zeros((len(plan.environments), tasks)),
+        environment_spread=ENVIRONMENT_SD * moments.units,
+        site_spread=np.tile(SITE_SD, (tasks, 1)),
+    )
+    share = part * federation.remaining * WEIGHTS["level"] / sum(WEIGHTS.values())
+    noise = plan.mechanism.variance(Statistic("", (), tasks**0.5), share) ** 0.5
+    request = Calibrate(
+        parameters=fit.parameters.pack(),
+        calibration=guess,
+        bounds=description.residual_bounds(plan.study, noise),
+        sizes=moments.sizes,
+        middle=np.average(linear, axis=0, weights=weights),
+        spread=spread,
+        error=expected_error(moments.dispersion, spread),
+    )
+    return request, typical
+
+
+def _expected_shifts(totals: Totals, description: Description, request: Calibrate) -> Floats:
+    """Return environments × tasks: what each one's case mix suggests of its shift.
+
+    A method that compares people within sites has no evidence that a site whose people score higher
+    has more outcomes. So a part of each environment's mean score is expected to be taken back.
+    """
+    if not (total := totals.get("case mix")):
+        return np.zeros((0, len(request.spread)))
+    people = np.array([labelled for _, labelled in description.environment_rows])[:, None].clip(1)
+    means = shrunk(total.value[:-1] / people, total.variance / people**2, CASE_MIX_SD)
+    shifts: Floats = -CASE_MIX_DOUBT * CASE_MIX_REACH * request.spread * means
+    return shifts
+
+
+def _block_shares(plan: Plan, description: Description) -> Floats:
+    """Return the share of the labelled people in each environment, and then at the other sites."""
+    listed = np.array([labelled for _, labelled in description.environment_rows])
+    people = np.append(listed, description.labelled - listed.sum()).clip(1)
+    shares: Floats = people / people.sum()
+    return shares
+
+
+def _histogram(
+    total: Total,
+    block_shares: Floats,
+    request: Calibrate,
+    typical: Floats,
+    moments: TaskMoments,
+    study: Study,
+) -> Histogram:
+    """Return points × blocks × tasks, drawn towards the normal curve as far as the noise warrants.
+
+    A count is expected to depart from that curve by half of the geometric mean of its own height
+    and the average one, so that the tails may be heavier without being made of noise.
+    """
+    counts = np.moveaxis(total.value.reshape(len(block_shares), len(typical), -1), -1, 0)
+    offsets = score_grid(study)[:, None, None] * request.spread
+    density = np.exp(-(((request.middle + offsets - typical) / request.spread) ** 2) / 2)
+    normal = density / density.sum(axis=0) * block_shares[:, None] * moments.known
+    prior_sd = np.sqrt(normal * normal.mean(axis=0)) + ROUNDING
+    if total.variance:
+        departures = shrunk((counts - normal) / prior_sd, total.variance / prior_sd**2, 1 / 2)
+        counts = normal + prior_sd * departures
+    counts = counts.clip(0) + ROUNDING**0.5 * normal
+    return Histogram(offsets, counts * moments.known * moments.sizes / counts.sum(axis=(0, 1)))
+
+
+def _feasible_means(cases: Estimate, sizes: Floats, request: Calibrate, study: Study) -> Floats:
+    """Return Σ m·y ÷ Σ m, held half a person and half an error inside the range of a mean."""
+    lowest = study.likelihood.feasible(np.full(len(sizes), -np.inf))
+    highest = study.likelihood.feasible(np.full(len(sizes), np.inf))
+    margin = np.minimum((np.sqrt(cases.variance) + request.bounds) / sizes, highest - lowest) / 2
+    means: Floats = (cases.value / sizes).clip(lowest + margin, highest - margin)
     return means
+
+
+def _pooled(
+    request: Calibrate, totals: Totals, shifts: Floats, description: Description, study: Study
+) -> dict[str, Floats]:
+    """Return `Calibration.pooled`, given how far calibration moved each task's `middle`."""
+    pooled = {}
+    for name, family in study.outcomes.items():
+        if tally := totals.get(pooled_name(name)):
+            tasks = study.task_positions(name)
+            nuisance = family.pooled(
+                tally.value, tally.variance, request.scale(tasks), shifts[tasks]
+            )
+            pooled[name] = family.restricted(nuisance, description.observed[tasks])
+    return pooled

@@ -8,73 +8,86 @@ from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.tally import Scale, Scored
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.model.calibration import Calibration
-from fedgrove_shared.privacy.statistic import Statistic
-from fedgrove_shared.protocol.messages import Request, Totals
+from fedgrove_shared.privacy.statistic import Scope, Statistic
+from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.schema import Array, Packed
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
-REACH = 2.0
-"""In standard deviations of the score."""
+NOISY_GRID = np.linspace(-4, 4, 9)
+EXACT_GRID = np.linspace(-10, 10, 81)
+"""The linear predictor is counted at these points, in its own standard deviations."""
+CASE_MIX_REACH = 2.0
+"""A site's mean score is sent in units of so many standard deviations, and held within ±1."""
+WEIGHTS = {
+    "level": 3,
+    "slope": 3,
+    "environments": 1.5,
+    "case mix": 0.5,
+    "scores": 1,
+    "scores within": 0.5,
+}
 POOLED_WEIGHT = 4.0
-"""For intervals and baseline curves, if every task had them. The level and slope have 3 each."""
+"""These divide the round's budget. The last is for intervals and baseline curves, if every task
+had them. The histograms need little, since their errors matter only to the second order."""
+
+
+def score_grid(study: Study) -> Floats:
+    return NOISY_GRID if study.privacy.noise else EXACT_GRID
 
 
 class Calibrate(Request):
+    """Each array has a value for each task. η is the linear predictor under `calibration`."""
+
     kind = "calibrate"
     purpose = (
         "Turn the model's scores into risks. Each person is scored as if absent from training."
     )
-
     parameters: Packed
     calibration: Calibration
-    gains: Array
-    """For each task, the factor that brings its errors to within about ±1."""
+    bounds: Array
+    """Residuals are sent in these units, so that one person's are within about ±1."""
+    sizes: Array
+    """A row counts in the histograms by its label's size, in these units."""
     middle: Array
-    reach: Array
-    """A row weighs on the slope by (linear − middle) ÷ reach, held within ±1."""
+    spread: Array
+    """A row's place is (η − `middle`) ÷ `spread`."""
     error: Array
-    """For each task, roughly the standard deviation of a label about its mean."""
+    """This is roughly the standard deviation of a label about its mean."""
 
     def scale(self, tasks: list[int]) -> Scale:
-        return Scale(self.middle[tasks], self.reach[tasks] / REACH, self.error[tasks])
-
-    def pooled(self, study: Study, totals: Totals, line: Floats) -> dict[str, Floats]:
-        """`Calibration.pooled`, from the answer and the `Calibration.line` that it led to."""
-        found, shift = {}, line[:, 0] + (line[:, 1] - 1) * (self.middle - self.calibration.centre)
-        for name, family in study.outcomes.items():
-            if total := totals.get(pooled_name(name)):
-                own = study.task_positions(name)
-                found[name] = family.pooled(
-                    total.value, total.variance, self.scale(own), shift[own]
-                )
-        return found
+        return Scale(self.middle[tasks], self.spread[tasks], self.error[tasks])
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield from self.calibration.shapes(sizes)
-        for array in (self.gains, self.middle, self.reach, self.error):
+        for array in (self.bounds, self.sizes, self.middle, self.spread, self.error):
             yield array, (sizes.tasks,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        tasks, errors = len(plan.study.tasks), "observed less predicted outcomes"
-        statistics = {
-            "level": Statistic(errors, (tasks,), tasks**0.5, 3),
-            "slope": Statistic(f"{errors}, weighted by the score", (tasks,), tasks**0.5 / 2, 3),
+        tasks = len(plan.study.tasks)
+        histogram = (tasks, len(score_grid(plan.study)))
+        residuals = "observed less predicted outcomes"
+        scores = "people in each band of the score"
+        declared: dict[str, tuple[str, tuple[int, ...], Scope]] = {
+            "level": (residuals, (tasks,), "all"),
+            "slope": (f"{residuals}, weighted by the score", (tasks,), "all"),
+            "scores": (scores, histogram, "environment" if plan.environments else "all"),
+            "scores within": (f"{scores}, less its site's mean", histogram, "all"),
         }
         if plan.environments:
-            what = f"{errors}, and the site's own mean score, in each environment"
-            statistics["environments"] = Statistic(
-                what, (2, tasks), (1.5 * tasks) ** 0.5, 1.5, "environment"
-            )
+            declared["environments"] = (f"{residuals}, by environment", (tasks,), "environment")
+            what = "the site's own mean score, for each person, by environment"
+            declared["case mix"] = (what, (tasks,), "environment")
+        statistics = {
+            name: Statistic(what, shape, tasks**0.5, WEIGHTS[name], scope)
+            for name, (what, shape, scope) in declared.items()
+        }
         for name, family in plan.study.outcomes.items():
-            if family.pooled_size:
-                weight = POOLED_WEIGHT * len(family.tasks(name)) / tasks
-                what = f"{family.pooled_what}, for {name}"
-                if family.has_entry:  # its sums must also show when people begin to enter
-                    weight *= 2
-                    what = f"entries, and observed and expected events, by span of time, for {name}"
-                statistics[pooled_name(name)] = Statistic(what, (family.pooled_size,), 1, weight)
+            if sums := family.pooled_sums:
+                weight = POOLED_WEIGHT * sums.weight * len(family.tasks(name)) / tasks
+                what = f"{sums.what}, for {name}"
+                statistics[pooled_name(name)] = Statistic(what, (sums.size,), 1, weight)
         return statistics
 
 
@@ -86,18 +99,15 @@ def nuisance_of(
     study: Study,
     description: Description,
     calibration: Calibration,
-    own: Mapping[str, Scored] | None = None,
+    at_site: Mapping[str, Scored] | None = None,
 ) -> dict[str, Floats]:
-    """By outcome, for `Study.predictions`: the shared model's, or a site's given its own rows."""
-    # Under delayed entry, the first round may have seen only noise where few had entered.
-    calibrated = study.likelihood.mean(calibration.centre + calibration.line[:, 0])
+    """Return each outcome's `Family.nuisance`: the shared model's, or a site's given its rows."""
+    means = description.moments(study).means
     return {
         name: family.nuisance(
-            (calibrated if family.has_entry else description.moments(study).means)[
-                study.task_positions(name)
-            ],
+            means[study.task_positions(name)],
             calibration.pooled.get(name, np.zeros(0)),
-            own[name] if own else None,
+            at_site[name] if at_site else None,
         )
         for name, family in study.outcomes.items()
     }

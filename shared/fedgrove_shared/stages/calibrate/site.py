@@ -9,8 +9,14 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.privacy.contribution import Cells, column_sums
+from fedgrove_shared.privacy.histograms import interpolated_counts
 from fedgrove_shared.schema import Packed, Schema
-from fedgrove_shared.stages.calibrate.messages import Calibrate, pooled_name
+from fedgrove_shared.stages.calibrate.messages import (
+    CASE_MIX_REACH,
+    Calibrate,
+    pooled_name,
+    score_grid,
+)
 from fedgrove_shared.stages.leaf import fit_line
 from fedgrove_shared.stages.method import SiteFit, SitePart
 from fedgrove_shared.stages.site_data import SiteData
@@ -26,29 +32,40 @@ def held_out_scores(method: SitePart[Any], parameters: Packed, data: SiteData) -
 
 
 def calibrate(method: SitePart[Any], request: Calibrate, data: SiteData) -> Contributions:
-    rows, scores = data.labelled, held_out_scores(method, request.parameters, data)
+    rows = data.labelled
+    likelihood = data.study.likelihood
+    scores = held_out_scores(method, request.parameters, data)
     linear = request.calibration.linear(scores, data.environment)
     within = linear
     if method.site_level:
         level = method.site_level(request.parameters.unpack(method.parameters), data)
         within = request.calibration.linear(scores - level, data.environment)
-    weights = rows.label_weights(data.study)
-    errors, own = (
-        np.nan_to_num(rows.labels - data.study.likelihood.mean(one)) * request.gains * weights
-        for one in (linear, within)
-    )
-    leverage = np.nan_to_num((within - request.middle) / request.reach).clip(-1, 1)
-    yield "level", column_sums(rows.people, errors)
-    yield "slope", column_sums(rows.people, own * leverage)
+    weights = np.where(np.isnan(rows.labels + scores), 0, rows.label_weights(data.study))
+
+    def residuals(predictor: Floats) -> Floats:
+        errors = np.nan_to_num(rows.labels - likelihood.mean(predictor))
+        return np.asarray(weights * errors / request.bounds)
+
+    def places(predictor: Floats) -> Floats:
+        return np.nan_to_num((predictor - request.middle) / request.spread)
+
+    def histogram(predictor: Floats) -> Cells:
+        grid = score_grid(data.study)
+        return interpolated_counts(rows.people, places(predictor), weights / request.sizes, grid)
+
+    yield "level", column_sums(rows.people, residuals(linear))
+    yield "slope", column_sums(rows.people, residuals(within) * places(within).clip(-1, 1))
+    yield "scores", histogram(linear)
+    yield "scores within", histogram(within)
     if data.has_environments:
-        case_mix = np.nan_to_num((linear - within) / request.reach) * ~np.isnan(rows.labels)
-        case_mix = case_mix.clip(-1, 1) * weights
-        yield "environments", column_sums(rows.people, np.stack([errors, case_mix], axis=1))
+        yield "environments", column_sums(rows.people, residuals(linear))
+        case_mix = ((places(linear) - places(within)) / CASE_MIX_REACH).clip(-1, 1)
+        yield "case mix", column_sums(rows.people, case_mix * weights / request.sizes)
     for name, family in data.study.outcomes.items():
-        if family.pooled_size:
+        if sums := family.pooled_sums:
             scale = request.scale(data.study.task_positions(name))
             tally = family.pooled_tally(rows.scored(data.study, name, linear), scale)
-            yield pooled_name(name), Cells(rows.people, *tally, family.pooled_size)
+            yield pooled_name(name), Cells(rows.people, *tally, sums.size)
 
 
 def personalise(

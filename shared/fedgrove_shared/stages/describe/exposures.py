@@ -5,7 +5,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
 from fedgrove_shared.privacy.contribution import Cells
-from fedgrove_shared.privacy.knots import Knots
+from fedgrove_shared.privacy.histograms import interpolated_counts
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.stages.describe.denoising import denoised_histogram
@@ -31,16 +31,10 @@ def exposure_statistics(study: Study) -> dict[str, Statistic]:
 
 
 def count_exposures(rows: Sample, study: Study) -> Cells:
-    """Divide each row between the two points about its exposure, in shares that keep its mean."""
     tasks = exposed_tasks(study)
     sizes = np.broadcast_to(rows.label_weights(study, np.ones(len(rows))), rows.labels.shape)
-    exposures = sizes[:, tasks].clip(GRID[0], GRID[-1])
-    below = Knots(GRID[1:-1]).locate(exposures)
-    upper_share = exposures / GRID[below] - 1
     weights = np.where(np.isnan(rows.labels[:, tasks]), 0, rows.weights[:, None])
-    cells = below + len(GRID) * np.arange(len(tasks))
-    amounts = np.hstack([weights * (1 - upper_share), weights * upper_share])
-    return Cells(rows.people, np.hstack([cells, cells + 1]), amounts, len(tasks) * len(GRID))
+    return interpolated_counts(rows.people, sizes[:, tasks], weights, GRID)
 
 
 def mean_exposures(totals: Totals, study: Study, known: Floats) -> dict[int, float]:

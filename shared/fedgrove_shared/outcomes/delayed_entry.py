@@ -18,25 +18,24 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import exprel
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.estimation.life_table import EVENT
-from fedgrove_shared.estimation.likelihoods import BERNOULLI
+from fedgrove_shared.estimation.life_table import COMPETING, EVENT
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.tally import Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
+from fedgrove_shared.outcomes.gompertz import LEVEL_SPREAD, TREND_SPREAD, centres, smoothed_hazards
+from fedgrove_shared.outcomes.timing import CELLS, Timing
+from fedgrove_shared.privacy.statistic import Total
 
 IN_ENTRIES, IN_OBSERVED, IN_EXPECTED = 0.6, 0.6, 0.5
 """The greatest length of each part of a person's term. Together they are within 1."""
-LEVEL_SPREAD = 0.3
-"""The prior standard deviation of an interval's multiplier, as a share."""
 CALIBRATED_SPREAD = 0.1
-"""The same for an interval's shared multiplier, whose task the same round has just calibrated."""
-TREND_SPREAD, SITE_TREND_SPREAD = 2.0, 0.5
-"""The same for the change in the log hazard from one end of an interval to the other, and for a
-site's departure from that."""
+"""This is the prior standard deviation of an interval's multiplier, as a share. It is small,
+since the same round has just calibrated the interval's task."""
 TOO_FEW_CELLS = 2
 """If people begin to enter within this many cells of an interval's end, its hazard is not used."""
 CLEAR_ENTRIES = 1.5
@@ -47,16 +46,39 @@ COUNT_FROM_ENTRY = (
 
 
 @dataclass(frozen=True)
-class BaselineHazard:
+class DelayedEntry(Timing):
     """Arrays of multipliers, and of the sums behind them, are causes × intervals × cells."""
 
-    edges: Floats
-    causes: int
-    intervals: int
+    likelihood = CASE_BASE
+    unit = "log hazard"
+    moments = MOMENTS
+    what = "entries, and observed and expected events, by span of time"
+    weight = 2  # the sums must also show when people begin to enter
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.causes, self.intervals, (len(self.edges) - 1) // self.intervals
+    def cases_and_controls(self, spells: Spells) -> tuple[Floats, Floats]:
+        """A task sets an interval's events against its time at risk, as `case_base` explains."""
+        cases = spells.events(self.bounds, EVENT).astype(float)
+        controls = spells.shares(self.bounds)
+        if self.causes > 1:
+            cases = np.hstack([cases, spells.events(self.bounds, COMPETING)[:, :-1]])
+            controls = np.hstack([controls, controls[:, :-1]])
+        return cases, controls
+
+    def row_weights(self, spells: Spells, people: Ints, shared: Floats) -> Floats:
+        """A person's rows are spans of their time, and so add up."""
+        return spells.weights(people)
+
+    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+        """The odds of a mean label are a hazard, and each cause's are drawn towards one trend."""
+        start = self.edges[self._first_cell(tally.value, tally.variance)]
+        smoothed = events.means.copy()
+        intervals = self.shape[1]
+        for tasks in (slice(0, intervals), slice(intervals, None)):
+            means, sizes, noise = (part[tasks] for part in events)
+            ends = self.bounds[1:][: len(means)]
+            hazards = smoothed_hazards(means / (1 - means), sizes * (1 - means), noise, ends, start)
+            smoothed[tasks] = hazards / (1 + hazards)
+        return smoothed
 
     @property
     def size(self) -> int:
@@ -79,12 +101,28 @@ class BaselineHazard:
         )
         return Tally(np.broadcast_to(np.arange(self.size), amounts.shape), amounts)
 
-    def shared(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
-        """The multipliers from all sites' tally, whose every sum has noise of this variance.
+    def powers(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
+        """Add up the cells' multipliers.
 
-        Each task's linear predictor lay as `scale` says in the tally, and has since moved by
-        `shift`.
+        With a competing event, `incidence` takes the event's hazard within an interval to be that
+        of its cumulative incidence. So it is lessened here by what the competing event takes from
+        a typical row, and the competing hazard is raised to keep their sum.
         """
+        multipliers = self._multipliers(sums, noise, scale, shift)
+        if self.causes == 1:
+            return np.asarray(MOMENTS * multipliers.cumsum(axis=-1) / CELLS)
+        # `middle` is the mean among cases, which for normal scores is a variance above everyone's.
+        mean_hazards = MOMENTS * np.exp(scale.middle + shift - scale.spread**2 / 2)
+        typical = self._by_interval(mean_hazards, 1).clip(ROUNDING)
+        hazards = typical * multipliers / CELLS
+        either = hazards.sum(axis=0)
+        leaving = either.cumsum(axis=-1)
+        incidence = (np.exp(either - leaving) * exprel(-either) * hazards[0]).cumsum(axis=-1)
+        event = -np.log1p(-incidence.clip(max=1 - ROUNDING))
+        return np.asarray(MOMENTS * np.array([event, (leaving - event).clip(0)]) / typical)
+
+    def _multipliers(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
+        """Return m for each cell, with arguments as in `powers`."""
         entries, rest = np.split(sums, [len(self.edges) - 1])
         if not noise and not entries.any():
             raise UserError(
@@ -106,7 +144,7 @@ class BaselineHazard:
         linear = scale.middle + shift
         # The mean hazard in one cell of those who have the event, were the scores normal.
         of_cases = MOMENTS * np.exp(linear + scale.spread**2 / 2)
-        of_cases = self._by_interval(of_cases, 1) / self.shape[-1]
+        of_cases = self._by_interval(of_cases, 1) / CELLS
         # Before the tally is seen, m is expected to be 1, and so b to be this.
         prior = 1 / (1 + of_cases.clip(max=2) / 2)
         moved = prior * np.exp(self._by_interval(shift, 0))
@@ -114,7 +152,7 @@ class BaselineHazard:
         level_spread = self._by_interval(np.full(len(shift), CALIBRATED_SPREAD), 10 * LEVEL_SPREAD)
         error = noise / IN_OBSERVED**2 + noise * (moved / self._in_expected) ** 2
         expected = moved * expected
-        widths = np.diff(self.edges[:: self.shape[-1]])[:, None]
+        widths = np.diff(self.edges[::CELLS])[:, None]
         log_rates = self._by_interval(linear, np.nan) - np.log(widths)
         trend = Trend(self._slopes(log_rates, first), TREND_SPREAD)
         ratios = smoothed_ratios(observed, expected, error, level_spread, trend, hide=not noise)
@@ -123,50 +161,16 @@ class BaselineHazard:
         multipliers: Floats = breslow / (1 - chances / 2)
         return multipliers
 
-    def start(self, sums: Floats, noise: float) -> float:
-        """The time before which the `shared` multipliers are 0."""
-        return float(self.edges[self._first_cell(sums, noise)])
-
-    def at_site(self, shared: Floats, spells: Spells, rows: Scored) -> Floats:
-        """The multipliers for a site's own model, with the shared ones as their prior."""
-        observed, expected = self._terms(spells, rows)
-        hazards = self._by_interval(MOMENTS * BERNOULLI.cumulant(rows.linear), 1)
-        either = np.nan_to_num(hazards * shared).sum(axis=1, keepdims=True) / self.shape[-1]
-        # A hazard of h in a cell is a chance of 1 − exp(−h), which is h·exprel(−h).
-        expected = (expected * shared * exprel(-either)).sum(axis=0)
-        trend = Trend(np.zeros((*self.shape[:2], 1)), SITE_TREND_SPREAD)
-        return shared * smoothed_ratios(observed.sum(axis=0), expected, 0, LEVEL_SPREAD, trend)
-
-    def powers(self, multipliers: Floats, means: Floats) -> Floats:
-        """`SurvivalOutcome.nuisance`, given each task's mean label.
-
-        With a competing event, `SurvivalOutcome.risks` takes the event's hazard within an interval
-        to be that of its cumulative incidence. So it is lessened here by what the competing event
-        takes from a typical row, and the competing hazard is raised to keep their sum.
-        """
-        cells = self.shape[-1]
-        powers: Floats = MOMENTS * multipliers.cumsum(axis=-1) / cells
-        if self.causes == 1:
-            return powers
-        typical = self._by_interval(means / (1 - means), 1).clip(1e-9)
-        hazards = typical * multipliers / cells
-        either = hazards.sum(axis=0)
-        leaving = either.cumsum(axis=-1)
-        ending = np.exp(either - leaving) * -np.expm1(-either)
-        incidence = (ending * hazards[0] / either.clip(1e-300)).cumsum(axis=-1)
-        event = -np.log1p(-incidence.clip(max=1 - 1e-12))
-        return np.asarray(MOMENTS * np.array([event, (leaving - event).clip(0)]) / typical)
-
     @property
     def _in_expected(self) -> float:
         """A row adds at most 1 ÷ cells to each denominator."""
-        return float(IN_EXPECTED * self.shape[-1] / np.sqrt(np.prod(self.shape)))
+        return float(IN_EXPECTED * CELLS / np.sqrt(np.prod(self.shape)))
 
     def _by_interval(self, by_task: Floats, last: float) -> Floats:
         """From … × tasks to … × causes × intervals × 1, with `last` where there is no task."""
         leading = by_task.shape[:-1]
         padded = np.concatenate([by_task, np.full((*leading, self.causes - 1), last)], axis=-1)
-        return padded.reshape(*leading, self.causes, self.intervals, 1)
+        return padded.reshape(*leading, *self.shape[:2], 1)
 
     def _terms(self, spells: Spells, rows: Scored) -> tuple[Floats, Floats]:
         """Each row's part of the numerators, and of the denominators."""
@@ -186,7 +190,7 @@ class BaselineHazard:
         It is the gradient between the neighbouring intervals. Both arrays are on the log scale, and
         are causes × intervals × 1. A level of NaN gives no slope.
         """
-        cells = self.shape[-1]
+        cells = CELLS
         ends = self.edges[cells::cells]
         used = slice(first // cells, None)
         slopes = np.zeros(logs.shape)
@@ -201,14 +205,16 @@ class BaselineHazard:
 
         In the first it grows as people enter, and in the others it follows their neighbours.
         """
-        cells = self.shape[-1]
+        cells = CELLS
         begun = (np.arange(len(entries)) >= first).reshape(self.shape[1:])
         in_a_cell = totals / begun.sum(axis=-1, keepdims=True).clip(1)
         slopes = self._slopes(np.log(in_a_cell), first)
         outline: Floats = begun * np.exp(slopes * np.linspace(0, 1, cells))
         opening = first // cells
         entered = (begun * entries.reshape(begun.shape))[opening].clip(0)
-        outline[:, opening] = entered.cumsum() - entered / 2 + begun[opening]
+        # People enter halfway through a cell on average, but at time 0 they enter at its start.
+        unexposed = np.where(self.edges[opening * CELLS :][:CELLS] > 0, entered / 2, 0)
+        outline[:, opening] = entered.cumsum() - unexposed + begun[opening]
         return outline
 
     def _first_cell(self, sums: Floats, noise: float) -> int:
@@ -222,7 +228,7 @@ class BaselineHazard:
         busiest = int(entries.argmax())
         few = min(max(CLEAR_ENTRIES * deviation, MIN_COUNT / 2), entries[busiest] / 4)
         first = int(np.r_[0, np.cumsum(entries[:busiest] - few)].argmin())
-        cells_left = self.shape[-1] - first % self.shape[-1]
+        cells_left = CELLS - first % CELLS
         if cells_left > TOO_FEW_CELLS:
             return first
         if first + cells_left < len(entries):
@@ -233,10 +239,3 @@ class BaselineHazard:
                 f"given. {COUNT_FROM_ENTRY}"
             )
         return first
-
-
-def centres(ends: Floats, start: float) -> Floats:
-    """The middle of each interval's time at risk. In one that people begin to enter partway, it
-    is taken to grow steadily, and so its centre is a third of the way back to the `start`."""
-    beginnings = np.r_[0, ends[:-1]]
-    return np.where(beginnings < start, ends - (ends - start) / 3, (beginnings + ends) / 2)
