@@ -167,7 +167,7 @@ class Study(Schema):
 
     @cached_property
     def cohort_rules(self) -> tuple[str, ...]:
-        """Return what a person must meet, in order: OMOP's entry rules, `where`, `only`, `complete`."""
+        """Return what a person must meet, in order: OMOP's rules, `where`, `only`, `complete`."""
         return (
             *self.derivation.criteria,
             *(f"{name} is {' or '.join(codes)}" for name, codes in self.cohort.only.items()),
