@@ -68,8 +68,12 @@ class Model:
         return self._fitted.study
 
     def predict(self, table: Table) -> pd.DataFrame:
-        """The columns of `predictions.csv`, under a DataFrame's own index."""
+        """The predictions of `predictions.csv`, under a DataFrame's own index.
+
+        It warns if any row is one that the file would mark as `unsure`.
+        """
         values, index = self._indexed(table)
+        self._warn_of_unsure(values, index)
         columns = list(self.study.prediction_columns)
         parts = in_order(
             self._fitted.probabilities, [values[rows] for rows in batches(len(values))]
@@ -81,7 +85,8 @@ class Model:
     ) -> pd.DataFrame:
         """A survival outcome's risk by each of `times`, or its whole curve. Columns are times."""
         name = self._named(outcome, ("survival",))
-        (values, index) = self._indexed(table)
+        values, index = self._indexed(table)
+        self._warn_of_unsure(values, index)
         return pd.DataFrame(self._fitted.curve(values, name, times), index)
 
     def explain(self, table: Table, outcome: str | None = None) -> "shap.Explanation":
@@ -132,6 +137,12 @@ class Model:
         if outcome not in able and (outcome is not None or len(able) > 1):
             raise UserError(f"Name one outcome of type {' or '.join(types)}: {', '.join(able)}.")
         return outcome or able[0]
+
+    def _warn_of_unsure(self, values: Floats, index: pd.Index) -> None:
+        unsure = index[self._fitted.scorer.unsure(values)]
+        if len(unsure):
+            rows = f"That holds for {len(unsure):,} of these rows, the first being {unsure[0]}."
+            warnings.warn(f"{self._fitted.why_unsure} {rows}", stacklevel=3)
 
     def _indexed(self, table: Table) -> tuple[Floats, pd.Index]:
         source = _source(table)

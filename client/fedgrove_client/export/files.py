@@ -43,7 +43,7 @@ class Export(NamedTuple):
     patients: Path
     """This file holds made-up rows, each with the figures that `predict` gives it."""
     notice: str
-    """This says what the model may disclose, as the exported file does too."""
+    """This says what the model may disclose and where it is unsure, as its file does too."""
 
 
 def write_export(
@@ -75,6 +75,7 @@ def write_export(
         notice = _OF_A_SITE + _WITHOUT_MAPPING if mapped else _OF_A_SITE
     else:
         raise UserError("A site's model has its environment. Only the coordinator's takes one.")
+    notice = f"{notice} {fitted.why_unsure}".strip()
     require_free(out, inputs, overwrite)
     export = Export(out, out.with_name(f"{out.name}.patients.csv"), notice)
     require_free(export.patients, inputs, overwrite)

@@ -32,7 +32,7 @@ def own_totals(
     Later sums may depend on a kept total, so the caller stores it before it asks for the next.
     That takes a pass over the blocks for each kept total, and one for the sums after the last.
     """
-    (first, rest) = blocks.divided(sample)
+    first, rest = blocks.divided(sample)
     pending = dict[str, NDArray[Any]]()
     summed = set[str]()
     drop_redrawn(first, statistics)

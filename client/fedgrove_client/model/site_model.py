@@ -107,12 +107,22 @@ class SiteModel(Schema):
 
     @property
     def notes(self) -> list[str]:
-        """Why any of the prediction columns is blank."""
-        reasons = (
+        """Return why any prediction column is blank, and whose predictions are unsure."""
+        reasons = [
             outcome.why_blank(self.nuisance.get(name, np.zeros(0)))
             for name, outcome in self.study.outcomes.items()
+        ]
+        return [note for note in (*reasons, self.why_unsure) if note]
+
+    @property
+    def why_unsure(self) -> str:
+        """Return a sentence that names the scorer's `unsure_terms`, if it has any."""
+        if not self.scorer.unsure_terms:
+            return ""
+        return (
+            f"Predictions are unsure for anyone with {' or '.join(self.scorer.unsure_terms)}, "
+            "since the study had too few such people to measure the effect."
         )
-        return [reason for reason in reasons if reason]
 
     def linear(self, values: Floats) -> Floats:
         """Return the calibrated linear predictor, as rows × tasks."""
@@ -157,12 +167,17 @@ class SiteModel(Schema):
                 if taken := by_time.keys() & columns.keys():
                     raise UserError(f"The curve's column {min(taken)!r} is another outcome's.")
                 columns |= by_time
+        if self.scorer.unsure_terms:
+            heading = "unsure"
+            while heading in columns:  # An outcome may have that name.
+                heading += "_"
+            columns[heading] = self.scorer.unsure(rows.values).astype(np.int64)
         return {"id": rows.ids, **columns}
 
     def explain(self, values: Floats) -> Explained:
         """Calibration is a straight line, so the score's SHAP values carry over exactly."""
         origin, span = np.array([task.line for task in self.study.tasks]).T
-        (intercept, slope) = span * self.line.T
+        intercept, slope = span * self.line.T
         raw = self.scorer.shap_values(values)
         base = origin + intercept + slope * raw.base
         return Explained(slope * raw.values, base, origin + span * self.linear(values))

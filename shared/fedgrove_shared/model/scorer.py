@@ -11,10 +11,10 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.encoder import Encoder, membership
 from fedgrove_shared.model.terms import Architecture, Condition, Product, TermTable, chunks
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.schema import Array, Schema, added_key
 
 
 class Attribution(NamedTuple):
@@ -49,6 +49,15 @@ class Scorer(Schema, ABC):
     @abstractmethod
     def shap_values(self, values: Floats) -> Attribution:
         """Return each row's SHAP values, once `with_background` has been called."""
+
+    @property
+    def unsure_terms(self) -> list[str]:
+        """Return the names of the levels whose weights are little more than a guess."""
+        return []
+
+    def unsure(self, values: Floats) -> Flags:
+        """Return whether each row has any of `unsure_terms`."""
+        return np.zeros(len(values), bool)
 
 
 class TermScorer(Scorer):
@@ -87,6 +96,8 @@ class PairwiseScorer(TermScorer):
     subgroup_weights: Array
     """This is `encoder.subgroups` × `encoder.columns` × tasks. Subgroups have no products."""
     background: Background | None = None
+    unsure_columns: tuple[int, ...] = added_key(())
+    """These are the positions in `encoder.columns` of the indicators that are `unsure_terms`."""
 
     @classmethod
     def linear(cls, encoder: Encoder, offset: Floats, weights: Floats) -> Self:
@@ -103,6 +114,16 @@ class PairwiseScorer(TermScorer):
         if self.encoder.subgroups:
             weights[1:, : len(self.encoder.columns)] = self.subgroup_weights
         return TermTable(self.encoder, groups, constants, weights)
+
+    @property
+    def unsure_terms(self) -> list[str]:
+        return [self.encoder.columns[position].name for position in self.unsure_columns]
+
+    def unsure(self, values: Floats) -> Flags:
+        """An indicator is on where its column is at its highest."""
+        columns = tuple(self.encoder.columns[position] for position in self.unsure_columns)
+        highest = [max(column.blank, *column.heights) for column in columns]
+        return np.asarray(np.isclose(Encoder(columns=columns).encode(values), highest).any(axis=1))
 
     def with_background(self, values: Floats) -> "PairwiseScorer":
         # Everyone is put before the subgroups, and a 1 before the columns.

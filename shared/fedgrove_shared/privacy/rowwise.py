@@ -19,7 +19,7 @@ def rowwise(rows: Floats, matrix: Floats) -> Floats:
     (Ozaki and others, 2012).
     """
     bits = (53 - rows.shape[1].bit_length()) // 2
-    (right, right_unit) = _whole(matrix, bits, 0)
+    right, right_unit = _whole(matrix, bits, 0)
     product = np.empty((len(rows), matrix.shape[1]))
     for start in range(0, len(rows) + 1, BLOCK_ROWS):  # even with no rows, a wrong shape raises
         left, left_unit = _whole(rows[start : start + BLOCK_ROWS], bits, 1)
