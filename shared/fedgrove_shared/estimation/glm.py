@@ -1,5 +1,11 @@
 """Generalised linear models with a normal prior, on rows in one place, for all tasks at once.
 
+For each task, the weights β maximise
+
+    Σᵢ wᵢ·(yᵢ·ηᵢ − b(ηᵢ)) − ½ Σⱼ βⱼ² ÷ vⱼ,    ηᵢ = offsetᵢ + xᵢᵀβ,
+
+where b is the likelihood's cumulant, wᵢ a label's weight and vⱼ a weight's prior variance.
+
 A site's leaf, its calibration line and "each site alone" are all this, under different priors. The
 columns should be nearly orthogonal: the prior's scale is chosen as if they were, and each Newton
 step then takes few conjugate gradients. No matrix of columns × columns is ever formed.
@@ -17,17 +23,19 @@ from fedgrove_shared.estimation.newton import Expansion, conjugate_gradients, ne
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
 
 TOLERANCE = 0.1
-"""In squared standard errors. The solver takes one more step, which leaves a hundredth of it."""
+"""This is in squared standard errors. The solver takes one more step, which leaves a hundredth."""
 CACHED_ENTRIES = 2**18
 """Products with a larger design wait on memory, so it is held in single precision."""
 
 
 class Prior(NamedTuple):
-    """Independent weights of variance `known` + scale²·`shape`. The rows choose the scale."""
+    """The weights are independent and normal, with variances v = `known` + τ²·`shape`.
+
+    Both arrays are tasks × columns. The rows choose τ, about its `expected_scale`.
+    """
 
     known: Floats
     shape: Floats
-    """Both are tasks × columns."""
     expected_scale: float
 
     def variances(self, scale: float) -> Floats:
@@ -36,23 +44,30 @@ class Prior(NamedTuple):
 
 class GlmFit(NamedTuple):
     weights: Floats
-    """Tasks × columns."""
+    """This is the posterior mode of β, as tasks × columns."""
     held_out: Floats
-    """Rows × tasks: the linear predictor, fitted without the row's fold."""
+    """This is the linear predictor as rows × tasks, fitted without each row's fold."""
     scale: float
 
 
 @dataclass(frozen=True)
 class Glm:
+    """The data of one fit. `x` is rows × columns, and the other arrays are rows × tasks.
+
+    Where a weight is 0, the label may be any number.
+    """
+
     x: Floats
     labels: Floats
-    """Rows × tasks, as are the next two. Where a weight is 0, the label may be any number."""
     offset: Floats
     weights: Floats
     likelihood: Likelihood
 
     def fit(self, prior: Prior, folds: Ints | None = None) -> GlmFit:
-        """The posterior mode. Its scale comes from Laplace's approximation to the evidence."""
+        """Return the posterior mode, and with `folds` the cross-validated linear predictor.
+
+        τ is chosen once, by Laplace's approximation to the marginal likelihood at a pilot fit.
+        """
         zero = np.zeros((1, *prior.known.shape))
         if not len(self.x):
             return GlmFit(zero[0], self.offset, prior.expected_scale)
@@ -69,24 +84,27 @@ class Glm:
         return GlmFit(weights[0], self.offset + held_out, scale)
 
     def _modes(self, variances: Floats, start: Floats, used: Floats, tolerance: float) -> Floats:
-        """Models × tasks × columns, given rows × models of which rows each one uses.
+        """Return models × tasks × columns, given rows × models of which rows each model uses.
 
         The unknowns are the weights over their prior deviations, so a deviation may be 0.
         """
-        deviations, weights = np.sqrt(variances), used[..., None] * self.weights[:, None]
-        labels, likelihood = self.labels[:, None], self.likelihood
+        deviations = np.sqrt(variances)
+        weights = used[..., None] * self.weights[:, None]
+        labels = self.labels[:, None]
+        likelihood = self.likelihood
 
         def expand(point: Floats) -> Expansion:
             linear = self.offset[:, None] + self._scores(deviations * point)
-            mean, fits = likelihood.mean(linear), labels * linear - likelihood.cumulant(linear)
+            mean = likelihood.mean(linear)
+            log_likelihoods = labels * linear - likelihood.cumulant(linear)
             return Expansion(
-                (weights * fits).sum(axis=0) - (point**2).sum(axis=-1) / 2,
+                (weights * log_likelihoods).sum(axis=0) - (point**2).sum(axis=-1) / 2,
                 deviations * _sums(weights * (labels - mean), self._x) - point,
                 np.moveaxis(weights * likelihood.variance(mean), 0, -1),
             )
 
-        def solve(curvature: Floats, gradient: Floats) -> Floats:
-            by_row = np.moveaxis(curvature, -1, 0)
+        def solve(information: Floats, gradient: Floats) -> Floats:
+            by_row = np.moveaxis(information, -1, 0)
 
             def times(step: Floats) -> Floats:
                 return step + deviations * _sums(by_row * self._scores(deviations * step), self._x)
@@ -99,15 +117,15 @@ class Glm:
         return deviations * newton(expand, start, what=what, tolerance=tolerance, solve=solve).point
 
     def _scale(self, prior: Prior, pilot: Floats) -> float:
-        """For each weight, the others stay at `pilot`, and `known` is integrated out."""
+        """Return τ. For each weight, the others stay at `pilot`, and `known` is integrated out."""
         mean = self.likelihood.mean(self.offset + self._scores(pilot))
         information = _sums(self.weights * self.likelihood.variance(mean), self._squares)
         score = _sums(self.weights * (self.labels - mean), self._x) + information * pilot
-        left = 1 / (1 + information * prior.known)
+        shrinkage = 1 / (1 + information * prior.known)
         # Tasks share their rows, and so partly repeat each other's evidence.
         return likeliest_scale(
-            information * left * prior.shape,
-            score * left * np.sqrt(prior.shape),
+            information * shrinkage * prior.shape,
+            score * shrinkage * np.sqrt(prior.shape),
             prior.expected_scale,
             len(pilot) ** -0.5,
         )
@@ -126,13 +144,16 @@ class Glm:
 
 
 def _sums(by_row: Floats, x: Floats) -> Floats:
-    """Rows × … and rows × columns make … × columns."""
+    """Return Σᵢ by_rowᵢ·xᵢ as … × columns, from rows × … and rows × columns."""
     sums: Floats = by_row.reshape(len(x), -1).T.astype(x.dtype, copy=False) @ x
     return sums.reshape(*by_row.shape[1:], -1)
 
 
 def principal_axes(x: Floats) -> Floats:
-    """Columns × axes: a rotation that makes the columns orthogonal. Few rows need few axes."""
+    """Return columns × axes: a rotation that makes the columns orthogonal.
+
+    With fewer rows than columns, only as many axes are needed as the rows span.
+    """
     if len(x) >= x.shape[1]:
         return np.asarray(np.linalg.eigh(x.T @ x).eigenvectors)
     values, vectors = np.linalg.eigh(x @ x.T)

@@ -24,12 +24,12 @@ def named(outcome: str, time: float) -> str:
 
 @lru_cache
 def evenly_chosen(times: tuple[float, ...], most: int) -> tuple[float, ...]:
-    """The last is always among them."""
+    """Return at most so many of the times, evenly chosen, with the last among them."""
     return tuple(part[-1] for part in np.array_split(np.array(times), min(len(times), most)))
 
 
 def grid(ends: Floats, cells: int) -> Floats:
-    """Edges from 0, which cut the span up to each end into so many cells."""
+    """Return edges from 0, which cut the span up to each end into so many cells."""
     return _grid(tuple(ends), cells).copy()
 
 
@@ -40,31 +40,39 @@ def _grid(ends: tuple[float, ...], cells: int) -> Floats:
 
 
 def tally(time: Floats, status: Ints, edges: Floats) -> Tally:
-    """Rows × 2, in the flattened table. A row whose time is NaN adds nothing."""
-    known, time = ~np.isnan(time), np.nan_to_num(time)
+    """Return the two cells of the flattened table that each row adds to, and its shares in them.
+
+    A row whose time is NaN adds nothing.
+    """
+    known = ~np.isnan(time)
+    time = np.nan_to_num(time)
     ended = (status != CENSORED) & (time <= edges[-1])
     cell = np.searchsorted(edges[1:-1], time)
-    followed = ~ended * (np.minimum(time, edges[-1]) - edges[cell]) / np.diff(edges)[cell]
-    first = ended * status * len(edges) + cell
+    followed = (np.minimum(time, edges[-1]) - edges[cell]) / np.diff(edges)[cell]
+    followed = np.where(ended, 0, followed)
+    first = np.where(ended, status, CENSORED) * len(edges) + cell
     return Tally(
         first[:, None] + [0, 1], np.column_stack([1 - followed, followed]) * known[:, None]
     )
 
 
 def at_risk(table: Floats) -> Floats:
-    """… × cells."""
+    """Return the number at risk in each cell, as … × cells."""
     remaining = table.sum(axis=-2)[..., ::-1].cumsum(axis=-1)[..., ::-1]
     people: Floats = (remaining - table[..., CENSORED, :])[..., :-1]
     return people
 
 
 def hazards(table: Floats) -> Floats:
-    """… × causes × cells."""
+    """Return the chance of each cause in each cell for those at risk, as … × causes × cells."""
     shares: Floats = table[..., EVENT:, :-1] / at_risk(table)[..., None, :].clip(1e-9)
     return shares
 
 
 def incidence(hazard: Floats) -> Floats:
-    """… × causes × cells: the chance of each cause by the end of each cell."""
+    """Return F_j = Σ_{i≤j} S_{i−1}·h_i for each cause, where S is the chance of neither.
+
+    Both arrays are … × causes × cells.
+    """
     surviving = np.cumprod(1 - hazard.sum(axis=-2, keepdims=True), axis=-1)
     return np.cumsum(np.insert(surviving[..., :-1], 0, 1, axis=-1) * hazard, axis=-1, dtype=float)

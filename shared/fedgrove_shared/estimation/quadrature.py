@@ -13,12 +13,12 @@ NODE_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 `NODE_WEIGHTS @ f(NODES)`."""
 
 
-def intercept_for(likelihood: Likelihood, mean: Floats, spread: Floats) -> Floats:
+def intercept_for(likelihood: Likelihood, mean: Floats, deviation: Floats) -> Floats:
     """Return the centre of a normal linear predictor that has this mean label.
 
-    `spread` is the predictor's standard deviation. All three arrays have a value for each task.
+    `deviation` is the predictor's standard deviation. All three arrays have a value for each task.
     """
-    return intercept_over(likelihood, mean, NODES[:, None] * spread, NODE_WEIGHTS[:, None])
+    return intercept_over(likelihood, mean, NODES[:, None] * deviation, NODE_WEIGHTS[:, None])
 
 
 def intercept_over(likelihood: Likelihood, mean: Floats, offsets: Floats, shares: Floats) -> Floats:

@@ -14,6 +14,8 @@ LOG_RATIOS = np.linspace(-5, 4, 37)
 """This is the grid of log(τ ÷ τ₀) over which the posterior of τ is summed."""
 HYPERPRIOR_DF = 4
 """log(τ ÷ τ₀) has Student's prior with so many degrees of freedom, so data can overrule τ₀."""
+CLEAR = 3.0
+"""An estimate stands clear of its noise if it passes so many standard deviations."""
 ROUNDING = 1e-12
 """A variance that is this small, beside those that it is compared with, stands for zero."""
 

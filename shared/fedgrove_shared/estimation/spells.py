@@ -14,42 +14,42 @@ from fedgrove_shared.privacy.knots import Knots
 
 
 class Spells(NamedTuple):
-    """One for each row. A row whose outcome is not known is the empty spell (0, 0], censored."""
+    """Each array has a value for each row. An unknown outcome is the empty spell (0, 0], censored."""
 
     entry: Floats
     time: Floats
     status: Ints
-    """As in `life_table`."""
+    """This is coded as in `life_table`."""
 
     @property
     def known(self) -> Flags:
         return self.entry < self.time
 
     def shares(self, edges: Floats) -> Floats:
-        """Rows × cells: the share of each cell of time in which the row is at risk."""
+        """Return rows × cells: the share of each cell of time in which the row is at risk."""
         starts = np.maximum(self.entry[:, None], edges[:-1])
         ends = np.minimum(self.time[:, None], edges[1:])
         shares: Floats = (ends - starts).clip(0) / np.diff(edges).clip(1e-300)
         return shares
 
     def events(self, edges: Floats, cause: int) -> Flags:
-        """Rows × cells: whether the row ends by this cause in each cell, open on the left."""
+        """Return rows × cells: whether the row ends by this cause in each cell, open on the left."""
         time = self.time[:, None]
         events: Flags = (self.status == cause)[:, None] & (edges[:-1] < time) & (time <= edges[1:])
         return events
 
     def exposed(self, edges: Floats) -> "Spells":
-        """The same rows, with one that ends in an event at risk to the end of its cell.
+        """Return the same rows, with one that ends in an event at risk to the end of its cell.
 
-        This is the actuary's initial exposed to risk. A cell's events over it are a chance, and
-        not a rate, whether the events are spread through the cell or tied at its end.
+        This is the actuary's initial exposed to risk. A cell's events over it are a chance, and not
+        a rate, whether the events are spread through the cell or tied at its end.
         """
         cell_ends = np.r_[edges, 0][Knots(edges).locate(self.time)]
         ended = self.status != CENSORED
         return self._replace(time=np.where(ended, np.maximum(cell_ends, self.time), self.time))
 
     def weights(self, people: Ints) -> Floats:
-        """How much each row's time counts towards a person's first event.
+        """Return how much each row's time counts towards a person's first event.
 
         A row that begins once its person has had an event of either kind has a weight of 0. Any
         other has 1 over the number of the person's rows that are at risk as it begins, which is 1
@@ -64,7 +64,7 @@ class Spells(NamedTuple):
         return weights
 
     def earliest(self, people: Ints) -> Flags:
-        """Whether the row is the first of its person's known rows."""
+        """Say of each row whether it is the first of its person's known rows."""
         order = np.lexsort((self.time, self.entry, ~self.known, people))
         earliest = np.zeros(len(people), bool)
         earliest[order] = np.diff(people[order], prepend=-1) != 0
@@ -83,19 +83,19 @@ class Spells(NamedTuple):
         return float(won / pairs) if pairs else np.nan
 
     def sum_before(self, amounts: Floats, people: Ints) -> Floats:
-        """For each row, the sum of the amounts of its person's earlier rows.
+        """Return, for each row, the sum of the amounts of its person's earlier rows.
 
         A running sum over all rows would let one person's rounding reach the next. So this doubles
-        its reach at each step, and never passes a person's first row.
+        its stride at each step, and never passes a person's first row.
         """
         order = np.lexsort((self.time, self.entry, people))
         owners = people[order]
         sums = np.zeros(len(order))
         sums[1:] = np.where(owners[1:] == owners[:-1], amounts[order][:-1], 0)
-        reach = 1
-        while (same_person := owners[reach:] == owners[:-reach]).any():
-            sums[reach:] += np.where(same_person, sums[:-reach], 0)
-            reach *= 2
+        stride = 1
+        while (same_person := owners[stride:] == owners[:-stride]).any():
+            sums[stride:] += np.where(same_person, sums[:-stride], 0)
+            stride *= 2
         before = np.empty(len(order))
         before[order] = sums
         return before

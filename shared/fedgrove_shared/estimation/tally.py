@@ -11,12 +11,12 @@ class Scored(NamedTuple):
     """Some rows of one outcome, under a model that has not seen them."""
 
     values: Floats
-    """Rows × `Family.columns`, with NaN where not known."""
+    """These are rows × `Family.columns`, with NaN where not known."""
     linear: Floats
-    """Rows × `Family.tasks`: the linear predictor, or NaN."""
+    """This is the linear predictor as rows × `Family.tasks`, or NaN."""
     weights: Floats
     people: Ints | None = None
-    """Each row's person. With None, each row is one."""
+    """These number each row's person. With None, each row is one."""
 
     @property
     def persons(self) -> Ints:
@@ -28,16 +28,16 @@ class Scored(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """For each of an outcome's tasks, roughly where its linear predictor lies."""
+    """Each array says, for each of an outcome's tasks, roughly how its linear predictor lies."""
 
     middle: Floats
     spread: Floats
     error: Floats
-    """The standard deviation of a label about its mean."""
+    """This is the standard deviation of a label about its mean."""
 
 
 class Events(NamedTuple):
-    """For each of an outcome's tasks, its labels as the rounds so far show them."""
+    """Each array sums up the labels of an outcome's tasks, as the rounds so far show them."""
 
     means: Floats
     """This is Σ m·y ÷ Σ m."""
@@ -48,10 +48,10 @@ class Events(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What each row adds to some sums. A row of weight 1 adds a length of about 1 at most."""
+    """Each row adds its `amounts` at its `cells`. A row of weight 1 adds a length of at most 1."""
 
     cells: Ints
-    """Rows × entries."""
+    """Both arrays are rows × entries."""
     amounts: Floats
 
     def total(self, size: int) -> Floats:

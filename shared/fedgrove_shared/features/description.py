@@ -8,14 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.features.encoder import Subgroup
 from fedgrove_shared.limits import MIN_COUNT as MIN_COUNT
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
-
-CLEAR = 3.0
-"""A count is more than none if it passes so many standard deviations of its noise."""
 
 
 def declared_subgroups(study: Study) -> tuple[Subgroup, ...]:
@@ -28,7 +26,8 @@ def declared_subgroups(study: Study) -> tuple[Subgroup, ...]:
             between = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
             names = [f"under {cuts[0]:g}", *between, f"{cuts[-1]:g} and over"]
         else:
-            edges, names = list(range(len(feature.levels) + 1)), list(feature.levels)
+            edges = list(range(len(feature.levels) + 1))
+            names = list(feature.levels)
         variable = study.feature_names.index(attribute.column)
         subgroups += [
             Subgroup(attribute=name, name=label, variable=variable, low=low, high=high)
@@ -44,13 +43,14 @@ class Distribution(Schema):
     counts: tuple[float, ...]
     blanks: float
     as_opened: tuple[float, ...] = added_key(())
-    """With noise: the counts and then the blanks, before denoising. A site subtracts its own."""
+    """With noise, these are the counts and then the blanks before denoising. A site subtracts its
+    own."""
     variance: float = added_key(0.0)
-    """Of the noise in each of those."""
+    """This is the variance of the noise in each of those."""
 
     @property
     def shares(self) -> Floats:
-        """Among the rows that have a value."""
+        """Return each point's share of the rows that have a value."""
         counts = np.array(self.counts) + 1e-9
         shares: Floats = counts / counts.sum()
         return shares
@@ -131,18 +131,18 @@ class Description(Schema):
     environment_rows: tuple[tuple[float, float], ...]
     """All rows and labelled rows, in the order of `Plan.environments`."""
     features: tuple[Distribution, ...]
-    """In the order of `Study.feature_names`."""
+    """These are in the order of `Study.feature_names`."""
     classes: tuple[tuple[float, float], ...]
-    """Negatives and positives of each task."""
+    """These are the sums of m·(1 − y) and of m·y in each task: its negatives and positives."""
     subgroups: tuple[tuple[float, float], ...]
     """All rows and labelled rows, in the order of `declared_subgroups`."""
 
     numbers: dict[int, Distribution] = Field(default_factory=dict)
-    """For each task with a `span`, by its position: its labels as shares of that span."""
+    """Each task with a `span` has a histogram of m·y ÷ span, under its position."""
     noise: float = 0.0
     """The standard deviation of the noise in one count of `features`."""
     class_noise: float = 0.0
-    """The same for `classes`."""
+    """This is the standard deviation of the noise in one count of `classes`."""
     flow: tuple[float, ...] = added_key(())
     """People who are left, and then those left out by each of `Study.cohort_rules`."""
     exposures: dict[int, float] = added_key({})
@@ -167,7 +167,7 @@ class Description(Schema):
 
     @property
     def known(self) -> Floats:
-        """How many people have a label for each task."""
+        """Return how many people have a label for each task."""
         counts: Floats = np.array(self.classes).sum(axis=1).clip(1)
         return counts
 
@@ -210,7 +210,7 @@ class Description(Schema):
         return bounds
 
     def unfitted(self, study: Study) -> tuple[str, ...]:
-        """The tasks with too few people in a class to tell from none."""
+        """Return the tasks with too few people in a class to tell from none."""
         least = max(self.class_noise, 0.5)
         counted = enumerate(zip(study.tasks, self.classes, strict=True))
         return tuple(
@@ -221,7 +221,7 @@ class Description(Schema):
         )
 
     def _precedes_entry(self, study: Study, position: int) -> bool:
-        """Whether the task's interval ends before people enter, and so adds to no risk."""
+        """Say whether the task's interval ends before people enter, and so adds to no risk."""
         task = study.tasks[position]
         series = [
             place

@@ -15,7 +15,7 @@ from fedgrove_shared.variables import Number
 
 TAIL = 0.005
 MAX_CURVES = 10
-"""For one number."""
+"""One number has at most so many curves."""
 MAX_CURVES_IN_STUDY = 160
 MAX_LEVEL_COLUMNS = 600
 """Time grows with the cube of the columns. Past this, a study's rarest levels are pooled."""
@@ -27,17 +27,18 @@ def design_encoder(
     *,
     curves: int = 0,
 ) -> Encoder:
-    """The columns for a study.
+    """Return the columns for a study.
 
-    A number has a line, and up to so many `curves`. All are flat beyond its outer 0.5%, so that an
-    extreme value weighs no more than another.
+    A number has a line, and up to so many `curves`. All are flat beyond the outer 0.5% of the
+    values that vary, so that an extreme value weighs no more than another.
     """
     columns: list[Column] = []
     numbers = sum(isinstance(feature, Number) for feature in study.features.values())
     curves = min(curves, MAX_CURVES, MAX_CURVES_IN_STUDY // max(numbers, 1))
     least = _least_level(study, description)
     for variable, name in enumerate(study.feature_names):
-        feature, distribution = study.features[name], description.features[variable]
+        feature = study.features[name]
+        distribution = description.features[variable]
         build = _ColumnBuilder(variable, distribution)
         if isinstance(feature, Number):
             varying = distribution.varying
@@ -45,8 +46,9 @@ def design_encoder(
             if low == high:
                 low, high = feature.range
             # Noise can hide a whole tail, so the line then runs on as far again.
-            reach = (high - low) * (description.noise > 2 * TAIL * sum(varying.counts))
-            ends = np.clip([low - reach, high + reach], *feature.range)
+            hides_tail = description.noise > 2 * TAIL * sum(varying.counts)
+            margin = high - low if hides_tail else 0
+            ends = np.clip([low - margin, high + margin], *feature.range)
             columns.append(build.centred(name, "linear", ends, [0, 1]))
             # Curves grow with the root of the people, and only those who vary can shape them.
             share = sum(varying.counts) / max(sum(distribution.counts), 1)
@@ -70,7 +72,7 @@ def modelled_subgroups(study: Study, description: Description) -> tuple[Subgroup
 
 
 def suppressed(study: Study, description: Description) -> list[str]:
-    """What is too small to have a term of its own, in words."""
+    """Say in words what is too small to have a term of its own."""
     notes = [f"{task}: too few records to fit" for task in description.unfitted(study)]
     least = _least_level(study, description)
     for name, distribution in zip(study.feature_names, description.features, strict=True):
@@ -100,7 +102,8 @@ def _least_level(study: Study, description: Description) -> float:
 
 class _ColumnBuilder:
     def __init__(self, variable: int, distribution: Distribution) -> None:
-        self.variable, self.distribution = variable, distribution
+        self.variable = variable
+        self.distribution = distribution
         total = sum(distribution.counts) + distribution.blanks
         self.blank_share = distribution.blanks / max(total, 1.0)
 
@@ -127,12 +130,13 @@ class _ColumnBuilder:
         Demmler–Reinsch basis of a linear smoothing spline. A prior that falls along them favours
         smooth shapes. Knots crowd towards the tails, where rare outcomes gather.
         """
-        points, shares = self.distribution.points, self.distribution.shares
+        points = self.distribution.points
+        shares = self.distribution.shares
         inner = self.distribution.varying.quantiles(
             np.sin(np.linspace(0, np.pi / 2, 2 * most + 5)[1:-1]) ** 2
         )
         knots = np.unique(np.r_[low, inner.clip(low, high), high])
-        tents = np.column_stack([np.interp(points, knots, own) for own in np.eye(len(knots))])
+        tents = np.column_stack([np.interp(points, knots, tent) for tent in np.eye(len(knots))])
         # A little weight at every knot, so that no curve soars where few people are.
         weighted = np.vstack([tents * shares[:, None] ** 0.5, np.eye(len(knots)) * 1e-3**0.5])
         line = np.column_stack([np.ones(len(knots)), (knots - low) / (high - low)])
@@ -142,8 +146,8 @@ class _ColumnBuilder:
             : min(most, len(knots) - 2)
         ]
         return [
-            self.centred(f"{name}, curve {order}", "curve", knots, own / np.ptp(own))
-            for order, own in enumerate(components @ walk.T, start=1)
+            self.centred(f"{name}, curve {order}", "curve", knots, heights / np.ptp(heights))
+            for order, heights in enumerate(components @ walk.T, start=1)
         ]
 
     def levels(self, name: str, levels: tuple[str, ...], least: float) -> list[Column]:

@@ -30,7 +30,7 @@ def with_powers(model: CoordinatorModel) -> CoordinatorModel:
 def _powers(stored: Floats, outcome: SurvivalOutcome) -> Floats:
     timing = outcome.timing
     intervals = len(outcome.ends)
-    cells, early, spreads = np.split(stored.copy(), [timing.size, timing.size + intervals])
+    cells, early, deviations = np.split(stored.copy(), [timing.size, timing.size + intervals])
     table = cells.reshape(-1, len(outcome.edges))
     table[CENSORED, MIDDLE::CELLS] += early
     hazards = life_table.hazards(table).reshape(timing.shape)
@@ -39,4 +39,4 @@ def _powers(stored: Floats, outcome: SurvivalOutcome) -> Floats:
     unlabelled = counts[CENSORED, :, 1:MIDDLE].sum(axis=-1) + early
     labelled = life_table.at_risk(table)[::CELLS] - unlabelled
     mean_labels = counts[EVENT:].sum(axis=-1, keepdims=True) / labelled[:, None]
-    return powers_between(chances, mean_labels, spreads)
+    return powers_between(chances, mean_labels, deviations)

@@ -16,24 +16,25 @@ from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.study.dimensions import Dimensions
 
 CASE_MIX_DOUBT = 0.5
-"""How far a site's level may lie from what its case mix implies, as a share of that."""
+"""A site's level may lie from what its case mix implies by this share of that."""
 
 
 class Calibration(Schema):
     centre: Array
-    """Tasks."""
+    """This is the link of each task's mean label."""
     guess: Array
-    """Tasks × 2: z is `guess[0] + guess[1]·score`."""
+    """This is tasks × 2, and z is `guess[0] + guess[1]·score`."""
     line: Array
-    """Tasks × 2: a and b."""
+    """This holds a and b, as tasks × 2."""
     environment_shifts: Array
-    """Environments × tasks."""
+    """These are u_environment, as environments × tasks."""
     environment_spread: Array
-    """Tasks."""
+    """This is their standard deviation, in each task."""
     site_spread: Array
-    """Tasks × 2: how far a site's u and v are expected to lie from 0, doubt in a and b included."""
+    """These are the prior standard deviations of a site's u and v, as tasks × 2. They include the
+    errors of a and b."""
     pooled: dict[str, Array] = Field(default_factory=dict)
-    """By outcome: `Family.pooled`, for those that have any."""
+    """This holds `Family.pooled` for each outcome that has any."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.centre, (sizes.tasks,)
@@ -46,8 +47,9 @@ class Calibration(Schema):
             yield from sizes.study.outcomes[name].pooled_shapes(pooled)
 
     def public_line(self, environment: int | None) -> Floats:
-        """Tasks × 2: the shared model's linear predictor is `line[0] + line[1]·score`."""
-        (a, b), (offset, gain) = self.line.T, self.guess.T
+        """Return tasks × 2, so that the shared linear predictor is `line[0] + line[1]·score`."""
+        a, b = self.line.T
+        offset, gain = self.guess.T
         shift = 0 if environment is None else self.environment_shifts[environment]
         return np.column_stack([self.centre + a + shift + b * offset, b * gain])
 
@@ -57,7 +59,7 @@ class Calibration(Schema):
         return linear
 
     def spread_in(self, environment: int | None) -> Floats:
-        """A site in no environment may differ as environments do, too."""
+        """Return `site_spread`, widened for a site in no environment, which may differ as they do."""
         spread = self.site_spread.copy()
         if environment is None and len(self.environment_shifts):
             spread[:, 0] = np.hypot(spread[:, 0], self.environment_spread)

@@ -9,12 +9,13 @@ from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.small_counts import STAND_IN, is_small
 
-CELL_SPREAD = 0.3
-"""The expected standard deviation of a cell's multiplier about its interval's, as a share. The
-cells' own events can overrule it, as they do when times are tied."""
-AT_RISK_SLOPE, AT_RISK_SPREAD = 1.0, 0.1
-"""Prior standard deviations, as shares: of the change in time at risk across an interval, and
-of a cell's departure from that line."""
+CELL_SD = 0.3
+"""A cell's multiplier is expected to depart from its interval's by this share. The cells' own
+events can overrule it, as they do when times are tied."""
+AT_RISK_TREND_SD = 1.0
+"""Time at risk is expected to change across an interval by this share of itself."""
+AT_RISK_SD = 0.1
+"""A cell's time at risk is expected to depart from that line by this share."""
 SCORING_STEPS = 8
 
 
@@ -22,7 +23,7 @@ class Trend(NamedTuple):
     """A normal prior on the change in the log hazard from one end of each interval to the other."""
 
     slopes: Floats
-    spread: float
+    deviation: float
 
 
 def denoised(sums: Floats, outline: Floats, noise: float) -> Floats:
@@ -35,19 +36,19 @@ def denoised(sums: Floats, outline: Floats, noise: float) -> Floats:
     times = np.linspace(-0.5, 0.5, sums.shape[-1])
     identity = np.eye(len(times))
     # Where people begin to enter partway, any one cell may be as far out as a whole line.
-    spread = np.where(outline.all(axis=-1), AT_RISK_SPREAD, AT_RISK_SLOPE)[..., None, None]
-    as_shares = AT_RISK_SLOPE**2 * np.outer(times, times) + spread**2 * identity
+    deviation = np.where(outline.all(axis=-1), AT_RISK_SD, AT_RISK_TREND_SD)[..., None, None]
+    as_shares = AT_RISK_TREND_SD**2 * np.outer(times, times) + deviation**2 * identity
     covariance = outline[..., :, None] * as_shares * outline[..., None, :]
     surprise = np.linalg.solve(covariance + noise * identity, (sums - outline)[..., None])
     posterior = outline + (covariance @ surprise)[..., 0]
-    return shared_out(outline.sum(axis=-1, keepdims=True), posterior.clip(AT_RISK_SPREAD * outline))
+    return shared_out(outline.sum(axis=-1, keepdims=True), posterior.clip(AT_RISK_SD * outline))
 
 
 def smoothed_ratios(
     observed: Floats,
     expected: Floats,
     noise: Floats | float,
-    level_spread: Floats | float,
+    level_sd: Floats | float,
     prior: Trend,
     *,
     hide: bool = False,
@@ -64,7 +65,7 @@ def smoothed_ratios(
 
     in_interval = observed.sum(axis=-1, keepdims=True)
     whole_noise = noise * observed.shape[-1]
-    level = _shrunk_ratio(in_interval, expected.sum(-1, keepdims=True), whole_noise, level_spread)
+    level = _shrunk_ratio(in_interval, expected.sum(-1, keepdims=True), whole_noise, level_sd)
     smooth = level * _trend(observed, expected * level, noise, prior)
     fitted = expected * smooth
     in_sparse = np.where(too_few, STAND_IN, in_sparse)
@@ -75,7 +76,7 @@ def smoothed_ratios(
 
 def cell_ratios(observed: Floats, fitted: Floats, noise: Floats | float) -> Floats:
     """Return each cell's observed ÷ fitted, shrunk towards 1. Each interval keeps its total."""
-    departures = _shrunk_ratio(observed, fitted, noise, _cell_spreads(observed, fitted, noise))
+    departures = _shrunk_ratio(observed, fitted, noise, _cell_deviations(observed, fitted, noise))
     before = fitted.sum(axis=-1, keepdims=True) + 1e-300
     after = (fitted * departures).sum(axis=-1, keepdims=True) + 1e-300
     ratios: Floats = departures * before / after
@@ -83,25 +84,27 @@ def cell_ratios(observed: Floats, fitted: Floats, noise: Floats | float) -> Floa
 
 
 def shared_out(total: Floats | float, weights: Floats) -> Floats:
-    """Each interval's total, divided among its cells in proportion to the weights."""
+    """Divide each interval's total among its cells, in proportion to the weights."""
     parts: Floats = total * (weights / weights.sum(axis=-1, keepdims=True).clip(1e-300))
     return parts
 
 
-def _cell_spreads(observed: Floats, fitted: Floats, noise: Floats | float) -> Floats:
-    """For each interval, the likeliest standard deviation of its cells' multipliers."""
+def _cell_deviations(observed: Floats, fitted: Floats, noise: Floats | float) -> Floats:
+    """Return the likeliest standard deviation of the cells' multipliers, in each interval."""
     precision = fitted / (fitted + noise + 1e-300)
     information = precision * fitted
     score = precision * (observed - fitted)
-    spreads = np.empty((*observed.shape[:-1], 1))
+    deviations = np.empty((*observed.shape[:-1], 1))
     for interval in np.ndindex(observed.shape[:-1]):
-        spreads[interval] = likeliest_scale(information[interval], score[interval], CELL_SPREAD)
-    return spreads
+        deviations[interval] = likeliest_scale(information[interval], score[interval], CELL_SD)
+    return deviations
 
 
 def _trend(observed: Floats, expected: Floats, noise: Floats | float, prior: Trend) -> Floats:
-    """Multipliers that are log-linear in time, as Gompertz's hazard is, and keep each interval's
-    expected total. Cells in which few are at risk rest on this trend."""
+    """Return multipliers that are log-linear in time, as Gompertz's hazard is.
+
+    They keep each interval's expected total. Cells in which few are at risk rest on this trend.
+    """
     times = np.linspace(0, 1, observed.shape[-1])
     total = expected.sum(axis=-1, keepdims=True) + 1e-300
     slope = prior.slopes
@@ -118,16 +121,21 @@ def _trend(observed: Floats, expected: Floats, noise: Floats | float, prior: Tre
         signal = fitted / (fitted + noise + 1e-300)
         score = (signal * centred * (observed - fitted)).sum(axis=-1, keepdims=True)
         information = (signal * centred**2 * fitted).sum(axis=-1, keepdims=True)
-        step = (score - (slope - prior.slopes) / prior.spread**2) / (information + prior.spread**-2)
+        step = (score - (slope - prior.slopes) / prior.deviation**2) / (
+            information + prior.deviation**-2
+        )
         slope = slope + step.clip(-1, 1)
     return multipliers()
 
 
 def _shrunk_ratio(
-    observed: Floats, expected: Floats, noise: Floats | float, spread: Floats | float
+    observed: Floats, expected: Floats, noise: Floats | float, deviation: Floats | float
 ) -> Floats:
-    """The best linear estimate of m, where m has a mean of 1 and this spread, and the observed
-    count is Poisson with a mean of m·expected, plus noise of this variance."""
-    gain = spread**2 * expected / (spread**2 * expected**2 + expected + noise + 1e-300)
+    """Return the best linear estimate of a multiplier m, with prior mean 1 and deviation s.
+
+    The observed count O is Poisson with mean m·E, plus noise of variance v. So the estimate is 1 +
+    s²E·(O − E) ÷ (s²E² + E + v), as in Bühlmann's credibility.
+    """
+    gain = deviation**2 * expected / (deviation**2 * expected**2 + expected + noise + 1e-300)
     ratio: Floats = (1 + gain * (observed - expected)).clip(1e-3)
     return ratio

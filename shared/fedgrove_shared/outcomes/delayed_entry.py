@@ -27,19 +27,21 @@ from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
-from fedgrove_shared.outcomes.gompertz import LEVEL_SPREAD, TREND_SPREAD, centres, smoothed_hazards
+from fedgrove_shared.outcomes.gompertz import LEVEL_SD, TREND_SD, centres, smoothed_hazards
 from fedgrove_shared.outcomes.timing import CELLS, Timing
 from fedgrove_shared.privacy.statistic import Total
 
-IN_ENTRIES, IN_OBSERVED, IN_EXPECTED = 0.6, 0.6, 0.5
-"""The greatest length of each part of a person's term. Together they are within 1."""
-CALIBRATED_SPREAD = 0.1
+IN_ENTRIES = 0.6
+IN_OBSERVED = 0.6
+IN_EXPECTED = 0.5
+"""Each part of a person's term is at most so long. Together they are within 1."""
+CALIBRATED_SD = 0.1
 """This is the prior standard deviation of an interval's multiplier, as a share. It is small,
 since the same round has just calibrated the interval's task."""
 TOO_FEW_CELLS = 2
 """If people begin to enter within this many cells of an interval's end, its hazard is not used."""
 CLEAR_ENTRIES = 1.5
-"""In standard deviations of the noise: the entries in a cell that are more than none."""
+"""A cell's entries are more than none if they pass so many standard deviations of the noise."""
 COUNT_FROM_ENTRY = (
     "Subtract the earliest entry from both times under [derived], and from the horizons."
 )
@@ -82,7 +84,7 @@ class DelayedEntry(Timing):
 
     @property
     def size(self) -> int:
-        """Of a tally: first entries in each cell, then the numerators, then the denominators."""
+        """A tally has the first entries in each cell, then the numerators, then the denominators."""
         return (1 + 2 * self.causes) * (len(self.edges) - 1)
 
     def tally(self, spells: Spells, rows: Scored) -> Tally:
@@ -149,13 +151,13 @@ class DelayedEntry(Timing):
         prior = 1 / (1 + of_cases.clip(max=2) / 2)
         moved = prior * np.exp(self._by_interval(shift, 0))
         # The last interval has no competing task, so nothing is known of its level beforehand.
-        level_spread = self._by_interval(np.full(len(shift), CALIBRATED_SPREAD), 10 * LEVEL_SPREAD)
+        level_sd = self._by_interval(np.full(len(shift), CALIBRATED_SD), 10 * LEVEL_SD)
         error = noise / IN_OBSERVED**2 + noise * (moved / self._in_expected) ** 2
         expected = moved * expected
         widths = np.diff(self.edges[::CELLS])[:, None]
         log_rates = self._by_interval(linear, np.nan) - np.log(widths)
-        trend = Trend(self._slopes(log_rates, first), TREND_SPREAD)
-        ratios = smoothed_ratios(observed, expected, error, level_spread, trend, hide=not noise)
+        trend = Trend(self._slopes(log_rates, first), TREND_SD)
+        ratios = smoothed_ratios(observed, expected, error, level_sd, trend, hide=not noise)
         breslow = begun * prior * ratios
         chances = (breslow * of_cases).sum(axis=0).clip(max=1)
         multipliers: Floats = breslow / (1 - chances / 2)
@@ -173,7 +175,7 @@ class DelayedEntry(Timing):
         return padded.reshape(*leading, *self.shape[:2], 1)
 
     def _terms(self, spells: Spells, rows: Scored) -> tuple[Floats, Floats]:
-        """Each row's part of the numerators, and of the denominators."""
+        """Return each row's part of the numerators of b, and of the denominators."""
         shape = len(spells.time), *self.shape[1:]
         events = [spells.events(self.edges, EVENT + cause) for cause in range(self.causes)]
         cases = np.stack([event.reshape(shape) for event in events], axis=1)
@@ -185,7 +187,7 @@ class DelayedEntry(Timing):
         return observed, np.nan_to_num(weights * chances * controls)
 
     def _slopes(self, logs: Floats, first: int) -> Floats:
-        """How much something is expected to change across each interval, given its level in each.
+        """Return the change expected across each interval, given the level in each.
 
         It is the gradient between the neighbouring intervals. Both arrays are on the log scale, and
         are causes × intervals × 1. A level of NaN gives no slope.
@@ -198,7 +200,7 @@ class DelayedEntry(Timing):
             times = centres(ends, self.edges[first])[used]
             slopes[:, used] = np.gradient(logs[:, used], times, axis=1)
         slopes *= np.diff(ends, prepend=0)[:, None]
-        return np.nan_to_num(slopes).clip(-2 * TREND_SPREAD, 2 * TREND_SPREAD)
+        return np.nan_to_num(slopes).clip(-2 * TREND_SD, 2 * TREND_SD)
 
     def _outline(self, entries: Floats, totals: Floats, first: int) -> Floats:
         """The rough course of time at risk in each interval, given its total in each.

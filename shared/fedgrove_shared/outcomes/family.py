@@ -24,9 +24,9 @@ class Task(NamedTuple):
     name: str
     outcome: str
     level: int
-    """Its place among its outcome's tasks, from 1."""
+    """This is its place among its outcome's tasks, from 1."""
     title: str
-    """In the study's own words."""
+    """This names the task in the study's own words."""
     likelihood: Likelihood = BERNOULLI
     series: int = 0
     """An outcome's tasks are expected to share their predictors only within a series."""
@@ -65,10 +65,10 @@ class Family(Variable, ABC):
 
     @abstractmethod
     def columns(self, name: str) -> dict[str, Declared]:
-        """The columns of a table that it is read from."""
+        """Return the columns of a table that the outcome is read from."""
 
     def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
-        """Among rows × `columns`."""
+        """Yield the rows whose cells disagree, among rows × `columns`."""
         return iter(())
 
     @abstractmethod
@@ -76,20 +76,22 @@ class Family(Variable, ABC):
 
     @abstractmethod
     def labels(self, values: Floats) -> Floats:
-        """From rows × `columns` to rows × `tasks`, with NaN where not known."""
+        """Turn rows × `columns` into rows × `tasks`, with NaN where a label is not known."""
 
     @property
     def has_entry(self) -> bool:
-        """Whether a person's rows are spans of their follow-up, and so add up. Otherwise they
-        repeat one another, and share a weight of 1."""
+        """Say whether a person's rows are spans of their follow-up, and so add up.
+
+        Otherwise they repeat one another, and share a weight of 1.
+        """
         return False
 
     def weights(self, values: Floats, people: Ints) -> Floats:
-        """How much each row counts, given its person."""
+        """Return how much each row counts, given its person."""
         return 1 / np.bincount(people)[people]
 
     def label_sizes(self, values: Floats) -> Floats:
-        """Rows × `tasks`, or rows × 1: how many trials, or how much exposure, a label is over."""
+        """Return the trials or the exposure behind each label, as rows × `tasks` or rows × 1."""
         return np.ones((len(values), 1))
 
     def label_weights(self, values: Floats, people: Ints, shared: Floats) -> Floats:
@@ -105,7 +107,7 @@ class Family(Variable, ABC):
     @property
     @abstractmethod
     def summary(self) -> str:
-        """What it is and how it is modelled, for a report."""
+        """Say what the outcome is and how it is modelled, for a report."""
 
     def measures(self, name: str) -> tuple[Measure, ...]:
         """How it is judged. By default, each task as a yes or no."""

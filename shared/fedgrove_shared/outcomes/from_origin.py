@@ -99,20 +99,20 @@ class FromOrigin(Timing):
         return coarse
 
 
-def powers_between(chances: Floats, mean_labels: Floats, spreads: Floats) -> Floats:
+def powers_between(chances: Floats, mean_labels: Floats, deviations: Floats) -> Floats:
     """Return the powers that turn each task's mean label into the chance by each cell's end.
 
     `chances` is causes × intervals × cells, and `mean_labels` has one cell. For a competing event,
     both are first taken among those who do not have the event. Each is of a mixed crowd, whose
     hazard falls behind a person's own. Under a gamma frailty with variance v, a person's hazard is
     ((1 − chance)^−v − 1) ÷ v (Vaupel, Manton and Stallard, 1979). Here v is s² ÷ (1 + s²), where s
-    is the task's entry of `spreads`, the standard deviation of its linear predictor.
+    is the task's entry of `deviations`, the standard deviation of its linear predictor.
     """
     chances = chances.copy()
     mean_labels = mean_labels.copy()
     chances[1:] /= 1 - chances[0, :, -1:]
     mean_labels[1:] /= 1 - mean_labels[0]
-    variances = np.resize(spreads, mean_labels.shape) ** 2 + ROUNDING**0.5
+    variances = np.resize(deviations, mean_labels.shape) ** 2 + ROUNDING**0.5
     frailty = variances / (1 + variances)
 
     def hazard(chance: Floats) -> Floats:

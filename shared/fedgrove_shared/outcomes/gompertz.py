@@ -14,9 +14,9 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 
-LEVEL_SPREAD = 0.3
+LEVEL_SD = 0.3
 """This is the prior standard deviation of ε."""
-TREND_SPREAD = 2.0
+TREND_SD = 2.0
 """This is the prior standard deviation of the change in θ from one interval to the next."""
 STEPS = 30
 FLAT = 10.0
@@ -38,8 +38,8 @@ def smoothed_hazards(
     times = centres(ends, start)[used]
     mean_width = (ends[-1] - start) / len(times)
     times = (times - times.mean()) / mean_width
-    covariance = FLAT**2 + TREND_SPREAD**2 * np.outer(times, times)
-    precision = np.linalg.inv(covariance + LEVEL_SPREAD**2 * np.eye(len(times)))
+    covariance = FLAT**2 + TREND_SD**2 * np.outer(times, times)
+    precision = np.linalg.inv(covariance + LEVEL_SD**2 * np.eye(len(times)))
 
     events = (hazards * at_risk)[used]
     time_at_risk = at_risk[used] * widths

@@ -50,17 +50,17 @@ class NumberOutcome(Number, Family):
         return prediction_interval.tally(*self._flat(rows), scale)
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:
-        return prediction_interval.reaches(sums, noise, scale, shift)
+        return prediction_interval.shared_arms(sums, noise, scale, shift)
 
     def pooled_shapes(self, pooled: Floats) -> Shapes:
         return self.nuisance_shapes(pooled)
 
     def nuisance_shapes(self, nuisance: Floats) -> Shapes:
-        yield nuisance, prediction_interval.REACH_SHAPE
+        yield nuisance, prediction_interval.ARMS_SHAPE
         require_rising(nuisance[0])
 
     def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
-        """3 × knots: some rising means, and what to add to each for the interval's two ends."""
+        """Return the arms of the prediction interval."""
         return prediction_interval.at_site(pooled, *self._flat(at_site)) if at_site else pooled
 
     def printing_scale(self, nuisance: Floats) -> float:

@@ -13,7 +13,7 @@ from fedgrove_shared.variables import Declared, Ordinal
 
 MIN_GAP = 1e-3
 GAP_SHARE = 0.1
-"""Of the gap between two levels' log-odds in the whole study: the least that any person's keep."""
+"""Each person keeps at least this share of the study's gap between two levels' log-odds."""
 
 
 class OrdinalOutcome(Ordinal, Family):
@@ -40,7 +40,7 @@ class OrdinalOutcome(Ordinal, Family):
         yield nuisance, (len(self.levels) - 2,)
 
     def nuisance(self, means: Floats, pooled: Floats, at_site: Scored | None = None) -> Floats:
-        """The least gap between each task's log-odds and the next one's."""
+        """Return the least gap between each task's log-odds and the next one's."""
         return np.maximum(-GAP_SHARE * np.diff(self.likelihood.link(means)), MIN_GAP)
 
     def formula(

@@ -40,11 +40,11 @@ from fedgrove_shared.variables import Binary, Declared, Number, duplicates
 
 MAX_HORIZONS = 100
 MAX_CUTS = 4
-"""Of the horizons that end an interval. With more, an even choice of them does."""
+"""At most so many horizons end an interval. With more, an even choice of them does."""
 MAX_INTERVAL = 0.55
 """An interval that takes more than this share of the whole time is cut in two."""
 CURVE_STEPS = 25
-"""The fewest in a whole curve. Each is 1, 2 or 5 times a power of ten."""
+"""A whole curve has at least so many steps. Each is 1, 2 or 5 times a power of ten."""
 
 
 class SurvivalOutcome(Family):
@@ -130,8 +130,9 @@ class SurvivalOutcome(Family):
             yield Contradiction(self.entry, entry >= time, message)
 
     def follow_up(self, values: Floats) -> tuple[Floats, Ints]:
-        """Each row's time, or NaN if its outcome is not known, and its `life_table` status."""
-        status = np.where(values[:, 1] == 1, EVENT, COMPETING * (values[:, len(self.causes)] == 1))
+        """Return each row's time, or NaN if its outcome is not known, and its `life_table` status."""
+        recorded = [values[:, 1] == 1, values[:, len(self.causes)] == 1]
+        status = np.select(recorded, [EVENT, COMPETING], CENSORED)
         unknown = np.isnan(values[:, 1]) & (status == CENSORED)
         if self.entry:
             unknown |= ~(values[:, -1] < values[:, 0])
@@ -269,12 +270,12 @@ class SurvivalOutcome(Family):
         return dict(zip(times, risks.T, strict=True))
 
     def risks(self, linear: Floats, nuisance: Floats, times: Floats) -> Floats:
-        """Rows × times, from 0 to the last horizon: the chance of having had the event."""
+        """Return rows × times: the chance of having had the event, up to the last horizon."""
         risks = cumulative_incidence(ARRAYS, list(linear.T), nuisance, self.edges, times)
         return np.column_stack(risks)
 
     def start(self, nuisance: Floats) -> float:
-        """The time from which risks are counted. It is 0 unless no one entered until later."""
+        """Return the time from which risks are counted. It is 0 unless no one entered until later."""
         return float(self.edges[np.argmax(nuisance[0] > 0)]) if self.entry else 0.0
 
     def end(self, nuisance: Floats) -> float:
@@ -315,7 +316,7 @@ class SurvivalOutcome(Family):
         return ((times <= start) & (start > 0)) | (times > self.end(nuisance))
 
     def cell_hazards(self, linear: Floats, nuisance: Floats) -> Floats:
-        """Rows × cells: the hazard of the event's cumulative incidence, as `risks` uses it."""
+        """Return rows × cells: the hazard of the event's cumulative incidence, as in `risks`."""
         by_interval = self.likelihood.cumulant(linear[:, : len(self.ends)])
         hazards: Floats = (
             by_interval.repeat(CELLS, axis=1) * np.diff(nuisance[0], prepend=0).ravel()
@@ -325,8 +326,11 @@ class SurvivalOutcome(Family):
     def expected_events(
         self, spells: Spells, linear: Floats, nuisance: Floats, times: Floats
     ) -> Floats:
-        """Rows × times: each cell's chance of the event, times the share of the cell for which the
-        row is `Spells.exposed`, added up until then."""
+        """Return rows × times: the events that each row is expected to have by each time.
+
+        Each cell adds its chance of the event, times the share of it for which the row is
+        `Spells.exposed`.
+        """
         chances = -np.expm1(-self.cell_hazards(linear, nuisance))
         if self.competing:
             # The incidence that `risks` gives comes from those whom the competing event has spared.

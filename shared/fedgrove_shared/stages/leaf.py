@@ -6,6 +6,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.glm import Glm, Prior, principal_axes
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.features.description import MIN_COUNT, Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
@@ -16,16 +17,19 @@ from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.study.definition import Study
 
 ALONE_CURVES = 2
-ALONE_SCALE = 1.0
-"""The spread that a model is expected to give its linear predictor, in `Description.units`."""
-FREE_INTERCEPT = 3.0
+"""In a site's model from its own rows alone, each number has so many curves."""
+ALONE_INTERCEPT_SD = 3.0
+"""That model's intercept has this wide prior, in `Likelihood.unit`s. Its other terms are together
+expected to give the linear predictor a standard deviation of one unit."""
 MIN_SLOPE = 0.05
-"""A line never turns the ranking round."""
+"""A site's line never turns the ranking round."""
 
 
 class Leaf(NamedTuple):
+    """A site's recalibration. The last two fields are as in `SiteFit`."""
+
     line: Floats
-    """Tasks × 2: the linear predictor is `line[0] + line[1]·score`."""
+    """This is tasks × 2, and the linear predictor is `line[0] + line[1]·score`."""
     held_out: Floats
     borrowed: Floats
 
@@ -33,31 +37,37 @@ class Leaf(NamedTuple):
 def fit_line(
     scores: Floats, calibration: Calibration, description: Description, data: SiteData
 ) -> Leaf:
-    """The site's own intercept and slope, for these scores of `data.labelled`."""
-    rows, line = data.labelled, calibration.public_line(data.environment)
-    borrowed, spread = (
-        calibration.linear(scores, data.environment),
-        calibration.spread_in(data.environment),
-    )
-    model = local_glm(
-        np.ones((len(rows), 1)),
-        borrowed,
-        rows,
-        data.study,
-        description.moments(data.study).dispersion,
-    )
+    """Fit the site's own intercept and slope, for these scores of `data.labelled`.
+
+    With η the shared linear predictor and η̄ its mean here, the site's is η + u + v·(η − η̄). The
+    prior on u and v is normal with the calibration's `site_spread`. Half of its variance is fixed,
+    and the rows choose a scale for the other half.
+    """
+    rows = data.labelled
+    line = calibration.public_line(data.environment)
+    borrowed = calibration.linear(scores, data.environment)
+    prior_sd = calibration.spread_in(data.environment)
+    dispersion = description.moments(data.study).dispersion
+    every_task = local_glm(np.ones((len(rows), 1)), borrowed, rows, data.study, dispersion)
     held_out = borrowed.copy()
-    for place, task in enumerate(data.study.tasks):
-        if not (known := model.weights[:, place] > 0).any():
+    for position, task in enumerate(data.study.tasks):
+        known = every_task.weights[:, position] > 0
+        if not known.any():
             continue
-        parts = (part[known, place, None] for part in (model.labels, model.offset, model.weights))
-        labels, offset, weights = parts
-        x, variances = np.insert(offset - offset.mean(), 0, 1, axis=1), spread[None, place] ** 2
-        prior = Prior(variances / 2, variances / 2, 1.0)
-        fit = Glm(x, labels, offset, weights, task.likelihood).fit(prior, rows.folds[known])
-        shift, tilt = fit.weights[0, 0], max(fit.weights[0, 1], MIN_SLOPE - 1)
-        line[place] = line[place] * (1 + tilt) + [shift - tilt * offset.mean(), 0]
-        held_out[known, place] = fit.held_out[:, 0]
+        offset = every_task.offset[known, position, None]
+        model = Glm(
+            x=np.insert(offset - offset.mean(), 0, 1, axis=1),
+            labels=every_task.labels[known, position, None],
+            offset=offset,
+            weights=every_task.weights[known, position, None],
+            likelihood=task.likelihood,
+        )
+        variances = prior_sd[None, position] ** 2
+        fit = model.fit(Prior(variances / 2, variances / 2, 1.0), rows.folds[known])
+        shift = fit.weights[0, 0]
+        slope = max(1 + fit.weights[0, 1], MIN_SLOPE)
+        line[position] = slope * line[position] + [shift - (slope - 1) * offset.mean(), 0]
+        held_out[known, position] = fit.held_out[:, 0]
     return Leaf(line, held_out, borrowed)
 
 
@@ -68,61 +78,77 @@ class Alone(NamedTuple):
 
 
 def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
-    """Each site alone: a ridge model of each task, with the likeliest penalty."""
-    columns, known = scaled_columns(encoder), ~np.isnan(rows.labels)
+    """Fit a ridge model of each task to one site's rows alone, with the likeliest penalty."""
+    likelihood = study.likelihood
+    columns = scaled_columns(encoder)
     scales = columns.scales * np.sqrt(columns.prior)
     x = encoder.encode(rows.values, scales)
-    centre, counts = x.sum(axis=0) / max(len(x), 1), known.sum(axis=0)
-    sizes = rows.label_weights(study, np.ones(len(rows)))
-    mean = (np.nansum(rows.labels * sizes, axis=0) + 0.5) / ((known * sizes).sum(axis=0) + 1)
-    dispersion = study.likelihood.dispersion(
-        (np.nansum((rows.labels - mean) ** 2, axis=0) + 0.01) / (counts + 1)
-    )
-    units = study.likelihood.unit(dispersion)
-    level, axes = study.likelihood.link(mean), principal_axes(centred := x - centre)
-    intercept = np.arange(1 + axes.shape[1]) == 0
+    centre = x.sum(axis=0) / max(len(x), 1)
+    axes = principal_axes(x - centre)
+
+    # One more person is added, of the average size and with half an event.
+    known = ~np.isnan(rows.labels)
+    sizes = known * rows.label_weights(study, np.ones(len(rows)))
+    people = known.sum(axis=0)
+    added_size = np.where(people > 0, sizes.sum(axis=0) / people.clip(1), 1)
+    mean = (np.nansum(rows.labels * sizes, axis=0) + 1 / 2) / (sizes.sum(axis=0) + added_size)
+    squares = np.nansum(sizes * (rows.labels - mean) ** 2, axis=0) / likelihood.variance(mean)
+    dispersion = likelihood.dispersion((squares + 0.01) / (people + 1))
+    units = likelihood.unit(dispersion)
+
+    is_intercept = np.arange(1 + axes.shape[1]) == 0
     prior = Prior(
-        np.outer((FREE_INTERCEPT * units) ** 2, intercept),
-        np.outer(units**2, ~intercept),
-        ALONE_SCALE,
+        known=np.where(is_intercept, (ALONE_INTERCEPT_SD * units[:, None]) ** 2, 0),
+        shape=np.where(is_intercept, 0, units[:, None] ** 2),
+        expected_scale=1.0,
     )
-    offset = np.broadcast_to(level, known.shape)
-    model = local_glm(np.insert(centred @ axes, 0, 1, axis=1), offset, rows, study, dispersion)
+    level = likelihood.link(mean)
+    design = np.insert((x - centre) @ axes, 0, 1, axis=1)
+    model = local_glm(design, np.broadcast_to(level, known.shape), rows, study, dispersion)
     fit = model.fit(prior, rows.folds)
     weights = axes @ fit.weights[:, 1:].T
-    scorer = PairwiseScorer(
-        encoder=Encoder(columns=encoder.columns),
+    scorer = PairwiseScorer.linear(
+        Encoder(columns=encoder.columns),
         offset=level + fit.weights[:, 0] - centre @ weights,
         weights=weights * scales[:, None],
-        subgroup_weights=np.zeros((0, *weights.shape)),
     )
     return Alone(scorer, fit.held_out)
 
 
 def local_glm(x: Floats, offset: Floats, rows: Sample, study: Study, dispersion: Floats) -> Glm:
-    """A row counts less as it repeats its person's others. A number's errors set its weight."""
-    units = study.likelihood.unit(dispersion)
-    residuals = rows.labels - study.likelihood.mean(offset)
-    known = ~np.isnan(residuals)
-    centred = np.nan_to_num(residuals - np.nansum(residuals, axis=0) / known.sum(axis=0).clip(1))
-    weights = known * rows.label_weights(study, _cluster_weights(x, centred / units, rows.people))
-    counts = known.sum(axis=0)
-    squares = (centred**2).sum(axis=0)
-    variance = (squares + MIN_COUNT * dispersion) / (counts + MIN_COUNT)
-    weights /= study.likelihood.dispersion(variance)
-    return Glm(x, np.nan_to_num(rows.labels), np.nan_to_num(offset), weights, study.likelihood)
+    """Return the model of these rows about `offset`, with each label weighted by m ÷ (φ·deff).
+
+    m is the label's size, and deff the design effect of its person's rows. φ is Pearson's estimate
+    from the rows, in which the whole study's `dispersion` counts as `MIN_COUNT` more people.
+    """
+    likelihood = study.likelihood
+    means = likelihood.mean(offset)
+    known = ~np.isnan(rows.labels - means)
+    sizes = known * rows.label_weights(study, np.ones(len(rows)))
+    residuals = np.nan_to_num(rows.labels - means)
+    # The fit will have an intercept, so an error in the level is no sign of dispersion.
+    residuals -= (sizes * residuals).sum(axis=0) / sizes.sum(axis=0).clip(ROUNDING)
+    variances = np.nan_to_num(likelihood.variance(means)) + ROUNDING**2
+    squares = (sizes * residuals**2 / variances).sum(axis=0)
+    pearson = (squares + MIN_COUNT * dispersion) / (known.sum(axis=0) + MIN_COUNT)
+
+    gradients = sizes * residuals / likelihood.unit(dispersion)
+    weights = known * rows.label_weights(study, _cluster_weights(x, gradients, rows.people))
+    weights /= likelihood.dispersion(pearson)
+    return Glm(x, np.nan_to_num(rows.labels), np.nan_to_num(offset), weights, likelihood)
 
 
 def _cluster_weights(x: Floats, residuals: Floats, people: Ints) -> Floats:
-    """One over Kish's design effect, from the correlation between the gradients of a person's rows.
+    """Return one over Kish's design effect, 1 + (n − 1)·ρ, for a row of a person with n rows.
 
-    Copies of a row share a weight of 1, and rows that tell nothing of each other keep 1 each.
+    ρ is the correlation between the gradients of one person's rows. So copies of a row share a
+    weight of 1, and rows that tell nothing of each other keep 1 each.
     """
-    sizes = np.bincount(people)[people]
-    if sizes.max(initial=1) == 1:
+    row_counts = np.bincount(people)[people]
+    if row_counts.max(initial=1) == 1:
         return np.ones(len(people))
-    apart = np.einsum("ij,ij->i", x, x) * np.einsum("ij,ij->i", residuals, residuals)
-    together = Outer(people, x, residuals).person_norms() ** 2 / sizes
-    correlation = (together - apart).sum() / max((sizes - 1) @ apart, 1e-12)
-    weights: Floats = 1 / (1 + (sizes - 1) * np.clip(correlation, 0, 1))
+    apart = np.vecdot(x, x) * np.vecdot(residuals, residuals)
+    together = Outer(people, x, residuals).person_norms() ** 2 / row_counts
+    correlation = (together - apart).sum() / max((row_counts - 1) @ apart, ROUNDING)
+    weights: Floats = 1 / (1 + (row_counts - 1) * np.clip(correlation, 0, 1))
     return weights

@@ -47,25 +47,25 @@ class Allowance(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What the coordinator's side of a method returns."""
+    """The coordinator's side of a method returns this. Each array has a value for each task."""
 
     parameters: Shaped
-    """The coordinator's share of the model. It holds no leaf."""
+    """These are the coordinator's share of the model, which holds no leaf."""
     converged: bool
     intercept: Floats
     slope: Floats
-    """For each task, a first guess that the linear predictor is `intercept + slope·score`."""
+    """A first guess at the linear predictor is `intercept + slope·score`."""
     spread: Floats
-    """For each task, roughly the standard deviation of that predictor."""
+    """This is roughly the standard deviation of that predictor."""
     progress: tuple[float, ...]
-    """The quantity that `progress_name` names, after each fitting round."""
+    """This is the quantity that `progress_name` names, after each fitting round."""
     progress_name: str
     chosen: dict[str, int | float | str]
-    """Settings that the run chose, for the report."""
+    """These are the settings that the run chose, for the report."""
     held_out_share: float = 1.0
-    """Of the labelled people: those for whom `SitePart.held_out` gives a score."""
+    """`SitePart.held_out` gives a score for this share of the labelled people."""
     slope_doubt: float = 1.0
-    """How much rougher the guess at the slope is than a well-specified model's."""
+    """The guess at the slope is so many times as rough as a well-specified model's."""
 
 
 Fitter = Callable[[Federation, Description, Any, Allowance], Fit]
@@ -77,11 +77,11 @@ class SiteFit(NamedTuple):
 
     scorer: Scorer
     line: Floats
-    """Tasks × 2: the linear predictor is `line[0] + line[1]·score`."""
+    """This is tasks × 2, and the linear predictor is `line[0] + line[1]·score`."""
     held_out: Floats
-    """`SiteData.labelled` × tasks: that predictor, had the row's fold not been known."""
+    """This is that predictor for `SiteData.labelled` × tasks, had the row's fold not been known."""
     borrowed: Floats
-    """The same, from the shared model alone. See `Method.leaves_site_out`."""
+    """This is the same from the shared model alone. See `Method.leaves_site_out`."""
 
 
 @dataclass(frozen=True)
@@ -92,18 +92,18 @@ class SitePart(Generic[P]):
     scorer_type: type[Scorer]
     handlers: Handlers
     public: Callable[[P, int | None], Scorer]
-    """The shared model's scorer, in an environment or in none."""
+    """This gives the shared model's scorer, in an environment or in none."""
     held_out: Callable[[P, SiteData], Floats]
-    """`SiteData.labelled` × tasks: the shared model's scores, as they would be had that person
-    taken no part, or NaN. They enter sums, so each may depend on no one else's rows."""
+    """This gives `SiteData.labelled` × tasks of the shared model's scores, as they would be had
+    each person taken no part, or NaN. They enter sums, so each may depend on no one else's rows."""
     personalise: Callable[[P, Calibration, Description, SiteData, bool], SiteFit] | None = None
-    """For a method with a leaf; the flag says whether the site took part. It must also work with
-    no labels. Without it, a site fits only its own calibration line."""
+    """This fits the leaf, if the method has one, and must also work with no labels. The flag says
+    whether the site took part. Without it, a site fits only its own calibration line."""
     site_level: Callable[[P, SiteData], Floats] | None = None
-    """For a method that compares people within sites: each task's mean score here, from kept
+    """A method that compares people within sites gives each task's mean score here, from kept
     totals. The slope is then calibrated within sites too."""
     tables: Mapping[str, Callable[[P, SiteData], Table]] = field(default_factory=dict)
-    """Further results that stay at the site, by file name."""
+    """These give further results that stay at the site, by file name."""
     exact_sums_over_people: bool = False
     """If not, a handler in a run without noise is given all the site's rows at once."""
 
@@ -120,11 +120,11 @@ class Method:
     """If not, its sums have no bound for one person, and it runs only with exact sums."""
     outcome_types: tuple[str, ...] = ("binary", "ordinal")
     leaves_site_out: bool = False
-    """Whether `SiteFit.borrowed` is without the whole site, and not just without each person."""
+    """If so, `SiteFit.borrowed` is without the whole site, and not just without each person."""
     survives_forking: bool = True
-    """Whether simulated sites may answer in worker processes. torch has its own threads."""
+    """If so, simulated sites may answer in worker processes. torch has its own threads."""
     further_exact_rounds: Callable[[Any], int] = lambda settings: 0
-    """From its settings: how many rounds an exact run may take beyond `MAX_ROUNDS`."""
+    """From the settings, this gives the rounds that an exact run may take beyond `MAX_ROUNDS`."""
     budget_part: Callable[[Study], float] = lambda study: BUDGET_PART
     """This gives the `Allowance.part` that the method asks of a training run."""
 

@@ -20,7 +20,7 @@ from fedgrove_shared.stages.calibrate.line import (
     shrunk_residuals,
 )
 from fedgrove_shared.stages.calibrate.messages import (
-    CASE_MIX_REACH,
+    CASE_MIX_BOUND,
     WEIGHTS,
     Calibrate,
     pooled_name,
@@ -32,7 +32,7 @@ from fedgrove_shared.study.definition import Study
 LEVEL_SD = 0.2
 """The guess's level is expected to be out by so many `Likelihood.unit`s."""
 CASE_MIX_SD = 0.1
-"""An environment's mean score is expected to lie so far from everyone's, in `CASE_MIX_REACH`."""
+"""An environment's mean score is expected to lie so far from everyone's, in `CASE_MIX_BOUND`."""
 SITE_SD = (0.4, 0.12)
 """Sites' intercepts and slopes usually differ by so much. A site's own rows can widen it."""
 
@@ -172,7 +172,7 @@ def _expected_shifts(totals: Totals, description: Description, request: Calibrat
         return np.zeros((0, len(request.spread)))
     people = np.array([labelled for _, labelled in description.environment_rows])[:, None].clip(1)
     means = shrunk(total.value[:-1] / people, total.variance / people**2, CASE_MIX_SD)
-    shifts: Floats = -CASE_MIX_DOUBT * CASE_MIX_REACH * request.spread * means
+    shifts: Floats = -CASE_MIX_DOUBT * CASE_MIX_BOUND * request.spread * means
     return shifts
 
 

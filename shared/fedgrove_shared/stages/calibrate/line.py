@@ -112,7 +112,7 @@ class Levels(NamedTuple):
     intercept: Floats
     """This is `middle` + a, for each task."""
     shifts: Floats
-    """Environments × tasks: δ."""
+    """These are δ, as environments × tasks."""
     shift_sd: float
     """This is τ, in `Likelihood.unit`s."""
     shift_variance: Floats

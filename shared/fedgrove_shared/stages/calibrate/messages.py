@@ -18,7 +18,7 @@ from fedgrove_shared.study.dimensions import Dimensions
 NOISY_GRID = np.linspace(-4, 4, 9)
 EXACT_GRID = np.linspace(-10, 10, 81)
 """The linear predictor is counted at these points, in its own standard deviations."""
-CASE_MIX_REACH = 2.0
+CASE_MIX_BOUND = 2.0
 """A site's mean score is sent in units of so many standard deviations, and held within ±1."""
 WEIGHTS = {
     "level": 3,

@@ -12,7 +12,7 @@ from fedgrove_shared.privacy.contribution import Cells, column_sums
 from fedgrove_shared.privacy.histograms import interpolated_counts
 from fedgrove_shared.schema import Packed, Schema
 from fedgrove_shared.stages.calibrate.messages import (
-    CASE_MIX_REACH,
+    CASE_MIX_BOUND,
     Calibrate,
     pooled_name,
     score_grid,
@@ -59,7 +59,7 @@ def calibrate(method: SitePart[Any], request: Calibrate, data: SiteData) -> Cont
     yield "scores within", histogram(within)
     if data.has_environments:
         yield "environments", column_sums(rows.people, residuals(linear))
-        case_mix = ((places(linear) - places(within)) / CASE_MIX_REACH).clip(-1, 1)
+        case_mix = ((places(linear) - places(within)) / CASE_MIX_BOUND).clip(-1, 1)
         yield "case mix", column_sums(rows.people, case_mix * weights / request.sizes)
     for name, family in data.study.outcomes.items():
         if sums := family.pooled_sums:

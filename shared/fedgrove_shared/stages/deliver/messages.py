@@ -31,8 +31,8 @@ class CoordinatorModel(Shaped):
     def shapes(self, sizes: Dimensions) -> Shapes:
         return self.calibration.shapes(sizes)
 
-    def nuisance(self, own: Mapping[str, Scored] | None = None) -> dict[str, Floats]:
-        return nuisance_of(self.study, self.description, self.calibration, own)
+    def nuisance(self, at_site: Mapping[str, Scored] | None = None) -> dict[str, Floats]:
+        return nuisance_of(self.study, self.description, self.calibration, at_site)
 
 
 class Finish(Request):

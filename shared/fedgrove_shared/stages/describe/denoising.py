@@ -6,9 +6,7 @@ import numpy as np
 from scipy.special import log_ndtr, softmax
 
 from fedgrove_shared.arrays import Floats
-
-SURE = 3.0
-"""In standard deviations of the noise: a count this far from the expected one is believed."""
+from fedgrove_shared.estimation.shrinkage import CLEAR
 
 
 def denoised_counts(counts: Floats, variance: float, total: float | None = None) -> Floats:
@@ -37,13 +35,13 @@ def denoised_histogram(counts: Floats, variance: float, total: float) -> Floats:
     expected = size * softmax(size * (shapes @ bands - size * squares / 2) / variance) @ shapes
     # A band may well differ from its bell by half.
     surprise = bands - expected
-    prior = (expected / 2) ** 2 + (surprise**2 - SURE**2 * variance).clip(0)
+    prior = (expected / 2) ** 2 + (surprise**2 - CLEAR**2 * variance).clip(0)
     found = expected + surprise * prior / (prior + variance)
     # A long tail can be clear as a whole, though no band of it is. It gets a second bell.
     z = shapes @ (bands - found) / np.sqrt(variance * squares)
-    if z.max() > SURE:
+    if z.max() > CLEAR:
         tail = shapes[z.argmax()]
-        found += tail * (tail @ (bands - found)) / (tail @ tail) * (1 - (SURE / z.max()) ** 4)
+        found += tail * (tail @ (bands - found)) / (tail @ tail) * (1 - (CLEAR / z.max()) ** 4)
     return np.append(found.clip(0), blanks).astype(float)
 
 
