@@ -14,7 +14,7 @@ from fedgrove_shared.privacy.knots import Knots
 
 
 class Spells(NamedTuple):
-    """Each array has a value for each row. An unknown outcome is the empty spell (0, 0], censored."""
+    """Each array has a value for each row. An unknown outcome is the empty spell (0, 0]."""
 
     entry: Floats
     time: Floats
@@ -33,7 +33,7 @@ class Spells(NamedTuple):
         return shares
 
     def events(self, edges: Floats, cause: int) -> Flags:
-        """Return rows × cells: whether the row ends by this cause in each cell, open on the left."""
+        """Return rows × cells: whether the row ends by this cause in each cell, open at left."""
         time = self.time[:, None]
         events: Flags = (self.status == cause)[:, None] & (edges[:-1] < time) & (time <= edges[1:])
         return events

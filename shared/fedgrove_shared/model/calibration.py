@@ -59,7 +59,7 @@ class Calibration(Schema):
         return linear
 
     def spread_in(self, environment: int | None) -> Floats:
-        """Return `site_spread`, widened for a site in no environment, which may differ as they do."""
+        """Return `site_spread`, widened by `environment_spread` for a site in no environment."""
         spread = self.site_spread.copy()
         if environment is None and len(self.environment_shifts):
             spread[:, 0] = np.hypot(spread[:, 0], self.environment_spread)

@@ -84,7 +84,7 @@ class DelayedEntry(Timing):
 
     @property
     def size(self) -> int:
-        """A tally has the first entries in each cell, then the numerators, then the denominators."""
+        """A tally has each cell's first entries, then the numerators, then the denominators."""
         return (1 + 2 * self.causes) * (len(self.edges) - 1)
 
     def tally(self, spells: Spells, rows: Scored) -> Tally:

@@ -130,7 +130,7 @@ class SurvivalOutcome(Family):
             yield Contradiction(self.entry, entry >= time, message)
 
     def follow_up(self, values: Floats) -> tuple[Floats, Ints]:
-        """Return each row's time, or NaN if its outcome is not known, and its `life_table` status."""
+        """Return each row's time, or NaN if it is not known, and its `life_table` status."""
         recorded = [values[:, 1] == 1, values[:, len(self.causes)] == 1]
         status = np.select(recorded, [EVENT, COMPETING], CENSORED)
         unknown = np.isnan(values[:, 1]) & (status == CENSORED)
@@ -275,7 +275,7 @@ class SurvivalOutcome(Family):
         return np.column_stack(risks)
 
     def start(self, nuisance: Floats) -> float:
-        """Return the time from which risks are counted. It is 0 unless no one entered until later."""
+        """Return the time from which risks are counted, which is 0 unless entry begins later."""
         return float(self.edges[np.argmax(nuisance[0] > 0)]) if self.entry else 0.0
 
     def end(self, nuisance: Floats) -> float:
