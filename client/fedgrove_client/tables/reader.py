@@ -281,7 +281,7 @@ def _records(
         if isinstance(source, Path) and source.suffix.lower() == OMOP_SUFFIX:
             from fedgrove_client.tables.readers.omop.source import read_omop
 
-            sheet = read_omop(source, study)
+            sheet = read_omop(source, study, reader.wanted)
         elif isinstance(source, Path):
             read = partial(read_sheet, source, mapping=mapping)
             sheet = redcap.read_export(read, reader.wanted, study, mapping)

@@ -217,10 +217,6 @@ class RecordReader:
         """Give the study's columns, with one row for each record."""
         redcap.unify(sheet, self._headings, self._mapping)
         columns = Columns(file, sheet, self._titles, findings)
-        for name, fault in sheet.unfilled.items():
-            if name in columns:
-                remedy = "If this site lacks it, list it under not_collected in the mapping."
-                columns.problem(f"{fault} {remedy}", name)
         self._reading = [("rows in the file", len(sheet))]
         if len(sheet) and sheet.columns:
             _refuse_total(columns, self._variables)

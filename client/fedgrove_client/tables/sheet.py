@@ -79,8 +79,6 @@ class Sheet:
     warnings: list[str] = field(default_factory=list)
     outside: tuple[int, ...] = ()
     """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
-    unfilled: dict[str, str] = field(default_factory=dict)
-    """The columns that an OMOP database cannot give, with why. It matters only if one is needed."""
     person_ids: Column | None = None
     """Those of an OMOP database, in the order of the rows that its query gave."""
     follow_up: FollowUp | None = None

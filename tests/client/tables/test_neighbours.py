@@ -26,7 +26,7 @@ import pytest
 
 import omop_patients
 import redcap_files
-from databases import sqlite_database
+from databases import Database, sqlite_database
 from fedgrove_client.tables import parallel, sheet, spill
 from fedgrove_client.tables.cells import text_of
 from fedgrove_client.tables.mapping import SiteMapping
@@ -308,28 +308,50 @@ def redcap_trial(draw):
     return Trial(study, mapping, units, further, write)
 
 
-def omop_trial(draw):
-    """A unit is a person, with their records in every table."""
+def omop_trial(draw, new_database=None):
+    """A unit is a person, with their records in every table. Many results tie but for the value."""
     tables = omop_patients.random_tables(40, draw.randrange(1000))
-
-    def write(folder, people):
-        (folder / "ward.db").unlink(missing_ok=True)
-        kept = {}
-        for name, table in tables.items():
-            person = table.get("person_id", table.get("subject_id"))
-            if person is None:
-                kept[name] = table
-            else:
-                place = person.map({person: place for place, person in enumerate(people)})
-                kept[name] = table.loc[place.dropna().sort_values(kind="stable").index]
-        return sqlite_database(folder).omop_file(kept, 'deaths_until = "observation"')
+    results = tables["measurement"].assign(measurement_id=pd.NA).astype({"measurement_id": "Int64"})
+    repeats = results.assign(value_as_number=results.value_as_number + 1)
+    tables["measurement"] = pd.concat([results, repeats], ignore_index=True)
 
     units = [[person] for person in range(1, 41)]
     further = units.pop(draw.randrange(len(units)))
     study = omop_patients.STUDY
     # So few people would be refused for the bias that their loss gives a binary outcome.
     binary = [name for name, outcome in study.outcomes.items() if outcome.type == "binary"]
+    write = partial(write_omop, tables, new_database or new_sqlite_database)
     return Trial(study, SiteMapping(not_collected=binary), units, further, write)
+
+
+def renamed_omop_trial(draw):
+    """One variable is read in another's place, and the further person may have an undated drug."""
+    trial = omop_trial(draw)
+    tables, _ = trial.write.args
+    if draw.random() < 0.5:
+        undated = {"person_id": trial.further_unit, "drug_concept_id": 300}
+        drugs = pd.concat([tables["drug_exposure"], pd.DataFrame(undated)], ignore_index=True)
+        tables["drug_exposure"] = drugs
+    not_collected = [*trial.mapping.not_collected, "statin"]
+    renamed = SiteMapping(not_collected=not_collected, columns={"stent": "statin"})
+    return trial._replace(mapping=renamed)
+
+
+def new_sqlite_database(folder):
+    (folder / "ward.db").unlink(missing_ok=True)
+    return sqlite_database(folder)
+
+
+def write_omop(tables, new_database, folder, people):
+    kept = {}
+    for name, table in tables.items():
+        person = table.get("person_id", table.get("subject_id"))
+        if person is None:
+            kept[name] = table
+        else:
+            place = person.map({person: place for place, person in enumerate(people)})
+            kept[name] = table.loc[place.dropna().sort_values(kind="stable").index]
+    return new_database(folder).omop_file(kept, 'deaths_until = "observation"')
 
 
 FORMATS = {
@@ -343,6 +365,7 @@ FORMATS = {
     "sas transport": (partial(typed_trial, ".xpt", pyreadstat.write_xport), 6),
     "sas": (partial(typed_trial, ".sas7bdat", lambda table, path: write_sas7bdat(path, table)), 6),
     "omop": (omop_trial, 2),
+    "omop, renamed": (renamed_omop_trial, 3),
 }
 """How each format's trials are drawn, and how many."""
 
@@ -398,6 +421,18 @@ def test_a_further_unit_changes_no_one_elses_rows(name, tmp_path, monkeypatch):
     draw_trial, count = FORMATS[name]
     trials = (draw_trial(random.Random(seed)) for seed in range(count))
     assert sum(compare_neighbours(trial, tmp_path) for trial in trials) >= count
+
+
+def test_a_further_person_changes_no_one_elses_rows_in_postgresql(postgres, tmp_path, monkeypatch):
+    """Its sort is not stable, so other people's records decide the order of any that tie."""
+    monkeypatch.setenv("FEDGROVE_DATABASE_PASSWORD", postgres.password)
+
+    def new_database(folder):
+        name = postgres.new_database()
+        return Database(postgres.url(name), postgres.engine(name), folder)
+
+    trials = (omop_trial(random.Random(seed), new_database) for seed in range(3))
+    assert sum(compare_neighbours(trial, tmp_path) for trial in trials) >= 3
 
 
 @pytest.mark.parametrize("multiline_cells", [True, False])

@@ -5,6 +5,7 @@ import tomllib
 import pandas as pd
 import pytest
 
+from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import TableError, read_rows
 from fedgrove_shared.study.definition import Study
 from omop_patients import CONCEPTS, NO, YES, periods, records
@@ -96,3 +97,35 @@ def test_a_bad_cell_is_named_by_its_person(database):
 def test_an_empty_death_table_is_named_though_no_outcome_is_death(database, caplog):
     values_of(source_of(database, [(YES, None, None)]), FRAIL)
     assert '"death" is empty. Load its records. Until then' in caplog.text
+
+
+def table_in(database, name):
+    return f'"Our ""CDM""".{name}' if database.engine.name == "postgresql" else name
+
+
+def test_of_results_that_tie_in_day_and_id_the_highest_is_taken(database):
+    source = source_of(database, [(0, "", value) for value in (3, 9, 5, 2, 1, 8)])
+    measurement = table_in(database, "measurement")
+    database.run(
+        f"UPDATE {measurement} SET measurement_id = NULL, person_id = 7001 + (person_id - 7001) / 3"
+    )
+    latest = 'type = "measurement", concepts = [500], unit = 0'
+    assert values_of(source, latest, '"number", range = [0, 9]')[:2] == [9, 8]
+
+
+def test_an_undated_record_refuses_its_variable_under_any_name_and_no_other(database):
+    source = source_of(database, [(0, "", 1), (0, "", 2)])
+    measurement = table_in(database, "measurement")
+    database.run(f"UPDATE {measurement} SET measurement_date = NULL WHERE person_id = 7002")
+    fields = study_of(
+        'type = "observation", concepts = [700], unit = 0', '"number", range = [0, 9]'
+    )
+    fields = fields.model_dump(exclude_unset=True)
+    fields["features"]["z"] = fields["features"]["x"]
+    measured = {"type": "measurement", "concepts": [500]}
+    fields["omop"]["features"]["z"] = fields["omop"]["features"]["x"] | measured
+    study = Study.model_validate(fields)
+    rows = read_rows(source, study, SiteMapping(not_collected=["z"]))
+    assert rows.values[:, 0].tolist() == [1, 2]
+    with pytest.raises(TableError, match=r"column 'z': measurement_date .* a blank"):
+        read_rows(source, study, SiteMapping(not_collected=["z"], columns={"x": "z"}))

@@ -5,6 +5,10 @@ by its start alone: that a drug went on being taken is not known on the index da
 
 Day 0 is as in ATLAS with its initial events limited to the earliest: records are first held to an
 observation period and the days before them, and the earliest of those that remain is taken.
+
+A person's row must not depend on the order in which the database meets records, since other people
+change that order. So the only aggregates are COUNT, MIN and MAX, and a ranking ends with the value
+that it picks: records that still tie give the same result.
 """
 
 from dataclasses import dataclass, field
@@ -91,7 +95,8 @@ SELECT person_id, {number}, value FROM (
   SELECT c.person_id, {value} AS value, ROW_NUMBER() OVER (
     PARTITION BY c.person_id
     ORDER BY {day} DESC,
-      {latest_first}
+      {latest_first},
+      {value} DESC NULLS LAST
   ) AS place
 {records}
     AND {unit} = {wanted_unit}
@@ -108,7 +113,7 @@ class OmopQuery:
     cdm: Cdm
     deaths_until: DeathsUntil
     left_blank: frozenset[str] = field(default_factory=frozenset)
-    """The variables that this database cannot give."""
+    """The variables that are not read, or that this database cannot give."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -229,7 +234,7 @@ class OmopQuery:
             operator = concept_or_zero(self.cdm.optional(kind, "operator_concept_id"))
             accepted = (concept for sign in feature.operators for concept in _OPERATORS[sign])
             value = f"CASE WHEN {operator} IN ({listed(accepted)}) THEN {value} END"
-        latest_first = f"CAST(r.{kind}_id AS BIGINT) DESC"
+        latest_first = f"CAST(r.{kind}_id AS BIGINT) DESC NULLS LAST"
         if (kind, f"{kind}_datetime") not in self.cdm.absent:
             time = f"r.{kind}_datetime"
             time_unless_blank = f"CASE WHEN CAST({time} AS TEXT) <> '' THEN {time} END"

@@ -15,13 +15,16 @@ from fedgrove_client.tables.readers.database import backend_of, connected, fetch
 from fedgrove_client.tables.readers.omop.checks import CdmChecks
 from fedgrove_client.tables.readers.omop.query import DeathsUntil, OmopQuery
 from fedgrove_client.tables.readers.omop.tables import DIALECTS, Cdm, Table
-from fedgrove_client.tables.sheet import FollowUp, Sheet
+from fedgrove_client.tables.sheet import FollowUp, Headings, Sheet
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.toml_file import load_toml
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.schema import Schema
+from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.omop import Concept
+
+_IF_NOT_COLLECTED = "If this site lacks it, list it under not_collected in the mapping."
 
 
 class OmopSource(Schema):
@@ -54,27 +57,46 @@ class OmopSource(Schema):
         return OmopQuery(study, study.omop, cdm, self.deaths_until)
 
 
-def read_omop(path: Path, study: Study) -> Sheet:
+def read_omop(path: Path, study: Study, wanted: Headings) -> Sheet:
+    """Read the `wanted` columns. One that the database cannot give has the table refused.
+
+    So for any table that is accepted, no record has had a say in which query was run.
+    """
     source = load_toml(path, OmopSource)
     query = source.query(study)
+    unread = frozenset(
+        name
+        for name in query.omop.variables
+        if not any(fold_name(column) in wanted for column in _columns_of(name, study))
+    )
+    query = replace(query, left_blank=unread)
     with connected(source.database, path.parent) as connection:
         checks = CdmChecks(connection, query.cdm)
         checks.require_people(query.omop.index)
         faults = _faults_by_variable(checks, query)
-        query = replace(query, cdm=checks.cdm, left_blank=frozenset(faults))
+        query = replace(query, cdm=checks.cdm, left_blank=unread.union(faults))
         sheet = _study_sheet(fetch(connection, query.sql, None), query)
-        sheet.unfilled = dict(_faults_by_column(checks, query, faults))
+        sheet.faults += [
+            (f"{fault} {_IF_NOT_COLLECTED}", sheet.header.index(column), [])
+            for column, fault in dict(_faults_by_column(checks, query, faults)).items()
+            if fold_name(column) in wanted
+        ]
         sheet.warnings += _about_units(checks, query, sheet)
         sheet.warnings += _about_uncoded_answers(checks, query)
         sheet.warnings += _about_no_deaths(checks, query)
     return sheet
 
 
+def _columns_of(variable: str, study: Study) -> list[str]:
+    outcome = study.outcomes.get(variable)
+    return [*outcome.columns(variable)] if outcome else [variable]
+
+
 def _faults_by_variable(checks: CdmChecks, query: OmopQuery) -> dict[str, str]:
     faults = {}
     for name, variable in query.omop.variables.items():
         try:
-            if variable.has_records:
+            if variable.has_records and name not in query.left_blank:
                 checks.require_records(variable)
         except UnreadableError as error:
             faults[name] = str(error)
@@ -85,8 +107,7 @@ def _faults_by_column(
     checks: CdmChecks, query: OmopQuery, faults: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
     for name, fault in faults.items():
-        outcome = query.study.outcomes.get(name)
-        yield from ((column, fault) for column in (outcome.columns(name) if outcome else [name]))
+        yield from ((column, fault) for column in _columns_of(name, query.study))
     try:
         checks.require_rows(query.cdm.table("death"))
     except UnreadableError as error:
