@@ -37,6 +37,8 @@ def _table(approval: Approval, rows: Rows) -> Iterator[Line]:
         yield 1, "Where a number leaves it in doubt, the decimal mark is a comma."
     else:
         yield 1, "Unless it says otherwise here, 1.234 has a decimal point."
+    if mapping.multiline_cells:
+        yield 1, "All the lines between a cell's quotation marks are taken as that one cell."
     if mapping.blank_invalid:
         yield 1, "A cell that the study does not allow is taken as blank."
     if approval.row_limit:

@@ -69,9 +69,10 @@ class SiteMapping(Schema):
 
     encoding: str | None = None
     """Of a text file that is not UTF-8, such as `cp1252`."""
-    multiline_cells: bool = added_key(True)
-    """Whether a quoted cell of a text file may hold a line break. With `false` each line is a row,
-    and a cell that is not quoted may end with a quotation mark, as in `5ft 11"`."""
+    multiline_cells: bool | None = added_key(None)
+    """Whether a quoted cell of a text file may hold a line break. `site approve` refuses such a
+    cell unless this is `true`, since two stray quotation marks make one of the rows between them.
+    With `false`, every command refuses it."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the cells leave it in doubt."""
     sheet: str | None = None

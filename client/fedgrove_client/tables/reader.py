@@ -101,7 +101,7 @@ def _one_table(
         )
         findings.problems.append(Problem(_name(source), message, study.columns.site))
     if records and for_approval:
-        findings.problems += records.merged_groups
+        findings.problems += records.approval_problems
     if records and not findings.problems:
         _find_unlinked(_name(source), study, records.rows, findings)
         find_start_stop(_name(source), study, [records.rows], findings)
@@ -291,10 +291,11 @@ def _records(
     except UnreadableError as error:
         findings.problems.append(Problem(name, str(error), rows=error.rows))
         return None
-    findings.warnings += [
-        f"{problem} Until then, `site approve` refuses the table."
-        for problem in records.merged_groups
-    ]
+    if outcomes != "ignored":
+        findings.warnings += [
+            f"{problem} Until then, `site approve` refuses the table."
+            for problem in records.approval_problems
+        ]
     return records
 
 

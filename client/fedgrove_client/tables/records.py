@@ -45,6 +45,11 @@ Need = Literal["required", "optional", "ignored"]
 _CELLS_IN_HAND = 2**23
 """Columns are parsed side by side, as far as they have no more cells than this together."""
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|totaal):?")
+_MULTILINE = (
+    'a quoted cell runs over several lines. That is also what two stray quotation marks (") make '
+    "of the records between them. Check that no such cell holds another record, and that the count "
+    "of rows is right. Then put multiline_cells = true at the top of the mapping."
+)
 
 
 class Records(NamedTuple):
@@ -54,8 +59,9 @@ class Records(NamedTuple):
     """Empty if the table has no site column."""
     conventions: dict[str, Convention]
     """For each column that has a cell which could be read in two ways."""
-    merged_groups: list[Problem]
-    """The rows that are one unit though their groups differ. Approval refuses them."""
+    approval_problems: list[Problem]
+    """These could tie one person's rows to another's, so approval refuses them. Other commands
+    only warn."""
 
 
 class RecordReader:
@@ -138,10 +144,12 @@ class RecordReader:
         split_keys = keys.split_keys(values, outcomes, exclusions[order], ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
+        approval_problems = []
+        if sheet.multiline_rows and not self._mapping.multiline_cells:
+            approval_problems.append(Problem(file, _MULTILINE, rows=tuple(sheet.multiline_rows)))
         if study.columns.group in columns and self._outcomes != "ignored":
-            merged = keys.merged_groups(columns, str(study.columns.group), split_keys, sites, order)
-        else:
-            merged = []
+            group = str(study.columns.group)
+            approval_problems += keys.merged_groups(columns, group, split_keys, sites, order)
         keyed_by_values = ids is None and groups is None
         if ids is None:
             ids = spill.gather_text([pa.array(columns.record_numbers[order])])
@@ -160,7 +168,7 @@ class RecordReader:
             all_rows = replace(all_rows, inputs=spill.stack(inputs, rows, len(study.inputs)))
         if study.omop and sheet.follow_up and labelled and not findings.problems:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
-        return Records(all_rows, spans, conventions, merged)
+        return Records(all_rows, spans, conventions, approval_problems)
 
     def _read_input(self, columns: Columns, name: str, where: Flags) -> None:
         values = self._checked(columns, name, where)

@@ -77,6 +77,8 @@ class Sheet:
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
     """Problems with the file's form: a message, a column's position and row numbers."""
     warnings: list[str] = field(default_factory=list)
+    multiline_rows: list[int] = field(default_factory=list)
+    """The numbers of a text file's rows in which a quoted cell holds a line break."""
     outside: tuple[int, ...] = ()
     """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
     person_ids: Column | None = None

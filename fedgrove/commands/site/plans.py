@@ -128,7 +128,8 @@ def _read_table(directory: "SiteDirectory", approval: "Approval") -> "Rows":
     try:
         return directory.rows_for(approval)
     except TableError as error:
-        if approval.mapping.blank_invalid or not any(problem.rows for problem in error.problems):
+        has_faulty_cells = any(problem.column and problem.rows for problem in error.problems)
+        if approval.mapping.blank_invalid or not has_faulty_cells:
             raise
         raise UserError(
             f"{error}\nIf the study's ranges or levels leave out real values, then not approving "

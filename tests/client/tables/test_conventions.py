@@ -233,16 +233,40 @@ def test_a_table_inside_a_note_does_not_choose_the_delimiter(tmp_path):
     assert read_rows(path, study()).values[:, 0].tolist() == [7, 8]
 
 
-def test_a_cell_that_could_close_a_stray_quotation_mark_needs_a_line_in_the_mapping(tmp_path):
+def test_a_quotation_mark_inside_a_line_needs_no_mapping(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text('x,y,note\n1,0,ok\n2,1,5ft 11"\n')
-    with pytest.raises(TableError, match=r"row 3: .*put multiline_cells = false in the mapping"):
-        read_rows(path, study())
-    by_line = SiteMapping(multiline_cells=False)
-    assert read_rows(path, study(), by_line).values[:, 0].tolist() == [1, 2]
-    path.write_text('x,y,note\n1,0,"two\nlines"\n')
-    with pytest.raises(TableError, match="row 2: a cell opens with a quotation mark"):
-        read_rows(path, study(), by_line)
+    assert reader.read_for_approval(path, study(), SiteMapping()).values[:, 0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ('x,y,note\n1,0,"two\nlines"\n2,1,"a\rb"\n', "rows 2, 3"),
+        ('x,y,"a\nnote"\n1,0,\n2,1,\n', "row 1"),
+        ('"Ward\naudit"\nx,y\n1,0\n2,1\n', "row 1"),
+        ('x,y,note,remark,more\n1,0,"dizzy\n7,1\n7,0\n1,0,better"\n2,1\n', "row 2"),
+    ],
+)
+def test_approval_takes_a_cell_of_several_lines_only_on_the_mappings_word(
+    text, rows, tmp_path, caplog
+):
+    path = tmp_path / "table.csv"
+    path.write_bytes(text.encode())
+    with pytest.raises(TableError, match=f"{rows}: .*put multiline_cells = true"):
+        reader.read_for_approval(path, study(), SiteMapping())
+    vouched = reader.read_for_approval(path, study(), SiteMapping(multiline_cells=True))
+    assert vouched.values[:, 0].tolist() == [1, 2]
+    assert "site approve" not in caplog.text
+    assert len(read_rows(path, study())) == 2
+    assert "`site approve` refuses the table" in caplog.text
+
+
+def test_the_mapping_settles_a_cell_whose_lines_look_like_records(tmp_path):
+    path = saved(tmp_path, ["x", "y", "note"], [(1, 0, "pale, cold, sick\nfed, dry, warm")])
+    assert len(read_rows(path, study(), SiteMapping(multiline_cells=True))) == 1
+    with pytest.raises(TableError, match=r"row 2: .* does not close"):
+        read_rows(path, study(), SiteMapping(multiline_cells=False))
 
 
 def test_a_stray_quotation_mark_in_the_header_swallows_no_records(tmp_path):

@@ -1,8 +1,8 @@
 """Two tables that differ by one unit, and are both approved, give everyone else the same rows.
 
 Each trial draws a small table in some format, with a few awkward records of its own. It then adds
-one more awkward unit, first, in the middle and last. Blocks are a few rows long, so that the
-addition moves other rows across their edges.
+one more awkward unit: first, in the middle, last, and around all the others. Blocks are a few rows
+long, so that the addition moves other rows across their edges.
 """
 
 import csv
@@ -132,7 +132,11 @@ def text_trial(draw):
     title = draw.choice(["", "", f"Ward audit{ending}"])
     quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
     omits_blanks = draw.random() < 0.3
-    header_end, record_end = draw.choice([("", ""), ("", ""), (delimiter, ""), ("", delimiter)])
+    unfilled_column = f"{delimiter}remark{delimiter}signed"
+    header_end, record_end = draw.choice(
+        [("", ""), ("", ""), (delimiter, ""), ("", delimiter), (unfilled_column, "")]
+    )
+    multiline_cells = draw.choice([None, None, False, True])
 
     def line(cells):
         text = io.StringIO()
@@ -171,9 +175,21 @@ def text_trial(draw):
         draw,
         write,
         usual_text(draw),
-        AWKWARD_TEXT | {"damage": forms + UNESCAPED_NOTES},
+        # `multiline_cells = true` is the operator's word that no quotation mark is a stray.
+        AWKWARD_TEXT | {"damage": forms if multiline_cells else forms + UNESCAPED_NOTES},
         encoding="utf-16" if encoding == "utf-16" else None,
-        multiline_cells=draw.random() < 0.7,
+        multiline_cells=multiline_cells,
+    )
+
+
+def stray_marks_trial(draw):
+    """The further person's first row may open a quoted cell, and their second may close it."""
+    trial = text_trial(draw)
+    plain = trial.units[0][0] | {"id": "p90", "home": "h9"}
+    further = [plain | {"damage": draw.choice([None, note])} for note in ('"dizzy', 'better"')]
+    mapping = trial.mapping.model_copy(update={"multiline_cells": None})
+    return trial._replace(
+        study=ward_study({"group": "home"}), mapping=mapping, further_unit=further
     )
 
 
@@ -356,6 +372,7 @@ def write_omop(tables, new_database, folder, people):
 
 FORMATS = {
     "text": (text_trial, 150),
+    "stray marks": (stray_marks_trial, 40),
     "redcap": (redcap_trial, 25),
     "workbook": (workbook_trial, 30),
     "query": (query_trial, 30),
@@ -392,15 +409,22 @@ def approved_units(trial, units, folder):
     return None
 
 
+def with_further_unit(trial):
+    for place in (0, len(trial.units) // 2, len(trial.units)):
+        yield [*trial.units[:place], trial.further_unit, *trial.units[place:]]
+    first, *rest = trial.further_unit
+    if rest:
+        yield [[first], *trial.units, rest]
+
+
 def compare_neighbours(trial, folder):
     """Count the trial's pairs of tables that are both approved, and hold each to the property."""
     before = approved_units(trial, trial.units, folder)
     pairs = 0
-    for place in (0, len(trial.units) // 2, len(trial.units)) if before else ():
-        units = [*trial.units[:place], trial.further_unit, *trial.units[place:]]
+    for units in with_further_unit(trial) if before else ():
         if after := approved_units(trial, units, folder):
-            assert not before - after, (place, trial)
-            assert (after - before).total() <= 1, (place, trial)
+            assert not before - after, (units, trial)
+            assert (after - before).total() <= 1, (units, trial)
             pairs += 1
     return pairs
 
@@ -435,7 +459,7 @@ def test_a_further_person_changes_no_one_elses_rows_in_postgresql(postgres, tmp_
     assert sum(compare_neighbours(trial, tmp_path) for trial in trials) >= 3
 
 
-@pytest.mark.parametrize("multiline_cells", [True, False])
+@pytest.mark.parametrize("multiline_cells", [None, False])
 def test_no_two_notes_join_the_short_rows_between_them(multiline_cells, tmp_path):
     study = Study(name="s", features={"x": {"type": "binary"}}, outcomes={"y": {"type": "binary"}})
     mapping = SiteMapping(multiline_cells=multiline_cells)

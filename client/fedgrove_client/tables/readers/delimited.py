@@ -5,10 +5,9 @@ in which each line is a full row of plainly quoted cells. The `csv` module, whic
 the rest, since it can number rows of any length. Any one record can decide between the two, so
 Arrow is given only text that both read alike.
 
-A stray quotation mark cannot join other people's rows unnoticed. It opens a cell, and from there on
-what was inside quotation marks is outside, and the reverse. Only a mark at the end of a cell that
-is not quoted could undo that before the file ends. So a file may have either such marks, or cells
-of several lines, and the mapping says which.
+Two stray quotation marks join the rows between them into one cell, and the text cannot tell that
+from a note of several lines. So the sheet lists each row that has such a cell, and approval refuses
+them unless the mapping's `multiline_cells` vouches for them.
 """
 
 import codecs
@@ -19,8 +18,8 @@ import zipfile
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import compress, islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,14 +55,10 @@ LOT_BYTES = 1 << 23
 
 _SWALLOWED = (
     'a cell opens with a quotation mark (") and so joins {:,} lines, which look like several '
-    "records. Remove that mark, or if the cell is right, its line breaks."
-)
-_UNCLOSED = 'a cell opens with a quotation mark (") and does not close with one.'
-_UNPAIRED = (
-    'a cell has a quotation mark (") at just one end, which could pair with a stray mark in '
-    "another row. Remove it, or if no cell holds a line break, put multiline_cells = false in the "
+    "records. Remove that mark, or if the cell is right, put multiline_cells = true in the "
     "mapping."
 )
+_UNCLOSED = 'a cell opens with a quotation mark (") and does not close with one.'
 
 # Under the wrong delimiter, all that `_first_lines` gives can be one cell.
 csv.field_size_limit(2 * MAX_LINE_BYTES)
@@ -104,8 +99,7 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
         layout = max(layouts, key=lambda layout: layout.rank)
         if _is_blank(layout.header):
             raise UnreadableError("it is empty.")
-        if len(heading_lines := layout.header_lines[layout.lines_above :]) > 1:
-            _refuse_stray_marks(heading_lines, len(layout.above) + 1, layout, mapping)
+        multiline_headers = _multiline_headers(layout, mapping)
         sheet = _read_lines(source, layout, wanted) or _read_rows(source, layout, wanted, mapping)
     except (zipfile.BadZipFile, zlib.error) as error:
         raise UnreadableError(f"it cannot be unpacked ({error}).") from None
@@ -115,6 +109,7 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
             '"CSV UTF-8"), or name its encoding in the mapping: encoding = "cp1252" for Excel\'s '
             'plain CSV in Western languages, or encoding = "utf-16" for its "Unicode Text".'
         ) from None
+    sheet.multiline_rows = multiline_headers + sheet.multiline_rows
     sheet.semicolons = layout.delimiter == ";"
     sheet.decimal_commas = sheet.semicolons or has_decimal_commas(layout.first_records)
     sheet.warnings += about_rows_above(layout.above, layout.header)
@@ -269,9 +264,14 @@ def _read_rows(source: _Source, layout: _Layout, wanted: Wanted, mapping: SiteMa
     width = len(layout.header)
     numbers_by_width = defaultdict[int, "array[int]"](partial(array, "q"))
     overfilled = set[int]()
+    multiline_rows = []
 
     def padded_rows(file: io.TextIOWrapper) -> Iterator[tuple[int, list[str]]]:
-        for number, row in _numbered_rows(file, layout, mapping):
+        lines = islice(file, len(layout.header_lines), None)
+        for number, row, row_lines in _numbered_rows(lines, len(layout.above) + 2, layout):
+            if len(row_lines) > 1:
+                _refuse_stray_marks(row_lines, number, layout, mapping)
+                multiline_rows.append(number)
             if _is_blank(row):
                 continue
             numbers_by_width[len(row)].append(number)
@@ -281,47 +281,45 @@ def _read_rows(source: _Source, layout: _Layout, wanted: Wanted, mapping: SiteMa
 
     with _text(source) as file:
         sheet = rows_sheet(layout.header, padded_rows(file), wanted)
+    sheet.multiline_rows = multiline_rows
     return _with_width_faults(sheet, layout, numbers_by_width, overfilled)
 
 
+def _multiline_headers(layout: _Layout, mapping: SiteMapping) -> list[int]:
+    """Give the numbers of the rows of several lines, among the header and any title above it."""
+    heading_lines = layout.header_lines[layout.lines_above :]
+    if len(heading_lines) > 1:
+        for number, _, lines in _numbered_rows(heading_lines, len(layout.above) + 1, layout):
+            _refuse_stray_marks(lines, number, layout, mapping)
+    rows = enumerate([*layout.above, layout.header], start=1)
+    return [number for number, row in rows if re.search(r"[\r\n]", "".join(row))]
+
+
 def _numbered_rows(
-    file: io.TextIOWrapper, layout: _Layout, mapping: SiteMapping
-) -> Iterator[tuple[int, list[str]]]:
-    """Give each row under the header with its number, or refuse its quotation marks."""
-    lines, copies = tee(islice(file, len(layout.header_lines), None))
+    lines: Iterable[str], first_number: int, layout: _Layout
+) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Give each row's number, cells and lines, or refuse a quoted cell that does not close."""
+    lines, copies = tee(lines)
     reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
-    number = len(layout.above) + 1
+    number = first_number
     lines_read = 0
     try:
         for row in reader:
-            number += 1
-            row_lines = list(islice(copies, reader.line_num - lines_read))
+            yield number, row, list(islice(copies, reader.line_num - lines_read))
             lines_read = reader.line_num
-            if '"' in row_lines[0]:
-                _refuse_stray_marks(row_lines, number, layout, mapping)
-            yield number, row
+            number += 1
     except csv.Error:
-        raise UnreadableError(_UNCLOSED, [number + 1]) from None
+        raise UnreadableError(_UNCLOSED, [number]) from None
 
 
 def _refuse_stray_marks(
     lines: list[str], number: int, layout: _Layout, mapping: SiteMapping
 ) -> None:
-    """Refuse a row, given as its lines, whose quotation marks could join it to another."""
-    if len(lines) > 1 and _hold_several_records(lines, layout):
+    """Refuse a row of several lines if the mapping rules it out, or it is plainly damage."""
+    if mapping.multiline_cells is False:
+        raise UnreadableError(_UNCLOSED, [number])
+    if mapping.multiline_cells is None and _hold_several_records(lines, layout):
         raise UnreadableError(_SWALLOWED.format(len(lines)), [number])
-    if not mapping.multiline_cells:
-        if len(lines) > 1:
-            raise UnreadableError(_UNCLOSED, [number])
-    elif not _well_quoted_row(layout.delimiter).fullmatch("".join(lines)):
-        raise UnreadableError(_UNPAIRED, [number])
-
-
-@cache
-def _well_quoted_row(delimiter: str) -> re.Pattern[str]:
-    """Match a row whose cells each have a quotation mark at both ends, or at neither."""
-    cell = rf'(?: *"(?:[^"]|"")*+"|(?! *")[^{delimiter}\r\n]*+(?<!"))'
-    return re.compile(rf"{cell}(?:[{delimiter}]{cell})*+[\r\n]*")
 
 
 def _named_width(header: list[str]) -> int:
