@@ -110,7 +110,8 @@ class SiteMapping(Schema):
     codes then no longer apply, since the same digit may mean something else. For a number, texts
     that stand for a value."""
     missing: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
-    """By column, missing codes besides the study's."""
+    """By column, missing codes besides the study's. For the `group`, codes that mean that a row
+    belongs with no other."""
     units: dict[str, Conversion] = Field(default_factory=dict)
     """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
     applies after conversion."""
@@ -174,7 +175,7 @@ def misfits(mapping: SiteMapping, study: Study) -> list[str]:
         ("[codes]", mapping.codes, coded, "a variable"),
         ("[conventions]", mapping.conventions, coded, "a variable"),
         ("[events]", mapping.events, coded, "a variable"),
-        ("[missing]", mapping.missing, coded, "a variable"),
+        ("[missing]", mapping.missing, {*coded, study.columns.group}, "a variable"),
         ("[units]", mapping.units, numbers, "a number"),
     )
     problems = [

@@ -64,6 +64,13 @@ class Records(NamedTuple):
     only warn."""
 
 
+class Units(NamedTuple):
+    numbers: Ints
+    """Each row has the number of its unit, or −1 if it is dropped."""
+    group_position: int | None
+    """This is the place in the header of the column that was read as the group."""
+
+
 class RecordReader:
     def __init__(self, study: Study, mapping: SiteMapping, outcomes: Need, site: Need) -> None:
         self._study = study
@@ -170,6 +177,24 @@ class RecordReader:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
         return Records(all_rows, spans, conventions, approval_problems)
 
+    def units(self, sheet: Sheet) -> Units:
+        """Give the protected unit into which `read` puts each of a sheet's rows."""
+        row_count = len(sheet)
+        columns = self._records_of("", sheet, Findings())
+        record_rows = columns.record_numbers - 1
+        record_units = record_rows
+        _, groups = self._ids_and_groups(columns, slice(None))
+        if groups is not None:
+            group_units = row_count + distinct(groups).positions
+            record_units = np.where(keys.stands_alone(groups), record_rows, group_units)
+        units = np.full(row_count, -1)
+        if (people := columns.joined_people) is not None:
+            # A row that is no record itself has given its cells to its person's records.
+            units[people[record_rows]] = record_units
+            units = units[people]
+        units[record_rows] = record_units
+        return Units(units, columns.position(self._study.columns.group))
+
     def _read_input(self, columns: Columns, name: str, where: Flags) -> None:
         values = self._checked(columns, name, where)
         if self._outcomes == "required":
@@ -188,17 +213,17 @@ class RecordReader:
         self, columns: Columns, order: Ints | slice
     ) -> tuple[Column | None, Column | None]:
         roles = self._study.columns
-        ids, groups = (
-            keys.key_text(columns, name, order) if name is not None and name in columns else None
-            for name in (roles.id, roles.group)
-        )
-        if roles.id in self._needs and ids is None and self._outcomes == "ignored":
+        ids = None
+        if roles.id and roles.id in columns:
+            ids = keys.key_text(columns, roles.id, order)
+        elif roles.id in self._needs and self._outcomes == "ignored":
             columns.warn(f"there is no column {roles.id!r}, so the ids are row numbers.")
-        if groups is None and roles.group and self._outcomes != "ignored":
+        groups = None
+        if roles.group and roles.group in columns:
+            groups = keys.group_text(columns, roles.group, order, self._study, self._mapping)
+        elif roles.group and self._outcomes != "ignored":
             groups = pa.repeat("", len(columns.sheet))
-        return ids, None if groups is None else keys.without_unknown_groups(
-            columns, groups, self._study
-        )
+        return ids, groups
 
     def _outcomes_and_cohort(
         self, columns: Columns, derived: DerivedColumns, labelled: bool

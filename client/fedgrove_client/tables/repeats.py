@@ -5,7 +5,8 @@ share their outcomes more often than twentieth neighbours do. A few discrete col
 the outcome well have that effect too, so then twins count only beyond those of shuffled columns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +16,16 @@ import pyarrow.compute as pc
 
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, distinct
-from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.headings import names_a_person, words_of
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.parsing.keys import stands_alone
 from fedgrove_client.tables.readers import redcap
 from fedgrove_client.tables.readers.formats import OMOP_SUFFIX, read_sheet
 from fedgrove_client.tables.records import RecordReader
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.spelling import BLANK_WORDS, fold_name
+from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 
 SEARCHED_ROWS = 5_000
@@ -67,42 +69,50 @@ def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
 
 
 def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iterator[str]:
-    """Describe each column, in the study or not, that names a person who is in several units."""
+    """Describe each column, in the study or not, that names a person who is in several units.
+
+    The units are the reader's own, and the group's column is held to them like any other. So
+    nothing in a study can split a group unseen.
+    """
     if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
         return
-    read = RecordReader(study, mapping, "required", "ignored").wanted
-    roles = (study.columns.id, study.columns.group)
-    keys = [
-        fold_name(mapping.columns.get(name, name))
-        for name in roles
-        if name and name not in mapping.not_collected
-    ]
-    sheet = read_sheet(table, read, mapping)
+    reader = RecordReader(study, mapping, "required", "ignored")
+    read = partial(redcap.read_export, partial(read_sheet, table, mapping=mapping))
+    sheet = read(reader.wanted, study, mapping)
     suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
     is_joined = redcap.is_joined_by_first_column(sheet.header, mapping.dictionary)
     if is_joined:
         suspects.add(fold_name(sheet.header[0]))
-    if not suspects <= read.names:
-        sheet = read_sheet(table, read | suspects, mapping)
+    if not suspects <= reader.wanted.names:
+        sheet = read(reader.wanted | suspects, study, mapping)
     headings = [*sheet.header]
-    places = [place for place in sheet.columns if fold_name(headings[place]) in suspects]
-    redcap.unify(sheet, frozenset(keys), mapping)
-    columns = {fold_name(sheet.header[place]): place for place in sheet.columns}
-    units = np.arange(len(sheet))
-    for key in filter(columns.__contains__, keys):  # a group overrides the id
-        numbers = _numbered(sheet.columns[columns[key]])
-        units = np.where(numbers >= 0, units.max() + 1 + numbers, units)
-    for place in places:
-        people = _numbered(sheet.columns[place])
-        pairs = np.unique(np.column_stack([people, units])[people >= 0], axis=0)
-        counts = np.unique(pairs[:, 0], return_counts=True)[1]
-        is_flag = len(counts) <= FLAG_VALUES and not (is_joined and place == 0)
-        if not is_flag and (counts > 1).any():
-            unit = f"value of {study.columns.group}" if study.columns.group else "record"
-            yield (
-                f"The column {quoted(headings[place])} has {(counts > 1).sum():,} values that "
-                f"come with more than one {unit}, and at most with {counts.max():,}."
-            )
+    cells = {**sheet.columns}
+    units, group_place = reader.units(sheet)
+
+    group = study.columns.group
+    for place, column in cells.items():
+        is_record_id = is_joined and place == 0
+        if group and place == group_place and not is_record_id:
+            no_group = mapping.missing.get(group, ())
+            if codes := _split_values(column, units, no_group).keys():
+                yield _about_split_groups(headings[place], group, [*codes])
+        elif fold_name(headings[place]) in suspects:
+            is_flag = len(_names_in(column)) <= FLAG_VALUES and not is_record_id
+            if not is_flag and (counts := _split_values(column, units).values()):
+                unit = f"value of {group}" if group else "record"
+                yield (
+                    f"The column {quoted(headings[place])} has {len(counts):,} values that "
+                    f"come with more than one {unit}, and at most with {max(counts):,}."
+                )
+
+
+def _about_split_groups(heading: str, group: str, codes: list[str]) -> str:
+    return (
+        f"The rows whose {quoted(heading)} is {some([*map(quoted, codes)], 3)} are taken to have "
+        "no group, so each is a unit. If such a code does mean no group here, say so under "
+        f"[missing] in the mapping, as in {group} = [{quoted(codes[0])}]. If it is someone's, give "
+        "them another."
+    )
 
 
 def _is_identifier(heading: str) -> bool:
@@ -110,11 +120,22 @@ def _is_identifier(heading: str) -> bool:
     return names_a_person(heading) or words_of(heading) in ("id", "record id")
 
 
-def _numbered(column: Column) -> Ints:
-    """Give a number for each distinct cell, and −1 for a blank."""
+def _names_in(column: Column, no_one: Collection[str] = ()) -> Column:
+    """Give a column's distinct cells, without those that are blank or among `no_one`."""
+    texts = distinct(column).texts.unique()
+    is_listed = np.asarray(pc.is_in(texts, pa.array(no_one, pa.string())))
+    return texts.filter(~(stands_alone(texts) | is_listed))
+
+
+def _split_values(column: Column, units: Ints, no_one: Collection[str] = ()) -> dict[str, int]:
+    """Give each value whose rows are in several units, with the number of those."""
+    names = _names_in(column, no_one)
     texts, positions = distinct(column)
-    blank = np.asarray(pc.is_in(pc.utf8_lower(texts), pa.array(BLANK_WORDS)))
-    return np.where(blank, -1, distinct(texts).positions.astype(np.int64))[positions]
+    people = np.asarray(pc.index_in(texts, names).fill_null(-1))[positions]
+    pairs = np.unique(np.column_stack([people, units])[(people >= 0) & (units >= 0)], axis=0)
+    counts = np.bincount(pairs[:, 0], minlength=len(names))
+    split = np.flatnonzero(counts > 1)
+    return dict(zip(names.take(split).to_pylist(), counts[split].tolist(), strict=True))
 
 
 class _Twins(NamedTuple):

@@ -42,7 +42,7 @@ DOSES = [["7", "2.5"], ["1.234", "7"], ["1,234", "2,5"], ["1.234", "2,5"], ["1,2
 DATES = [["2024-02-01", ""], ["01/02/2024", "13/02/2024"], ["01/02/2024", "02/13/2024"]]
 AWKWARD_TEXT = {
     "id": ["", "007", "P1", "\ufeffp1", "1.005", "é", "Total"],
-    "home": ["", "NA", "H1", "0h1", "\ufeffh1", "7", "7.0", "1.005", "1.0050", "É"],
+    "home": ["", "NA", "H1", "0h1", "\ufeffh1", "7", "7.0", "1.005", "1.0050", "É", "-3", "DK"],
     "dose": ["1,5", "1.5", "1,234", "1.234", "99.125", "1.234,5", "NA", "inf", "-1", "high", " 3"],
     "seen": ["13/02/2024", "02/13/2024", "01/03/2024", "9999-12-31", "1 Feb 2024 10:30", "x"],
     "ward": ["ICU", "icu\0", "1.0", "", "?"],
@@ -74,7 +74,7 @@ def ward_study(roles):
     return Study.model_validate(
         {
             "name": "ward",
-            "columns": {"site": "site", **roles},
+            "columns": {"site": "site", "missing": ["-3", "DK"], **roles},
             "inputs": {"seen": {"type": "date"}},
             "derived": {"day": "seen - DATE '2024-01-01'"},
             "features": {
@@ -182,15 +182,24 @@ def text_trial(draw):
     )
 
 
-def stray_marks_trial(draw):
-    """The further person's first row may open a quoted cell, and their second may close it."""
-    trial = text_trial(draw)
-    plain = trial.units[0][0] | {"id": "p90", "home": "h9"}
-    further = [plain | {"damage": draw.choice([None, note])} for note in ('"dizzy', 'better"')]
-    mapping = trial.mapping.model_copy(update={"multiline_cells": None})
-    return trial._replace(
-        study=ward_study({"group": "home"}), mapping=mapping, further_unit=further
-    )
+def two_visits_trial(homes, first_notes, second_notes, draw):
+    """The further unit has two rows, in a plain file whose records may omit blank last columns."""
+    header = ",".join(HEADER + draw.choice([[], ["remark"], ["remark", "signed"]]))
+
+    def write(folder, records):
+        (folder / "ward.csv").write_text("\n".join([header, *records, ""]))
+        return folder / "ward.csv"
+
+    def record(number, home, note):
+        return f"p{number},{home},{draw.randrange(9)},2024-02-01,icu,{draw.randrange(2)},{note}"
+
+    units = [[record(number, f"h{number}", "ok")] for number in range(6)]
+    home = draw.choice(homes)
+    further = [
+        record(8, home, draw.choice(first_notes)),
+        record(9, home, draw.choice(second_notes)),
+    ]
+    return Trial(ward_study(draw.choice(ROLES[2:])), SiteMapping(), units, further, write)
 
 
 def mixed_trial(draw, write, further_cells, **mapping):
@@ -372,7 +381,8 @@ def write_omop(tables, new_database, folder, people):
 
 FORMATS = {
     "text": (text_trial, 150),
-    "stray marks": (stray_marks_trial, 40),
+    "stray marks": (partial(two_visits_trial, ["h9"], ["", '"dizzy'], ["", 'better"']), 15),
+    "missing codes": (partial(two_visits_trial, ["h9", "-3", "DK"], [""], [""]), 10),
     "redcap": (redcap_trial, 25),
     "workbook": (workbook_trial, 30),
     "query": (query_trial, 30),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from fedgrove_client.tables.mapping import SiteMapping
@@ -74,3 +75,61 @@ def test_visits_that_the_reader_joins_are_repeats_whatever_the_ids_heading(peopl
     rows = read_for_approval(table, study, SiteMapping())
     (evidence,) = evidence_of_repeats(table, study, rows)
     assert f"'study_id' has {people} values" in evidence
+
+
+def evidence_in(table, mapping=None, **columns):
+    study = Study(
+        name="s",
+        columns=columns,
+        features={"age": {"type": "number", "range": [18, 100]}},
+        outcomes={"died": {"type": "binary"}},
+    )
+    rows = read_for_approval(table, study, mapping or SiteMapping())
+    return evidence_of_repeats(table, study, rows), len(set(rows.persons(study)))
+
+
+@pytest.mark.parametrize("heading", ["patient_id", "home"])
+@pytest.mark.parametrize("code", ["-3", "DK", "?"])
+def test_only_the_site_can_say_that_a_repeated_code_means_no_group(heading, code, tmp_path):
+    table = tmp_path / "ward.csv"
+    table.write_text(f"{heading},age,died\na,50,0\na,51,0\n{code},60,1\n")
+    assert evidence_in(table, group=heading, missing=[code]) == ([], 2)
+    table.write_text(f"{table.read_text()}{code},61,1\n")
+    (evidence,), _ = evidence_in(table, group=heading, missing=[code])
+    assert f"{heading} = ['{code}']" in evidence
+    mapping = SiteMapping(missing={heading: [code]})
+    assert evidence_in(table, mapping, group=heading, missing=[code]) == ([], 3)
+    assert evidence_in(table, mapping, group=heading) == ([], 3)
+
+
+def test_a_study_cannot_split_a_group_by_its_value_label(tmp_path):
+    table = tmp_path / "ward.sav"
+    frame = pd.DataFrame({"home": [1, 7, 7], "age": 50, "died": 0})
+    pyreadstat.write_sav(frame, table, variable_value_labels={"home": {7: "DK"}})
+    (evidence,), _ = evidence_in(table, group="home", missing=["DK"])
+    assert "home = ['7']" in evidence
+    assert evidence_in(table, SiteMapping(missing={"home": ["7"]}), group="home") == ([], 3)
+
+
+def test_a_person_is_noticed_among_rows_that_the_site_gives_no_group(tmp_path):
+    table = tmp_path / "ward.csv"
+    table.write_text("home,patient_id,age,died\n?,a,50,0\n?,a,51,0\n?,b,52,0\nh,c,53,1\n")
+    (evidence,), _ = evidence_in(table, SiteMapping(missing={"home": ["?"]}), group="home")
+    assert "'patient_id' has 1 values" in evidence
+
+
+def test_redcap_rows_are_not_joined_by_a_code_that_means_no_group(tmp_path):
+    table = tmp_path / "export.csv"
+    table.write_text("home,redcap_event_name,age,died\n?,v1,50,0\n?,v1,60,1\nh,v1,70,1\n")
+    assert evidence_in(table, SiteMapping(missing={"home": ["?"]}), group="home") == ([], 3)
+
+
+@pytest.mark.parametrize(
+    ("columns", "units"),
+    [({"id": "record_id", "group": "home"}, 3), ({"group": "home"}, 3), ({}, 6)],
+)
+def test_redcap_rows_that_are_joined_into_one_unit_are_no_repeats(columns, units, tmp_path):
+    lines = [f"{number},v1,h{number // 2},50,\n{number},v2,,,1" for number in range(6)]
+    table = tmp_path / "export.csv"
+    table.write_text("\n".join(["record_id,redcap_event_name,home,age,died", *lines]))
+    assert evidence_in(table, **columns) == ([], units)

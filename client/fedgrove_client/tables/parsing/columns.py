@@ -56,6 +56,8 @@ class Columns:
         self._positions: dict[str, int] = {}
         self._cell_rows: dict[str, Ints] = {}
         self.record_numbers = np.arange(1, len(sheet) + 1)
+        self.joined_people: Ints | None = None
+        """If the file's rows were joined into records, this numbers the person of each."""
         alike = defaultdict(list)
         for position in sheet.columns:
             alike[fold_name(self.header[position])].append(position)
@@ -108,6 +110,9 @@ class Columns:
         self._positions[name] = len(self.header)
         self.sheet.columns[len(self.header)] = cells
         self.header.append(f"{name} (derived)")
+
+    def position(self, name: str | None) -> int | None:
+        return None if name is None else self._positions.get(name)
 
     def value_labels(self, name: str) -> dict[str, str]:
         return self.sheet.value_labels.get(self._positions[name], {})

@@ -14,11 +14,12 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
 from fedgrove_client.tables.findings import Problem, UnreadableError, quoted, some
 from fedgrove_client.tables.hashes import hash_text, mix
+from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.parsing.labels import MISSING_CODE, means_no_answer
 from fedgrove_client.tables.rows import contents, copy_numbers, value_keys
-from fedgrove_shared.arrays import Floats, Ints, Words
+from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.spelling import BLANK_WORDS, fold
 from fedgrove_shared.study.definition import Study
@@ -46,21 +47,36 @@ def without_missing(texts: Column, study: Study) -> Column:
     return pc.if_else(pc.is_in(texts, pa.array(codes)), "", texts) if codes else texts
 
 
-def without_unknown_groups(columns: Columns, groups: Column, study: Study) -> Column:
-    """Blank those codes of `[columns] missing` that plainly mean no answer, such as `?`.
+def group_text(
+    columns: Columns, name: str, order: Ints | slice, study: Study, mapping: SiteMapping
+) -> Column:
+    """Give each row's group, which is blank under a code that means no group.
 
-    Rows with a blank group are protected one by one. So a coordinator who could list any text as
-    missing could list one patient's identifier, and take that patient's protection away.
+    Rows with a blank group are protected one by one. So the mapping may list any code, but of the
+    study's only those count that plainly mean no answer, such as `?`. Even those may be someone's
+    identifier, so approval stops if one repeats: see `repeats.evidence_of_repeats`.
     """
-    codes = [code for code in study.columns.missing if not code.isdigit()]
-    plain = [code for code in codes if _means_no_group(code)]
-    for code in set(codes) - set(plain):
-        if pc.any(pc.equal(groups, code)).as_py():
+    groups = key_text(columns, name, order)
+    labels = columns.value_labels(name)
+    blanked = {labels.get(code, code) for code in mapping.missing.get(name, ())}
+    for code in study.columns.missing:
+        if code.isdigit() or code in blanked:
+            continue
+        if _means_no_group(code):
+            blanked.add(code)
+        elif pc.any(pc.equal(groups, code)).as_py():
             columns.warn(
-                f"the rows whose {study.columns.group} is {quoted(code)} are one group, though the "
-                "study lists that as missing. If they are different people, empty those cells."
+                f"the rows whose {name} is {quoted(code)} are one group, though the study lists "
+                "that as missing. If they are different people, list it under [missing] in the "
+                "mapping."
             )
-    return pc.if_else(pc.is_in(groups, pa.array(plain)), "", groups) if plain else groups
+    return pc.if_else(pc.is_in(groups, pa.array(blanked)), "", groups) if blanked else groups
+
+
+def stands_alone(groups: Column) -> Flags:
+    """Give the rows whose group is blank, each of which is a unit by itself."""
+    blank = pa.array(BLANK_WORDS)
+    return _by_batch(lambda texts: np.asarray(pc.is_in(pc.utf8_lower(texts), blank)), groups)
 
 
 def _means_no_group(code: str) -> bool:
@@ -110,10 +126,7 @@ def split_keys(
     if groups is None:
         return value_keys(values) if ids is None else _by_batch(_hash_keys, ids)
     keys: Words = _by_batch(_hash_keys, groups) | _GROUP_BIT
-    blank = pa.array(BLANK_WORDS)
-    alone = np.flatnonzero(
-        _by_batch(lambda texts: np.asarray(pc.is_in(pc.utf8_lower(texts), blank)), groups)
-    )
+    alone = np.flatnonzero(stands_alone(groups))
     if not len(alone):
         return keys
     if ids is None:

@@ -69,6 +69,7 @@ def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
         for name, places in sources.items()
     }
     columns.select(rows[in_table], source_rows)
+    columns.joined_people = person
 
 
 def _refuse_one_column_at_two_events(columns: Columns, study: Study, mapping: SiteMapping) -> None:
@@ -87,17 +88,19 @@ def _refuse_one_column_at_two_events(columns: Columns, study: Study, mapping: Si
 def _people(columns: Columns, study: Study, mapping: SiteMapping) -> Ints | None:
     """Number each row's person from 0, if any column says who that is."""
     roles = study.columns
+    no_one = set(BLANK_WORDS)
     if roles.id and roles.id in columns:
         key = columns[roles.id]
     elif is_record_id(columns.header[0], mapping.dictionary):
         key = columns.sheet.columns[0]
     elif roles.group and roles.group in columns:
         key = columns[roles.group]
+        no_one.update(map(fold, mapping.missing.get(roles.group, ())))
     else:
         return None
     alone = -1 - np.arange(len(key))
     person = group_numbers(
-        np.where(is_one_of(key, BLANK_WORDS), alone, distinct(as_text(key)).positions)
+        np.where(is_one_of(key, no_one), alone, distinct(as_text(key)).positions)
     )
     if not roles.site or roles.site not in columns:
         return person
