@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,7 +65,7 @@ def from_objects(cells: Iterable[object]) -> Column:
 def text_of(cell: object) -> str | None:
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < _MAX_EXACT_INTEGER:
         return str(int(cell))
-    if isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)):
+    if isinstance(cell, float | Decimal) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)):
         return f"{cell}0"  # so that its point cannot be taken for a thousands mark
     if isinstance(cell, float) and abs(cell) < _LEAST_WITHOUT_EXPONENT:
         return np.format_float_positional(cell)
@@ -95,6 +96,14 @@ def blank_rows(columns: Iterable[Column], count: int) -> Ints:
 
 def is_text(column: Column) -> bool:
     return column.type in (pa.string(), pa.large_string())
+
+
+def holds_numbers(column: Column) -> bool:
+    """Tell whether a column's type is numeric, so that no cell has a decimal mark of its own."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
 
 
 def _without_dictionary(column: Column) -> Column:

@@ -2,10 +2,12 @@
 
 import itertools
 from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pyreadstat
 import pytest
 
@@ -297,3 +299,25 @@ def test_a_byte_order_mark_stays_in_its_cell_wherever_a_block_starts(tmp_path, m
 def test_a_row_that_holds_only_a_quotation_mark_counts_under_either_parser(further, tmp_path):
     (tmp_path / "table.csv").write_text(f'x,y,note\n,,""""\n1,0,{further}\n')
     assert len(read_rows(tmp_path / "table.csv", study())) == 2
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(["3,100"]).dictionary_encode(),
+        pa.array(["3,100"], pa.string_view()),
+        pa.array([b"3,100"]),
+        pa.array([3.1]).dictionary_encode(),
+        pa.array([Decimal("3.100")]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_decimal_comma_applies_to_text_of_every_type_and_to_no_number(column, tmp_path):
+    pyarrow.parquet.write_table(pa.table({"x": column, "y": [1]}), tmp_path / "table.parquet")
+    rows = read_rows(tmp_path / "table.parquet", study(), SiteMapping(decimal=","))
+    assert rows.values.tolist() == [[3.1]]
+
+
+def test_a_databases_decimal_has_no_thousands_mark():
+    cells = database._as_text([Decimal("3.100")])
+    assert parse_numbers(cells, NumberRules(decimal=",")).values.tolist() == [3.1]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedgrove_client.tables.cells import Column, distinct, is_text
+from fedgrove_client.tables.cells import Column, distinct, holds_numbers, is_text
 from fedgrove_client.tables.mapping import Convention, Conversion
 from fedgrove_client.tables.parsing.columns import Fault, Parsed
 from fedgrove_shared.arrays import Flags, Floats
@@ -92,7 +92,7 @@ def _parse_text(column: Column, rules: NumberRules) -> Parsed:
         texts = pc.if_else(spaced, pc.replace_substring_regex(texts, _SPACE, ""), texts)
 
     readings = _Readings(texts, _read(texts, ".", ","), _read(texts, ",", "."))
-    mark, conflict = _decimal_mark(readings, rules) if is_text(column) else (".", None)
+    mark, conflict = (".", None) if holds_numbers(column) else _decimal_mark(readings, rules)
     values = readings.values(mark)
 
     skipped = np.zeros(len(values), bool)
