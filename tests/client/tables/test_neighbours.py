@@ -382,7 +382,7 @@ def write_omop(tables, new_database, folder, people):
 FORMATS = {
     "text": (text_trial, 150),
     "stray marks": (partial(two_visits_trial, ["h9"], ["", '"dizzy'], ["", 'better"']), 15),
-    "missing codes": (partial(two_visits_trial, ["h8", "h9", "-3", "DK"], [""], [""]), 10),
+    "missing codes": (partial(two_visits_trial, ["h8", "h9", "-3", "DK"], [""], [""]), 20),
     "redcap": (redcap_trial, 25),
     "workbook": (workbook_trial, 30),
     "query": (query_trial, 30),
