@@ -317,29 +317,24 @@ class RecordReader:
     def _known_cells(self, columns: Columns, outcomes: Floats, kept: Flags) -> dict[str, Flags]:
         """For each outcome column, give the `kept` rows in which some outcome can use its cell.
 
-        A time without a status says nothing, nor does a status without a time. Left in place,
-        either would count its row among those with an outcome.
+        A time without a status says nothing, nor does an exposure without a count. Left in place,
+        such a cell would count its row among those with an outcome.
         """
         study = self._study
         needed: dict[str, Flags] = {}
         for name, family in study.outcomes.items():
-            if not isinstance(family, SurvivalOutcome):
-                continue
             cells = outcomes[:, study.column_positions(name)]
-            known = kept & ~np.isnan(family.follow_up(cells)[0])
+            known = kept & family.is_known(cells)
             spill.release()
             if count := np.count_nonzero(kept & ~known & ~np.isnan(cells).all(axis=1)):
-                columns.note(
-                    f"{name}: {count:,} rows lack a time or a status, and so this outcome."
-                )
-                if family.entry and study.columns.group in columns:
+                parts = " or ".join(family.columns(name))
+                columns.note(f"{name}: {count:,} rows lack a usable {parts}, and so this outcome.")
+                is_grouped = study.columns.group in columns
+                if isinstance(family, SurvivalOutcome) and family.entry and is_grouped:
                     people = distinct(columns[str(study.columns.group)]).positions
                     refuse_blank_earlier_statuses(columns, family, cells[kept], people[kept])
             for column in family.columns(name):
                 needed[column] = needed.get(column, known) | known
-        for name, family in study.outcomes.items():
-            if not isinstance(family, SurvivalOutcome):
-                needed |= dict.fromkeys(family.columns(name), kept)
         return needed
 
     def _holds(self, columns: Columns, name: str, codes: tuple[str, ...] | None) -> Flags:

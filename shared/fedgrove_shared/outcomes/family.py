@@ -71,6 +71,11 @@ class Family(Variable, ABC):
         """Yield the rows whose cells disagree, among rows × `columns`."""
         return iter(())
 
+    def is_known(self, values: Floats) -> Flags:
+        """Return the rows that have this outcome, among rows × `columns`."""
+        is_filled = ~np.isnan(values).any(axis=1)
+        return np.asarray(is_filled & (self.label_sizes(values) > 0).any(axis=1))
+
     @abstractmethod
     def tasks(self, name: str) -> tuple[Task, ...]: ...
 

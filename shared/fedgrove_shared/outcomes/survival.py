@@ -138,6 +138,11 @@ class SurvivalOutcome(Family):
             unknown |= ~(values[:, -1] < values[:, 0])
         return np.where(unknown, np.nan, values[:, 0]), status
 
+    def is_known(self, values: Floats) -> Flags:
+        """Someone who is censored early has the outcome, though no task may have their label."""
+        time, _ = self.follow_up(values)
+        return ~np.isnan(time)
+
     @property
     def has_entry(self) -> bool:
         return self.entry is not None
