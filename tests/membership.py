@@ -12,7 +12,7 @@ from fedgrove_client.guard.account import RunAccount
 from fedgrove_client.guard.gate import Gate
 from fedgrove_client.guard.validation import validate_request
 from fedgrove_client.tables.blocks import Blocks
-from fedgrove_shared.methods.joint.messages import Step
+from fedgrove_shared.methods.joint.messages import GradientRequest
 from fedgrove_shared.methods.joint.site import step
 from fedgrove_shared.privacy.accountant import DELTA
 from fedgrove_shared.protocol.messages import Envelope, Reply
@@ -33,7 +33,7 @@ def audit(folder, sampler, trials):
     )
     plan = federation.plan
     workflow_of(plan).run(federation)
-    honest = [request for request in requests if isinstance(request, Step)][-1]
+    honest = [request for request in requests if isinstance(request, GradientRequest)][-1]
     request = honest.model_copy(update={"whitening": 1e4 * honest.whitening})
     envelope = Envelope(
         plan=plan.id, run="r", round=1, share=1, kind=request.kind, request=request.pack()

@@ -18,36 +18,37 @@ class ClassMoments(NamedTuple):
     """The class axis holds the negatives, then the positives. Covariances divide by n."""
 
     means: Floats
-    """Tasks × 2 × columns."""
+    """These are the classes' mean rows, as tasks × 2 × columns."""
     scatter: Floats
-    """Tasks × columns × columns: the sum of the two classes' covariances."""
+    """This is the sum of the two classes' covariances, as tasks × columns × columns."""
 
     @property
     def gap(self) -> Floats:
+        """Return the positives' mean row less the negatives', as tasks × columns."""
         return self.means[:, 1] - self.means[:, 0]
 
-    def spread(self, weights: Floats) -> Floats:
-        """For each task, the sum of the two classes' variances of the score."""
-        spread: Floats = np.einsum("dt,tde,et->t", weights, self.scatter, weights)
-        return spread
+    def variance_sum(self, weights: Floats) -> Floats:
+        """Return, for each task, the sum of the two classes' variances of the score."""
+        variances: Floats = np.einsum("dt,tde,et->t", weights, self.scatter, weights)
+        return variances
 
     def mean_scores(self, weights: Floats) -> Floats:
-        """2 × tasks."""
+        """Return each class's mean score, as 2 × tasks."""
         means: Floats = np.einsum("tcd,dt->ct", self.means, weights)
         return means
 
 
 class Penalty(NamedTuple):
     low_rank: float
-    """λ."""
+    """This is λ."""
     ridge: float
 
 
 class Factors(NamedTuple):
     features: Floats
-    """M: columns × rank."""
+    """This is M, as columns × rank."""
     tasks: Floats
-    """N: tasks × rank."""
+    """This is N, as tasks × rank."""
 
     @property
     def weights(self) -> Floats:
@@ -55,20 +56,22 @@ class Factors(NamedTuple):
 
     @classmethod
     def balanced(cls, weights: Floats, rank: int) -> "Factors":
-        """The factors of least norm, strongest first, each with a positive sum over tasks."""
+        """Return the factors of least norm, strongest first, each with a positive sum over tasks."""
         left, values, right = np.linalg.svd(weights, full_matrices=False)
         roots = np.sqrt(values) * np.where(right.sum(axis=1) < 0, -1, 1)
         return cls((left * roots)[:, :rank], (right.T * roots)[:, :rank])
 
 
-def pair_loss(mean_scores: Floats, spread: Floats) -> Floats:
-    loss: Floats = (1 - mean_scores[1] + mean_scores[0]) ** 2 + spread
+def pair_loss(mean_scores: Floats, variance_sum: Floats) -> Floats:
+    """Return (1 − E₊s + E₋s)² + var₊s + var₋s, which is each task's mean loss over pairs."""
+    loss: Floats = (1 - mean_scores[1] + mean_scores[0]) ** 2 + variance_sum
     return loss
 
 
 def objective(moments: ClassMoments, factors: Factors, penalty: Penalty) -> float:
+    """Return the objective that heads this module."""
     weights = factors.weights
-    losses = pair_loss(moments.mean_scores(weights), moments.spread(weights))
+    losses = pair_loss(moments.mean_scores(weights), moments.variance_sum(weights))
     return float(
         np.mean(losses + penalty.ridge * (weights**2).sum(axis=0))
         + penalty.low_rank * rank_penalty(factors)
@@ -76,13 +79,16 @@ def objective(moments: ClassMoments, factors: Factors, penalty: Penalty) -> floa
 
 
 def rank_penalty(factors: Factors) -> float:
-    """At balanced factors this is W's nuclear norm less its Frobenius norm: 0 at rank one."""
+    """Return ½(‖M‖² + ‖N‖²) − ‖MNᵀ‖.
+
+    At balanced factors this is W's nuclear norm less its Frobenius norm, which is 0 at rank one.
+    """
     squares = (factors.features**2).sum() + (factors.tasks**2).sum()
     return float(squares / 2 - np.linalg.norm(factors.weights))
 
 
 def rank_penalty_gradient(factors: Factors) -> Factors:
-    """At W = 0, where there is no derivative, ‖W‖ takes the subgradient 0."""
+    """Return its gradient. At W = 0, where there is none, ‖W‖ takes the subgradient 0."""
     weights = factors.weights
     direction = weights / (np.linalg.norm(weights) or 1.0)
     return Factors(
@@ -94,19 +100,20 @@ def rank_penalty_gradient(factors: Factors) -> Factors:
 def minimax_gradient(
     moments: ClassMoments, factors: Factors, auxiliaries: Auxiliaries, penalty: Penalty
 ) -> Factors:
-    """In M and N, with the pair loss in the minimax form of `auc_loss`.
+    """Return the objective's gradient in M and N, with the pair loss as `auc_loss` writes it.
 
     Its residuals are linear in the score, so each class's mean score stands for its rows.
     """
-    weights, classes = factors.weights, np.array([[0.0], [1.0]])
-    means, even = moments.mean_scores(weights), np.full(1, 0.5)
-    pulls = -4 * minimax_residuals(means, classes, even, auxiliaries, np.ones(1))
-    half = (
-        (moments.scatter @ weights.T[..., None])[..., 0].T
-        + np.einsum("tcd,ct->dt", moments.means, pulls)
-        + penalty.ridge * weights
-    )
-    in_weights, of_rank = 2 * half / weights.shape[1], rank_penalty_gradient(factors)
+    weights = factors.weights
+    labels = np.array([[0.0], [1.0]])
+    prevalence = np.full(1, 1 / 2)
+    margin = np.ones(1)
+    mean_scores = moments.mean_scores(weights)
+    by_class = -4 * minimax_residuals(mean_scores, labels, prevalence, auxiliaries, margin)
+    from_means = np.einsum("tcd,ct->dt", moments.means, by_class)
+    from_scatter = (moments.scatter @ weights.T[..., None])[..., 0].T
+    in_weights = 2 * (from_scatter + from_means + penalty.ridge * weights) / weights.shape[1]
+    of_rank = rank_penalty_gradient(factors)
     return Factors(
         in_weights @ factors.tasks + penalty.low_rank * of_rank.features,
         in_weights.T @ factors.features + penalty.low_rank * of_rank.tasks,

@@ -21,17 +21,18 @@ ROUNDING = 1e-12
 
 
 def likeliest_scale(
-    information: Floats, score: Floats, expected: float, weight: float = 1
+    information: Floats, score: Floats, expected: float, weight: float = 1, width: float = 1
 ) -> float:
     """Return τ, as the exponential of the posterior mean of log τ.
 
     `information` and `score` hold Iⱼ and Uⱼ, in any one shape, and `expected` is τ₀. ℓ is
     multiplied by `weight`, which is below 1 where the effects partly repeat each other's evidence.
+    `width` is the scale of the prior on log τ.
     """
     variances = (expected * np.exp(LOG_RATIOS[:, None])) ** 2
     growth = 1 + variances * information.ravel().clip(0)
     log_likelihood = (variances * score.ravel() ** 2 / growth - np.log(growth)).sum(axis=1) / 2
-    log_prior = -(HYPERPRIOR_DF + 1) / 2 * np.log1p(LOG_RATIOS**2 / HYPERPRIOR_DF)
+    log_prior = -(HYPERPRIOR_DF + 1) / 2 * np.log1p((LOG_RATIOS / width) ** 2 / HYPERPRIOR_DF)
     log_posterior = weight * log_likelihood + log_prior
     posterior = np.exp(log_posterior - log_posterior.max())
     return float(expected * np.exp(posterior @ LOG_RATIOS / posterior.sum()))

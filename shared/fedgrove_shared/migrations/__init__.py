@@ -12,6 +12,7 @@ from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 
 MIGRATIONS: dict[tuple[str, int], str] = {
     ("joint", 1): "joint:from_format_1",
+    ("joint", 2): "joint:from_format_2",
     ("hier", 1): "hier:from_format_1",
     ("hier-pop", 1): "hier:from_format_1",
     ("logistic", 1): "regression:from_format_1",

@@ -273,7 +273,7 @@ def test_so_they_do_when_products_are_screened_and_join(grouped, tmp_path, monke
     fields["columns"]["group"] = "person" if grouped else None
     plan, requests, kept = honest_run(Study.model_validate(fields), tmp_path)
     steps = [own for own in requests if own.kind == "joint-step"]
-    assert steps[1].screen and steps[2].gram_weight and steps[2].nodes.encoder.products
+    assert steps[1].screen and steps[2].asks_for_gram and steps[2].nodes.encoder.products
     assert hold_to_the_bounds(plan, steps[1:3], kept, np.random.default_rng(0)) > 0.99
 
 

@@ -12,7 +12,7 @@ from fedgrove_client.guard.totals import own_totals
 from fedgrove_client.tables import blocks, spill
 from fedgrove_client.tables.blocks import Blocks
 from fedgrove_shared.methods import METHODS
-from fedgrove_shared.methods.joint.messages import Step
+from fedgrove_shared.methods.joint.messages import GradientRequest
 from fedgrove_shared.methods.joint.site import step
 from fedgrove_shared.privacy.mechanism import ExactMechanism
 from fedgrove_shared.privacy.statistic import Statistic
@@ -83,7 +83,7 @@ def test_no_earlier_request_changes_what_a_block_adds(tmp_path, monkeypatch):
     sites = sites_of(TABLE, study)
     federation = convene(study, sites, tmp_path, on_round=lambda _, it: requests.append(it))
     workflow_of(plan := federation.plan).run(federation)
-    steps, kept = [request for request in requests if isinstance(request, Step)], {}
+    steps, kept = [request for request in requests if isinstance(request, GradientRequest)], {}
 
     def totals(site, request):
         statistics, found = request.statistics(plan), []

@@ -11,16 +11,8 @@ import fedgrove
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.methods.joint import constants
-from fedgrove_shared.methods.joint.posterior import (
-    Curvature,
-    Prior,
-    Reading,
-    Spectrum,
-    node_posterior,
-    root_posterior,
-)
 from fedgrove_shared.methods.joint.site import held_out
-from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows import train, workflow_of
 from fedgrove_shared.workflows.train import FIT
 from fedgrove_simulation.simulate import convene
 from known_truth import KINDS, Kind, World, judge, true_auc
@@ -42,26 +34,6 @@ def trained(study, table, folder):
     return fit.parameters, data
 
 
-def test_the_posterior_is_that_of_the_dense_kronecker_model():
-    random = np.random.default_rng(0)
-    gram, correlation = np.cov(random.normal(size=(5, 12))), np.corrcoef(random.normal(size=(3, 9)))
-    information, variances = random.uniform(5, 50, 3), random.random(5)
-    factors, value = random.normal(size=(3, 2)), random.normal(size=(5, 3))
-    reading, curvature = (
-        Reading(value, 7 * gram),
-        Curvature(gram, information, correlation, information),
-    )
-    spectrum = Spectrum(curvature, Prior(variances, np.ones(1), factors), reading.noise)
-    prior, design = np.kron(np.diag(variances), factors @ factors.T), np.kron(gram, np.eye(3))
-    errors = correlation / np.sqrt(np.outer(information, information)) + np.diag(7 / information**2)
-    expected = (
-        prior
-        @ design
-        @ np.linalg.solve(design @ prior @ design + np.kron(gram, errors), value.ravel())
-    )
-    assert root_posterior(spectrum, reading).weights.ravel() == pytest.approx(expected)
-
-
 def test_with_exact_sums_the_root_minimises_the_pooled_loss_and_its_penalty(tmp_path):
     study = small_study(noise=False, **ROOT_ONLY)
     study = study.model_copy(update={"outcomes": {"ill": study.outcomes["ill"]}})
@@ -74,10 +46,11 @@ def test_with_exact_sums_the_root_minimises_the_pooled_loss_and_its_penalty(tmp_
         centre = nodes.encoder.encode(own.everyone.values).mean(axis=0)
         x.append((nodes.encoder.encode(own.labelled.values) - centre) * nodes.scales)
         y.append(own.labelled.labels[:, 0])
-    x, y, p, (a, b, alpha) = np.vstack(x), np.concatenate(y), loss.prevalence, loss.auxiliaries
+    x, y, p, gap = np.vstack(x), np.concatenate(y), loss.means, loss.gaps
+    a, b, margin = loss.centres + (1 - p) * gap, loss.centres - p * gap, 2 - 2 * p * (1 - p) * gap
 
     def objective(entries):
-        scores, margin = x @ basis @ entries * model.task_factors[0], loss.margin + alpha
+        scores = x @ basis @ entries * model.task_factors[0]
         short = np.where(y == 1, margin + a - scores, margin + scores - b).clip(0)
         return (np.where(y == 1, 1 - p, p) @ short**2) / 4 + entries @ entries / 2
 
@@ -116,7 +89,8 @@ def test_repeating_every_person_changes_no_risk(noise):
     first, second = (fedgrove.simulate(study, table) for table in (once, thrice))
     assert second.summary.auc == pytest.approx(first.summary.auc, abs=1e-3)
     risks = [run.models["a"].predict(once).to_numpy() for run in (first, second)]
-    assert np.abs(risks[1] - risks[0]).mean() < (0.01 if noise else 1e-3)
+    assert risks[1] == pytest.approx(risks[0], abs=0.01)
+    assert noise or np.abs(risks[1] - risks[0]).mean() < 1e-3
 
 
 def test_a_rank_limit_holds_and_a_retired_setting_is_ignored(tmp_path):
@@ -171,7 +145,7 @@ def test_nodes_learn_how_environments_and_subgroups_differ(tmp_path):
         - world.risks[fresh]
         for run in runs
     ]
-    assert errors[0].var() < 0.8 * errors[1].var()
+    assert errors[0].var() < errors[1].var() / 2
 
 
 def _one_product(x):
@@ -206,7 +180,7 @@ def test_early_rounds_on_a_sample_end_where_whole_ones_do(tmp_path, monkeypatch)
     # Only a run with noise samples. Its draws are left out, so that sampling alone differs.
     monkeypatch.setattr("fedgrove_simulation.sites.seeded", lambda _: lambda _, n: np.zeros(n, int))
     study = study.model_copy(update={"privacy": study.privacy.model_copy(update={"epsilon": 50})})
-    monkeypatch.setattr(constants, "ROUNDS", constants.EXACT_ROUNDS)
+    monkeypatch.setattr(train, "ROUNDS_WITH_NOISE", train.ROUNDS_WITH_EXACT_SUMS)
     values, scores = read_rows(world.fresh, study).values, []
     for information in (np.inf, 250):
         monkeypatch.setattr(constants, "ENOUGH_INFORMATION", information)
@@ -215,16 +189,8 @@ def test_early_rounds_on_a_sample_end_where_whole_ones_do(tmp_path, monkeypatch)
     assert 1e-6 < 1 - np.corrcoef(scores)[0, 1] < 3e-4
 
 
-def test_one_wild_reading_does_not_pass_for_divergence_between_nodes():
-    random, gram, shares = np.random.default_rng(0), np.eye(200), np.array([0.5, 0.5])
-    curvature = Curvature(gram, np.array([400.0]), np.eye(1), np.array([400.0]))
-    spectrum = Spectrum(curvature, Prior(np.full(200, 1 / 200), np.ones(1), np.eye(1)), 0 * gram)
-    value = random.normal(0, 400**-0.5, (2, 200, 1))
-    value[0, 0] = 3
-    assert node_posterior(spectrum, Reading(value, 0 * gram), shares, np.ones(200), 1).scale < 0.3
-
-
-def test_one_case_with_several_rare_values_does_not_take_over_its_task(tmp_path):
+def test_one_case_with_several_rare_values_does_not_take_over_its_task(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "FALSE_DISCOVERIES", 2)  # so that every product joins
     random = np.random.default_rng(0)
     flags = random.random((3000, 6)) < [0.4, 0.4, *[0.005] * 4]
     flags[0] = True

@@ -1,26 +1,30 @@
-"""The coordinator's side of `joint`.
-
-The first round brings the Gram matrix, which serves as every task's curvature, and the gradient at
-zero. Each later one brings gradients at the best nodes so far. All are readings of the same
-weights, and after each the prior is tuned and the nodes are solved afresh. Halfway, products of two
-variables are screened, and those that pass become columns.
-"""
+"""The coordinator's side of `joint`: how the budget is divided, the rounds, and the result."""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.quadrature import intercept_for
-from fedgrove_shared.features.description import Description, declared_subgroups
+from fedgrove_shared.estimation.shrinkage import ROUNDING
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
-from fedgrove_shared.methods.joint import constants
+from fedgrove_shared.features.tails import label_kurtoses
+from fedgrove_shared.methods.joint import constants, hierarchy, interactions
 from fedgrove_shared.methods.joint.clipping import plan_clipping
-from fedgrove_shared.methods.joint.hierarchy import Hierarchy, gram_weight
-from fedgrove_shared.methods.joint.loss import working_prevalence
+from fedgrove_shared.methods.joint.hierarchy import Hierarchy, Setup
+from fedgrove_shared.methods.joint.levels import (
+    environment_level,
+    population_level,
+    reason_not_to_fit,
+)
+from fedgrove_shared.methods.joint.loss import Loss
+from fedgrove_shared.methods.joint.messages import JointModel, Response
+from fedgrove_shared.methods.joint.posterior import diagonal_in
 from fedgrove_shared.methods.joint.settings import Settings
 from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 
@@ -28,94 +32,185 @@ from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
 def fit(
     federation: Federation, description: Description, settings: Settings, allowance: Allowance
 ) -> Fit:
-    plan, study = federation.plan, federation.plan.study
-    rounds = allowance.rounds
-    moments = description.moments(study)
-    first = 1 + gram_weight(description) + sum(constants.SURVEY_WEIGHTS.values())
-    share = federation.remaining * allowance.part * rounds / (first + rounds - 1)
-    prevalence = working_prevalence(description, moments)
-    information = description.known * prevalence * (1 - prevalence)
-    detail = int(np.sqrt(information.max() / constants.EVENTS_FOR_A_CURVE))
-    encoder = design_encoder(study, description, curves=detail + constants.MIN_CURVES)
-    if all(column.spread < 1e-6 for column in encoder.columns):
-        raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
+    """Fit the root and the nodes, or raise `UserError` if they do not converge."""
+    plan = federation.plan
+    rounds = max(allowance.rounds, 2)
+    # The first round has twice the weight of another, and gives half of that to other sums.
+    gradient_share = federation.remaining * allowance.part * rounds / (rounds + 1)
+    state, reasons = _initial_state(plan, description, settings, gradient_share)
 
-    # The noise in the gradients, over its sampling variance, says what else can be estimated.
-    length = float(np.linalg.norm(scaled_columns(encoder).spreads))
-    clipping = plan_clipping(plan.mechanism, share, prevalence, description.known, length)
-    noise = clipping.noise
-    shares = _node_shares(federation, description, encoder, settings, noise)
-    if not len(shares["population"]):
-        encoder = Encoder(columns=encoder.columns)
-
-    enough = (
-        rounds > 2
-        and description.labelled > constants.PEOPLE_TO_SCREEN * noise
-        and information.max() > constants.INFORMATION_TO_SCREEN
-    )
-    screen_round = (rounds + 1) // 2 if settings.interactions and enough else None
+    screen_round = (rounds + 1) // 2 if _should_screen(state, rounds) else None
     numbers = range(1, rounds + 1)
-    weights = [
-        first if n == 1 else 1 + (n == screen_round) * constants.SCREEN_WEIGHT for n in numbers
-    ]
-    sample = min(constants.ENOUGH_INFORMATION / np.median(information), 1)
-    hierarchy = Hierarchy(study, description, settings, encoder, shares, clipping)
-    subgroups = SubgroupProfiles.design(study, description)
-    tally = subgroups.thrifty_tally(plan, moments.means) if encoder.subgroups else None
-    errors: list[float] = []
-    for number, part in zip(numbers, allowance.parts(weights), strict=True):
-        screening = hierarchy.screening(errors[-1]) if number == screen_round else None
-        request = hierarchy.request().model_copy(
-            update={
-                "screen": screening and screening.screen,
-                "tally": tally if number == rounds else None,
-            }
-        )
-        totals = federation.ask(request, part, sample if number <= rounds * 3 // 4 else 1)
-        errors.append(hierarchy.read(totals))
-        if screening:
-            hierarchy.widen(screening.with_products(totals["pairs"]))
-    subgroups = subgroups.measured(tally, totals) if tally else subgroups
+    parts = allowance.parts([2 if number in (1, screen_round) else 1 for number in numbers])
+    early_sample = min(
+        constants.ENOUGH_INFORMATION / np.median(state.observation_model.information), 1
+    )
+    subgroups = SubgroupProfiles.design(plan.study, description)
+    errors = []
+    for number, part in zip(numbers, parts, strict=True):
+        screening = None
+        if number == screen_round:
+            intercept, slope, _ = _calibration_guess(state)
+            screening = interactions.plan_screening(
+                state, description, np.array([intercept, slope])
+            )
+        tally = None
+        if number == rounds and "population" in state.levels:
+            tally = subgroups.thrifty_tally(plan, state.setup.loss.means)
+        extras = {"screen": screening.screen if screening else None, "tally": tally}
+        request = hierarchy.request(state).model_copy(update=extras)
 
-    slope, spread = hierarchy.slope_and_spread()
-    model = hierarchy.model().model_copy(update={"subgroups": subgroups})
+        is_early = number <= constants.EARLY_PART * rounds
+        totals = federation.ask(request, part, early_sample if is_early else 1)
+        state = hierarchy.update(state, totals)
+        errors.append(state.error)
+        if screening:
+            state = interactions.with_products(state, screening, totals["pairs"])
+        if tally:
+            subgroups = subgroups.measured(tally, totals)
+
+    # Exact sums cost no budget, so such a fit may take as many rounds again.
+    while not plan.epsilon and state.error >= 1 and len(errors) < 2 * rounds:
+        totals = federation.ask(hierarchy.request(state), 0)
+        state = hierarchy.update(state, totals)
+        errors.append(state.error)
+    if not state.error < 1:
+        raise UserError(
+            f"The fit of {plan.study.name} did not converge in {len(errors)} rounds, so there is "
+            "no model. Look for a feature that gives an outcome away, or an outcome whose range "
+            "is far wider than its values. Mend that in the study file, and run it again."
+        )
+
+    intercept, slope, deviation = _calibration_guess(state)
     return Fit(
-        model,
-        converged=errors[-1] < 1,
-        intercept=intercept_for(study.likelihood, moments.means, spread),
+        _model(state, request.bound if plan.epsilon else None, subgroups),
+        converged=True,
+        intercept=intercept,
         slope=slope,
-        spread=spread,
+        spread=deviation,
         progress=tuple(errors),
         progress_name="error left, over that allowed",
-        chosen={"rank": model.task_factors.shape[1], "products": len(model.nodes.encoder.products)}
-        | {f"{name} spread": spread for name, spread in hierarchy.spreads.items()},
+        chosen=_choices(state, reasons),
     )
 
 
-def _node_shares(
-    federation: Federation,
-    description: Description,
-    encoder: Encoder,
-    settings: Settings,
-    noise: float,
-) -> dict[str, Floats]:
-    """Each node's share of the labelled people, at each level that the budget can estimate."""
-    plan, labelled = federation.plan, max(description.labelled, 1)
-    sizes = dict(zip(declared_subgroups(plan.study), description.subgroups, strict=True))
-    listed = np.array([own for _, own in description.environment_rows]).clip(1)
-    others = sum(plan.environment_of(site) is None for site in plan.sites) / len(plan.sites)
-    rest = max(labelled - listed.sum(), labelled * others / 2) * (others > 0)
+def _initial_state(
+    plan: Plan, description: Description, settings: Settings, gradient_share: float
+) -> tuple[Hierarchy, dict[str, str | None]]:
+    """Return the state before any round, and for each level any reason not to fit it."""
+    study = plan.study
+    moments = description.moments(study)
+    loss = Loss.at_zero(study.likelihood, moments)
+    information = moments.known * loss.information
+    curves = 2 + int(np.sqrt(information.max() / constants.EVENTS_FOR_A_CURVE))
+    encoder = design_encoder(study, description, curves=curves)
+    if all(column.spread**2 < ROUNDING for column in encoder.columns):
+        raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
+
+    kurtoses = label_kurtoses(description)
+    row_length = float(np.linalg.norm(scaled_columns(encoder).deviations))
+    clipping = plan_clipping(
+        plan.mechanism,
+        gradient_share,
+        loss,
+        kurtoses=kurtoses,
+        people=moments.known,
+        row_length=row_length,
+    )
+
     levels = {
-        "environments": np.r_[listed, rest] / (listed.sum() + rest or 1),
-        "population": np.array([sizes[group][1] for group in encoder.subgroups]) / labelled,
+        "environments": environment_level(plan, description),
+        "population": population_level(plan, description, encoder.subgroups),
     }
-    wanted = {
-        "environments": settings.environments and len(listed),
-        "population": settings.population,
+    reasons = {
+        name: reason_not_to_fit(level, getattr(settings, name), clipping.noise_ratio)
+        for name, level in levels.items()
     }
-    for name, shares in levels.items():
-        # A person in several subgroups is counted for each, and the largest nodes matter most.
-        signal = (shares**2 * (1 - shares)).sum() / max(shares.sum(), 1) ** 2
-        if not (wanted[name] and noise / constants.NODE_WEIGHT < constants.NODE_NOISE * signal * 2):
-            levels[name] = shares[:0]
-    return {name: np.minimum(shares, 0.99) for name, shares in levels.items()}
+    fitted_levels = {name: level for name, level in levels.items() if reasons[name] is None}
+    if "population" not in fitted_levels:
+        encoder = Encoder(columns=encoder.columns)
+
+    loss = loss.model_copy(update={"score_gains": clipping.score_gains})
+    count_unit = row_length / 2
+    setup = Setup(study, settings, loss, kurtoses, clipping, description.rows, count_unit)
+    labelled = max(description.labelled, 1)
+    columns = scaled_columns(encoder)
+    return hierarchy.initial(setup, columns, fitted_levels, moments.known, labelled), reasons
+
+
+def _should_screen(state: Hierarchy, rounds: int) -> bool:
+    """Say whether products are likely to be found, with a round left in which to fit them."""
+    return bool(
+        state.setup.settings.interactions
+        and rounds > 2
+        and state.labelled > constants.PEOPLE_TO_SCREEN * state.setup.clipping.noise_ratio
+        and state.observation_model.information.max() > constants.INFORMATION_TO_SCREEN
+    )
+
+
+def _calibration_guess(state: Hierarchy) -> tuple[Floats, Floats, Floats]:
+    """Return each task's intercept and slope from score to linear predictor, and its deviation.
+
+    In the symbols of `loss`, the score explains the part R² = π(1 − π)·var(η) of a yes or no. If
+    scores are normal within each class, the log-odds are η ÷ (1 − R²) plus a constant, as for
+    Fisher's discriminant. The hinge already stretches the scores, so only the first-order factor
+    1 + R² is used. It is 1 for a rate, and hardly more for a number.
+    """
+    loss = state.setup.loss
+    gram = state.observation_model.gram
+    variances = diagonal_in(state.nodes.root, gram)
+    for name, level in state.levels.items():
+        variances = variances + level.shares @ diagonal_in(getattr(state.nodes, name), gram)
+    explained = np.minimum(loss.class_balance * loss.units**2 * variances, 1)
+    slope = loss.units * (1 + explained)
+    deviation = slope * np.sqrt(variances)
+    mean_linear = intercept_for(state.setup.study.likelihood, loss.means, deviation)
+    return mean_linear - slope * state.mean_scores, slope, deviation
+
+
+def _model(state: Hierarchy, bound: float | None, subgroups: SubgroupProfiles) -> JointModel:
+    root = state.posteriors["root"]
+    shares = [np.ones(1)]
+    gains = [root.gains[None]]
+    prior_variances = [root.prior_variances[None]]
+    for name, level in state.levels.items():
+        posterior = state.posteriors[name]
+        shares.append(level.shares)
+        gains.append(posterior.gains)
+        prior_variances.append(np.tile(posterior.prior_variances, (len(level.shares), 1)))
+    response = Response(
+        step=hierarchy.request(state),
+        bound=bound,
+        basis=root.spectrum.basis,
+        eigenvalues=root.spectrum.eigenvalues,
+        people=state.labelled,
+        projector=root.spectrum.projector / state.observation_model.clipped_information[:, None],
+        gains=np.concatenate(gains),
+        shares=np.concatenate(shares),
+        prior_variances=np.concatenate(prior_variances),
+    )
+    leaf_variances = state.departure_variances
+    return JointModel(
+        nodes=state.nodes,
+        task_factors=root.spectrum.factors,
+        leaf_shape=leaf_variances / (leaf_variances @ state.columns.deviations**2),
+        response=response,
+        subgroups=subgroups,
+    )
+
+
+def _choices(state: Hierarchy, reasons: dict[str, str | None]) -> dict[str, int | float | str]:
+    """Return `Fit.chosen`, which says which levels were fitted and why."""
+    choices: dict[str, int | float | str] = {
+        "rank": state.posteriors["root"].spectrum.factors.shape[1],
+        "products": len(state.nodes.encoder.products),
+    }
+    for name, reason in reasons.items():
+        title = "environment nodes" if name == "environments" else "population nodes"
+        if reason:
+            choices[title] = f"Not fitted: {reason}."
+        else:
+            choices[title] = "Fitted: enough people have an outcome to estimate them."
+            choices[f"{name} spread"] = state.posteriors[name].scale
+    choices["site leaves"] = "Fitted by each site that has outcomes, and kept there."
+    return choices

@@ -1,344 +1,370 @@
-"""What the coordinator knows of the nodes, from round to round."""
+"""What the coordinator knows between rounds, and how one round's totals update it.
+
+The symbols are those of `posterior`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.quadrature import intercept_for
-from fedgrove_shared.features.description import Description
-from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.features.scaling import KINDS, MIN_SPREAD, scaled_columns
-from fedgrove_shared.methods.joint import constants
+from fedgrove_shared.estimation.moments import matrix_power
+from fedgrove_shared.estimation.shrinkage import ROUNDING
+from fedgrove_shared.estimation.whitening import row_length, whitening_matrix
+from fedgrove_shared.features.scaling import ScaledColumns
+from fedgrove_shared.methods.joint import constants, observations
 from fedgrove_shared.methods.joint.clipping import Clipping
-from fedgrove_shared.methods.joint.interactions import Products, Screening, strongest_factors
-from fedgrove_shared.methods.joint.loss import loss_at
-from fedgrove_shared.methods.joint.messages import HEAD, JointModel, Loss, Response, Step
+from fedgrove_shared.methods.joint.levels import Level
+from fedgrove_shared.methods.joint.loss import Loss
+from fedgrove_shared.methods.joint.messages import GradientRequest
 from fedgrove_shared.methods.joint.nodes import Nodes
+from fedgrove_shared.methods.joint.observations import GradientEvaluation, padded
 from fedgrove_shared.methods.joint.posterior import (
-    Curvature,
+    Observation,
+    ObservationModel,
     Posterior,
-    Prior,
-    Reading,
-    Spectrum,
-    expected_kinship,
-    matrix_power,
-    node_posterior,
+    diagonal_in,
+    level_posterior,
     root_posterior,
-    tuned,
 )
-from fedgrove_shared.methods.joint.readings import Visit, combined, correlation_of, gram_of, widened
+from fedgrove_shared.methods.joint.prior import RootPrior, expected_task_correlation, tuned
 from fedgrove_shared.methods.joint.settings import Settings
-from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.study.definition import Study
 
-MAX_EXPLAINED = 0.85
-"""Of a label's variance, so that classes which a score separates get a finite slope."""
+
+@dataclass(frozen=True)
+class Setup:
+    """This is what stays the same throughout a fit."""
+
+    study: Study
+    settings: Settings
+    loss: Loss
+    """It is the loss at scores of 0."""
+    kurtoses: Floats
+    """These are of each task's labels."""
+    clipping: Clipping
+    people: float
+    """This is the number of people, with or without a label."""
+    count_unit: float
+    """See `GradientRequest.count_unit`."""
 
 
-def gram_weight(description: Description) -> float:
-    return float(np.clip(constants.GRAM_ROWS / description.rows, *constants.GRAM_WEIGHTS))
-
-
+@dataclass(frozen=True)
 class Hierarchy:
-    nodes: Nodes
-    _curvature: Curvature
-    _kinship: Floats
-    _prior: Prior
-    _spectrum: Spectrum
+    """This is the state after some rounds. Its mappings are by "root" and by a level's name."""
 
-    def __init__(
-        self,
-        study: Study,
-        description: Description,
-        settings: Settings,
-        encoder: Encoder,
-        shares: dict[str, Floats],
-        clipping: Clipping,
-    ) -> None:
-        self._study, self._description, self._settings = study, description, settings
-        self.columns, self._shares = scaled_columns(encoder), shares
-        self._head = HEAD * float(np.linalg.norm(self.columns.spreads))
-        self._clipping, self._response = clipping, clipping.response
-        shape = (encoder.width, len(study.tasks))
-        self._class_gap = np.zeros(shape)
-        self.nodes = Nodes(
-            encoder=encoder,
-            scales=self.columns.scales,
-            centre=np.zeros(encoder.width),
-            root=np.zeros(shape),
-            **{name: np.zeros((len(own), *shape)) for name, own in shares.items()},
-        )
-        self._visits: dict[str, list[Visit]] = {name: [] for name in ("root", *shares)}
-        self._posteriors: dict[str, Posterior] = {}
-        self._whitening: Floats | None = None
-        self._knows_curvature = False
+    setup: Setup
+    columns: ScaledColumns
+    nodes: Nodes
+    """These are the posterior means, at which the next gradient is taken."""
+    levels: Mapping[str, Level]
+    """These are the levels that are fitted, of "environments" and "population"."""
+    labelled: float
+    """The people with any label count for so many independent ones."""
+    observation_model: ObservationModel
+    has_gram: bool
+    """Say whether `observation_model.gram` was measured for all the present columns."""
+    task_means: Floats
+    """This is the mean row of each task's people, as columns × tasks."""
+    class_differences: Floats
+    """This is G·W after the first round: the cases' mean row less the controls', over the unit."""
+    prior: RootPrior
+    evaluations: Mapping[str, tuple[GradientEvaluation, ...]]
+    posteriors: Mapping[str, Posterior]
+    error: float
+    """This is the result of `_remaining_error`. Below 1, the fit has converged."""
 
     @property
-    def spreads(self) -> dict[str, float]:
-        return {name: own.scale for name, own in self._posteriors.items() if name != "root"}
+    def is_new(self) -> bool:
+        """Say whether no round has been answered yet."""
+        return not self.posteriors
 
-    def request(self) -> Step:
-        row_length = float(np.linalg.norm(self.columns.spreads))
-        if self._whitening is not None:
-            row_length = float(
-                np.sqrt(np.vdot(self._whitening @ self._whitening, self._curvature.gram))
-            )
-        return Step(
-            nodes=self.nodes,
-            loss=self._loss(),
-            whitening=self._whitening,
-            row_length=row_length,
-            bound=self._clipping.bound * row_length,
-            spreads=self.columns.spreads,
-            head=self._head,
-            survey=not self._posteriors,
-            gram_weight=0 if self._knows_curvature else gram_weight(self._description),
-        )
-
-    def screening(self, error: float) -> Screening | None:
-        """None if there is no pair. A fit overshoots by about the `error` that `read` returned."""
-        description, curvature = self._description, self._curvature
-        factors = strongest_factors(self.columns, self.nodes.root, description)
-        if len({factor.column.variable for factor in factors}) < 2:
+    @cached_property
+    def whitening(self) -> Floats | None:
+        """Return the matrix by which sites are to multiply their rows, if any."""
+        if self.is_new or self.setup.clipping.noise_ratio < constants.SLIGHT_NOISE:
             return None
-        slope, spread = np.array(self.slope_and_spread()) / (1 + error)
-        intercept = intercept_for(
-            self._study.likelihood, description.moments(self._study).means, spread
-        )
-        return Screening(
-            self.nodes,
-            factors,
-            curvature,
-            leading=self._spectrum.projector[:, -1] / curvature.information,
-            variances=self._loss().variances,
-            label_gains=self._loss().label_line[1],
-            line=np.array([intercept, slope]),
-            has_room=self._clipping.noise < constants.ROOM_NOISE,
-        )
+        gram = self.observation_model.gram
+        floor = constants.MIN_EIGENVALUE * gram.diagonal().mean()
+        return whitening_matrix(gram, floor, strength=1 / 2)
 
-    def widen(self, products: Products) -> None:
-        """The next round measures the new columns' curvature."""
-        curvature, nodes, known = self._curvature, self.nodes, len(self.nodes.root)
-        encoder, means, belief, entries = products
-        if not encoder.products:
-            return
-        self.columns = columns = scaled_columns(encoder)
-        plain, scales = len(encoder.columns), columns.scales
-        columns.prior[plain:] *= belief
+    @property
+    def mean_scores(self) -> Floats:
+        """Return the mean score of each task's people."""
+        return np.asarray((self.task_means * self.nodes.root).sum(axis=0))
 
-        def padded(weights: Floats) -> Floats:
-            return np.insert(weights, [known] * (encoder.width - known), 0, axis=-2)
+    @property
+    def departure_variances(self) -> Floats:
+        """Return the prior variance of a node's or a leaf's weight in each column, up to a factor.
 
-        levels = {name: padded(getattr(nodes, name)) for name in self._visits}
-        levels["root"][plain:] = np.outer(entries / scales[plain:], self._spectrum.factors[:, -1])
-        centre = scales * np.r_[np.zeros(plain), means]
-        self.nodes = Nodes(encoder=encoder, scales=scales, centre=centre, **levels)
-        self._class_gap = padded(self._class_gap)
-        variances = np.r_[self._prior.variances, columns.prior[known:]]
-        self._prior = self._prior._replace(variances=variances)
-        gram = np.diag(columns.spreads**2)
-        gram[:known, :known] = curvature.gram
-        self._curvature, self._knows_curvature = curvature._replace(gram=gram), False
-        self._whiten()
-
-    def read(self, totals: Totals) -> float:
-        """Take in the answer to `request`. Returns the error that the curvature may have left."""
-        survey = not self._posteriors
-        if survey:
-            self._begin(totals)
-        elif "gram" in totals:
-            gram = gram_of(totals["gram"], self.columns, self._description)
-            self._curvature = self._curvature._replace(gram=gram)
-        self._bound, curvature = totals["root"].bound, self._curvature
-        for name in totals.keys() & self._visits.keys():
-            latest = self._visit(name, totals[name])
-            self._visits[name] = [*widened(self._visits[name], latest, curvature.gram), latest]
-
-        visits = self._visits["root"]
-        if not self._knows_curvature:
-            self._spectrum = Spectrum(curvature, self._within_rank(), visits[-1].noise)
-            latest_reading = visits[-1].reading(curvature.gram)
-            self._posteriors["root"] = root_posterior(self._spectrum, latest_reading)
-            self._knows_curvature = True
-        reading, point = self._combined(visits, self._posteriors["root"].gains)
-        self._prior = tuned(
-            self._prior,
-            curvature,
-            reading,
-            self.columns,
-            self._kinship,
-            share_tasks=self._settings.low_rank,
-        )
-        self._spectrum = spectrum = Spectrum(curvature, self._within_rank(), reading.noise)
-        self._posteriors["root"] = root = root_posterior(spectrum, reading)
-        found = {name: self._solve_level(name) for name in self._shares if self._visits[name]}
-        self.nodes = self.nodes.model_copy(update={"root": root.weights, **found})
-        if survey:
-            self._class_gap = curvature.gram @ root.weights
-            self._whiten()
-        gap = root.weights - point
-        trust = root.gains * spectrum.values[:, None]
-        doubt = spectrum.values @ (1 - trust) @ (spectrum.factors**2).sum(axis=0)
-        doubt += constants.NEGLIGIBLE_ERROR**2 * np.vdot(
-            root.weights, curvature.gram @ root.weights
-        )
-        return constants.CURVATURE_ERROR * float(
-            np.sqrt(np.vdot(gap, curvature.gram @ gap) / doubt)
-        )
-
-    def slope_and_spread(self) -> tuple[Floats, Floats]:
-        """Of the linear predictor, were scores normal within each class (Fisher's discriminant)."""
-        gram, nodes = self._curvature.gram, self.nodes
-        variance = (nodes.root * (gram @ nodes.root)).sum(axis=0)
-        for name, shares in self._shares.items():
-            level = getattr(nodes, name)
-            variance += shares @ (level * (gram @ level)).sum(axis=1)
-        explained = (self._loss().variances * variance).clip(0, MAX_EXPLAINED)
-        slope = np.where(
-            self._loss().is_number, self._description.moments(self._study).units, 1 + explained
-        )
-        return slope, slope * np.sqrt(variance)
-
-    def model(self) -> JointModel:
-        spectrum, columns, clipped = self._spectrum, self.columns, np.isfinite(self._bound)
-        levels = [name for name in self._shares if name in self._posteriors]
-        shares = [self._shares[name].clip(1e-6) for name in levels]
-        gains = [self._posteriors[name].gains for name in levels]
-        variances = [
-            np.tile(self._posteriors[n].variances, (len(self._shares[n]), 1)) for n in levels
-        ]
-        shape = self._departures()
-        return JointModel(
-            nodes=self.nodes,
-            task_factors=spectrum.factors,
-            leaf_shape=shape / (shape @ columns.spreads**2),
-            response=Response(
-                step=self.request(),
-                bound=self._bound if clipped else None,
-                basis=spectrum.basis,
-                curvature=spectrum.values,
-                people=max(self._description.labelled, 1),
-                projector=spectrum.projector
-                / (self._response * self._curvature.information)[:, None],
-                gains=np.concatenate([self._posteriors["root"].gains[None], *gains]),
-                shares=np.concatenate([[1.0], *shares]),
-                variances=np.vstack([self._posteriors["root"].variances, *variances]),
-            ),
-        )
-
-    def _begin(self, totals: Totals) -> None:
-        if worth := totals.get("worth"):
-            self._count_worth(worth)
-        information = self._description.known * self._loss().variances
-        self._curvature = Curvature(
-            gram_of(totals["gram"], self.columns, self._description),
-            information,
-            correlation_of(totals.get("outcomes"), information),
-            information * self._response,
-        )
-        self._kinship = (
-            expected_kinship(self._study, self._curvature)
-            if self._settings.low_rank
-            else np.eye(len(information))
-        )
-        factors = matrix_power(self._kinship, 0.5)
-        self._prior = Prior(self.columns.prior, np.ones(len(KINDS)), factors)
-
-    def _whiten(self) -> None:
-        if self._clipping.noise > constants.SLIGHT_NOISE:
-            gram = self._curvature.gram
-            ridge = 0.1 * np.trace(gram) / len(gram) * np.eye(len(gram))
-            self._whitening = matrix_power(gram + ridge, -constants.WHITENING)
-
-    def _count_worth(self, total: Total) -> None:
-        """A group of rows that differ counts for more than one person."""
-        surplus, description = total.value.ravel(), self._description
-        surplus = surplus * (1 - total.variance / (surplus**2 + 1e-12)).clip(0) * (surplus > 0)
-        labelled = max(description.labelled, 1)
-        growth = 1 + surplus.sum() / labelled
-        if len(shares := self._shares["environments"]):
-            self._shares = self._shares | {"environments": (shares + surplus / labelled) / growth}
-        classes = tuple(map(tuple, np.multiply(description.classes, growth)))
-        self._description = description.model_copy(
-            update={"labelled": labelled * growth, "classes": classes}
-        )
-
-    def _loss(self) -> Loss:
-        """The classes' means are those that the first round showed."""
-        gaps = (self._class_gap * self.nodes.root).sum(axis=0)
-        return loss_at(
-            gaps, self._description, self._description.moments(self._study), self._clipping
-        )
-
-    def _visit(self, name: str, total: Total) -> Visit:
-        """A node's gradient is taken as a departure from that of all its siblings together."""
-        gram, information = self._curvature.gram, self._curvature.information
-        colour = np.eye(len(gram)) if self._whitening is None else np.linalg.inv(self._whitening)
-        gradient = total.value.swapaxes(0, 1) if name == "population" else total.value
-        gradient = colour @ gradient / (self._response * information)
-        if name != "root":
-            shares = self._shares[name].clip(1e-6)[:, None, None]
-            gradient = gradient / shares
-            gradient = self._centred(name, gradient * (shares > 1e-6)) * (shares > 1e-6)
-        # A sample's own error is not shared with the other readings, so it counts as noise.
-        sampled = (total.scale - 1) * np.median(information * self._response**2)
-        noise = colour @ colour * total.variance + sampled * gram
-        return Visit(getattr(self.nodes, name), gradient, noise)
-
-    def _combined(self, visits: list[Visit], gains: Floats) -> tuple[Reading, Floats]:
-        """Where few have a level or a product, one case among them outweighs the normal error.
-
-        So the error allows for one more, half way along the column.
+        Sites differ where the effects are, but also in the plain effect of a variable that has
+        none on average. So it is the mean of D and of a variance that lines and levels share.
         """
-        reading, point = combined(visits, self._curvature, self._spectrum, gains)
-        sparse = [KINDS.index(kind) for kind in ("level", "missing", "product")]
-        half_spans = self.columns.scales / 2 * np.isin(self.columns.kinds, sparse)
-        return reading._replace(noise=reading.noise + np.diag(half_spans**2)), point
+        squares = self.columns.deviations**2
+        is_plain = self.columns.with_role("linear", "level")
+        common = self.prior.variances @ squares / (squares[is_plain].sum() + ROUNDING)
+        return (self.prior.variances + np.where(is_plain, common, 0)) / 2
 
-    def _solve_level(self, name: str) -> Floats:
-        shares, spectrum = self._shares[name].clip(1e-6), self._spectrum
-        # Nodes that share their people partly repeat each other's evidence.
-        weight = 1 - self._siblings(name).diagonal().mean()
 
-        shape, visits = self._departures() / self._prior.variances, self._visits[name]
-        reading = visits[-1].reading(self._curvature.gram)
-        gains = node_posterior(spectrum, reading, shares, shape, weight).gains
-        reading = self._combined(visits, gains)[0]
-        self._posteriors[name] = node_posterior(spectrum, reading, shares, shape, weight)
-        return self._centred(name, self._posteriors[name].weights)
+def initial(
+    setup: Setup,
+    columns: ScaledColumns,
+    levels: Mapping[str, Level],
+    known: Floats,
+    labelled: float,
+) -> Hierarchy:
+    """Return the state before any round. `known` counts the people with a label in each task."""
+    tasks = len(known)
+    zeros = np.zeros((columns.encoder.width, tasks))
+    environments = len(levels["environments"].people) if "environments" in levels else 0
+    nodes = Nodes(
+        encoder=columns.encoder,
+        scales=columns.scales,
+        centre=np.zeros(len(zeros)),
+        root=zeros,
+        environments=np.zeros((environments, *zeros.shape)),
+        population=np.zeros((len(columns.encoder.subgroups), *zeros.shape)),
+    )
+    observation_model = ObservationModel(
+        gram=np.diag(columns.deviations**2),
+        information=known * setup.loss.information,
+        correlation=np.eye(tasks),
+        signal_kept=setup.clipping.signal_kept,
+    )
+    return Hierarchy(
+        setup=setup,
+        columns=columns,
+        nodes=nodes,
+        levels=levels,
+        labelled=labelled,
+        observation_model=observation_model,
+        has_gram=False,
+        task_means=zeros,
+        class_differences=zeros,
+        prior=RootPrior(1.0, columns.prior, np.eye(tasks)),
+        evaluations={},
+        posteriors={},
+        error=np.inf,
+    )
 
-    def _departures(self) -> Floats:
-        """The variance of a node's or a leaf's weights, up to its scale.
 
-        Sites differ where the effects are, but also in the plain effect of a variable that has none
-        on average.
-        """
-        squares, learned = self.columns.spreads**2, self._prior.variances
-        plain = np.isin(self.columns.kinds, [KINDS.index("linear"), KINDS.index("level")])
-        typical = learned @ squares / max(squares[plain].sum(), MIN_SPREAD)
-        departures: Floats = (learned + plain * typical) / 2
-        return departures
+def request(state: Hierarchy) -> GradientRequest:
+    """Return the request for the gradients at the present nodes."""
+    length = float(np.linalg.norm(state.columns.deviations))
+    if state.whitening is not None:
+        length = row_length(state.observation_model.gram, state.whitening)
+    covariances = (state.class_differences * state.nodes.root).sum(axis=0)
+    return GradientRequest(
+        nodes=state.nodes,
+        loss=state.setup.loss.at_saddle(state.mean_scores, covariances),
+        deviations=state.columns.deviations,
+        whitening=state.whitening,
+        bound=state.setup.clipping.bound * length,
+        typical_residual=state.setup.clipping.typical_norm,
+        count_unit=state.setup.count_unit,
+        is_first=state.is_new,
+        asks_for_gram=not state.has_gram,
+    )
 
-    def _siblings(self, name: str) -> Floats:
-        """Nodes × nodes: each one's weight in the mean of those that divide the same people."""
-        shares, groups = self._shares[name], self.nodes.encoder.subgroups
-        attributes = np.array(
-            [group.attribute for group in groups] if name == "population" else shares * 0
+
+def update(state: Hierarchy, totals: Totals) -> Hierarchy:
+    """Return the state that follows from the sites' answer to `request(state)`."""
+    whitening = state.whitening
+    is_first = state.is_new
+    if "gram" in totals:
+        state = _with_gram(state, totals)
+    if is_first:
+        state = _with_task_moments(state, totals)
+    state = _with_evaluations(state, totals, whitening)
+    state = _with_root_solved(state)
+    if is_first:
+        return replace(state, class_differences=state.observation_model.gram @ state.nodes.root)
+    for name in state.levels:
+        state = _with_level_solved(state, name)
+    return state
+
+
+def with_columns(state: Hierarchy, columns: ScaledColumns, means: Floats) -> Hierarchy:
+    """Return the state with further columns, whose weights start at 0.
+
+    `means` holds the mean of every column before scaling. Until the next round measures it, the
+    new columns are taken to be uncorrelated with all others.
+    """
+    width = columns.encoder.width
+    old_width = len(state.observation_model.gram)
+    nodes = Nodes(
+        encoder=columns.encoder,
+        scales=columns.scales,
+        centre=columns.scales * means,
+        root=padded(state.nodes.root, width),
+        environments=padded(state.nodes.environments, width),
+        population=padded(state.nodes.population, width),
+    )
+    gram = np.diag(columns.deviations**2)
+    gram[:old_width, :old_width] = state.observation_model.gram
+    variances = np.append(state.prior.relative_variances, columns.prior[old_width:])
+    return replace(
+        state,
+        columns=columns,
+        nodes=nodes,
+        observation_model=state.observation_model._replace(gram=gram),
+        has_gram=False,
+        task_means=padded(state.task_means, width),
+        class_differences=padded(state.class_differences, width),
+        prior=state.prior._replace(relative_variances=variances),
+    )
+
+
+def _with_gram(state: Hierarchy, totals: Totals) -> Hierarchy:
+    gram = observations.gram_of(totals["gram"], state.setup.people, state.columns.deviations)
+    return replace(
+        state, observation_model=state.observation_model._replace(gram=gram), has_gram=True
+    )
+
+
+def _with_task_moments(state: Hierarchy, totals: Totals) -> Hierarchy:
+    """Take in what the first round says of the tasks: their people, correlation and mean rows."""
+    if "outcomes" in totals:
+        correlation = observations.correlation_of(
+            totals["outcomes"], state.observation_model.information
         )
-        weights: Floats = (attributes[:, None] == attributes) * shares
-        weights /= weights.sum(axis=1, keepdims=True)
-        return weights
+        state = replace(
+            state, observation_model=state.observation_model._replace(correlation=correlation)
+        )
+    if "group sizes" in totals:
+        state = _with_group_sizes(state, observations.surplus_of(totals["group sizes"]))
+    people = state.observation_model.information / state.setup.loss.information
+    task_means = observations.task_means_of(totals["task means"], people, state.columns.deviations)
+    prior = state.prior
+    if (task_correlation := _task_correlation(state)) is not None:
+        prior = prior._replace(factors=matrix_power(task_correlation, 1 / 2))
+    return replace(state, task_means=task_means, prior=prior)
 
-    def _centred(self, name: str, level: Floats) -> Floats:
-        """So that the root stays the average person's."""
-        centred = level - np.tensordot(self._siblings(name), level, 1)
-        return (
-            centred * self.nodes.population_columns[..., None] if name == "population" else centred
+
+def _with_group_sizes(state: Hierarchy, surplus: Floats) -> Hierarchy:
+    """Count a group whose rows differ as several people. `surplus` is blocks × tasks of them."""
+    information = (
+        state.observation_model.information + surplus.sum(axis=0) * state.setup.loss.information
+    )
+    by_block = surplus.max(axis=1)
+    levels = dict(state.levels)
+    if environments := levels.get("environments"):
+        people = environments.people + by_block
+        levels["environments"] = environments._replace(people=people, labelled=people.sum())
+    return replace(
+        state,
+        levels=levels,
+        labelled=state.labelled + by_block.sum(),
+        observation_model=state.observation_model._replace(information=information),
+    )
+
+
+def _with_evaluations(state: Hierarchy, totals: Totals, whitening: Floats | None) -> Hierarchy:
+    """Record the round's gradients.
+
+    A node's is divided by its share of the people, and taken as a departure from its siblings'.
+    """
+    evaluations = dict(state.evaluations)
+    for name in totals.keys() & {"root", *state.levels}:
+        total = totals[name]
+        if name == "population":  # It is summed as columns × subgroups × tasks.
+            total = total._replace(value=total.value.swapaxes(0, 1))
+        point = getattr(state.nodes, name)
+        latest = observations.evaluation_of(total, point, whitening, state.observation_model)
+        if level := state.levels.get(name):
+            gradient = level.centred(latest.gradient / level.shares[:, None, None])
+            latest = latest._replace(gradient=gradient)
+        evaluations[name] = (*evaluations.get(name, ()), latest)
+    return replace(state, evaluations=evaluations)
+
+
+def _with_root_solved(state: Hierarchy) -> Hierarchy:
+    """Combine the rounds, tune the prior to them, and move the root to its posterior mean."""
+    settings = state.setup.settings
+    rank = settings.rank if settings.low_rank else None
+
+    def solve(prior: RootPrior, observation: Observation) -> Posterior:
+        return root_posterior(
+            prior.spectrum(state.observation_model, observation.noise, rank), observation
         )
 
-    def _within_rank(self) -> Prior:
-        factors, rank = self._prior.factors, self._settings.rank
-        if rank is None or not self._settings.low_rank:
-            return self._prior
-        left, sizes, _ = np.linalg.svd(factors)
-        return self._prior._replace(factors=(left * sizes)[:, :rank])
+    observation, point = _observed(state, "root", partial(solve, state.prior))
+    prior = tuned(
+        state.prior, state.observation_model, observation, state.columns, _task_correlation(state)
+    )
+    root = solve(prior, observation)
+    return replace(
+        state,
+        nodes=state.nodes.model_copy(update={"root": root.mean}),
+        prior=prior,
+        posteriors={**state.posteriors, "root": root},
+        error=_remaining_error(root, point, state.observation_model.gram),
+    )
+
+
+def _with_level_solved(state: Hierarchy, name: str) -> Hierarchy:
+    """Move a level's nodes to their posterior means, in the root's bases, and centre them."""
+    level = state.levels[name]
+    solve = partial(
+        level_posterior,
+        state.posteriors["root"].spectrum,
+        level=level,
+        relative_variances=state.departure_variances / state.prior.variances,
+    )
+    observation, _ = _observed(state, name, solve)
+    posterior = solve(observation)
+    weights = level.centred(posterior.mean)
+    if name == "population":
+        weights = weights * state.nodes.population_columns[..., None]
+    return replace(
+        state,
+        nodes=state.nodes.model_copy(update={name: weights}),
+        posteriors={**state.posteriors, name: posterior},
+    )
+
+
+def _observed(
+    state: Hierarchy, name: str, solve: Callable[[Observation], Posterior]
+) -> tuple[Observation, Floats]:
+    """Return `observations.combined` for the root or a level, with an allowance for sparse columns.
+
+    Where few people have a level or a product, one case among them outweighs the normal error. So
+    C also holds the square of one more case's gradient, half way along such a column.
+    """
+    observation, point = observations.combined(
+        state.evaluations[name], state.observation_model, solve
+    )
+    is_sparse = state.columns.with_role("level", "missing", "product")
+    one_case = np.where(is_sparse, state.columns.scales / 2, 0)
+    return observation._replace(noise=observation.noise + np.diag(one_case**2)), point
+
+
+def _task_correlation(state: Hierarchy) -> Floats | None:
+    """Return Ω₀, or None if the study lets tasks share nothing."""
+    if not state.setup.settings.low_rank:
+        return None
+    return expected_task_correlation(state.setup.study, state.observation_model)
+
+
+def _remaining_error(root: Posterior, point: Floats, gram: Floats) -> float:
+    """Return the error that the approximate Hessian may have left, over the error that is allowed.
+
+    With ‖W‖² = tr(WᵀGW), the variance of the scores summed over tasks, that is
+
+        `HESSIAN_ERROR`·‖step‖ ÷ √(E‖W − its posterior mean‖² + `NEGLIGIBLE_ERROR`²·‖W‖²).
+
+    The step is from `point` to the posterior mean, less its part along each task's own weights.
+    That part changes no ranking, and calibration sets the scale afresh.
+    """
+    variances = diagonal_in(root.mean, gram)
+    step = root.mean - point
+    along_weights = (step * (gram @ root.mean)).sum(axis=0) / (variances + ROUNDING)
+    step_variance = diagonal_in(step - along_weights * root.mean, gram).sum()
+
+    factor_norms = (root.spectrum.factors**2).sum(axis=0)
+    posterior_variance = root.spectrum.eigenvalues @ (1 - root.shrinkage) @ factor_norms
+    allowed = posterior_variance + constants.NEGLIGIBLE_ERROR**2 * variances.sum()
+    return constants.HESSIAN_ERROR * float(np.sqrt(step_variance / allowed))

@@ -1,8 +1,9 @@
-"""Which products of two variables join the model.
+"""Which products of two variables join the model as columns.
 
-Beside one gradient, sites sum each pair's product with the residuals. That is the score test for
-adding the pair, as GA²M screens them (Lou and others, 2013). Those that pass at a false discovery
-rate join, which adapts to whether few or many matter (Benjamini and Hochberg, 1995).
+Each of the strongest variables gives one standardised *factor*. Beside one round's gradient, sites
+sum z_j·z_k·r for each pair of factors, where r is a residual. That is the score test for adding
+the pair, as GA²M screens them (Lou and others, 2013). Pairs join if they pass at a false discovery
+rate, which adapts to whether few or many matter (Benjamini and Hochberg, 1995).
 """
 
 from typing import NamedTuple
@@ -11,61 +12,179 @@ import numpy as np
 from scipy.special import ndtr
 
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.features.encoder import Column, Encoder
-from fedgrove_shared.features.scaling import Columns
+from fedgrove_shared.features.encoder import Column
+from fedgrove_shared.features.scaling import ScaledColumns, scaled_columns
 from fedgrove_shared.methods.joint import constants
+from fedgrove_shared.methods.joint.clipping import tail_excess
+from fedgrove_shared.methods.joint.hierarchy import Hierarchy, with_columns
 from fedgrove_shared.methods.joint.messages import Screen
-from fedgrove_shared.methods.joint.nodes import Nodes
-from fedgrove_shared.methods.joint.posterior import Curvature
 from fedgrove_shared.privacy.statistic import Total
 
 
 class Factor(NamedTuple):
+    """This is a number's line, or the combination of a category's levels that matters most."""
+
     column: Column
+    """This gives it from the variable, with a span of 1."""
     loadings: Floats
-    """On the scaled columns. They give the factor over its `spread`."""
-    strength: float
-    """The variance that its variable adds to the scores."""
-    typical_square: float
-    """E[u⁴] ÷ E[u²], in those units: the size of the terms that make up its variance."""
+    """These give it from the scaled columns, with a variance of 1."""
+    kurtosis: float
 
 
-def strongest_factors(columns: Columns, weights: Floats, description: Description) -> list[Factor]:
-    """Each variable's line or levels, and a number's whole shape too where that is far from a line.
+class Screening(NamedTuple):
+    """This is a `Screen`, with what the coordinator needs to judge the answer."""
 
-    `weights` is columns × tasks.
+    screen: Screen
+    factors: list[Factor]
+    covariance: Floats
+    """This is the factors' covariance Σ."""
+    score_covariances: Floats
+    """These are the factors' covariances with the scores, combined over tasks as r is."""
+    residual_squares: float
+    """This is the expected sum of r² over all people."""
+
+
+def plan_screening(state: Hierarchy, description: Description, line: Floats) -> Screening | None:
+    """Return the screening of the present model, or None if no two variables can be paired.
+
+    `line` is `Screen.line`. The tasks' errors are combined as the best-known task factor combines
+    their gradients, and r is scaled so that the residuals which make up its variance are about 1.
     """
-    encoder, factors = columns.encoder, []
-    roles = np.array([column.role for column in encoder.columns])
-    effects = weights * columns.spreads[:, None]
-    squares = (effects**2).sum(axis=1)
-    for variable in np.unique(encoder.variables):
-        whole = (encoder.variables == variable) & (roles != "missing")
-        plain = whole & (roles != "curve")
-        bend = squares[whole & ~plain].sum()
-        is_bent = bend > constants.BEND * max(squares[plain].sum(), squares.sum() / 10)
-        for own in [plain, whole] if is_bent else [plain] * bool(plain.any()):
-            leading = np.linalg.svd(effects[own], full_matrices=False).Vh[0]
-            if factor := _factor(columns, weights @ leading * own, description):
-                factors.append(factor._replace(strength=squares[whole].sum()))
-    return sorted(factors, key=lambda factor: -factor.strength)[: constants.MAX_FACTORS]
+    factors = _strongest_factors(state.columns, state.nodes.root, description)
+    if len(factors) < 2:
+        return None
+    model = state.observation_model
+    loadings = np.column_stack([factor.loadings for factor in factors])
+    covariance = loadings.T @ model.gram @ loadings
+
+    weights = state.posteriors["root"].spectrum.projector[:, -1] / model.information
+    deviations = weights * np.sqrt(state.setup.loss.information)
+    variance = deviations @ model.correlation @ deviations
+    weights = weights / np.sqrt(variance + tail_excess(deviations**2, state.setup.kurtoses))
+    sum_deviations = weights * np.sqrt(model.information)
+
+    length = np.sqrt(np.trace(covariance))
+    return Screening(
+        screen=Screen(loadings=loadings, length=length, line=line, task_weights=weights),
+        factors=factors,
+        covariance=covariance,
+        score_covariances=loadings.T @ model.gram @ state.nodes.root @ weights,
+        residual_squares=float(sum_deviations @ model.correlation @ sum_deviations),
+    )
 
 
-def _factor(columns: Columns, loadings: Floats, description: Description) -> Factor | None:
-    if not (places := np.flatnonzero(loadings)).size:
+def with_products(state: Hierarchy, screening: Screening, total: Total) -> Hierarchy:
+    """Return the state with a column for each pair that the sites' `total` admits."""
+    pairs, q_values = _admitted(screening, total)
+    if not len(pairs):
+        return state
+    encoder = state.columns.encoder
+    used, places = np.unique(pairs, return_inverse=True)
+    factor_columns = [screening.factors[place].column for place in used]
+    products = tuple(map(tuple, (len(encoder.columns) + places).tolist()))
+    encoder = encoder.model_copy(
+        update={"columns": (*encoder.columns, *factor_columns), "products": products}
+    )
+
+    deviations = np.array([factor.column.spread for factor in screening.factors])
+    covariance = screening.covariance * np.outer(deviations, deviations)
+    means = np.zeros(encoder.width)
+    means[-len(pairs) :] = covariance[*pairs.T] * encoder.product_gains(products)
+    columns = scaled_columns(encoder)
+    columns.prior[-len(pairs) :] *= (1 - q_values).clip(constants.MIN_BELIEF)
+    return with_columns(state, columns, means)
+
+
+def _admitted(screening: Screening, total: Total) -> tuple[Ints, Floats]:
+    """Return the pairs that join, as products × 2 positions among the factors, and q-values."""
+    first, second = np.triu_indices(len(screening.factors), 1)
+    errors = _standard_errors(screening, total)[first, second]
+    z_values = total.value[first, second] / errors
+    z_values = z_values - _misfit(screening, z_values, errors)
+
+    order = np.argsort(-np.abs(z_values), kind="stable")
+    ranks = np.arange(1, len(order) + 1)
+    p_values = 2 * ndtr(-np.abs(z_values[order]))
+    q_values = np.minimum.accumulate((p_values * len(order) / ranks)[::-1])[::-1]
+    passed = np.count_nonzero(q_values < constants.FALSE_DISCOVERIES)
+    # Later rounds have fresh noise, so they can tell what this round's noise left in doubt.
+    on_trial = int(constants.ON_TRIAL * total.variance / np.median(errors**2))
+    count = min(max(passed, on_trial), constants.MAX_PRODUCTS)
+    return np.column_stack([first, second])[order[:count]], q_values[:count]
+
+
+def _standard_errors(screening: Screening, total: Total) -> Floats:
+    """Return factors × factors: the standard error of each sum, if no product matters.
+
+    For normal factors, E[z_j²z_k²] = Σ_jj·Σ_kk + 2Σ_jk² (Isserlis, 1918). The square of one large
+    term is added, which is about the product of the kurtoses, so that one case proves nothing.
+    """
+    variances = screening.covariance.diagonal()
+    kurtoses = np.array([factor.kurtosis for factor in screening.factors])
+    # `_misfit` removes the part that comes of the product's mean, Σ_jk.
+    product_variances = np.outer(variances, variances) + screening.covariance**2
+    sampling = screening.residual_squares * total.scale * product_variances
+    errors: Floats = np.sqrt(sampling + np.outer(kurtoses, kurtoses) + total.variance)
+    return errors
+
+
+def _misfit(screening: Screening, z_values: Floats, errors: Floats) -> Floats:
+    """Return the part of each pair's z-value that a wrong intercept or link explains.
+
+    Neither changes any ranking. A wrong intercept shows in proportion to the pair's covariance, and
+    a wrong link in proportion to the product of their effects (Tukey, 1949).
+    """
+    first, second = np.triu_indices(len(screening.factors), 1)
+    effects = screening.score_covariances
+    by_intercept = screening.covariance[first, second] / errors
+    by_link = effects[first] * effects[second] / errors
+    patterns = np.column_stack([by_intercept, by_link])
+    held = z_values.clip(-constants.OUTLIER, constants.OUTLIER)
+    misfit: Floats = patterns @ np.linalg.lstsq(patterns, held)[0]
+    return misfit
+
+
+def _strongest_factors(
+    columns: ScaledColumns, weights: Floats, description: Description
+) -> list[Factor]:
+    """Return a factor for each variable, in the order of the variance that it adds to the scores.
+
+    `weights` is columns × tasks. A category's levels are combined by the leading singular vector of
+    their effects.
+    """
+    variables = columns.encoder.variables
+    effects = weights * columns.deviations[:, None]
+    strengths = np.bincount(variables, (effects**2).sum(axis=1))
+    factors = []
+    for variable in np.argsort(-strengths, kind="stable"):
+        is_part = (variables == variable) & columns.with_role("linear", "level")
+        if not is_part.any():
+            continue
+        task_weights = np.linalg.svd(effects[is_part], full_matrices=False).Vh[0]
+        loadings = np.where(is_part, weights @ task_weights, 0)
+        if factor := _factor(columns, loadings, description):
+            factors.append(factor)
+    return factors[: constants.MAX_FACTORS]
+
+
+def _factor(columns: ScaledColumns, loadings: Floats, description: Description) -> Factor | None:
+    """Return this combination of one variable's scaled columns, or None if it does not vary."""
+    places = np.flatnonzero(loadings)
+    if not places.size:
         return None
     parts = [columns.encoder.columns[place] for place in places]
     knots = np.unique([knot for part in parts for knot in part.knots])
-    heights = (loadings * columns.scales)[places] @ [
-        np.interp(knots, part.knots, part.heights) for part in parts
-    ]
-    distribution, span = description.features[parts[0].variable], np.ptp(heights)
-    squares = (np.interp(distribution.points, knots, heights) / span) ** 2
-    second, fourth = distribution.shares @ squares, distribution.shares @ squares**2
-    if not second > 1e-12:
+    part_heights = [np.interp(knots, part.knots, part.heights) for part in parts]
+    heights = (loadings * columns.scales)[places] @ part_heights
+    span = np.ptp(heights)
+
+    distribution = description.features[parts[0].variable]
+    squares = np.interp(distribution.points, knots, heights / span) ** 2
+    variance = distribution.shares @ squares
+    if not variance > ROUNDING:
         return None
-    spread = max(second**0.5, (fourth / constants.MAX_KURTOSIS) ** 0.25)
     name = parts[0].name.partition(" = ")[0]
     column = Column(
         name=name if len(parts) == 1 else f"effect of {name}",
@@ -74,97 +193,7 @@ def _factor(columns: Columns, loadings: Floats, description: Description) -> Fac
         knots=tuple(knots),
         heights=tuple(heights / span),
         blank=0.0,
-        spread=spread,
+        spread=np.sqrt(variance),
     )
-    return Factor(column, loadings / span / spread, 0.0, fourth / second / spread**2)
-
-
-class Products(NamedTuple):
-    encoder: Encoder
-    means: Floats
-    belief: Floats
-    """That each matters. Its prior variance is multiplied by this."""
-    entries: Floats
-    """A first guess at each one's entry of M for the leading task factor, before scaling."""
-
-
-class Screening:
-    """The coordinator's side of one `Screen`."""
-
-    def __init__(
-        self,
-        nodes: Nodes,
-        factors: list[Factor],
-        curvature: Curvature,
-        *,
-        leading: Floats,
-        variances: Floats,
-        label_gains: Floats,
-        line: Floats,
-        has_room: bool,
-    ) -> None:
-        """`leading` weighs the tasks' residuals. Times `label_gains`, labels have `variances`."""
-        self._encoder, self._factors, self._has_room = nodes.encoder, factors, has_room
-        loadings = np.column_stack([factor.loadings for factor in factors])
-        self._covariance = loadings.T @ curvature.gram @ loadings
-        self._with_score = loadings.T @ curvature.gram @ nodes.root @ leading
-
-        def square(deviations: Floats) -> float:
-            return float(deviations @ curvature.correlation @ deviations)
-
-        # A rare outcome's few large residuals set the scale, as they do a gradient's bound.
-        large = np.average(leading**2 * (1 - 4 * variances), weights=leading**2 * variances)
-        typical = np.sqrt(square(leading * np.sqrt(variances)) + large)
-        weights, self._to_entries = leading / typical, typical / constants.SCREEN_ROOM
-        self._sampling = square(weights * np.sqrt(curvature.information)) * constants.SCREEN_ROOM**2
-        self.screen = Screen(
-            loadings=loadings,
-            length=np.sqrt(constants.SCREEN_ROOM * np.trace(self._covariance)),
-            line=line,
-            task_weights=weights * label_gains,
-        )
-
-    def with_products(self, total: Total) -> Products:
-        pairs, belief, sums = self._chosen(total)
-        columns = [factor.column for factor in self._factors]
-        used, places = np.unique(pairs, return_inverse=True)
-        products = tuple(map(tuple, (len(self._encoder.columns) + places).tolist()))
-        crossed = self._encoder.model_copy(
-            update={
-                "columns": (*self._encoder.columns, *(columns[place] for place in used)),
-                "products": products,
-            }
-        )
-        (i, j), covariance = pairs.T, self._covariance
-        spreads = np.array([column.spread for column in columns])
-        sizes = spreads[i] * spreads[j] * crossed.product_gains(products)
-        gram = covariance[i][:, i] * covariance[j][:, j] + covariance[i][:, j] * covariance[j][:, i]
-        ridge = np.diag(1 / belief - 1 + constants.PRODUCT_RIDGE)
-        entries = np.linalg.solve(gram + ridge, sums * self._to_entries)
-        return Products(crossed, covariance[i, j] * sizes, belief, entries / sizes)
-
-    def _chosen(self, total: Total) -> tuple[Ints, Floats, Floats]:
-        """Products × 2, as positions among the factors; one less each one's q-value; its sum."""
-        variables = np.array([factor.column.variable for factor in self._factors])
-        first, second = np.nonzero(np.triu(variables[:, None] != variables))
-        squares = np.array([factor.typical_square for factor in self._factors])
-        own, shared = self._covariance.diagonal(), self._covariance[first, second]
-        # Isserlis's variance of a product, and one case more, so that one alone proves nothing.
-        sampling = self._sampling * total.scale * (own[first] * own[second] + shared**2)
-        errors = np.sqrt(sampling + squares[first] * squares[second] + total.variance)
-        z = total.value[first, second] / errors
-        # A wrong intercept or link shows in every pair (Tukey, 1949), and changes no ranking.
-        misfits = np.column_stack([shared, self._with_score[first] * self._with_score[second]])
-        misfits /= errors[:, None]
-        z -= misfits @ np.linalg.lstsq(misfits, z.clip(-constants.OUTLIER, constants.OUTLIER))[0]
-        order = np.argsort(-np.abs(z), kind="stable")
-        rates = 2 * ndtr(-np.abs(z[order])) * len(z) / np.arange(1, len(z) + 1)
-        q = np.minimum.accumulate(rates[::-1])[::-1]
-        noise = total.variance / np.median(errors**2)
-        places = np.arange(len(z))
-        chosen = (q < constants.FALSE_DISCOVERIES) | (places + 1 < constants.ON_TRIAL * noise)
-        chosen &= places < constants.MAX_PRODUCTS
-        chosen |= second[order] < constants.ALWAYS_CROSSED * self._has_room
-        pairs = np.column_stack([first, second])[order]
-        belief = (1 - q).clip(constants.SLIGHT_PRODUCT)
-        return pairs[chosen], belief[chosen], (z * errors)[order][chosen]
+    kurtosis = distribution.shares @ squares**2 / variance**2
+    return Factor(column, loadings / span / column.spread, kurtosis)

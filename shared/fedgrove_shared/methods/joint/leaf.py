@@ -4,27 +4,45 @@ The site first takes its own gradient back out of the shared posterior, which le
 sites taught it: the cavity of expectation propagation (Minka, 2001). That is the prior for a model
 of its own rows, widened by how far sites differ. So no row counts twice, its own rows count without
 noise, and where the shared weights are poorly known, it leans on them less.
+
+That model has each task's own likelihood, and the linear predictor
+
+    η = η⁰ + β₀ + (x − x̄)ᵀ(A·β_A + B·β_B).
+
+η⁰ is the cavity's calibrated predictor, and x̄ the mean labelled row. A holds every task's shared
+weights, of which a task uses only its own, so β_A adjusts the calibration slope. B holds the
+directions of `posterior`. Each β is normal, with the variance κ + τ²·h. κ is what the shared model
+leaves unknown, h is the shape of the differences between sites, and the site's own marginal
+likelihood chooses τ.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.glm import Prior, principal_axes
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.methods.joint.constants import LEAF_SCALE
+from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.messages import JointModel, Response
 from fedgrove_shared.methods.joint.nodes import Nodes
-from fedgrove_shared.methods.joint.terms import Terms
+from fedgrove_shared.methods.joint.residuals import SiteRows
 from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
 from fedgrove_shared.stages.leaf import local_glm
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData
 
-SHARE_ROWS = 4000
-"""Enough to measure a site's share of the curvature."""
-MAX_SHARE = 0.95
-"""Of a direction's curvature that is taken to be one site's. The total is only known roughly."""
+
+class Cavity(NamedTuple):
+    """This is what the other sites taught, on the scale of the scores."""
+
+    nodes: Nodes
+    basis: Floats
+    """This is B, as columns × directions."""
+    variances: Floats
+    """These are the weights' posterior variances, as tasks × directions."""
+    departure_shape: Floats
+    """This is h, as tasks × directions. For each task it adds about 1 to the scores' variance."""
 
 
 def personalise(
@@ -34,79 +52,123 @@ def personalise(
     data: SiteData,
     took_part: bool,
 ) -> SiteFit:
-    nodes, rows, environment = model.nodes, data.labelled, data.environment
-    response = model.response
-    terms = Terms(response.step, data, response.bound) if response and took_part else None
-    x = terms.centred + terms.mean if terms else nodes.encode(rows.values)
-    centre = x.sum(axis=0) / max(len(x), 1)
-    if response:
-        nodes, doubt = _cavity(model, response, terms, data)
-        del terms
-        basis, prior = response.basis, (response.basis**2).sum(axis=1)
-        # Sites also differ in how they divide an effect among columns that go together.
-        shape = (
-            model.leaf_shape / prior**2 @ basis**2 + (doubt / (response.curvature @ doubt)).T
-        ) / 2
-    else:
-        roots = np.sqrt(model.leaf_shape)
-        basis = roots[:, None] * principal_axes((x - centre) * roots)
-        doubt = np.zeros((basis.shape[1], nodes.root.shape[1]))
-        shape = 1 + doubt.T
-    inside = membership(nodes.encoder.subgroups, rows.values)
-    borrowed = calibration.linear(nodes.scores(x, inside.astype(float), environment), environment)
-    line, spread = calibration.public_line(environment), calibration.spread_in(environment)
+    """Return the site's own model. With no labels, that is the shared one."""
+    labelled = data.labelled
+    environment = data.environment
+    cavity = _cavity(model, data, took_part)
+    nodes = cavity.nodes
+    x = nodes.encode(labelled.values)
+    mean_row = x.sum(axis=0) / max(len(x), 1)
+    scores = nodes.scores(x, nodes.membership(labelled.values), environment)
+    borrowed = calibration.linear(scores, environment)
 
-    # The leaf has an intercept, a slope on each task's shared score, and a weight for each of the
-    # posterior's directions. All are on the scale of the linear predictor.
-    slopes = nodes.parent(environment) * line[:, 1]
-    directions = np.hstack([slopes, basis])
-    # Effects are learned within sites, so a site's case mix may not shift its risks as they say.
-    level = spread[:, 0] ** 2 + (CASE_MIX_DOUBT * centre @ slopes) ** 2
-    known = np.column_stack([level, np.diag(spread[:, 1] ** 2), (doubt * line[:, 1] ** 2).T])
-    shape = np.column_stack([np.ones(len(level)) / 2, np.zeros((len(level),) * 2), shape])
+    intercept, slope = calibration.public_line(environment).T
+    shared_weights = nodes.parent(environment) * slope
+    directions = np.hstack([shared_weights, cavity.basis])
     design = x @ np.insert(directions, 0, 0, axis=1)
-    design -= np.r_[-1, centre @ directions]
+    design[:, 0] = 1
+    design[:, 1:] -= mean_row @ directions
+
     moments = description.moments(data.study)
-    fit = local_glm(design, borrowed, rows, data.study, moments.dispersion).fit(
-        Prior(known, shape * moments.units[:, None] ** 2, LEAF_SCALE), rows.folds
-    )
+    prior = _prior(cavity, calibration, environment, mean_row @ shared_weights, moments.units)
+    glm = local_glm(design, borrowed, labelled, data.study, moments.dispersion)
+    fit = glm.fit(prior, labelled.folds)
 
     leaf = directions @ fit.weights[:, 1:].T
-    line[:, 0] += fit.weights[:, 0] - centre @ leaf
-    scorer = nodes.model_copy(update={"root": nodes.root + leaf / line[:, 1]}).scorer(environment)
-    return SiteFit(scorer, line, fit.held_out, borrowed)
+    line = np.column_stack([intercept + fit.weights[:, 0] - mean_row @ leaf, slope])
+    with_leaf = nodes.model_copy(update={"root": nodes.root + leaf / slope})
+    return SiteFit(with_leaf.scorer(environment), line, fit.held_out, borrowed)
 
 
-def _cavity(
-    model: JointModel, response: Response, terms: Terms | None, data: SiteData
-) -> tuple[Nodes, Floats]:
-    """The nodes without the site's own terms, and directions × tasks of their variance here."""
-    nodes, basis, factors = model.nodes, response.basis, model.task_factors
-    stack = np.concatenate([nodes.root[None], nodes.environments, nodes.population])
-    environments, trust = len(nodes.environments), response.gains * response.curvature[:, None]
-    if terms is not None:
-        own, weights = terms.clipped @ response.projector, terms.weights / response.people
-        stride = max(len(own) // SHARE_ROWS, 1)
-        squares = stride * (terms.centred[::stride] @ basis) ** 2 * weights[::stride, None]
-        for node, members, reach in terms.memberships(response):
-            share = members[::stride] @ squares / (response.curvature * response.shares[node])
-            taken = trust[node] * (reach * share).clip(0, MAX_SHARE)[:, None]
-            pull = response.gains[node] * (
-                basis.T @ (terms.centred.T @ (own * (reach * members)[:, None]))
-            )
-            stack[node] -= basis @ (pull / (1 - taken)) @ factors.T * _free(nodes, node)[:, None]
-            trust[node] = (trust[node] - taken) / (1 - taken)
-    doubt = 1 - trust[0]
-    if environments:
-        node = environments if data.environment is None else 1 + data.environment
-        doubt = doubt + response.variances[node, :, None] * (1 - trust[node])
-    root, *rest = np.split(stack, [1, 1 + environments])
-    moved = nodes.model_copy(
-        update={"root": root[0], "environments": rest[0], "population": rest[1]}
+def _prior(
+    cavity: Cavity,
+    calibration: Calibration,
+    environment: int | None,
+    case_mix: Floats,
+    units: Floats,
+) -> Prior:
+    """Return the prior of β₀, β_A and β_B.
+
+    `case_mix` is how far the site's mean row moves each task's linear predictor. Effects are
+    learned within sites, so the site's true level may not move as far.
+    """
+    tasks = len(units)
+    _, slope = calibration.public_line(environment).T
+    intercept_deviations, slope_deviations = calibration.spread_in(environment).T
+    unknown = [
+        intercept_deviations**2 + (CASE_MIX_DOUBT * case_mix) ** 2,
+        np.diag(slope_deviations**2),
+        cavity.variances * slope[:, None] ** 2,
+    ]
+    shape = [np.full(tasks, 1 / 2), np.zeros((tasks, tasks)), cavity.departure_shape]
+    return Prior(
+        np.column_stack(unknown), np.column_stack(shape) * units[:, None] ** 2, constants.LEAF_SCALE
     )
-    return moved, doubt @ (factors**2).T
 
 
-def _free(nodes: Nodes, node: int) -> Floats:
-    subgroup = node - 1 - len(nodes.environments)
-    return nodes.population_columns[subgroup] if subgroup >= 0 else np.ones(len(nodes.root))
+def _cavity(model: JointModel, data: SiteData, took_part: bool) -> Cavity:
+    """Return the shared posterior, without the site's own terms if it took part."""
+    response = model.response
+    if response is None:
+        return _cavity_without_posterior(model, data)
+    nodes = model.nodes
+    shrinkage = response.gains * response.eigenvalues[:, None]
+    if took_part:
+        nodes, shrinkage = _without_site(model, response, data)
+
+    by_factor = 1 - shrinkage[0]
+    if len(nodes.environments):
+        node = 1 + nodes.environment_node(data.environment)
+        by_factor = by_factor + response.prior_variances[node, :, None] * (1 - shrinkage[node])
+    variances = model.task_factors**2 @ by_factor.T
+
+    # Half of h is `leaf_shape`, turned into the directions. The other half follows the posterior
+    # variance, since sites also differ in how they divide an effect among columns that go together.
+    root_variances = (response.basis**2).sum(axis=1)
+    by_column = model.leaf_shape / root_variances**2 @ response.basis**2
+    by_posterior = variances / (variances @ response.eigenvalues)[:, None]
+    return Cavity(nodes, response.basis, variances, (by_column + by_posterior) / 2)
+
+
+def _cavity_without_posterior(model: JointModel, data: SiteData) -> Cavity:
+    """Return the nodes as if they were known exactly, with directions from the site's own rows."""
+    x = model.nodes.encode(data.labelled.values)
+    centred = x - x.sum(axis=0) / max(len(x), 1)
+    deviations = np.sqrt(model.leaf_shape)
+    basis = deviations[:, None] * principal_axes(centred * deviations)
+    shape = (len(model.task_factors), basis.shape[1])
+    return Cavity(model.nodes, basis, np.zeros(shape), np.ones(shape))
+
+
+def _without_site(model: JointModel, response: Response, data: SiteData) -> tuple[Nodes, Floats]:
+    """Return the nodes and their shrinkage factors, had the site taken no part.
+
+    Take one entry of a node, with the shrinkage factor k. If the site has the share f of the
+    information in its direction, then the site's leverage on it is k·f. Without the site, the entry
+    moves back by its response to the site's gradient, over 1 − k·f. Its shrinkage factor becomes
+    (k − k·f) ÷ (1 − k·f).
+    """
+    nodes = model.nodes
+    rows = SiteRows(response.step, data)
+    by_factor = rows.clipped_residuals(response.bound) @ response.projector
+    in_directions = rows.centred @ response.basis
+    squares = in_directions**2
+
+    shrinkage = response.gains * response.eigenvalues[:, None]
+    moves = np.zeros((len(shrinkage), *nodes.root.shape))
+    for node, members, gradient_share in rows.memberships(response):
+        total = response.people * response.shares[node] * response.eigenvalues
+        site_shares = gradient_share * (members * rows.row_weights) @ squares / total
+        leverages = shrinkage[node] * site_shares.clip(0, constants.MAX_SITE_SHARE)[:, None]
+        gradient = gradient_share * in_directions.T @ (members[:, None] * by_factor)
+        entries = response.gains[node] * gradient / (1 - leverages)
+        moves[node] = response.basis @ entries @ model.task_factors.T
+        shrinkage[node] = (shrinkage[node] - leverages) / (1 - leverages)
+
+    of_environments, of_population = np.split(moves[1:], [len(nodes.environments)])
+    moved = {
+        "root": nodes.root - moves[0],
+        "environments": nodes.environments - of_environments,
+        "population": nodes.population - of_population * nodes.population_columns[..., None],
+    }
+    return nodes.model_copy(update=moved), shrinkage

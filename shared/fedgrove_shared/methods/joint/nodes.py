@@ -1,14 +1,17 @@
-"""The coordinator's nodes. For a person in subgroups g, at site l in environment e,
+"""The coordinator's nodes: the root, and one for each environment and each subgroup.
 
-    scores = (scales ⊙ x)ᵀ (M + Σ_g Δ_g + Δ_e + Δ_l) Nᵀ
+Every array here holds a node already multiplied by Nᵀ, as columns × tasks. So a person with the
+scaled columns x, in the subgroups g and the environment e, has the shared scores
 
-Arrays here hold each node times Nᵀ, as columns × tasks. Δ_l is the leaf, and is never here.
+    s = xᵀ(root + Σ_g population[g] + environments[e]).
+
+A site's leaf is never here.
 """
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
-from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.features.encoder import Encoder, membership
 from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.schema import Array, Schema
@@ -18,13 +21,14 @@ from fedgrove_shared.study.dimensions import Dimensions
 class Nodes(Schema):
     encoder: Encoder
     scales: Array
+    """The encoder's columns are multiplied by these."""
     centre: Array
-    """The federation's mean of each scaled column. Only a product's is not 0."""
+    """This is the mean of each scaled column over all sites. It is 0 for all but a product."""
     root: Array
     environments: Array
-    """None, or one for each environment and a last one for the other sites."""
+    """This is empty, or has a node for each environment and a last one for the other sites."""
     population: Array
-    """One for each of `encoder.subgroups`."""
+    """This has a node for each of `encoder.subgroups`."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         columns = self.encoder.width
@@ -37,35 +41,47 @@ class Nodes(Schema):
 
     @property
     def population_columns(self) -> Floats:
-        """Subgroups × columns. A node has no weight for a product, or for its own variable."""
-        own = np.array([group.variable for group in self.encoder.subgroups], dtype=int)
-        plain = own[:, None] != self.encoder.variables
-        return np.pad(plain, ((0, 0), (0, len(self.encoder.products)))).astype(float)
+        """Return subgroups × columns, with 1 where a node may have a weight and 0 elsewhere.
 
-    def encode(self, values: Floats, mean: Floats | float = 0.0) -> Floats:
-        """Scaled columns, centred on the federation and then on a site's `mean`."""
-        return self.encoder.encode(values, self.scales, self.centre + mean)
+        It has none for a product, or for the variable that defines its subgroup.
+        """
+        defining = np.array([group.variable for group in self.encoder.subgroups], dtype=int)
+        is_free = defining[:, None] != self.encoder.variables
+        return np.pad(is_free, ((0, 0), (0, len(self.encoder.products)))).astype(float)
+
+    def encode(self, values: Floats, site_mean: Floats | float = 0.0) -> Floats:
+        """Return the scaled columns of rows × variables, centred on all sites and on one's mean."""
+        return self.encoder.encode(values, self.scales, self.centre + site_mean)
+
+    def membership(self, values: Floats) -> Floats:
+        """Return rows × subgroups, with 1 where the row is in the subgroup and 0 elsewhere."""
+        return membership(self.encoder.subgroups, values).astype(float)
+
+    def environment_node(self, environment: int | None) -> int:
+        """Return the position in `environments` of the node for a site in this one, or in none."""
+        return len(self.environments) - 1 if environment is None else environment
 
     def parent(self, environment: int | None) -> Floats:
-        """What a leaf in this environment departs from."""
+        """Return the weights from which a leaf in this environment departs."""
         if not len(self.environments):
             return self.root
-        parent: Floats = self.root + self.environments[-1 if environment is None else environment]
+        parent: Floats = self.root + self.environments[self.environment_node(environment)]
         return parent
 
-    def scores(self, x: Floats, inside: Floats, environment: int | None) -> Floats:
-        """From scaled columns, and rows × subgroups of membership."""
-        each = rowwise(x, np.hstack([self.parent(environment), *self.population]))
-        scores, *departures = np.hsplit(each, 1 + len(self.population))
-        for members, departure in zip(inside.T, departures, strict=True):
+    def scores(self, x: Floats, in_subgroups: Floats, environment: int | None) -> Floats:
+        """Return rows × tasks of scores, given the results of `encode` and `membership`."""
+        by_node = rowwise(x, np.hstack([self.parent(environment), *self.population]))
+        scores, *departures = np.hsplit(by_node, 1 + len(self.population))
+        for members, departure in zip(in_subgroups.T, departures, strict=True):
             scores += members[:, None] * departure
         return scores
 
     def scorer(self, environment: int | None) -> PairwiseScorer:
-        scales, plain = self.scales[:, None], len(self.encoder.columns)
+        """Return the same scores as a function of the encoder's unscaled columns."""
+        scales = self.scales[:, None]
         return PairwiseScorer(
             encoder=self.encoder,
             offset=-self.centre @ self.parent(environment),
             weights=self.parent(environment) * scales,
-            subgroup_weights=(self.population * scales)[:, :plain],
+            subgroup_weights=(self.population * scales)[:, : len(self.encoder.columns)],
         )

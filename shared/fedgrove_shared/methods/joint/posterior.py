@@ -1,184 +1,196 @@
-"""The nodes' posterior, given noisy readings of them. Choosing the prior costs no round.
+"""The posterior of a node's weights W, given a noisy observation Y of G·W.
 
-A reading of a node W, columns × tasks, is G·W + E, with G the Gram matrix of one person. The error
-has covariance G ⊗ S from sampling, and a known one from the noise. The prior is W = M·Nᵀ, where M
-has independent normal entries whose variance D depends on the column: W ~ N(0, D ⊗ N·Nᵀ). Its mode
-minimises the loss plus ‖M‖²/2, and N is learned as in multi-task feature learning (Argyriou,
-Evgeniou and Pontil, 2008), whose penalty on W is the nuclear norm. A node's divergence from its
-parent is the same penalty, with a smaller variance.
+W and Y are d columns × T tasks, and G is the d × d Gram matrix of one person. The model is
 
-Along the eigenvectors of D½·G·D½, and with N turned to suit S, each entry of M is a problem of its
-own, but for some correlation in the noise, which is left out.
+    Y = G·W + E,    cov(E_jt, E_ku) = G_jk·S_tu + C_jk·Q_tu,
+    W = M·Nᵀ,       M_jr ~ N(0, D_j), independently.
+
+The first term of the error is from sampling: S_tu = R_tu ÷ √(I_t·I_u), where R is the correlation
+between the tasks' residuals and I their information. The second is the privacy noise. C is its
+covariance over the columns of a gradient, and Q = diag(ρ·I)⁻², with ρ from `clipping`.
+
+Two changes of basis make each entry of M a problem of its own.
+
+- Over columns: D^½·G·D^½ = U·diag(λ)·Uᵀ, and B = D^½·U. The columns of B are the *directions*.
+- Over tasks: N is rotated, which leaves N·Nᵀ as it is, until NᵀK⁻¹N is diagonal. K = S + c·Q is the
+  covariance of the error in an average direction, with c = tr(BᵀCB) ÷ Σ λ. The *projector*
+  Π = K⁻¹N·(NᵀK⁻¹N)⁻¹ is generalised least squares from tasks to factors, so NᵀΠ is the identity.
+
+Write W = B·Θ·Nᵀ, so that the entries of Θ have a standard normal prior. Then Z = BᵀY·Π has
+
+    Z_jr = λ_j·Θ_jr + an error of variance v_jr = λ_j·(ΠᵀSΠ)_rr + (BᵀCB)_jj·(ΠᵀQΠ)_rr.
+
+These errors are taken to be independent, which is exact if C is a multiple of G, or 0. So Θ_jr has
+the information J = λ_j² ÷ v_jr and the score U = λ_j·Z_jr ÷ v_jr. With a prior variance of σ², its
+posterior variance is 1 ÷ (1 ÷ σ² + J), and its posterior mean is U times that.
+
+For the root, σ² = 1. A node with the share f of the people is observed as a departure from all of
+them. Its sampling term is multiplied by (1 − f) ÷ f, and its noise term by 1 ÷ f².
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.shrinkage import likeliest_scale
-from fedgrove_shared.features.scaling import Columns
+from fedgrove_shared.estimation.shrinkage import ROUNDING, likeliest_scale
 from fedgrove_shared.methods.joint import constants
-from fedgrove_shared.study.definition import Study
+from fedgrove_shared.methods.joint.levels import Level
 
 
-class Curvature(NamedTuple):
+class ObservationModel(NamedTuple):
+    """This is what the likelihood of an observation depends on, apart from the noise."""
+
     gram: Floats
+    """This is G."""
     information: Floats
-    """For each task: n·p(1 − p)."""
+    """This is I. For a yes or no with n labels and the prevalence p, it is n·p(1 − p)."""
     correlation: Floats
-    """Between the tasks' residuals."""
-    response: Floats
-    """For each task: its information, less what clipping takes. A gradient is divided by it."""
+    """This is R."""
+    signal_kept: Floats
+    """This is ρ."""
+
+    @property
+    def clipped_information(self) -> Floats:
+        """Return ρ·I, by which each task's gradient is divided."""
+        return self.signal_kept * self.information
 
 
-class Reading(NamedTuple):
+class Observation(NamedTuple):
     value: Floats
-    """… × columns × tasks."""
+    """This is Y, as columns × tasks for the root, and nodes × columns × tasks for a level."""
     noise: Floats
-    """Columns × columns: the noise's covariance in each task, times its response squared."""
+    """This is C."""
 
 
-class Prior(NamedTuple):
-    variances: Floats
-    """D."""
-    by_kind: Floats
-    """For each kind of column, its variances' centre as a multiple of those expected."""
+class Spectrum(NamedTuple):
+    """These are the bases in which each entry is a problem of its own."""
+
+    eigenvalues: Floats
+    """These are λ."""
+    eigenvectors: Floats
+    """This is U."""
+    basis: Floats
+    """This is B, as columns × directions."""
     factors: Floats
-    """N."""
+    """This is N after its rotation, as tasks × rank."""
+    projector: Floats
+    """This is Π, as tasks × rank."""
+    sampling_by_factor: Floats
+    """This is the diagonal of ΠᵀSΠ."""
+    noise_by_factor: Floats
+    """This is the diagonal of ΠᵀQΠ."""
 
+    @classmethod
+    def of(cls, model: ObservationModel, variances: Floats, factors: Floats, noise: Floats) -> Self:
+        """Return the bases for the prior `variances` D, the `factors` N and the `noise` C."""
+        deviations = np.sqrt(variances)
+        eigenvalues, eigenvectors = np.linalg.eigh(model.gram * np.outer(deviations, deviations))
+        eigenvalues = eigenvalues.clip(ROUNDING * eigenvalues.max())
+        basis = deviations[:, None] * eigenvectors
 
-class Spectrum:
-    """The directions and task factors in which the problem falls apart."""
+        sampling = model.correlation / np.sqrt(np.outer(model.information, model.information))
+        task_noise = np.diag(1 / model.clipped_information**2)
+        average_noise = diagonal_in(basis, noise).sum() / eigenvalues.sum()
+        weighted_factors = np.linalg.solve(sampling + average_noise * task_noise, factors)
+        precisions, rotation = np.linalg.eigh(factors.T @ weighted_factors)
+        projector = weighted_factors @ rotation / precisions
+        return cls(
+            eigenvalues=eigenvalues,
+            eigenvectors=eigenvectors,
+            basis=basis,
+            factors=factors @ rotation,
+            projector=projector,
+            sampling_by_factor=diagonal_in(projector, sampling),
+            noise_by_factor=diagonal_in(projector, task_noise),
+        )
 
-    def __init__(self, curvature: Curvature, prior: Prior, noise: Floats) -> None:
-        roots, information = np.sqrt(prior.variances), curvature.information
-        values, self.vectors = np.linalg.eigh(curvature.gram * np.outer(roots, roots))
-        self.basis, self.values = roots[:, None] * self.vectors, values.clip(1e-12 * values.max())
-        sampling = curvature.correlation / np.sqrt(np.outer(information, information))
-        typical = sampling + np.diag(self.along(noise).sum() / values.sum() / curvature.response**2)
-        weighted = np.linalg.solve(typical, prior.factors)
-        strengths, turn = np.linalg.eigh(prior.factors.T @ weighted)
-        self.factors, self.projector = prior.factors @ turn, weighted @ turn / strengths
-        self._sampling = (self.projector * (sampling @ self.projector)).sum(axis=0)
-        self._noise = curvature.response**-2.0 @ self.projector**2
-
-    def likelihood(self, reading: Reading, shares: Floats | float = 1.0) -> tuple[Floats, Floats]:
-        """The information and score of each entry of M, in nodes with these shares of people."""
-        values, shares = self.values[:, None], np.asarray(shares)[..., None, None]
-        noise = np.outer(self.along(reading.noise), self._noise)
-        sampling = values * self._sampling * np.where(shares < 1, (1 - shares) / shares, 1)
-        weight = values / (sampling + noise / shares**2)
-        return weight * values, weight * (self.basis.T @ reading.value @ self.projector)
+    def projected(self, values: Floats) -> Floats:
+        """Return Z = BᵀY·Π, given Y."""
+        projected: Floats = self.basis.T @ values @ self.projector
+        return projected
 
     def weights(self, entries: Floats) -> Floats:
+        """Return W = B·Θ·Nᵀ, given Θ."""
         weights: Floats = self.basis @ entries @ self.factors.T
         return weights
 
-    def along(self, noise: Floats) -> Floats:
-        along: Floats = (self.basis * (noise @ self.basis)).sum(axis=0)
-        return along
+    def noise_variances(self, noise: Floats) -> Floats:
+        """Return the part of v that comes of the noise C, as directions × rank."""
+        return np.outer(diagonal_in(self.basis, noise), self.noise_by_factor)
+
+    def likelihood(
+        self, observation: Observation, shares: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return J and U for the root, or for nodes with these `shares` of the people."""
+        eigenvalues = self.eigenvalues[:, None]
+        sampling = eigenvalues * self.sampling_by_factor
+        noise = self.noise_variances(observation.noise)
+        if shares is not None:
+            sampling = np.multiply.outer((1 - shares) / shares, sampling)
+            noise = np.multiply.outer(1 / shares**2, noise)
+        weights = eigenvalues / (sampling + noise)
+        return weights * eigenvalues, weights * self.projected(observation.value)
 
 
 class Posterior(NamedTuple):
-    weights: Floats
-    gains: Floats
-    """How each entry of M moves with its reading."""
+    spectrum: Spectrum
+    mean: Floats
+    """This is the posterior mean of W."""
+    shrinkage: Floats
+    """This is σ²J ÷ (1 + σ²J) for each entry of Θ. Its posterior variance is σ²(1 − this)."""
+    prior_variances: Floats
+    """This is σ² in each direction."""
     scale: float
-    """Of the prior, beside the root's."""
-    variances: Floats
-    """Of the prior, in each direction."""
+    """This is τ, the size of the prior beside the root's."""
+
+    @property
+    def gains(self) -> Floats:
+        """Return the derivative of each entry's posterior mean by its Z."""
+        gains: Floats = self.shrinkage / self.spectrum.eigenvalues[:, None]
+        return gains
 
 
-def root_posterior(spectrum: Spectrum, reading: Reading) -> Posterior:
-    information, score = spectrum.likelihood(reading)
-    gains = information / (1 + information) / spectrum.values[:, None]
-    return Posterior(spectrum.weights(score / (1 + information)), gains, 1.0, np.ones(len(gains)))
+def root_posterior(spectrum: Spectrum, observation: Observation) -> Posterior:
+    """Return the posterior of the root, whose entries have the prior variance 1."""
+    information, score = spectrum.likelihood(observation)
+    return _posterior(spectrum, information, score, np.ones(len(spectrum.eigenvalues)), 1.0)
 
 
-def node_posterior(
-    spectrum: Spectrum, reading: Reading, shares: Floats, shape: Floats, weight: float
+def level_posterior(
+    spectrum: Spectrum, observation: Observation, level: Level, relative_variances: Floats
 ) -> Posterior:
-    """For one level of nodes, with the divergence that their readings make likeliest.
+    """Return the posterior of one level's nodes, under the likeliest size τ of their prior.
 
-    `shape` is each column's prior variance beside the root's, up to that divergence.
+    In column j, a node's prior variance is τ²·h_j·D_j, where h is `relative_variances`. Only its
+    diagonal in the directions is kept: σ² = τ²·diag(Uᵀ·diag(h)·U).
     """
-    information, score = spectrum.likelihood(reading, shares)
-    along = (shape @ spectrum.vectors**2)[:, None]
+    information, score = spectrum.likelihood(observation, level.shares)
+    by_direction = relative_variances @ spectrum.eigenvectors**2
+
+    # A rare outcome with a rare feature can put one estimate anywhere.
     limit = constants.OUTLIER * np.sqrt(information)
-    evidence = information * along, score.clip(-limit, limit) * along**0.5
-    scale = likeliest_scale(*evidence, constants.NODE_SCALE, weight)
-    doubt = 1 / (1 / (scale**2 * along) + information)
-    gains = information * doubt / spectrum.values[:, None]
-    return Posterior(spectrum.weights(score * doubt), gains, scale, scale**2 * along[:, 0])
+    robust_score = score.clip(-limit, limit)
+    # Siblings are centred, so k of them hold the evidence of k − 1.
+    independent_share = 1 - level.sibling_weights.diagonal().mean()
+    scale = likeliest_scale(
+        information * by_direction[:, None],
+        robust_score * np.sqrt(by_direction)[:, None],
+        constants.NODE_SCALE,
+        independent_share,
+    )
+    return _posterior(spectrum, information, score, scale**2 * by_direction, scale)
 
 
-def expected_kinship(study: Study, curvature: Curvature) -> Floats:
-    """Outcomes that go together tend to share their predictors, and one outcome's tasks do."""
-    outcomes = np.array([f"{task.series} {task.outcome}" for task in study.tasks])
-    same = (outcomes[:, None] == outcomes) * np.sqrt(curvature.information)
-    kinship = same @ curvature.correlation @ same.T
-    kinship /= np.sqrt(np.outer(kinship.diagonal(), kinship.diagonal()))
-    blended: Floats = constants.KINSHIP * kinship + (1 - constants.KINSHIP) * np.eye(len(outcomes))
-    return blended
+def _posterior(
+    spectrum: Spectrum, information: Floats, score: Floats, prior_variances: Floats, scale: float
+) -> Posterior:
+    variances = 1 / (1 / prior_variances[:, None] + information)
+    mean = spectrum.weights(variances * score)
+    return Posterior(spectrum, mean, variances * information, prior_variances, scale)
 
 
-def tuned(
-    prior: Prior,
-    curvature: Curvature,
-    reading: Reading,
-    columns: Columns,
-    kinship: Floats,
-    *,
-    share_tasks: bool,
-) -> Prior:
-    """MacKay's fixed-point updates towards the greatest marginal likelihood.
-
-    Each variance becomes its weights' sum of squares over the number that the data determine, with
-    a few weights' worth of its parent's value added to both. `kinship` is the parent of N·Nᵀ.
-    """
-    groups, kinds, expected = columns.groups, columns.kinds, columns.prior
-    for _ in range(constants.PRIOR_PASSES):
-        spectrum = Spectrum(curvature, prior, reading.noise)
-        information, score = spectrum.likelihood(reading)
-        entries, determined = score / (1 + information), information / (1 + information)
-        squares = ((spectrum.vectors @ entries) ** 2).sum(axis=1)
-        counts = spectrum.vectors**2 @ determined.sum(axis=1)
-
-        def by(labels: np.ndarray, values: Floats, size: int = 0) -> Floats:
-            return np.bincount(labels, values, size).astype(float)
-
-        size, df = len(prior.by_kind), constants.KIND_DF
-        by_kind = (
-            prior.by_kind * by(kinds, squares, size) + df * _parent(prior, kinds, counts)
-        ) / (by(kinds, counts, size) + df)
-        df, relative = constants.VARIABLE_DF, squares * prior.variances / expected
-        variances = expected * (by(groups, relative)[groups] + df * by_kind[kinds])
-        variances /= by(groups, counts)[groups] + df
-
-        inverse, df = np.linalg.inv(spectrum.factors), constants.TASK_DF
-        scatter = entries.T @ entries + df * inverse @ kinship @ inverse.T
-        roots = np.sqrt(determined.sum(axis=0) + df)
-        within = _root(scatter * np.outer(roots, roots)) / np.outer(roots, roots)
-        covariance = spectrum.factors @ within @ spectrum.factors.T
-        # N keeps its size, so that D alone says how strong the signal is.
-        size_of_n = np.trace(np.linalg.solve(kinship, covariance)) / len(kinship)
-        covariance = (covariance if share_tasks else np.diag(np.diag(covariance))) / size_of_n
-        prior = Prior(variances, by_kind, _root(covariance))
-    return prior
-
-
-def _parent(prior: Prior, kinds: np.ndarray, counts: Floats) -> float:
-    """The level that all kinds share, so that a study with no signal shrinks every one of them."""
-    weights = np.bincount(kinds, counts, len(prior.by_kind))
-    return float(np.exp(weights @ np.log(prior.by_kind) / (weights.sum() + constants.KIND_DF)))
-
-
-def _root(matrix: Floats) -> Floats:
-    return matrix_power(matrix, 0.5)
-
-
-def matrix_power(matrix: Floats, power: float, floor: float = 1e-12) -> Floats:
-    values, vectors = np.linalg.eigh(matrix)
-    powered: Floats = (vectors * values.clip(floor) ** power) @ vectors.T
-    return powered
+def diagonal_in(basis: Floats, matrix: Floats) -> Floats:
+    """Return the diagonal of basisᵀ·matrix·basis. `basis` may have further axes in front."""
+    diagonal: Floats = (basis * (matrix @ basis)).sum(axis=-2)
+    return diagonal

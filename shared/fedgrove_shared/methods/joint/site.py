@@ -1,19 +1,15 @@
-"""The site's side of `joint`: its gradients, and each person's score had they taken no part.
-
-All of this can enter a sum. So a row is centred on the site's noisy mean, never its exact one, and
-nothing here knows the leaf.
-"""
+"""The site's side of `joint`: its sums, and each person's score had they taken no part."""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.joint import leaf
-from fedgrove_shared.methods.joint.constants import PEOPLE_PER_COLUMN
-from fedgrove_shared.methods.joint.messages import JointModel, Step
-from fedgrove_shared.methods.joint.terms import Terms, site_mean
+from fedgrove_shared.estimation.leave_one_out import deletion_change
+from fedgrove_shared.methods.joint import constants, leaf
+from fedgrove_shared.methods.joint.messages import GradientRequest, JointModel, Response, Screen
+from fedgrove_shared.methods.joint.residuals import SiteRows, kept_mean
 from fedgrove_shared.model.scorer import PairwiseScorer
-from fedgrove_shared.privacy.contribution import Outer, column_sums, person_sums
-from fedgrove_shared.privacy.rowwise import rowwise
+from fedgrove_shared.privacy.contribution import Outer, clip_factors, column_sums, person_sums
+from fedgrove_shared.privacy.rowwise import row_dots, rowwise
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.score_moments import self_influence
 from fedgrove_shared.stages.site_data import SiteData
@@ -21,109 +17,141 @@ from fedgrove_shared.stages.stage import Contributions
 from fedgrove_shared.stages.subgroups.licence import SUBGROUPS_FILE, subgroup_table
 
 
-def step(request: Step, data: SiteData) -> Contributions:
-    rows = data.labelled
+def step(request: GradientRequest, data: SiteData) -> Contributions:
+    """Yield the terms of each statistic. Those that follow the site's mean depend on it."""
     if request.tally:
-        yield from request.tally.contributions(rows)
-    if request.survey and "site mean" not in data.summed:
-        yield "site mean", _site_total(request, data)
-    terms = Terms(request, data)
-    if request.gram_weight:
-        yield "gram", _gram(request, terms, data)
-    yield "root", Outer(rows.people, terms.whitened, terms.residuals)
-    if request.survey:
-        if rows.labels.shape[1] > 1:
-            errors = np.nan_to_num(request.loss.scaled(rows.labels) - request.loss.prevalence)
-            yield "outcomes", _products(errors, data)
-        if data.study.columns.group:
-            yield "worth", column_sums(rows.people, (terms.weights - rows.weights)[:, None])
+        yield from request.tally.contributions(data.labelled)
+    if request.is_first and "site mean" not in data.summed:
+        yield "site mean", _column_totals(request, data)
+    rows = SiteRows(request, data)
+    if request.asks_for_gram:
+        yield "gram", _gram(request, rows, data)
+    yield "root", rows.gradient()
+    if request.is_first:
+        yield from _task_moments(request, rows, data)
         return
-    if screen := request.screen:
-        sizes = rows.label_weights(data.study, terms.weights) / terms.weights[:, None]
-        factors, errors = screen.terms(
-            terms.centred, terms.scores, rows.labels, sizes, data.study.likelihood
-        )
-        yield "pairs", Outer(rows.people, factors, factors * (errors * terms.weights[:, None]))
+    if request.screen:
+        yield "pairs", _pairs(request, request.screen, rows, data)
     if len(request.nodes.environments):
-        yield "environments", Outer(rows.people, terms.whitened, terms.residuals)
+        yield "environments", rows.gradient()
     if request.nodes.encoder.subgroups:
-        by_group = terms.inside[:, :, None] * terms.residuals[:, None]
-        width = terms.inside.shape[1] * terms.residuals.shape[1]
-        yield "population", Outer(rows.people, terms.whitened, by_group.reshape(len(rows), width))
+        residuals = [members[:, None] * rows.residuals for members in rows.in_subgroups.T]
+        yield "population", Outer(data.labelled.people, rows.whitened, np.hstack(residuals))
 
 
-def _products(errors: Floats, data: SiteData) -> Outer:
-    """Of each pair of tasks' errors. Under delayed entry a person's rows are added up first."""
-    rows = data.labelled
-    if any(family.has_entry for family in data.study.outcomes.values()):
-        whole = person_sums(rows.people, errors * rows.label_weights(data.study))
-        return Outer(np.arange(len(whole)), whole, whole)
-    weighted = errors * np.sqrt(rows.weights)[:, None]
-    return Outer(rows.people, weighted, weighted)
-
-
-def _site_total(request: Step, data: SiteData) -> Outer:
-    everyone, nodes = data.everyone, request.nodes
-    heads = np.full((nodes.encoder.width + 1, len(everyone)), request.head).T
-    heads[:, :-1] = nodes.encode(everyone.values)
-    return Outer(everyone.people, everyone.weights[:, None], heads)
-
-
-def _gram(request: Step, terms: Terms, data: SiteData) -> Outer:
-    """Rows with no outcome count too: they drown more of the noise."""
+def _column_totals(request: GradientRequest, data: SiteData) -> Outer:
+    """Return the terms of Σ x over everyone, followed by their count in the request's unit."""
     everyone = data.everyone
-    x = (
-        terms.centred
-        if everyone is data.labelled
-        else request.nodes.encode(everyone.values, terms.mean)
-    )
+    terms = np.full((len(everyone), request.nodes.encoder.width + 1), request.count_unit, order="F")
+    terms[:, :-1] = request.nodes.encode(everyone.values)
+    return Outer(everyone.people, everyone.weights[:, None], terms)
+
+
+def _gram(request: GradientRequest, rows: SiteRows, data: SiteData) -> Outer:
+    """Return the terms of Σ x·xᵀ. Rows with no outcome count too, and so drown more noise."""
+    everyone = data.everyone
+    x = rows.centred
+    if everyone is not data.labelled:
+        x = request.nodes.encode(everyone.values, rows.mean)
     if data.study.columns.group:
         x = x * np.sqrt(everyone.weights)[:, None]
     return Outer(everyone.people, x, x)
 
 
-def held_out(model: JointModel, data: SiteData) -> Floats:
-    """The shared scores, less the response to each person's own clipped term.
+def _task_moments(request: GradientRequest, rows: SiteRows, data: SiteData) -> Contributions:
+    """Yield the first round's sums about the tasks."""
+    labelled = data.labelled
+    loss = request.loss
 
-    For a linear smoother that is leave-one-out exactly (Hastie and Tibshirani, 1990, section 3.4).
+    def in_people(label_weights: Floats) -> Floats:
+        return np.where(np.isnan(labelled.labels), 0, label_weights / loss.sizes)
+
+    yield "task means", Outer(labelled.people, rows.centred, in_people(rows.label_weights))
+    # Under these weights a person counts once, however many rows they have.
+    plain_weights = labelled.label_weights(data.study)
+    if len(data.study.tasks) > 1:
+        errors = plain_weights * loss.errors(labelled.labels, loss.means)
+        by_person = person_sums(labelled.people, errors)
+        yield "outcomes", Outer(np.arange(len(by_person)), by_person, by_person)
+    if data.study.columns.group:
+        surplus = in_people(rows.label_weights - plain_weights)
+        yield "group sizes", column_sums(labelled.people, surplus)
+
+
+def _pairs(request: GradientRequest, screen: Screen, rows: SiteRows, data: SiteData) -> Outer:
+    """Return the terms of `Screen`'s sum.
+
+    Its residual is the likelihood's. The hinge would make the cases' residuals vary too much.
     """
-    response, rows, factors = model.response, data.labelled, model.task_factors
-    if response is None:
-        raise ValueError("this model was not fitted by a run")
-    terms = Terms(response.step, data, response.bound)
-    own, width = rowwise(terms.clipped, response.projector), len(response.basis)
-    # A slight leverage is measured well enough along a sample of the directions.
-    stride = int(np.clip(response.people / (PEOPLE_PER_COLUMN * width), 1, np.sqrt(width)))
-    basis = response.basis[:, stride // 2 :: stride]
-    turned = rowwise(terms.centred, basis)
-    placed = turned + terms.mean @ basis
-    shift, leverage, overlap = np.zeros(own.shape), np.zeros(own.shape), placed * turned
-    for node, members, reach in terms.memberships(response):
-        gain = stride * response.gains[node, stride // 2 :: stride]
-        weight = (members * reach)[:, None]
-        leverage += weight * rowwise(overlap, gain)
-        if data.study.columns.group:
-            shift += members[:, None] * self_influence(
-                rows.people, placed, turned, own * weight, gain
+    factors = rowwise(rows.centred, screen.loadings)
+    factors *= clip_factors(np.sqrt(row_dots(factors, factors)), screen.length)[:, None]
+    intercept, slope = screen.line
+    fitted = data.study.likelihood.mean(intercept + slope * rows.scores)
+    errors = rows.label_weights * request.loss.errors(data.labelled.labels, fitted)
+    residuals = rowwise(errors, screen.task_weights[:, None])
+    return Outer(data.labelled.people, factors, factors * residuals)
+
+
+def held_out(model: JointModel, data: SiteData) -> Floats:
+    """Return the shared scores, less the nodes' response to each person's own clipped gradient.
+
+    By `Response`, a row x with the residuals r moves its own scores by (h ⊙ rᵀ·projector)·Nᵀ. For
+    each task factor, h = Σ_j gain_j·(Bᵀx)_j², summed over the nodes that the row is in. The fit has
+    already moved towards the person and lessened r, which `deletion_change` allows for. For a
+    linear smoother that is leave-one-out exactly (Hastie and Tibshirani, 1990).
+    """
+    response = _response_of(model)
+    rows = SiteRows(response.step, data)
+    by_factor = rowwise(rows.clipped_residuals(response.bound), response.projector)
+
+    stride = _direction_stride(response)
+    directions = slice(stride // 2, None, stride)
+    # A gradient is of the centred row, but the shared model scores the row as it is.
+    centred = rowwise(rows.centred, response.basis[:, directions])
+    uncentred = centred + rows.mean @ response.basis[:, directions]
+    squares = uncentred * centred
+
+    sensitivities = np.zeros(by_factor.shape)
+    influences = np.zeros(by_factor.shape)
+    for node, members, gradient_share in rows.memberships(response):
+        gains = stride * gradient_share * response.gains[node, directions]
+        in_node = members[:, None]
+        node_sensitivities = in_node * rowwise(squares, gains)
+        sensitivities += node_sensitivities
+        if data.study.columns.group:  # A person's rows also move one another's scores.
+            influences += in_node * self_influence(
+                data.labelled.people, uncentred, centred, in_node * by_factor, gains
             )
-    if not data.study.columns.group:
-        shift = leverage * own
-    # The fit has already moved towards the person, which made their residual smaller.
-    fitted = rowwise(leverage, (response.projector * factors).T) * response.step.loss.variances
-    scores: Floats = terms.public_scores - rowwise(shift, factors.T) / (1 - fitted.clip(0, 0.5))
-    return scores
+        else:
+            influences += node_sensitivities * by_factor
+
+    factors = model.task_factors
+    by_task = rowwise(sensitivities, (response.projector * factors).T)
+    leverages = by_task * response.step.loss.information
+    return rows.uncentred_scores - deletion_change(rowwise(influences, factors.T), leverages)
+
+
+def _direction_stride(response: Response) -> int:
+    """Return k, where every k-th direction is enough to measure a person's leverage."""
+    width = len(response.basis)
+    return int(np.clip(response.people / (constants.PEOPLE_PER_COLUMN * width), 1, np.sqrt(width)))
 
 
 def site_level(model: JointModel, data: SiteData) -> Floats:
+    """Return each task's score at the site's noisy mean."""
+    return kept_mean(_response_of(model).step, data) @ model.nodes.parent(data.environment)
+
+
+def _response_of(model: JointModel) -> Response:
     if model.response is None:
         raise ValueError("this model was not fitted by a run")
-    return site_mean(model.response.step, data) @ model.nodes.parent(data.environment)
+    return model.response
 
 
 SITE = SitePart(
     JointModel,
     PairwiseScorer,
-    {Step: step},
+    {GradientRequest: step},
     public=lambda model, environment: model.nodes.scorer(environment),
     held_out=held_out,
     personalise=leaf.personalise,
