@@ -56,7 +56,7 @@ class Factors(NamedTuple):
 
     @classmethod
     def balanced(cls, weights: Floats, rank: int) -> "Factors":
-        """Return the factors of least norm, strongest first, each with a positive sum over tasks."""
+        """Return the factors of least norm, strongest first, each with a positive sum in N."""
         left, values, right = np.linalg.svd(weights, full_matrices=False)
         roots = np.sqrt(values) * np.where(right.sum(axis=1) < 0, -1, 1)
         return cls((left * roots)[:, :rank], (right.T * roots)[:, :rank])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.estimation.shrinkage import ROUNDING, shrinkage_factors
+from fedgrove_shared.estimation.shrinkage import ROUNDING, likeliest_scale, shrinkage_factors
 from fedgrove_shared.privacy.statistic import Total
 
 SITE_SPREAD = 0.5
@@ -31,6 +31,19 @@ def site_mean(
     sum_variance = people**2 * prior_variance + noise_variance
     mean: Floats = people * prior_variance * sums / np.where(sum_variance > 0, sum_variance, 1)
     return mean
+
+
+def likeliest_site_spread(
+    sums: Floats, people: float, noise_variance: float, deviations: Floats
+) -> float:
+    """Return the τ ÷ s of `site_mean` that a site's own sums make likeliest, over `SITE_SPREAD`.
+
+    With many columns, a site can tell that it is much like the others, and so that its sums are
+    mostly noise.
+    """
+    slopes = max(people, 0) * SITE_SPREAD * deviations
+    variance = noise_variance + ROUNDING
+    return likeliest_scale(slopes**2 / variance, slopes * sums / variance, 1)
 
 
 def site_mean_variance(people: float, noise_variance: float) -> float:

@@ -268,7 +268,7 @@ def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, delayed, gr
 @pytest.mark.parametrize("grouped", [False, True], ids=["rows", "groups"])
 def test_so_they_do_when_products_are_screened_and_join(grouped, tmp_path, monkeypatch):
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.FALSE_DISCOVERIES", 2)
-    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
+    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.PEOPLE_TO_SCREEN", 0)
     fields = study_for("joint", grouped=False).model_dump()
     fields["columns"]["group"] = "person" if grouped else None
     plan, requests, kept = honest_run(Study.model_validate(fields), tmp_path)
@@ -326,7 +326,7 @@ def test_not_one_bit_of_a_persons_terms_depends_on_their_company(
     workflow, method, delayed, grouped, tmp_path, monkeypatch
 ):
     """A request can magnify the last bit until it is the whole bound, for everyone at once."""
-    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.INFORMATION_TO_SCREEN", 0)
+    monkeypatch.setattr("fedgrove_shared.methods.joint.constants.PEOPLE_TO_SCREEN", 0)
     fields = study_for(method, grouped, delayed).model_dump()
     study = Study.model_validate(fields | {"features": fields["features"] | FURTHER})
     frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")

@@ -170,7 +170,7 @@ def test_screening_costs_little_where_no_product_matters(tmp_path):
         for on in (True, False)
     ]
     aucs = [true_auc(risks, model.nodes.scorer(None).scores(values)[:, 0]) for model, _ in models]
-    assert models[0][0].nodes.encoder.products
+    assert not np.array_equal(*(model.nodes.root for model, _ in models))
     assert aucs[0] > aucs[1] - 0.003
 
 

@@ -10,11 +10,13 @@ T × rank. The coordinator fits all but the leaf, with Δ_l = 0 and with x centr
 
 **Objective** (`loss`, `prior`). With ℓ the loss of one label, which has the weight m,
 
-    F = Σ_rows Σ_tasks m·ℓ(s, y) + ½ tr(MᵀD⁻¹M) + ½ Σ_nodes tr(ΔᵀD_level⁻¹Δ).
+    F = Σ_rows Σ_tasks m·ℓ(s, y) + ½ tr(MᵀD⁻¹M) + ½ Σ_nodes tr(ΔᵀH⁻¹Δ) ÷ τ².
 
-D and each D_level are prior variances. They and N are chosen by marginal likelihood. With one task
-and exact sums, the root converges to the minimum of F. Otherwise the update also allows for noise,
-and for tasks that repeat each other's evidence.
+D is diagonal, and holds a prior variance for each column. H is made from it, as
+`Hierarchy.departure_variances`, and each level of nodes has its own τ. D, N and τ are chosen by
+marginal likelihood. With one task and exact sums, the root converges to the minimum of F. Otherwise
+the update also allows for noise, and for tasks whose residuals are correlated and so repeat each
+other's evidence.
 
 **Update** (`hierarchy`). In round k the sites sum g_k = −∂(loss) ÷ ∂W at the current W_k = M·Nᵀ,
 with each person's term clipped (`clipping`). Task t's Hessian is taken to be I_t·G, where G is one

@@ -22,18 +22,12 @@ EVENTS_FOR_A_CURVE = 25
 """A number has 2 + √(I ÷ this) curves, where I is the best-known task's information."""
 PEOPLE_TO_SCREEN = 20_000
 """Pairs are screened only if the labelled people number this many times `Clipping.noise_ratio`."""
-INFORMATION_TO_SCREEN = 150
-"""Some task must also have this much information, which for a yes or no is n·p(1 − p)."""
 MAX_FACTORS = 40
 """No more variables than this are screened in pairs, which limits the size of a message."""
 MAX_PRODUCTS = 60
 """No more products than this join, which limits the time that a round takes."""
 FALSE_DISCOVERIES = 0.1
 """Products join at this false discovery rate."""
-ON_TRIAL = 10
-"""Where the screen's error is all noise, so many of the best products join without passing."""
-MIN_BELIEF = 0.03
-"""A product's prior variance is multiplied by 1 less its q-value, or by this if that is less."""
 
 # The priors
 
@@ -45,8 +39,6 @@ TASK_DF = 24.0
 """The prior on N·Nᵀ is worth so many well-determined rows of M."""
 TASK_CORRELATION = 0.9
 """The weights of one outcome's tasks are expected to have this correlation."""
-NODE_SCALE = 0.2
-"""A node's weights are expected to be this part of the size of the root's."""
 LEAF_SCALE = 0.4
 """A leaf is expected to add this standard deviation to a site's linear predictor."""
 MAX_SITE_SHARE = 0.95

@@ -144,7 +144,6 @@ def _should_screen(state: Hierarchy, rounds: int) -> bool:
         state.setup.settings.interactions
         and rounds > 2
         and state.labelled > constants.PEOPLE_TO_SCREEN * state.setup.clipping.noise_ratio
-        and state.observation_model.information.max() > constants.INFORMATION_TO_SCREEN
     )
 
 

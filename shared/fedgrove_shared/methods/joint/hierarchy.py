@@ -329,17 +329,11 @@ def _with_level_solved(state: Hierarchy, name: str) -> Hierarchy:
 def _observed(
     state: Hierarchy, name: str, solve: Callable[[Observation], Posterior]
 ) -> tuple[Observation, Floats]:
-    """Return `observations.combined` for the root or a level, with an allowance for sparse columns.
-
-    Where few people have a level or a product, one case among them outweighs the normal error. So
-    C also holds the square of one more case's gradient, half way along such a column.
-    """
-    observation, point = observations.combined(
-        state.evaluations[name], state.observation_model, solve
-    )
-    is_sparse = state.columns.with_role("level", "missing", "product")
-    one_case = np.where(is_sparse, state.columns.scales / 2, 0)
-    return observation._replace(noise=observation.noise + np.diag(one_case**2)), point
+    """Return Y for the root or a level, and the point that it belongs to."""
+    evaluations = state.evaluations[name]
+    observation, point = observations.combined(evaluations, state.observation_model, solve)
+    noise = observation.noise + observations.one_more_case(state.columns)
+    return observation._replace(noise=noise), point
 
 
 def _task_correlation(state: Hierarchy) -> Floats | None:

@@ -77,7 +77,7 @@ def plan_screening(state: Hierarchy, description: Description, line: Floats) -> 
 
 def with_products(state: Hierarchy, screening: Screening, total: Total) -> Hierarchy:
     """Return the state with a column for each pair that the sites' `total` admits."""
-    pairs, q_values = _admitted(screening, total)
+    pairs = _admitted(screening, total)
     if not len(pairs):
         return state
     encoder = state.columns.encoder
@@ -92,13 +92,11 @@ def with_products(state: Hierarchy, screening: Screening, total: Total) -> Hiera
     covariance = screening.covariance * np.outer(deviations, deviations)
     means = np.zeros(encoder.width)
     means[-len(pairs) :] = covariance[*pairs.T] * encoder.product_gains(products)
-    columns = scaled_columns(encoder)
-    columns.prior[-len(pairs) :] *= (1 - q_values).clip(constants.MIN_BELIEF)
-    return with_columns(state, columns, means)
+    return with_columns(state, scaled_columns(encoder), means)
 
 
-def _admitted(screening: Screening, total: Total) -> tuple[Ints, Floats]:
-    """Return the pairs that join, as products × 2 positions among the factors, and q-values."""
+def _admitted(screening: Screening, total: Total) -> Ints:
+    """Return the pairs that join, as products × 2 positions among the factors."""
     first, second = np.triu_indices(len(screening.factors), 1)
     errors = _standard_errors(screening, total)[first, second]
     z_values = total.value[first, second] / errors
@@ -107,12 +105,9 @@ def _admitted(screening: Screening, total: Total) -> tuple[Ints, Floats]:
     order = np.argsort(-np.abs(z_values), kind="stable")
     ranks = np.arange(1, len(order) + 1)
     p_values = 2 * ndtr(-np.abs(z_values[order]))
-    q_values = np.minimum.accumulate((p_values * len(order) / ranks)[::-1])[::-1]
-    passed = np.count_nonzero(q_values < constants.FALSE_DISCOVERIES)
-    # Later rounds have fresh noise, so they can tell what this round's noise left in doubt.
-    on_trial = int(constants.ON_TRIAL * total.variance / np.median(errors**2))
-    count = min(max(passed, on_trial), constants.MAX_PRODUCTS)
-    return np.column_stack([first, second])[order[:count]], q_values[:count]
+    passes = p_values < constants.FALSE_DISCOVERIES * ranks / len(order)
+    count = min(ranks[passes].max(initial=0), constants.MAX_PRODUCTS)
+    return np.column_stack([first, second])[order[:count]]
 
 
 def _standard_errors(screening: Screening, total: Total) -> Floats:

@@ -121,10 +121,15 @@ class Loss(Schema):
         saddle = Auxiliaries.at_saddle(self.score_gains * class_means)
         margin = 2 * (1 - self.class_balance * self.gaps) - saddle.alpha
         as_case, as_control = shortfalls(self.score_gains * self.units * scores, saddle, margin)
-        residuals = (cases * as_case.clip(0) - controls * as_control.clip(0)) / 2
+        residuals = (cases * hinge(as_case) - controls * hinge(as_control)) / 2
         return np.where(np.isnan(labels), 0, self.residual_scales * residuals)
 
     def errors(self, labels: Floats, fitted: Floats) -> Floats:
         """Return (y − `fitted`)·u ÷ φ, as rows × tasks. It is 0 where a label is not known."""
         errors: Floats = np.nan_to_num(labels - fitted) * self.residual_scales
         return errors
+
+
+def hinge(shortfall: Floats) -> Floats:
+    """Return (z)₊, so that a row which is already beyond the margin is not pulled back."""
+    return shortfall.clip(0)

@@ -13,6 +13,7 @@ from fedgrove_shared.estimation.moments import SITE_SPREAD, denoised, eigenvalue
 from fedgrove_shared.estimation.rounds import round_weights
 from fedgrove_shared.estimation.shrinkage import ROUNDING, shrunk
 from fedgrove_shared.estimation.whitening import unwhitened
+from fedgrove_shared.features.scaling import ScaledColumns
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.posterior import (
     Observation,
@@ -172,6 +173,15 @@ def _round_errors(
     noise = [(sensitivities * spectrum.noise_variances(past.noise)).sum() for past in observations]
     errors: Floats = np.diag(noise) + constants.HESSIAN_ERROR**2 * step_products
     return errors
+
+
+def one_more_case(columns: ScaledColumns) -> Floats:
+    """Return what to add to C for sparse columns: the square of a case's gradient, half way along.
+
+    Where few people have a level or a product, one case among them outweighs the normal error.
+    """
+    is_sparse = columns.with_role("level", "missing", "product")
+    return np.diag(np.where(is_sparse, columns.scales / 2, 0) ** 2)
 
 
 def padded(weights: Floats, width: int) -> Floats:

@@ -176,8 +176,8 @@ def level_posterior(
     scale = likeliest_scale(
         information * by_direction[:, None],
         robust_score * np.sqrt(by_direction)[:, None],
-        constants.NODE_SCALE,
-        independent_share,
+        expected=1,
+        weight=independent_share,
     )
     return _posterior(spectrum, information, score, scale**2 * by_direction, scale)
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.moments import SITE_SPREAD, site_mean
-from fedgrove_shared.estimation.shrinkage import ROUNDING, likeliest_scale
+from fedgrove_shared.estimation.moments import likeliest_site_spread, site_mean
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.messages import GradientRequest, Response
 from fedgrove_shared.privacy.contribution import Outer, clip_factors, person_sums
@@ -30,11 +30,8 @@ def kept_mean(request: GradientRequest, data: SiteData) -> Floats:
     sums = total.value[:-1]
     people = total.value[-1] / request.count_unit
     deviations = request.deviations[: len(sums)]
-    # With many columns, their sums show how unusual this site is.
-    loadings = max(people, 0) * deviations
-    noise = total.variance + ROUNDING
-    scale = likeliest_scale(loadings**2 / noise, loadings * sums / noise, SITE_SPREAD / 2)
-    mean = site_mean(sums, people, total.variance, deviations * scale / SITE_SPREAD)
+    scale = likeliest_site_spread(sums, people, total.variance, deviations)
+    mean = site_mean(sums, people, total.variance, scale * deviations)
     return np.pad(mean, (0, len(request.deviations) - len(mean)))
 
 
