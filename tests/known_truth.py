@@ -35,6 +35,10 @@ class Kind:
     """Of the sites' intercepts, their case mix and, halved, their effects."""
     node_spread: float = 0.0
     """Of the effects in each environment and each subgroup."""
+    flag_shares: tuple[float, float] = (0.05, 0.5)
+    """The range of the flags' prevalences, roughly."""
+    selective: bool = False
+    """If so, only people whose first two numbers are high have their outcomes recorded."""
     bends: Callable | None = field(default=None, compare=False)
 
 
@@ -66,6 +70,8 @@ KINDS = {
     "large, products": Kind((5000,) * 10, 20, 10, (0.015,), 0.8, 0.3, bends=_curves_and_products),
     "unlike groups": Kind((1000,) * 20, node_spread=0.5),
     "like groups": Kind((1000,) * 20),
+    "rare flags": Kind((1000,) * 3, 2, 10, (0.3, 0.01), flag_shares=(0.01, 0.03)),
+    "selected labels": Kind((800,) * 4, selective=True),
 }
 
 
@@ -78,7 +84,7 @@ class World:
         self.sites = [f"site-{place:02}" for place in range(len(kind.sizes))]
         self.outcomes = [f"y{task}" for task in range(tasks)]
         self._names = [f"x{column:03}" for column in range(width)]
-        self._shares = random.uniform(0.05, 0.5, kind.flags)
+        self._shares = random.uniform(*kind.flag_shares, kind.flags)
         active = random.permutation(width) < kind.active * width
         effects = active[:, None] * (
             random.normal(size=(width, 1)) + 0.6 * random.normal(size=(width, tasks))
@@ -115,6 +121,8 @@ class World:
             fields["population"] = {"first flag": {"column": self._names[kind.numbers]}}
         self.study = Study.model_validate(fields)
         self.table = self._table(kind.sizes, kind.copies)[0]
+        if kind.selective:
+            self.table.loc[self.table.x000 + self.table.x001 < 0.5, self.outcomes] = np.nan
         self.fresh, self.risks = self._table(
             [FRESH_ROWS * 2 // len(self.sites)] * len(self.sites), 1
         )
@@ -144,7 +152,9 @@ class World:
             np.vstack, zip(*(self._draw(*pair) for pair in enumerate(sizes)), strict=True)
         )
         table, risks = pd.DataFrame(values, columns=self._names), expit(linear)
-        labels = pd.DataFrame((self._random.random(risks.shape) < risks) * 1, columns=self.outcomes)
+        labels = pd.DataFrame(
+            (self._random.random(risks.shape) < risks) * 1.0, columns=self.outcomes
+        )
         keys = pd.DataFrame({"site": np.repeat(self.sites, sizes), "person": table.index})
         table = pd.concat([pd.concat([keys, table, labels], axis=1)] * copies, ignore_index=True)
         return table.assign(id=table.index), risks
