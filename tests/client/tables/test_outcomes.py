@@ -68,3 +68,41 @@ def test_a_blank_competing_event_does_not_shorten_the_follow_up():
     fields["outcomes"]["death"]["competing"] = "moved"
     table = TABLE.assign(moved=[None, "yes", None, None])
     assert list(read_sites(table, Study.model_validate(fields))) == ["a", "b"]
+
+
+COUNTS = Study(
+    name="counts",
+    features={"age": {"type": "number", "range": [0, 110]}},
+    outcomes={
+        "visits": {"type": "count", "range": [0, 200], "exposure": "years"},
+        "falls": {"type": "count", "range": [0, 20], "exposure": "years"},
+    },
+)
+
+
+def test_an_exposure_is_an_outcome_only_with_a_count_and_some_time():
+    table = pd.DataFrame(
+        {"age": 50, "visits": [3, None, None, 0], "falls": [1, 0, None, 0], "years": [2, 1, 1, 0]}
+    )
+    rows = read_rows(table, COUNTS)
+    assert rows.has_outcome.tolist() == [True, True, False, False]
+    labels = rows.for_methods(COUNTS, None).labelled.labels
+    np.testing.assert_array_equal(labels[np.argsort(labels[:, 1])], [[np.nan, 0], [1.5, 0.5]])
+
+
+@pytest.mark.parametrize(
+    ("visits", "years", "cause"),
+    [
+        (2.5, 1, "not a whole number"),
+        (-1, 1, "'visits', row 2: '-1' is outside"),
+        (2, -1, "'years', row 2: '-1' is outside"),
+        (2, None, "blank, but visits has a count"),
+        (2, 0, "0 or nearly so"),
+    ],
+)
+def test_an_impossible_count_is_refused_or_unlabelled(visits, years, cause):
+    table = pd.DataFrame({"age": 50, "visits": [3, visits], "falls": None, "years": [2, years]})
+    with pytest.raises(TableError, match=cause):
+        read_rows(table, COUNTS)
+    rows = read_rows(table, COUNTS, SiteMapping(blank_invalid=True))
+    assert rows.has_outcome.tolist() == [True, False]
