@@ -73,7 +73,11 @@ def _columns(study: Study) -> Iterator[Line]:
         if variables:
             yield 1, role
         for name, variable in variables.items():
-            yield 2, f"{name}: {_values(variable)}" + ", derived" * (name in study.derived)
+            origin = ", derived" if name in study.derived else ""
+            yield 2, f"{name}: {_values(variable)}{origin}"
+    for name, outcome in study.outcomes.items():
+        if len(outcome.columns(name)) > 1:
+            yield 1, f"The outcome {name} is {outcome.summary}."
     if omop := study.omop:
         yield 1, "From an OMOP database, by concept id. `fedgrove omop-sql` prints the query."
         yield 2, f"Day 0: the first {omop.index.in_words()}"
