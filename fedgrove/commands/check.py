@@ -51,7 +51,10 @@ def check(
             raise
         findings = Findings([Problem("", str(error))])
     else:
-        counts = {site: {"rows": len(it), "labelled": it.labelled} for site, it in sites.items()}
+        counts = {
+            site: {"rows": len(site_rows), "labelled": site_rows.labelled}
+            for site, site_rows in sites.items()
+        }
         variables = summarise(loaded, sites)
         attritions = {site: attrition(loaded, rows) for site, rows in sites.items()}
         findings.warnings += advice(loaded, sites)

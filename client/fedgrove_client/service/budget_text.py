@@ -36,12 +36,13 @@ def _unaccounted(ledger: Ledger, cohort: str) -> Iterator[Line]:
 
 
 def cost_text(others: Ledger, approval: Approval) -> str:
-    """What approving would do to a ledger of the other runs."""
+    """Say what approving would do to a ledger of the other runs."""
     return paragraphs([_approving(others, approval)])
 
 
 def _approving(others: Ledger, approval: Approval) -> Iterator[Line]:
-    cohort, epsilon = str(approval.cohort), approval.proposal.plan.epsilon
+    cohort = str(approval.cohort)
+    epsilon = approval.proposal.plan.epsilon
     yield 0, f"The privacy budget of the cohort {cohort!r}, whose cap is ε = {others.cap(cohort):g}"
     yield 1, f"So far: ε = {others.total(cohort):.2f}"
     if epsilon is None:
@@ -52,7 +53,9 @@ def _approving(others: Ledger, approval: Approval) -> Iterator[Line]:
     if not others.of(cohort) and others.entries:
         yield 1, "This cohort is new. That is right only if no one in it is in another cohort."
     yield from _unaccounted(others, cohort)
-    yield from ((1, f"{one.run}: {one.problem}") for one in others.of(cohort) if one.problem)
+    yield from (
+        (1, f"{entry.run}: {entry.problem}") for entry in others.of(cohort) if entry.problem
+    )
 
 
 def budget_fields(ledger: Ledger) -> dict[str, object]:

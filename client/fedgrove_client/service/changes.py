@@ -12,8 +12,10 @@ from fedgrove_shared.service.text import wrapped
 
 
 def changes(directory: SiteDirectory, proposal: Proposal) -> str:
-    """A paragraph to follow the terms, if the operator has agreed to another plan's before."""
-    agreed = (own.proposal for own in directory.approvals().values() if not own.model_only)
+    """Give a paragraph to follow the terms, if the operator has agreed to another plan's before."""
+    agreed = (
+        approval.proposal for approval in directory.approvals().values() if not approval.model_only
+    )
     approved = [other for other in agreed if other.run != proposal.run]
     if not approved:
         return ""
@@ -25,7 +27,7 @@ def changes(directory: SiteDirectory, proposal: Proposal) -> str:
 
 
 def _settings(proposal: Proposal) -> dict[str, object]:
-    """Under the study file's own keys."""
+    """Give a plan's settings, under the study file's own keys."""
     fields = proposal.model_dump(mode="json", exclude={"run", "proposed"})
     if proposal.frozen:
         fields["frozen"]["model"] = fingerprint(proposal.frozen.model.encode())

@@ -15,12 +15,13 @@ from fedgrove_shared.transport.fleet import Rejection
 
 log = logging.getLogger("fedgrove.site")
 
-_MIN_PAUSE, _MAX_PAUSE = 0.05, 10.0
+_MIN_PAUSE = 0.05
+_MAX_PAUSE = 10.0
 _SECONDS_BETWEEN_APPLICATIONS = 300
 
 
 def serve(directory: SiteDirectory) -> None:
-    """Until interrupted or revoked. It may be killed at any moment."""
+    """Serve until interrupted or revoked. It may be killed at any moment."""
     with sole_server_of(directory.folder), logging_to(directory.folder / LOG_FILE, echo=True):
         registry = RunRegistry(directory)
         registry.prepare()
@@ -28,27 +29,32 @@ def serve(directory: SiteDirectory) -> None:
 
 
 class _Outage:
-    """Paces the attempts to reconnect, and logs each cause once."""
+    """This paces the attempts to reconnect, and logs each cause once."""
 
     def __init__(self) -> None:
         self._since: float | None = None
         self._cause = ""
 
     def end(self) -> None:
-        self._since, self._cause = None, ""
+        self._since = None
+        self._cause = ""
 
     def wait(self, cause: str) -> None:
         if cause != self._cause:
             log.warning("%s The site keeps trying.", cause)
-        self._since, self._cause = self._since or time.monotonic(), cause
+        self._since = self._since or time.monotonic()
+        self._cause = cause
         # A short outage costs a tenth more than its length, and a long one few attempts.
         time.sleep(min(_MIN_PAUSE + (time.monotonic() - self._since) / 10, _MAX_PAUSE))
 
 
 class _Session:
     def __init__(self, directory: SiteDirectory, node: Node) -> None:
-        self._directory, self._node, self._outage = directory, node, _Outage()
-        self._next_application, self._announced = time.monotonic(), set[str]()
+        self._directory = directory
+        self._node = node
+        self._outage = _Outage()
+        self._next_application = time.monotonic()
+        self._announced = set[str]()
 
     def stay_connected(self) -> None:
         while True:

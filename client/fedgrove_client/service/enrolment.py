@@ -29,7 +29,7 @@ def apply(directory: SiteDirectory) -> str:
 
 
 def find_plan(directory: SiteDirectory, plan: str | None, warn: Callable[[str], None]) -> Proposal:
-    """From its file, by its run's name, or as the only one that awaits approval."""
+    """Find a plan in its file, by its run's name, or as the only one that awaits approval."""
     if plan and (Path(plan).is_file() or Path(plan).suffix):
         return storage.load_received(Path(plan), Proposal)
     if plan and (approval := directory.approvals().get(plan)):

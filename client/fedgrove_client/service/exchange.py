@@ -20,11 +20,12 @@ def exchange(directory: SiteDirectory, folder: Path, say: Say) -> None:
     """Raise if the site declines a request, or if every file in the box is refused."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give the one that holds the request.")
-    box, letters = SiteBox(folder, directory), dict[str, Letter]()
+    box = SiteBox(folder, directory)
+    letters = dict[str, Letter]()
     with sole_server_of(directory.folder), logging_to(directory.folder / LOG_FILE):
-        found = list(box.requests())
-        refused = [error for error in found if isinstance(error, RefusedFileError)]
-        genuine = [letter for letter in found if isinstance(letter, Letter)]
+        requests = list(box.requests())
+        refused = [error for error in requests if isinstance(error, RefusedFileError)]
+        genuine = [letter for letter in requests if isinstance(letter, Letter)]
         for letter in sorted(genuine, key=lambda letter: -letter.address.round):
             if reason := _objection(directory, letter, letters.get(letter.address.run)):
                 refused.append(RefusedFileError(letter.path, reason))
@@ -56,7 +57,8 @@ def _objection(directory: SiteDirectory, letter: Letter, chosen: Letter | None) 
 
 def _answer(directory: SiteDirectory, box: SiteBox, letter: Letter, say: Say) -> str | None:
     """Return why the site declined, if it did."""
-    run, reply = letter.address.run, box.reply_file(letter)
+    run = letter.address.run
+    reply = box.reply_file(letter)
     if box.holds_reply(letter):
         say(f"{letter.path} is already answered. {_next_step(directory, run, reply)}")
         return None

@@ -85,7 +85,7 @@ def unconfirmed_keys(plan: Plan, peers: Mapping[str, Standing]) -> Iterator[Line
 
 
 def epsilon_with_colluders(plan: Plan, colluders: int) -> float:
-    """The run's ε if so many sites give their noise away, and the worst of the others are dropped.
+    """Give the ε if so many sites give their noise away, and the worst of the rest are dropped.
 
     In a sum over m sites, each adds 1 ÷ max(m − c, 1) of the variance, where c is the number of
     colluders that the plan allows for. Only max(m − `colluders`, 1) of those parts stay secret.

@@ -17,7 +17,8 @@ _EXAMPLES = {
 
 
 def table_text(approval: Approval, rows: Rows) -> str:
-    study, site = approval.proposal.study, approval.table.name
+    study = approval.proposal.study
+    site = approval.table.name
     sections = (
         "\n".join(summary_lines(summarise(study, {site: rows}))),
         "\n".join(attrition_lines({site: attrition(study, rows)})),

@@ -137,8 +137,8 @@ def _what_leaves(plan: Plan, site: str) -> Iterator[Line]:
 def _protection(plan: Plan, site: str) -> Iterator[Line]:
     yield 0, "How it is protected"
     yield 1, "No record, id, prediction or explanation leaves, nor this site's part of the model."
-    but = ", but for the figures by site" * plan.study.report.by_site
-    yield 1, f"Each sum is masked: the coordinator reads only a total over the sites{but}."
+    exception = ", but for the figures by site" if plan.study.report.by_site else ""
+    yield 1, f"Each sum is masked: the coordinator reads only a total over the sites{exception}."
     if (position := plan.environment_of(site)) is not None:
         name, members = list(plan.environments.items())[position]
         yield 1, f"Some totals are of the {len(members)} sites of {name}: {', '.join(members)}."

@@ -38,15 +38,16 @@ def require_approvable(
     require_extra(proposal.study.model.method)
     if model_only and not WORKFLOWS[proposal.workflow].fits_model:
         raise UserError(f"{proposal.run} trains no model, so there is none to receive.")
-    own, listed = directory.secrets.public, {site.name: site for site in proposal.sites}
-    if own.name not in listed and not model_only:
+    ours = directory.secrets.public
+    listed = {site.name: site for site in proposal.sites}
+    if ours.name not in listed and not model_only:
         raise UserError(
-            f"This site, {own.name}, is not in the plan. To receive its finished model and send "
+            f"This site, {ours.name}, is not in the plan. To receive its finished model and send "
             "nothing, add --model-only."
         )
-    if listed.get(own.name) != own and not model_only:
+    if listed.get(ours.name) != ours and not model_only:
         raise UserError(
-            f"The plan gives {own.name} a key that is not this site's own. Do not take part: "
+            f"The plan gives {ours.name} a key that is not this site's own. Do not take part: "
             "tell the coordinator and the other sites."
         )
     peers = standings(directory, proposal)
@@ -91,7 +92,7 @@ def require_affordable(directory: SiteDirectory, approval: Approval) -> Ledger:
 def fixed_for(
     directory: SiteDirectory, approval: Approval, rows: "Rows", max_rows: int | None
 ) -> Approval:
-    """The approval with what the table settles: how its cells are read, and the limit on rows."""
+    """Add to an approval what the table settles: how its cells are read, and the row limit."""
     plan = approval.proposal.plan
     if max_rows is not None and not len(rows) <= max_rows <= MAX_ROWS:
         raise UserError(f"--max-rows must be from the table's {len(rows):,} rows to {MAX_ROWS:,}.")
@@ -122,7 +123,8 @@ def grant(directory: SiteDirectory, approval: Approval, rows: "Rows") -> None:
     # Imported here, since pandas takes longer to load than most site commands take to run.
     from fedgrove_client.state.snapshot import digest_of, save_snapshot
 
-    proposal, run = approval.proposal, approval.proposal.run
+    proposal = approval.proposal
+    run = approval.proposal.run
     allowance = Grant(
         proposal=proposal.digest(),
         cohort=str(approval.cohort),
@@ -172,7 +174,7 @@ def withdraw(directory: SiteDirectory, run: str) -> None:
 
 
 def open_approvals(directory: SiteDirectory) -> list[Approval]:
-    """Those whose run may still ask for something."""
+    """Give the approvals whose run may still ask for something."""
     return [
         approval
         for run, approval in directory.approvals().items()
@@ -185,9 +187,10 @@ def last_request(directory: SiteDirectory, run: str) -> str | None:
 
 
 def status_lines(directory: SiteDirectory) -> Iterator[str]:
-    own, address = directory.secrets.public, directory.invite.address
+    ours = directory.secrets.public
+    address = directory.invite.address
     serving = "serving" if is_served(directory.folder) else "not serving"
-    yield f"{own.name} ({own.fingerprint}) is {serving}. Its coordinator is {address}."
+    yield f"{ours.name} ({ours.fingerprint}) is {serving}. Its coordinator is {address}."
     for run, approval in directory.approvals().items():
         sent = directory.sent_in(run)
         if last_request(directory, run):

@@ -12,7 +12,8 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.schema import Schema
 
-EXACT, OLD = "exact sums", "made with fedgrove 0.1.0"
+EXACT = "exact sums"
+OLD = "made with fedgrove 0.1.0"
 _REMEDY = (
     "The run counts at its whole ε, and this site sends no more sums in it. Restore the newest "
     "copy of that file, or ask the coordinator to go on without this site. With `fedgrove site "
@@ -37,13 +38,14 @@ def log_of(directory: SiteDirectory, run: str) -> SentLog:
 
 
 def has_traces(directory: SiteDirectory, run: str) -> bool:
-    """Whether it has had an account, so that a new one might forget what it spent."""
+    """Tell whether a run has had an account, so that a new one might forget what it spent."""
     paths = directory.ledger_folder / run, directory.approval_file(run)
-    return any(path.exists() for path in paths) or any(one.sums for one in directory.sent_in(run))
+    return any(path.exists() for path in paths) or any(line.sums for line in directory.sent_in(run))
 
 
 def read_ledger(directory: SiteDirectory) -> Ledger:
-    approvals, folder = directory.approvals(), directory.ledger_folder
+    approvals = directory.approvals()
+    folder = directory.ledger_folder
     accounts = [path.name for path in folder.glob("*/")]
     logs = [path.name for path in directory.folder.glob("runs/*/")]
     old = [path.stem for path in folder.glob("*.json")]
@@ -65,7 +67,8 @@ def _entry(directory: SiteDirectory, run: str, approval: Approval | None) -> Ent
     except UserError as error:
         return _damaged(directory, run, approval, sent, str(error))
     assert account.allowance  # only a simulation's account has none
-    cohort, epsilon = account.allowance.cohort, account.allowance.epsilon
+    cohort = account.allowance.cohort
+    epsilon = account.allowance.epsilon
     is_open = approval is not None and not approval.withdrawn and over != "finished"
     may_spend = is_open and approval is not None and not approval.model_only
     cost = cost_of(epsilon) * (1 if may_spend or account.was_interrupted else account.spent)
@@ -88,14 +91,16 @@ def _damaged(
 ) -> Entry:
     if approval:
         epsilon = None if approval.is_old else approval.proposal.plan.epsilon
-        reason = OLD if approval.is_old else EXACT * (epsilon is None)
+        reason = ""
+        if epsilon is None:
+            reason = OLD if approval.is_old else EXACT
         cohort = approval.cohort or DEFAULT_COHORT
         return Entry(run, cohort, "damaged", cost_of(epsilon), reason, f"{cause} {_REMEDY}")
     remedy = (
         f"{directory.approval_file(run)} is gone too. Restore either from a backup, or approve "
         "that run's plan file with --model-only, which counts it at its whole ε."
     )
-    logged = f" Its log alone shows μ² = {cost_in(sent):.3g}." * bool(sent)
+    logged = f" Its log alone shows μ² = {cost_in(sent):.3g}." if sent else ""
     raise UserError(f"What {run} has spent is not known. {cause} {remedy}{logged}")
 
 

@@ -45,7 +45,8 @@ def receive(
     """Store the model, and write the results in a time that the approval's row limit sets."""
     run = approval.proposal.run
     delivery = _Delivery(model=model, took_part=took_part)
-    path, content = directory.delivery_file(run), delivery.to_bytes()
+    path = directory.delivery_file(run)
+    content = delivery.to_bytes()
     # Work on another model was cut short, and a coordinator must not try one after another.
     retried = path.exists() and path.read_bytes() != content
     storage.write_atomically(path, content, durable=True)
@@ -66,7 +67,7 @@ def receive(
 def _rehearse(
     directory: SiteDirectory, delivery: _Delivery, row_limit: int, real: SiteData
 ) -> float:
-    """The seconds that the results take for so many made-up rows. They are then thrown away."""
+    """Give the seconds that the results take for so many made-up rows, and throw them away."""
     rows = made_up_rows(real.study, row_limit, np.random.default_rng())
     setting = real.study, real.environment, real.has_environments
     data = Blocks(rows, *setting, site=real.site, kept=dict(real.kept)).sample()
@@ -92,7 +93,9 @@ def _unlogged() -> Iterator[None]:
 
 def refit(directory: SiteDirectory, approval: Approval) -> None:
     """Write the results that failed on delivery, from the table as it is now."""
-    run, plan, name = approval.proposal.run, approval.proposal.plan, directory.secrets.name
+    run = approval.proposal.run
+    plan = approval.proposal.plan
+    name = directory.secrets.name
     if not (path := directory.delivery_file(run)).exists():
         raise UserError(f"No model of {run} waits to be fitted. See `fedgrove site status`.")
     delivery = _Delivery.from_bytes(path.read_bytes())
@@ -107,7 +110,8 @@ def refit(directory: SiteDirectory, approval: Approval) -> None:
 def _write(
     directory: SiteDirectory, run: str, delivery: _Delivery, rows: Rows, data: SiteData
 ) -> None:
-    folder, name = directory.results(run), directory.secrets.name
+    folder = directory.results(run)
+    name = directory.secrets.name
     write_results(folder, name, delivery.model, rows, data, took_part=delivery.took_part)
     _flush(folder)
     storage.remove(directory.delivery_file(run))

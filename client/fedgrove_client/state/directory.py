@@ -24,8 +24,11 @@ from fedgrove_shared.transport.fleet import Offers
 if TYPE_CHECKING:
     from fedgrove_client.tables.rows import Rows
 
-REQUEST_FILE, LOG_FILE = "request.json", "site.log"
-_INVITE_FILE, _SECRETS_FILE, _OFFERS_FILE = "coordinator.json", "keys/secrets.json", "offered.json"
+REQUEST_FILE = "request.json"
+LOG_FILE = "site.log"
+_INVITE_FILE = "coordinator.json"
+_SECRETS_FILE = "keys/secrets.json"
+_OFFERS_FILE = "offered.json"
 _SCALAR_BITS = 255  # so that the key is below the order of P-256
 
 
@@ -64,11 +67,11 @@ class Approval(Schema):
     proposal: Proposal
     table: Path
     mapping: SiteMapping
-    """As it was when approved. Editing the mapping's file later changes nothing."""
+    """This is the mapping as it was approved. Editing its file later changes nothing."""
     approved: datetime
     withdrawn: datetime | None = None
     cohort: str | None = None
-    """Whose budget it spends."""
+    """This names the people whose budget the run spends."""
     model_only: bool = False
     """The site sends no sum, and only receives the finished model."""
     row_limit: int | None = added_key(None)
@@ -77,12 +80,12 @@ class Approval(Schema):
 
     @property
     def is_old(self) -> bool:
-        """Whether it was given under release 0.1.0, which kept no budget."""
+        """Tell whether it was given under release 0.1.0, which kept no budget."""
         return self.cohort is None
 
     @property
     def is_outdated(self) -> bool:
-        """Whether it was given under other terms than this release's, so that it allows nothing."""
+        """Tell whether it was given under another release's terms, and so allows nothing."""
         return self.is_old or self.proposal.protocol != PROTOCOL_VERSION
 
     @property
@@ -92,10 +95,11 @@ class Approval(Schema):
 
 class SiteDirectory:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.secrets_file = folder, folder / _SECRETS_FILE
+        self.folder = folder
+        self.secrets_file = folder / _SECRETS_FILE
         self.ledger_folder = folder / "ledger"
         self.lock = FileLock(folder / "ledger.lock")
-        """Held to answer, approve or withdraw, so that none of them sees another half done."""
+        """This is held to answer, approve or withdraw, so that none sees another half done."""
         if not self.secrets_file.exists():
             raise UserError(f"{folder} is not a site's folder. Make one with `fedgrove site join`.")
 
@@ -115,7 +119,7 @@ class SiteDirectory:
 
     @classmethod
     def join(cls, folder: Path, name: str, invite: Invite) -> Self:
-        """As `create`, but a folder that was made in just this way is used again."""
+        """Create the folder, or use it again if it was made in just this way."""
         if (folder / _SECRETS_FILE).exists():
             directory = cls(folder)
             if (directory.secrets.name, directory.invite) == (name, invite):
@@ -135,7 +139,7 @@ class SiteDirectory:
 
     @property
     def offers(self) -> Offers:
-        """As the coordinator last gave them. They allow nothing until they are approved."""
+        """Give the coordinator's latest offers. They allow nothing until they are approved."""
         try:
             return storage.load(self.folder / _OFFERS_FILE, Offers)
         except UserError:  # only a copy, so it is fetched again
@@ -163,9 +167,9 @@ class SiteDirectory:
             ) from None
 
     def approvals(self) -> dict[str, Approval]:
-        """By run, oldest first."""
-        found = (self.approval(path.stem) for path in self.folder.glob("approved/*.json"))
-        ordered = sorted(found, key=lambda entry: (entry.approved, entry.proposal.proposed))
+        """Give the approvals by run, oldest first."""
+        approvals = (self.approval(path.stem) for path in self.folder.glob("approved/*.json"))
+        ordered = sorted(approvals, key=lambda entry: (entry.approved, entry.proposal.proposed))
         return {entry.proposal.run: entry for entry in ordered}
 
     def record(self, approval: Approval) -> None:
@@ -186,7 +190,7 @@ class SiteDirectory:
         return self.folder / "runs" / run / "delivery"
 
     def unwritten(self, run: str) -> str | None:
-        """What to do, if the run's model came and its results are not on disk."""
+        """Say what to do, if the run's model came and its results are not on disk."""
         if not self.delivery_file(run).exists():
             return None
         return (

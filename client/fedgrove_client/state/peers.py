@@ -18,7 +18,7 @@ PEERS_FILE = "peers.json"
 
 
 class Standing(Enum):
-    """Of a key in a plan, in the words of the terms."""
+    """This says how a key in a plan stands, in the words of the terms."""
 
     CONFIRMED = "confirmed"
     UNCONFIRMED = "as before, but not confirmed"
@@ -28,11 +28,11 @@ class Standing(Enum):
 
 class _Peers(Schema):
     confirmed: dict[str, str]
-    """Each site's fingerprint, by its name."""
+    """This holds each site's fingerprint, by its name."""
 
 
 def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, Standing]:
-    """For each of the plan's other sites."""
+    """Give the standing of the key of each of the plan's other sites."""
     confirmed = _confirmed(directory)
     approved = (approval.proposal for approval in directory.approvals().values())
     seen = {site.name: site.fingerprint for plan in approved for site in plan.sites}
@@ -65,7 +65,7 @@ def _confirmed(directory: SiteDirectory) -> dict[str, str]:
 
 
 def _tidied(text: str) -> str:
-    """As fedgrove prints a fingerprint, however it was taken down."""
+    """Spell a fingerprint as fedgrove prints it, however it was taken down."""
     digits = re.sub(r"[\s-]", "", text.lower())
     if not re.fullmatch("[0-9a-f]{32}", digits):
         raise UserError(f"{text!r} is no fingerprint. One has eight groups of four of 0-9 and a-f.")

@@ -41,7 +41,7 @@ class RunRegistry:
         self._identity = Identity(secrets.name, secrets.masking_key, secrets.method_secret)
         self._loaded: dict[str, tuple[Stamp, SiteRun]] = {}
         self._finishing: set[str] = set()
-        """The runs that have been sent a last request, which may have been refused."""
+        """These runs have been sent a last request, which may have been refused."""
 
     def prepare(self) -> None:
         """Load the open runs, and mend what a crash may have left."""
@@ -62,7 +62,8 @@ class RunRegistry:
         return answer
 
     def find_run(self, envelope: Envelope) -> ClosedRun:
-        name, directory = envelope.run, self._directory
+        name = envelope.run
+        directory = self._directory
         log.info("%s: round %d, %s.", name, envelope.round, printable(envelope.kind[:60]))
         approval = self._approval(name)
         if approval.proposal.plan.id != envelope.plan:
@@ -79,15 +80,16 @@ class RunRegistry:
         return self._load(approval)
 
     def _forget_if_finished(self) -> None:
-        """Only once a run has finished, or a coordinator could have its rows loaded at will."""
+        """Wait until a run has finished, or a coordinator could have its rows loaded at will."""
         for name in sorted(self._finishing):
             if last_request(self._directory, name):
                 self._loaded.pop(name, None)
             self._finishing.remove(name)
 
     def _load(self, approval: Approval) -> SiteRun:
-        """From disk again, if it was approved again."""
-        name, directory = approval.proposal.run, self._directory
+        """Load a run, and read it from disk again if it was approved again."""
+        name = approval.proposal.run
+        directory = self._directory
         stamp = _stamp(directory.approval_file(name))
         earlier_stamp, run = self._loaded.pop(name, (None, None))
         if run is None or stamp != earlier_stamp:
@@ -102,8 +104,10 @@ class RunRegistry:
         return run
 
     def _from_disk(self, approval: Approval) -> SiteRun:
-        name, directory = approval.proposal.run, self._directory
-        account, sent = self._account(approval), log_of(directory, name)
+        name = approval.proposal.run
+        directory = self._directory
+        account = self._account(approval)
+        sent = log_of(directory, name)
         sent.catch_up(account.lines)
         try:
             rows = load_snapshot(directory.snapshot_file(name), approval.mapping)
@@ -131,7 +135,7 @@ class RunRegistry:
             raise RefusalError(Code.DAMAGED_ACCOUNT, str(error)) from None
 
     def _clear_snapshots(self) -> None:
-        """Those of the runs that are over."""
+        """Delete the copies of the rows of the runs that are over."""
         directory = self._directory
         for path in directory.snapshot_file("any").parent.glob("*"):
             run = path.stem
@@ -143,7 +147,7 @@ class RunRegistry:
                 storage.remove(path)
 
     def note_stray(self, line: Sent, run: str | None) -> None:
-        """In the run's own list if the operator ever approved it, and else in the site's."""
+        """Log a refusal under its run if that was ever approved, and else in the site's list."""
         directory = self._directory
         folder = (
             directory.results(run)

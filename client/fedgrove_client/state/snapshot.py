@@ -25,7 +25,7 @@ from fedgrove_shared.files import storage
 
 
 def save_snapshot(path: Path, rows: Rows) -> None:
-    """Without the mapping, which the approval holds."""
+    """Save the rows without their mapping, which the approval holds."""
     with (
         storage.atomic_file(path, private=True, durable=True) as file,
         zipfile.ZipFile(file, "w") as archive,
@@ -62,7 +62,9 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
 
             values, outcomes = map(block, ("values", "outcomes"), archive["widths"])
             texts = (archive[f"ids {batch.start}"] for batch in spill.batches(len(keys)))
-            ids = spill.gather_text(pa.array(json.loads(it.tobytes()), pa.string()) for it in texts)
+            ids = spill.gather_text(
+                pa.array(json.loads(text.tobytes()), pa.string()) for text in texts
+            )
             exclusions = archive["exclusions"]
             outside = tuple(archive["outside"].tolist())
             return Rows(
@@ -83,7 +85,7 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
 
 
 def digest_of(rows: Rows) -> str:
-    """Of all that can reach a sum. The order of the rows is no part of that."""
+    """Give a digest of all that can reach a sum. The order of the rows is no part of that."""
     each = mix(mix(rows.fingerprints + rows.split_keys) + rows.exclusions.astype(np.uint64))
     digest = hashlib.sha256(np.sort(each).data)
     digest.update(np.array(rows.outside, np.int64).tobytes())

@@ -30,7 +30,7 @@ def join(folder: Folder, name: SiteName, invite: InviteFile) -> None:
 
 @app.command(epilog=example("init ward --name north --invite invite.json"))
 def init(folder: Folder, name: SiteName, invite: InviteFile) -> None:
-    """With no network: make the site's folder, its keys and DIR/request.json."""
+    """Make the site's folder, its keys and DIR/request.json, with no network."""
     from fedgrove_client.state.directory import REQUEST_FILE, SiteDirectory
 
     directory = SiteDirectory.create(folder, name, _invitation(invite))
@@ -41,7 +41,8 @@ def init(folder: Folder, name: SiteName, invite: InviteFile) -> None:
 @app.command(epilog=example("renew ward --invite invite.json"))
 def renew(folder: Folder, invite: InviteFile, yes: Yes = False) -> None:
     """Take a new invitation, after the coordinator has moved or replaced its CA."""
-    directory, new = directory_at(folder), _invitation(invite)
+    directory = directory_at(folder)
+    new = _invitation(invite)
     typer.echo(f"Until now: {directory.invite.fingerprint} at {directory.invite.address}")
     typer.echo(f"From now:  {new.fingerprint} at {new.address}")
     confirm("Has the coordinator confirmed this?", yes)

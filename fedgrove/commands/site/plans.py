@@ -91,13 +91,13 @@ def approve(
     approvals.require_approvable(
         directory, proposal, vouched, model_only=model_only, allow_exact=allow_exact
     )
-    reading = load_mapping(mapping) if mapping else mapping_beside(data)
+    site_mapping = load_mapping(mapping) if mapping else mapping_beside(data)
     if blank_invalid:
-        reading = reading.model_copy(update={"blank_invalid": True})
+        site_mapping = site_mapping.model_copy(update={"blank_invalid": True})
     approval = Approval(
         proposal=proposal,
         table=data.absolute(),
-        mapping=reading,
+        mapping=site_mapping,
         approved=now(),
         cohort=approvals.cohort_for(directory, proposal.run, cohort),
         model_only=model_only,
