@@ -9,6 +9,7 @@ import pytest
 from cohorts import small_study, small_table
 from consortium import Consortium, attempt, fedgrove, refused
 from fedgrove_client.state.directory import SiteDirectory
+from fedgrove_client.tables.mapping import mapping_path
 from fedgrove_shared.files import storage
 from fedgrove_shared.privacy.accountant import epsilon_of, mu_of
 from fedgrove_shared.study.definition import Study
@@ -140,3 +141,12 @@ def test_a_key_that_fedgrove_would_never_make_is_refused(tampering, sites, tmp_p
     assert "not one that fedgrove makes" in refused(
         "coordinator", "admit", sites.hub, request, "--yes"
     )
+
+
+def test_yes_does_not_vouch_for_a_cell_of_several_lines(sites):
+    words = approving(sites, plan_of(sites), OWN.assign(note="seen,\nand sent home"))
+    refusal = refused(*words, "--yes")
+    assert "multiline_cells = true" in refusal
+    assert "--blank-invalid" not in refusal
+    mapping_path(sites.table("a")).write_text("multiline_cells = true")
+    assert "matches: 200 rows" in fedgrove(*words, "--yes")
