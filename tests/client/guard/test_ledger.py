@@ -226,6 +226,8 @@ def test_results_that_fail_change_no_reply_and_can_be_written_later(sites, monke
     assert "site refit" in fedgrove("site", "status", site)
     assert not list(sites.folder.glob("*/snapshots/*"))
 
+    table = sites.table("a")  # as it is now, approval would refuse it
+    table.write_text(f'"Ward audit,\nrevised"\n{table.read_text()}')
     fedgrove("site", "refit", site, run.name)
     assert len(pd.read_csv(sites.results("a", run) / "predictions.csv")) == 150
     assert "The results are in" in fedgrove("site", "status", site)
