@@ -11,6 +11,7 @@ from archives import assert_same, predicted, unpack, unpack_deployment
 from consortium import fedgrove, refused
 from fedgrove_client.model.files import load_coordinator_model
 from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.state.delivery import _Delivery, refit
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_client.state.run_registry import RunRegistry
 from fedgrove_server.state.directory import CoordinatorDirectory
@@ -79,6 +80,20 @@ def test_a_sites_folder_keeps_its_runs_budget_and_model(deployment, tmp_path):
     results = site / f"runs/{FINISHED}/sites/a"
     assert "ε = 4.00" in fedgrove("sent", results / "sent.jsonl")
     assert_same(predicted(results, deployment / "a.csv", tmp_path), results / "predictions.csv")
+
+
+def test_a_model_that_was_left_waiting_can_be_refitted(deployment, monkeypatch):
+    site = SiteDirectory(deployment / "a")
+    predictions = site.results(FINISHED) / "predictions.csv"
+    expected = pd.read_csv(predictions)
+    with monkeypatch.context() as patch:
+        patch.setattr("fedgrove_client.model.files.migrated", lambda model, version: model)
+        as_stored = load_coordinator_model(next(deployment.glob("hub/**/coordinator")))
+    site.delivery_file(FINISHED).write_bytes(_Delivery(model=as_stored, took_part=True).to_bytes())
+    predictions.unlink()
+    refit(site, site.approval(FINISHED).model_copy(update={"table": deployment / "a.csv"}))
+    # The site fits its own part anew, so its risks are close to the stored ones, and not the same.
+    pd.testing.assert_frame_equal(pd.read_csv(predictions), expected, atol=0.03)
 
 
 def test_an_unfinished_run_is_answered_no_more_and_must_be_proposed_again(deployment):

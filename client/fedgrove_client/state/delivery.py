@@ -21,6 +21,7 @@ from fedgrove_client.tables.reader import read_rows
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
+from fedgrove_shared.migrations import migrated
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
@@ -99,7 +100,8 @@ def refit(directory: SiteDirectory, approval: Approval) -> None:
     name = directory.secrets.name
     if not (path := directory.delivery_file(run)).exists():
         raise UserError(f"No model of {run} waits to be fitted. See `fedgrove site status`.")
-    delivery = _Delivery.from_bytes(path.read_bytes())
+    stored = _Delivery.from_bytes(path.read_bytes())
+    delivery = stored.model_copy(update={"model": migrated(stored.model, file_format=2)})
     # No sum is sent from these rows, so they need not pass the checks of an approval.
     with spill.inside(directory.folder):
         rows = read_rows(approval.table, plan.study, approval.mapping, one_site=True)
