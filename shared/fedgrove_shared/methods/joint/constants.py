@@ -57,8 +57,9 @@ MAX_GAP = 2.0
 feature, the first round overstates it many times over."""
 HESSIAN_ERROR = 0.3
 """One Gram matrix is taken to give each task's Hessian with this relative error."""
-NEGLIGIBLE_ERROR = 0.05
-"""An error of this part of the scores' standard deviation changes an AUC by under 0.0005."""
+NEGLIGIBLE_ERROR = 0.1
+"""An error of this part of the scores' standard deviation leaves their correlation with the right
+ones at 0.995, and so lowers an AUC by about 0.002 at most."""
 PRIOR_PASSES = 6
 """The prior is updated so many times after each round."""
 
