@@ -1,6 +1,7 @@
 """`joint` on counts, skewed numbers and unevenly recorded outcomes, against pooled fits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
@@ -138,3 +139,15 @@ def test_a_fit_that_never_settles_is_an_error_and_gives_no_model(noise, monkeypa
     monkeypatch.setattr(observations, "round_weights", lambda errors: np.eye(len(errors))[-1])
     with pytest.raises(UserError, match=r"did not converge.*no model"):
         linear_predictor(study_of({"type": "binary"}, noise), table, table)
+
+
+def test_products_do_not_wreck_a_steep_count_with_collinear_features():
+    random = np.random.default_rng(7)
+    x = (3 * random.normal(size=(15_000, 1)) + random.normal(size=(15_000, 5))) / 10**0.5
+    table = pd.DataFrame(x).add_prefix("x").assign(site=random.choice(list("abc"), 15_000))
+    log_rates = 1.35 * x.mean(axis=1)
+    table["y"] = random.poisson(np.exp(log_rates.clip(max=4)))
+    fields = study_of({"type": "count", "range": [0, 500]}, noise=True).model_dump()
+    features = {f"x{column}": {"type": "number", "range": [-5, 5]} for column in range(5)}
+    study = Study.model_validate(fields | {"features": features})
+    assert np.corrcoef(linear_predictor(study, table, table)[:, 0], log_rates)[0, 1] > 0.95

@@ -64,7 +64,7 @@ def fit(
         totals = federation.ask(request, part, early_sample if is_early else 1)
         state = hierarchy.update(state, totals)
         errors.append(state.error)
-        if screening:
+        if screening and _has_settled(state):
             state = interactions.with_products(state, screening, totals["pairs"])
         if tally:
             subgroups = subgroups.measured(tally, totals)
@@ -145,6 +145,15 @@ def _should_screen(state: Hierarchy, rounds: int) -> bool:
         and rounds > 2
         and state.labelled > constants.PEOPLE_TO_SCREEN * state.setup.clipping.noise_ratio
     )
+
+
+def _has_settled(state: Hierarchy) -> bool:
+    """Say whether the whole of the last step, and not only its error, was within what is allowed.
+
+    If not, G is a poor Hessian. It would be far poorer for products, whose tails are heavier, and
+    the rounds that are left could not make up for that.
+    """
+    return state.error < constants.HESSIAN_ERROR
 
 
 def _calibration_guess(state: Hierarchy) -> tuple[Floats, Floats, Floats]:
