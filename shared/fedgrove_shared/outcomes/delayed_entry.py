@@ -26,8 +26,14 @@ from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
-from fedgrove_shared.outcomes.cell_smoothing import Trend, denoised, shared_out, smoothed_ratios
-from fedgrove_shared.outcomes.gompertz import LEVEL_SD, TREND_SD, centres, smoothed_hazards
+from fedgrove_shared.outcomes.cell_smoothing import (
+    keeping_total,
+    shared_out,
+    smoothed_ratios,
+    towards_outline,
+    without_small_counts,
+)
+from fedgrove_shared.outcomes.gompertz import TREND_SD, centres, smoothed_hazards
 from fedgrove_shared.outcomes.timing import CELLS, Timing
 from fedgrove_shared.privacy.statistic import Total
 
@@ -137,12 +143,12 @@ class DelayedEntry(Timing):
         observed = begun * observed / IN_OBSERVED
         expected = begun * expected / self._in_expected
         if noise:
-            deviation = noise**0.5 / self._in_expected
+            variance = noise / self._in_expected**2
             # No interval's total may be 0, which would leave its multipliers with no scale.
-            totals = expected.sum(axis=-1, keepdims=True).clip(deviation)
-            typical = self._by_interval(CASE_BASE.mean(scale.middle), 0.5).clip(1e-9)
+            totals = expected.sum(axis=-1, keepdims=True).clip(variance**0.5)
+            typical = self._by_interval(CASE_BASE.mean(scale.middle), 0.5).clip(ROUNDING)
             outline = shared_out(totals, self._outline(entries, totals / typical, first))
-            expected = denoised(expected, outline, deviation**2)
+            expected = towards_outline(expected, outline, variance)
         linear = scale.middle + shift
         # The mean hazard in one cell of those who have the event, were the scores normal.
         of_cases = MOMENTS * np.exp(linear + scale.spread**2 / 2)
@@ -151,14 +157,17 @@ class DelayedEntry(Timing):
         prior = 1 / (1 + of_cases.clip(max=2) / 2)
         moved = prior * np.exp(self._by_interval(shift, 0))
         # The last interval has no competing task, so nothing is known of its level beforehand.
-        level_sd = self._by_interval(np.full(len(shift), CALIBRATED_SD), 10 * LEVEL_SD)
+        level_sd = self._by_interval(np.full(len(shift), CALIBRATED_SD), TREND_SD)
         error = noise / IN_OBSERVED**2 + noise * (moved / self._in_expected) ** 2
         expected = moved * expected
         widths = np.diff(self.edges[::CELLS])[:, None]
         log_rates = self._by_interval(linear, np.nan) - np.log(widths)
-        trend = Trend(self._slopes(log_rates, first), TREND_SD)
-        ratios = smoothed_ratios(observed, expected, error, level_sd, trend, hide=not noise)
-        breslow = begun * prior * ratios
+        trend = np.exp(self._slopes(log_rates, first) * np.linspace(0, 1, CELLS))
+        trend = keeping_total(trend, expected)
+        if not noise:
+            observed = without_small_counts(observed, trend * expected)
+        ratios = smoothed_ratios(observed, trend * expected, error, level_sd)
+        breslow = begun * prior * trend * ratios
         chances = (breslow * of_cases).sum(axis=0).clip(max=1)
         multipliers: Floats = breslow / (1 - chances / 2)
         return multipliers
@@ -192,9 +201,8 @@ class DelayedEntry(Timing):
         It is the gradient between the neighbouring intervals. Both arrays are on the log scale, and
         are causes × intervals × 1. A level of NaN gives no slope.
         """
-        cells = CELLS
-        ends = self.edges[cells::cells]
-        used = slice(first // cells, None)
+        ends = self.edges[CELLS::CELLS]
+        used = slice(first // CELLS, None)
         slopes = np.zeros(logs.shape)
         if len(ends[used]) > 1:
             times = centres(ends, self.edges[first])[used]
@@ -203,16 +211,15 @@ class DelayedEntry(Timing):
         return np.nan_to_num(slopes).clip(-2 * TREND_SD, 2 * TREND_SD)
 
     def _outline(self, entries: Floats, totals: Floats, first: int) -> Floats:
-        """The rough course of time at risk in each interval, given its total in each.
+        """Return the rough course of time at risk in each interval, given its total in each.
 
         In the first it grows as people enter, and in the others it follows their neighbours.
         """
-        cells = CELLS
         begun = (np.arange(len(entries)) >= first).reshape(self.shape[1:])
         in_a_cell = totals / begun.sum(axis=-1, keepdims=True).clip(1)
         slopes = self._slopes(np.log(in_a_cell), first)
-        outline: Floats = begun * np.exp(slopes * np.linspace(0, 1, cells))
-        opening = first // cells
+        outline: Floats = begun * np.exp(slopes * np.linspace(0, 1, CELLS))
+        opening = first // CELLS
         entered = (begun * entries.reshape(begun.shape))[opening].clip(0)
         # People enter halfway through a cell on average, but at time 0 they enter at its start.
         unexposed = np.where(self.edges[opening * CELLS :][:CELLS] > 0, entered / 2, 0)
@@ -220,7 +227,7 @@ class DelayedEntry(Timing):
         return outline
 
     def _first_cell(self, sums: Floats, noise: float) -> int:
-        """Where people begin to enter: the lowest point of Page's cumulative sum.
+        """Return where people begin to enter: the lowest point of Page's (1954) cumulative sum.
 
         The hazard is carried back to the start of that cell. If much of the interval's risk could
         then come from before anyone entered, the next interval's first cell is taken instead.

@@ -13,9 +13,8 @@ mode, in which an interval with many clear events keeps its own rate.
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.cell_smoothing import HAZARD_SD
 
-LEVEL_SD = 0.3
-"""This is the prior standard deviation of ε."""
 TREND_SD = 2.0
 """This is the prior standard deviation of the change in θ from one interval to the next."""
 STEPS = 30
@@ -39,7 +38,7 @@ def smoothed_hazards(
     mean_width = (ends[-1] - start) / len(times)
     times = (times - times.mean()) / mean_width
     covariance = FLAT**2 + TREND_SD**2 * np.outer(times, times)
-    precision = np.linalg.inv(covariance + LEVEL_SD**2 * np.eye(len(times)))
+    precision = np.linalg.inv(covariance + HAZARD_SD**2 * np.eye(len(times)))
 
     events = (hazards * at_risk)[used]
     time_at_risk = at_risk[used] * widths

@@ -90,7 +90,7 @@ def _error_shares(counts: Floats, noise: float, edges: Floats) -> tuple[Floats, 
     freedom, or by more if that stands `CLEAR` of the noise. The curve also counts as `MIN_COUNT`
     people.
     """
-    people = max(counts.sum(), np.sqrt(noise * len(counts)), 1)
+    people = max(float(counts.sum()), (noise * len(counts)) ** 0.5, 1)
     normal = np.diff(ndtr(edges))
     prior_variances = np.diff(stdtr(3, edges)) ** 2
     departures = counts / people - normal
@@ -105,12 +105,13 @@ def _error_shares(counts: Floats, noise: float, edges: Floats) -> tuple[Floats, 
 
 def _heteroscedasticity(sums: Floats, noise: float, shares: Floats, people: float) -> Floats:
     """Return κ, from the covariance of u with the size of ε. `sums` end the tally."""
-    mean_place, mean_product = sums / people
+    mean_place = float(sums[0]) / people
+    mean_product = float(sums[1]) / people
     sizes = np.abs(_CENTRES)
     mean_size = shares @ sizes.clip(0, _MAX_SIZE) - _TYPICAL_SIZE
     covariance = mean_product - np.clip(mean_place, -1, 1) * mean_size
     # A size that is held at its most no longer grows with κ.
-    derivative = _HELD_COVARIANCE * max(shares @ np.where(sizes < _MAX_SIZE, sizes, 0), 0.05)
+    derivative = _HELD_COVARIANCE * max(float(shares @ np.where(sizes < _MAX_SIZE, sizes, 0)), 0.05)
     variance = noise / (people * derivative) ** 2 + 1 / people
     kappa = shrunk(np.array([covariance / derivative]), variance, KAPPA_SD)
     return kappa.clip(-MAX_KAPPA, MAX_KAPPA)

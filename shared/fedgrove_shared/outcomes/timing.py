@@ -17,15 +17,11 @@ from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.cell_smoothing import Trend, smoothed_ratios
+from fedgrove_shared.outcomes.cell_smoothing import HAZARD_SD, smoothed_ratios
 from fedgrove_shared.privacy.statistic import Total
 
 CELLS = 10
 """Each interval is cut into so many cells."""
-SITE_LEVEL_SD = 0.3
-SITE_TREND_SD = 0.5
-"""Once its leaf is fitted, a site's log hazard is expected to be out by the first over an interval,
-and by the second more at one end of it than at the other."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +81,8 @@ class Timing(ABC):
     def at_site(self, powers: Floats, spells: Spells, rows: Scored) -> Floats:
         """Return the powers for a site's own model, with the shared ones as their prior.
 
-        Each cell's hazard is multiplied by the site's observed over its expected events, smoothed
-        and shrunk towards 1. That is Breslow's estimator, so it is right however censoring depends
+        Each cell's hazard is multiplied by the site's observed over its expected events, which is
+        shrunk towards 1. That is Breslow's estimator, so it is right however censoring depends
         on the predictors. A cell in which no one here is at risk keeps the other sites' course.
         """
         powers = self._extended(powers, spells, rows)
@@ -105,8 +101,7 @@ class Timing(ABC):
             expected[interval] = weights @ (
                 -np.expm1(-hazards) * _risk_sets(inside, weights, edges)
             )
-        trend = Trend(np.zeros((len(steps), 1)), SITE_TREND_SD)
-        ratios = smoothed_ratios(observed, expected, 0, SITE_LEVEL_SD, trend)
+        ratios = smoothed_ratios(observed, expected, 0, HAZARD_SD)
         return np.concatenate([(steps * ratios).cumsum(axis=-1)[None], powers[1:]])
 
     def _extended(self, powers: Floats, spells: Spells, rows: Scored) -> Floats:
