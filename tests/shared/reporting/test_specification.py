@@ -190,6 +190,16 @@ def test_the_baseline_is_that_of_the_constants(tmp_path):
     assert hazards == pytest.approx(-np.log1p(-risks), abs=2e-4)
 
 
+def test_no_baseline_is_printed_beyond_all_follow_up(tmp_path):
+    random = np.random.default_rng(3)
+    scorer = pairwise(random)
+    line, nuisance = calibration(random)
+    nuisance["relapse"][:, -1] = 0
+    rows = Reader(printed(tmp_path, STUDY, scorer, line, nuisance)).page.table("The multipliers")
+    has_risk = [any(map(str.isdigit, row["Baseline risk"])) for row in rows]
+    assert has_risk == [True] * 20 + [False] * 10
+
+
 def test_the_studys_words_stay_text_and_its_formulas_are_given(tmp_path):
     fields = small_study().model_dump()
     fields["features"]["ward"] |= {"levels": ["<b>east", "=1+1", "annex"], "label": "<script>"}

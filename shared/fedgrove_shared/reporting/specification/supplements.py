@@ -40,7 +40,7 @@ def baseline_rows(
             fixed(value, _HAZARD_DECIMALS)
             for value in (nuisance[0, interval, cell], hazards[edge], risks[edge])
         ]
-        if time <= outcome.start(nuisance):
+        if not outcome.start(nuisance) < time <= outcome.end(nuisance):
             figures[1:] = [None, None]
         if outcome.competing:
             is_used = cell == CELLS - 1 and interval < intervals - 1
