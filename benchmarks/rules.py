@@ -62,9 +62,9 @@ class Setting(NamedTuple):
 SMALL = (Setting("small", 8), Setting("rare", 12), Setting("wide", 4))
 REAL = (Setting("flu", 5), Setting("stroke", 3), Setting("eq5d", 3))
 NOISY = (*SMALL, Setting("unlike sites", 3), Setting("strong", 3), *REAL)
-SPARSE = (Setting("rare flags", 6, False), Setting("rare", 12, False), Setting("rare flags", 6))
+SPARSE = (Setting("rare flags", 12, False), Setting("rare", 12, False), Setting("rare flags", 6))
 TASKS = (Setting("wide", 4), Setting("strong", 3), *REAL[1:])
-PRODUCTS = (Setting("large, rare", 4), Setting("large, steps", 4), Setting("flu", 5, True, 70))
+PRODUCTS = (Setting("large, rare", 4), Setting("large, products", 3), Setting("flu", 5, True, 70))
 NODES = (
     Setting("unlike groups", 4, leaves=False),
     Setting("like groups", 3, leaves=False),
@@ -78,7 +78,10 @@ def zero_mean(request, data):
 
 
 RULES = {
-    "The hinge": (SPARSE, {"loss.hinge": lambda shortfall: shortfall}),
+    "The hinge": (
+        (*SPARSE[:2], Setting("strong", 4), Setting("strong", 4, False), *REAL),
+        {"loss.hinge": lambda shortfall: shortfall},
+    ),
     "a and b follow the classes' means": (NOISY, {"constants.MAX_GAP": 0}),
     "`MAX_GAP`": (SPARSE, {"constants.MAX_GAP": np.inf}),
     "Each task's mean row": (
@@ -98,8 +101,8 @@ RULES = {
         NOISY,
         {"constants.CLIP": np.inf, "constants.MAX_CLIP": 1},
     ),
-    "The score gains": (SMALL, {"constants.MAX_GAIN": 1}),
-    "`MAX_GAIN`": (SMALL, {"constants.MAX_GAIN": np.inf}),
+    "The score gains": ((Setting("small", 24),), {"constants.MAX_GAIN": 1}),
+    "`MAX_GAIN`": ((Setting("tiny", 24),), {"constants.MAX_GAIN": np.inf}),
     "Whitening": (REAL, {"constants.SLIGHT_NOISE": np.inf}),
     "`MIN_EIGENVALUE`, against 0.001": (TASKS, {"constants.MIN_EIGENVALUE": 1e-3}),
     "Denoising": (SMALL, {"observations.denoised": lambda total, pattern: total}),
@@ -122,9 +125,10 @@ RULES = {
     ),
     "`MINOR_SIZE`, against 1": (SMALL[:2] + REAL[:1], {"/features.scaling.MINOR_SIZE": 1}),
     "Products that pass": (
-        (Setting("large, products", 2), Setting("large, rare", 2, False)),
+        (*PRODUCTS[:2], Setting("large, rare", 2, False)),
         {"constants.FALSE_DISCOVERIES": 0},
     ),
+    "`SCREEN_WEIGHT`, against 1": (PRODUCTS, {"constants.SCREEN_WEIGHT": 1}),
     "Tukey's correction": (PRODUCTS, {"interactions._misfit": lambda *_: 0}),
     "`PEOPLE_TO_SCREEN`": (REAL, {"constants.PEOPLE_TO_SCREEN": 0}),
     "`SIGNAL_WIDTH`, against 1": (

@@ -21,6 +21,7 @@ from known_truth import KINDS, World, judge, true_auc
 
 STUDIES = {
     "small": 20,
+    "tiny": 20,
     "rare": 40,
     "wide": 4,
     "repeated": 20,

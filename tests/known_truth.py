@@ -59,6 +59,7 @@ def _curves_and_products(x):
 
 KINDS = {
     "small": Kind((150, 120, 80, 50)),
+    "tiny": Kind((50,) * 3, prevalences=(0.5,)),
     "rare": Kind((300, 300, 300), prevalences=(0.0135,), signal=1.0),
     "wide": Kind((300,) * 4, 0, 100, tuple(np.linspace(0.03, 0.15, 8)), 1.2, 0.2),
     "repeated": Kind((250, 200, 150, 100), copies=3),

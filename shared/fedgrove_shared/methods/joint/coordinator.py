@@ -41,7 +41,8 @@ def fit(
 
     screen_round = (rounds + 1) // 2 if _should_screen(state, rounds) else None
     numbers = range(1, rounds + 1)
-    parts = allowance.parts([2 if number in (1, screen_round) else 1 for number in numbers])
+    weights = {1: 2, screen_round: 1 + constants.SCREEN_WEIGHT}
+    parts = allowance.parts([weights.get(number, 1) for number in numbers])
     early_sample = min(
         constants.ENOUGH_INFORMATION / np.median(state.observation_model.information), 1
     )
