@@ -97,7 +97,7 @@ RULES = {
         {"residuals.likeliest_site_spread": lambda *_: 1},
     ),
     "`SIDE_WEIGHT`, against 1": (NOISY, {"constants.SIDE_WEIGHT": 1}),
-    "`CLIP` and `MAX_CLIP`, against B = R": (
+    "`CLIP` and `MAX_CLIP`, against a typical term": (
         NOISY,
         {"constants.CLIP": np.inf, "constants.MAX_CLIP": 1},
     ),

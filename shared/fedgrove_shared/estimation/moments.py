@@ -36,7 +36,7 @@ def site_mean(
 def likeliest_site_spread(
     sums: Floats, people: float, noise_variance: float, deviations: Floats
 ) -> float:
-    """Return the τ ÷ s of `site_mean` that a site's own sums make likeliest, over `SITE_SPREAD`.
+    """Return the factor on `site_mean`'s τ that a site's own sums make likeliest.
 
     With many columns, a site can tell that it is much like the others, and so that its sums are
     mostly noise.

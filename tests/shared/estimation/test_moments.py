@@ -11,6 +11,7 @@ from fedgrove_shared.estimation.moments import (
     denoised,
     eigenvalue_noise,
     floored,
+    likeliest_site_spread,
     site_mean,
     site_mean_variance,
 )
@@ -41,6 +42,15 @@ def test_without_noise_a_sites_mean_is_exact_and_without_people_it_is_zero():
     assert site_mean(sums, 3, 0) == pytest.approx([2, -1])
     assert not site_mean(0 * sums, 0, 0).any()
     assert not site_mean(sums, -5, 100).any()
+
+
+@pytest.mark.parametrize("spread", [0.1, 1.0])
+def test_a_site_learns_how_unusual_it_is_from_many_columns(spread):
+    random = np.random.default_rng(0)
+    deviations = random.uniform(0.5, 2, 400)
+    sums = 50 * random.normal(0, spread * deviations) + random.normal(0, 5, 400)
+    learned = SITE_SPREAD * likeliest_site_spread(sums, 50, 25, deviations)
+    assert learned == pytest.approx(spread, rel=0.15)
 
 
 def test_denoising_removes_most_noise_and_keeps_a_strong_correlation():

@@ -1,7 +1,8 @@
 """Where to clip a person's gradient, and what that does to each task's signal and Hessian.
 
 A person's gradient is x·rᵀ, for their row x and their residuals r over the tasks. It is scaled down
-to the norm L·B if it is longer, where L is the length of a typical row. This module chooses B.
+to the norm L·B if it is longer, where L is the length of a typical row. This module chooses B,
+which has nothing to do with the basis B of `posterior`.
 """
 
 from typing import NamedTuple
@@ -20,10 +21,10 @@ class Clipping(NamedTuple):
     bound: float
     """This is B."""
     typical_norm: float
-    """This is R = √(E‖r‖⁴ ÷ E‖r‖²), the size of the residuals that make up the variance."""
+    """This is r₀ = √(E‖r‖⁴ ÷ E‖r‖²), the size of the residuals that make up the variance."""
     noise_ratio: float
     """This is ν: the variance of a gradient's noise over the best-known task's sampling variance,
-    if B were R and all the gradients' budget were spent at once. It is 0 with exact sums."""
+    if B were r₀ and all the gradients' budget were spent at once. It is 0 with exact sums."""
     signal_kept: Floats
     """This is ρ: for each task, the part of its expected gradient that clipping leaves."""
     score_gains: Floats
@@ -43,8 +44,8 @@ def plan_clipping(
     """Return the clipping for gradients that have this `share` of the run's budget.
 
     `kurtoses` are of each task's labels, and `people` counts those who have one. The bound is
-    B = R·min(`CLIP` ÷ ν^¼, `MAX_CLIP`). A rare or skewed outcome has its signal in a few large
-    residuals, and R follows those, however small the variance is.
+    B = r₀·min(`CLIP` ÷ ν^¼, `MAX_CLIP`). A rare or skewed outcome has its signal in a few large
+    residuals, and r₀ follows those, however small the variance is.
     """
     variances = loss.information
     typical_norm = float(np.sqrt(variances.sum() + tail_excess(variances, kurtoses)))

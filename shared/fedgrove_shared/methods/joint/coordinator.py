@@ -43,18 +43,16 @@ def fit(
     numbers = range(1, rounds + 1)
     weights = {1: 2, screen_round: 1 + constants.SCREEN_WEIGHT}
     parts = allowance.parts([weights.get(number, 1) for number in numbers])
-    early_sample = min(
-        constants.ENOUGH_INFORMATION / np.median(state.observation_model.information), 1
-    )
+    typical_information = np.median(state.observation_model.information)
+    early_sample = min(constants.ENOUGH_INFORMATION / typical_information, 1)
     subgroups = SubgroupProfiles.design(plan.study, description)
     errors = []
     for number, part in zip(numbers, parts, strict=True):
         screening = None
         if number == screen_round:
             intercept, slope, _ = _calibration_guess(state)
-            screening = interactions.plan_screening(
-                state, description, np.array([intercept, slope])
-            )
+            line = np.array([intercept, slope])
+            screening = interactions.plan_screening(state, description, line)
         tally = None
         if number == rounds and "population" in state.levels:
             tally = subgroups.thrifty_tally(plan, state.setup.loss.means)
@@ -89,7 +87,7 @@ def fit(
         intercept=intercept,
         slope=slope,
         spread=deviation,
-        progress=tuple(errors),
+        progress=tuple(errors[1:]),  # The first round has no earlier ranking to differ from.
         progress_name="error left, over that allowed",
         chosen=_choices(state, reasons),
     )
@@ -178,6 +176,7 @@ def _calibration_guess(state: Hierarchy) -> tuple[Floats, Floats, Floats]:
 
 
 def _model(state: Hierarchy, bound: float | None, subgroups: SubgroupProfiles) -> JointModel:
+    """Return what the sites receive. `bound` is `Response.bound`."""
     root = state.posteriors["root"]
     shares = [np.ones(1)]
     gains = [root.gains[None]]

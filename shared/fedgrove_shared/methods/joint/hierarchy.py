@@ -66,7 +66,7 @@ class Hierarchy:
     """The people with any label count for so many independent ones."""
     observation_model: ObservationModel
     has_gram: bool
-    """Say whether `observation_model.gram` was measured for all the present columns."""
+    """This is true once G has been measured for all the present columns."""
     task_means: Floats
     """This is the mean row of each task's people, as columns × tasks."""
     class_differences: Floats
@@ -98,7 +98,7 @@ class Hierarchy:
 
     @property
     def departure_variances(self) -> Floats:
-        """Return the prior variance of a node's or a leaf's weight in each column, up to a factor.
+        """Return H, the prior variance of a node's or a leaf's weights, up to a factor.
 
         Sites differ where the effects are, but also in the plain effect of a variable that has
         none on average. So it is the mean of D and of a variance that lines and levels share.
@@ -180,7 +180,7 @@ def update(state: Hierarchy, totals: Totals) -> Hierarchy:
         state = _with_task_moments(state, totals)
     state = _with_evaluations(state, totals, whitening)
     state = _with_root_solved(state)
-    if is_first:
+    if is_first:  # Its gradient was taken at zero, and the nodes' were not asked for.
         return replace(state, class_differences=state.observation_model.gram @ state.nodes.root)
     for name in state.levels:
         state = _with_level_solved(state, name)
@@ -220,20 +220,16 @@ def with_columns(state: Hierarchy, columns: ScaledColumns, means: Floats) -> Hie
 
 def _with_gram(state: Hierarchy, totals: Totals) -> Hierarchy:
     gram = observations.gram_of(totals["gram"], state.setup.people, state.columns.deviations)
-    return replace(
-        state, observation_model=state.observation_model._replace(gram=gram), has_gram=True
-    )
+    model = state.observation_model._replace(gram=gram)
+    return replace(state, observation_model=model, has_gram=True)
 
 
 def _with_task_moments(state: Hierarchy, totals: Totals) -> Hierarchy:
-    """Take in what the first round says of the tasks: their people, correlation and mean rows."""
+    """Take in what the first round says of the tasks: their correlation, people and mean rows."""
     if "outcomes" in totals:
-        correlation = observations.correlation_of(
-            totals["outcomes"], state.observation_model.information
-        )
-        state = replace(
-            state, observation_model=state.observation_model._replace(correlation=correlation)
-        )
+        model = state.observation_model
+        correlation = observations.correlation_of(totals["outcomes"], model.information)
+        state = replace(state, observation_model=model._replace(correlation=correlation))
     if "group sizes" in totals:
         state = _with_group_sizes(state, observations.surplus_of(totals["group sizes"]))
     people = state.observation_model.information / state.setup.loss.information
@@ -246,9 +242,8 @@ def _with_task_moments(state: Hierarchy, totals: Totals) -> Hierarchy:
 
 def _with_group_sizes(state: Hierarchy, surplus: Floats) -> Hierarchy:
     """Count a group whose rows differ as several people. `surplus` is blocks × tasks of them."""
-    information = (
-        state.observation_model.information + surplus.sum(axis=0) * state.setup.loss.information
-    )
+    model = state.observation_model
+    information = model.information + surplus.sum(axis=0) * state.setup.loss.information
     by_block = surplus.max(axis=1)
     levels = dict(state.levels)
     if environments := levels.get("environments"):
@@ -258,7 +253,7 @@ def _with_group_sizes(state: Hierarchy, surplus: Floats) -> Hierarchy:
         state,
         levels=levels,
         labelled=state.labelled + by_block.sum(),
-        observation_model=state.observation_model._replace(information=information),
+        observation_model=model._replace(information=information),
     )
 
 
@@ -283,25 +278,22 @@ def _with_evaluations(state: Hierarchy, totals: Totals, whitening: Floats | None
 
 def _with_root_solved(state: Hierarchy) -> Hierarchy:
     """Combine the rounds, tune the prior to them, and move the root to its posterior mean."""
+    model = state.observation_model
     settings = state.setup.settings
     rank = settings.rank if settings.low_rank else None
 
     def solve(prior: RootPrior, observation: Observation) -> Posterior:
-        return root_posterior(
-            prior.spectrum(state.observation_model, observation.noise, rank), observation
-        )
+        return root_posterior(prior.spectrum(model, observation.noise, rank), observation)
 
     observation, point = _observed(state, "root", partial(solve, state.prior))
-    prior = tuned(
-        state.prior, state.observation_model, observation, state.columns, _task_correlation(state)
-    )
+    prior = tuned(state.prior, model, observation, state.columns, _task_correlation(state))
     root = solve(prior, observation)
     return replace(
         state,
         nodes=state.nodes.model_copy(update={"root": root.mean}),
         prior=prior,
         posteriors={**state.posteriors, "root": root},
-        error=_remaining_error(root, point, state.observation_model.gram),
+        error=_remaining_error(root, point, model.gram),
     )
 
 

@@ -11,7 +11,7 @@ covariance over the columns of a gradient, and Q = diag(ρ·I)⁻², with ρ fro
 
 Two changes of basis make each entry of M a problem of its own.
 
-- Over columns: D^½·G·D^½ = U·diag(λ)·Uᵀ, and B = D^½·U. The columns of B are the *directions*.
+- Over columns: D^½·G·D^½ = V·diag(λ)·Vᵀ, and B = D^½·V. The columns of B are the *directions*.
 - Over tasks: N is rotated, which leaves N·Nᵀ as it is, until NᵀK⁻¹N is diagonal. K = S + c·Q is the
   covariance of the error in an average direction, with c = tr(BᵀCB) ÷ Σ λ. The *projector*
   Π = K⁻¹N·(NᵀK⁻¹N)⁻¹ is generalised least squares from tasks to factors, so NᵀΠ is the identity.
@@ -24,8 +24,9 @@ These errors are taken to be independent, which is exact if C is a multiple of G
 the information J = λ_j² ÷ v_jr and the score U = λ_j·Z_jr ÷ v_jr. With a prior variance of σ², its
 posterior variance is 1 ÷ (1 ÷ σ² + J), and its posterior mean is U times that.
 
-For the root, σ² = 1. A node with the share f of the people is observed as a departure from all of
-them. Its sampling term is multiplied by (1 − f) ÷ f, and its noise term by 1 ÷ f².
+For the root, σ² = 1, and `level_posterior` gives a node's. A node with the share f of the people is
+observed as a departure from all of them. Its sampling term is multiplied by (1 − f) ÷ f, and its
+noise term by 1 ÷ f².
 """
 
 from typing import NamedTuple, Self
@@ -69,7 +70,7 @@ class Spectrum(NamedTuple):
     eigenvalues: Floats
     """These are λ."""
     eigenvectors: Floats
-    """This is U."""
+    """This is V."""
     basis: Floats
     """This is B, as columns × directions."""
     factors: Floats
@@ -163,7 +164,7 @@ def level_posterior(
     """Return the posterior of one level's nodes, under the likeliest size τ of their prior.
 
     In column j, a node's prior variance is τ²·h_j·D_j, where h is `relative_variances`. Only its
-    diagonal in the directions is kept: σ² = τ²·diag(Uᵀ·diag(h)·U).
+    diagonal in the directions is kept: σ² = τ²·diag(Vᵀ·diag(h)·V).
     """
     information, score = spectrum.likelihood(observation, level.shares)
     by_direction = relative_variances @ spectrum.eigenvectors**2
