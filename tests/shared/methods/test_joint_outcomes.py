@@ -1,5 +1,7 @@
 """`joint` on counts, skewed numbers and unevenly recorded outcomes, against pooled fits."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -128,11 +130,12 @@ def test_a_fit_that_never_settles_is_an_error_and_gives_no_model(noise, monkeypa
     random = np.random.default_rng(6)
     table = people(6000, random)
     table["y"] = 1 * (random.random(6000) < expit(table.x))
-    honest = observations.evaluation_of
+    honest, columns = observations.evaluation_of, cycle([0, -1])
 
     def erratic(*arguments):
         evaluation = honest(*arguments)
-        destination = random.normal(0, 3, evaluation.point.shape)
+        destination = np.zeros(evaluation.point.shape)
+        destination[next(columns)] = 3
         return evaluation._replace(gradient=arguments[-1].gram @ (destination - evaluation.point))
 
     monkeypatch.setattr(observations, "evaluation_of", erratic)
