@@ -18,17 +18,17 @@ import pandas as pd
 
 import fedgrove
 from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.report.accuracy import Accuracy
 from fedgrove_client.report.benefit import benefit
-from fedgrove_client.report.concordance import Pairs
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.stages.evaluate.coordinator import Evaluation
+from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
-from fedgrove_shared.stages.site_data import Sample, SiteData
+from fedgrove_shared.stages.site_data import Sample
 from fedgrove_simulation.synthetic import stroke_cohort
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from exact_figures import exact_performances
+from exact_figures import from_rows, headlines
 
 COHORT, STUDIED, HOSPITALS = 30_000, 4000, 8
 
@@ -49,11 +49,10 @@ def against_unseen(run, unseen):
     for node, name in enumerate(shared.environments):
         own = unseen[study.columns.site].isin(study.environments[name]).to_numpy()
         linear[own] = SiteModel.public(shared, node).linear(rows.values[own])
-    data = SiteData(study, None, rows, False, 0, (rows.people, 0 * rows.people))
-    truths = Evaluation(exact_performances(linear[rows.has_outcome], shared.nuisance(), data))
+    truths = headlines(from_rows(Predictions(study, rows, linear, shared.nuisance())))
     return pd.DataFrame(
         {"task": name, "figure": key, **found.model_dump(), "unseen": truth.value}
-        for name, figures in truths.headlines.items()
+        for name, figures in truths.items()
         for key, truth in figures.items()
         if truth and (found := getattr(run.summary.performance[name], key))
     )
@@ -92,7 +91,12 @@ def agreement(arguments):
 
 def shuffled(arguments):
     frame = pd.DataFrame(
-        {"repeat": repeat, "score": own.score_name, "chance": own.chance, **found.model_dump()}
+        {
+            "repeat": repeat,
+            "score": own.score_name,
+            "chance": own.score.chance,
+            **found.model_dump(),
+        }
         for repeat, (run, _) in enumerate(repeats(arguments, shuffle=True))
         for own in run.coordinator_model.study.measures
         if (found := getattr(run.summary.performance[own.name], own.score_key))
@@ -106,9 +110,11 @@ def true_gain(shared, model, studied, unseen):
     study, rows = shared.study, sample_of(shared.study, unseen)
     encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
     alone = fit_alone(encoder, sample_of(study, studied), study).scorer.scores(rows.values)
-    pairs, both = Pairs(rows, study), (alone, model.linear(rows.values))
-    won = (pairs.won(pairs.rankings(linear, model.nuisance)) for linear in both)
-    return benefit(*won, rows, study).overall.gain.value
+    first, second = (
+        Accuracy(rows, study, linear, model.nuisance)
+        for linear in (alone, model.linear(rows.values))
+    )
+    return benefit(first.concordances, second.concordances, first.people).overall.gain.value
 
 
 def coverage(arguments):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fedgrove_client.tables.reader import read_sites
-from fedgrove_shared.stages.validate.subject import freeze
+from fedgrove_shared.stages.validate.frozen_model import freeze
 from fedgrove_shared.study.definition import Privacy
 from fedgrove_shared.study_file import load_study
 from fedgrove_shared.workflows import workflow_of

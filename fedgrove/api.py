@@ -36,7 +36,7 @@ from fedgrove_shared.study.definition import Study
 if TYPE_CHECKING:
     import shap
 
-    from fedgrove.estimators import Classifier, Frozen, Regressor, SurvivalEstimator
+    from fedgrove.estimators import Classifier, CountRegressor, Frozen, Regressor, SurvivalEstimator
     from fedgrove_server.run_files import RunSummary
     from fedgrove_shared.validation_files import ValidationSummary
 
@@ -109,11 +109,13 @@ class Model:
 
         return self._estimator(Classifier, outcome)
 
-    def regressor(self, outcome: str | None = None) -> "Regressor":
-        """A number outcome, for scikit-learn. Its `score` is R²."""
-        from fedgrove.estimators import Regressor
+    def regressor(self, outcome: str | None = None) -> "Regressor | CountRegressor":
+        """A number or a count, for scikit-learn. Its `score` is R², or the deviance explained."""
+        from fedgrove.estimators import CountRegressor, Regressor
 
-        return self._estimator(Regressor, outcome)
+        name = self._named(outcome, ("number", "count"))
+        kind = CountRegressor if self.study.outcomes[name].type == "count" else Regressor
+        return kind(self, name)
 
     def survival(self, outcome: str | None = None) -> "SurvivalEstimator":
         """A survival outcome, in the manner of scikit-survival."""

@@ -1,5 +1,6 @@
 """One outcome of a fitted model, as scikit-learn expects an estimator to be."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, Self
 
@@ -12,8 +13,14 @@ from fedgrove_client.tables.cells import from_objects
 from fedgrove_client.tables.parsing.levels import parse_levels
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.life_table import COMPETING, EVENT
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.metrics.discrimination import concordance
+from fedgrove_shared.estimation.tally import Scored
+from fedgrove_shared.metrics.discrimination import harrells_c
+from fedgrove_shared.metrics.follow_up import FollowUp
+from fedgrove_shared.metrics.linearised import People
+from fedgrove_shared.metrics.measures.survival import spell_fields
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Ordinal
 
@@ -116,6 +123,40 @@ class Regressor(RegressorMixin, Frozen):  # type: ignore[misc]
         return self._columns(table)[:, 1:]
 
 
+class CountRegressor(RegressorMixin, Frozen):  # type: ignore[misc]
+    """A count outcome, from `Model.regressor`. Like `y`, its predictions are counts."""
+
+    outcome_types = ("count",)
+
+    def predict(self, table: pd.DataFrame) -> Floats:
+        """The expected count: each row's rate times its exposure, whose column `table` needs."""
+        return self.predict_rate(table) * self._exposures(table)
+
+    def predict_rate(self, table: pd.DataFrame) -> Floats:
+        """The rate for one unit of exposure."""
+        return self._columns(table)[:, 0]
+
+    def score(self, table: pd.DataFrame, y: ArrayLike, sample_weight: Any = None) -> float:
+        """The Poisson deviance explained, beside one rate for everyone. `y` holds the counts."""
+        counts = _finite(y, "Every y must be a count.")
+        if (counts < 0).any() or (counts % 1).any():
+            raise UserError("Every y must be a count, and not a rate.")
+        weights = (
+            np.ones(len(counts)) if sample_weight is None else np.asarray(sample_weight, float)
+        )
+        values = np.column_stack([counts, self._exposures(table)])
+        rows = Scored(values, np.log(self.predict_rate(table))[:, None], weights)
+        (measure,) = self.model.study.outcomes[self.outcome].measures(self.outcome)
+        explained = measure.score.definition(
+            measure.from_rows(measure.predicted(rows, np.zeros(0)))
+        )
+        return explained.value if explained else math.nan
+
+    def _exposures(self, table: pd.DataFrame) -> Floats:
+        _, *exposure = self.model.study.outcomes[self.outcome].columns(self.outcome)
+        return _numbers(exposure[0], table, "table") if exposure else np.ones(len(table))
+
+
 class SurvivalEstimator(Frozen):
     """A survival outcome, from `Model.survival`."""
 
@@ -130,35 +171,65 @@ class SurvivalEstimator(Frozen):
         return self.model.predict_curve(table, self.outcome, times)
 
     def score(self, table: pd.DataFrame, y: Any) -> float:
-        """Harrell's C. `y` has the study's time and event columns, or is a structured array of
-        event and then time, as in scikit-survival. With delayed entry `y` needs the entry column
-        too, or a third field, and each event is compared with the rows at risk at its time."""
+        """Harrell's C up to the last horizon, as in `validate`. `y` has the study's time and event
+        columns, or is a structured array of event and then time, as in scikit-survival. With
+        delayed entry it needs the entry column too, or a third field. Someone with a competing
+        event never has the event (Wolbers's rule), so `y` or `table` must have that column."""
         outcome = self.model.study.outcomes[self.outcome]
-        time, event, *others = outcome.columns(self.outcome)
-        if names := getattr(getattr(y, "dtype", None), "names", None):
-            y = dict(zip((event, time, *others[-1:]), (y[name] for name in names), strict=False))
-        try:
-            times, flags = np.asarray(y[time], float), y[event]
-        except (LookupError, TypeError, ValueError):
-            raise UserError(f"y needs the columns {time!r}, in numbers, and {event!r}.") from None
-        events = _positions(event, flags, ("no", "yes"))
-        if np.isnan(times).any():
-            raise UserError(f"Every y needs its {time}.")
-        if not outcome.has_entry:
-            return concordance(times, events == 1, self.predict(table))
-        entry = others[-1]
-        try:
-            entries = np.asarray(y[entry], float)
-        except (LookupError, TypeError, ValueError):
-            raise UserError(f"y needs the column {entry!r}, in numbers.") from None
+        assert isinstance(outcome, SurvivalOutcome)
+        if fields := getattr(getattr(y, "dtype", None), "names", None):
+            by_place = (outcome.event, outcome.time, outcome.entry)
+            y = {name: y[name] for name in fields} | {
+                column: y[name] for column, name in zip(by_place, fields, strict=False)
+            }
+        times = _numbers(outcome.time, y, "y")
+        status = _positions(outcome.event, _column(outcome.event, y, "y"), ("no", "yes"))
+        if outcome.competing:
+            cells = _column(outcome.competing, y if outcome.competing in y else table, "y or table")
+            is_competing = _positions(outcome.competing, cells, ("no", "yes"), blank=0) == 1
+            status = np.where(is_competing & (status != EVENT), COMPETING, status)
+        entries = _numbers(outcome.entry, y, "y") if outcome.entry else np.full(len(times), -np.inf)
         if not (entries < times).all():
-            raise UserError(f"Every y needs its {entry}, which must be less than its {time}.")
-        return Spells(entries, times, events).concordance(self.predict(table))
+            raise UserError(f"Every y's {outcome.entry} must be less than its {outcome.time}.")
+        risks = self._columns(table)
+        sample = FollowUp(
+            design=People(np.ones(len(times)), np.arange(len(times))),
+            scores=np.fmax.reduce(risks, axis=1),  # the last that is not blank
+            **spell_fields(Spells(entries, times, status), outcome.horizons[-1]),
+        )
+        return harrells_c(sample).value
 
 
-def _positions(name: str, y: ArrayLike, levels: tuple[str, ...]) -> Ints:
-    cells = from_objects(np.ravel(np.asarray(y, object)).tolist())
-    found = parse_levels(name, cells, levels, (), None, {}).values
-    if np.isnan(found).any():
+def _column(name: str, source: Any, whose: str) -> ArrayLike:
+    try:
+        cells: ArrayLike = source[name]
+    except (LookupError, TypeError, ValueError):
+        raise UserError(f"{whose} needs the column {name!r}.") from None
+    return cells
+
+
+def _numbers(name: str, source: Any, whose: str) -> Floats:
+    return _finite(
+        _column(name, source, whose), f"Every row of {whose} needs a number in {name!r}."
+    )
+
+
+def _finite(cells: ArrayLike, complaint: str) -> Floats:
+    try:
+        numbers = np.ravel(np.asarray(cells, float))
+    except (TypeError, ValueError):
+        raise UserError(complaint) from None
+    if not np.isfinite(numbers).all():
+        raise UserError(complaint)
+    return numbers
+
+
+def _positions(name: str, y: ArrayLike, levels: tuple[str, ...], blank: int | None = None) -> Ints:
+    """Return each cell's place among the levels. A blank is refused, unless `blank` gives its."""
+    objects = np.ravel(np.asarray(y, object))
+    positions = parse_levels(name, from_objects(objects.tolist()), levels, (), None, {}).values
+    if blank is not None:
+        positions = np.where(pd.isna(objects) | (objects == ""), blank, positions)
+    if np.isnan(positions).any():
         raise UserError(f"Every y must be one of the levels {', '.join(levels)}.")
-    return found.astype(np.int64)
+    return positions.astype(np.int64)

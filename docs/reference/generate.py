@@ -256,7 +256,12 @@ def python() -> Blocks:
     public = [getattr(fedgrove, name) for name in fedgrove.__all__]
     for function in filter(inspect.isfunction, public):
         yield from call("##", function.__name__, function)
-    frozen = (estimators.Classifier, estimators.Regressor, estimators.SurvivalEstimator)
+    frozen = (
+        estimators.Classifier,
+        estimators.Regressor,
+        estimators.CountRegressor,
+        estimators.SurvivalEstimator,
+    )
     for owner in (*filter(inspect.isclass, public), *frozen):
         yield from (f"## `{owner.__name__}`", described(owner.__name__, owner.__doc__))
         if owner is not fedgrove.Study:  # its keys have their own page

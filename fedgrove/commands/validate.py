@@ -10,7 +10,14 @@ from fedgrove.commands.options import Against, MappingFile, Seed, given_mapping
 if TYPE_CHECKING:
     from fedgrove_shared.metrics.intervals import Estimate
 
-FIGURES = {"c": "C", "r2": "R²", "auc": "AUC", "observed_expected": "O/E", "slope": "slope"}
+FIGURES = {
+    "c": "C",
+    "r2": "R²",
+    "deviance_explained": "deviance explained",
+    "auc": "AUC",
+    "observed_expected": "O/E",
+    "slope": "slope",
+}
 
 app = typer.Typer()
 
@@ -49,7 +56,8 @@ def validate(
     for name, own in summary.performance.items():
         shown = [f"{title} {_text(own[key])}" for key, title in FIGURES.items() if key in own]
         if comparison := summary.comparison.get(name):
-            shown.append(f"AUC less that of {against} {_text(comparison.difference)}")
+            other = f"{against}, which runs the other way," if comparison.reversed else against
+            shown.append(f"AUC less that of {other} {_text(comparison.difference)}")
         typer.echo(f"  {name}: {', '.join(shown)}")
     typer.echo(f"\nReport: {out / 'report.html'}\nFigures: {out / 'validation.json'}")
 

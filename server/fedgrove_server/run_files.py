@@ -80,8 +80,9 @@ class RunSummary(RunRecord):
     performance: dict[str, Headline]
     """The shared model's figures. A yes-or-no task has `auc`, `brier`, `observed_expected` and
     `slope`. A number has `r2`, `rmse`, `bias` (observed less predicted), `observed_expected`,
-    `slope`, `coverage` and `width`. Survival has `c`, `brier` and `slope`, and each horizon, as
-    `death_90`, has `observed`, `expected` and `observed_expected`."""
+    `slope`, `coverage` and `width`. A count has `deviance_explained`, the rates `observed` and
+    `expected`, `observed_expected` and `slope`. Survival has `c` and a yes or no's four by the last
+    horizon, and each horizon, as `death_90`, has its own four, `observed` and `expected`."""
     unfitted: tuple[str, ...]
     """Tasks with no records in a class, or fewer than the noise in that count. Their predictions
     are rough."""
@@ -154,6 +155,6 @@ def write_validation_run(
         plan.frozen.against if plan.frozen else None,
         f"The shared model was tested at {where}, from {sums}.{without}",
         environments=[*plan.environments],
-        forests=write_forests(folder, plan, validation.sites, record.dropped),
+        forests=write_forests(folder, plan, validation.tasks, record.dropped),
     )
     return record

@@ -1,19 +1,17 @@
 """What a validation leaves, be it federated or of one table."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from fedgrove_shared.files import storage
+from fedgrove_shared.metrics.calibration import CalibrationPoint
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.measures.measure import Performance
+from fedgrove_shared.metrics.utility import Decision
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.validate.comparison import Comparison
 from fedgrove_shared.stages.validate.coordinator import Validation
-from fedgrove_shared.stages.validate.net_benefit import NetBenefit
-from fedgrove_shared.stages.validate.questions import questions
 from fedgrove_shared.study.definition import Study
 
 VALIDATION_FILE = "validation.json"
@@ -22,6 +20,22 @@ VALIDATION_FILE = "validation.json"
 class CurvePoint(Schema):
     predicted: float
     observed: Estimate
+
+    @classmethod
+    def of(cls, point: CalibrationPoint) -> Self:
+        return cls(predicted=point.predicted, observed=point.observed)
+
+
+class NetBenefit(Schema):
+    """It is for each person."""
+
+    threshold: float
+    model: Estimate
+    treat_all: float
+
+    @classmethod
+    def of(cls, decision: Decision) -> Self:
+        return cls(threshold=decision.threshold, model=decision.model, treat_all=decision.treat_all)
 
 
 class ValidationSummary(Schema):
@@ -33,7 +47,8 @@ class ValidationSummary(Schema):
     """By task: `auc`, `observed_expected`, `slope` and `brier`. A number has `r2`, `slope`,
     `bias`, `rmse`, `coverage` and `width`, and `observed_expected` if its range is not below 0.
     Survival has `c` and the last horizon's four, and each horizon, as `death_90`, has its own
-    four, `observed` and `expected`."""
+    four, `observed` and `expected`. A count has `deviance_explained`, the rates `observed` and
+    `expected`, `observed_expected` and `slope`."""
     calibration: dict[str, tuple[CurvePoint, ...]]
     """By task, the curve's points: `predicted` and `observed`."""
     net_benefit: dict[str, tuple[NetBenefit, ...]]
@@ -43,13 +58,14 @@ class ValidationSummary(Schema):
     against: str | None
     """The score with which the model was compared, if any."""
     comparison: dict[str, Comparison | None]
-    """By task: the AUCs `model` and `other`, and their `difference`."""
+    """By task: the AUCs `model` and `other`, and their `difference`. With `reversed`, the other
+    score was lower in those with the outcome, and its order was turned round."""
 
 
 def write_validation(
     folder: Path,
     study: Study,
-    found: Validation,
+    validation: Validation,
     against: str | None,
     setting: str,
     *,
@@ -57,17 +73,20 @@ def write_validation(
     forests: Sequence[object] = (),
     exact_counts: bool = False,
 ) -> ValidationSummary:
-    curves: list[Any] = [own for task in found.tasks for own in getattr(task, "horizons", (task,))]
     summary = ValidationSummary(
         study=study.name,
-        performance=found.headlines,
+        performance=validation.headlines,
         calibration={
-            question.name: tuple(CurvePoint(**point._asdict()) for point in own.calibration)
-            for question, own in zip(questions(study), curves, strict=True)
+            question.measure.name: tuple(map(CurvePoint.of, question.calibration))
+            for question in validation.questions
         },
-        net_benefit=found.net_benefit,
+        net_benefit={
+            question.measure.name: tuple(map(NetBenefit.of, question.net_benefit))
+            for question in validation.questions
+            if question.measure.is_yes_or_no
+        },
         against=against,
-        comparison=found.comparisons,
+        comparison=validation.comparisons,
     )
     write_report(
         folder,
@@ -75,20 +94,11 @@ def write_validation(
         "validation.html",
         study,
         exact_counts=exact_counts,
-        found=found,
-        tasks=[_with_headlines(task, found) for task in found.tasks],
+        validation=validation,
         against=against,
         setting=setting,
-        questions=questions(study),
         environments=environments,
         forests=forests,
     )
     storage.save(folder / VALIDATION_FILE, summary)
     return summary
-
-
-def _with_headlines(task: Performance, found: Validation) -> Performance:
-    """A validation's own counts may be finer than a measure's. The page shows only those."""
-    own = found.headlines[task.measure.name]
-    finer = {key: own[key] for key in own.keys() & {one.name for one in fields(task)}}
-    return replace(task, score=own[task.measure.score_key], **finer)  # type: ignore[arg-type]

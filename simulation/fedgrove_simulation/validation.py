@@ -16,7 +16,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
 from fedgrove_shared.reporting.page import REPORT_FILE
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.validate.subject import freeze, study_for
+from fedgrove_shared.stages.validate.frozen_model import freeze, study_for
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.validation_files import VALIDATION_FILE, ValidationSummary
 from fedgrove_simulation.simulate import run_plan

@@ -17,9 +17,9 @@ from cohorts import (
     small_study,
     small_table,
 )
+from concordances import wolbers_c
 from fedgrove.cli import app
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.metrics.discrimination import concordance
 from fedgrove_simulation.comparison import few_labels, metrics, models, text
 from fedgrove_simulation.comparison.splits import random_split
 
@@ -137,7 +137,6 @@ def test_r2_and_c_match_scikit_learn_and_harrell():
         _, _, score, days, relapsed, died = rows.outcomes[split.test[name]].T
         truths.extend(score)
         predicted.extend(48 * means[name][split.test[name], 3])
-        event, risk = (relapsed == 1) & (days <= 365), age[name][split.test[name]]
-        harrells.append(concordance(np.where(died, np.inf, days), event, risk))
+        harrells.append(wolbers_c(days, relapsed + 2 * died, age[name][split.test[name]], 365))
     assert scores["r2"][0] == pytest.approx(r2_score(truths, predicted))
-    assert scores["c"][0] == pytest.approx(np.mean(harrells), abs=0.006)
+    assert scores["c"][0] == pytest.approx(np.mean(harrells))

@@ -1,171 +1,172 @@
 """A model's predictions against what happened to a site's own people. Nothing here is sent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-from scipy.special import ndtri
-
-from fedgrove_client.report.checks import Check, Means, terms, terms_at_risk
-from fedgrove_client.report.concordance import MIN_IN_CLASS, Concordances, Pairs, Won
-from fedgrove_client.report.quantities import Quantity, observed, predicted
+from fedgrove_client.report.checks import Check, check_of
+from fedgrove_client.report.concordance import (
+    CHANCE,
+    estimate_of,
+    no_worse_than_chance,
+    over_all_pairs,
+)
+from fedgrove_client.report.quantities import Quantity
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import declared_subgroups
-from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.features.encoder import Subgroup, membership
+from fedgrove_shared.metrics.accuracy import COVERAGE
+from fedgrove_shared.metrics.calibration import (
+    CalibrationPoint,
+    calibration_curve,
+    groups_by_score,
+)
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.measures.at_risk import AtRisk
-from fedgrove_shared.outcomes.measures.classification import Thresholds
-from fedgrove_shared.outcomes.measures.measure import CALIBRATION_GROUPS, CalibrationPoint
-from fedgrove_shared.stages.site_data import Sample
+from fedgrove_shared.metrics.linearised import Ratio
+from fedgrove_shared.metrics.measures.measure import Measure, Predicted
+from fedgrove_shared.metrics.samples import Sample
+from fedgrove_shared.metrics.utility import Decision, decision_curve, even_cuts
+from fedgrove_shared.stages import site_data
+from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.study.definition import Study
 
 SMALL_LAG = 0.05
-"""In a subgroup's concordance, behind that of the others. A smaller one is never reported."""
-MAX_ENTRIES, MIN_RANKED = 100_000, 2000
-"""Ranking takes most of a large site's time. It uses so many `Pairs`, or else so many people."""
-THRESHOLDS = 12
+"""A subgroup whose concordance is less than this behind the others' is never reported."""
+DECISION_BANDS = 13
+"""A decision curve has a point between each two of so many bands of risk."""
 
 
 class GroupCheck(NamedTuple):
     name: str
     check: Check
     lags: bool
-    """Whether the group is ranked clearly worse than the others of its attribute."""
-
-
-class Scores(NamedTuple):
-    """One model's, for the rows of an `Accuracy`."""
-
-    columns: Floats
-    """`Study.prediction_columns`."""
-    predicted: Floats
-    terms: Floats
-    rankings: Floats
-    won: Won
+    """The group is ranked clearly worse than the others of its attribute."""
 
 
 class Accuracy:
-    """What happened to the rows, against which any model's out-of-fold scores can be held.
+    """One model's out-of-fold predictions for the rows. Its results are by `Quantity.name`."""
 
-    Its results are by `Quantity.name`. All but `overall` are for the main quantities alone.
-    """
+    def __init__(
+        self,
+        rows: site_data.Sample,
+        study: Study,
+        linear: Floats,
+        nuisance: Mapping[str, Floats],
+        fitted: Callable[[], Floats] | None = None,
+    ) -> None:
+        """`fitted` gives the linear predictor with no one left out of the fit."""
+        self._rows = rows
+        self._study = study
+        self._predictions = Predictions(study, rows, linear, nuisance, folds=rows.folds)
+        self._fitted = fitted
+        self._samples: dict[str, Sample] = {}
 
-    def __init__(self, rows: Sample, study: Study, asked: list[Quantity]) -> None:
-        self._rows, self._study, self._asked = rows, study, asked
-        self._main = {place: own for place, own in enumerate(asked) if own.is_main}
-        self._seen, self._counts = observed(rows, study, asked)
-        self.pairs = Pairs(rows.where(rows.people < MIN_RANKED), study)
-        if len(self.pairs.rows) < len(rows):  # people are in the order of a hash, so at random
-            people = MIN_RANKED * max(MAX_ENTRIES / max(len(self.pairs), 1), 1)
-            self.pairs = Pairs(rows.where(rows.people < people), study)
+    @property
+    def people(self) -> int:
+        return int(self._rows.people.max(initial=-1)) + 1
 
-    def scores(self, linear: Floats, nuisance: Mapping[str, Floats]) -> Scores:
-        columns = self._study.predictions(linear, nuisance)
-        said, rankings = predicted(columns, self._asked), self.pairs.rankings(linear, nuisance)
-        own = terms(self._seen, said, self._counts, self._rows.weights)
-        for place, quantity in enumerate(self._asked):
-            if isinstance(measure := quantity.question.measure, AtRisk):
-                rows = self._rows.scored(self._study, quantity.outcome, linear)
-                spells = measure.family.spells(rows.values)
-                horizon = np.array([quantity.question.horizon])
-                baseline = nuisance[quantity.outcome]
-                expected = measure.family.expected_events(spells, rows.linear, baseline, horizon)
-                # Nothing is expected before the start, so no event before it is counted either.
-                seen = self._seen[:, place] * (spells.time > measure.family.start(baseline))
-                seen[np.isnan(said[:, place])] = np.nan
-                own[..., place] = terms_at_risk(seen, expected[:, 0], rows.weights, rows.persons)
-        return Scores(columns, said, own, rankings, self.pairs.won(rankings))
+    @cached_property
+    def concordances(self) -> dict[str, Ratio]:
+        """Return that of each of `Study.measures`, by its name."""
+        concordances = {}
+        for measure in self._study.measures:
+            concordance = measure.concordance(self._sample(measure.questions[-1]))
+            if concordance.value < CHANCE and self._apparent:
+                apparent = measure.concordance(measure.from_rows(self._apparent.of(measure)))
+                concordance = no_worse_than_chance(concordance, apparent)
+            concordances[measure.name] = concordance
+        return concordances
 
-    def overall(self, scores: Scores) -> dict[str, Check]:
-        everyone, rows = np.ones((len(self._rows), 1), bool), self.pairs.rows
-        ranked = Concordances.of(scores.won, rows, everyone[: len(rows)]).estimates()
-        means = Means.of(everyone.T.astype(float) @ scores.terms, self._asked)
-        checks = means.checks(self._asked, ranked, _sure(len(self._asked)))
-        return {own.name: check for own, (check,) in zip(self._asked, checks, strict=True)}
+    def overall(self, asked: Sequence[Quantity]) -> dict[str, Check]:
+        checks = {}
+        for quantity in asked:
+            question = quantity.question
+            concordance = self.concordances[quantity.measure.name] if quantity.is_ranked else None
+            rows = self._predictions.of(question)
+            checks[quantity.name] = self._check(
+                question, rows, self._sample(question), estimate_of(concordance), len(asked)
+            )
+        return checks
 
-    def by_subgroup(self, scores: Scores) -> dict[str, list[GroupCheck]]:
-        groups, rows, main = (
-            declared_subgroups(self._study),
-            self.pairs.rows,
-            [*self._main.values()],
-        )
-        if not groups:
-            return {}
-        sure, ranked, lagging = _sure(len(groups) * len(main)), [], []
-        for _, alike in groupby(groups, lambda group: group.attribute):
-            inside = membership(tuple(alike), rows.values)
-            parts = np.where(inside.any(axis=1), 1 + inside.argmax(axis=1), 0)
-            found = Concordances.of(self.pairs.won(scores.rankings, parts), rows, inside)
-            ranked += found.estimates()
-            lagging += found.below_the_rest(SMALL_LAG, sure).tolist()
-        sums = membership(groups, self._rows.values).T.astype(float) @ scores.terms
-        checks = Means.of(sums[..., [*self._main]], main).checks(main, ranked, sure)
+    def by_subgroup(self, asked: Sequence[Quantity]) -> dict[str, list[GroupCheck]]:
+        declared = declared_subgroups(self._study)
+        attributes = [tuple(groups) for _, groups in groupby(declared, lambda g: g.attribute)]
         return {
             quantity.name: [
-                GroupCheck(
-                    f"{group.attribute}: {group.name}",
-                    check,
-                    lags[quantity.measure] and bool(check.concordance),
-                )
-                for group, check, lags in zip(groups, own, lagging, strict=True)
+                checked
+                for groups in attributes
+                for checked in self._among(quantity.question, groups, len(declared) * len(asked))
             ]
-            for quantity, own in zip(main, checks, strict=True)
+            for quantity in asked
         }
 
-    def calibration(self, scores: Scores) -> dict[str, list[CalibrationPoint]]:
-        """In equal groups from the lowest prediction, or none if there would be only one."""
-        sums = np.zeros((len(scores.terms), CALIBRATION_GROUPS, len(self._main)))
-        for column, (place, quantity) in enumerate(self._main.items()):
-            said = scores.predicted[:, place]
-            known = np.sort(said[scores.terms[0, :, place] > 0])
-            bands = min(len(known) // (2 * MIN_COUNT), CALIBRATION_GROUPS)
-            if quantity.is_risk:
-                bands = min(bands, int(min(known.sum(), (1 - known).sum()) // MIN_IN_CLASS))
-            if bands > 1 and not quantity.question.has_entry:
-                band = known[np.arange(1, bands) * len(known) // bands].searchsorted(said, "right")
-                sums[..., column] = scores.terms[..., place] @ np.eye(CALIBRATION_GROUPS)[band]
-        means, found = Means.of(sums, [*self._main.values()]), {}
-        figures = np.array([means.size, means.predicted, means.observed, means.low, means.high])
-        for quantity, groups in zip(self._main.values(), figures.T.tolist(), strict=True):
-            points = [
-                CalibrationPoint(said, Estimate(value=seen, low=low, high=high))
-                for size, said, seen, low, high in groups
-                if size >= MIN_IN_CLASS
-            ]
-            found[quantity.name] = points if len(points) > 1 else []
-        return found
+    def calibration(self, asked: Sequence[Quantity]) -> dict[str, tuple[CalibrationPoint, ...]]:
+        """Return each curve, or no points if there would be only one."""
+        curves = {}
+        for quantity in asked:
+            question = quantity.question
+            groups = groups_by_score(self._sample(question), question.most_groups)
+            curve = calibration_curve(groups, question.observed)
+            curves[quantity.name] = curve if len(curve) > 1 else ()
+        return curves
 
-    def thresholds(self, scores: Scores) -> dict[str, Thresholds]:
-        """For each risk with enough people in each class, at risks that divide them evenly."""
-        found = {}
-        for place, quantity in self._main.items():
-            said, seen = scores.predicted[:, place], self._seen[:, place]
-            weights = self._counts[:, place] * self._rows.weights * ~np.isnan(said)
-            classes = np.array([seen == 0, seen == 1]) * weights
-            if not quantity.is_risk or (classes > 0).sum(axis=1).min() < MIN_COUNT:
-                continue
-            known, totals = np.sort(said[classes.any(axis=0)]), classes.sum(axis=1)
-            risks = known[np.linspace(MIN_COUNT, len(known) - MIN_COUNT, THRESHOLDS, dtype=int)]
-            if len(risks := np.unique(risks[risks < 1])) > 1:
-                wrongly, rightly = classes @ (said[:, None] >= risks) / totals[:, None]
-                found[quantity.name] = Thresholds(risks, rightly, wrongly, totals[1] / totals.sum())
-        return found
+    def decisions(self, asked: Sequence[Quantity]) -> dict[str, tuple[Decision, ...]]:
+        """Return the curve of each risk that has enough people in each class."""
+        curves = {}
+        for quantity in asked:
+            sample = self._sample(quantity.question)
+            risks = sample.yes_or_no if sample.is_enough else None
+            if risks and len(cuts := even_cuts(risks, DECISION_BANDS)) > 1:
+                curves[quantity.name] = decision_curve(risks, cuts)
+        return curves
 
-    def coverage(self, scores: Scores) -> dict[str, float]:
-        """For each number, the share of values inside their prediction interval."""
-        found = {}
-        for place, quantity in self._main.items():
-            if not quantity.is_risk:
-                (first,), seen = quantity.columns, self._seen[:, place]
-                low, high = scores.columns.T[first + 1 : first + 3]
-                weights = self._rows.weights * ~np.isnan(seen + low)
-                found[quantity.name] = weights @ ((low <= seen) & (seen <= high))
-                found[quantity.name] /= max(weights.sum(), 1e-12)
-        return found
+    def coverage(self, asked: Sequence[Quantity]) -> dict[str, Estimate | None]:
+        """Return, for each number, the share of values inside their prediction interval."""
+        return {
+            quantity.name: COVERAGE.of(self._sample(quantity.question))
+            for quantity in asked
+            if COVERAGE in quantity.question.figures
+        }
 
+    @cached_property
+    def _apparent(self) -> Predictions | None:
+        return replace(self._predictions, linear=self._fitted()) if self._fitted else None
 
-def _sure(figures: int) -> float:
-    """The standard errors that a finding needs, since some of many are far off by chance."""
-    return float(-ndtri(0.025 / figures))  # Bonferroni's
+    def _sample(self, question: Measure) -> Sample:
+        if question.name not in self._samples:
+            self._samples[question.name] = question.from_rows(self._predictions.of(question))
+        return self._samples[question.name]
+
+    def _among(
+        self, question: Measure, groups: tuple[Subgroup, ...], among: int
+    ) -> Iterator[GroupCheck]:
+        """Yield the check of each group of one attribute."""
+        everyone = self._predictions.of(question)
+        parts = [everyone.where(inside) for inside in membership(groups, self._rows.values).T]
+        samples = [question.from_rows(rows) for rows in parts]
+        concordances = [question.concordance(sample) for sample in samples]
+        for place, group in enumerate(groups):
+            concordance = estimate_of(concordances[place])
+            others = concordances[:place] + concordances[place + 1 :]
+            rest = concordance and estimate_of(over_all_pairs(others, self.people))
+            gap = concordance.minus(rest).among(among) if concordance and rest else None
+            yield GroupCheck(
+                name=f"{group.attribute}: {group.name}",
+                check=self._check(question, parts[place], samples[place], concordance, among),
+                lags=gap is not None and gap.value < -SMALL_LAG and gap.high < 0,
+            )
+
+    def _check(
+        self,
+        question: Measure,
+        rows: Predicted,
+        sample: Sample,
+        concordance: Estimate | None,
+        among: int,
+    ) -> Check:
+        """Under delayed entry, a person's rows are one record."""
+        has_entry = self._study.outcomes[question.outcome].has_entry
+        records = round(sample.people.value) if has_entry else len(rows.judged.weights)
+        return check_of(question, sample, records, concordance, among)

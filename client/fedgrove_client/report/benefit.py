@@ -1,22 +1,20 @@
 """Did joining help? The site's model against one from its own rows alone, on the same pairs."""
 
-import numpy as np
-from scipy.special import stdtrit
+from collections.abc import Mapping
 
-from fedgrove_client.report.concordance import MIN_IN_CLASS, Won, fewer_side
-from fedgrove_shared.arrays import Floats
+from fedgrove_client.report.concordance import is_measurable, over_all_pairs
+from fedgrove_shared.metrics.discrimination import correlation_of, paired_difference
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.measures.measure import mutual_training
-from fedgrove_shared.privacy.contribution import person_sums
+from fedgrove_shared.metrics.linearised import Linearised, Ratio
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.site_data import Sample
-from fedgrove_shared.study.definition import Study
 
-REVERSED_Z = -3.0
+CROSS_VALIDATION = 2
+"""This multiplies the variance of a gain. Two good models differ mostly by what each has fitted to
+chance, so `mutual_training` doubles the variance of their difference, however strong the signal."""
 
 
 class Comparison(Schema):
-    """Out-of-fold concordances, over the same pairs. `gain` has a paired 95% interval."""
+    """These are out-of-fold concordances, over the same pairs. `gain` has a paired 95% interval."""
 
     alone: float
     federated: float
@@ -24,57 +22,24 @@ class Comparison(Schema):
 
 
 class Benefit(Schema):
-    """None where the site has too few records with the outcome, or too few without."""
+    """A comparison is None where the site has too few records with the outcome, or without it."""
 
     overall: Comparison | None
-    """Over the pairs of every measure together."""
+    """This is over the pairs of every measure together."""
     tasks: dict[str, Comparison | None]
-    """By `Study.measures`."""
+    """These are by `Study.measures`."""
 
 
-def benefit(alone: Won, federated: Won, rows: Sample, study: Study) -> Benefit:
-    """From two models' results on the same pairs. The first column is of all measures together."""
-    alone_won, federated_won, every = (
-        np.column_stack([sums.sum(axis=1), sums])
-        for sums in (person_sums(rows.people, own) for own in (alone.right, *federated[:2]))
-    )
-    sides = np.concatenate([federated.sides.any(axis=2, keepdims=True), federated.sides], axis=2)
-    enough = fewer_side(sides, rows.weights) >= MIN_IN_CLASS
-    found = iter(_compare(alone_won[:, enough], federated_won[:, enough], every[:, enough]))
-    overall, *tasks = (next(found) if own else None for own in enough)
-    names = (measure.name for measure in study.measures)
-    return Benefit(overall=overall, tasks=dict(zip(names, tasks, strict=True)))
+def benefit(alone: Mapping[str, Ratio], federated: Mapping[str, Ratio], people: int) -> Benefit:
+    """Return it from two models' concordances by measure, on the same rows of so many people."""
+    overall = (over_all_pairs([*model.values()], people) for model in (alone, federated))
+    tasks = {name: _compared(alone[name], federated[name]) for name in federated}
+    return Benefit(overall=_compared(*overall), tasks=tasks)
 
 
-def _compare(alone: Floats, federated: Floats, weight: Floats) -> list[Comparison]:
-    """From people × comparisons.
-
-    The variance comes from each person's influence on the difference, as in DeLong's test.
-    """
-    total = weight.sum(axis=0)
-    before, after = alone.sum(axis=0) / total, federated.sum(axis=0) / total
-    gain = after - before
-    # One more person whom the models disagree on, so that agreeing on a few is not certainty.
-    one_more = total / (weight > 0).sum(axis=0) / 2
-    squares = np.vstack([federated - alone - gain * weight, one_more]) ** 2
-    freedom = 2 * squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0)
-    doubt = ((alone - before * weight) ** 2).sum(axis=0).clip(1e-12) * (2 / total) ** 2
-    variance = squares.sum(axis=0) * (2 / total) ** 2 * mutual_training((before - 0.5) ** 2 / doubt)
-    margin = stdtrit(freedom, 0.975) * variance**0.5
-    figures = np.array([before, after, gain, gain - margin, gain + margin]).clip(-1, 1)
-    return [
-        Comparison(alone=first, federated=second, gain=Estimate(value=value, low=low, high=high))
-        for first, second, value, low, high in figures.T.tolist()
-    ]
-
-
-def reversed_tasks(borrowed: Floats, rows: Sample, study: Study) -> list[str]:
-    """The tasks whose labels here run against the shared model's scores, far beyond chance."""
-    known = ~np.isnan(borrowed + rows.labels)
-    scores, labels = (
-        np.where(known, own - np.sum(own, axis=0, where=known) / known.sum(axis=0).clip(1), 0)
-        for own in (borrowed, rows.labels)
-    )
-    terms = person_sums(rows.people, scores * labels)
-    z = terms.sum(axis=0) / np.sqrt((terms**2).sum(axis=0) + 1e-300)
-    return [task.name for task, own in zip(study.tasks, z, strict=True) if own < REVERSED_Z]
+def _compared(alone: Linearised | None, federated: Linearised | None) -> Comparison | None:
+    if not (alone and federated and is_measurable(federated)):
+        return None
+    gain = paired_difference(federated, alone, correlation_of(federated, alone), CROSS_VALIDATION)
+    before, after = (min(max(model.value, 0), 1) for model in (alone, federated))
+    return Comparison(alone=before, federated=after, gain=gain)

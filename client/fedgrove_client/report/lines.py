@@ -54,7 +54,7 @@ def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[E
         [
             quantity.title,
             *_figures(quantity, check, NEAR_CHANCE * check.is_useless),
-            estimate(check.observed_expected, 2) if quantity.is_risk else None,
+            estimate(check.observed_expected, 2) if check.events is not None else None,
         ]
         for quantity, check in zip(asked, checks.values(), strict=True)
     ]
@@ -84,7 +84,8 @@ def _figures(quantity: Quantity, check: Check, warning: str) -> list[Entry]:
     """The count, the concordance with its `warning`, and the two means."""
     counts = shown(f"{check.records:,}", check.records, "known")
     if check.events is not None:
-        counts = shown(f"{check.events:,}", check.events, f"of {check.records:,}", of=check.records)
+        among = f"{'of' if quantity.is_risk else 'events in'} {check.records:,}"
+        counts = shown(f"{check.events:,}", check.events, among, of=check.records)
     ranked = _flagged(estimate(check.concordance, 2), warning) if quantity.is_ranked else None
     said, seen = _means(quantity, check)
     return [counts, ranked, _flagged(said, check.miss), seen]

@@ -1,6 +1,6 @@
 """A site's own report, for a clinician. Nothing in it leaves the site."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,15 @@ from pydantic import Field
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report import lines, panels
 from fedgrove_client.report.accuracy import Accuracy
-from fedgrove_client.report.benefit import Benefit, benefit, reversed_tasks
+from fedgrove_client.report.benefit import Benefit, benefit
 from fedgrove_client.report.checks import USEFUL, Check
 from fedgrove_client.report.conclusions import Standing, worthwhile
 from fedgrove_client.report.concordance import MIN_IN_CLASS
 from fedgrove_client.report.effects import effects
+from fedgrove_client.report.outcome_notes import reversal_notes
 from fedgrove_client.report.quantities import quantities
 from fedgrove_client.report.shift import distribution_notes
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.reporting.page import write_report
@@ -27,7 +29,7 @@ from fedgrove_shared.stages.method import SiteFit, Table
 from fedgrove_shared.stages.site_data import SiteData
 
 SMALL_GAIN = 0.02
-"""In concordance. The report calls a smaller difference little."""
+"""The report calls a smaller difference in concordance little."""
 
 
 class SiteSummary(Schema):
@@ -61,40 +63,68 @@ class Review:
         *,
         took_part: bool,
     ) -> None:
-        self.model, self.shared, self.data, self.took_part = model, shared, data, took_part
+        self.model = model
+        self.shared = shared
+        self.data = data
+        self.took_part = took_part
+        self.fitted = fitted
         study = data.study
         rows = data.labelled
         self.quantities = quantities(study, shared.description)
-        self.accuracy = accuracy = Accuracy(rows, study, self.quantities)
-        self.scores = accuracy.scores(fitted.held_out, model.nuisance)
-        encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
-        alone = fit_alone(encoder, rows, study).held_out
-        rankings = accuracy.pairs.rankings(alone, model.nuisance)
-        rankings[np.isnan(self.scores.rankings)] = np.nan
-        reversals = (
-            f"{task}: here it is higher in those whom the other sites' model ranks lower. Check "
-            "that its codes are not the wrong way round."
-            for task in reversed_tasks(fitted.borrowed, rows, study)
+        self.accuracy = Accuracy(
+            rows, study, fitted.held_out, model.nuisance, lambda: model.linear(rows.values)
         )
-        far = distribution_notes(study, shared.description, data, took_part=took_part)
+        delivered = Accuracy(rows, study, fitted.borrowed, shared.nuisance(), self._shared_linear)
         self.summary = SiteSummary(
             site=model.site,
             rows=data.rows,
             labelled=data.labelled_rows,
-            benefit=benefit(
-                accuracy.pairs.won(rankings), self.scores.won, accuracy.pairs.rows, study
-            ),
-            notes=(*far, *reversals, *notes),
-            own_model=accuracy.overall(self.scores),
-            as_delivered=accuracy.overall(accuracy.scores(fitted.borrowed, shared.nuisance())),
+            benefit=self._benefit(),
+            notes=(*self._notes(), *notes),
+            own_model=self.accuracy.overall(self.quantities),
+            as_delivered=delivered.overall(self.quantities),
         )
+
+    def _shared_linear(self) -> Floats:
+        """Return the shared model's linear predictor, with no single person left out."""
+        if not self.took_part or method_named(self.data.study.model.method).leaves_site_out:
+            return self.fitted.borrowed
+        public = SiteModel.public(self.shared, self.data.environment)
+        return public.linear(self.data.labelled.values)
+
+    def _benefit(self) -> Benefit:
+        study = self.data.study
+        rows = self.data.labelled
+        encoder = design_encoder(study, self.shared.description, curves=ALONE_CURVES)
+        fit = fit_alone(encoder, rows, study)
+        # Both models are judged on the rows that the site's own model has scored.
+        linear = np.where(np.isnan(self.fitted.held_out), np.nan, fit.held_out)
+        alone = Accuracy(
+            rows, study, linear, self.model.nuisance, lambda: fit.scorer.scores(rows.values)
+        )
+        return benefit(alone.concordances, self.accuracy.concordances, self.accuracy.people)
+
+    def _notes(self) -> Iterator[str]:
+        data = self.data
+        study = data.study
+        yield from distribution_notes(
+            study, self.shared.description, data, took_part=self.took_part
+        )
+        yield from reversal_notes(self._shared_linear(), data.labelled, study)
+        for name, family in study.outcomes.items():
+            yield from family.cautions(data.labelled.outcomes[:, study.column_positions(name)])
 
 
 def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table]) -> None:
     """`tables` are the method's own, by file name."""
-    model, data, accuracy, scores = review.model, review.data, review.accuracy, review.scores
-    study, summary, description = data.study, review.summary, review.shared.description
+    model = review.model
+    data = review.data
+    study = data.study
+    summary = review.summary
+    description = review.shared.description
+    accuracy = review.accuracy
     asked = review.quantities
+    main = [quantity for quantity in asked if quantity.is_main]
     unfitted = description.unfitted(study)
     write_report(
         folder,
@@ -106,17 +136,16 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         took_part=review.took_part,
         without_site=method_named(study.model.method).leaves_site_out,
         checked=len(data.labelled),
-        scored=int((~np.isnan(scores.predicted)).any(axis=1).sum()),
-        ranked=len(accuracy.pairs.rows),
+        scored=int((~np.isnan(review.fitted.held_out)).any(axis=1).sum()),
         quantities=asked,
-        main=[own for own in asked if own.is_main],
+        main=main,
         own=Standing.of(summary.own_model, asked, study),
         delivered=Standing.of(summary.as_delivered, asked, study),
         unfitted=[task.title for task in study.tasks if task.name in unfitted],
-        calibration=accuracy.calibration(scores),
-        thresholds=accuracy.thresholds(scores),
-        coverage=accuracy.coverage(scores),
-        by_subgroup=accuracy.by_subgroup(scores),
+        calibration=accuracy.calibration(main),
+        decisions=accuracy.decisions(main),
+        coverage=accuracy.coverage(main),
+        by_subgroup=accuracy.by_subgroup(main),
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),
         nuisance=model.nuisance,

@@ -9,7 +9,7 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.metrics.intervals import Z
-from fedgrove_shared.outcomes.measures.measure import least_count
+from fedgrove_shared.metrics.precision import least_count
 from fedgrove_shared.stages.describe.denoising import denoised_counts, denoised_histogram
 from fedgrove_shared.stages.describe.messages import GRID_POINTS
 from fedgrove_shared.stages.describe.site import histograms_of, nearest

@@ -69,7 +69,7 @@ def propose(
     frozen = None
     if validate:
         from fedgrove_client.model.files import load_coordinator_model
-        from fedgrove_shared.stages.validate.subject import freeze, study_for
+        from fedgrove_shared.stages.validate.frozen_model import freeze, study_for
 
         model = load_coordinator_model(validate)
         loaded = study_for(model.study, loaded, against)

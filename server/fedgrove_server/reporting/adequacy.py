@@ -7,8 +7,8 @@ import numpy as np
 
 from fedgrove_server.reporting.participants import Count
 from fedgrove_shared.metrics import sample_size
-from fedgrove_shared.outcomes.measures.follow_up import FollowUp
-from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.measures.survival import Survival
 from fedgrove_shared.privacy.accountant import mu_of
 from fedgrove_shared.privacy.mechanism import GaussianMechanism
 from fedgrove_shared.privacy.statistic import Statistic
@@ -60,7 +60,7 @@ def parameters_of(study: Study) -> int:
 def people_needed(study: Study, measure: Measure, known: float, events: float | None) -> int:
     if events is None:
         return sample_size.for_number(parameters_of(study))
-    timed = isinstance(measure, FollowUp)
+    timed = isinstance(measure, Survival)
     return sample_size.for_risk(parameters_of(study), _risk(known, events), timed=timed)
 
 

@@ -13,6 +13,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.table import Row
@@ -103,7 +104,9 @@ class Participants:
                 )
             else:
                 task = study.task_positions(measure.outcome)[0]
-                value = _quartiles(description.numbers[task], known, noise, *study.tasks[task].line)
+                origin, unit = study.tasks[task].line
+                unit *= study.tasks[task].span or 1
+                value = _quartiles(description.numbers[task], known, noise, origin, unit)
             yield Row([measure.title, *value, missing.cell(self.everyone)], "Outcomes")
         for name, feature in study.features.items():
             position = study.feature_names.index(name)
@@ -127,31 +130,40 @@ class Participants:
         yield Row(["All", everywhere, self.everyone.cell(), self.labelled.cell()], total=True)
 
     def _outcomes(self) -> Iterator[tuple[str, Outcome]]:
-        classes, noise = np.array(self.description.classes), self.description.class_noise
+        classes = np.array(self.description.classes)
+        noise = self.description.class_noise
         for name in self.study.outcomes:
-            measures = [own for own in self.study.measures if own.outcome == name]
-            counts = [own.counts(classes[self.study.task_positions(name)]) for own in measures]
-            has_entry = self.study.outcomes[name].has_entry
-            if has_entry:  # its tasks count time at risk, and not people
-                counts = [(self._followed(name), events) for _, events in counts]
+            tasks = [task for task in self._evaluation.tasks if task.measure.outcome == name]
+            of_outcome = classes[self.study.task_positions(name)]
+            counts = [task.measure.counts(of_outcome) for task in tasks]
+            is_counted = True
+            if tasks[0].measure.horizons:  # its classes count time at risk, and not people
+                followed, is_counted = self._followed(tasks[0])
+                counts = [(followed, events) for _, events in counts]
             # An ordinal outcome's levels count the same people, and fewer reach each next one.
             size = min(float(np.mean([known for known, _ in counts])), self.description.labelled)
-            (known, missing), most = self._with_and_without(self.everyone, size, noise), 1.0
-            if has_entry and self._evaluation.withheld and len(self.study.outcomes) > 1:
-                known = known._replace(is_counted=False)
-                missing = missing._replace(is_counted=False)
-            for measure, (own, events) in zip(measures, counts, strict=True):
+            known, missing = (
+                count._replace(is_counted=is_counted)
+                for count in self._with_and_without(self.everyone, size, noise)
+            )
+            most = 1.0
+            for task, (people, events) in zip(tasks, counts, strict=True):
                 reached = None
                 if events is not None:
-                    most = min(most, events / max(own, 1e-9))
+                    most = min(most, events / max(people, 1e-9))
                     reached = self._with_and_without(known, most * known.found, noise)[0]
-                yield measure.name, Outcome(known, missing, reached)
+                yield task.measure.name, Outcome(known, missing, reached)
 
-    def _followed(self, outcome: str) -> float:
-        """The people who have an outcome with delayed entry. The evaluation counts them."""
-        if self._evaluation.withheld:
-            return self.description.labelled
-        return next(task.records for task in self._evaluation.tasks if task.measure.name == outcome)
+    def _followed(self, task: Performance) -> tuple[float, bool]:
+        """Return the people with a time to an event, however short, and whether that is a count.
+
+        The evaluation counts them. If there is no other outcome, so did the opening round, and
+        with far less noise.
+        """
+        is_only = len(self.study.outcomes) == 1
+        if self._evaluation.withheld or (is_only and self.description.class_noise):
+            return self.description.labelled, is_only
+        return task.records, True
 
     def _predictor(self, title: str, feature: Feature, position: int) -> Iterator[Row]:
         noise = self.description.noise

@@ -92,7 +92,7 @@ def write_coordinator_report(
         task_map=task_map(factors) if factors is not None and len(factors) > 1 else None,
         coefficients=coefficients,
         evaluation=evaluation,
-        forests=write_forests(folder, plan, evaluation.sites, dropped),
+        forests=write_forests(folder, plan, evaluation.tasks, dropped),
         rounds=len(history),
         history=[list(same) for _, same in groupby(history, attrgetter("kind", "absent", "used"))],
         dropped=dropped,

@@ -9,7 +9,7 @@ from fedgrove_server.reporting.participants import Count, apportioned, counted
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.measures.measure import least_count
+from fedgrove_shared.metrics.precision import least_count
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
 from fedgrove_shared.reporting.page import write_report

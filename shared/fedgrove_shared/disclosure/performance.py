@@ -1,180 +1,248 @@
-"""A model's performance, less each figure from which a count of 1 to 9 people would follow.
+"""A model's performance from exact sums, less all that would give a count of 1 to 9 people.
 
 A summary such as an AUC needs ten people in each class already. But a point of a curve is a share
-of some people, and two points differ by those between them.
+of some people, and two points differ by those between them, so curves are thinned. And any figure
+in full is a fraction that gives away how many people it rests on, so every figure is rounded.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.estimation.life_table import EVENT
+from fedgrove_shared.arrays import Flags
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.measures.classification import ClassPerformance, Thresholds
-from fedgrove_shared.outcomes.measures.errors import NumberPerformance
-from fedgrove_shared.outcomes.measures.follow_up import (
-    MAX_TABLES,
-    RISK_GROUPS,
-    Curve,
-    FollowUp,
-    Horizon,
-    SurvivalPerformance,
-)
-from fedgrove_shared.outcomes.measures.measure import CalibrationPoint, Frame, Performance, merged
-from fedgrove_shared.small_counts import is_small, parts_to_tens, to_tens, well_spaced
+from fedgrove_shared.metrics.accuracy import COVERAGE
+from fedgrove_shared.metrics.calibration import CalibrationPoint
+from fedgrove_shared.metrics.discrimination import RocPoint
+from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.measures.measure import Bar, Curve, Plots
+from fedgrove_shared.metrics.performance import ON_THE_WHOLE, Performance
+from fedgrove_shared.metrics.utility import Decision
+from fedgrove_shared.small_counts import is_small, to_tens, well_spaced
 
 
-def guarded(
-    performance: Performance, sums: Floats, frame: Frame, earlier: Sequence[Performance]
-) -> Performance:
-    """`sums` are the measure's own, and `earlier` has what is shown of the measures before it."""
-    if isinstance(performance, ClassPerformance) and performance.score:
-        return _classes(performance, earlier)
-    if isinstance(performance, NumberPerformance) and performance.coverage:
-        return _number(performance)
-    if isinstance(performance, SurvivalPerformance):
-        return _FollowUpGuard(performance, sums, frame).guarded()
-    return performance
+def guarded(tasks: Sequence[Performance]) -> tuple[Performance, ...]:
+    """Return the same performances, thinned and then rounded."""
+    shown: list[Performance] = []
+    for task in tasks:
+        siblings = [other for other in shown if other.measure.outcome == task.measure.outcome]
+        task = _apart_from(task, siblings)
+        task = _over_time(task) if task.horizons else _thinned(task)
+        shown.append(replace(task, by_site=_sites(task.by_site)))
+    return tuple(map(_rounded, shown))
 
 
-def guarded_sites(sites: Sequence[Performance], blank: Performance) -> list[Performance]:
-    """One measure at each site, or `blank` where it is withheld.
+def coarse(estimate: Estimate, people: float, least_step: float = 0) -> Estimate:
+    """Return the estimate in steps that are as large as what one more person would move it by.
 
-    The width of an interval gives a site's events, and subtraction then gives those of the sites
-    that have too few for a figure. If that is a small count, the smallest other site joins them.
+    One of n people moves a figure by about its standard error over √n, and the step is at least
+    twice that. For a share near a half this is 1 ÷ n, so every nearby n fits the rounded value.
+    The interval is rounded outwards.
     """
-    shown = [place for place, site in enumerate(sites) if site.score]
-    withheld = [site for site in sites if not site.score]
-    people = sum(site.records for site in withheld)
-    events = sum(site.events or 0 for site in withheld)
-    if shown and is_small(np.array([events, people - events])).any():
-        shown.remove(min(shown, key=lambda place: sites[place].records))
-    return [site if place in shown else blank for place, site in enumerate(sites)]
-
-
-def _classes(performance: ClassPerformance, earlier: Sequence[Performance]) -> ClassPerformance:
-    """An ordinal outcome's two tasks differ by the people at the levels between them. If those
-    are few, the later task keeps no curve, since a curve gives its number of events."""
-    events = performance.events or 0
-    sizes = np.array([performance.records - events, events])
-    shares = parts_to_tens(sizes) / parts_to_tens(sizes).sum()
-    performance = replace(performance, brier_of_prevalence=shares.prod())
-    siblings = [task for task in earlier if task.measure.outcome == performance.measure.outcome]
-    drawn = [task.events or 0 for task in siblings if getattr(task, "calibration", ())]
-    if is_small(np.abs(np.array(drawn) - events)).any():
-        return replace(performance, calibration=(), thresholds=None)
-    return replace(performance, thresholds=_thinned(performance.thresholds, sizes))
-
-
-def _thinned(thresholds: Thresholds | None, sizes: Floats) -> Thresholds | None:
-    if thresholds is None:
-        return None
-    risk, sensitivity, false_positive_rate, prevalence = thresholds
-    treated = np.column_stack([false_positive_rate, sensitivity]) * sizes
-    kept = well_spaced(treated.round(), np.array([0 * sizes, sizes.round()]))
-    if kept.sum() < 2:
-        return None
-    return Thresholds(risk[kept], sensitivity[kept], false_positive_rate[kept], prevalence)
-
-
-def _number(performance: NumberPerformance) -> NumberPerformance:
-    people = performance.records
-    coverage = performance.coverage
-    if coverage and is_small(people * np.array([coverage.value, 1 - coverage.value])).any():
-        coverage = None
-    counts = to_tens(people * np.array([bar.share for bar in performance.residuals]))
-    bars = tuple(
-        bar._replace(share=count / to_tens(people).item())
-        for bar, count in zip(performance.residuals, counts, strict=True)
+    step = _step(max(2 * math.sqrt(estimate.variance / max(people, 1)), least_step))
+    return Estimate(
+        value=_multiple(round(estimate.value / step), step),
+        low=_multiple(math.floor(estimate.low / step), step),
+        high=_multiple(math.ceil(estimate.high / step), step),
     )
-    return replace(performance, coverage=coverage, residuals=bars if counts.any() else ())
 
 
-class _FollowUpGuard:
-    """Between any two times at which a curve is shown, none or enough of its people had the event.
+def _apart_from(task: Performance, siblings: Sequence[Performance]) -> Performance:
+    """An ordinal outcome's two tasks differ by the people at the levels between them. If those are
+    few, the later task keeps no curve, since a curve gives its number of events."""
+    drawn = [other.events or 0 for other in siblings if other.calibration or other.net_benefit]
+    if is_small(np.abs(np.array(drawn) - (task.events or 0))).any():
+        return replace(task, calibration=(), net_benefit=(), plots=Plots())
+    return task
 
-    Groups by risk are formed afresh, so that each has enough people with and without it.
-    """
 
-    def __init__(self, performance: SurvivalPerformance, sums: Floats, frame: Frame) -> None:
-        assert isinstance(performance.measure, FollowUp)
-        self._whole = performance
-        self._measure = measure = performance.measure
-        self._frame = frame
-        self._knots = sums.reshape(min(frame.knots, MAX_TABLES), -1)
-        edges = measure.edges(frame.knots)
-        tables = self._knots[:, : -len(measure.horizons)].reshape(len(self._knots), -1, len(edges))
-        self._people = tables.sum(axis=(1, 2))
-        self._events = tables[:, EVENT, :-1].cumsum(axis=1)
-        """Knots × cells: by the end of each cell."""
-        self._horizon_cells = np.searchsorted(edges, measure.horizons) - 1
-
-    def guarded(self) -> SurvivalPerformance:
-        whole = self._whole
-        shown = self._shown_cells(np.ones(len(self._knots)))
-        groups = self._groups() if whole.score else []
-        by_group = [self._of_group(group) for group in groups]
-        shown_by_group = self._shown_by_group(groups, shown)
-        horizons = []
-        for place, cell in enumerate(self._horizon_cells):
-            horizon = whole.horizons[place]
-            parts = [
-                group.horizons[place]
-                for group, cells in zip(by_group, shown_by_group, strict=True)
-                if cells[cell]
-            ]
-            points = tuple(
-                CalibrationPoint(part.expected.value, part.observed)
-                for part in parts
-                if part.expected and part.observed
-            )
-            if shown[cell] and horizon.observed:
-                horizons.append(horizon._replace(calibration=points))
-            else:
-                horizons.append(Horizon(horizon.time))
-        curves = map(_at_cells, (group.curve for group in by_group), shown_by_group)
-        return replace(
-            whole,
-            horizons=tuple(horizons),
-            curve=_at_cells(whole.curve, shown),
-            curves_by_risk=tuple(curve for curve in curves if curve),
+def _thinned(task: Performance) -> Performance:
+    """Neither class may have a small count between two thresholds, or beyond one."""
+    plots = task.plots
+    points: list[Decision | RocPoint] = [*task.net_benefit, *plots.roc]
+    if points:
+        prevalence = (task.net_benefit or plots.decisions)[0].prevalence
+        everyone = task.records * np.array([1 - prevalence, prevalence])
+        treated = np.array([point.treated for point in points])
+        kept = well_spaced(treated.round(), np.array([0 * everyone, everyone.round()]))
+        of_table, of_curves = np.split(kept, [len(task.net_benefit)])
+        of_curves &= of_curves.sum() > 1
+        task = replace(task, net_benefit=tuple(compress(task.net_benefit, of_table)))
+        plots = plots._replace(
+            roc=tuple(compress(plots.roc, of_curves)),
+            decisions=tuple(compress(plots.decisions, of_curves)),
         )
-
-    def _shown_cells(self, group: Floats) -> Flags:
-        """The last horizon has first claim, then the other horizons, and then the other cells."""
-        events = group @ self._events
-        ends = np.array([[0], [group @ self._people]])
-        return well_spaced(events[:, None], ends, first=self._horizon_cells[::-1])
-
-    def _shown_by_group(self, groups: list[Floats], shown_for_all: Flags) -> Flags:
-        """Groups × cells. Everyone's events less the groups' must not leave a few."""
-        shape = len(groups), len(shown_for_all)
-        shown: Flags = np.reshape([self._shown_cells(group) for group in groups], shape) > 0
-        events = np.reshape([group @ self._events for group in groups], shape)
-        for cell in np.flatnonzero(shown_for_all):
-            if is_small(events[~shown[:, cell], cell].sum()):
-                with_events = np.flatnonzero(shown[:, cell] & (events[:, cell] >= MIN_COUNT))
-                shown[with_events[:1], cell] = False
-        return shown
-
-    def _groups(self) -> list[Floats]:
-        """Each is 1 at its own knots, and 0 at the others."""
-        least = self._people.sum() / (RISK_GROUPS + 1)
-
-        def is_enough(group: Floats) -> bool:
-            people = group @ self._people
-            events = group @ self._events[:, -1]
-            return bool(people >= least and min(events, people - events) >= MIN_COUNT)
-
-        return merged(np.eye(len(self._knots)), is_enough)
-
-    def _of_group(self, group: Floats) -> SurvivalPerformance:
-        return self._measure.performance((self._knots * group[:, None]).ravel(), 0, self._frame)
+    figures = task.figures
+    if coverage := figures.get(COVERAGE.key):
+        inside = task.records * coverage.value
+        if is_small(np.array([inside, task.records - inside])).any():
+            figures = figures | {COVERAGE.key: None}
+    residuals = _in_tens(plots.residuals, task.records)
+    return replace(task, figures=figures, plots=plots._replace(residuals=residuals))
 
 
-def _at_cells(curve: Curve | None, shown: Flags) -> Curve | None:
-    if curve is None or not (cells := np.flatnonzero(shown[: len(curve.risks)])).size:
+def _in_tens(bars: Sequence[Bar], people: float) -> tuple[Bar, ...]:
+    counts = to_tens(people * np.array([bar.share for bar in bars]))
+    if not counts.any():
+        return ()
+    shares = counts / to_tens(people)
+    return tuple(bar._replace(share=share) for bar, share in zip(bars, shares, strict=True))
+
+
+def _over_time(task: Performance) -> Performance:
+    """Between any two times at which a risk is shown, none or enough people had the event.
+
+    The last horizon has first claim, then the other horizons, and then the curve's other times.
+    """
+    curve = task.plots.incidence
+    events = [horizon.events or 0 for horizon in task.horizons]
+    last_first = np.arange(len(events))[::-1]
+    running = np.array([*events, *(curve.events if curve else ())])
+    kept = well_spaced(running[:, None], np.array([[0], [task.records]]), first=last_first)
+    of_horizons, of_curve = np.split(kept, [len(events)])
+    horizons: list[Performance] = []
+    for horizon, is_shown in zip(task.horizons[::-1], of_horizons[::-1], strict=True):
+        later = [point for other in horizons for point in other.calibration]
+        points = tuple(point for point in horizon.calibration if not _is_near(point, later))
+        shown = replace(_thinned(horizon), calibration=points) if is_shown else _blank(horizon)
+        horizons.insert(0, shown)
+    plots = task.plots._replace(
+        incidence=curve and _at(curve, of_curve),
+        incidence_by_risk=_by_risk(task.plots.incidence_by_risk, curve),
+    )
+    return replace(task, horizons=tuple(horizons), plots=plots)
+
+
+def _is_near(point: CalibrationPoint, others: Sequence[CalibrationPoint]) -> bool:
+    """Say whether one of the others could be the same people, with a few more events."""
+    return any(
+        abs(point.size - other.size) < MIN_COUNT and is_small(abs(point.outcomes - other.outcomes))
+        for other in others
+    )
+
+
+def _by_risk(curves: Sequence[Curve], everyone: Curve | None) -> tuple[Curve, ...]:
+    """Each group's curve is thinned. Everyone's events less those shown must not then be a few."""
+    if not everyone:
+        return ()
+    shown = [
+        well_spaced(
+            np.array(curve.events)[:, None],
+            np.array([[0], [curve.people]]),
+            first=np.arange(len(curve.events))[::-1],
+        )
+        for curve in curves
+    ]
+    for place, total in enumerate(everyone.events):
+        counts = [
+            curve.events[place] if place < len(kept) and kept[place] else 0
+            for curve, kept in zip(curves, shown, strict=True)
+        ]
+        if is_small(total - sum(counts)) and any(counts):
+            shown[int(np.flatnonzero(counts)[0])][place] = False
+    thinned = map(_at, curves, shown)
+    return tuple(curve for curve in thinned if curve)
+
+
+def _at(curve: Curve, kept: Flags) -> Curve | None:
+    if not kept.any():
         return None
-    return Curve(curve.times[cells], tuple(curve.risks[cell] for cell in cells))
+    return curve._replace(
+        times=tuple(compress(curve.times, kept)),
+        risks=tuple(compress(curve.risks, kept)),
+        events=tuple(compress(curve.events, kept)),
+    )
+
+
+def _sites(sites: Sequence[Performance]) -> tuple[Performance, ...]:
+    """The width of an interval gives a site's events, and subtraction then gives those of the sites
+    that have too few for a figure. If that is a small count, the smallest other site joins them."""
+    shown = [site for site in sites if site.score]
+    people = sum(site.records for site in sites if not site.score)
+    events = sum(site.events or 0 for site in sites if not site.score)
+    if not (shown and is_small(np.array([events, people - events])).any()):
+        return tuple(sites)
+    smallest = min(shown, key=lambda site: site.records)
+    return tuple(_blank(site) if site is smallest else site for site in sites)
+
+
+def _blank(task: Performance) -> Performance:
+    figures = dict.fromkeys(task.figures)
+    return replace(task, figures=figures, calibration=(), net_benefit=(), plots=Plots())
+
+
+def _rounded(task: Performance) -> Performance:
+    people = max(task.records, 1)
+    events = max(task.events or people, 1)
+
+    def figure(key: str, estimate: Estimate) -> Estimate:
+        """A rare share varies little, but one person moves it by 1 ÷ n all the same."""
+        if key in ON_THE_WHOLE and task.events:
+            return coarse(estimate, people, estimate.value / events)
+        return coarse(estimate, people, 1 / people if key == COVERAGE.key else 0)
+
+    plots = task.plots
+    return replace(
+        task,
+        figures={key: value and figure(key, value) for key, value in task.figures.items()},
+        calibration=tuple(_rounded_point(point, task) for point in task.calibration),
+        net_benefit=tuple(_rounded_decision(decision, people) for decision in task.net_benefit),
+        plots=plots._replace(
+            roc=tuple(_rounded_roc(point, events, people - events) for point in plots.roc),
+            decisions=tuple(_rounded_decision(decision, people) for decision in plots.decisions),
+            incidence=plots.incidence and _rounded_curve(plots.incidence),
+            incidence_by_risk=tuple(map(_rounded_curve, plots.incidence_by_risk)),
+        ),
+        horizons=tuple(map(_rounded, task.horizons)),
+        by_subgroup=tuple(map(_rounded, task.by_subgroup)),
+        by_environment=tuple(map(_rounded, task.by_environment)),
+        by_site=tuple(map(_rounded, task.by_site)),
+        pooled={
+            key: pooled
+            and pooled._replace(
+                summary=figure(key, pooled.summary), new_site=figure(key, pooled.new_site)
+            )
+            for key, pooled in task.pooled.items()
+        },
+    )
+
+
+def _rounded_point(point: CalibrationPoint, task: Performance) -> CalibrationPoint:
+    people = task.records / len(task.calibration)
+    least_step = 1 / point.size if task.events else 0
+    observed = coarse(point.observed, people, least_step)
+    # The mean prediction is rounded as finely as the mean outcome.
+    predicted = Estimate.around(point.predicted, point.observed.variance, -math.inf, math.inf)
+    return point._replace(predicted=coarse(predicted, people, least_step).value, observed=observed)
+
+
+def _rounded_decision(decision: Decision, people: float) -> Decision:
+    step = _step(1 / people)
+    prevalence = _multiple(round(decision.prevalence / step), step)
+    return decision._replace(model=coarse(decision.model, people, step), prevalence=prevalence)
+
+
+def _rounded_roc(point: RocPoint, cases: float, others: float) -> RocPoint:
+    return point._replace(
+        sensitivity=coarse(point.sensitivity, cases, 1 / cases),
+        false_positive_rate=coarse(point.false_positive_rate, others, 1 / others),
+    )
+
+
+def _rounded_curve(curve: Curve) -> Curve:
+    risks = (coarse(risk, curve.people, 1 / curve.people) for risk in curve.risks)
+    return curve._replace(risks=tuple(risks))
+
+
+def _step(least: float) -> float:
+    """Return the first of 1, 2 or 5 times a power of ten that is no less."""
+    least = max(least, np.finfo(float).eps)
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(size * power for size in (1, 2, 5, 10) if size * power >= least)
+
+
+def _multiple(count: int, step: float) -> float:
+    return float(f"{count * step:.15g}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.estimation.life_table import CENSORED, EVENT
+from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.privacy.knots import Knots
 
 
@@ -69,18 +69,6 @@ class Spells(NamedTuple):
         earliest = np.zeros(len(people), bool)
         earliest[order] = np.diff(people[order], prepend=-1) != 0
         return earliest & self.known
-
-    def concordance(self, risks: Floats) -> float:
-        """Harrell's C, in which each event is compared with the rows that were at risk at its time
-        and did not have the event then. Tied risks count a half. It is NaN with no such pair."""
-        won = 0.0
-        pairs = 0
-        for moment in np.unique(self.time[self.status == EVENT]):
-            cases = (self.time == moment) & (self.status == EVENT)
-            others = risks[(self.entry < moment) & (moment <= self.time) & ~cases]
-            won += (np.sign(risks[cases, None] - others) + 1).sum() / 2
-            pairs += int(cases.sum()) * len(others)
-        return float(won / pairs) if pairs else np.nan
 
     def sum_before(self, amounts: Floats, people: Ints) -> Floats:
         """Return, for each row, the sum of the amounts of its person's earlier rows.

@@ -1,19 +1,20 @@
 """Estimates with 95% intervals, from sums that may carry noise."""
 
-import numpy as np
+import math
 
-from fedgrove_shared.arrays import Floats
+import numpy as np
+from scipy.special import ndtri
+
 from fedgrove_shared.schema import Schema
 
 Z = 1.959964
 
 
-def wilson(share: Floats, trials: Floats) -> tuple[Floats, Floats]:
-    """The ends of Wilson's (1927) score interval, which holds up at 0 and 1 and for few trials."""
-    middle = share * trials + Z**2 / 2
-    reach = Z * np.sqrt((trials * share * (1 - share)).clip(0) + Z**2 / 4)
-    low, high = (np.array([middle - reach, middle + reach]) / (trials + Z**2)).clip(0, 1)
-    return low, high
+def wilson(share: float, trials: float) -> tuple[float, float]:
+    """Return the ends of Wilson's (1927) interval, which holds up at 0 and 1 and for few trials."""
+    centre = share * trials + Z**2 / 2
+    margin = Z * math.sqrt(trials * share * (1 - share) + Z**2 / 4)
+    return (centre - margin) / (trials + Z**2), (centre + margin) / (trials + Z**2)
 
 
 class Estimate(Schema):
@@ -23,20 +24,46 @@ class Estimate(Schema):
 
     @property
     def variance(self) -> float:
-        """That of a normal interval with this one's longer arm."""
+        """Return that of a normal interval with this one's longer arm."""
         return (max(self.high - self.value, self.value - self.low) / Z) ** 2
 
     @classmethod
     def around(cls, value: float, variance: float, low: float = 0, high: float = 1) -> "Estimate":
-        """A normal interval, kept between `low` and `high`."""
+        """Return a normal interval, kept between `low` and `high`."""
         arm = Z * variance**0.5
-        value, lower, upper = (
-            min(max(own, low), high) for own in (value, value - arm, value + arm)
-        )
-        return cls(value=value, low=lower, high=upper)
+        return cls.within(value, value - arm, value + arm, (low, high))
 
     @classmethod
-    def of_ratio(cls, value: float, variance: float) -> "Estimate":
-        """A normal interval for the logarithm of a positive ratio, by the delta method."""
-        factor = np.exp(min(Z * variance**0.5 / value, 50))
-        return cls(value=value, low=value / factor, high=value * factor)
+    def within(
+        cls, value: float, low: float, high: float, limits: tuple[float, float]
+    ) -> "Estimate":
+        least, most = limits
+        value, low, high = (min(max(end, least), most) for end in (value, low, high))
+        return cls(value=value, low=low, high=high)
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """Return the difference from an independent estimate. The arms add in squares."""
+        value = self.value - other.value
+        below = math.hypot(self.value - self.low, other.high - other.value)
+        above = math.hypot(self.high - self.value, other.value - other.low)
+        return Estimate(value=value, low=value - below, high=value + above)
+
+    def among(self, comparisons: int) -> "Estimate":
+        """Return the interval after Bonferroni's correction for so many comparisons."""
+        stretch = float(-ndtri(0.025 / max(comparisons, 1))) / Z
+        low = self.value - stretch * (self.value - self.low)
+        high = self.value + stretch * (self.high - self.value)
+        return Estimate(value=self.value, low=low, high=high)
+
+
+def rising(estimates: list[Estimate]) -> list[Estimate]:
+    """Return the points of a curve that cannot fall, though noise may have made it seem to.
+
+    Each value is put midway between the greatest up to it and the least from it on.
+    """
+    values = np.array([estimate.value for estimate in estimates])
+    values = (np.maximum.accumulate(values) + np.minimum.accumulate(values[::-1])[::-1]) / 2
+    return [
+        Estimate(value=value, low=min(estimate.low, value), high=max(estimate.high, value))
+        for estimate, value in zip(estimates, values.tolist(), strict=True)
+    ]

@@ -1,11 +1,18 @@
 """Random-effects meta-analysis, as Debray and others (2017) apply it to a model's performance."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import expit, logit, stdtrit
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.follow_up import NO_ONE
+from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.linearised import Ratio
+from fedgrove_shared.metrics.samples import Sample
 
 MIN_STUDIES = 3
 
@@ -13,12 +20,12 @@ MIN_STUDIES = 3
 class RandomEffects(NamedTuple):
     mean: float
     variance: float
-    """Of `mean`."""
+    """This is the variance of `mean`."""
     between: float
-    """τ², the variance of the true values."""
-    interval: tuple[float, float]
-    prediction: tuple[float, float]
-    """For the true value in a new study (Higgins, Thompson and Spiegelhalter, 2009)."""
+    """This is τ², the variance of the true values."""
+    margin: float
+    prediction_margin: float
+    """This is for the true value in a new study (Higgins, Thompson and Spiegelhalter, 2009)."""
 
 
 def random_effects(values: Floats, variances: Floats) -> RandomEffects:
@@ -34,10 +41,64 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
         return float(((values - mean_at(between)) ** 2 / (variances + between)).sum() - count + 1)
 
     most = 2 * values.var(ddof=1)
-    between = brentq(excess, 0, most, xtol=1e-12 * most) if excess(0) > 0 else 0.0
-    mean, variance = mean_at(between), 1 / (1 / (variances + between)).sum()
-    near = stdtrit(count - 1, 0.975) * variance**0.5
-    far = stdtrit(count - 2, 0.975) * (variance + between) ** 0.5
-    return RandomEffects(
-        mean, variance, between, (mean - near, mean + near), (mean - far, mean + far)
+    between = brentq(excess, 0, most, xtol=1e-12 * variances.min()) if excess(0) > 0 else 0.0
+    variance = 1 / (1 / (variances + between)).sum()
+    margin = stdtrit(count - 1, 0.975) * variance**0.5
+    prediction_margin = stdtrit(count - 2, 0.975) * (variance + between) ** 0.5
+    return RandomEffects(mean_at(between), variance, between, margin, prediction_margin)
+
+
+class Pooled(NamedTuple):
+    summary: Estimate
+    new_site: Estimate
+    """This is the 95% prediction interval."""
+    sites: int
+    """So many sites are in it."""
+
+
+def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | None:
+    """Return the summary of a figure over every site that defines it, however few its events.
+
+    Leaving out the sites with few events would leave out those whose outcomes were good. And
+    weights that depend on a site's own result would favour some results over others. So each
+    site's variance is that which it would have if its true value were the overall one.
+    """
+    overall = figure.definition(whole)
+    if not (isinstance(overall, Ratio) and figure.estimate(overall) and overall.variance.sampling):
+        return None
+    values = []
+    variances = []
+    for site in sites:
+        ratio = figure.definition(site)
+        share = site.people.value / whole.people.value
+        if not isinstance(ratio, Ratio) or min(ratio.denominator.value, share) <= NO_ONE:
+            continue
+        information = ratio.denominator.value / overall.denominator.value
+        if figure.is_over_pairs:  # pairs grow as events times people, and information as events
+            information /= share
+        noise = (ratio.numerator - overall.value * ratio.denominator).variance.noise
+        values.append(ratio.value)
+        variances.append(
+            overall.variance.sampling / information + noise / ratio.denominator.value**2
+        )
+    if len(values) < MIN_STUDIES:
+        return None
+    fit = random_effects(np.array(values), np.array(variances))
+    summary, new_site = (
+        _interval(fit.mean, margin, figure.limits) for margin in (fit.margin, fit.prediction_margin)
     )
+    return Pooled(summary, new_site, len(values))
+
+
+def _interval(mean: float, margin: float, limits: tuple[float, float]) -> Estimate:
+    """It is even on the scale on which the figure is nearest to normal between sites: the logit of
+    a concordance, and the logarithm of a ratio (Snell and others, 2018)."""
+    least, most = limits
+    if least == -math.inf or not least < mean < most:
+        return Estimate.within(mean, mean - margin, mean + margin, limits)
+    arms = np.array([-margin, margin])
+    if most == 1:
+        low, high = expit(logit(mean) + arms / (mean * (1 - mean)))
+    else:
+        low, high = mean * np.exp((arms / mean).clip(max=-np.log(NO_ONE)))
+    return Estimate(value=mean, low=low, high=high)

@@ -14,10 +14,10 @@ from pydantic import FiniteFloat, model_validator
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN, POISSON, Likelihood
 from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
+from fedgrove_shared.metrics.measures.count import Rates
+from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Contradiction, Family, Task
-from fedgrove_shared.outcomes.measures.errors import Errors
-from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.variables import Declared, Number
 
 
@@ -98,4 +98,4 @@ class CountOutcome(Number, Family):
         return f"a count, modelled by the log of its rate for each unit of {self.exposure}"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
-        return (Errors(name, name, self.label or name, self.range),)
+        return (Rates(name, name, self.label or name, (0,), self),)

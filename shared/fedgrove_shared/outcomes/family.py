@@ -9,9 +9,9 @@ import numpy as np
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.metrics.measures.classification import Classification
+from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
-from fedgrove_shared.outcomes.measures.classification import Classification
-from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.variables import Declared, Variable
 
@@ -115,9 +115,13 @@ class Family(Variable, ABC):
         """Say what the outcome is and how it is modelled, for a report."""
 
     def measures(self, name: str) -> tuple[Measure, ...]:
-        """How it is judged. By default, each task as a yes or no."""
+        """Say how it is judged. By default each task is a yes or no, whose risk is the sum of the
+        last prediction columns: one for the last task, two for the one before, and so on."""
+        tasks = self.tasks(name)
+        columns = tuple(range(len(self.prediction_columns(name))))[-len(tasks) :]
         return tuple(
-            Classification(one.name, name, one.title, one.level) for one in self.tasks(name)
+            Classification(task.name, name, task.title, columns[place:], self, task.level)
+            for place, task in enumerate(tasks)
         )
 
     @property

@@ -6,11 +6,11 @@ from typing import ClassVar
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
 from fedgrove_shared.estimation.tally import Scale, Scored, Tally
+from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.measures.number import Errors
 from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Family, PooledSums, Task
-from fedgrove_shared.outcomes.measures.errors import Errors
-from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.privacy.knots import require_rising
 from fedgrove_shared.variables import Declared, Number
 
@@ -39,7 +39,7 @@ class NumberOutcome(Number, Family):
         return "a number from {:g} to {:g}, with a 90% prediction interval".format(*self.range)
 
     def measures(self, name: str) -> tuple[Measure, ...]:
-        return (Errors(name, name, self.label or name, self.range),)
+        return (Errors(name, name, self.label or name, (0,), self, self.range, self.unit or ""),)
 
     @property
     def pooled_sums(self) -> PooledSums:

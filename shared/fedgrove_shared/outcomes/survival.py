@@ -23,15 +23,15 @@ from fedgrove_shared.estimation import life_table
 from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.metrics.measures.delayed_entry import SurvivalAtRisk
+from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.measures.survival import Survival
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.outcomes.case_base import MOMENTS
 from fedgrove_shared.outcomes.delayed_entry import DelayedEntry
 from fedgrove_shared.outcomes.family import Contradiction, Family, PooledSums, Task
 from fedgrove_shared.outcomes.from_origin import FromOrigin
 from fedgrove_shared.outcomes.incidence import cumulative_incidence
-from fedgrove_shared.outcomes.measures.at_risk import AtRisk
-from fedgrove_shared.outcomes.measures.follow_up import FollowUp
-from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.outcomes.timing import CELLS, Timing
 from fedgrove_shared.privacy.rowwise import row_dots
 from fedgrove_shared.privacy.statistic import Total
@@ -209,8 +209,9 @@ class SurvivalOutcome(Family):
         return f"the risk of {self.event} by {self.time} = {horizons}, from hazards{rival}{late}"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
-        measure = AtRisk if self.entry else FollowUp
-        return (measure(name, name, self.label or name, self),)
+        measure = SurvivalAtRisk if self.entry else Survival
+        last = len(self.horizons) - 1
+        return (measure(name, name, self.label or name, (last,), self, self.horizons[last]),)
 
     @property
     def pooled_sums(self) -> PooledSums:

@@ -5,21 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.measures.classification import Thresholds
-from fedgrove_shared.outcomes.measures.errors import Bar
-from fedgrove_shared.outcomes.measures.follow_up import Curve, Horizon
-from fedgrove_shared.outcomes.measures.measure import CalibrationPoint
+from fedgrove_shared.metrics.calibration import CalibrationPoint
+from fedgrove_shared.metrics.discrimination import RocPoint
+from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.measures.measure import Bar, Curve
+from fedgrove_shared.metrics.performance import Performance
+from fedgrove_shared.metrics.utility import Decision
 from fedgrove_shared.reporting.drawing import Chart, Drawing, Range, dot, percent, plain, rule, text
 
 
-def roc(thresholds: Thresholds) -> Drawing:
+def roc(points: Sequence[RocPoint]) -> Drawing:
+    """Draw the curve in a band that joins the corners of each point's two 95% intervals."""
+    across, least_across, most_across = _ends([point.false_positive_rate for point in points])
+    up, least_up, most_up = _ends([point.sensitivity for point in points])
     chart = Chart((0, 1), (0, 1))
-    xs = np.r_[1, thresholds.false_positive_rate, 0]
-    ys = np.r_[1, thresholds.sensitivity, 0]
-    chart.line(np.r_[xs, 1], np.r_[ys, 0], "area")
+    band_across = np.r_[1, least_across, 0, most_across[::-1]]
+    chart.line(band_across, np.r_[1, most_up, 0, least_up[::-1]], "area")
     chart.line([0, 1], [0, 1], "guide")
-    chart.line(xs, ys, "curve")
-    chart.dots(xs[1:-1], ys[1:-1], 2)
+    chart.line(np.r_[1, across, 0], np.r_[1, up, 0], "curve")
+    chart.dots(across, up, 2)
     return chart.draw("1 − specificity", "Sensitivity", percent, percent)
 
 
@@ -45,41 +49,48 @@ def residuals(bars: Sequence[Bar]) -> Drawing:
     return chart.draw("Observed − predicted", "People", plain, percent)
 
 
-def incidence(curve: Curve, horizons: Sequence[Horizon]) -> Drawing:
-    """The observed curve within its 95% band, and the mean predicted risk at each horizon."""
-    times = np.r_[0, curve.times]
-    values, lows, highs = np.array([(0, 0, 0), *((r.value, r.low, r.high) for r in curve.risks)]).T
-    predicted = {own.time: own.expected.value for own in horizons if own.expected}
+def incidence(task: Performance) -> Drawing:
+    """Draw the observed curve in its 95% band, and the mean predicted risk at each horizon."""
+    curve = task.plots.incidence
+    assert curve is not None
+    times = np.r_[task.plots.start, curve.times]
+    values, lows, highs = np.insert(_ends(curve.risks), 0, 0, axis=1)
+    horizons = [getattr(horizon.measure, "time", 0) for horizon in task.horizons]
+    expected = (horizon.figures["expected"] for horizon in task.horizons)
+    predicted = {time: risk.value for time, risk in zip(horizons, expected, strict=True) if risk}
     top = min(1.05 * max(*highs, *predicted.values()), 1)
-    chart = Chart((0, 1.03 * horizons[-1].time), (0, top))
-    chart.line(np.r_[times, times[::-1]], np.r_[highs, lows[::-1]], "area")
+    chart = Chart((0, 1.03 * horizons[-1]), (0, top))
+    _band(chart, times, lows, highs)
     chart.line(times, values, "curve")
     chart.dots(list(predicted), list(predicted.values()), 4)
     return chart.draw("Time", "Had the event", plain, percent)
 
 
 def incidences(curves: Sequence[Curve]) -> Drawing:
-    top = min(1.05 * max(own.risks[-1].high for own in curves), 1)
-    chart = Chart((0, 1.03 * max(own.times[-1] for own in curves)), (0, top))
-    for shade, (times, risks) in zip(np.linspace(0.3, 1, len(curves)), curves, strict=True):
+    top = min(1.05 * max(curve.risks[-1].high for curve in curves), 1)
+    chart = Chart((0, 1.03 * max(curve.times[-1] for curve in curves)), (0, top))
+    for shade, curve in zip(np.linspace(0.3, 1, len(curves)), curves, strict=True):
+        last = curve.risks[-1]
         chart.marks.append(f'<g opacity="{shade:.2f}">')
-        chart.line(np.r_[0, times], [0, *(risk.value for risk in risks)], "curve")
-        chart.line([times[-1]] * 2, [risks[-1].low, risks[-1].high], "whisker")
+        chart.line([0, *curve.times], [0, *(risk.value for risk in curve.risks)], "curve")
+        chart.line([curve.times[-1]] * 2, [last.low, last.high], "whisker")
         chart.marks.append("</g>")
     return chart.draw("Time", "Had the event", plain, percent)
 
 
-def decision(thresholds: Thresholds) -> Drawing:
-    top = 100 * thresholds.prevalence
-    risk = thresholds.risk
-    chart = Chart((0, min(1.05 * risk[-1], 1)), (-0.2 * top, 1.05 * top))
+def decision(curve: Sequence[Decision]) -> Drawing:
+    prevalence = curve[0].prevalence
+    risks = np.array([point.threshold for point in curve])
+    values, lows, highs = 100 * _ends([point.model for point in curve])
+    chart = Chart((0, min(1.05 * risks[-1], 1)), (-20 * prevalence, 105 * prevalence))
     # Treating all is drawn as far as the risk at which it leaves the chart.
-    last = min(1.2 * thresholds.prevalence / (1 + 0.2 * thresholds.prevalence), risk[-1])
-    everyone = thresholds._replace(risk=np.linspace(0, last, 16))
-    chart.line(everyone.risk, 100 * everyone.net_benefit_of_treating_all, "guide")
+    last = min(1.2 * prevalence / (1 + 0.2 * prevalence), risks[-1])
+    everyone = [curve[0]._replace(threshold=risk) for risk in np.linspace(0, last, 16).tolist()]
+    _band(chart, risks, lows, highs)
+    chart.line([p.threshold for p in everyone], [100 * p.treat_all for p in everyone], "guide")
     chart.line(chart.x, [0, 0], "baseline")
-    chart.line(risk, 100 * thresholds.net_benefit, "curve")
-    chart.dots(risk, 100 * thresholds.net_benefit, 2)
+    chart.line(risks, values, "curve")
+    chart.dots(risks, values, 2)
     return chart.draw("Risk at which to act", "Net benefit per 100", percent, plain)
 
 
@@ -113,10 +124,19 @@ def task_map(places: Floats) -> Drawing:
     return Drawing(300, 300, marks)
 
 
+def _ends(estimates: Sequence[Estimate]) -> Floats:
+    """Return 3 × estimates: their values, their low ends and their high ends."""
+    return np.array([(estimate.value, estimate.low, estimate.high) for estimate in estimates]).T
+
+
+def _band(chart: Chart, across: Floats, lows: Floats, highs: Floats) -> None:
+    chart.line(np.r_[across, across[::-1]], np.r_[highs, lows[::-1]], "area")
+
+
 def _against_diagonal(points: Sequence[CalibrationPoint], span: Range) -> Chart:
     chart = Chart(span, span)
     chart.line(span, span, "guide")
-    for predicted, observed in points:
+    for predicted, observed, *_ in points:
         chart.line([predicted] * 2, [observed.low, observed.high], "whisker")
     chart.dots([point.predicted for point in points], [point.observed.value for point in points])
     return chart

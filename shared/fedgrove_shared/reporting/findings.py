@@ -7,38 +7,30 @@ Bonferroni's correction for the number that were looked at.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy.special import ndtri
-
-from fedgrove_shared.metrics.intervals import Estimate, Z
-from fedgrove_shared.outcomes.measures.measure import Performance
+from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.reporting.cells import number
 from fedgrove_shared.reporting.withholding import informative
-
-_FAULTS = {
-    "bias": ("observed − predicted", 0, "high", "low"),
-    "observed_expected": ("observed ÷ expected", 1, "high", "low"),
-    "slope": ("slope", 1, "extreme", "timid"),
-}
 
 
 class Check(NamedTuple):
     """An estimate, and what it would be if all were well."""
 
-    found: Estimate
+    estimate: Estimate
     ideal: float
     below: str
     above: str
-    """What to say if it is clearly below, or above. Nothing is said of a blank."""
+    """These are said if it is clearly below, or above. Nothing is said of a blank."""
 
 
 def departures(checks: Sequence[Check]) -> list[str]:
-    stretch = -ndtri(0.025 / max(len(checks), 1)) / Z
     said = []
-    for found, ideal, below, above in checks:
-        if found.value + stretch * (found.high - found.value) < ideal:
-            said.append(below)
-        elif found.value - stretch * (found.value - found.low) > ideal:
-            said.append(above)
+    for check in checks:
+        corrected = check.estimate.among(len(checks))
+        if corrected.high < check.ideal:
+            said.append(check.below)
+        elif corrected.low > check.ideal:
+            said.append(check.above)
     return [*dict.fromkeys(filter(None, said))]
 
 
@@ -46,20 +38,26 @@ def calibration_checks(tasks: Sequence[Performance]) -> list[Check]:
     """A survival outcome is judged at its last horizon."""
     checks = []
     for task in tasks:
-        own = {key: one for entry in task.headlines().values() for key, one in entry.items()}
-        for key in ("bias" if "bias" in own else "observed_expected", "slope"):
-            if (found := own[key]) and informative(found, key):
-                name, ideal, *ways = _FAULTS[key]
-                figure = f"{task.measure.title} ({name} {number(found.value, 2)})"
-                checks.append(Check(found, ideal, *(f"too {way} for {figure}" for way in ways)))
+        level = task.measure.in_the_large
+        for key, name, ideal, below, above in (
+            (level.key, level.name.lower(), level.ideal or 0, "too high", "too low"),
+            ("slope", "slope", 1, "too extreme", "too timid"),
+        ):
+            if (estimate := task.figures[key]) and informative(estimate, key):
+                subject = f"for {task.measure.title} ({name} {number(estimate.value, 2)})"
+                checks.append(Check(estimate, ideal, f"{below} {subject}", f"{above} {subject}"))
     return checks
 
 
 def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) -> list[Check]:
-    """`part` names the scores of each task that go with `names`."""
+    """Return each group's score less everyone's. `part` names the groups that go with `names`.
+
+    Both scores have noise of their own. Taking their sampling errors to be independent too is
+    cautious, since the group is a part of everyone.
+    """
     return [
-        Check(found, task.score.value, name, "")
+        Check(group.score.minus(task.score), 0, name, "")
         for task in tasks
-        for name, found in zip(names, getattr(task, part), strict=False)
-        if task.score and informative(found, task.measure.score_key)
+        for name, group in zip(names, getattr(task, part), strict=False)
+        if task.score and informative(group.score, task.measure.score_key)
     ]

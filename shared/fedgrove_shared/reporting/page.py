@@ -20,7 +20,7 @@ from jinja2.bccache import Bucket
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.files.storage import remove, write_atomically
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.outcomes.measures.precision import WIDEST
+from fedgrove_shared.metrics.precision import WIDEST
 from fedgrove_shared.reporting import cells, charts, findings, tripod
 from fedgrove_shared.reporting.exhibits import (
     EXHIBITS_FOLDER,
@@ -33,7 +33,13 @@ from fedgrove_shared.reporting.exhibits import (
 from fedgrove_shared.reporting.flow import flow_diagram
 from fedgrove_shared.reporting.theme import page_style
 from fedgrove_shared.reporting.titles import task_titles
-from fedgrove_shared.reporting.withholding import informative, measured, people, result
+from fedgrove_shared.reporting.withholding import (
+    brier_of_prevalence,
+    informative,
+    measured,
+    people,
+    result,
+)
 from fedgrove_shared.study.definition import Study
 
 REPORT_FILE = "report.html"
@@ -106,6 +112,7 @@ def _environment(package: str) -> Environment:
     environment.globals.update(
         {function.__name__: function for function in _CALLS},
         zip=zip,
+        brier_of_prevalence=brier_of_prevalence,
         charts=charts,
         findings=findings,
         style=page_style(),

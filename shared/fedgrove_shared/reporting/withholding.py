@@ -1,12 +1,14 @@
 """What a report rounds or withholds. Those who hold the records see everything."""
 
+import numpy as np
+
 from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.metrics import precision
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.outcomes.measures import precision
-from fedgrove_shared.outcomes.measures.measure import Performance
-from fedgrove_shared.reporting.cells import Cell, estimate, shown, withheld
+from fedgrove_shared.metrics.performance import Performance
+from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
 from fedgrove_shared.reporting.exhibits import current
-from fedgrove_shared.small_counts import nearest_tens
+from fedgrove_shared.small_counts import nearest_tens, parts_to_tens
 
 
 def rounded(records: float) -> int:
@@ -27,16 +29,25 @@ def fewer_than(limit: int) -> Cell:
     return shown(f"<{limit:,}", None, withheld=f"under {limit}")
 
 
-def informative(found: Estimate | None, key: str) -> bool:
-    return bool(found if current.get().exact_counts else precision.informative(key, found))
+def informative(estimated: Estimate | None, key: str) -> bool:
+    return bool(estimated if current.get().exact_counts else precision.informative(key, estimated))
 
 
 def measured(task: Performance) -> bool:
     return informative(task.score, task.measure.score_key)
 
 
-def result(key: str, found: Estimate | None, digits: int = 2, sign: str = "") -> Cell:
+def brier_of_prevalence(task: Performance) -> Cell:
+    """Return the Brier score of giving everyone the same risk, from the counts as shown."""
+    counts = np.array([task.records - (task.events or 0), task.events or 0])
+    if not current.get().exact_counts:
+        counts = parts_to_tens(counts)
+    score = float((counts / counts.sum()).prod())
+    return shown(number(score), score)
+
+
+def result(key: str, estimated: Estimate | None, digits: int = 2, sign: str = "") -> Cell:
     """The figure that `key` names, or why it is withheld."""
-    if informative(found, key):
-        return estimate(found, digits, sign)
-    return withheld("mostly noise" if found or current.get().noisy else "too few")
+    if informative(estimated, key):
+        return estimate(estimated, digits, sign)
+    return withheld("mostly noise" if estimated or current.get().noisy else "too few")

@@ -16,9 +16,9 @@ from pydantic import (
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import Likelihood, side_by_side
 from fedgrove_shared.limits import MAX_FEATURES, MAX_SITES, MAX_TASKS
+from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.family import Task
-from fedgrove_shared.outcomes.measures.measure import Measure
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import is_number, level_codebook, suggestion
 from fedgrove_shared.study.derivation import Derivation, derive

@@ -12,7 +12,7 @@ from fedgrove_shared.protocol.well_formed import checked_arrays
 from fedgrove_shared.stages.stage import ResultName, Stage
 from fedgrove_shared.stages.validate import coordinator as validate
 from fedgrove_shared.stages.validate import site as validate_site
-from fedgrove_shared.stages.validate.subject import Subject, require_testable, thaw
+from fedgrove_shared.stages.validate.frozen_model import UnderValidation, require_testable, thaw
 from fedgrove_shared.study.dimensions import Dimensions
 from fedgrove_shared.workflows.workflow import CLOSE, Workflow
 
@@ -41,12 +41,14 @@ class Validate(Workflow):
 
     @cached_property
     def stages(self) -> tuple[Stage[Any], ...]:
-        subject = Subject(self.plan.study, self.model.nuisance(), self.against)
+        tested = UnderValidation(self.plan.study, self.model.nuisance(), self.against)
         predictor = partial(validate_site.shared_predictor, self._method, self.model)
+        trained = self.model.study
+        description = self.model.description
         validation = Stage(
             VALIDATION,
-            validate_site.handlers(subject, predictor),
-            lambda federation, _: validate.run(subject, federation),
+            validate_site.handlers(tested, predictor),
+            lambda federation, _: validate.run(tested, trained, description, federation),
         )
         return validation, CLOSE
 

@@ -38,7 +38,7 @@ class Baseline:
 
 
 def _linear(summary: str, path: str, *, pooled: bool = True) -> Baseline:
-    every_type = ("binary", "ordinal", "number", "survival")
+    every_type = ("binary", "ordinal", "number", "count", "survival")
     return Baseline(summary, path, pooled, outcome_types=every_type)
 
 

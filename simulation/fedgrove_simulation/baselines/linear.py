@@ -1,18 +1,18 @@
 """The linear baselines of the population-aware hierarchy's paper. Each fits each task alone."""
 
 from collections.abc import Mapping
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
 from fedgrove_client.tables.rows import Rows
-from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, Likelihood
+from fedgrove_shared.arrays import Flags, Floats, Ints
+from fedgrove_shared.estimation.likelihoods import Bernoulli, Likelihood, Poisson
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import membership
-from fedgrove_shared.outcomes.case_base import CASE_BASE
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.pooled_rows import Pool, pool
 
@@ -52,49 +52,73 @@ def augmented(x: Floats, site: Ints) -> Any:
 
 
 def _each_task(study: Study, pooled: Pool, x: Any) -> dict[str, Floats]:
-    means = []
-    for task, labels, sizes in zip(study.tasks, pooled.labels.T, pooled.sizes.T, strict=True):
-        if task.likelihood is CASE_BASE:
-            means.append(_case_base_means(x, labels, sizes, pooled.rows.folds))
-        else:
-            means.append(ridge_means(x, labels, pooled.rows.folds, task.likelihood))
+    means = [
+        ridge_means(x, labels, pooled.rows.folds, task.likelihood, sizes)
+        for task, labels, sizes in zip(study.tasks, pooled.labels.T, pooled.sizes.T, strict=True)
+    ]
     return pooled.by_site(np.column_stack(means))
 
 
-def _case_base_means(x: Any, labels: Floats, sizes: Floats, folds: Ints) -> Floats:
-    """Each row enters twice: as a control for its time at risk, and as a case if it is one."""
-    twice = np.tile(np.arange(len(labels)), 2)
-    weights = np.nan_to_num(np.r_[(1 - labels) * sizes, labels * sizes])
-    classes = np.where(weights > 0, np.repeat([0.0, 1.0], len(labels)), np.nan)
-    return ridge_means(x[twice], classes, folds[twice], BERNOULLI, weights)[: len(labels)]
-
-
 def ridge_means(
-    x: Any, labels: Floats, folds: Ints, likelihood: Likelihood, weights: Floats | None = None
+    x: Any, labels: Floats, folds: Ints, likelihood: Likelihood, sizes: Floats | None = None
 ) -> Floats:
-    """Every row's fitted mean. The ridge weakens for as long as the folds' likelihood rises."""
-    known = ~np.isnan(labels)
+    """Return every row's fitted mean. The ridge weakens while the folds' likelihood rises."""
+    weights = np.ones(len(labels)) if sizes is None else sizes
+    known = ~np.isnan(labels) & (weights > 0)
     if len(np.unique(labels[known])) < 2:
         return np.full(len(labels), labels[known].mean() if known.any() else 0.5)
 
-    def linear(ridge: float, training: Any) -> Floats:
-        rows = x[training], labels[training], None if weights is None else weights[training]
-        if likelihood == GAUSSIAN:
-            return np.asarray(Ridge(ridge).fit(*rows).predict(x))
-        model = LogisticRegression(C=1 / ridge, tol=1e-3, solver="newton-cg").fit(*rows)
-        return np.asarray(model.decision_function(x))
+    def linear(ridge: float, training: Flags) -> Floats:
+        rows = x[training], labels[training], weights[training]
+        intercept, slopes = _ridge_fit(likelihood, ridge, *rows)
+        return np.asarray(intercept + x @ slopes)
 
     splits = [(known & (folds != fold), known & (folds == fold)) for fold in np.unique(folds)]
-    splits = [(rest, own) for rest, own in splits if len(np.unique(labels[rest])) > 1]
-    sizes = np.ones(len(labels)) if weights is None else weights
-    best, chosen = -np.inf, RIDGES[0]
+    splits = [(rest, fold) for rest, fold in splits if len(np.unique(labels[rest])) > 1]
+    best = -np.inf
+    chosen = RIDGES[0]
     for ridge in RIDGES:
-        held_out = [(own, linear(ridge, rest)[own]) for rest, own in splits]
+        held_out = [(fold, linear(ridge, rest)[fold]) for rest, fold in splits]
         fit = sum(
-            (sizes[own] * (labels[own] * eta - likelihood.cumulant(eta))).sum()
-            for own, eta in held_out
+            weights[fold] @ (labels[fold] * eta - likelihood.cumulant(eta))
+            for fold, eta in held_out
         )
         if fit <= best:
             break
-        best, chosen = fit, ridge
+        best = fit
+        chosen = ridge
     return likelihood.mean(linear(chosen, known))
+
+
+@singledispatch
+def _ridge_fit(
+    likelihood: Likelihood, ridge: float, x: Any, labels: Floats, sizes: Floats
+) -> tuple[float, Floats]:
+    """Return the intercept and the slopes from scikit-learn's estimator for the likelihood."""
+    model = Ridge(ridge).fit(x, labels, sizes)
+    return model.intercept_, model.coef_
+
+
+@_ridge_fit.register
+def _logistic_fit(
+    likelihood: Bernoulli, ridge: float, x: Any, labels: Floats, sizes: Floats
+) -> tuple[float, Floats]:
+    """A row whose label is a share enters twice: once as a no, and once as a yes."""
+    by_class = np.array([1 - labels, labels]) * sizes
+    classes, rows = np.nonzero(by_class)
+    model = LogisticRegression(C=1 / ridge, tol=1e-3, solver="newton-cg")
+    model.fit(x[rows], classes, by_class[classes, rows])
+    offset = float(likelihood.link(np.array(0.5)))  # a link may put even odds away from 0
+    return model.intercept_[0] + offset, model.coef_[0]
+
+
+@_ridge_fit.register
+def _poisson_fit(
+    likelihood: Poisson, ridge: float, x: Any, labels: Floats, sizes: Floats
+) -> tuple[float, Floats]:
+    """Rates are taken as multiples of their mean, so that the exposure's unit cannot matter."""
+    mean = np.average(labels, weights=sizes)
+    expected = sizes * mean
+    model = PoissonRegressor(alpha=ridge / expected.sum(), max_iter=1000)
+    model.fit(x, labels / mean, expected)
+    return model.intercept_ + np.log(mean), model.coef_

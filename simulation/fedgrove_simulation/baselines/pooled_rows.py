@@ -29,7 +29,7 @@ class Pool:
     labels: Floats
     """Rows × tasks, with NaN where not known."""
     sizes: Floats
-    """Rows × tasks: how much each label counts, which is 1 but under delayed entry."""
+    """Rows × tasks: the trials or the exposure that each label is over."""
     x: Floats
     """Rows × columns, centred and scaled."""
     variables: Ints

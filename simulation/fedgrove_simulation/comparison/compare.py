@@ -17,7 +17,7 @@ from fedgrove_simulation.comparison.splits import Split, random_split
 
 SHOWN = {"auc": "AUC", "brier": "Brier", "f1": "Macro F1"}
 """Every comparison has these scores, though its rows may leave one undefined."""
-LABELS = {"auc": "AUC", "c": "C", "r2": "R²", **SHOWN}
+LABELS = {"auc": "AUC", "c": "C", "r2": "R²", "deviance_explained": "Deviance explained", **SHOWN}
 
 
 class Trial(Schema):

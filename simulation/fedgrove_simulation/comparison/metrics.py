@@ -1,18 +1,20 @@
 """Scores of a model's probabilities on a split's test rows, and intervals for their differences."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
-from fedgrove_shared.estimation.tally import Scale, Scored, Tally
-from fedgrove_shared.metrics.discrimination import auc, pairs_won
+from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN
+from fedgrove_shared.estimation.tally import Scale, Scored
+from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.measures.classification import Classification, YesOrNo, log_odds
+from fedgrove_shared.metrics.measures.measure import Measure, Predicted
 from fedgrove_shared.outcomes.family import Family
-from fedgrove_shared.outcomes.measures.classification import Classification
-from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Ordinal
 from fedgrove_simulation.baselines.pooled_rows import concatenate, people_of
 from fedgrove_simulation.comparison import classes
 from fedgrove_simulation.comparison.splits import Split, shuffled_keys
@@ -22,8 +24,6 @@ MIN_CLASS_AT_SITE = 5
 RARE_LEVEL = 50
 """A level of an ordinal outcome that no more rows than this reach has no AUC or Brier score."""
 BLOCKS = 20
-_INSIDE = 1e-12, 1 - 1e-12
-"""So that a mean label has a finite link."""
 
 Scores = dict[str, Floats]
 """For each metric: its value, then its value without each of `BLOCKS` blocks of test groups."""
@@ -57,37 +57,24 @@ def score(
         for role in (split.train, split.test, split.validation)
     )
     # A group is in the same block in every split, since splits share their people.
-    block = shuffled_keys(rows.split_keys, -1) % np.uint64(BLOCKS)
-    weights = (block.astype(int) != np.arange(-1, BLOCKS)[:, None]).astype(float)
-
+    blocks = (shuffled_keys(rows.split_keys, -1) % np.uint64(BLOCKS)).astype(np.int64)
     parts: dict[str, list[Floats]] = {name: [] for name in ("auc", "brier", *classes.CLASS_METRICS)}
     for name, family in study.outcomes.items():
         if only is not None and name not in only:
             continue
         values = rows.outcomes[:, study.column_positions(name)]
-        at_least, measures = risks[:, study.task_positions(name)], family.measures(name)
-        if not isinstance(measures[0], Classification):
-            linear = family.tasks(name)[0].likelihood.link(at_least.clip(*_INSIDE))
-            seen = Scored(values, linear, weights[0])
-            if family.has_entry:
-                people = people_of(study, rows, site)
-                seen = Scored(values, linear, family.weights(values, people), people)
-            for metric, found in _measured(name, family, seen, train, test, site, weights):
-                parts.setdefault(metric, []).append(found)
-            continue
-        for truth, risk in zip(family.labels(values).T, at_least.T, strict=True):
-            known = test & ~np.isnan(truth)
-            if known.any() and not (family.type == "ordinal" and np.nansum(truth) <= RARE_LEVEL):
-                own = weights[:, known]
-                parts["auc"].append(_within_site_auc(truth[known], risk[known], site[known], own))
-                parts["brier"].append(own @ (truth - risk)[known] ** 2 / own.sum(axis=1).clip(1))
-        truth = values[:, 0]
-        predicted = _classes(at_least, truth, validation & tuned)
-        known, levels = test & ~np.isnan(truth), at_least.shape[1] + 1
-        pairs = truth[known].astype(int), predicted[known]
-        tables = np.array([classes.confusion(*pairs, levels, own) for own in weights[:, known]])
-        for metric, found in classes.class_scores(tables).items():
-            parts[metric].append(found)
+        means = risks[:, study.task_positions(name)]
+        if isinstance(family.measures(name)[0], Classification):
+            judged = _tasks(name, family, values, means)
+            for metric, scores in _class_scores(values, means, test, validation & tuned, blocks):
+                parts[metric].append(scores)
+        else:
+            people = people_of(study, rows, site) if family.has_entry else np.arange(len(rows))
+            judged = _whole_outcome(name, family, values, means, people, train)
+        for measure, predicted in judged:
+            tested = predicted.where(test)
+            for metric, scores in _figures(measure, tested, site[test], blocks[test]):
+                parts.setdefault(metric, []).append(scores)
     return {metric: mean_of_defined(values) for metric, values in parts.items()}
 
 
@@ -112,62 +99,74 @@ def paired_interval(first: Sequence[Floats], second: Sequence[Floats]) -> Interv
     return interval([one - other for one, other in zip(first, second, strict=True)])
 
 
-def _measured(
-    name: str, family: Family, seen: Scored, train: Flags, test: Flags, site: Ints, weights: Floats
-) -> Iterator[tuple[str, Floats]]:
-    """For an outcome that is no class, by its own `Measure`.
+def _tasks(
+    name: str, family: Family, values: Floats, risks: Floats
+) -> Iterator[tuple[Measure, Predicted]]:
+    """Yield each yes-or-no task, under the risks as the model gave them."""
+    for task, labels, of_task in zip(
+        family.tasks(name), family.labels(values).T, risks.T, strict=True
+    ):
+        if isinstance(family, Ordinal) and np.nansum(labels) <= RARE_LEVEL:
+            continue
+        measure = YesOrNo(task.name, name, task.title, ())
+        rows = Scored(labels[:, None], log_odds(of_task)[:, None], np.ones(len(labels)))
+        yield measure, measure.predicted(rows, np.zeros(0))
 
-    Every model's nuisance, such as a life table, is made alike from all the training rows.
-    """
-    training, tested = seen.where(train), seen.where(test)
-    middle, spread = seen.linear.mean(axis=0), seen.linear.std(axis=0) + 1e-6
+
+def _whole_outcome(
+    name: str, family: Family, values: Floats, means: Floats, people: Ints, train: Flags
+) -> Iterator[tuple[Measure, Predicted]]:
+    """Every model's nuisance, such as the course of risk, is made alike from the training rows."""
     likelihood = family.tasks(name)[0].likelihood
-    errors = np.nan_to_num(family.labels(training.values) - likelihood.mean(training.linear))
-    scale = Scale(middle, spread, np.sqrt((errors**2).sum(axis=0) / max(len(errors), 1)) + 1e-6)
-    sums = family.pooled_tally(training, scale).total(
-        family.pooled_sums.size if family.pooled_sums else 0
-    )
-    nuisance = family.nuisance(likelihood.mean(middle), family.pooled(sums, 0, scale, 0 * middle))
-    frame, site, weights = Frame(middle, spread, nuisance, MAX_KNOTS), site[test], weights[:, test]
+    with np.errstate(divide="ignore"):
+        linear = likelihood.link(likelihood.feasible(means)).clip(-MAX_LOG_MEAN, MAX_LOG_MEAN)
+    rows = Scored(values, linear, family.weights(values, people), people)
+    nuisance = np.zeros(0)
+    if pooled := family.pooled_sums:
+        training = rows.where(train)
+        middle = linear.mean(axis=0)
+        errors = np.nan_to_num(family.labels(training.values) - likelihood.mean(training.linear))
+        typical_error = np.sqrt((errors**2).sum(axis=0) / max(len(errors), 1))
+        scale = Scale(middle, linear.std(axis=0) + 1e-6, typical_error + 1e-6)
+        sums = family.pooled_tally(training, scale).total(pooled.size)
+        shared = family.pooled(sums, 0, scale, 0 * middle)
+        nuisance = family.nuisance(likelihood.mean(middle), shared)
     for measure in family.measures(name):
-        cells, amounts = measure.tally(tested, frame)
-        totals = (
-            Tally(cells, amounts * own[:, None]).total(measure.size(MAX_KNOTS)) for own in weights
-        )
-        found = (measure.performance(own, 0, frame).headlines()[measure.name] for own in totals)
-        figures = [own[measure.accuracy_key] for own in found]
-        yield measure.accuracy_key, np.array([own.value if own else np.nan for own in figures])
-        if measure.score_key != measure.accuracy_key:
-            sets, risk = measure.pairs(tested.values), measure.ranking(tested.linear, nuisance)
-            at_sites = (site == position for position in np.unique(site))
-            by_site = [
-                _concordance(sets[..., here], risk[here], (weights * tested.weights)[:, here])
-                for here in at_sites
-            ]
-            yield measure.score_key, mean_of_defined(by_site)
+        yield measure, measure.predicted(rows, nuisance)
 
 
-def _concordance(sets: Floats, risk: Floats, weights: Floats) -> Floats:
-    """Over `Measure.pairs`, for each way of weighting the rows."""
-    sums = np.zeros((2, len(weights)))
-    if sets.any(axis=1).sum(axis=1).min() >= MIN_CLASS_AT_SITE:
-        for lower, higher in zip(*sets, strict=True):
-            truth = np.where(lower + higher, higher, np.nan)
-            sums += np.sum(pairs_won(truth, risk, weights), axis=2)
-    with np.errstate(invalid="ignore"):
-        share: Floats = sums[0] / sums[1]
-    return share
-
-
-def _within_site_auc(truth: Floats, risk: Floats, site: Ints, weights: Floats) -> Floats:
-    at_sites = [site == position for position in np.unique(site)]
-    return mean_of_defined(
-        [
-            auc(truth[here], risk[here], weights[:, here])
-            for here in at_sites
-            if min(truth[here].sum(), (1 - truth[here]).sum()) >= MIN_CLASS_AT_SITE
+def _figures(
+    measure: Measure, rows: Predicted, site: Ints, blocks: Ints
+) -> Iterator[tuple[str, Floats]]:
+    """Yield its accuracy over all the rows, and any concordance as a mean over the sites."""
+    yield measure.accuracy.key, _jackknifed(measure.accuracy, measure, rows, blocks)
+    if measure.score.is_over_pairs:
+        at_sites = (site == position for position in np.unique(site))
+        by_site = [
+            _jackknifed(measure.score, measure, rows.where(here), blocks[here]) for here in at_sites
         ]
-    )
+        yield measure.score_key, mean_of_defined(by_site)
+
+
+def _jackknifed(figure: Figure, measure: Measure, rows: Predicted, blocks: Ints) -> Floats:
+    """Return the figure, and to first order what it would be without each block of the rows."""
+    statistic = figure.definition(measure.from_rows(rows))
+    if statistic is None or (figure.is_over_pairs and statistic.trials < MIN_CLASS_AT_SITE):
+        return np.full(1 + BLOCKS, np.nan)
+    by_block = np.bincount(blocks[rows.weights > 0], statistic.by_row, BLOCKS)
+    return statistic.value - np.insert(by_block * BLOCKS / (BLOCKS - 1), 0, 0)
+
+
+def _class_scores(
+    values: Floats, at_least: Floats, test: Flags, validation: Flags, blocks: Ints
+) -> Iterable[tuple[str, Floats]]:
+    truth = values[:, 0]
+    known = test & ~np.isnan(truth)
+    pairs = truth[known].astype(int), _classes(at_least, truth, validation)[known]
+    levels = at_least.shape[1] + 1
+    kept = (blocks[known] != np.arange(-1, BLOCKS)[:, None]).astype(float)
+    tables = np.array([classes.confusion(*pairs, levels, weights) for weights in kept])
+    return classes.class_scores(tables).items()
 
 
 def _classes(at_least: Floats, truth: Floats, validation: Flags) -> Ints:

@@ -29,7 +29,7 @@ from fedgrove_shared.schema import Packed, Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel, Finish
 from fedgrove_shared.stages.describe.messages import Histograms
 from fedgrove_shared.stages.describe.site import headcount
-from fedgrove_shared.stages.validate.subject import freeze, thaw
+from fedgrove_shared.stages.validate.frozen_model import freeze, thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import WORKFLOWS, workflow_of
 from fedgrove_shared.workflows.train import MODEL

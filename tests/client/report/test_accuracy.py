@@ -12,7 +12,6 @@ from statsmodels.stats.weightstats import DescrStatsW
 
 from cohorts import mixed_study, mixed_table, sites_of
 from fedgrove_client.model.files import load_coordinator_model
-from fedgrove_client.report import accuracy as accuracy_module
 from fedgrove_client.report.accuracy import Accuracy
 from fedgrove_client.report.quantities import quantities
 
@@ -35,14 +34,13 @@ def judged(shared, rows, log_odds, ill=None):
     if ill is not None:
         outcomes = np.column_stack([ill, rows.outcomes[:, 1:]])
         rows = replace(rows, outcomes=outcomes, labels=STUDY.labels(outcomes))
-    accuracy = Accuracy(rows, STUDY, quantities(STUDY, shared.description))
     linear = np.outer(log_odds, np.ones(len(STUDY.tasks)))
-    return accuracy, accuracy.scores(linear, shared.nuisance())
+    return Accuracy(rows, STUDY, linear, shared.nuisance()), quantities(STUDY, shared.description)
 
 
 def test_what_was_observed_agrees_with_statsmodels(shared, rows):
-    accuracy, scores = judged(shared, rows, rows.values[:, AGE] / 50 - 1)
-    found, (ill, _, score, days, relapsed, died) = accuracy.overall(scores), rows.outcomes.T
+    accuracy, asked = judged(shared, rows, rows.values[:, AGE] / 50 - 1)
+    found, (ill, _, score, days, relapsed, died) = accuracy.overall(asked), rows.outcomes.T
     ends = {name: (own.observed.low, own.observed.high) for name, own in found.items()}
     assert ends["ill"] == pytest.approx(proportion_confint(ill.sum(), 600, method="wilson"))
     assert ends["score"] == pytest.approx(DescrStatsW(score).tconfint_mean())
@@ -57,22 +55,23 @@ def test_what_was_observed_agrees_with_statsmodels(shared, rows):
 def test_a_risk_beyond_everyones_follow_up_is_withheld(shared, rows):
     outcomes = rows.outcomes.copy()
     outcomes[outcomes[:, 3] > 200, 3:] = 200, 0, 0
-    accuracy, scores = judged(shared, replace(rows, outcomes=outcomes), np.zeros(600))
-    found = accuracy.overall(scores)
+    accuracy, asked = judged(shared, replace(rows, outcomes=outcomes), np.zeros(600))
+    found = accuracy.overall(asked)
     assert found["relapse_180"].observed and not found["relapse_365"].observed
 
 
 def test_the_curves_are_those_of_the_rows(shared, rows):
     risk = expit(log_odds := np.random.default_rng(0).normal(size=600) + rows.labels[:, 0] - 0.5)
-    (accuracy, scores), ill = judged(shared, rows, log_odds), rows.labels[:, 0]
+    (accuracy, asked), ill = judged(shared, rows, log_odds), rows.labels[:, 0]
     tenths = np.argsort(risk).reshape(10, -1)
-    points = [(own.predicted, own.observed.value) for own in accuracy.calibration(scores)["ill"]]
+    points = [(own.predicted, own.observed.value) for own in accuracy.calibration(asked)["ill"]]
     np.testing.assert_allclose(points, np.c_[risk[tenths].mean(1), ill[tenths].mean(1)])
-    found = accuracy.thresholds(scores)["ill"]
-    treated, odds = risk >= found.risk[:, None] - 1e-12, found.risk / (1 - found.risk)
-    np.testing.assert_allclose(
-        found.net_benefit, (treated @ ill - treated @ (1 - ill) * odds) / 600
-    )
+    curve = accuracy.decisions(asked)["ill"]
+    assert len(curve) == 12
+    for decision in curve:
+        treated = risk >= decision.threshold - 1e-12
+        odds = decision.threshold / (1 - decision.threshold)
+        assert decision.model.value == pytest.approx(treated @ (ill - (1 - ill) * odds) / 600)
 
 
 def test_intervals_hold_the_true_auc_and_a_right_model_raises_few_alarms(shared, rows):
@@ -80,10 +79,10 @@ def test_intervals_hold_the_true_auc_and_a_right_model_raises_few_alarms(shared,
     for _ in range(100):
         ill = random.random(600) < 0.1
         log_odds = random.normal(size=600) + ill - 0.5 + np.log(1 / 9)
-        accuracy, scores = judged(shared, rows, log_odds, ill)
-        found = accuracy.overall(scores)["ill"].concordance
+        accuracy, asked = judged(shared, rows, log_odds, ill)
+        found = accuracy.overall(asked)["ill"].concordance
         held += found.low < norm.cdf(0.5**0.5) < found.high
-        alarms += any(own.lags or own.check.miss for own in accuracy.by_subgroup(scores)["ill"])
+        alarms += any(own.lags or own.check.miss for own in accuracy.by_subgroup(asked[:1])["ill"])
     assert 91 <= held <= 99
     assert alarms <= 5
 
@@ -94,8 +93,8 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
     ill = random.random(600) < expit(log_odds)
 
     def findings(log_odds):
-        accuracy, scores = judged(shared, rows, log_odds, ill)
-        found = accuracy.by_subgroup(scores)["ill"]
+        accuracy, asked = judged(shared, rows, log_odds, ill)
+        found = accuracy.by_subgroup(asked[:1])["ill"]
         misses = {own.name: own.check.miss for own in found if own.check.miss}
         return misses, [own.name for own in found if own.lags]
 
@@ -107,8 +106,8 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
 
 def test_a_group_too_small_to_rank_does_not_lag_a_perfect_one(shared, rows):
     ill = (rows.values[:, SEX] == 1) & (rows.values[:, AGE] > 70)
-    accuracy, scores = judged(shared, rows, 4.0 * ill - 2, ill)
-    found = {own.name: own for own in accuracy.by_subgroup(scores)["ill"]}
+    accuracy, asked = judged(shared, rows, 4.0 * ill - 2, ill)
+    found = {own.name: own for own in accuracy.by_subgroup(asked[:1])["ill"]}
     assert found["sex: male"].check.concordance.value == pytest.approx(1)
     assert found["sex: female"].check.concordance is None
     assert not any(own.lags for own in found.values())
@@ -118,23 +117,11 @@ def test_copies_of_a_persons_row_narrow_no_interval(shared, rows):
     log_odds, thrice = rows.values[:, AGE] / 30 - 2, np.arange(600).repeat(3)
     copied = type(rows)(*(getattr(rows, key)[thrice] for key in rows.__dataclass_fields__))
     once, again = (
-        accuracy.overall(scores)["ill"]
-        for accuracy, scores in (
+        accuracy.overall(asked)["ill"]
+        for accuracy, asked in (
             judged(shared, rows, log_odds),
             judged(shared, copied, log_odds[thrice]),
         )
     )
     assert dict(again.concordance) == pytest.approx(dict(once.concordance))
     assert dict(again.observed) == pytest.approx(dict(once.observed))
-
-
-def test_a_large_site_ranks_a_sample_and_counts_everyone(shared, rows, monkeypatch):
-    log_odds = rows.values[:, AGE] / 30 - 2
-    whole = Accuracy.overall(*judged(shared, rows, log_odds))["ill"]
-    monkeypatch.setattr(accuracy_module, "MIN_RANKED", 100)
-    monkeypatch.setattr(accuracy_module, "MAX_ENTRIES", 10_000)
-    accuracy, scores = judged(shared, rows, log_odds)
-    part = accuracy.overall(scores)["ill"]
-    assert 100 < len(accuracy.pairs.rows) < 400
-    assert (part.records, part.observed) == (600, whole.observed)
-    assert part.concordance.low < whole.concordance.value < part.concordance.high

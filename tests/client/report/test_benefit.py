@@ -8,14 +8,20 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
+from fedgrove_client.report.accuracy import Accuracy
 from fedgrove_client.report.benefit import benefit
-from fedgrove_client.report.concordance import Pairs
+
+NUISANCE = {
+    "ill": np.zeros(0),
+    "grade": np.array([0.1]),
+    "score": np.array([np.linspace(0, 1, 5), [-0.2] * 5, [0.2] * 5]),
+    "relapse": np.ones((2, 3, 10)),
+}
 
 
 def compared(alone, federated, nuisance, rows, study):
-    pairs = Pairs(rows, study)
-    won = (pairs.won(pairs.rankings(linear, nuisance)) for linear in (alone, federated))
-    return benefit(*won, rows, study)
+    first, second = (Accuracy(rows, study, linear, nuisance) for linear in (alone, federated))
+    return benefit(first.concordances, second.concordances, first.people)
 
 
 def labelled_rows(study, rows):
@@ -27,22 +33,24 @@ def test_concordance_is_over_the_pairs_within_each_fold():
     rows = labelled_rows(study, 300)
     rows = replace(rows, folds=np.arange(300) % 5)
     risk = rows.values[:, 0] / 30 + random.normal(size=300)
-    linear = np.outer(risk, [1, 1, 1, -1, 1, 1, 1, 0, 0]) - 3
-    nuisance = dict.fromkeys(study.outcomes, np.ones((2, 3, 10)))
-    found = compared(0 * linear, linear, nuisance, rows, study).tasks
+    linear = np.outer(risk, [1, 1, 1, -0.05, 1, 1, 1, 0, 0]) - np.array(
+        [3, 3, 4, -0.6, 3, 3, 3, 3, 3]
+    )
+    found = compared(0 * linear, linear, NUISANCE, rows, study).tasks
     assert [own.alone for own in found.values()] == pytest.approx([0.5] * 5)
 
     ill, _, score, days, relapsed, died = rows.outcomes.T
-    first = (relapsed * (days <= 365))[:, None] * ((days[:, None] < days) | (died == 1)) == 1
+    outlasts = (days[:, None] < days) | (days[:, None] == days) & (relapsed == 0) | (died == 1)
+    first = (relapsed * (days <= 365) == 1)[:, None] & outlasts
     higher = {"ill": ill[:, None] > ill, "score": score[:, None] < score, "relapse": first}
     for name, pairs in higher.items():
         expected = (risk[:, None] > risk)[pairs & (rows.folds[:, None] == rows.folds)].mean()
-        assert found[name].federated == pytest.approx(expected, abs=1e-9 if name == "ill" else 0.01)
+        assert found[name].federated == pytest.approx(expected)
 
 
 def test_under_ten_people_give_no_verdict_however_many_outcomes_they_have():
     study = mixed_study()
-    rows, nuisance = labelled_rows(study, 9), dict.fromkeys(study.outcomes, np.ones((2, 3, 10)))
+    rows, nuisance = labelled_rows(study, 9), NUISANCE
     rows, linear = replace(rows, folds=np.zeros(9, int)), np.outer(np.arange(9.0), np.ones(9))
     found = compared(-linear, linear, nuisance, rows, study)
     assert not any([found.overall, *found.tasks.values()])

@@ -10,8 +10,9 @@ import fedgrove
 from cohorts import small_study, small_table
 from consortium import refused, write_study
 from fedgrove_server.aggregation.federation import SiteError
+from fedgrove_shared.metrics.bins import Bins
 from fedgrove_shared.protocol.codes import Code
-from fedgrove_shared.stages.evaluate.messages import Yardstick
+from fedgrove_shared.stages.evaluate.messages import Layout
 from fedgrove_shared.stages.validate.messages import Validate
 from fedgrove_shared.study.definition import Study
 from forked import ForkedConsortium
@@ -84,28 +85,17 @@ def test_a_site_refuses_figures_by_site_that_it_did_not_approve(idle, model):
     run = idle.propose(small_study(), options=["--validate", model])
     nuisance = {"ill": np.zeros(0), "grade": np.zeros(1)}
 
-    def ask(site_knots):
-        yardstick = Yardstick(
-            middle=np.zeros(3),
-            spread=np.ones(3),
-            nuisance=nuisance,
-            knots=3,
-            in_parts=False,
-            site_knots=site_knots,
-        )
-        request = Validate(
-            yardstick=yardstick,
-            exact=False,
-            scales=dict.fromkeys(("ill", "grade>=2", "grade>=3"), (0, 1)),
-            followed={},
-            ranking=None,
-        )
+    bins = (Bins(kind="smooth", knots=4, is_exact=False),) * 3
+
+    def ask(sites):
+        layout = Layout(nuisance=nuisance, overall=bins, sites=sites, decisions=bins)
+        request = Validate(layout=layout)
         return federation_of(idle, run).ask(request, 0.1)
 
     with pytest.raises(SiteError) as refusal:
-        ask(3)
+        ask(bins)
     assert refusal.value.refusals == dict.fromkeys(idle.sites, Code.UNDECLARED_REQUEST)
-    assert set(ask(None)) == {"bands", "decisions"}
+    assert set(ask(())) == {"bands", "decisions"}
 
 
 def test_options_that_do_not_go_together(idle, model, tmp_path):

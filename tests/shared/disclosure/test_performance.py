@@ -1,15 +1,16 @@
 """An exact validation over several sites, with its figures turned back into counts."""
 
+import re
+from fractions import Fraction
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import fedgrove
-from cohorts import mixed_study, mixed_table, sites_of
-from fedgrove_shared.metrics.intervals import Z
-from fedgrove_shared.stages.validate.subject import freeze
-from fedgrove_shared.workflows import workflow_of
-from fedgrove_simulation.simulate import convene
+from cohorts import mixed_study, mixed_table
+from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.tables.reader import read_rows
 
 
 def is_few(counts):
@@ -41,24 +42,21 @@ def summary(run, table, folder):
     return fedgrove.validate(run, table, folder)
 
 
-def test_a_decision_table_gives_no_small_count(summary, table):
-    """Net benefit times n is TP − FP·odds. Its interval gives a second equation."""
+def test_a_decision_table_gives_no_small_count(run, summary, table):
+    """A net benefit and its interval give the true and false positives, to within a person."""
     points = summary.net_benefit["ill"]
     assert len(points) >= 3
-    assert points[0].treat_all == pytest.approx(
-        1 - (table.ill == "0").mean() / (1 - points[0].threshold)
+    values = read_rows(table, run.coordinator_model.study).values
+    north, south = (
+        SiteModel.public(run.coordinator_model, n).probabilities(values) for n in (0, 1)
     )
-    people, events = len(table), (table.ill == "1").sum()
-    treated = [(events, people - events), (0, 0)]
-    for point in points:
-        odds = point.threshold / (1 - point.threshold)
-        # The value is the mean of each person's worth, and its interval gives their mean square.
-        variance = ((point.model.high - point.model.value) / Z) ** 2
-        moments = people * np.array([point.model.value, people * variance + point.model.value**2])
-        treated.append(np.linalg.solve([[1, -odds], [1, odds**2]], moments))
-    treated = np.array(treated)
-    np.testing.assert_allclose(treated, treated.round(), atol=1e-3)
+    risks = np.where(table.site < "c", north[:, 0], south[:, 0])
+    classes = np.array([table.ill == "0", table.ill == "1"], int)
+    thresholds = [0, *(point.threshold for point in points), 1]
+    treated = np.array([classes @ (risks >= threshold) for threshold in thresholds])
     assert not is_few(np.abs(treated[:, None] - treated)).any()
+    share = classes[1].mean()
+    assert points[0].treat_all == pytest.approx(1 - (1 - share) / (1 - thresholds[1]), abs=0.004)
 
 
 def test_two_tasks_do_not_give_the_few_people_between_them(summary, table, folder):
@@ -93,20 +91,36 @@ def test_coverage_does_not_count_the_few_who_lie_outside(run):
     assert fedgrove.validate(run, table).performance["score"]["coverage"] is None
 
 
-def test_the_sites_are_not_sent_the_day_on_which_one_person_left(run, table, tmp_path):
-    model, requests = run.coordinator_model, []
-    federation = convene(
-        model.study,
-        sites_of(table, model.study),
-        tmp_path,
-        on_round=lambda number, request: requests.append(request),
-        workflow="validate",
-        frozen=freeze(model, None),
-    )
-    workflow_of(federation.plan).run(federation)
-    censored = (
-        (table.relapsed == "0") & (table.died == "0") & (table.days.astype(int) < 365)
-    ).sum()
-    falls = -np.diff(requests[1].followed["relapse"])
-    assert falls.sum() > 0.1
-    assert 0 < np.count_nonzero(falls) <= censored / 10
+def numbers_in(folder):
+    """Each decimal in the text of any file, and each number in a model's arrays."""
+    for path in folder.rglob("*.*"):
+        if path.suffix == ".npz":
+            with np.load(path) as arrays:
+                for array in arrays.values():
+                    yield from ((path.name, float(number)) for number in array.flat)
+        else:
+            for number in re.findall(r"\d+\.\d{6,}(?:e-?\d+)?", path.read_text("utf-8")):
+                yield path.name, float(number)
+
+
+@pytest.mark.parametrize("kind", ["simulate", "validate", "describe"])
+def test_no_figure_gives_away_the_number_of_people_that_it_is_over(run, kind, tmp_path):
+    """Four people lack all but the first outcome. Both counts are primes, so a share of either, or
+    a ratio or a mean that is built on one, has that prime in its denominator."""
+    table = mixed_table((113, 110, 110, 110), labelled=1, seed=3)
+    table.loc[:3, ["grade", "score", "days", "relapsed", "died"]] = None
+    table.loc[table.days.astype(float) < 365, "relapsed"] = "1"
+    table.loc[table.relapsed == "1", "died"] = "0"
+    first = run if kind == "validate" else run.coordinator_model.study
+    getattr(fedgrove, kind)(first, table, tmp_path / "out")
+    numbers = list(numbers_in(tmp_path / "out/coordinator"))
+    assert len(numbers) > 10
+    hidden = (439,) if kind == "describe" else (443, 439)  # Table 1 shows everyone's number
+    telling = set()
+    for name, number in numbers:
+        for people in hidden:
+            fraction = Fraction(number * people).limit_denominator(500)
+            is_whole = abs(fraction - Fraction(number * people)) < 1e-9 * abs(number)
+            if is_whole and fraction.numerator % people:
+                telling.add((name, number))
+    assert telling == set()

@@ -82,9 +82,9 @@ def test_risks_are_those_of_someone_whose_features_stay_as_they_are(cohort, meth
     assert np.abs(risks - truth).mean() < 0.035
     (performance,) = results[EVALUATION].tasks
     assert performance.records == pytest.approx(cohort.people, rel=0.02)
-    ratio = performance.horizons[-1].observed_expected
+    ratio = performance.horizons[-1].figures["observed_expected"]
     assert ratio.value == pytest.approx(1, abs=3 * ratio.variance**0.5 if noise else 0.03)
-    assert performance.headlines()["y"]["brier"] is None and performance.slope is None
+    assert performance.figures["brier"] is None and performance.figures["slope"] is None
 
 
 @pytest.mark.parametrize("method", ["cox", "joint"])
@@ -99,7 +99,9 @@ def test_cutting_follow_up_changes_neither_the_risks_nor_their_measures(method):
     before, after = (results[EVALUATION].tasks[0] for results in (whole, split))
     assert (after.records, after.events) == pytest.approx((before.records, before.events))
     assert after.score.value == pytest.approx(before.score.value, abs=1e-3)
-    assert after.curve.risks[-1].value == pytest.approx(before.curve.risks[-1].value)
+    assert after.plots.incidence.risks[-1].value == pytest.approx(
+        before.plots.incidence.risks[-1].value
+    )
 
 
 def test_c_and_the_observed_curve_are_those_of_the_risk_sets():
@@ -109,16 +111,14 @@ def test_c_and_the_observed_curve_are_those_of_the_risk_sets():
     (performance,) = results[EVALUATION].tasks
     curve = SurvfuncRight(table.stop, table.ill, entry=table.start + 1e-6)
     for horizon in performance.horizons:
-        surviving = curve.surv_prob[curve.surv_times <= horizon.time][-1]
-        assert horizon.observed.value == pytest.approx(1 - surviving, abs=0.002)
+        surviving = curve.surv_prob[curve.surv_times <= horizon.measure.time][-1]
+        assert horizon.figures["observed"].value == pytest.approx(1 - surviving, abs=0.002)
     score = table[["x", "z", "treated"]].to_numpy() @ TRUTH.to_numpy()
     start, stop = table.start.to_numpy(), table.stop.to_numpy()
     cases = np.flatnonzero((table.ill == 1) & (stop <= 730))
     others = (start < stop[cases, None]) & (stop[cases, None] < stop)
     concordance = (score[cases, None] > score)[others].mean()
     assert performance.score.value == pytest.approx(concordance, abs=0.005)
-    spells = Spells(start, np.minimum(stop, 730), table.ill.to_numpy() * (stop <= 730))
-    assert spells.concordance(score) == pytest.approx(concordance, abs=1e-4)
 
 
 def test_a_persons_rows_add_up_unless_they_overlap_or_follow_an_event():
@@ -157,7 +157,9 @@ def test_an_exact_curve_never_steps_by_a_few_events():
     cohort = Cohort(500, 3)
     table = table_of(cohort, 4)
     (performance,) = trained(cohort_study(cohort), table)[0][EVALUATION].tasks
-    steps = np.diff([table.ill[table.stop <= time].sum() for time in performance.curve.times])
+    steps = np.diff(
+        [table.ill[table.stop <= time].sum() for time in performance.plots.incidence.times]
+    )
     assert len(steps) > 4 and ((steps == 0) | (steps >= 10)).all()
 
 
@@ -182,12 +184,14 @@ def test_events_that_are_tied_at_a_few_visits_give_the_product_limit_risks(metho
     (performance,) = results[EVALUATION].tasks
     last = performance.horizons[-1]
     curve = SurvfuncRight(table.stop, table.ill, entry=table.start + 1e-6)
-    surviving = curve.surv_prob[curve.surv_times <= last.time][-1]
-    assert last.observed.value == pytest.approx(1 - surviving, abs=0.015 if noise else 0.002)
-    assert last.observed_expected.value == pytest.approx(1, abs=0.04)
+    surviving = curve.surv_prob[curve.surv_times <= last.measure.time][-1]
+    assert last.figures["observed"].value == pytest.approx(
+        1 - surviving, abs=0.015 if noise else 0.002
+    )
+    assert last.figures["observed_expected"].value == pytest.approx(1, abs=0.04)
     risks = SiteModel.public(results[MODEL]).probabilities(table[FEATURES].to_numpy())
     won = pairs = 0
-    for visit in curve.surv_times[curve.surv_times <= last.time]:
+    for visit in curve.surv_times[curve.surv_times <= last.measure.time]:
         cases = (table.stop == visit) & (table.ill == 1)
         others = (table.start < visit) & (visit <= table.stop) & ~cases
         won += mannwhitneyu(risks[cases, -1], risks[others, -1]).statistic

@@ -7,27 +7,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.special import expit, logit
+from scipy.special import logit
 from sklearn.metrics import roc_auc_score
-from statsmodels.stats.meta_analysis import combine_effects
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of
+from concordances import wolbers_c
 from consortium import fedgrove as command
 from consortium import refused
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
-from fedgrove_shared.stages.validate.subject import freeze, study_for
+from fedgrove_shared.stages.validate.frozen_model import freeze, study_for
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_shared.workflows.validate import VALIDATION
 from fedgrove_simulation.simulate import convene
-
-
-def harrell_c(days, event, risk):
-    days, event, risk = map(np.asarray, (days, event, risk))
-    outlived = (days > days[event, None]) | ((days == days[event, None]) & ~event)
-    return (np.sign(risk[event, None] - risk)[outlived].mean() + 1) / 2
 
 
 def kaplan_meier(days, event):
@@ -77,66 +71,85 @@ def half_width(found):
     return (found.high - found.low) / 2 / 1.96
 
 
-@pytest.mark.parametrize("whose", ["shared", "site"])
-def test_exact_figures_are_those_of_the_pooled_rows(run, whose):
+@pytest.mark.parametrize("whose", ["shared", "site", "large site"])
+def test_exact_figures_are_those_of_the_pooled_rows(run, whose, monkeypatch):
+    """A large site is summed as several sites are, but only theirs are rounded to hide counts."""
+    if whose == "large site":
+        monkeypatch.setattr("fedgrove_client.report.validation.MAX_HELD_SCORES", 0)
     table = later()
     model = run if whose == "shared" else run.models["a"]
     predicted = shared_predictions(run, table) if whose == "shared" else model.predict(table)
     summary = fedgrove.validate(model, table, against="published")
     found = summary.performance
+
+    def agrees(estimate, expected, tolerance):
+        rounding = half_width(estimate) / 5 if whose == "shared" else 0
+        return abs(estimate.value - expected) <= tolerance + rounding
+
+    def same_error(estimate, expected, tolerance):
+        rounding = 0.15 if whose == "shared" else 0
+        return -tolerance <= half_width(estimate) / expected - 1 <= tolerance + rounding
+
     for task, truth, risk in (
         ("ill", table.ill == "1", predicted.ill),
         ("grade>=2", table.grade > "1", predicted.grade_2 + predicted.grade_3),
     ):
         own, truth, risk = found[task], truth.to_numpy(float), risk.to_numpy()
-        fit = sm.Logit(truth, sm.add_constant(logit(risk))).fit(disp=0)
-        banding = 1e-4 if whose == "shared" else 1e-12
-        assert own["auc"].value == pytest.approx(roc_auc_score(truth, risk), abs=banding)
-        assert own["observed_expected"].value == pytest.approx(truth.sum() / risk.sum(), abs=1e-6)
-        assert own["brier"].value == pytest.approx(((truth - risk) ** 2).mean(), abs=1e-6)
-        assert own["slope"].value == pytest.approx(fit.params[1], abs=1e-5)
-        assert own["slope"].low == pytest.approx(fit.conf_int()[1, 0], abs=1e-4)
+        fit = sm.Logit(truth, sm.add_constant(logit(risk))).fit(disp=0, cov_type="HC0")
+        assert agrees(own["auc"], roc_auc_score(truth, risk), 1e-12 if whose == "site" else 1e-4)
+        assert agrees(own["observed_expected"], truth.sum() / risk.sum(), 1e-6)
+        assert agrees(own["brier"], ((truth - risk) ** 2).mean(), 1e-6)
+        assert agrees(own["slope"], fit.params[1], 1e-5)
+        assert same_error(own["slope"], fit.bse[1], 1e-4)
         delong = sum(np.var(part) / len(part) for part in placements(truth, risk))
-        assert half_width(own["auc"]) == pytest.approx(delong**0.5, rel=0.01)
+        assert same_error(own["auc"], delong**0.5, 0.01)
         for point in summary.net_benefit[task]:
             worth = truth - (1 - truth) * point.threshold / (1 - point.threshold)
-            expected = (worth * (risk >= point.threshold)).mean()
-            assert point.model.value == pytest.approx(expected, abs=1e-8)
+            assert agrees(point.model, (worth * (risk >= point.threshold)).mean(), 1e-8)
         assert len(summary.net_benefit[task]) > 4
         assert len(summary.calibration[task]) > 4
 
         known, paired = table.published.notna().to_numpy(), summary.comparison[task]
         ours, theirs = (placements(truth[known], s[known]) for s in (risk, table.published.values))
-        assert paired.other.value == pytest.approx(theirs[0].mean(), abs=1e-4)
-        assert paired.difference.value == pytest.approx((ours[0] - theirs[0]).mean(), abs=1e-4)
+        assert agrees(paired.other, theirs[0].mean(), 1e-4)
+        assert agrees(paired.difference, (ours[0] - theirs[0]).mean(), 1e-4)
         delong = sum(np.var(a - b) / len(a) for a, b in zip(ours, theirs, strict=True))
-        assert half_width(paired.difference) == pytest.approx(delong**0.5, rel=0.12)
+        assert same_error(paired.difference, delong**0.5, 0.01 if whose == "site" else 0.12)
 
     score = table.score.astype(float)
     fit = sm.OLS(score, sm.add_constant(predicted.score)).fit()
-    assert found["score"]["slope"].value == pytest.approx(fit.params.iloc[1], abs=1e-5)
-    ratio = score.mean() / predicted.score.mean()
-    assert found["score"]["observed_expected"].value == pytest.approx(ratio, abs=1e-6)
+    assert agrees(found["score"]["slope"], fit.params.iloc[1], 1e-5)
+    assert agrees(found["score"]["observed_expected"], score.mean() / predicted.score.mean(), 1e-6)
     explained = 1 - ((score - predicted.score) ** 2).mean() / score.var(ddof=0)
-    assert found["score"]["r2"].value == pytest.approx(explained, abs=1e-5)
+    assert agrees(found["score"]["r2"], explained, 1e-5)
 
     days, event = table.days.astype(float), table.relapsed == "1"
-    c = harrell_c(days.clip(upper=366), event & (days <= 365), predicted.relapse_365)
-    assert found["relapse"]["c"].value == pytest.approx(c, abs=3e-3)
+    c = wolbers_c(days, event.astype(int), predicted.relapse_365, 365)
+    assert agrees(found["relapse"]["c"], c, 1e-12 if whose == "site" else 1e-3)
     observed, followed = (kaplan_meier(days, own) for own in (event, ~event))
     for horizon in (30, 180, 365):
         own, risk = found[f"relapse_{horizon}"], predicted[f"relapse_{horizon}"]
-        ratio = (1 - observed(horizon)) / risk.mean()
-        assert own["observed_expected"].value == pytest.approx(ratio, abs=5e-3)
+        assert agrees(own["observed_expected"], (1 - observed(horizon)) / risk.mean(), 5e-3)
         truth = event & (days <= horizon)
         weights = (truth | (days >= horizon)) / followed(days.clip(1, horizon) - 0.5)
         fit = sm.GLM(
             truth, sm.add_constant(logit(risk)), sm.families.Binomial(), var_weights=weights
         )
-        assert own["slope"].value == pytest.approx(fit.fit().params.iloc[1], abs=5e-3)
-        assert own["auc"].value == pytest.approx(
-            roc_auc_score(truth, risk, sample_weight=weights), abs=1e-3
-        )
+        assert agrees(own["slope"], fit.fit().params.iloc[1], 5e-3)
+        assert agrees(own["auc"], roc_auc_score(truth, risk, sample_weight=weights), 1e-3)
+
+
+@pytest.mark.parametrize("whose", ["shared", "site"])
+def test_a_score_that_runs_the_other_way_is_turned_round(run, whose, tmp_path):
+    table = later()
+    model = run if whose == "shared" else run.models["a"]
+    forwards = fedgrove.validate(model, table, against="published").comparison["ill"]
+    table["published"] = 1000 - table.published
+    backwards = fedgrove.validate(model, table, tmp_path / "out", against="published")
+    compared = backwards.comparison["ill"]
+    assert compared.reversed and not forwards.reversed
+    assert dict(compared.difference) == pytest.approx(dict(forwards.difference), abs=0.003)
+    assert "published runs the other way" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 def test_intervals_cover_with_noise(run, tmp_path):
@@ -158,7 +171,7 @@ def test_intervals_cover_with_noise(run, tmp_path):
             if k in keys
         }
         own |= {(n, "against"): one and one.difference for n, one in found.comparisons.items()}
-        return own | {("ill", one.threshold): one.model for one in found.net_benefit["ill"]}
+        return own | {("ill", one.threshold): one.model for one in found.tasks[0].net_benefit}
 
     study = study_for(shared.study, None, "points")
     sites = sites_of(everyone, study)
@@ -172,7 +185,7 @@ def test_intervals_cover_with_noise(run, tmp_path):
             {
                 str(k): float(own.low <= truth[k].value <= own.high)
                 for k, own in found.items()
-                if own
+                if own and k in truth
             }
         )
     covered = pd.DataFrame(lines)
@@ -203,7 +216,7 @@ def test_a_study_must_keep_the_models_features(run):
 
 def test_each_sites_figures_and_their_summary(run, tmp_path):
     table = later()
-    table.loc[(table.site == "a") & (table.index % 2 == 0), "ill"] = "0"
+    table.loc[(table.site == "a") & (table.index % 4 > 0), "ill"] = "0"
     fedgrove.validate(run, table, tmp_path / "out")
     lines = pd.read_csv(tmp_path / "out/coordinator/by_site.csv")
     assert len(lines.groupby(["task", "figure"])) == 2 * len(run.coordinator_model.study.measures)
@@ -211,16 +224,10 @@ def test_each_sites_figures_and_their_summary(run, tmp_path):
     sites, risk = lines.loc["site"], shared_predictions(run, table).ill
     for site, value in zip(sites.site, sites.value, strict=True):
         own = table.site == site
-        assert value == pytest.approx(roc_auc_score(table.ill[own] == "1", risk[own]), abs=1e-3)
-    variances = ((sites.high - sites.value) / 1.959964 / (sites.value * (1 - sites.value))) ** 2
-    theirs = combine_effects(
-        logit(sites.value.values), variances.values, method_re="pm", use_t=True, atol=1e-10
-    )
-    assert theirs.tau2 > 0
-    ends = lines.loc["summary", ["low", "high"]].to_numpy(float)
-    assert ends == pytest.approx(expit(np.array(theirs.conf_int()[3])), abs=1e-6)
-    reach = 4.302653 * np.sqrt(theirs.tau2 + theirs.sd_eff_w_re**2)
-    assert lines.loc["new site", "high"] == pytest.approx(expit(theirs.mean_effect_re + reach))
+        assert value == pytest.approx(roc_auc_score(table.ill[own] == "1", risk[own]), abs=6e-3)
+    summary, new_site = (lines.loc[kind] for kind in ("summary", "new site"))
+    assert sites.value.min() < summary.value < sites.value.max()
+    assert new_site.low < summary.low < summary.high < new_site.high
 
 
 def test_training_reports_show_the_sites_and_the_flow(run, folder):

@@ -4,42 +4,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.metrics.bins import DEVIATES, NORMAL_SHARES
+from fedgrove_shared.metrics.discrimination import AUC
+from fedgrove_shared.metrics.measures.measure import Outlook
+from fedgrove_shared.metrics.performance import Headlines, Performance, Setting
+from fedgrove_shared.metrics.precision import informative
 from fedgrove_shared.model.calibration import Calibration
-from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Headlines, Performance
-from fedgrove_shared.outcomes.measures.precision import informative
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import BudgetSpentError, Federation
 from fedgrove_shared.stages.calibrate.messages import nuisance_of
-from fedgrove_shared.stages.evaluate.messages import Evaluate, Yardstick
-from fedgrove_shared.stages.evaluate.performance import by_site, performances
+from fedgrove_shared.stages.evaluate.layout import Binner, outcome_scales
+from fedgrove_shared.stages.evaluate.messages import Evaluate, questions_of
+from fedgrove_shared.stages.evaluate.performance import performances, samples_from_sums
 from fedgrove_shared.stages.method import Fit
+from fedgrove_shared.study.definition import Study
 
-NOISES_FOR_A_KNOT = 8
-"""A typical task's smaller class gets a knot for each so many standard deviations of the noise."""
-KNOTS_FOR_PARTS = 6
-"""With noise that allows fewer, figures for subgroups and environments would be mostly noise."""
+EXACT_KNOTS = 257
+LEAST_DEVIATION = 1e-3
+"""Scores are taken to vary by at least so many `Likelihood.unit`s."""
 
 
 class Evaluation(NamedTuple):
     tasks: tuple[Performance, ...]
-    """In the order of `Study.measures`."""
+    """These are in the order of `Study.measures`."""
     withheld: bool = False
     """A site was lost in this round, and no budget was left to ask it again."""
-    sites: tuple[tuple[Performance, ...], ...] = ()
-    """With `by_site`: the same for each of `Plan.sites`."""
 
     @property
     def headlines(self) -> Headlines:
-        return {name: own for task in self.tasks for name, own in task.headlines().items()}
+        return {name: figures for task in self.tasks for name, figures in task.headlines().items()}
 
     @property
     def mean_auc(self) -> float | None:
-        """Over the yes-or-no tasks whose AUC is not mostly noise."""
-        found = (informative("auc", own.get("auc")) for own in self.headlines.values())
-        values = [auc.value for auc in found if auc]
+        """Return the mean over the yes-or-no tasks whose AUC is not mostly noise."""
+        scores = (task.score for task in self.tasks if task.measure.score == AUC)
+        values = [score.value for score in scores if score and informative(AUC.key, score)]
         return sum(values) / len(values) if values else None
 
 
@@ -47,51 +48,46 @@ def run(
     federation: Federation, description: Description, fit: Fit, calibration: Calibration
 ) -> Evaluation:
     plan = federation.plan
-    moments = description.moments(plan.study)
-    study, shifts = plan.study, calibration.environment_shifts
-    between = (shifts**2).sum(axis=0) / max(len(shifts), 1)
-    spread = np.sqrt((fit.spread * calibration.line[:, 1]) ** 2 + between + 1e-6 * moments.units**2)
-    middle = intercept_for(study.likelihood, moments.means, spread)
+    study = plan.study
     counts = Statistic("", (), len(study.measures) ** 0.5)
     noise = plan.mechanism.variance(counts, federation.remaining) ** 0.5
-    events = np.median(np.min(description.classes, axis=1)) * fit.held_out_share
-    nuisance, sites = nuisance_of(study, description, calibration), len(plan.sites)
-    yardstick = yardstick_for(middle, spread, nuisance, events, noise, sites * study.report.by_site)
-    request = Evaluate(
-        parameters=fit.parameters.pack(), calibration=calibration, yardstick=yardstick
-    )
+    outlooks = _outlooks(study, description, fit, calibration, noise)
+    classes = np.array(description.classes) * fit.held_out_share
+    binner = Binner(study, outlooks, classes, noise, EXACT_KNOTS)
+    layout = binner.layout(len(plan.sites) if study.report.by_site else 0)
+    request = Evaluate(parameters=fit.parameters.pack(), calibration=calibration, layout=layout)
+    setting = Setting(held_out=True, hides_small_counts=not plan.epsilon)
     try:
         totals = federation.ask(request, 1)
     except BudgetSpentError:
-        no_one = Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)
-        return Evaluation(performances({"bands": no_one}, yardstick, study), withheld=True)
-    tasks = performances(totals, yardstick, study, slopes=True, hides_small_counts=not plan.epsilon)
-    each = by_site(totals, yardstick, study, hides_small_counts=not plan.epsilon)
-    return Evaluation(tasks, sites=each)
+        no_one = {"bands": Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)}
+        samples = samples_from_sums(no_one, layout, study)
+        return Evaluation(performances(samples, study, setting), withheld=True)
+    return Evaluation(performances(samples_from_sums(totals, layout, study), study, setting))
 
 
-def yardstick_for(
-    middle: Floats,
-    spread: Floats,
-    nuisance: dict[str, Floats],
-    events: float,
-    noise: float,
-    sites: int,
-) -> Yardstick:
-    """As fine as noise of this standard deviation allows. `sites` is 0 unless each is measured."""
-
-    def knots_for(people: float) -> int:
-        return (
-            int(np.clip(people / (NOISES_FOR_A_KNOT * noise), 3, MAX_KNOTS)) if noise else MAX_KNOTS
-        )
-
-    knots = knots_for(events)
-    in_parts = knots >= KNOTS_FOR_PARTS
-    return Yardstick(
-        middle=middle,
-        spread=spread,
-        nuisance=nuisance,
-        knots=knots if not noise or not in_parts else max(knots * 2 // 3, 4),
-        in_parts=in_parts,
-        site_knots=knots_for(events / sites / 2) if sites else None,
-    )
+def _outlooks(
+    study: Study, description: Description, fit: Fit, calibration: Calibration, noise: float
+) -> dict[str, Outlook]:
+    """Return that of each question, taking the linear predictors to be normal."""
+    moments = description.moments(study)
+    shifts = calibration.environment_shifts
+    between = (shifts**2).sum(axis=0) / max(len(shifts), 1)
+    least = LEAST_DEVIATION * moments.units
+    deviations = np.sqrt((fit.spread * calibration.line[:, 1]) ** 2 + between + least**2)
+    middles = intercept_for(study.likelihood, moments.means, deviations)
+    # A higher risk of an event comes with no particular risk of a competing one.
+    is_main = np.array([task.series == 0 for task in study.tasks])
+    linear = middles + DEVIATES[:, None] * deviations * is_main
+    nuisance = nuisance_of(study, description, calibration)
+    scales = outcome_scales(description, study, noise)
+    outlooks = {}
+    for question in questions_of(study):
+        name = question.outcome
+        tasks = study.task_positions(name)
+        scores = question.scores(linear[:, tasks], nuisance[name])
+        middle = NORMAL_SHARES @ scores
+        deviation = np.sqrt(NORMAL_SHARES @ (scores - middle) ** 2)
+        deviation = max(deviation, least[tasks[0]] * study.tasks[tasks[0]].line[1])
+        outlooks[question.name] = Outlook(middle, deviation, nuisance[name], *scales[name])
+    return outlooks

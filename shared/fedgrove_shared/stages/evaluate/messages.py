@@ -1,68 +1,115 @@
 """The evaluation round: each `Measure`'s sums, side by side, under the shared model.
 
-Each person is scored as if absent from training.
+Each person is scored as if absent from training. A validation asks the same of a frozen model.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-
-from pydantic import Field
+from typing import NamedTuple
 
 from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.metrics.bins import Bins
+from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.model.calibration import Calibration
-from fedgrove_shared.outcomes.measures.measure import MAX_KNOTS, Frame, Measure
-from fedgrove_shared.privacy.statistic import Statistic
+from fedgrove_shared.privacy.statistic import Scope, Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Packed, Schema, added_key
+from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
 
-class Yardstick(Schema):
-    """All that measuring a model takes, besides its linear predictors."""
+class Table(NamedTuple):
+    """One measure's sums within a statistic."""
 
-    middle: Array
-    spread: Array
-    """Of each task's linear predictor, roughly."""
-    nuisance: dict[str, Array]
-    """The model's, by outcome."""
-    knots: int = Field(ge=2, le=MAX_KNOTS)
-    in_parts: bool
-    """Whether to measure each subgroup and environment too."""
-    site_knots: int | None = added_key(None, ge=2, le=MAX_KNOTS)
-    """If each site is measured too."""
+    measure: Measure
+    bins: Bins
 
     @property
-    def for_sites(self) -> "Yardstick":
-        changes = {"knots": self.site_knots, "in_parts": False, "site_knots": None}
-        return self.model_copy(update=changes)
+    def size(self) -> int:
+        return self.measure.size(self.bins)
 
-    def frame(self, study: Study, measure: Measure) -> Frame:
-        own = study.task_positions(measure.outcome)
-        return Frame(self.middle[own], self.spread[own], self.nuisance[measure.outcome], self.knots)
+
+def tables_of(measures: Sequence[Measure], bins: Sequence[Bins]) -> list[Table]:
+    """There are none if there are no bins."""
+    return [Table(*pair) for pair in zip(measures, bins, strict=True)] if bins else []
+
+
+def earlier_horizons(study: Study) -> list[Measure]:
+    return [horizon for measure in study.measures for horizon in measure.earlier]
+
+
+def questions_of(study: Study) -> list[Measure]:
+    return [question for measure in study.measures for question in measure.questions]
+
+
+def decisions_of(study: Study) -> list[Measure]:
+    """Return the questions that have a net benefit."""
+    return [question for question in questions_of(study) if question.is_yes_or_no]
+
+
+def statistic_of(
+    tables: Sequence[Table], detail: str, weight: float, scope: Scope = "all"
+) -> Statistic:
+    what = "; ".join(dict.fromkeys(table.measure.what for table in tables)) + detail
+    size = sum(table.size for table in tables)
+    return Statistic(what, (size,), len(tables) ** 0.5, weight, scope)
+
+
+class Layout(Schema):
+    """All that measuring a model takes, besides its predictors. An empty part is not asked."""
+
+    nuisance: dict[str, Array]
+    """This is the model's, by outcome."""
+    overall: tuple[Bins, ...]
+    parts: tuple[Bins, ...] = ()
+    """These are for each subgroup and environment."""
+    sites: tuple[Bins, ...] = ()
+    """All three are in the order of `Study.measures`."""
+    earlier: tuple[Bins, ...] = ()
+    """These are for the `earlier_horizons`."""
+    decisions: tuple[Bins, ...] = ()
+    """These are for the questions that have a net benefit."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
-        yield self.middle, (sizes.tasks,)
-        yield self.spread, (sizes.tasks,)
         for name, outcome in sizes.study.outcomes.items():
             yield from outcome.nuisance_shapes(self.nuisance[name])
 
+    def tables(self, study: Study, has_environments: bool) -> dict[str, list[Table]]:
+        """Return those of each statistic, by its name."""
+        parts = tables_of(study.measures, self.parts)
+        tables = {
+            "bands": tables_of(study.measures, self.overall),
+            "horizons": tables_of(earlier_horizons(study), self.earlier),
+            "decisions": tables_of(decisions_of(study), self.decisions),
+            "subgroups": parts if study.population else [],
+            "environments": parts if has_environments else [],
+            "sites": tables_of(study.measures, self.sites),
+        }
+        return {name: listed for name, listed in tables.items() if listed}
+
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        study, measures = plan.study, plan.study.measures
-        what = "; ".join(dict.fromkeys(measure.what for measure in measures))
-        size, bound = sum(measure.size(self.knots) for measure in measures), len(measures) ** 0.5
-        statistics = {"bands": Statistic(what, (size,), bound, 3)}
-        if self.in_parts and (groups := len(declared_subgroups(study))):
-            statistics["subgroups"] = Statistic(
-                f"{what}, by subgroup", (groups, size), bound * len(study.population) ** 0.5, 3
+        study = plan.study
+        for_horizons = sum(bool(part.earlier) for part in study.measures) / len(study.measures)
+        if self.decisions:  # a validation is asked for every figure at every horizon
+            for_horizons *= 3
+        uses: dict[str, tuple[str, float, Scope]] = {
+            "bands": ("", 3, "all"),
+            "horizons": (", at each earlier horizon", for_horizons, "all"),
+            "decisions": (", between some fixed risks", 2, "all"),
+            "subgroups": (", by subgroup", 3, "all"),
+            "environments": (", by environment", 1, "environment"),
+            "sites": (", by site", 6, "site"),
+        }
+        tables = self.tables(study, bool(plan.environments))
+        statistics = {name: statistic_of(listed, *uses[name]) for name, listed in tables.items()}
+        if by_subgroup := statistics.get("subgroups"):
+            statistics["subgroups"] = replace(
+                by_subgroup,
+                shape=(len(declared_subgroups(study)), by_subgroup.size),
+                bound=by_subgroup.bound * len(study.population) ** 0.5,
             )
-        if self.in_parts and plan.environments:
-            what = f"{what}, by environment"
-            statistics["environments"] = Statistic(what, (size,), bound, 1, "environment")
-        if self.site_knots:
-            shape = self.for_sites.statistics(plan)["bands"].shape
-            statistics["sites"] = Statistic(f"{what}, by site", shape, bound, 6, "site")
         return statistics
 
 
@@ -72,12 +119,16 @@ class Evaluate(Request):
 
     parameters: Packed
     calibration: Calibration
-    yardstick: Yardstick
+    layout: Layout
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield from self.calibration.shapes(sizes)
-        yield from self.yardstick.shapes(sizes)
+        yield from self.layout.shapes(sizes)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
-        # Intervals must rest on the people who were really counted.
-        return {n: replace(one, among=None) for n, one in self.yardstick.statistics(plan).items()}
+        return as_counted(self.layout.statistics(plan))
+
+
+def as_counted(statistics: dict[str, Statistic]) -> dict[str, Statistic]:
+    """Intervals must rest on the people who were really counted, so no total is scaled up."""
+    return {name: replace(statistic, among=None) for name, statistic in statistics.items()}

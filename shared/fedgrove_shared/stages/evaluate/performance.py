@@ -1,74 +1,88 @@
-"""From the evaluation round's totals to each measure's figures."""
+"""Each measure's performance, from an evaluation's totals or from rows that are in one place."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
-from fedgrove_shared.disclosure.performance import guarded, guarded_sites
-from fedgrove_shared.outcomes.measures.measure import Performance
+from fedgrove_shared.disclosure.performance import guarded
+from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.features.encoder import membership
+from fedgrove_shared.metrics.performance import Performance, Samples, Setting, judge
+from fedgrove_shared.metrics.samples import Sample
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
-from fedgrove_shared.stages.evaluate.messages import Yardstick
+from fedgrove_shared.stages.evaluate.messages import Layout, Table
+from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.study.definition import Study
 
 
 def performances(
-    totals: Totals,
-    yardstick: Yardstick,
-    study: Study,
-    *,
-    slopes: bool = False,
-    hides_small_counts: bool = False,
+    samples: Sequence[Samples], study: Study, setting: Setting
 ) -> tuple[Performance, ...]:
-    """In the order of `Study.measures`. Subgroups and environments are empty if not summed."""
-    found: list[Performance] = []
-    start, bands = 0, totals["bands"]
+    """Both are in the order of `Study.measures`."""
+    pairs = zip(study.measures, samples, strict=True)
+    tasks = tuple(judge(measure, of_measure, setting) for measure, of_measure in pairs)
+    return guarded(tasks) if setting.hides_small_counts else tasks
+
+
+def samples_from_sums(totals: Totals, layout: Layout, study: Study) -> list[Samples]:
+    """Return those of each of `Study.measures`, from whichever of the layout's totals there are."""
+    tables = layout.tables(study, "environments" in totals)
+
+    def read(name: str) -> list[dict[str, Sample]]:
+        return read_tables(totals[name], tables[name], layout) if name in totals else []
+
+    (whole,) = read("bands")
+    (earlier,) = read("horizons") or [{}]
+    (at_thresholds,) = read("decisions") or [{}]
+    subgroups = read("subgroups")
+    environments = read("environments")[:-1]  # the last is of the sites that are in none
+    sites = read("sites")
+    return [
+        Samples(
+            whole=whole[measure.name],
+            earlier=earlier,
+            at_thresholds=at_thresholds,
+            subgroups=[part[measure.name] for part in subgroups],
+            environments=[part[measure.name] for part in environments],
+            sites=[part[measure.name] for part in sites],
+        )
+        for measure in study.measures
+    ]
+
+
+def read_tables(total: Total, tables: Sequence[Table], layout: Layout) -> list[dict[str, Sample]]:
+    """Return each measure's sample by its name, for each group of people that the total is over."""
+    ends = np.cumsum([table.size for table in tables])
+    return [
+        {
+            measure.name: measure.from_sums(
+                sums, total.variance, bins, layout.nuisance[measure.outcome]
+            )
+            for (measure, bins), sums in zip(tables, np.split(of_group, ends[:-1]), strict=True)
+        }
+        for of_group in total.value.reshape(-1, ends[-1])
+    ]
+
+
+def samples_from_rows(predictions: Predictions) -> list[Samples]:
+    """Return those of each of `Study.measures`, with its subgroups and its net benefit."""
+    study = predictions.study
+    in_subgroups = membership(declared_subgroups(study), predictions.rows.values).T
+    samples = []
     for measure in study.measures:
-        frame, own = (
-            yardstick.frame(study, measure)._replace(hides_small_counts=hides_small_counts),
-            slice(start, start + measure.size(yardstick.knots)),
-        )
-        subgroups, environments = (
-            tuple(measure.score(sums[own], total.variance, frame) for sums in total.value)
-            if (total := totals.get(name))
-            else ()
-            for name in ("subgroups", "environments")
-        )
-        whole = measure.performance(bands.value[own], bands.variance, frame)
-        if slopes and whole.score:
-            whole = replace(whole, slope=measure.slope(bands.value[own], bands.variance, frame))
-        if hides_small_counts:
-            whole = guarded(whole, bands.value[own], frame, found)
-        found.append(replace(whole, by_subgroup=subgroups, by_environment=environments[:-1]))
-        start = own.stop
-    return tuple(found)
-
-
-def by_site(
-    totals: Totals, yardstick: Yardstick, study: Study, *, hides_small_counts: bool
-) -> tuple[tuple[Performance, ...], ...]:
-    """In the order of `Plan.sites`, or empty if they were not summed."""
-    if not (total := totals.get("sites")):
-        return ()
-
-    def of_site(sums: Floats) -> tuple[Performance, ...]:
-        return performances({"bands": total._replace(value=sums)}, yardstick.for_sites, study)
-
-    sites = tuple(map(of_site, total.value))
-    if not hides_small_counts:
-        return sites
-    of_no_one = of_site(np.zeros_like(total.value[0]))
-    by_measure = map(guarded_sites, zip(*sites, strict=True), of_no_one)
-    return tuple(zip(*by_measure, strict=True))
+        rows = predictions.of(measure)
+        whole = measure.from_rows(rows)
+        earlier = {part.name: part.from_rows(predictions.of(part)) for part in measure.earlier}
+        at_thresholds = earlier | {measure.questions[-1].name: whole}
+        subgroups = [measure.from_rows(rows.where(inside)) for inside in in_subgroups]
+        samples.append(Samples(whole, earlier, at_thresholds, subgroups))
+    return samples
 
 
 def exact_totals(contributions: Iterable[tuple[str, Contribution]]) -> Totals:
-    """Of one site's own rows. They are flat, but for the subgroups' leading axis."""
-    sums: dict[str, Floats] = {name: own.exact().ravel() for name, own in contributions}
-    sums.pop("environments", None)
-    if "subgroups" in sums:
-        sums["subgroups"] = sums["subgroups"].reshape(-1, len(sums["bands"]))
-    return {name: Total(value, 0, np.inf) for name, value in sums.items()}
+    """Return the flat totals of one table's rows."""
+    return {
+        name: Total(contribution.exact().ravel(), 0, np.inf) for name, contribution in contributions
+    }

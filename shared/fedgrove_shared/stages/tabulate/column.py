@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.metrics.intervals import Estimate, Z
-from fedgrove_shared.outcomes.measures.measure import least_count
+from fedgrove_shared.metrics.precision import least_count
 from fedgrove_shared.stages.tabulate.messages import (
     IN_BAND,
     IN_HEADCOUNT,

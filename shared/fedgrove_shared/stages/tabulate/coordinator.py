@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.outcomes.measures.classification import Classification
-from fedgrove_shared.outcomes.measures.follow_up import FollowUp
-from fedgrove_shared.outcomes.measures.measure import Measure
+from fedgrove_shared.metrics.measures.classification import Classification
+from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.measures.survival import Survival
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Federation, Totals
@@ -169,7 +169,7 @@ def _size_in(
     table: ExactTable, splits: dict[str, Split], measure: Measure
 ) -> tuple[float, float | None]:
     """An entry of `Table1.sizes`, from no more than the table shows."""
-    if isinstance(measure, FollowUp):
+    if isinstance(measure, Survival):
         unseen, events, _ = table.headcounts(splits[outcome_heading(measure.outcome)])
         return unseen + events, events
     levels = table.levels(measure.outcome)

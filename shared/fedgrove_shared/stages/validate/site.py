@@ -5,53 +5,41 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation import life_table
-from fedgrove_shared.estimation.tally import Tally
-from fedgrove_shared.privacy.contribution import Cells, column_sums
+from fedgrove_shared.privacy.contribution import column_sums
 from fedgrove_shared.privacy.knots import Knots
 from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.site import class_counts, histograms_of
-from fedgrove_shared.stages.evaluate.site import measured
+from fedgrove_shared.stages.evaluate.messages import questions_of
+from fedgrove_shared.stages.evaluate.site import Predictions, measured, tallied
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
+from fedgrove_shared.stages.validate.comparison import Paired
+from fedgrove_shared.stages.validate.frozen_model import UnderValidation, model_columns
 from fedgrove_shared.stages.validate.messages import (
+    Ranking,
     Survey,
     Validate,
-    horizons_of,
-    prediction_grids,
-    risks_of,
+    amounts_of,
+    error_grids,
+    score_grids,
 )
-from fedgrove_shared.stages.validate.net_benefit import THRESHOLDS, between_thresholds
-from fedgrove_shared.stages.validate.questions import (
-    Question,
-    censoring_cells,
-    censoring_edges,
-    follow_ups,
-    questions,
-)
-from fedgrove_shared.stages.validate.subject import Subject, as_predicted, model_columns
 
 Predict = Callable[[SiteData], Floats]
-"""`SiteData.labelled` × tasks of the linear predictor."""
+"""This gives the linear predictor, as `SiteData.labelled` × tasks."""
 
 
-def handlers(subject: Subject, predict: Predict) -> Handlers:
-    linear = partial(frozen_scores, subject, predict)
-    return {Survey: partial(survey, subject, linear), Validate: partial(validate, subject, linear)}
-
-
-def frozen_scores(subject: Subject, predict: Predict, data: SiteData) -> Floats:
-    return as_predicted(predict(data), subject)
+def handlers(model: UnderValidation, predict: Predict) -> Handlers:
+    return {Survey: partial(survey, model, predict), Validate: partial(validate, model, predict)}
 
 
 def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteData) -> Floats:
-    """In the environment under which the study lists the site, if the model has that one."""
+    """The site is in the environment under which the study lists it, if the model has that one."""
     listed = (data.site in data.study.environments.get(name, ()) for name in model.environments)
     node = next((position for position, inside in enumerate(listed) if inside), None)
     scorer = method.public(model.parameters.unpack(method.parameters), node)
@@ -59,64 +47,50 @@ def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteD
     return model.calibration.linear(scorer.scores_by(values, rowwise), node)
 
 
-def survey(subject: Subject, predict: Predict, request: Survey, data: SiteData) -> Contributions:
-    study, rows, linear = data.study, data.labelled, predict(data)
-    columns = [*linear.T, *(question.scores(linear, subject) for question in horizons_of(study))]
-    yield "predictions", histograms_of(rows, columns, prediction_grids(subject))
+def survey(
+    model: UnderValidation, predict: Predict, request: Survey, data: SiteData
+) -> Contributions:
+    study = data.study
+    rows = data.labelled
+    predictions = Predictions(study, rows, predict(data), model.nuisance)
+    by_question = map(predictions.of, questions_of(study))
+    scores = [np.where(judged.weights > 0, judged.scores, np.nan) for judged in by_question]
+    yield "predictions", histograms_of(rows, scores, score_grids(model))
     yield "classes", class_counts(data)
     yield from flow_counts(data)
-    for measure in follow_ups(study):
-        edges = censoring_edges(measure, censoring_cells(measure, exact=request.exact))
-        ends = measure.family.follow_up(rows.scored(study, measure.outcome, linear).values)
-        cells, shares = life_table.tally(*ends, edges)
-        weighted, size = shares * rows.weights[:, None], request.table_size(measure)
-        yield f"follow-up of {measure.name}", Cells(rows.people, cells, weighted, size)
-    if subject.against:
-        grid = request.score_grid(study, subject.against)
-        yield "score", histograms_of(rows, [_published(subject, rows)], [grid])
+    if amounts := amounts_of(study):
+        errors = [np.abs(measure.errors(predictions.of(measure))) for measure in amounts]
+        yield "errors", histograms_of(rows, errors, error_grids(study))
+    if request.exact:
+        yield "rows", column_sums(rows.people, np.column_stack([np.ones(len(rows)), rows.weights]))
+    if model.against:
+        grid = request.score_grid(study, model.against)
+        yield "score", histograms_of(rows, [published_scores(model, rows)], [grid])
 
 
 def validate(
-    subject: Subject, predict: Predict, request: Validate, data: SiteData
+    model: UnderValidation, predict: Predict, request: Validate, data: SiteData
 ) -> Contributions:
-    study, rows, linear = data.study, data.labelled, predict(data)
-    yield from measured(linear, request.yardstick, data)
-    weights = np.ones(len(rows)) if request.exact else rows.weights
-
-    def answers(question: Question) -> Floats:
-        followed = np.array(request.followed.get(question.measure.name, ()))
-        middle = request.binning(question).middle
-        return question.answers(rows, study, middle, followed) * weights[:, None]
-
-    if counted := request.counted(study):
-        tallies = [request.binning(q).tally(q.scores(linear, subject), answers(q)) for q in counted]
-        yield "risks", _side_by_side(rows, tallies, 2 * request.knots)
-    if risks := risks_of(study):
-        tallies = [between_thresholds(own.scores(linear, subject), answers(own)) for own in risks]
-        yield "decisions", _side_by_side(rows, tallies, 2 * (len(THRESHOLDS) + 1))
-    if request.exact:
-        yield "rows", column_sums(rows.people, np.column_stack([weights, rows.weights]))
-    if ranking := request.ranking:
-        published = _published(subject, rows)
-        places = Knots(ranking.scores).interpolate(published, ranking.places)
-        tallies = []
-        gaps = []
-        for question in questions(study):
-            binning, scores = request.binning(question), question.scores(linear, subject)
-            paired = answers(question) * ~np.isnan(published + scores)[:, None]
-            tallies.append(binning.tally(scores, paired))
-            tallies.append(request.binning(None).tally(ndtri(places), paired))
-            gap = np.nan_to_num(ndtr((scores - binning.middle) / binning.spread) - places)
-            gaps.append(paired[:, :, None] * np.column_stack([gap, gap**2])[:, None])
-        yield "paired", _side_by_side(rows, tallies, 2 * request.knots)
-        yield "gaps", column_sums(rows.people, np.stack(gaps, axis=1))
+    rows = data.labelled
+    predictions = Predictions(data.study, rows, predict(data), model.nuisance, request.row_weight)
+    yield from measured(predictions, request.layout, data.has_environments)
+    if request.ranking:
+        yield from _compared(predictions, published_scores(model, rows), request.ranking)
 
 
-def _published(subject: Subject, rows: Sample) -> Floats:
-    return rows.values[:, subject.study.feature_names.index(str(subject.against))]
+def published_scores(model: UnderValidation, rows: Sample) -> Floats:
+    return rows.values[:, model.study.feature_names.index(str(model.against))]
 
 
-def _side_by_side(rows: Sample, tallies: list[Tally], size: int) -> Cells:
-    cells = np.hstack([own.cells + size * place for place, own in enumerate(tallies)])
-    amounts = np.hstack([own.amounts for own in tallies])
-    return Cells(rows.people, cells, amounts, size * len(tallies))
+def _compared(predictions: Predictions, published: Floats, ranking: Ranking) -> Contributions:
+    other = ndtri(Knots(ranking.scores).interpolate(published, ranking.places))
+    tables = ranking.tables(predictions.study)
+    pairs = []
+    for question, bins in zip(questions_of(predictions.study), ranking.bins, strict=True):
+        rows = predictions.of(question)
+        standardised = rows._replace(scores=(rows.scores - bins.middle) / bins.deviation)
+        pairs.append(Paired.of(question, standardised, bins.middle, other))
+    yield "model", tallied(tables, [paired.model for paired in pairs])
+    yield "other", tallied(tables, [paired.other for paired in pairs])
+    gaps = [paired.gaps(table.measure) for paired, table in zip(pairs, tables, strict=True)]
+    yield "gaps", column_sums(predictions.rows.people, np.stack(gaps, axis=1))

@@ -1,0 +1,1 @@
+"""How each type of outcome is summed, and which figures judge it."""

@@ -1,0 +1,120 @@
+"""A count: observed and expected events, their rates, and the Poisson deviance explained.
+
+No interval takes the counts to be Poisson. Each rests on the errors that were seen, and so allows
+for overdispersion.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+from scipy.special import kl_div
+
+from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.likelihoods import POISSON, Likelihood
+from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
+from fedgrove_shared.metrics.accuracy import DEVIANCE_EXPLAINED
+from fedgrove_shared.metrics.bins import Bins
+from fedgrove_shared.metrics.calibration import (
+    EXPECTED_RATE,
+    OBSERVED_EXPECTED,
+    OBSERVED_RATE,
+    RATE_SLOPE,
+)
+from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.linearised import Linearised
+from fedgrove_shared.metrics.measures.amount import Amount
+from fedgrove_shared.metrics.measures.measure import Predicted
+from fedgrove_shared.metrics.precision import is_enough
+from fedgrove_shared.metrics.samples import Amounts, Points, Sample
+
+
+class Exposed(Protocol):
+    """What this needs of a count outcome."""
+
+    @property
+    def exposure(self) -> str | None: ...
+
+    def label_sizes(self, values: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Events(Amounts):
+    @property
+    def events(self) -> Linearised:
+        return self.observed
+
+    @property
+    def is_enough(self) -> bool:
+        return is_enough(self.people) and is_enough(self.events)
+
+
+@dataclass(frozen=True)
+class Rates(Amount):
+    """Its scores are the logarithms of the predicted rates."""
+
+    family: Exposed
+
+    figures: ClassVar[tuple[Figure, ...]] = (
+        DEVIANCE_EXPLAINED,
+        OBSERVED_RATE,
+        EXPECTED_RATE,
+        OBSERVED_EXPECTED,
+        RATE_SLOPE,
+    )
+    observed: ClassVar[Figure] = OBSERVED_RATE
+    accuracy: ClassVar[Figure] = DEVIANCE_EXPLAINED
+    likelihood: ClassVar[Likelihood] = POISSON
+    template: ClassVar[str] = "rates.html"
+    what: ClassVar[str] = "exposure, and observed and expected events, in each band of rate"
+
+    @property
+    def unit(self) -> str:
+        return f"per unit of {self.family.exposure}" if self.family.exposure else "per record"
+
+    def sizes(self, values: Floats) -> Floats:
+        return self.family.label_sizes(values)[:, 0]
+
+    def is_known(self, values: Floats) -> Flags:
+        return super().is_known(values) & (self.sizes(values) > 0)
+
+    def scores(self, linear: Floats, nuisance: Floats) -> Floats:
+        return linear[:, 0]
+
+    def score_range(self, nuisance: Floats) -> tuple[float, float]:
+        """Return the log rates of one event in the longest and in the shortest exposure."""
+        return -np.log(MAX_EXPOSURE), -np.log(MIN_EXPOSURE)
+
+    def terms(self, rows: Predicted, errors: Floats, middle: float) -> dict[str, Floats]:
+        """`gain` is the deviance of the reference rate exp(middle), less that of the model."""
+        exposures = np.where(rows.weights > 0, self.sizes(rows.values), 0)
+        expected = exposures * POISSON.mean(rows.scores)
+        counts = (expected + errors).clip(0)
+        surplus = expected - exposures * POISSON.mean(np.array(middle))
+        return {
+            "people": np.ones(len(errors)),
+            "exposure": exposures,
+            "expected": expected,
+            "error": errors,
+            "deviance": 2 * kl_div(counts, expected),
+            "gain": 2 * (counts * (rows.scores - middle) - surplus),
+        }
+
+    def units(self, bins: Bins) -> dict[str, float]:
+        limit = bins.error_limit
+        typical = bins.exposure * float(POISSON.mean(np.array(bins.middle)))
+        return {
+            "people": 1 / 0.2,
+            "exposure": bins.exposure / 0.1,
+            "expected": (typical + limit) / 0.4,
+            "error": limit / 0.4,
+            "deviance": 2 * float(kl_div(typical + limit, typical)) / 0.4,
+            "gain": 2 * bins.deviation * limit / 0.4,
+        }
+
+    def sample(self, totals: dict[str, Linearised], rows: Points, middle: float) -> Events:
+        reference = float(POISSON.mean(np.array(middle))) * totals["exposure"]
+        return Events(totals=totals | {"reference": reference}, rows=rows)
+
+    def error_scale(self, sample: Sample, predicted: float) -> float:
+        return predicted

@@ -1,0 +1,151 @@
+"""A number: R², the size of its errors, and how often its interval holds the truth."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.estimation.tally import Tally
+from fedgrove_shared.metrics.accuracy import COVERAGE, R2, RMSE, WIDTH, total_squares
+from fedgrove_shared.metrics.bins import Bins
+from fedgrove_shared.metrics.calibration import BIAS, NUMBER_SLOPE, OBSERVED_EXPECTED, OBSERVED_MEAN
+from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.linearised import Linearised
+from fedgrove_shared.metrics.measures.amount import Amount
+from fedgrove_shared.metrics.measures.measure import Bar, Plots, Predicted, Predicts, joined
+from fedgrove_shared.metrics.precision import CLEAR, MAX_NOISE
+from fedgrove_shared.metrics.samples import Amounts, Points, Sample
+from fedgrove_shared.privacy.knots import Knots
+
+BARS = 17
+"""The histogram of errors runs between the two error limits. Its end bars hold all beyond them."""
+BAR_GAIN = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numbers(Amounts):
+    is_ratio_scale: bool
+    """Observed ÷ expected has a meaning only for a number that cannot be negative."""
+    bars: tuple[Bar, ...] = ()
+
+    @property
+    def expected(self) -> Linearised | None:
+        return super().expected if self.is_ratio_scale else None
+
+
+@dataclass(frozen=True)
+class Errors(Amount):
+    """Its scores are the predicted means, in the outcome's own units."""
+
+    family: Predicts
+    range: tuple[float, float]
+    own_unit: str
+
+    figures: ClassVar[tuple[Figure, ...]] = (
+        R2,
+        RMSE,
+        BIAS,
+        OBSERVED_EXPECTED,
+        NUMBER_SLOPE,
+        COVERAGE,
+        WIDTH,
+    )
+    observed: ClassVar[Figure] = OBSERVED_MEAN
+    in_the_large: ClassVar[Figure] = BIAS
+    accuracy: ClassVar[Figure] = R2
+    likelihood: ClassVar[Likelihood] = GAUSSIAN
+    template: ClassVar[str] = "errors.html"
+    what: ClassVar[str] = (
+        "predictions of each number, their errors, and people outside the interval"
+    )
+
+    @property
+    def unit(self) -> str:
+        return self.own_unit
+
+    def scores(self, linear: Floats, nuisance: Floats) -> Floats:
+        return self.family.predictions(linear, nuisance)[:, 0]
+
+    def score_range(self, nuisance: Floats) -> tuple[float, float]:
+        """Return the span of the interval's knots, which cover the training rows, and twice as much
+        again on either side."""
+        first, last = self.range[0] + np.ptp(self.range) * nuisance[0, [0, -1]]
+        return first - 2 * (last - first), last + 2 * (last - first)
+
+    def terms(self, rows: Predicted, errors: Floats, middle: float) -> dict[str, Floats]:
+        _, low, high = self.family.predictions(rows.linear, rows.nuisance).T
+        outcomes = rows.values[:, 0]
+        centred = np.where(rows.weights > 0, rows.scores - middle, 0)
+        return {
+            "people": np.ones(len(errors)),
+            "score": centred,
+            "score²": centred**2,
+            "error": errors,
+            "score × error": centred * errors,
+            "error²": errors**2,
+            "outside": ((outcomes < low) | (outcomes > high)).astype(float),
+            "width": high - low,
+        }
+
+    def units(self, bins: Bins) -> dict[str, float]:
+        deviation = bins.deviation
+        limit = bins.error_limit
+        return {
+            "people": 1 / 0.2,
+            "score": deviation / 0.08,
+            "score²": deviation * deviation / 0.05,
+            "error": limit / 0.25,
+            "score × error": deviation * limit / 0.45,
+            "error²": limit * limit / 0.5,
+            "outside": 1 / 0.3,
+            "width": limit / 0.1,
+        }
+
+    def sample(self, totals: dict[str, Linearised], rows: Points, middle: float) -> Numbers:
+        totals = totals | {"expected": totals["score"] + middle * totals["people"]}
+        return Numbers(totals=totals, rows=rows, is_ratio_scale=self.range[0] >= 0)
+
+    def size(self, bins: Bins) -> int:
+        return super().size(bins) + BARS
+
+    def tally(self, rows: Predicted, bins: Bins) -> Tally:
+        bars = _bars_of(self.errors(rows), bins.error_limit)
+        histogram = Tally(bars[:, None], BAR_GAIN * rows.weights[:, None])
+        return joined((super().tally(rows, bins), super().size(bins)), (histogram, BARS))
+
+    def from_rows(self, rows: Predicted) -> Amounts:
+        errors = self.errors(rows)
+        limit = 4 * math.sqrt(rows.weights @ errors**2 / max(rows.weights.sum(), 1)) or 1.0
+        counts = np.bincount(_bars_of(errors, limit), rows.weights, BARS).astype(float)
+        return _with_bars(super().from_rows(rows), counts, 0, limit)
+
+    def from_sums(self, sums: Floats, noise: float, bins: Bins, nuisance: Floats) -> Amounts:
+        sample = super().from_sums(sums[:-BARS], noise, bins, nuisance)
+        return _with_bars(sample, sums[-BARS:] / BAR_GAIN, noise / BAR_GAIN**2, bins.error_limit)
+
+    def error_scale(self, sample: Sample, predicted: float) -> float:
+        assert isinstance(sample, Amounts)
+        return math.sqrt(max(total_squares(sample).value, 0) / sample.people.value)
+
+    def plots(self, sample: Sample, groups: Sequence[Points]) -> Plots:
+        assert isinstance(sample, Numbers)
+        return Plots(residuals=sample.bars)
+
+
+def _bars_of(errors: Floats, limit: float) -> Ints:
+    return Knots(np.linspace(-1, 1, BARS + 1)[1:-1]).locate(errors / limit)
+
+
+def _with_bars(sample: Amounts, counts: Floats, noise: float, limit: float) -> Amounts:
+    """A histogram is drawn only if a bar of the mean height is not mostly noise."""
+    assert isinstance(sample, Numbers)
+    people = sample.people.value
+    if math.sqrt(noise) >= MAX_NOISE * people / BARS:
+        return sample
+    shares = np.where(counts > CLEAR * math.sqrt(noise), counts / people, 0)
+    edges = np.linspace(-limit, limit, BARS + 1).tolist()
+    return replace(sample, bars=tuple(map(Bar, edges[:-1], edges[1:], shares.tolist())))

@@ -1,0 +1,140 @@
+"""The one type of result: how a model did on one measure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fedgrove_shared.metrics.calibration import (
+    CalibrationPoint,
+    calibration_curve,
+    groups_by_score,
+)
+from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.linearised import Linearised
+from fedgrove_shared.metrics.measures.measure import Measure, Plots
+from fedgrove_shared.metrics.meta_analysis import Pooled, pooled
+from fedgrove_shared.metrics.samples import Sample
+from fedgrove_shared.metrics.utility import Decision, net_benefits
+
+Headlines = dict[str, dict[str, Estimate | None]]
+
+ON_THE_WHOLE = ("observed", "expected", "observed_expected")
+"""These figures need only the totals of outcomes and predictions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    measure: Measure
+    records: float
+    events: float | None
+    figures: dict[str, Estimate | None]
+    """These are by key. One that would rest on too few people, or on noise, is None."""
+    calibration: tuple[CalibrationPoint, ...] = ()
+    net_benefit: tuple[Decision, ...] = ()
+    plots: Plots = field(default_factory=Plots)
+    horizons: tuple["Performance", ...] = ()
+    by_subgroup: tuple["Performance", ...] = ()
+    """These have only the score, and are in the order of `declared_subgroups`."""
+    by_environment: tuple["Performance", ...] = ()
+    by_site: tuple["Performance", ...] = ()
+    """These are in the order of `Plan.sites`, and have only the figures that are `pooled`."""
+    pooled: dict[str, Pooled | None] = field(default_factory=dict)
+
+    @property
+    def score(self) -> Estimate | None:
+        return self.figures[self.measure.score_key]
+
+    @property
+    def questions(self) -> tuple["Performance", ...]:
+        """Return the performance on each of `Measure.questions`."""
+        return self.horizons or (self,)
+
+    def headlines(self) -> Headlines:
+        """Return its entries under `performance` in the JSON files."""
+        return {part.measure.name: part.figures for part in (self, *self.horizons)}
+
+
+class Samples(NamedTuple):
+    """All that was seen of one measure. Each mapping is by the name of a question."""
+
+    whole: Sample
+    earlier: Mapping[str, Sample] = {}
+    at_thresholds: Mapping[str, Sample] = {}
+    """Net benefit is given for the questions that have one of these."""
+    subgroups: Sequence[Sample] = ()
+    environments: Sequence[Sample] = ()
+    sites: Sequence[Sample] = ()
+
+
+class Setting(NamedTuple):
+    held_out: bool = False
+    """Each person was then scored by a model trained on the others, and not by a frozen one."""
+    hides_small_counts: bool = False
+    """The sums are then exact, and will be read by others than those who hold the records."""
+
+
+def judge(measure: Measure, samples: Samples, setting: Setting) -> Performance:
+    whole = samples.whole
+    overall_score = measure.score.definition(whole) if whole.is_enough else None
+    site_figures = (measure.score, measure.in_the_large) if samples.sites else ()
+
+    def of_part(sample: Sample, figures: Sequence[Figure]) -> Performance:
+        estimates = {
+            figure.key: figure.estimate(
+                figure.definition(sample) if sample.is_enough else None,
+                held_out=setting.held_out,
+                overall=overall_score,
+            )
+            for figure in figures
+        }
+        return _counted(measure, sample, estimates)
+
+    horizons = []
+    for horizon in measure.horizons:
+        detailed, on_the_whole = measure.at_horizon(
+            horizon, whole, samples.earlier.get(horizon.name)
+        )
+        horizons.append(_overall(horizon, detailed, on_the_whole, samples, setting))
+    return replace(
+        _overall(measure, whole, whole, samples, setting),
+        horizons=tuple(horizons),
+        by_subgroup=tuple(of_part(sample, [measure.score]) for sample in samples.subgroups),
+        by_environment=tuple(of_part(sample, [measure.score]) for sample in samples.environments),
+        by_site=tuple(of_part(sample, site_figures) for sample in samples.sites),
+        pooled={
+            figure.key: pooled(figure, whole, samples.sites) if whole.is_enough else None
+            for figure in site_figures
+        },
+    )
+
+
+def _overall(
+    measure: Measure, detailed: Sample, on_the_whole: Sample, samples: Samples, setting: Setting
+) -> Performance:
+    figures = {}
+    for figure in measure.figures:
+        sample = on_the_whole if figure.key in ON_THE_WHOLE else detailed
+        statistic: Linearised | None = figure.definition(sample) if sample.is_enough else None
+        figures[figure.key] = figure.estimate(
+            statistic, held_out=setting.held_out, overall=statistic
+        )
+    performance = _counted(measure, on_the_whole, figures)
+    if not detailed.is_enough:
+        return performance
+    groups = groups_by_score(
+        detailed, measure.most_groups, hides_small_counts=setting.hides_small_counts
+    )
+    decided = samples.at_thresholds.get(measure.name)
+    risks = decided.yes_or_no if decided and decided.is_enough else None
+    return replace(
+        performance,
+        calibration=calibration_curve(groups, measure.observed),
+        net_benefit=net_benefits(risks) if risks else (),
+        plots=measure.plots(detailed, groups),
+    )
+
+
+def _counted(measure: Measure, sample: Sample, figures: dict[str, Estimate | None]) -> Performance:
+    events = sample.events.value if sample.events else None
+    return Performance(measure=measure, records=sample.people.value, events=events, figures=figures)
