@@ -35,8 +35,8 @@ def test_columns_match_interpolation_and_span_at_most_one(designed, values):
 def test_noisy_counts_centre_and_scale_the_columns(designed):
     encoder, values = designed
     encoded = encoder.encode(values)[:, : len(encoder.columns)]
-    np.testing.assert_allclose(encoded.mean(axis=0), 0, atol=0.05)
-    np.testing.assert_allclose(encoded.std(axis=0), [c.spread for c in encoder.columns], atol=0.04)
+    np.testing.assert_allclose(encoded.mean(axis=0), 0, atol=0.02)
+    np.testing.assert_allclose(encoded.std(axis=0), [c.spread for c in encoder.columns], atol=0.03)
 
 
 def column(knots, heights):

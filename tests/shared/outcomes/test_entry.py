@@ -203,8 +203,8 @@ def test_events_that_are_tied_at_a_few_visits_give_the_product_limit_risks(metho
 def test_noise_does_not_move_the_start_to_the_first_horizon(method):
     figures = risk_accuracy(AGES._replace(people=1500), method, noise=True, studies=4)
     assert figures.start.between(42, 54).all()
-    assert figures["shared, first"].between(0.4, 2.5).all()
     exact = risk_accuracy(AGES._replace(people=1500), method, noise=False, studies=4)
+    assert (figures["shared, first"] / exact["shared, first"]).between(0.4, 2.5).all()
     assert (figures["sites, first"] / exact["sites, first"]).between(0.67, 1.5).all()
 
 

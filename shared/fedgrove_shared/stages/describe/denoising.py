@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import log_ndtr, softmax
 
 from fedgrove_shared.arrays import Floats
@@ -48,8 +49,10 @@ def denoised_histogram(counts: Floats, variance: float, total: float) -> Floats:
 @lru_cache(maxsize=4)
 def _bells(bands: int) -> tuple[Floats, Floats]:
     """Bells × bands of shares, at every centre and of many widths, and their sums of squares."""
-    places = np.arange(bands)
-    centres, widths = np.meshgrid(places, np.geomspace(0.3, bands, 20))
-    shapes = softmax(-(((places - centres.reshape(-1, 1)) / widths.reshape(-1, 1)) ** 2) / 2, 1)
-    shapes[shapes < 1e-30] = 0  # subnormal numbers are slow to multiply
-    return shapes, (shapes**2).sum(axis=1)
+    distances = np.arange(1 - bands, bands) / np.geomspace(0.3, bands, 40)[:, None]
+    # The high power gives flat tops, as of a value that is evenly spread between two limits.
+    curves = np.exp(-np.vstack([distances**2, distances**16]) / 2)
+    curves[curves < 1e-30] = 0  # subnormal numbers are slow to multiply
+    shapes = sliding_window_view(curves, bands, axis=1).reshape(-1, bands)
+    shapes /= shapes.sum(axis=1, keepdims=True)
+    return shapes, np.vecdot(shapes, shapes)
