@@ -36,6 +36,8 @@ def study_for(method, noise):
     fields = tomllib.loads(STUDY_TEXT + MIXED_OUTCOMES.replace("[0, 48]", "[-20, 70]"))
     fitted = METHODS[method].outcome_types
     outcomes = {name: own for name, own in fields["outcomes"].items() if own["type"] in fitted}
+    if method == "poisson":
+        outcomes = {"score": {"type": "count", "range": [0, 48]}}
     if method == "cox":
         del outcomes["relapse"]["competing"]
     study = Study.model_validate(fields | {"outcomes": outcomes, "privacy": {"noise": noise}})

@@ -1,5 +1,6 @@
 """The training methods. Adding one takes a package and an entry here."""
 
+import pkgutil
 from typing import Any
 
 from pydantic import ValidationError
@@ -7,7 +8,7 @@ from pydantic import ValidationError
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.limits import MAX_ROUNDS
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.method import BUDGET_PART, Method
+from fedgrove_shared.stages.method import Method
 from fedgrove_shared.study.definition import Study
 
 
@@ -32,12 +33,8 @@ def _regression(summary: str, settings: str = "Settings", **traits: Any) -> Meth
 
 
 def _regression_part(study: Study) -> float:
-    """Intervals need the budget more than calibration does, which each site repeats for itself.
-
-    Under delayed entry, calibration must also find the time from which risks are counted.
-    """
-    delayed = any(outcome.has_entry for outcome in study.outcomes.values())
-    return BUDGET_PART if delayed else 0.95
+    equations_of = pkgutil.resolve_name(f"{__name__}.regression.equations:equations_of")
+    return float(min(equation.budget_part for equation in equations_of(study)))
 
 
 METHODS = {
@@ -55,6 +52,7 @@ METHODS = {
     ),
     "logistic": _regression("logistic regression"),
     "linear": _regression("linear regression", outcome_types=("number",)),
+    "poisson": _regression("Poisson regression, with robust errors", outcome_types=("count",)),
     "cox": _regression(
         "Cox regression, stratified by site",
         "CoxSettings",

@@ -16,6 +16,9 @@ MIGRATIONS: dict[tuple[str, int], str] = {
     ("hier", 1): "hier:from_format_1",
     ("hier-pop", 1): "hier:from_format_1",
     ("logistic", 1): "regression:from_format_1",
+    ("logistic", 2): "regression:from_format_2",
+    ("linear", 2): "regression:from_format_2",
+    ("cox", 2): "regression:from_format_2",
     ("low-rank-auc", 1): "low_rank_auc:from_format_1",
     ("transformer", 1): "low_rank_auc:network_from_format_1",
 }

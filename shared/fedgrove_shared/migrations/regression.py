@@ -1,4 +1,4 @@
-"""The coordinator's `logistic` model as release 0.1.0 stored it."""
+"""The coordinator's regressions as releases 0.1.0 and 0.2.0 stored them."""
 
 import json
 
@@ -30,3 +30,22 @@ def from_format_1(packed: Packed) -> Regression:
             for own, covariance, status in zip(estimates, covariances, statuses, strict=True)
         ),
     )
+
+
+def from_format_2(packed: Packed) -> Regression:
+    """Return the model without the last `step`, which 0.2.0 kept in the form of its own requests.
+
+    That and each equation's `response` served only to score a person as if they had taken no part.
+    """
+    fields = json.loads(packed.fields)
+    if "step" not in fields:
+        return packed.unpack(Regression)
+    had_noise = fields.pop("step") is not None
+    model = Regression.model_validate_json(json.dumps(fields), context=packed.arrays)
+    if not had_noise:
+        return model
+    equations = tuple(
+        fitted.model_copy(update={"response": np.zeros(fitted.correlations.shape)})
+        for fitted in model.equations
+    )
+    return model.model_copy(update={"equations": equations})

@@ -74,6 +74,8 @@ def study_for(method, grouped, delayed=False):
     fields["outcomes"] = {
         name: one for name, one in fields["outcomes"].items() if one["type"] in able
     }
+    if method == "poisson":
+        fields["outcomes"] = {"score": {"type": "count", "range": (0, 48), "exposure": "days"}}
     if delayed:
         fields["outcomes"]["relapse"]["entry"] = "began"
     fields["columns"]["group"] = "person" if grouped else None
@@ -87,7 +89,7 @@ def table_for(study, sizes, seed):
     random = np.random.default_rng(seed)
     people = random.integers(0, len(table) // 2, len(table))
     further = {name: random.random(len(table)) for name in FURTHER}
-    if "began" in study.outcome_columns:
+    if "began" in study.outcome_columns or study.model.method == "poisson":
         further["days"] = pd.to_numeric(table["days"]) + 0.5
         further["began"] = further["days"] * random.uniform(-1, 1, len(table)).clip(0)
     return table.assign(person=table["site"] + people.astype(str), **further)

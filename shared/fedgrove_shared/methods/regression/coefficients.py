@@ -1,39 +1,50 @@
 """A fitted regression, and its coefficients on the study's own scale."""
 
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.methods.regression.design import terms_of
-from fedgrove_shared.methods.regression.equations import Equation, equations_of
+from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.methods.regression.equations.glm import TINY, Equation, likeliest_shift
 from fedgrove_shared.methods.regression.messages import Step
-from fedgrove_shared.methods.regression.profile import lacks_a_class, own_shift
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.model.scorer import PairwiseScorer
-from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.privacy.contribution import person_sums
 from fedgrove_shared.protocol.well_formed import Shaped
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.schema import Array, Schema, added_key
 from fedgrove_shared.stages.method import Table
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
-SEPARATION_SPREAD = 2.5
-"""Of the normal prior on an effect that would otherwise be infinite (Gelman and others, 2008)."""
+SEPARATION_DEVIATION = 2.5
+"""An effect that would otherwise be infinite has a normal prior with this standard deviation
+(Gelman and others, 2008)."""
+UNSURE_ERROR = 1.0
+"""An effect with a larger standard error, in `Likelihood.unit`s, rests on less than one event."""
+LARGEST_LOG = 700
+"""The exponential of anything much larger is not a finite float."""
 
 _Row = dict[str, str | float | None]
 
 
 class Status(IntEnum):
+    """What can be said of a term. The values are stored."""
+
     ESTIMATED = 0
     SEPARATED = 1
     ALIASED = 2
     TOO_NOISY = 3
-    NEARLY_SEPARATED = 4
+    """Only release 0.2.0 gave this."""
+    UNSURE = 4
+    ENTANGLED = 5
+    COLLINEAR = 6
+    TOO_FEW = 7
 
 
 NOTES = {
@@ -41,23 +52,29 @@ NOTES = {
     Status.SEPARATED: "separates the classes, so a weak prior keeps it finite",
     Status.ALIASED: "not estimable: constant, or fixed by the terms above or by the site",
     Status.TOO_NOISY: "not estimable within this privacy budget",
-    Status.NEARLY_SEPARATED: (
-        "separates the classes, as far as the noise shows, so the true effect may be far larger"
+    Status.UNSURE: "unsure: few people inform it, beside the noise",
+    Status.ENTANGLED: (
+        "too few people tell it apart from other terms, so a weak prior keeps it finite"
     ),
+    Status.COLLINEAR: (
+        "not estimable: constant, or cannot be told apart from other terms or from the site"
+    ),
+    Status.TOO_FEW: f"not shown: it would rest on fewer than {MIN_COUNT} people",
 }
+WITHOUT_FIGURES = (Status.ALIASED, Status.TOO_NOISY, Status.COLLINEAR, Status.TOO_FEW)
 
 
 class Fitted(Schema):
     """One equation, on the encoder's columns and with a number's range as 0 to 1."""
 
     estimates: Array
-    """For each term: the intercept, and then each column."""
+    """There is one for each term: the intercept, and then each column."""
     errors: Array
     correlations: Array
-    """Kept apart from the errors, whose squares can pass what a site accepts in a request."""
+    """These are kept apart from the errors, whose squares can pass what a site accepts."""
     statuses: Array
     response: Array
-    """Terms × directions: how the weights that predict move with the gradient."""
+    """This is terms × directions: how the weights that predict move with the gradient."""
     dispersion: float = 1
 
     def shapes(self, terms: int, directions: int) -> Shapes:
@@ -69,102 +86,139 @@ class Fitted(Schema):
     @classmethod
     def of(cls, covariance: Floats, **fields: Any) -> Self:
         errors = np.sqrt(covariance.diagonal().clip(0))
-        correlations = covariance / np.outer(errors, errors).clip(1e-300)
+        correlations = covariance / (np.outer(errors, errors) + TINY)
         return cls(errors=errors, correlations=correlations.clip(-1, 1), **fields)
-
-    def without(self, terms: Flags) -> Self:
-        parts = {"estimates": self.estimates, "errors": self.errors, "response": self.response}
-        return self.model_copy(update={name: (own.T * ~terms).T for name, own in parts.items()})
 
     @property
     def covariance(self) -> Floats:
         covariance: Floats = self.correlations * np.outer(self.errors, self.errors)
         return covariance
 
+    def without(self, columns: Flags, status: Status, values: Floats | float = 0) -> Self:
+        """Return the fit with these columns held at their `values`, and no figure left of them."""
+        if not columns.any():
+            return self
+        dropped = np.r_[False, columns]
+        projection = np.diag(np.where(dropped, 0.0, 1.0))
+        projection[0, 1:] = np.where(columns, values, 0)
+        statuses = np.where(dropped, status, self.statuses)
+        response = projection @ self.response
+        if response.shape[1] == len(dropped):
+            response[:, dropped] = 0
+        return self.of(
+            estimates=projection @ self.estimates,
+            covariance=projection @ self.covariance @ projection.T,
+            statuses=statuses,
+            response=response,
+            dispersion=self.dispersion,
+        )
+
+
+class _Estimate(NamedTuple):
+    value: float
+    variance: float
+
 
 class Regression(Shaped):
     encoder: Encoder
     offsets: Array
-    """Tasks."""
+    """There is one for each task."""
     weights: Array
-    """Columns × tasks. These predict. With noise, they are the estimates after shrinking."""
+    """These are columns × tasks, and predict. With noise they are the estimates, shrunk."""
     site_intercepts: bool
     references: dict[str, str]
     equations: tuple[Fitted, ...]
-    step: Step | None = None
-    """The last one, in a run with noise."""
+    last_step: Step | None = None
+    """A run with noise keeps this, so that a site can work out each person's term again."""
     mixing: Array | None = None
-    """Equations × equations, in such a run: each one's weights are this mix of them all."""
+    """This is equations × equations in such a run: each one's weights are this mix of them all."""
+    unsure_columns: tuple[int, ...] = added_key(())
+    """A prediction for someone with one of these levels says that it is unsure."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         equations = len(equations_of(sizes.study))
         if len(self.equations) != equations:
             raise ValueError("the model has the wrong number of equations")
-        terms = 1 + self.encoder.width
-        directions = self.step.basis.shape[-1] if self.step else terms
+        width = self.encoder.width
+        if not set(self.unsure_columns) <= set(range(width)):
+            raise ValueError("the model names a column that it lacks")
         yield self.offsets, (sizes.tasks,)
-        yield self.weights, (self.encoder.width, sizes.tasks)
+        yield self.weights, (width, sizes.tasks)
         for fitted in self.equations:
-            yield from fitted.shapes(terms, directions)
-        if self.step:
-            yield from self.step.shapes(sizes)
+            yield from fitted.shapes(1 + width, width if self.last_step else 1 + width)
+        if self.last_step:
+            yield from self.last_step.shapes(sizes)
         if self.mixing is not None:
             yield self.mixing, (equations, equations)
 
     def scorer(self) -> PairwiseScorer:
-        return PairwiseScorer.linear(self.encoder, self.offsets, self.weights)
+        scorer = PairwiseScorer.linear(self.encoder, self.offsets, self.weights)
+        return scorer.model_copy(update={"unsure_columns": self.unsure_columns})
 
     def coefficient_table(self, study: Study, site: SiteData | None = None) -> Table:
-        """For one unit of a number, or for a level against its reference.
+        """Return each coefficient, for one unit of a number or for a level against its reference.
 
         An intercept is for every number at 0. Given a site, its own intercept follows.
         """
-        table, to_study = Table(), self._to_study_scale()
+        table = Table()
+        to_study = self._to_study_scale()
+        unused = sorted(set(range(len(study.features))) - set(self.encoder.variables))
         for equation, fitted in zip(equations_of(study), self.equations, strict=True):
             values = to_study @ fitted.estimates
             variances = np.diag(to_study @ fitted.covariance @ to_study.T)
-            for term in range(equation.is_cox, len(values)):
+            for term in range(0 if equation.has_intercept else 1, len(values)):
                 status = Status(fitted.statuses[term])
-                known = status not in (Status.ALIASED, Status.TOO_NOISY)
-                estimate = (values[term], variances[term]) if known else None
-                table.append(self._row(study, equation, term, estimate, NOTES[status]))
-            for variable in sorted(set(range(len(study.features))) - set(self.encoder.variables)):
-                row = self._row(study, equation, 0, None, "not estimable: too few records differ")
+                shown = status not in WITHOUT_FIGURES
+                estimate = _Estimate(values[term], variances[term]) if shown else None
+                table.append(self._row(equation, term, estimate, NOTES[status]))
+            for variable in unused:
+                row = self._row(equation, 0, None, "not estimable: too few records differ")
                 table.append(row | {"term": study.feature_names[variable]})
-            if site and self.site_intercepts and not equation.is_cox:
+            if site and self.site_intercepts and equation.has_intercept:
                 estimate, note = self._site_intercept(equation, fitted, site, to_study[0])
-                row = self._row(study, equation, 0, estimate, note)
+                row = self._row(equation, 0, estimate, note)
                 table.append(row | {"term": "(this site's intercept)"})
         return table
 
     def _site_intercept(
         self, equation: Equation, fitted: Fitted, data: SiteData, origin: Floats
-    ) -> tuple[tuple[float, float] | None, str]:
-        rows, likelihood, x = data.labelled, equation.likelihood, terms_of(data, self.encoder)
-        seen = equation.observed(rows, data.study)
-        if not seen.known.any():
+    ) -> tuple[_Estimate | None, str]:
+        """Return the site's linear predictor at the terms `origin`, and a note.
+
+        At the site's centre c its error is independent of β's, and has the variance φ ÷ Σ v or the
+        sandwich's. The error in β adds to that along origin − c.
+        """
+        rows = data.labelled
+        observed = equation.observed(rows)
+        if not observed.known.any():
             return None, "not estimable: this site has no record of the outcome"
-        if fitted.statuses[0] == Status.TOO_NOISY:
-            return None, NOTES[Status.TOO_NOISY]
-        ridge, linear = lacks_a_class(equation, seen) / SEPARATION_SPREAD**2, x @ fitted.estimates
-        shift = own_shift(likelihood, linear[seen.known], seen.labels[seen.known], ridge)
-        mean = likelihood.mean(linear + shift)
-        variances = likelihood.variance(mean) * seen.known
-        information = variances.sum() + ridge + 1e-30
+        if fitted.statuses[0] in (Status.TOO_NOISY, Status.TOO_FEW):
+            return None, NOTES[Status(fitted.statuses[0])]
+        likelihood = equation.likelihood
+        x = terms_of(data, self.encoder)
+        linear = x @ fitted.estimates
+        ridge = SEPARATION_DEVIATION**-2 if equation.lacks_a_class(observed) else 0
+        shift = likeliest_shift(likelihood, linear, observed, ridge)
+
+        means = likelihood.mean(linear + shift)
+        variances = observed.sizes * likelihood.variance(means)
+        information = variances.sum() + ridge + TINY
         centre = variances @ x / information
-        lever, own = np.r_[0, (origin - centre)[1:]], fitted.dispersion / information
-        if data.study.columns.group and not ridge:
-            errors = ((seen.labels - mean) * seen.known)[:, None]
-            sums = person_sums(rows.people, errors / information)[:, 0]
-            own = sums @ sums
-            if not self.step:
-                moves = person_sums(rows.people, errors * (x - centre)) @ fitted.response.T
-                own += 2 * sums @ moves @ lever
-        estimate = float(origin @ fitted.estimates + shift), own + lever @ fitted.covariance @ lever
-        return estimate, "this site lacks a class, so a prior holds it" if ridge else ""
+        lever = np.r_[0, (origin - centre)[1:]]
+        variance = fitted.dispersion / information
+        if equation.uses_sandwich and not ridge:
+            residuals = (observed.sizes * (observed.labels - means))[:, None]
+            influences = person_sums(rows.people, residuals / information)[:, 0]
+            variance = influences @ influences
+            if not data.study.privacy.noise:  # the same people moved β too
+                moves = person_sums(rows.people, residuals * (x - centre)) @ fitted.response.T
+                variance += 2 * influences @ moves @ lever
+        variance += lever @ fitted.covariance @ lever
+        note = "this site lacks a class, so a prior holds it" if ridge else ""
+        return _Estimate(float(origin @ fitted.estimates) + shift, variance), note
 
     def _to_study_scale(self) -> Floats:
-        """The matrix that takes weights on encoded columns to coefficients on study values."""
+        """Return the matrix that takes weights on encoded columns to coefficients on values."""
         matrix = np.eye(1 + self.encoder.width)
         for term, column in enumerate(self.encoder.columns, start=1):
             matrix[0, term] = min(column.heights)
@@ -173,34 +227,31 @@ class Regression(Shaped):
                 matrix[0, term] -= column.knots[0] * matrix[term, term]
         return matrix
 
-    def _row(
-        self,
-        study: Study,
-        equation: Equation,
-        term: int,
-        estimate: tuple[float, float] | None,
-        note: str,
-    ) -> _Row:
-        """From a value and its variance."""
-        name, blank, reference = "(intercept)", None, None
+    def _row(self, equation: Equation, term: int, estimate: _Estimate | None, note: str) -> _Row:
+        name = "(intercept)"
+        blank = None
+        reference = None
         if term:
             column = self.encoder.columns[term - 1]
-            name, blank = column.name, column.blank - min(column.heights)
+            name = column.name
+            blank = column.blank - min(column.heights)
             if column.role == "linear":
                 blank = column.knots[0] + blank * (column.knots[1] - column.knots[0])
             else:
-                reference = self.references.get(study.feature_names[column.variable])
+                reference = self.references.get(equation.study.feature_names[column.variable])
+
+        # A number's labels run from 0 to 1, and its task's line takes them back to its own units.
+        origin, span = equation.task.line
         value, variance = estimate or (0, 0)
-        error, outcome = max(variance, 0) ** 0.5, study.outcomes[equation.outcome]
-        if isinstance(outcome, NumberOutcome):
-            low, high = outcome.range
-            value, error = value * (high - low) + low * (term == 0), error * (high - low)
-        ends = value + Z * error * np.array([-1, 1])
+        value = span * value + (0 if term else origin)
+        error = span * np.sqrt(max(variance, 0))
         figures = {"coefficient": value, "standard_error": error}
-        if not equation.is_linear:
-            ratio, *ends = np.exp(np.r_[value, ends].clip(-700, 700))
-            figures["hazard_ratio" if equation.is_cox else "odds_ratio"] = ratio
-        figures |= {"low": ends[0], "high": ends[1]}
+        low = value - Z * error
+        high = value + Z * error
+        if equation.ratio_name:
+            ratio, low, high = np.exp(np.clip([value, low, high], -LARGEST_LOG, LARGEST_LOG))
+            figures[equation.ratio_name] = ratio
+        figures |= {"low": low, "high": high}
         shown = {key: float(figure) if estimate else None for key, figure in figures.items()}
         words = {"blank_counts_as": blank, "note": note, "reference": reference}
         return {"task": equation.name, "term": name, **shown, **words}

@@ -1,96 +1,128 @@
-"""The coordinator's side of `logistic`, `linear` and `cox`."""
+"""The coordinator's side of the regressions."""
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.estimation.likelihoods import BERNOULLI
-from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
+from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.methods.regression import exact, noisy
-from fedgrove_shared.methods.regression.coefficients import Regression, Status
-from fedgrove_shared.methods.regression.design import design_of
+from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.regression import exact
+from fedgrove_shared.methods.regression.coefficients import UNSURE_ERROR, Regression, Status
+from fedgrove_shared.methods.regression.design import design_of, indicator_shares
 from fedgrove_shared.methods.regression.equations import equations_of, serving
+from fedgrove_shared.methods.regression.noisy import rounds
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
-from fedgrove_shared.methods.regression.solution import Problem
+from fedgrove_shared.methods.regression.solution import Problem, Solution
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
+from fedgrove_shared.study.definition import Study
 
-ENTRY_SLOPE_DOUBT = 0.2
-"""A `Fit.slope_doubt`. Under delayed entry the tasks are Cox's own model, so little is in doubt."""
 HEADINGS = {
-    "tasks with separation": (Status.SEPARATED, Status.NEARLY_SEPARATED),
-    "tasks with terms that the budget cannot estimate": (Status.TOO_NOISY,),
+    "tasks with separation": (Status.SEPARATED,),
+    "tasks with terms that cannot be told apart": (Status.ENTANGLED, Status.COLLINEAR),
+    "tasks with terms that the noise leaves unsure": (Status.UNSURE,),
 }
+RARE = 0.1
+"""A commoner level that is unsure is so for want of budget or of contrast, and not of people."""
+NOT_CONVERGED = (
+    "The regression did not converge, so the run gives no model. That happens when a few records "
+    "have extreme values, or the features predict the outcome almost perfectly. For a new run, "
+    "narrow the ranges, leave out any feature that is recorded after the outcome, or set a ridge."
+)
 
 
 def fit(
     federation: Federation, description: Description, settings: CoxSettings, allowance: Allowance
 ) -> Fit:
-    study, equations = federation.plan.study, equations_of(federation.plan.study)
+    study = federation.plan.study
     encoder, references = design_of(study, description, settings.reference)
     if not encoder.columns:
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
-    own = settings.site_intercepts if isinstance(settings, Settings) else True
-    ridge = np.zeros(1 + encoder.width)
-    if settings.ridge:  # on columns standardised by the true counts, and not the coarsened ones
-        standard = design_of(study, description.exact or description, settings.reference).encoder
-        true_spreads = {column.name: column.spread for column in standard.columns}
-        spreads = np.array(
-            [true_spreads.get(column.name, column.spread) for column in encoder.columns]
-        )
-        ridge[1:] = settings.ridge * spreads**2
-    moments = description.moments(study)
-    solve = noisy.solve if federation.plan.epsilon else exact.solve
-    solution = solve(
-        federation, Problem(equations, description, moments, encoder, own, ridge, allowance)
+    problem = Problem(
+        equations=equations_of(study),
+        description=description,
+        encoder=encoder,
+        site_intercepts=settings.site_intercepts if isinstance(settings, Settings) else True,
+        ridge=_ridge(study, description, encoder, settings),
     )
+    if federation.plan.epsilon:
+        solution = rounds.solve(federation, problem, allowance)
+    else:
+        solution = exact.solve(federation, problem)
+    if not solution.converged:
+        raise UserError(NOT_CONVERGED)
 
-    served = serving(equations)
-    means, spreads, slopes = np.zeros(len(served)), solution.spreads[served], np.ones(len(served))
-    # Under delayed entry a task's linear predictor is the log hazard, so its slope is 1.
-    closed = (equation for equation in equations if equation.is_cox and not equation.has_entry)
-    for tasks in (equation.tasks for equation in closed):
-        hazards = moments.means[tasks]
-        means[tasks], spreads[tasks], slopes[tasks] = _among_survivors(hazards, spreads[tasks[0]])
-    intercepts = intercept_for(study.likelihood, moments.means, slopes * spreads)
+    served = serving(problem.equations)
     model = Regression(
         encoder=encoder,
-        offsets=-solution.means[served],
+        offsets=-solution.score_means[served],
         weights=solution.weights[served].T,
-        site_intercepts=own,
+        site_intercepts=problem.site_intercepts,
         references=references,
         equations=tuple(solution.fitted),
-        step=solution.step,
+        last_step=solution.last_step,
         mixing=solution.mixing,
+        unsure_columns=_unsure_columns(problem, solution),
     )
-    named = list(zip((one.name for one in equations), solution.fitted, strict=True))
-    chosen = {
-        heading: ", ".join(name for name, one in named if np.isin(one.statuses, kinds).any())
-        for heading, kinds in HEADINGS.items()
-    }
+    task_means = description.moments(study).means
+    score_moments = np.empty((3, len(study.tasks)))
+    for equation, deviation in zip(problem.equations, solution.score_deviations, strict=True):
+        score_moments[:, equation.tasks] = equation.score_moments(task_means, deviation)
+    means, deviations, slopes = score_moments
     return Fit(
         model,
-        solution.converged,
-        intercept=intercepts - slopes * means,
+        converged=True,
+        intercept=intercept_for(study.likelihood, task_means, slopes * deviations) - slopes * means,
         slope=slopes,
-        spread=slopes * spreads,
+        spread=slopes * deviations,
         progress=tuple(solution.decrements),
         progress_name="Newton decrement",
-        chosen={heading: names for heading, names in chosen.items() if names},
-        slope_doubt=ENTRY_SLOPE_DOUBT if all(equation.has_entry for equation in equations) else 1,
+        chosen=_troubled_tasks(problem, solution),
+        slope_doubt=max(equation.slope_doubt for equation in problem.equations),
     )
 
 
-def _among_survivors(hazards: Floats, spread: float) -> Floats:
-    """For each interval: the mean and spread of a normal score among those who enter it, and the
-    slope of the log-odds of its hazard on the log of the rate."""
-    scores, shares, found = NODES * spread, NODE_WEIGHTS, []
-    for hazard in hazards[:, None]:
-        shares = shares / shares.sum()
-        mean, slope = shares @ scores, -np.log1p(-hazard[0]) / hazard[0]
-        deviation = np.sqrt(shares @ (scores - mean) ** 2)
-        level = intercept_for(BERNOULLI, hazard, np.array([slope * deviation]))
-        shares = shares * BERNOULLI.mean(-level - slope * (scores - mean))
-        found.append((mean, deviation, slope))
-    return np.array(found).T
+def _ridge(
+    study: Study, description: Description, encoder: Encoder, settings: CoxSettings
+) -> Floats:
+    """Return each column's penalty. It is standardised by the true counts, not the coarsened."""
+    if not settings.ridge:
+        return np.zeros(encoder.width)
+    true_design = design_of(study, description.exact or description, settings.reference)
+    by_name = {column.name: column.spread for column in true_design.encoder.columns}
+    deviations = np.array([by_name.get(column.name, column.spread) for column in encoder.columns])
+    penalties: Floats = settings.ridge * deviations**2
+    return penalties
+
+
+def _unsure_columns(problem: Problem, solution: Solution) -> tuple[int, ...]:
+    """Return the indicators of rare levels whose effect on some outcome is little known.
+
+    An ordinal outcome's effect is known if that on any one of its levels is.
+    """
+    units = problem.description.moments(problem.equations[0].study).units
+    unsure_by_family: dict[str, Flags] = {}
+    for equation, fitted in zip(problem.equations, solution.fitted, strict=True):
+        unsure = fitted.errors[1:] > UNSURE_ERROR * units[equation.tasks[0]]
+        unsure |= np.isin(fitted.statuses[1:], [Status.TOO_FEW, Status.SEPARATED])
+        unsure_by_family[equation.score_family] = unsure & unsure_by_family.get(
+            equation.score_family, True
+        )
+    is_indicator = [column.role != "linear" for column in problem.encoder.columns]
+    is_rare = is_indicator & (indicator_shares(problem.encoder) < RARE)
+    return tuple(np.flatnonzero(is_rare & np.any([*unsure_by_family.values()], axis=0)).tolist())
+
+
+def _troubled_tasks(problem: Problem, solution: Solution) -> dict[str, int | float | str]:
+    """Return the names of the equations that come under each of `HEADINGS`."""
+    troubled: dict[str, int | float | str] = {}
+    for heading, statuses in HEADINGS.items():
+        names = [
+            equation.name
+            for equation, fitted in zip(problem.equations, solution.fitted, strict=True)
+            if np.isin(fitted.statuses, statuses).any()
+        ]
+        if names:
+            troubled[heading] = ", ".join(names)
+    return troubled

@@ -1,4 +1,8 @@
-"""One column for each coefficient, so that every term means what its name says."""
+"""One column for each coefficient, so that every term means what its name says.
+
+A number is a straight line over its whole range. Each level but the reference has an indicator,
+however rare it is, and blanks that are common enough are one more level.
+"""
 
 from typing import NamedTuple
 
@@ -6,62 +10,68 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.features.description import MIN_COUNT, Description, Distribution
+from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.features.design import MAX_LEVEL_COLUMNS
 from fedgrove_shared.features.encoder import Column, Encoder, Role
+from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.small_counts import is_small
 from fedgrove_shared.spelling import level_codebook
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Number
 
-MIN_SPREAD = 1e-7
-"""Of a number's range, so that no weight passes what a site accepts in a request."""
-MIN_Z = 3.5
-"""In standard deviations of the noise: fewer blanks may be none, and would add an empty term."""
+MIN_DEVIATION = 1e-7
+"""This is a share of a number's range. With less, a weight could pass what a site accepts."""
+CLEAR_BLANKS = 3.5
+"""Blanks get a term if they pass so many standard deviations of the noise. Fewer may be none."""
 
 
 class Design(NamedTuple):
     encoder: Encoder
     references: dict[str, str]
-    """By feature: the levels that have no column."""
+    """This names, for each feature with levels, the one that has no column."""
 
 
 def design_of(study: Study, description: Description, wanted: dict[str, str]) -> Design:
-    """A number is a straight line over its whole range. Blanks with a flag are one more level."""
-    least = description.min_count
-    columns, references = [], {}
+    """Return the columns. `wanted` holds the reference levels that the study chose.
+
+    With exact sums, terms are chosen by the true counts, and centred by the coarsened ones.
+    """
+    columns = []
+    references = {}
     for variable, name in enumerate(study.feature_names):
-        feature, found = study.features[name], description.features[variable]
-        counts, rows = np.array(found.counts), max(sum(found.counts) + found.blanks, 1)
-        flagged = min(found.blanks, counts.sum()) >= max(MIN_COUNT, MIN_Z * description.noise)
-        # Terms are chosen by the true counts, and centred by the coarsened ones.
-        sizes = np.array((description.exact or description).features[variable].counts)
+        feature = study.features[name]
+        distribution = description.features[variable]
+        true_counts = np.array((description.exact or description).features[variable].counts)
+        if not description.noise and true_counts.sum() < MIN_COUNT:
+            continue
+        present = sum(distribution.counts)
+        rows = max(present + distribution.blanks, 1)
+        least_blanks = max(MIN_COUNT, CLEAR_BLANKS * description.noise)
+        flagged = min(distribution.blanks, present) >= least_blanks
+
         if isinstance(feature, Number):
-            if description.noise or not is_small(sizes.sum()):
-                columns.append(_line(name, variable, feature, found, rows))
+            columns.append(_line(name, variable, feature, distribution, rows))
         else:
-            # With noise, a count that seems small may be of more than a few.
-            groups = level_groups(sizes, 0 if len(counts) == 2 and description.noise else least)
-            level = 0 if isinstance(feature, Binary) else int(sizes.argmax())
+            reference = 0 if isinstance(feature, Binary) else int(true_counts.argmax())
             if name in wanted:
-                level = int(level_codebook(feature.levels).get(wanted[name]) or 0)
-            if name in wanted and not sizes[level]:
-                raise UserError(f"No record has {name} = {wanted[name]}, its reference level.")
-            words = [" or ".join(feature.levels[own] for own in group) for group in groups]
-            for group, label in zip(groups, words, strict=True):
-                if level in group or len(groups) == 1:
-                    references[name] = label
-                    continue
-                knots = np.unique(np.add.outer(group, [-1, 0, 1]).clip(0, len(counts) - 1))
-                share = counts[group].sum() / (rows if flagged else counts.sum())
-                heights, blank = np.isin(knots, group).astype(float), 0 if flagged else share
-                term = f"{name} = {label}"
-                columns.append(_indicator(term, variable, "level", knots, heights, blank, share))
+                reference = int(level_codebook(feature.levels).get(wanted[name]) or 0)
+                _require_people(name, wanted[name], true_counts[reference], description)
+            references[name] = feature.levels[reference]
+            shares = np.array(distribution.counts) / (rows if flagged else max(present, 1))
+            columns += [
+                _level(f"{name} = {label}", variable, level, shares, flagged=flagged)
+                for level, label in enumerate(feature.levels)
+                if level != reference
+            ]
         if flagged:
-            none, share = np.zeros(1), found.blanks / rows
-            columns.append(_indicator(f"{name} missing", variable, "missing", none, none, 1, share))
-    if (levels := sum(column.role == "level" for column in columns)) > MAX_LEVEL_COLUMNS:
+            share = distribution.blanks / rows
+            nowhere = np.zeros(1)
+            term = f"{name} missing"
+            columns.append(_indicator(term, variable, "missing", nowhere, nowhere, 1, share))
+
+    levels = sum(column.role == "level" for column in columns)
+    if levels > MAX_LEVEL_COLUMNS:
         raise UserError(
             f"The features' levels make {levels:,} terms, and a regression takes "
             f"{MAX_LEVEL_COLUMNS}. Join some levels, or use the method 'joint'."
@@ -69,25 +79,49 @@ def design_of(study: Study, description: Description, wanted: dict[str, str]) ->
     return Design(Encoder(columns=tuple(columns)), references)
 
 
-def level_groups(counts: Floats, least: float) -> list[list[int]]:
-    """The rarest joins its rarer neighbour until none is rare, so none merges across an order."""
-    groups = [[int(level)] for level in np.flatnonzero(counts)]
-    sizes = list(counts[counts > 0])
-    while len(groups) > 1 and min(sizes) < least:
-        rarest = int(np.argmin(sizes))
-        padded = [np.inf, *sizes, np.inf]
-        first = rarest - (padded[rarest] <= padded[rarest + 2])
-        groups[first] += groups.pop(first + 1)
-        sizes[first] += sizes.pop(first + 1)
-    return groups
+def terms_of(data: SiteData, encoder: Encoder) -> Floats:
+    """Return labelled rows × terms: a 1 for the intercept, and then each column."""
+    return np.insert(data.design(encoder), 0, 1, axis=1)
 
 
-def _line(name: str, variable: int, feature: Number, found: Distribution, rows: float) -> Column:
+def deviations_of(encoder: Encoder) -> Floats:
+    """Return each column's standard deviation, roughly."""
+    return np.array([column.spread for column in encoder.columns])
+
+
+def spans_of(encoder: Encoder) -> Floats:
+    """Return how far apart two ordinary rows lie in each column.
+
+    That is 1 for an indicator, and two standard deviations for a number (Gelman and others, 2008).
+    """
+    is_number = np.array([column.role == "linear" for column in encoder.columns])
+    return np.where(is_number, np.minimum(2 * deviations_of(encoder), 1), 1)
+
+
+def indicator_shares(encoder: Encoder) -> Floats:
+    """Return the share of people in whom each indicator is 1, and 0 for each number."""
+    return np.array(
+        [0 if column.role == "linear" else -min(column.heights) for column in encoder.columns]
+    )
+
+
+def _require_people(name: str, level: str, count: float, description: Description) -> None:
+    """Refuse a reference level on whose few people, with exact sums, every ratio would rest."""
+    if not description.noise and (not count or is_small(count)):
+        raise UserError(
+            f"Fewer than {MIN_COUNT} records have {name} = {level}. Choose another reference level."
+        )
+
+
+def _line(
+    name: str, variable: int, feature: Number, distribution: Distribution, rows: float
+) -> Column:
     low, high = feature.range
-    mean = (found.mean - low) / (high - low)
+    mean = (distribution.mean - low) / (high - low)
     # Values that share one band still vary within it.
-    band = np.gradient(found.points)[np.argmax(found.counts)]
-    spread = max(found.deviation, band / 4) * np.sqrt(max(1 - found.blanks / rows, 1 / rows))
+    band = np.gradient(distribution.points)[np.argmax(distribution.counts)]
+    present = max(1 - distribution.blanks / rows, 1 / rows)
+    deviation = max(distribution.deviation, band / 4) * np.sqrt(present)
     return Column(
         name=name,
         variable=variable,
@@ -95,8 +129,16 @@ def _line(name: str, variable: int, feature: Number, found: Distribution, rows: 
         knots=feature.range,
         heights=(-mean, 1 - mean),
         blank=0,
-        spread=max(spread / (high - low), MIN_SPREAD),
+        spread=max(deviation / (high - low), MIN_DEVIATION),
     )
+
+
+def _level(name: str, variable: int, level: int, shares: Floats, *, flagged: bool) -> Column:
+    """Return a level's indicator. A blank that has no term of its own counts as the mean."""
+    knots = np.unique(np.clip([level - 1, level, level + 1], 0, len(shares) - 1))
+    heights = np.where(knots == level, 1.0, 0.0)
+    blank = 0 if flagged else shares[level]
+    return _indicator(name, variable, "level", knots, heights, blank, shares[level])
 
 
 def _indicator(
@@ -109,26 +151,5 @@ def _indicator(
         knots=tuple(map(float, knots)),
         heights=tuple(heights - share),
         blank=blank - share,
-        spread=np.sqrt(max(share * (1 - share), 1e-6)),
+        spread=np.sqrt(max(share * (1 - share), MIN_DEVIATION)),
     )
-
-
-def terms_of(data: SiteData, encoder: Encoder) -> Floats:
-    """Labelled rows × terms: a 1 for the intercept, and then each column."""
-    return np.insert(data.design(encoder), 0, 1, axis=1)
-
-
-def spreads_of(encoder: Encoder) -> Floats:
-    return np.array([1, *(column.spread for column in encoder.columns)])
-
-
-def spans_of(encoder: Encoder) -> Floats:
-    """How far apart two ordinary rows lie in each term."""
-    spans = (min(2 * own.spread, 1) if own.role == "linear" else 1 for own in encoder.columns)
-    return np.array([1, *spans], dtype=float)
-
-
-def indicators_of(encoder: Encoder) -> Floats:
-    """For each term that is 0 or 1, the share of people in whom it is 1. For any other, 0."""
-    shares = (-min(own.heights) * (own.role != "linear") for own in encoder.columns)
-    return np.array([0, *shares], dtype=float)

@@ -1,164 +1,245 @@
-"""The pooled maximum likelihood, by Newton's method on exact sums. Each expansion is a round."""
+"""The pooled maximum likelihood, by Newton's method on exact sums. Each expansion is a round.
+
+Sites add up the gradient U and the information I of their profile log-likelihoods, and the update
+is β ← β + I⁻¹·U. The covariance is I⁻¹·M·I⁻¹. The meat M is φ·I where the model's variance is
+trusted, and otherwise the sum of each person's gradient times itself (Liang and Zeger, 1986).
+"""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation import newton
-from fedgrove_shared.methods.regression.coefficients import SEPARATION_SPREAD, Fitted, Status
-from fedgrove_shared.methods.regression.design import indicators_of, spans_of
-from fedgrove_shared.methods.regression.messages import Expand, Summary, from_two_words
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.methods.regression.coefficients import SEPARATION_DEVIATION, Fitted, Status
+from fedgrove_shared.methods.regression.design import spans_of
+from fedgrove_shared.methods.regression.equations.glm import MAX_LINK_STEP, TINY
+from fedgrove_shared.methods.regression.expansion import (
+    Expand,
+    Summary,
+    from_two_words,
+    square_unit,
+)
 from fedgrove_shared.methods.regression.solution import Problem, Solution
 from fedgrove_shared.protocol.messages import Federation
 
 MAX_STEPS = 30
-ROUGH, TOLERANCE = 1e-3, 1e-13
-"""Newton decrements, which are a step's squared length in standard errors."""
+ROUGH = 1e-3
+TOLERANCE = 1e-13
+"""These two are Newton decrements, each of which is a step's squared length in standard errors."""
 DRIFT = 0.3
 """Under separation, steps stay longer than this though the likelihood has stopped rising."""
-MAX_STEP_LENGTH = 3.0
-"""For a level. A rare one with a strong effect would otherwise overshoot by hundreds."""
+ROUNDING = 1e-10
+"""A term is aliased if the terms before it leave only this share of its information."""
 
 
 def solve(federation: Federation, problem: Problem) -> Solution:
-    sums, spans = _Sums(federation, problem), spans_of(problem.encoder)
-    curved = np.array([[not equation.is_linear] for equation in problem.equations])
-    start, separated, decrements = sums.start, np.zeros(sums.start.shape, bool), list[float]()
-    while True:  # a prior on some terms can leave others to separate the classes instead
-        rough = sums.maximise(start, ROUGH)
+    """Return the maximum, with a weak prior on each term that would otherwise be infinite."""
+    likelihood = _PooledLikelihood(federation, problem)
+    spans = np.r_[1, spans_of(problem.encoder)]
+    prior = (spans / SEPARATION_DEVIATION) ** 2
+    can_separate = np.array([[equation.can_separate] for equation in problem.equations])
+    start = likelihood.start
+    statuses = np.full(start.shape, Status.ESTIMATED)
+    decrements: list[float] = []
+    while True:  # a prior on some terms can leave others to drift instead
+        rough = likelihood.maximise(start, ROUGH)
         decrements += rough.decrements
-        drifting = (np.abs(rough.point - rough.at) * spans > DRIFT) & curved & (sums.penalty == 0)
-        if not drifting.any():
+        drifting = np.abs(rough.point - rough.at) * spans > DRIFT
+        drifting &= can_separate & (likelihood.penalty == 0)
+        if not rough.converged or not drifting.any():
             break
-        separated |= drifting
-        sums.penalty += drifting * (spans / SEPARATION_SPREAD) ** 2
-        farthest = (np.abs(rough.at) * spans * drifting).max(axis=1, keepdims=True)
-        start = np.where(drifting, rough.at / (farthest / SEPARATION_SPREAD).clip(1), rough.at)
-    final = sums.maximise(rough.at, TOLERANCE) if rough.converged else rough
+        # A term that separates by itself has lost its information, even with the others fixed.
+        alone = np.diagonal(rough.expansion.curvature, axis1=1, axis2=2) < prior
+        statuses[drifting] = np.where(alone, Status.SEPARATED, Status.ENTANGLED)[drifting]
+        likelihood.penalty += np.where(drifting, prior, 0)
+        farthest = np.where(drifting, np.abs(rough.at) * spans, 0).max(axis=1, keepdims=True)
+        start = np.where(drifting, rough.at / (farthest / SEPARATION_DEVIATION).clip(1), rough.at)
 
-    found, estimates = sums.at(final.at), sums.with_intercepts(final.point)
-    totals = Summary(*found["totals"].T)
-    means, squares = np.array([totals.scores, totals.squared_scores]) / totals.rows.clip(1)
+    final = likelihood.maximise(rough.at, TOLERANCE) if rough.converged else rough
+    summary = Summary(*likelihood.sums_at(final.at)["summary"].T)
+    estimates = likelihood.with_intercepts(final.point)
+    fitted = [
+        likelihood.fitted(place, estimates[place], statuses[place])
+        for place in range(len(estimates))
+    ]
+    means = summary.scores / summary.rows.clip(1)
+    variances = summary.squared_scores / summary.rows.clip(1) - means**2
     return Solution(
-        [sums.fitted(place, own, separated[place]) for place, own in enumerate(estimates)],
-        estimates[:, 1:],
-        means,
-        np.sqrt((squares - means**2).clip(0)),
-        final.converged,
-        [*decrements, *final.decrements[1:]] if rough.converged else decrements,
+        fitted=fitted,
+        weights=np.array([each.estimates[1:] for each in fitted]),
+        score_means=means,
+        score_deviations=np.sqrt(variances.clip(0)),
+        converged=final.converged,
+        decrements=[*decrements, *final.decrements[1:]],
     )
 
 
-class _Sums:
-    """With site intercepts, the likelihood does not hold the typical intercept, which is moved
-    between rounds towards the value that predicts the mean outcome."""
+class _PooledLikelihood:
+    """The sum of the sites' log-likelihoods, for all equations at once.
+
+    With site intercepts it does not hold the intercept that is reported. That is moved between
+    rounds, towards the value that predicts the mean outcome.
+    """
 
     def __init__(self, federation: Federation, problem: Problem) -> None:
-        self._federation, self._problem = federation, problem
-        terms = len(problem.ridge)
-        self.start = np.zeros((len(problem.equations), terms))
-        for start, equation in zip(self.start, problem.equations, strict=True):
-            if not equation.is_cox:
-                start[:1] = equation.likelihood.link(problem.moments.means[equation.tasks])
-        self.penalty = np.zeros(self.start.shape) + problem.ridge
-        self._scales = 1 / problem.moments.dispersion[[own.tasks[0] for own in problem.equations]]
-        self._ask(self.start, self.start)
-        curvature, rows = self._found["curvature"], Summary(*self._found["totals"].T).rows
-        self._aliased = np.array(
-            [
-                _aliased(own + np.diag(problem.ridge), n)
-                for own, n in zip(curvature, rows, strict=True)
-            ]
+        self._federation = federation
+        self._problem = problem
+        moments = problem.description.moments(federation.plan.study)
+        first_tasks = [equation.tasks[0] for equation in problem.equations]
+        self._dispersions = moments.dispersion[first_tasks]
+        self._is_indicator = np.array(
+            [column.role != "linear" for column in problem.encoder.columns]
         )
+
+        ridge = np.r_[0, problem.ridge]
+        self.start = np.zeros((len(problem.equations), len(ridge)))
+        for start, equation in zip(self.start, problem.equations, strict=True):
+            if equation.has_intercept:
+                start[0] = equation.likelihood.link(moments.means[equation.tasks[0]])
+        self.penalty = np.zeros(self.start.shape) + ridge
+
+        self._ask(self.start, self.start)
+        rows = Summary(*self._sums["summary"].T).rows
+        informations = self._sums["information"] + np.diag(ridge)
+        self._aliased = np.array([_aliased(*pair) for pair in zip(informations, rows, strict=True)])
         self._free = ~self._aliased
-        self._free[:, 0] &= not problem.site_intercepts
+        if problem.site_intercepts:
+            self._free[:, 0] = False
 
     def maximise(self, start: Floats, tolerance: float) -> newton.Solution:
-        what = "The regression"
         return newton.newton(
-            self.expand, start, what=what, tolerance=tolerance, max_steps=MAX_STEPS, solve=self.step
+            self._expand,
+            start,
+            what="The regression",
+            tolerance=tolerance,
+            max_steps=MAX_STEPS,
+            solve=self._short_steps,
         )
 
-    def at(self, point: Floats) -> dict[str, Floats]:
+    def sums_at(self, point: Floats) -> dict[str, Floats]:
         if not np.array_equal(point, self._point):
             self._ask(point, self.with_intercepts(point))
-        return self._found
-
-    def expand(self, point: Floats) -> newton.Expansion:
-        found, scales, pull = self.at(point), self._scales, self.penalty * point
-        curvature = found["curvature"] + self.penalty[:, None] * np.eye(point.shape[1])
-        return newton.Expansion(
-            (Summary(*found["totals"].T).log_likelihood - (pull * point).sum(axis=1) / 2) * scales,
-            (found["gradient"] - pull) * scales[:, None],
-            curvature * scales[:, None, None],
-        )
-
-    def step(self, curvature: Floats, gradient: Floats) -> Floats:
-        parts = zip(curvature, self._free, gradient, strict=True)
-        steps = np.array([_inverse(matrix, free) @ own for matrix, free, own in parts])
-        levels = indicators_of(self._problem.encoder) > 0
-        longest, size = (np.abs(own * levels).max(axis=1) for own in (steps, self._point))
-        shortened: Floats = steps / (longest / np.maximum(size, MAX_STEP_LENGTH)).clip(1)[:, None]
-        return shortened
+        return self._sums
 
     def with_intercepts(self, point: Floats) -> Floats:
+        """Return the point, with each reported intercept one Newton step on from the last round."""
         if not self._problem.site_intercepts:
             return point
-        tilt, moves = self._found["tilt"], (point - self._weights)[:, 1:]
-        error = self._found["gradient"][:, 0] - (tilt[:, 1:] * moves).sum(axis=1)
-        longest = np.abs(self._weights[:, 0]) / 2 + MAX_STEP_LENGTH
-        step = (error / tilt[:, 0].clip(1e-9)).clip(-longest, longest)
-        return np.column_stack([self._weights[:, 0] + step, point[:, 1:]])
+        intercept_rows = self._sums["intercept row"]
+        moves = (point - self._asked)[:, 1:]
+        residuals = self._sums["gradient"][:, 0] - (intercept_rows[:, 1:] * moves).sum(axis=1)
+        intercepts = self._asked[:, 0]
+        longest = np.abs(intercepts) / 2 + MAX_LINK_STEP
+        steps = (residuals / intercept_rows[:, 0].clip(ROUNDING)).clip(-longest, longest)
+        return np.column_stack([intercepts + steps, point[:, 1:]])
 
-    def fitted(self, place: int, estimates: Floats, separated: Flags) -> Fitted:
-        """With a `group`, the sandwich of Liang and Zeger (1986), with Stata's small-sample factor
-        except for Cox's model, where it is not the custom."""
-        equation, own = self._problem.equations[place], self._problem.site_intercepts
-        found = {name: sums[place] for name, sums in self._found.items()}
-        totals = Summary(*found["totals"])
-        kept, prior = ~self._aliased[place], np.diag(self.penalty[place])
-        response = _inverse(found["curvature"] + prior, self._free[place])
-        if own and kept[0]:
-            response[0] = np.r_[1, -found["tilt"][1:] @ response[1:, 1:]] / found["tilt"][0]
-        freedom = max(totals.rows - self._free[place].sum() - own * totals.sites, 1)
-        dispersion = totals.squared_errors / freedom if equation.is_linear else 1.0
-        meat = found["curvature"] * dispersion
-        if "meat" in found:
-            factor = totals.people / max(totals.people - 1, 1) * (totals.rows - 1) / freedom
-            meat = found["meat"] * (1 if equation.is_cox else factor)
-        return Fitted.of(
+    def fitted(self, place: int, estimates: Floats, statuses: Floats) -> Fitted:
+        """Return one equation's estimates with their covariance, from the last round's sums."""
+        problem = self._problem
+        equation = problem.equations[place]
+        sums = {name: of_all[place] for name, of_all in self._sums.items()}
+        summary = Summary(*sums["summary"])
+        prior = np.diag(self.penalty[place])
+        response = _inverse(sums["information"] + prior, self._free[place])
+        parameters = self._free[place].sum()
+        if problem.site_intercepts:
+            parameters += summary.sites
+        if problem.site_intercepts and not self._aliased[place, 0]:
+            intercept_row = sums["intercept row"]
+            response[0] = np.r_[1, -intercept_row[1:] @ response[1:, 1:]] / intercept_row[0]
+
+        freedom = max(summary.rows - parameters, 1)
+        dispersion = equation.dispersion(
+            summary.squared_residuals * square_unit(equation) / freedom
+        )
+        meat = dispersion * sums["information"]
+        if equation.uses_sandwich:
+            factor = equation.sandwich_factor(summary.people, summary.rows, freedom)
+            meat = factor * sums["meat"] * square_unit(equation)
+        fitted = Fitted.of(
             estimates=estimates,
             covariance=response @ (meat + prior * dispersion) @ response.T,
-            statuses=np.where(kept, Status.SEPARATED * separated, Status.ALIASED),
+            statuses=np.where(self._aliased[place], Status.ALIASED, statuses),
             response=response,
             dispersion=dispersion,
         )
+        return self._without_small_levels(fitted, sums["members"], summary.people)
 
-    def _ask(self, point: Floats, weights: Floats) -> None:
-        encoder, own = self._problem.encoder, self._problem.site_intercepts
-        request = Expand(encoder=encoder, site_intercepts=own, weights=weights)
+    def _without_small_levels(self, fitted: Fitted, members: Floats, people: float) -> Fitted:
+        """Return the fit with no trace of each indicator that has too few people on one side.
+
+        Those people were fitted with their own term, so the other coefficients are unchanged. In
+        the model that is left, everyone is on the indicator's larger side.
+        """
+        columns = self._problem.encoder.columns
+        few_inside = self._is_indicator & (members < MIN_COUNT)
+        few_outside = self._is_indicator & (people - members < MIN_COUNT) & ~few_inside
+        lows = np.array([min(column.heights) for column in columns])
+        larger_side = np.select([few_inside, few_outside], [lows, lows + 1])
+        fitted = fitted.without(few_inside | few_outside, Status.TOO_FEW, larger_side)
+        if not few_outside.any():
+            return fitted
+        # The intercept is that of people at the reference levels, who are now the few.
+        return fitted.model_copy(update={"statuses": np.r_[Status.TOO_FEW, fitted.statuses[1:]]})
+
+    def _expand(self, point: Floats) -> newton.Expansion:
+        """Return the penalised log-likelihoods, each over its rough dispersion."""
+        sums = self.sums_at(point)
+        pull = self.penalty * point
+        values = Summary(*sums["summary"].T).log_likelihood - (pull * point).sum(axis=1) / 2
+        information = sums["information"] + self.penalty[:, None] * np.eye(point.shape[1])
+        return newton.Expansion(
+            values / self._dispersions,
+            (sums["gradient"] - pull) / self._dispersions[:, None],
+            information / self._dispersions[:, None, None],
+        )
+
+    def _short_steps(self, informations: Floats, gradients: Floats) -> Floats:
+        """Return Newton steps that at most double a level's effect, or move it `MAX_LINK_STEP`."""
+        parts = zip(informations, self._free, gradients, strict=True)
+        steps = np.array([_inverse(matrix, free) @ gradient for matrix, free, gradient in parts])
+        longest = np.abs(steps[:, 1:]).max(axis=1, where=self._is_indicator, initial=0)
+        allowed = np.abs(self._point[:, 1:]).max(
+            axis=1, where=self._is_indicator, initial=MAX_LINK_STEP
+        )
+        shortened: Floats = steps / (longest / allowed).clip(1)[:, None]
+        return shortened
+
+    def _ask(self, point: Floats, coefficients: Floats) -> None:
+        request = Expand(
+            encoder=self._problem.encoder,
+            site_intercepts=self._problem.site_intercepts,
+            coefficients=coefficients,
+        )
         totals = self._federation.ask(request, 0)
-        self._point, self._weights = point, weights
-        self._found = {name: from_two_words(total.value) for name, total in totals.items()}
-        for name in self._found.keys() & {"curvature", "meat"}:
-            matrices = np.zeros((*weights.shape, weights.shape[1]))
-            rows, columns = np.triu_indices(weights.shape[1])
-            matrices[:, rows, columns] = matrices[:, columns, rows] = self._found[name]
-            self._found[name] = matrices
+        self._point = point
+        self._asked = coefficients
+        self._sums = {name: from_two_words(total.value) for name, total in totals.items()}
+        rows, columns = np.triu_indices(point.shape[1])
+        for name in self._sums.keys() & {"information", "meat"}:
+            matrices = np.zeros((*point.shape, point.shape[1]))
+            matrices[:, rows, columns] = self._sums[name]
+            matrices[:, columns, rows] = self._sums[name]
+            self._sums[name] = matrices
 
 
-def _aliased(curvature: Floats, rows: float) -> Flags:
+def _aliased(information: Floats, rows: float) -> Flags:
     """Eliminate the terms in order, and mark each that has nothing left."""
-    left, aliased = curvature.copy(), np.zeros(len(curvature), bool)
+    left = information.copy()
+    aliased = np.zeros(len(information), bool)
     for term in range(len(left)):
-        aliased[term] = left[term, term] <= 1e-10 * curvature[term, term] + 1e-20 * (rows + 1)
+        least = ROUNDING * information[term, term] + ROUNDING**2 * (rows + 1)
+        aliased[term] = left[term, term] <= least
         if not aliased[term]:
             left -= np.outer(left[term], left[term]) / left[term, term]
     return aliased
 
 
 def _inverse(matrix: Floats, kept: Flags) -> Floats:
-    """Over the kept terms, with zeros for the others."""
-    inverse, block = np.zeros(matrix.shape), np.ix_(kept, kept)
-    scale = np.outer(*[matrix.diagonal()[kept].clip(1e-100) ** -0.5] * 2)
-    inverse[block] = np.linalg.pinv(matrix[block] * scale, hermitian=True) * scale
+    """Return the inverse over the kept terms, with zeros for the others."""
+    block = np.ix_(kept, kept)
+    scales = matrix.diagonal()[kept].clip(np.sqrt(TINY)) ** (-1 / 2)
+    scaling = np.outer(scales, scales)
+    inverse = np.zeros(matrix.shape)
+    inverse[block] = np.linalg.pinv(matrix[block] * scaling, hermitian=True) * scaling
     return inverse

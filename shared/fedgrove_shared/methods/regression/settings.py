@@ -1,4 +1,4 @@
-"""The `[model.logistic]`, `[model.linear]` and `[model.cox]` tables."""
+"""The `[model.logistic]`, `[model.linear]`, `[model.poisson]` and `[model.cox]` tables."""
 
 from pydantic import Field, FiniteFloat, ValidationInfo, field_validator
 

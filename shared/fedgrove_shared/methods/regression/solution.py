@@ -3,38 +3,34 @@
 from typing import NamedTuple
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.description import Description, TaskMoments
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.regression.coefficients import Fitted
-from fedgrove_shared.methods.regression.equations import Equation
+from fedgrove_shared.methods.regression.equations.glm import Equation
 from fedgrove_shared.methods.regression.messages import Step
-from fedgrove_shared.stages.method import Allowance
 
 
 class Problem(NamedTuple):
+    """Some equations that share their columns."""
+
     equations: list[Equation]
     description: Description
-    moments: TaskMoments
     encoder: Encoder
     site_intercepts: bool
     ridge: Floats
-    """For each term: the log-likelihood loses ½·ridge·weight²."""
-    allowance: Allowance
-
-    @property
-    def has_entry(self) -> bool:
-        return any(equation.has_entry for equation in self.equations)
+    """This has a λ for each column: the log-likelihood loses λ·β² ÷ 2."""
 
 
 class Solution(NamedTuple):
     fitted: list[Fitted]
     weights: Floats
-    """Equations × columns: those that predict."""
-    means: Floats
-    """Of each equation's score, as is the next."""
-    spreads: Floats
+    """These are equations × columns: the coefficients that predict."""
+    score_means: Floats
+    score_deviations: Floats
+    """These two have a value for each equation."""
     converged: bool
     decrements: list[float]
-    step: Step | None = None
+    """Each round's is the squared length of its longest Newton step, in standard errors."""
+    last_step: Step | None = None
     mixing: Floats | None = None
-    """Both as in `Regression`."""
+    """These two are as in `Regression`."""

@@ -6,14 +6,14 @@ import pytest
 import statsmodels.api as sm
 from scipy.special import expit
 
+import fedgrove
 from cohorts import sites_of, small_study, small_table
 from confounded import TERMS, Scenario, coefficients, study_of, table_of
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.methods import settings_of
-from fedgrove_shared.methods.regression.design import level_groups
-from fedgrove_shared.methods.regression.equations import POISSON, Equation, Observed
-from fedgrove_shared.methods.regression.profile import profile
+from fedgrove_shared.methods.regression.equations.efron import efron_profile
 from fedgrove_shared.methods.regression.site import held_out
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import load_study
@@ -27,16 +27,18 @@ OWN = "(this site's intercept)"
 def regressors(table, terms):
     """What the table's own words describe, built from the raw cells."""
     x = pd.DataFrame(index=table.index)
-    for term, row in terms.dropna(subset="coefficient").iterrows():
+    for term, row in terms[
+        terms.coefficient.notna() | terms.note.str.match("not shown")
+    ].iterrows():
         if term.endswith(" missing"):
             x[term] = table[term.removesuffix(" missing")].isna()
         elif " = " in term:
             name, level = term.split(" = ")
-            hit = table[name].isin(["1", 1] if level == "yes" else level.split(" or "))
+            hit = table[name].isin(["1", 1] if level == "yes" else [level])
             x[term] = hit.astype(float).mask(table[name].isna(), row.blank_counts_as)
         elif not term.startswith("("):
             x[term] = pd.to_numeric(table[term]).fillna(row.blank_counts_as)
-    return x.astype(float)
+    return x.loc[:, x.any()].astype(float)
 
 
 def pooled(method, table, terms, y, by_site=True, groups=None):
@@ -53,12 +55,14 @@ def pooled_cox(table, terms, event="died"):
     x, (days, died) = regressors(table, terms), table[["days", event]].astype(float).T.to_numpy()
     model = sm.PHReg(days, x, died, strata=table.site.to_numpy(str), ties="efron")
     # Its Newton steps are never shortened, so it needs a start that is roughly right.
-    oracle = model.fit(start_params=0.7 * terms.coefficient[x.columns].to_numpy(), tol=1e-12)
+    oracle = model.fit(
+        start_params=0.7 * terms.coefficient[x.columns].fillna(0).to_numpy(), tol=1e-12
+    )
     return pd.Series(oracle.params, x.columns), pd.Series(oracle.bse, x.columns)
 
 
 def assert_matches(terms, values, errors):
-    shared = terms.index.intersection(values.index)
+    shared = terms.coefficient.dropna().index.intersection(values.index)
     assert len(shared) >= terms.coefficient.count() - 2
     np.testing.assert_allclose(terms.coefficient[shared], values[shared], rtol=0, atol=1e-6)
     np.testing.assert_allclose(terms.standard_error[shared], errors[shared], rtol=0, atol=1e-6)
@@ -142,8 +146,8 @@ def test_score_residuals_under_ties_are_the_derivatives_in_a_rows_weight():
                 total = total - mass[tied].mean() * (left @ x) / left.sum()
         return total
 
-    seen = Observed(np.ones(12, bool), events, times)
-    found = profile(Equation("y", "y", [0], POISSON), x, seen, weights, True).gradients
+    spells = Spells(np.full(12, -1.0), times, events.astype(int))
+    found = efron_profile(x, spells, events == 1, weights).gradients
     expected = [(score(1 + step) - score(1 - step)) / 2e-5 for step in 1e-5 * np.eye(12)]
     np.testing.assert_allclose(found, expected, atol=1e-7)
 
@@ -237,14 +241,14 @@ def test_separation_gives_finite_coefficients_and_is_named(by, caplog):
     assert by != "z = yes" or (not terms.note["x"] and terms.high[by] < 1)
 
 
-def test_terms_that_separate_only_together_are_named():
+def test_terms_that_one_person_tells_apart_are_not_said_to_separate():
     table = table_of("logistic", SMALL, 8)
     table["z1"] = table.z0
     table.loc[table.query("z0 == 0 and y == 1").index[:1], "z1"] = 1
     table.loc[table.z2 == 1, "y"] = 1
     terms, fitted = coefficients(study_of("logistic", privacy=EXACT), table)
-    named = terms.index[terms.note.str.contains("separates")]
-    assert sorted(named) == ["z0 = yes", "z1 = yes", "z2 = yes"]
+    assert list(terms.index[terms.note.str.contains("separates")]) == ["z2 = yes"]
+    assert list(terms.index[terms.note.str.contains("apart")]) == ["z0 = yes", "z1 = yes"]
     assert fitted.converged and terms.coefficient.abs().max() < 10
 
 
@@ -289,13 +293,38 @@ def test_a_reference_that_is_no_level_is_refused_before_any_round(reference, wor
         settings_of(study_of("linear", reference=reference))
 
 
-def test_rare_levels_join_only_their_neighbours():
-    assert level_groups(np.array([6, 40, 0, 300, 80, 7]), 10) == [[0, 1], [3], [4, 5]]
-    assert level_groups(np.array([500, 6, 7, 90]), 10) == [[0], [1, 2], [3]]
-    for counts in np.random.default_rng(0).integers(1, 25, (50, 8)):
-        groups = level_groups(counts, 10)
-        assert [level for group in groups for level in group] == list(range(8))
-        assert min(counts[group].sum() for group in groups) >= 10
+@pytest.mark.parametrize("people", [1, 9, 10])
+def test_a_rare_level_is_never_merged_and_under_ten_people_leave_no_figure(people):
+    table = table_of("linear", SMALL, 9)
+    table["arm"] = np.where(table.index < people, "c", table.arm.replace("c", "a"))
+    table.loc[table.arm == "c", "y"] += 7
+    terms, fitted = coefficients(study_of("linear", privacy=EXACT), table)
+    oracle = pooled("linear", table, terms, table.y)
+    assert "arm = c" in oracle.params
+    assert_matches(terms, oracle.params, oracle.bse)
+
+    model = fitted.parameters
+    column = [each.name for each in model.encoder.columns].index("arm = c")
+    stored = model.equations[0]
+    traces = np.r_[
+        model.weights[column],
+        stored.estimates[1 + column],
+        stored.covariance[1 + column],
+        stored.response[:, 1 + column],
+    ]
+    hidden = people < 10
+    assert np.isnan(terms.coefficient["arm = c"]) == hidden != traces.any()
+    assert model.scorer().unsure_terms == (["arm = c"] if hidden else [])
+
+
+def test_a_reference_of_under_ten_people_gives_no_figure():
+    table = table_of("logistic", SMALL, 9)
+    table["z0"] = 1 * (table.index >= 4)
+    terms, _ = coefficients(study_of("logistic", privacy=EXACT), table)
+    assert terms.coefficient[["z0 = yes", "(intercept)"]].isna().all()
+    table["arm"] = np.where(table.index < 4, "a", table.arm.replace("a", "b"))
+    with pytest.raises(UserError, match="Choose another reference"):
+        coefficients(study_of("logistic", privacy=EXACT), table)
 
 
 @pytest.mark.parametrize("method", ["logistic", "linear", "cox"])
@@ -313,8 +342,8 @@ def test_a_held_out_score_is_that_of_a_fit_without_the_person(method):
         assert change[row] == pytest.approx(model.encoder.encode(values[None])[0] @ moved, rel=0.3)
 
 
-def test_running_out_of_steps_is_not_called_convergence(monkeypatch, caplog):
+def test_running_out_of_steps_is_a_failure_that_leaves_no_model(monkeypatch, tmp_path):
     monkeypatch.setattr("fedgrove_shared.methods.regression.exact.MAX_STEPS", 2)
-    _, fitted = coefficients(study_of("cox", privacy=EXACT), table_of("cox", SMALL, 0))
-    assert not fitted.converged and "did not converge" in caplog.text
-    assert not fitted.chosen
+    with pytest.raises(UserError, match="did not converge"):
+        fedgrove.simulate(study_of("cox", privacy=EXACT), table_of("cox", SMALL, 0), tmp_path)
+    assert not [*tmp_path.rglob("model.json"), *tmp_path.rglob("coefficients.csv")]

@@ -16,7 +16,7 @@ from confounded import (
 )
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.methods.regression.equations import equations_of
-from fedgrove_shared.methods.regression.pooling import LEVEL_CORRELATION, level_mixing
+from fedgrove_shared.methods.regression.noisy.pooling import PRIOR_CORRELATION, level_mixing
 from fedgrove_shared.methods.regression.site import SITE
 from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.privacy.contribution import Outer
@@ -35,7 +35,8 @@ def test_intervals_cover_and_are_little_wider_than_exact_ones(method):
     scenario = Scenario(sites=4)
     terms = operating_characteristics(method, scenario, 16, exact_studies=2)
     assert (terms.estimated == 1).all() and 0.9 <= terms.coverage.mean() < 1
-    assert 1 < terms.width.mean() < 1.25
+    # Cox's intervals also allow for the errors in the centres and levels over time.
+    assert 1 < terms.width.mean() < (1.3 if method == "cox" else 1.25)
     assert abs((terms.bias * np.sign(scenario.truth)).mean()) < 0.25
     assert abs(terms.bias["x3"]) < 0.75  # it has no effect, and goes with the sites' intercepts
 
@@ -59,16 +60,15 @@ def test_repeating_every_row_of_a_person_does_not_narrow_the_intervals():
     assert (thrice.standard_error / once.standard_error)[TERMS].between(0.8, 1.25).all()
 
 
-def test_a_level_in_which_everyone_has_the_outcome_is_named():
-    named = []
+def test_a_level_in_which_everyone_has_the_outcome_has_a_large_effect_or_a_wide_interval():
+    """Noise cannot show that no one lacks the outcome, so nothing is said to separate."""
     for seed in range(4):
         table = table_of("logistic", Scenario(sites=4), seed)
         table["z2"] = 1 * (np.arange(len(table)) < 46)
         table.loc[table.z2 == 1, "y"] = 1
         terms, _ = coefficients(study_of("logistic"), table, seed)
-        named.append("separates" in terms.note["z2 = yes"] and terms.low["z2 = yes"] > 1)
-        assert not terms.note.drop("z2 = yes").any()
-    assert sum(named) >= 3
+        assert terms.odds_ratio["z2 = yes"] > 10 and terms.high["z2 = yes"] > 100
+        assert "separates" not in terms.note["z2 = yes"] and not terms.note.drop("z2 = yes").any()
 
 
 def test_a_feature_that_is_constant_within_sites_is_not_estimated():
@@ -79,13 +79,15 @@ def test_a_feature_that_is_constant_within_sites_is_not_estimated():
 
 
 @every_method
-def test_too_little_budget_gives_no_coefficients_but_sane_predictions(method, tmp_path):
+def test_too_little_budget_gives_wide_intervals_and_sane_predictions(method, tmp_path):
     table = table_of(method, Scenario(rows=900, sites=2), 0)
     train, fresh = table[:300], table[300:].query("site == 's1'")
     study = study_of(method, privacy={"epsilon": 1})
     run = fedgrove.simulate(study, train, tmp_path / "run")
     terms = pd.read_csv(tmp_path / "run/coordinator/coefficients.csv")
-    assert terms.coefficient.isna().all() and terms.note.str.contains("not estimable").all()
+    terms = terms.set_index("term").loc[TERMS]
+    assert not ((terms.coefficient - Scenario().truth).abs() > 3 * terms.standard_error).any()
+    assert terms.note.notna().mean() > 0.7
     predicted = run.models["s1"].predict(fresh).iloc[:, 0].to_numpy()
     truth = fresh.died * (fresh.days <= 90) if method == "cox" else fresh.y
     assert ((truth - predicted) ** 2).mean() < 1.15 * truth.var()
@@ -128,7 +130,7 @@ def test_a_rare_level_borrows_its_neighbours_weights():
 def test_pooled_levels_are_the_posterior_mean_of_a_normal_model():
     equations = equations_of(study_of("logistic", outcome=ORDINAL))
     estimates, variances = np.array([0.7, -2]), np.array([0.3, 40])
-    prior, kept = np.where(np.eye(2), 1, LEVEL_CORRELATION), 1 / (1 + variances)
+    prior, kept = np.where(np.eye(2), 1, PRIOR_CORRELATION), 1 / (1 + variances)
     expected = np.linalg.solve(np.linalg.inv(prior) + np.diag(1 / variances), estimates / variances)
     assert level_mixing(equations, kept) @ (kept * estimates) == pytest.approx(expected)
 
@@ -151,7 +153,7 @@ def test_held_out_scores_know_nothing_of_a_coin_flip(outcome, levels):
         sites = read_sites(table, study)
         model = fit(study, sites, seed).parameters
         data = sites["s1"].for_methods(study, None)
-        for _ in answers(study, [model.step.moments, *steps_up_to(model.step)], data):
+        for _ in answers(study, [model.last_step.survey, *steps_up_to(model.last_step)], data):
             pass
         scores = SITE.held_out(model, data), model.scorer().scores(data.labelled.values)
         found.append([auc(data.labelled.labels[:, 0], own[:, 0]) for own in scores])
@@ -187,8 +189,10 @@ def test_a_person_adds_a_term_of_their_own_that_the_gate_need_not_clip(method):
     data = rows.for_methods(study, None)
     whole = list(answers(study, requests, data))
     for name, statistic, terms in whole:
-        if name.startswith(("gradient", "curvature")) and isinstance(terms, Outer):
-            assert terms.person_norms().max() <= statistic.bound * 1.000001, name
+        if name.startswith(("gradient", "information")) and isinstance(terms, Outer):
+            clipped = terms.person_norms() > statistic.bound * 1.000001
+            # A number's residual has no bound of its own, so its tail is the gate's to clip.
+            assert not clipped.any() or (method, name) == ("linear", "gradient: y"), name
 
     chosen, sums = rows.split_keys % 3 == 0, []
     for part in (chosen, ~chosen, chosen & ~chosen):
@@ -199,10 +203,10 @@ def test_a_person_adds_a_term_of_their_own_that_the_gate_need_not_clip(method):
         np.testing.assert_allclose(terms.exact(), sum(parts), atol=1e-8, err_msg=name)
 
 
-def test_a_site_with_noise_will_not_score_by_exact_terms():
+def test_a_site_with_noise_does_not_score_by_exact_terms():
     table, study = table_of("logistic", Scenario(rows=300, sites=2), 0), study_of("logistic")
     model = coefficients(study_of("logistic", privacy={"noise": False}), table)[1].parameters
     data = read_sites(table, study)["s0"].for_methods(study, None)
-    for enters_a_sum in (SITE.held_out, SITE.site_level):
-        with pytest.raises(ValueError, match="run with noise"):
-            enters_a_sum(model, data)
+    plain = model.scorer().scores(data.labelled.values)
+    np.testing.assert_allclose(SITE.held_out(model, data), plain, atol=1e-6)
+    assert not SITE.site_level(model, data).any()

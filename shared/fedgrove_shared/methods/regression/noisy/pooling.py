@@ -9,20 +9,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.methods.regression.equations import Equation
+from fedgrove_shared.methods.regression.equations.glm import Equation
 
-LEVEL_CORRELATION = 0.9
-"""In the prior, between one column's weights for two levels."""
+PRIOR_CORRELATION = 0.9
+"""In the prior, one column's weights for two levels have this correlation."""
 
 
 def level_mixing(equations: Sequence[Equation], reliabilities: Floats) -> Floats:
-    """Equations × equations: from each one's posterior mean alone to that given them all.
+    """Return equations × equations: from each one's posterior mean alone to that given them all.
 
-    A reliability is the share of its estimate that an equation's own posterior mean keeps.
+    A reliability is the share of its estimate that an equation's own posterior mean keeps. With
+    them on the diagonal of K, and the prior correlations P, the result is P·(K·P + I − K)⁻¹.
     """
-    # Competing causes share an outcome too, but need not share their risk factors.
-    groups = np.array([one.name if one.is_cox else one.outcome for one in equations])
-    prior = LEVEL_CORRELATION * (groups[:, None] == groups)
+    families = np.array([equation.score_family for equation in equations])
+    prior = np.where(families[:, None] == families, PRIOR_CORRELATION, 0)
     np.fill_diagonal(prior, 1)
     kept = np.diag(reliabilities)
     mixing: Floats = prior @ np.linalg.inv(kept @ prior + np.eye(len(kept)) - kept)

@@ -1,0 +1,147 @@
+"""The one request of a regression with exact sums, and a site's answer to it.
+
+Coefficients are on the *terms*: an intercept, and then each column.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.regression.design import terms_of
+from fedgrove_shared.methods.regression.equations import equations_of
+from fedgrove_shared.methods.regression.equations.glm import Equation
+from fedgrove_shared.methods.regression.messages import GRADIENT, INFORMATION, MEAT
+from fedgrove_shared.privacy.contribution import Unbounded, person_sums
+from fedgrove_shared.privacy.statistic import Statistic
+from fedgrove_shared.protocol.messages import Request
+from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.schema import Array
+from fedgrove_shared.stages.site_data import Sample, SiteData
+from fedgrove_shared.stages.stage import Contributions
+from fedgrove_shared.study.dimensions import Dimensions
+
+COARSE = 2.0**-20
+FINE = 2.0**-64
+"""The exact grid is too coarse for a column that fills little of its range. So each sum is sent as
+two words: its multiple of `COARSE`, and the rest magnified by `COARSE` ÷ `FINE`."""
+
+
+class Summary(NamedTuple):
+    """The single numbers of an answer, for one equation or for each."""
+
+    log_likelihood: Any
+    squared_residuals: Any
+    scores: Any
+    squared_scores: Any
+    rows: Any
+    people: Any
+    sites: Any
+
+
+class Expand(Request):
+    """This asks for each equation's log-likelihood, gradient and information."""
+
+    kind = "newton"
+    purpose = "Improve the coefficients of the regression."
+
+    encoder: Encoder
+    site_intercepts: bool
+    coefficients: Array
+    """These are equations × terms."""
+
+    def shapes(self, sizes: Dimensions) -> Shapes:
+        yield self.coefficients, (len(equations_of(sizes.study)), 1 + self.encoder.width)
+
+    def statistics(self, plan: Plan) -> dict[str, Statistic]:
+        equations = equations_of(plan.study)
+        terms = 1 + self.encoder.width
+        triangle = terms * (terms + 1) // 2
+        summary = "the log-likelihood, squared errors and scores, and numbers of records"
+        sizes = {
+            "summary": (summary, len(Summary._fields)),
+            "members": ("people with each level", self.encoder.width),
+            "gradient": (GRADIENT, terms),
+            "intercept row": ("each column, weighted by the variance of the outcome", terms),
+            "information": (INFORMATION, triangle),
+        }
+        if any(equation.uses_sandwich for equation in equations):
+            sizes["meat"] = (MEAT, triangle)
+        return {
+            name: Statistic(what, (2, len(equations), size), among=None)
+            for name, (what, size) in sizes.items()
+        }
+
+
+def answer_expand(request: Expand, data: SiteData) -> Contributions:
+    x = terms_of(data, request.encoder)
+    equations = equations_of(data.study)
+    with_meat = any(equation.uses_sandwich for equation in equations)
+    answers = [
+        _sums(request, equation, coefficients, data.labelled, x, with_meat=with_meat)
+        for equation, coefficients in zip(equations, request.coefficients, strict=True)
+    ]
+    for name in answers[0]:
+        sums = np.array([answer[name] for answer in answers])
+        coarse = np.rint(sums / COARSE) * COARSE
+        yield name, Unbounded(np.stack([coarse, (sums - coarse) * (COARSE / FINE)]))
+
+
+def from_two_words(words: Floats) -> Floats:
+    sums: Floats = words[0] + words[1] * (FINE / COARSE)
+    return sums
+
+
+def square_unit(equation: Equation) -> float:
+    """Return the unit in which squared residuals are sent, so that large counts cannot overflow."""
+    return equation.task.span or 1
+
+
+def _sums(
+    request: Expand,
+    equation: Equation,
+    coefficients: Floats,
+    rows: Sample,
+    x: Floats,
+    *,
+    with_meat: bool,
+) -> dict[str, Floats]:
+    """Return one equation's sums. Of a symmetric matrix, only the upper triangle is sent."""
+    observed = equation.observed(rows)
+    profile = equation.profile(rows, x, coefficients, site_intercept=request.site_intercepts)
+    gradient = profile.gradients.sum(axis=0)
+
+    # The intercept that is reported is the one that fits all sites together, so its own row of the
+    # gradient and of the information are taken without the site's intercept.
+    intercept_row = np.zeros(x.shape[1])
+    if equation.has_intercept:
+        means = equation.likelihood.mean(equation.tamed(x @ coefficients, observed))
+        gradient[0] = observed.sizes @ (observed.labels - means)
+        intercept_row = (observed.sizes * equation.likelihood.variance(means)) @ x
+
+    scores = x[observed.known, 1:] @ coefficients[1:]
+    residuals = profile.gradients[:, 0]
+    summary = Summary(
+        log_likelihood=profile.log_likelihood,
+        squared_residuals=residuals @ residuals / square_unit(equation),
+        scores=scores.sum(),
+        squared_scores=scores @ scores,
+        rows=len(scores),
+        people=len(np.unique(rows.people[observed.known])),
+        sites=observed.known.any(),
+    )
+    tops = np.array([max(*column.heights, column.blank) for column in request.encoder.columns])
+    at_the_top = np.isclose(x[:, 1:], tops) & observed.known[:, None]
+    upper = np.triu_indices(x.shape[1])
+    sums = {
+        "summary": np.array(summary),
+        "members": np.count_nonzero(person_sums(rows.people, at_the_top.astype(float)), axis=0),
+        "gradient": gradient,
+        "intercept row": intercept_row,
+        "information": profile.information[upper],
+    }
+    if with_meat:
+        gradients = person_sums(rows.people, profile.gradients)
+        sums["meat"] = (gradients.T @ gradients)[upper] / square_unit(equation)
+    return sums

@@ -1,0 +1,5 @@
+"""The regressions with noise: a bounded estimating equation, solved in a few rounds.
+
+Read `terms` for the equation, `survey` for the first round, `surrogate` for how one noisy gradient
+becomes a long step, and `estimator` for the update and the variance. `rounds` puts them in order.
+"""

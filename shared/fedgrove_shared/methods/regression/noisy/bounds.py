@@ -1,0 +1,99 @@
+"""How far one person may move an equation's sums.
+
+A wider bound keeps more of what the rows say, and brings more noise. The bounds on a row's length
+and variance only set weights, which bias nothing, so they are chosen to make the intervals short.
+Clipping a residual does bias, so that bound follows the tail, and leaves only a few people beyond.
+"""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.methods.regression.equations.glm import TINY, Equation
+from fedgrove_shared.methods.regression.messages import TAIL_EDGES, WEIGHTS
+from fedgrove_shared.methods.regression.noisy.surrogate import Surrogate
+from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.privacy.statistic import Total
+
+LENGTHS = 2.0 ** (np.arange(-1, 7) / 3)
+"""L is chosen among these multiples of the root mean square of |z|."""
+CAPS = 2.0 ** (np.arange(-1, 12) / 2)
+"""The cap is chosen among these multiples of the mean variance."""
+LEAST_GROWTH = 1.5
+MOST_GROWTH = 4
+"""A residual's bound lies between these multiples of the furthest point at which a tail is seen."""
+
+
+class Bounds(NamedTuple):
+    """These are as in `Point`."""
+
+    length: float
+    cap: float
+    residual: float
+
+
+def best_bounds(
+    equation: Equation,
+    surrogate: Surrogate,
+    coefficients: Floats,
+    earlier: Bounds,
+    dispersion: float,
+    noise: float,
+) -> Bounds:
+    """Return the bounds under which the made-up people give the least mean log variance.
+
+    With the information J and the meat M of one direction, its estimate has the variance
+
+        (φ·M + σ²c²L²) ÷ J² × (1 + (1.96·τ ÷ J)²).
+
+    σ is `noise`, the standard deviation of a gradient's for a bound of 1. τ is that of the noise in
+    J, which grows as cap·L². The last factor is what τ costs in `Posterior.covariance`.
+    """
+    unweighted = surrogate.unweighted(coefficients)
+    squares = unweighted.centred**2
+    typical_length = np.sqrt(surrogate.shares @ squares.sum(axis=1))
+    typical_variance = surrogate.shares @ unweighted.variances
+    information_noise = noise * np.sqrt(2 * WEIGHTS["gradient"] / WEIGHTS["information"])
+
+    def under(length: float, cap: float) -> Bounds:
+        return Bounds(length, cap, equation.residual_bound(cap, earlier.cap, earlier.residual))
+
+    def mean_log_variance(bounds: Bounds) -> float:
+        anchor = surrogate.anchor(unweighted, bounds.length, bounds.cap)
+        variances = equation.likelihood.variance(anchor.means)
+        information = (anchor.weights * variances) @ squares + TINY**0.25
+        meat = dispersion * (anchor.meat_weights * variances) @ squares
+        sandwich = (meat + (noise * bounds.residual * bounds.length) ** 2) / information**2
+        fieller = (Z * information_noise * bounds.cap * bounds.length**2 / information) ** 2
+        return float(np.mean(np.log(sandwich) + np.log1p(fieller)))
+
+    pairs = product(typical_length * LENGTHS, typical_variance * CAPS)
+    return min((under(*pair) for pair in pairs), key=mean_log_variance)
+
+
+def tail_bound(counts: Total) -> float:
+    """Return where to clip, given the people in each band that `TAIL_EDGES` begin.
+
+    Let q(m) be the point that m people pass, for the least m that stands out of the noise. The
+    result is q(m)² ÷ q(4m), which a quarter as many pass if the tail falls as a power (Weissman,
+    1978). It is in the same unit as the edges.
+    """
+    beyond = np.minimum.accumulate(np.cumsum(counts.value[::-1])[::-1]).clip(1)
+    least = Z * np.sqrt(counts.variance * len(beyond) / 2) + 1
+
+    def passed_by(people: float) -> float:
+        # A tie is broken so that the counts fall strictly.
+        falling = np.log(beyond) - np.finfo(float).resolution ** 0.5 * np.arange(len(beyond))
+        return float(np.exp(np.interp(-np.log(people), -falling, np.log(TAIL_EDGES))))
+
+    furthest = passed_by(least)
+    return furthest * float(np.clip(furthest / passed_by(4 * least), LEAST_GROWTH, MOST_GROWTH))
+
+
+def sum_of_squares(counts: Total, bound: float) -> float:
+    """Return roughly Σ s² over the same people, with each size s clipped at the bound."""
+    middles = np.minimum(np.sqrt(2) * TAIL_EDGES, bound)
+    noise = np.sqrt(counts.variance) * bound**2
+    return float(max(counts.value @ middles**2, noise))

@@ -1,0 +1,171 @@
+"""The first round of a regression with noise, and the whitened directions that it gives.
+
+Noise is the same in every direction of a sum, and grows with the length of a row. So the steps use
+directions in which the columns are uncorrelated within sites, and have a variance of 1. A column
+with a long tail, such as a rare level, is left with less: stretching it further would only make
+the few rows that it rests on weigh less.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation import moments
+from fedgrove_shared.estimation.ratios import denoised_about
+from fedgrove_shared.estimation.whitening import whitening_matrix
+from fedgrove_shared.methods.regression.design import indicator_shares
+from fedgrove_shared.methods.regression.messages import Survey
+from fedgrove_shared.methods.regression.noisy.reference import Reference, correlations_of
+from fedgrove_shared.methods.regression.noisy.terms import BETWEEN_SITES, stretches
+from fedgrove_shared.methods.regression.solution import Problem
+from fedgrove_shared.protocol.messages import Totals
+
+LARGE_SITE = 250
+MAX_SITE_WEIGHT = 4
+"""Sites with fewer people than `LARGE_SITE` spend up to so many times more on their own totals."""
+NORMAL_KURTOSIS = 3
+MIN_EIGENVALUE = 0.1
+"""Whitening stretches no combination of standardised columns as if it had less variance."""
+
+
+class Space(NamedTuple):
+    """The whitened directions. Each matrix is directions × directions, unless it says otherwise."""
+
+    basis: Floats
+    """This is columns × directions. It takes a row to z, and coefficients on z to those on rows."""
+    whitening: Floats
+    """This does the same from the columns as the survey scales them."""
+    reference: Reference
+    """These are whitened, and have the covariance that was found within sites."""
+    length: float
+    """This is about the upper quartile of |z|."""
+    survey_gram: Floats
+    """This is the mean of z·zᵀ under the survey's weights."""
+    variance_errors: Floats
+    """This is the variance of the relative error in each direction's variance."""
+    inflation: Floats
+    """Each column has at least this variance inflation factor, given the others and the site."""
+    mean_noise: Floats
+    """This is the covariance that the noise in a site's mean adds to its rows."""
+    mean_error: Floats
+    """This is the covariance of the whole error in that mean."""
+    mean_leftover: Floats
+    """Shrinking the sites' means leaves at most this much of the covariance between sites."""
+    sites: int
+
+
+def survey_request(problem: Problem, reference: Reference, sites: int, noise: float) -> Survey:
+    """Return the request. `noise` is the standard deviation of a gradient's, for a bound of 1."""
+    description = problem.description
+    study = problem.equations[0].study
+    variances = _wanted_variances(reference)
+    length = _upper_quartile_length(variances)
+    bounds = [each.first_residual_bound(description, noise * length) for each in problem.equations]
+    return Survey(
+        encoder=problem.encoder,
+        site_intercepts=problem.site_intercepts,
+        scales=np.sqrt(variances / reference.variances),
+        deviations=np.sqrt(variances),
+        length=length,
+        site_weight=np.clip(LARGE_SITE * sites / max(description.labelled, 1), 1, MAX_SITE_WEIGHT),
+        task_means=description.moments(study).means,
+        residual_bounds=np.array(bounds),
+    )
+
+
+def space_of(
+    problem: Problem, reference: Reference, survey: Survey, totals: Totals, sites: int
+) -> Space:
+    """Return the directions, given the reference rows from which the survey was made."""
+    people = max(problem.description.labelled, 1)
+    reference = reference._replace(rows=reference.rows * survey.scales)
+    mean_noise, mean_error = _site_mean_variances(survey, totals, people / sites)
+
+    # What the survey would have measured, if the opening rounds were right and the variables were
+    # independent. `kept` is the share of each column's variance that its weights leave.
+    weights = reference.shares / stretches((reference.rows**2).sum(axis=1), survey.length) ** 2
+    pattern = reference.rows.T * weights @ reference.rows
+    kept = pattern.diagonal() / reference.variances
+    gram = totals["gram"]
+    gram = gram._replace(
+        value=gram.value / people - np.diag(kept * mean_noise), variance=gram.variance / people**2
+    )
+
+    shares = indicator_shares(problem.encoder)
+    rarer_count = np.minimum(shares, 1 - shares) * people
+    count_error = problem.description.noise / rarer_count.clip(1)
+    prior_errors = np.where(shares > 0, count_error**2 + moments.SITE_SPREAD**4, 1)
+    gram, ratios, variance_errors = denoised_about(gram, pattern, prior_errors)
+    correlations = moments.floored(correlations_of(gram.value), MIN_EIGENVALUE**2)
+    deviations = np.sqrt(gram.value.diagonal() / kept)
+    covariance = correlations * np.outer(deviations, deviations)
+
+    # A level that proves rarer or commoner than was thought has fewer or more people, and not a
+    # shorter or longer indicator.
+    is_rarer_side = (np.abs(reference.rows / survey.scales) > 1 / 2) & (shares > 0)
+    reference = reference.reweighted(np.exp(is_rarer_side @ np.log(ratios)))
+    wanted = _wanted_variances(reference)
+    reference = reference.with_covariance(covariance)
+
+    as_centred = covariance + np.diag(mean_noise)
+    noise = moments.eigenvalue_noise(gram.variance, len(kept))
+    root = whitening_matrix(correlations_of(as_centred), min(MIN_EIGENVALUE + noise, 1))
+    whitening = root / np.sqrt(as_centred.diagonal())[:, None] * np.sqrt(wanted)
+    leftover = _most_left_between_sites(survey, totals, people / sites) * (1 - ratios).clip(0)
+    at_most = covariance + np.sqrt(gram.variance) * np.eye(len(kept))
+    weighted = covariance * np.sqrt(np.outer(kept, kept))
+    return Space(
+        basis=survey.scales[:, None] * whitening,
+        whitening=whitening,
+        reference=reference._replace(rows=reference.rows @ whitening),
+        length=_upper_quartile_length(wanted),
+        survey_gram=whitening.T @ weighted @ whitening,
+        variance_errors=variance_errors,
+        inflation=survey.deviations**2 * np.linalg.inv(at_most).diagonal(),
+        mean_noise=whitening.T * mean_noise @ whitening,
+        mean_error=whitening.T * mean_error @ whitening,
+        mean_leftover=whitening.T * leftover @ whitening,
+        sites=sites,
+    )
+
+
+def _site_mean_variances(survey: Survey, totals: Totals, people: float) -> tuple[Floats, Floats]:
+    """Return the variances in each scaled column of the noise in a site's mean, and of its error.
+
+    With the shrinkage factor λ, the noise makes up λ of the posterior variance.
+    """
+    if not survey.site_intercepts:
+        return np.zeros(survey.encoder.width), np.zeros(survey.encoder.width)
+    noise = totals["site mean"].variance
+    squares = (BETWEEN_SITES * survey.deviations) ** 2
+    errors = np.array([each * moments.site_mean_variance(people, noise / each) for each in squares])
+    shrinkage = 1 - errors / (moments.SITE_SPREAD**2 * squares)
+    return shrinkage * errors, errors
+
+
+def _most_left_between_sites(survey: Survey, totals: Totals, people: float) -> Floats:
+    """Return the most variance that centring can leave in a column that varies only between sites.
+
+    A site of n people keeps (1 − λ)² of its own τ², where λ = n²τ² ÷ (n²τ² + σ²). Over all n, that
+    makes at most about σ·τ ÷ 3 in the site's sum of squares.
+    """
+    if not survey.site_intercepts:
+        return np.zeros(survey.encoder.width)
+    most: Floats = np.sqrt(totals["site mean"].variance) * survey.deviations / 3 / people
+    return most
+
+
+def _wanted_variances(reference: Reference) -> Floats:
+    """Return each column's variance once scaled, such that its tail about doubles |z|².
+
+    The values that carry a column's variance have a square of about its kurtosis times that.
+    """
+    width = reference.rows.shape[1]
+    variances: Floats = np.minimum((width + NORMAL_KURTOSIS) / reference.kurtoses, 1)
+    return variances
+
+
+def _upper_quartile_length(variances: Floats) -> float:
+    """Return about that of a row of independent normal columns with these variances."""
+    return float(np.sqrt(variances.sum() + np.sqrt(variances @ variances)))
