@@ -10,9 +10,11 @@ from archives import unpack
 from cohorts import small_study, small_table
 from consortium import fedgrove as command
 from consortium import refused
+from counts import COUNT, with_counts
 from end_to_end.test_format_1 import ARCHIVE, METHODS
 from export_engines import in_postgres, in_sqlite
 from fedgrove_shared.study.definition import Study
+from outcome_studies import study_of
 
 EXPORTABLE = [method for method in METHODS if method != "transformer"]
 ODD = 'a"; DROP TABLE patients; -- <b>&\\ %s é'
@@ -122,6 +124,23 @@ def test_every_method(engine, variant, stored, patients, tmp_path):
 
 def test_every_outcome_type_with_odd_names_and_derived_features(engine, awkward, tmp_path):
     assert_runs_alike(engine, *awkward, tmp_path)
+
+
+@pytest.fixture(scope="module", params=[1, 3e7], ids=["years", "seconds"])
+def counted(request):
+    table = with_counts(600, np.random.default_rng(2))
+    table["years"] *= request.param
+    model = fedgrove.simulate(study_of(COUNT), table).models["a"]
+    return model, table[["x", "z"]].head(40).mask(np.eye(40, 2, dtype=bool))
+
+
+def test_a_counts_rate_in_any_unit_of_exposure(engine, counted, tmp_path):
+    model, patients = counted
+    query, _ = exported(model, tmp_path, engine.format)
+    rates = engine.run(query, patients).astype(float)
+    expected = model.predict(patients)
+    assert list(rates) == ["y"] and expected.y.max() > 2 * expected.y.min()
+    np.testing.assert_allclose(rates, expected, rtol=1e-9, atol=0)
 
 
 @pytest.mark.parametrize(("method", "outcome"), [("linear", "pain"), ("cox", "death")])
