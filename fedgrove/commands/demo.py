@@ -73,7 +73,7 @@ def _table(title: str, run: "Demonstration") -> str:
         layout(f"  {site}", rows, labelled, f"{alone:.3f}", f"{federated:.3f}")
         for site, rows, labelled, alone, federated in results
     ]
-    means = fmean(it.alone for it in results), fmean(it.federated for it in results)
+    means = fmean(site.alone for site in results), fmean(site.federated for site in results)
     for name, pair in {"mean": means, **run.others}.items():
         lines.append(layout(f"  {name}", "", "", *(f"{value:.3f}" for value in pair)))
     return "\n".join(lines)

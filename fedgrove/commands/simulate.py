@@ -63,7 +63,7 @@ def simulate(
         typer.echo(json.dumps({**fields, "out": str(out), "warnings": warnings}))
     else:
         rows = sum(map(len, sites.values()))
-        labelled = sum(it.labelled for it in sites.values())
+        labelled = sum(rows.labelled for rows in sites.values())
         typer.echo(
             f"{summary.study}: {summary.method} across {len(sites)} sites, in {summary.rounds} "
             f"rounds. {rows:,} rows, {labelled:,} with an outcome.\n\n"
@@ -96,15 +96,19 @@ def _far_sites(out: Path, summary: "RunSummary") -> list[str]:
     for site in summary.sites:
         for note in load(out / "sites" / path_name(site) / SUMMARY_FILE, SiteSummary).notes:
             sites.setdefault(note, []).append(repr(site))
-    return [f"site{'s' * (len(at) > 1)} {some(at, 3)}, {note}" for note, at in sites.items()]
+    return [f"site{'s' if len(at) > 1 else ''} {some(at, 3)}, {note}" for note, at in sites.items()]
 
 
 def _performance(summary: "RunSummary", study: "Study") -> str:
     width = max(len(measure.name) for measure in study.measures)
     lines = ["The shared model, with each person scored as if absent from training (95% interval):"]
     for measure in study.measures[:TASKS_SHOWN]:
-        own = getattr(summary.performance[measure.name], measure.score_key)
-        shown = f"{own.value:.3f} ({own.low:.3f} to {own.high:.3f})" if own else "too few records"
+        score = getattr(summary.performance[measure.name], measure.score_key)
+        shown = (
+            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f})"
+            if score
+            else "too few records"
+        )
         lines.append(f"  {measure.name:{width}}  {measure.score_name:3}  {shown}")
     if (rest := len(study.measures) - TASKS_SHOWN) > 0:
         lines.append(f"  and {rest} more in the report")

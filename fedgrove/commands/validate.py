@@ -53,8 +53,12 @@ def validate(
         seed=seed,
     )
     typer.echo(f"{summary.study}: the frozen model, with 95% intervals.")
-    for name, own in summary.performance.items():
-        shown = [f"{title} {_text(own[key])}" for key, title in FIGURES.items() if key in own]
+    for name, performance in summary.performance.items():
+        shown = [
+            f"{title} {_text(performance[key])}"
+            for key, title in FIGURES.items()
+            if key in performance
+        ]
         if comparison := summary.comparison.get(name):
             other = f"{against}, which runs the other way," if comparison.reversed else against
             shown.append(f"AUC less that of {other} {_text(comparison.difference)}")
@@ -62,5 +66,9 @@ def validate(
     typer.echo(f"\nReport: {out / 'report.html'}\nFigures: {out / 'validation.json'}")
 
 
-def _text(found: "Estimate | None") -> str:
-    return f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f})" if found else "(not given)"
+def _text(estimate: "Estimate | None") -> str:
+    return (
+        f"{estimate.value:.3f} ({estimate.low:.3f} to {estimate.high:.3f})"
+        if estimate
+        else "(not given)"
+    )

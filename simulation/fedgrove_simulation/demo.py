@@ -65,16 +65,21 @@ def demonstrate(
         train = {n: ~tests[n] for n in names}
         none = {n: np.zeros_like(tests[n]) for n in names}
         split = Split({name: truth[name] for name in names}, train, none, tests)
-        first, second = (score(study, split, own, tuned=False, only=outcomes) for own in models)
+        first, second = (score(study, split, model, tuned=False, only=outcomes) for model in models)
         return float(first[key][0]), float(second[key][0])
 
     others = [measure for measure in study.measures if measure.score_key != "auc"]
     classes = study.outcomes.keys() - {measure.outcome for measure in others}
     return Demonstration(
         summary,
-        [SiteResult(n, len(it), it.labelled, *both(classes, "auc", n)) for n, it in sites.items()],
+        [
+            SiteResult(n, len(rows), rows.labelled, *both(classes, "auc", n))
+            for n, rows in sites.items()
+        ],
         {
-            f"{it.score_name} of {it.title}": both([it.outcome], it.score_key, *sites)
-            for it in others
+            f"{outcome.score_name} of {outcome.title}": both(
+                [outcome.outcome], outcome.score_key, *sites
+            )
+            for outcome in others
         },
     )

@@ -44,7 +44,7 @@ class Size(NamedTuple):
 def size_of(title: str, known: Count, events: Count | None, needed: int) -> Size:
     """The need follows from the share with an event, so it is withheld with a small count."""
     rest = events and Count.of(known.found - events.found, events.noise)
-    clear = all(own.is_clear for own in (events, rest) if own)
+    clear = all(count.is_clear for count in (events, rest) if count)
     about = int(float(f"{needed:.2g}"))
     need = shown(f"{about:,}", about) if clear else withheld("cannot tell")
     return Size(
@@ -54,7 +54,7 @@ def size_of(title: str, known: Count, events: Count | None, needed: int) -> Size
 
 def parameters_of(study: Study) -> int:
     """One for each number, and for each level but a variable's first."""
-    return sum(len(getattr(own, "levels", (0, 1))) - 1 for own in study.features.values())
+    return sum(len(getattr(feature, "levels", (0, 1))) - 1 for feature in study.features.values())
 
 
 def people_needed(study: Study, measure: Measure, known: float, events: float | None) -> int:

@@ -33,7 +33,9 @@ def calibration(points: Sequence[CalibrationPoint]) -> Drawing:
 
 
 def means(points: Sequence[CalibrationPoint]) -> Drawing:
-    ends = np.array([(own.predicted, own.observed.low, own.observed.high) for own in points])
+    ends = np.array(
+        [(point.predicted, point.observed.low, point.observed.high) for point in points]
+    )
     margin = 0.05 * (np.ptp(ends) or 1)
     chart = _against_diagonal(points, (ends.min() - margin, ends.max() + margin))
     return chart.draw("Predicted", "Observed mean", plain, plain)
@@ -107,7 +109,7 @@ def convergence(progress: Sequence[float], name: str) -> Drawing | None:
     chart = Chart((0, max(rounds[-1], 5)), (values.min() - margin, values.max() + margin), 340, 260)
     chart.line(rounds, values, "curve")
     chart.dots(rounds, values, 3 if len(values) < 60 else 0)
-    return chart.draw("Fitting step", name + " (log₁₀)" * logarithmic, plain, plain)
+    return chart.draw("Fitting step", f"{name} (log₁₀)" if logarithmic else name, plain, plain)
 
 
 def task_map(places: Floats) -> Drawing:
