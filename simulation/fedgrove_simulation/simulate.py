@@ -17,7 +17,7 @@ from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.protocol.plan import Frozen, Plan, WorkflowName
+from fedgrove_shared.protocol.plan import Plan, ValidationTarget, WorkflowName
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.describe.coordinator import NO_OUTCOMES
 from fedgrove_shared.study.definition import Study
@@ -106,7 +106,7 @@ def convene(
     on_delivery: Callable[[str], OnDelivery] = lambda site: lambda *results: None,
     masked: bool = False,
     workflow: WorkflowName = "train",
-    frozen: Frozen | None = None,
+    frozen: ValidationTarget | None = None,
 ) -> SecureFederation:
     """Return the sites in this process, for a caller that asks or inspects the rounds itself."""
     plan = simulated_plan(study, sites, seed, workflow, frozen)

@@ -19,7 +19,13 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.privacy.secure_aggregation import derive_key, public_key_text
-from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, Frozen, Member, Plan, WorkflowName
+from fedgrove_shared.protocol.plan import (
+    MIN_SITES_IN_SUM,
+    Member,
+    Plan,
+    ValidationTarget,
+    WorkflowName,
+)
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
@@ -97,7 +103,7 @@ def simulated_plan(
     sites: Collection[str],
     seed: int,
     workflow: WorkflowName = "train",
-    frozen: Frozen | None = None,
+    frozen: ValidationTarget | None = None,
 ) -> Plan:
     if len(sites) < MIN_SITES_IN_SUM:
         raise UserError(f"A study needs at least two sites, and the data hold {len(sites)}.")

@@ -18,7 +18,7 @@ from fedgrove_shared.study.definition import Study
 
 EPSILONS = (1.0, 2.0, 4.0, 8.0)
 FITTING_SHARE = 0.7
-"""Of a training run's budget: about what goes to gradients."""
+"""About this share of a training run's budget goes to gradients."""
 
 
 class Adequacy(NamedTuple):
@@ -28,7 +28,7 @@ class Adequacy(NamedTuple):
     events: float | None
     needed: int
     widening: dict[float, float]
-    """By ε: a coefficient's standard error, over what it would be with exact sums."""
+    """This is a coefficient's standard error at each ε, over what it would be with exact sums."""
 
 
 class Size(NamedTuple):
@@ -65,13 +65,13 @@ def people_needed(study: Study, measure: Measure, known: float, events: float | 
 
 
 def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Adequacy]:
-    """For each of `Study.measures`, from its people with the outcome known, and any events.
+    """Judge each of `Study.measures`, from its people with the outcome known, and any events.
 
     A person's whitened gradient has a length of about √(parameters × tasks) at most. The noise for
     that bound adds to the sampling variance of each entry, which is people × p(1 − p).
     """
     study = plan.study
-    found = []
+    adequacies = []
     parameters = parameters_of(plan.study)
     gradient = Statistic("", (), ((parameters + 1) * len(study.tasks)) ** 0.5)
     parties = plan.mechanism.sites, plan.mechanism.colluders
@@ -84,8 +84,8 @@ def adequacy(sizes: Sequence[tuple[float, float | None]], plan: Plan) -> list[Ad
         risk = _risk(known, events)
         sampling = max(known, 2) * risk * (1 - risk)
         widening = {epsilon: (1 + noise / sampling) ** 0.5 for epsilon, noise in noises.items()}
-        found.append(Adequacy(measure.name, measure.title, known, events, needed, widening))
-    return found
+        adequacies.append(Adequacy(measure.name, measure.title, known, events, needed, widening))
+    return adequacies
 
 
 def _risk(known: float, events: float | None) -> float:

@@ -22,7 +22,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.proposals import require_deployable
 from fedgrove_shared.protocol.enrolment import VERSION, Proposal
 from fedgrove_shared.protocol.messages import Envelope
-from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, Frozen, WorkflowName
+from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, ValidationTarget, WorkflowName
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import Finish
 from fedgrove_shared.study.definition import Study
@@ -166,7 +166,7 @@ def propose(
     quorum: int | None = None,
     deadline: float | None = None,
     workflow: WorkflowName = "train",
-    frozen: Frozen | None = None,
+    frozen: ValidationTarget | None = None,
 ) -> StoredRun:
     """Propose a new run with these sites, or with all.
 

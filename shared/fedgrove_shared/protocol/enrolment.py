@@ -13,7 +13,14 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from pydantic import AfterValidator, Field
 
 from fedgrove_shared.protocol.messages import PROTOCOL_VERSION, RunName
-from fedgrove_shared.protocol.plan import Frozen, Member, Plan, Quorum, Seconds, WorkflowName
+from fedgrove_shared.protocol.plan import (
+    Member,
+    Plan,
+    Quorum,
+    Seconds,
+    ValidationTarget,
+    WorkflowName,
+)
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.study.definition import Study
 
@@ -113,7 +120,7 @@ class Proposal(Schema):
     quorum: Quorum | None = added_key(None)
     deadline: Seconds | None = added_key(None)
     workflow: WorkflowName = added_key("train")
-    frozen: Frozen | None = added_key(None)
+    frozen: ValidationTarget | None = added_key(None)
 
     @property
     def protocol(self) -> int | None:

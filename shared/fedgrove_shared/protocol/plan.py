@@ -42,7 +42,7 @@ class Member(Schema):
     """This is the site's public X25519 key."""
 
 
-class Frozen(Schema):
+class ValidationTarget(Schema):
     """This is what a validation tests."""
 
     model: str
@@ -59,7 +59,7 @@ class Plan(Schema):
     """The run may go on with this many sites, if not with `min_members`'s default."""
     deadline: Seconds | None = added_key(None)
     """Each round may take this long. A site that has not answered by then is dropped."""
-    frozen: Frozen | None = added_key(None)
+    frozen: ValidationTarget | None = added_key(None)
 
     @property
     def epsilon(self) -> float | None:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from fedgrove_shared.reporting.drawing import Drawing, tiled
 from fedgrove_shared.reporting.forest import Plot
-from fedgrove_shared.reporting.table import Entry, Row, Table
+from fedgrove_shared.reporting.table import Entry, ReportTable, Row
 
 EXHIBITS_FOLDER = "report_files"
 
@@ -82,7 +82,7 @@ def table(
     if not lines:
         return Markup()
     report = current.get()
-    whole = Table([*columns], lines, keys, Plot(*plot) if plot else None)
+    whole = ReportTable([*columns], lines, keys, Plot(*plot) if plot else None)
     links = report.attach(name, "csv", whole.csv())
     if whole.plot:
         links += report.attach(name, "svg", whole.forest(whole.plot).standalone(caption))

@@ -13,7 +13,7 @@ from fedgrove_shared.reporting.cells import number
 from fedgrove_shared.reporting.withholding import informative
 
 
-class Check(NamedTuple):
+class IdealCheck(NamedTuple):
     """An estimate, and what it would be if all were well."""
 
     estimate: Estimate
@@ -23,7 +23,7 @@ class Check(NamedTuple):
     """These are said if it is clearly below, or above. Nothing is said of a blank."""
 
 
-def departures(checks: Sequence[Check]) -> list[str]:
+def departures(checks: Sequence[IdealCheck]) -> list[str]:
     said = []
     for check in checks:
         corrected = check.estimate.among(len(checks))
@@ -34,7 +34,7 @@ def departures(checks: Sequence[Check]) -> list[str]:
     return [*dict.fromkeys(filter(None, said))]
 
 
-def calibration_checks(tasks: Sequence[Performance]) -> list[Check]:
+def calibration_checks(tasks: Sequence[Performance]) -> list[IdealCheck]:
     """A survival outcome is judged at its last horizon."""
     checks = []
     for task in tasks:
@@ -45,18 +45,20 @@ def calibration_checks(tasks: Sequence[Performance]) -> list[Check]:
         ):
             if (estimate := task.figures[key]) and informative(estimate, key):
                 subject = f"for {task.measure.title} ({name} {number(estimate.value, 2)})"
-                checks.append(Check(estimate, ideal, f"{below} {subject}", f"{above} {subject}"))
+                checks.append(
+                    IdealCheck(estimate, ideal, f"{below} {subject}", f"{above} {subject}")
+                )
     return checks
 
 
-def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) -> list[Check]:
+def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) -> list[IdealCheck]:
     """Return each group's score less everyone's. `part` names the groups that go with `names`.
 
     Both scores have noise of their own. Taking their sampling errors to be independent too is
     cautious, since the group is a part of everyone.
     """
     return [
-        Check(group.score.minus(task.score), 0, name, "")
+        IdealCheck(group.score.minus(task.score), 0, name, "")
         for task in tasks
         for name, group in zip(names, getattr(task, part), strict=False)
         if task.score and informative(group.score, task.measure.score_key)

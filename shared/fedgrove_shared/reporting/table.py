@@ -38,7 +38,7 @@ class Row(NamedTuple):
     total: bool = False
 
 
-class Table:
+class ReportTable:
     """Its first `keys` columns name the row."""
 
     def __init__(

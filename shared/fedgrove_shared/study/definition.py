@@ -27,7 +27,7 @@ from fedgrove_shared.study.omop import Omop
 from fedgrove_shared.variables import CodeText, Date, Declared, Feature, Input, Number, duplicates
 
 
-class Columns(Schema):
+class ColumnRoles(Schema):
     id: str | None = None
     """The column that names each row in the predictions. It may not be blank, or repeat within a
     site. Without it, rows are numbered from 1."""
@@ -103,7 +103,7 @@ class Study(Schema):
 
     name: str = Field(min_length=1)
     """The study's title, from which its runs are named."""
-    columns: Columns = Columns()
+    columns: ColumnRoles = ColumnRoles()
     """The columns that say who a row is and where it belongs."""
     environments: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
     """Each kind of site, with the names of its sites, which share a node in the model. A site is

@@ -12,7 +12,7 @@ import pytest
 from cohorts import small_study, small_table
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import TableError, read_rows, read_sites
-from fedgrove_shared.study.definition import Columns
+from fedgrove_shared.study.definition import ColumnRoles
 from sas_file import write_sas7bdat
 
 STUDY = small_study()
@@ -43,7 +43,9 @@ def assert_same(rows, expected):
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
-@pytest.mark.parametrize("columns", [Columns(id="id"), Columns()], ids=["by id", "by content"])
+@pytest.mark.parametrize(
+    "columns", [ColumnRoles(id="id"), ColumnRoles()], ids=["by id", "by content"]
+)
 def test_formats_agree(table, tmp_path, suffix, columns):
     study, path = STUDY.model_copy(update={"columns": columns}), tmp_path / f"ward.{suffix}"
     WRITERS[suffix](table, path)

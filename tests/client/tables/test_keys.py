@@ -18,13 +18,13 @@ from fedgrove_client.tables.reader import (
     read_rows,
     read_sites,
 )
-from fedgrove_shared.study.definition import Columns, Study
+from fedgrove_shared.study.definition import ColumnRoles, Study
 
 TABLE = small_table(sizes=(30, 30))
 
 
 def study_with(**columns):
-    return small_study().model_copy(update={"columns": Columns(**columns)})
+    return small_study().model_copy(update={"columns": ColumnRoles(**columns)})
 
 
 def chained(words):

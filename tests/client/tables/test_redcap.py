@@ -7,7 +7,7 @@ import pytest
 
 from fedgrove_client.tables.mapping import SiteMapping, load_mapping
 from fedgrove_client.tables.reader import TableError, read_rows, read_sites
-from fedgrove_shared.study.definition import Columns, Study
+from fedgrove_shared.study.definition import ColumnRoles, Study
 from redcap_files import DICTIONARY, LABELLED, RAW
 
 NAN = np.nan
@@ -76,7 +76,7 @@ def test_a_joined_cell_is_named_by_its_own_row(export):
 
 
 def test_with_a_group_each_visit_is_a_record_that_has_what_was_written_once(export):
-    study = STUDY.model_copy(update={"columns": Columns(group="record_id")})
+    study = STUDY.model_copy(update={"columns": ColumnRoles(group="record_id")})
     rows = read_rows(export(RAW, ""), study)
     assert rows.ids.tolist() == ["2", "3", "6", "8"]
     expected = [[61, 1, 1, 70], [61, 1, 1, 72], [47, 0, 0, 90], [80, 2, 0, NAN]]
@@ -86,7 +86,7 @@ def test_with_a_group_each_visit_is_a_record_that_has_what_was_written_once(expo
 
 
 def test_visits_without_a_group_get_a_warning(export, caplog):
-    assert len(read_rows(export(RAW, ""), STUDY.model_copy(update={"columns": Columns()}))) == 4
+    assert len(read_rows(export(RAW, ""), STUDY.model_copy(update={"columns": ColumnRoles()}))) == 4
     assert "Name the record id as the study's group" in caplog.text
 
 
@@ -95,7 +95,7 @@ def test_a_visits_own_cell_is_never_carried_back_nor_its_outcome_on(tmp_path):
         "record_id,redcap_event_name,age,pain,signs___1,weight,died\n"
         "1,v1,61,,0,70,\n1,v2,,Mild,1,,0\n1,v3,,,0,72,\n"
     )
-    study = STUDY.model_copy(update={"columns": Columns(group="record_id")})
+    study = STUDY.model_copy(update={"columns": ColumnRoles(group="record_id")})
     rows = read_rows(tmp_path / "ward.csv", study)
     np.testing.assert_array_equal(rows.values, [[61, NAN, 0, 70], [61, 1, 1, NAN], [61, 1, 0, 72]])
     np.testing.assert_array_equal(rows.outcomes[:, 0], [NAN, 0, NAN])
@@ -105,7 +105,7 @@ def test_a_long_layout_that_is_not_redcaps_is_refused_with_its_cause(tmp_path):
     whole = "".join(f"a,{40 + i},Mild,1,70,{i % 2}\n" for i in range(12))
     split = "".join(f"b,{40 + i},Mild,1,70,\nb,,,,,{i % 2}\n" for i in range(12))
     (tmp_path / "ward.csv").write_text("site,age,pain,signs___1,weight,died\n" + whole + split)
-    study = STUDY.model_copy(update={"columns": Columns(site="site")})
+    study = STUDY.model_copy(update={"columns": ColumnRoles(site="site")})
     with pytest.raises(TableError, match="site 'b': no row with an outcome has age, pain"):
         read_sites(tmp_path / "ward.csv", study)
 

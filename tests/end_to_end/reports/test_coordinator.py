@@ -19,7 +19,7 @@ from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_server.reporting.participants import Count, apportioned
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.reporting.findings import Check, departures
+from fedgrove_shared.reporting.findings import IdealCheck, departures
 from printed_model import Page
 
 
@@ -235,7 +235,7 @@ def test_chance_alone_rarely_makes_a_finding():
     def findings(seed, shift):
         values = np.random.default_rng(seed).normal(size=30) + np.eye(30)[0] * shift
         estimates = (Estimate.around(value, 1, -np.inf, np.inf) for value in values)
-        return departures([Check(own, 0, "low", "high") for own in estimates])
+        return departures([IdealCheck(own, 0, "low", "high") for own in estimates])
 
     assert sum(bool(findings(seed, 0)) for seed in range(100)) <= 10
     assert sum("high" in findings(seed, 6) for seed in range(20)) == 20

@@ -32,7 +32,7 @@ from fedgrove_shared.stages.score_moments import LineGuess, measure_scores
 from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.stages.subgroups.licence import expected_prevalence
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles
-from fedgrove_shared.stages.subgroups.tally import Counts, IndicatorTally
+from fedgrove_shared.stages.subgroups.tally import IndicatorCounts, IndicatorTally
 
 ROUND_WEIGHTS = (12, 1)
 NODE_WEIGHT = 0.2
@@ -166,12 +166,12 @@ def _fit_nodes(
     return model, changes, settled and nodes.converged
 
 
-def _by_group(counts: Counts, cells: CellGrid) -> Counts:
+def _by_group(counts: IndicatorCounts, cells: CellGrid) -> IndicatorCounts:
     """Return the counts summed over each group's cells, whose variances of noise add up too."""
     group_nodes = np.arange(1, 1 + len(cells.groups))
     in_group = (cells.nodes == group_nodes[:, None, None]).any(axis=2).astype(float)
     cells_in_group = in_group.sum(axis=1).mean()
-    return Counts(
+    return IndicatorCounts(
         labelled=np.tensordot(in_group, counts.labelled, 1),
         positives=np.tensordot(in_group, counts.positives, 1),
         on=np.tensordot(in_group, counts.on, 1),

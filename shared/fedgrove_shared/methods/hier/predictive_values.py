@@ -6,13 +6,15 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.stages.subgroups.indicators import shares_on
-from fedgrove_shared.stages.subgroups.tally import Counts
+from fedgrove_shared.stages.subgroups.tally import IndicatorCounts
 
 USUAL_LIFT = 0.1
 """A predictive value usually lies this many standard deviations of the outcome from its prior."""
 
 
-def shrunk_prevalence(counts: Counts, parent_prevalence: Floats, borrowed: float) -> Floats:
+def shrunk_prevalence(
+    counts: IndicatorCounts, parent_prevalence: Floats, borrowed: float
+) -> Floats:
     """Return (positives + k·parent) ÷ (labelled + k), as … × tasks × 1.
 
     k is `borrowed`, plus the standard deviation of the noise in a count.
@@ -24,7 +26,7 @@ def shrunk_prevalence(counts: Counts, parent_prevalence: Floats, borrowed: float
 
 
 def predictive_values(
-    counts: Counts, parent: Floats, prevalence: Floats, borrowed: float
+    counts: IndicatorCounts, parent: Floats, prevalence: Floats, borrowed: float
 ) -> tuple[Floats, Floats]:
     """Return each predictive value f and its denominator d, both as … × tasks × indicators.
 

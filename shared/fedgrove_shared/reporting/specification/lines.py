@@ -20,7 +20,7 @@ from fedgrove_shared.variables import Feature, Number
 BLANK = "(blank)"
 
 
-class Predictor(NamedTuple):
+class PrintedVariable(NamedTuple):
     """This is one variable, as the page lists it."""
 
     name: str
@@ -47,9 +47,11 @@ class Lines:
                 columns = curves[position].columns
                 values, heights = _values(feature, encoder, curves[position])
                 shapes = [column for column in columns if column in factors]
-                predictor = Predictor(name, heading, feature, columns, values, heights, shapes)
+                predictor = PrintedVariable(
+                    name, heading, feature, columns, values, heights, shapes
+                )
             else:
-                predictor = Predictor(name, heading, feature, [], [], np.zeros((0, 0)), [])
+                predictor = PrintedVariable(name, heading, feature, [], [], np.zeros((0, 0)), [])
             self.variables.append(predictor)
 
         most = max(len(variable.shapes) for variable in self.variables)

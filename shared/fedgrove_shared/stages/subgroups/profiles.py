@@ -15,7 +15,7 @@ from fedgrove_shared.small_counts import SLACK, STAND_IN, is_small, parts_to_ten
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.stages.subgroups.indicators import design_indicators
-from fedgrove_shared.stages.subgroups.tally import Counts, IndicatorTally
+from fedgrove_shared.stages.subgroups.tally import IndicatorCounts, IndicatorTally
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
@@ -37,7 +37,7 @@ class CellProfile(Schema):
     """This is the standard deviation of the noise in a count."""
 
     @classmethod
-    def of(cls, counts: Counts, least_positives: int) -> Self:
+    def of(cls, counts: IndicatorCounts, least_positives: int) -> Self:
         positives = counts.positives[..., 0].T
         width = counts.on.shape[-1]
         on = (counts.positives_on / counts.positives.clip(1e-9)).clip(0, 1)

@@ -26,7 +26,7 @@ SHARE_DEVIATION = 0.05
 BLOCK_PEOPLE = 4096
 
 
-class Counts(NamedTuple):
+class IndicatorCounts(NamedTuple):
     """Each array is … × cells × tasks × indicators. The first two have one entry on that axis."""
 
     labelled: Floats
@@ -107,14 +107,14 @@ class IndicatorTally(Schema):
         on: Floats = (self.indicators.encode(values) > 0).astype(float)
         return on - shares_on(self.indicators)
 
-    def read(self, totals: Totals) -> Counts:
+    def read(self, totals: Totals) -> IndicatorCounts:
         """Return the counts. The one that matters is Σ u·y = errors + q·Σ y + p·records."""
         classes = totals[f"classes {self.name}"]
         negatives, positives = np.split(np.moveaxis(classes.value, -3, -1).clip(0), 2, axis=-2)
         labelled = negatives + positives
         shares = shares_on(self.indicators)
         if not len(shares):
-            return Counts(
+            return IndicatorCounts(
                 labelled, positives, labelled * shares, labelled * shares, classes.variance
             )
         records, errors = (totals[f"{part} {self.name}"] for part in ("records", "errors"))
@@ -127,9 +127,11 @@ class IndicatorTally(Schema):
         on = (labelled * shares + surplus).clip(0)
         expected = positives * shares + self.prevalence[:, None] * surplus
         positives_on = expected + np.moveaxis(errors.value, -3, -1)
-        return Counts(labelled, positives, on, positives_on, classes.variance, errors.variance)
+        return IndicatorCounts(
+            labelled, positives, on, positives_on, classes.variance, errors.variance
+        )
 
-    def exactly(self, rows: Sample) -> Counts:
+    def exactly(self, rows: Sample) -> IndicatorCounts:
         """Return the counts of these rows without noise, for a site's own use."""
         sums = self.contributions(rows)
         return self.read({name: Total(terms.exact(), 0.0, np.inf) for name, terms in sums})

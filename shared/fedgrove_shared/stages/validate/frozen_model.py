@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.protocol.plan import Frozen
+from fedgrove_shared.protocol.plan import ValidationTarget
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Binary, Number
@@ -24,11 +24,11 @@ class UnderValidation:
     """This names the feature of `study` that holds a published score."""
 
 
-def freeze(model: CoordinatorModel, against: str | None) -> Frozen:
-    return Frozen(model=base64.b64encode(model.to_bytes()).decode(), against=against)
+def freeze(model: CoordinatorModel, against: str | None) -> ValidationTarget:
+    return ValidationTarget(model=base64.b64encode(model.to_bytes()).decode(), against=against)
 
 
-def thaw(frozen: Frozen | None) -> CoordinatorModel:
+def thaw(frozen: ValidationTarget | None) -> CoordinatorModel:
     try:
         return CoordinatorModel.from_bytes(base64.b64decode(frozen.model if frozen else ""))
     except ValueError:
