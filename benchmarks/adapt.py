@@ -18,8 +18,7 @@ import fedgrove
 from fedgrove_client.model.site_model import SiteModel, fit_site
 from fedgrove_client.report.adaptation import newcomer
 from fedgrove_client.tables.reader import read_sites
-from fedgrove_shared.features.design import design_encoder
-from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
+from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.comparison.metrics import score
@@ -60,7 +59,7 @@ def main():
     random, lines = np.random.default_rng(0), []
     for site, rows in sites.items():
         shared = trained(study, {name: own for name, own in fifths.items() if name != site})
-        encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
+        encoder = shared.alone_encoder
         none = np.zeros(len(rows), bool)
         unlabelled = adapted(shared, keep_outcomes(rows, none), site)
         for _ in range(DRAWS):

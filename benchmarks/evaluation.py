@@ -21,9 +21,8 @@ from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report.accuracy import Accuracy
 from fedgrove_client.report.benefit import benefit
 from fedgrove_client.tables.reader import read_rows
-from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.stages.evaluate.site import Predictions
-from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
+from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_simulation.synthetic import stroke_cohort
 
@@ -108,7 +107,7 @@ def shuffled(arguments):
 def true_gain(shared, model, studied, unseen):
     """The site's concordance less that of its model alone, on rows that neither saw."""
     study, rows = shared.study, sample_of(shared.study, unseen)
-    encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
+    encoder = shared.alone_encoder
     alone = fit_alone(encoder, sample_of(study, studied), study).scorer.scores(rows.values)
     first, second = (
         Accuracy(rows, study, linear, model.nuisance)

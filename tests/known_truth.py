@@ -12,9 +12,8 @@ from scipy.special import expit, logit
 import fedgrove
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables.reader import read_rows, read_sites
-from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.metrics.discrimination import auc
-from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
+from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.study.definition import Study
 
 FRESH_ROWS = 6000
@@ -185,7 +184,7 @@ def judge(world, folder, seed=0):
     study, shared, risks, weights = world.study, run.coordinator_model, world.risks, world.weights
     values, tasks = read_rows(world.fresh, study).values, range(len(world.outcomes))
     own, public, alone = np.zeros((3, *risks.shape))
-    encoder = design_encoder(study, shared.description, curves=ALONE_CURVES)
+    encoder = shared.alone_encoder
     aucs, covered, helped = [], [], []
     for site, rows in read_sites(world.table, study).items():
         here = (world.fresh["site"] == site).to_numpy()

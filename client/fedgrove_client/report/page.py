@@ -18,13 +18,12 @@ from fedgrove_client.report.outcome_notes import reversal_notes
 from fedgrove_client.report.quantities import quantities
 from fedgrove_client.report.shift import distribution_notes
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.specification import specification_of
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
-from fedgrove_shared.stages.leaf import ALONE_CURVES, fit_alone
+from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.stages.method import SiteFit, Table
 from fedgrove_shared.stages.site_data import SiteData
 
@@ -95,8 +94,7 @@ class Review:
     def _benefit(self) -> Benefit:
         study = self.data.study
         rows = self.data.labelled
-        encoder = design_encoder(study, self.shared.description, curves=ALONE_CURVES)
-        fit = fit_alone(encoder, rows, study)
+        fit = fit_alone(self.shared.alone_encoder, rows, study)
         # Both models are judged on the rows that the site's own model has scored.
         linear = np.where(np.isnan(self.fitted.held_out), np.nan, fit.held_out)
         alone = Accuracy(

@@ -1,10 +1,13 @@
 """The coordinator's fitted model, and the last round, which hands it to the sites."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.features.design import design_encoder
+from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
@@ -12,6 +15,7 @@ from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
 from fedgrove_shared.schema import Packed
 from fedgrove_shared.stages.calibrate.messages import nuisance_of
+from fedgrove_shared.stages.leaf import ALONE_CURVES
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
@@ -30,6 +34,11 @@ class CoordinatorModel(Shaped):
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         return self.calibration.shapes(sizes)
+
+    @cached_property
+    def alone_encoder(self) -> Encoder:
+        """Return the columns of the model that a site could train alone, to compare with this."""
+        return design_encoder(self.study, self.description, curves=ALONE_CURVES)
 
     def nuisance(self, at_site: Mapping[str, Scored] | None = None) -> dict[str, Floats]:
         return nuisance_of(self.study, self.description, self.calibration, at_site)
