@@ -105,7 +105,7 @@ OBSERVED_EXPECTED = Figure(
 BIAS = Figure("bias", "Observed − predicted", mean_error, ideal=0)
 RISK_SLOPE = Figure("slope", "Calibration slope", slope_of_risks, ideal=1)
 NUMBER_SLOPE = replace(RISK_SLOPE, definition=least_squares_slope)
-RATE_SLOPE = replace(RISK_SLOPE, definition=lambda sample: calibration_slope(sample.points))
+RATE_SLOPE = replace(RISK_SLOPE, definition=lambda sample: calibration_slope(sample.for_slope))
 
 
 class CalibrationPoint(NamedTuple):

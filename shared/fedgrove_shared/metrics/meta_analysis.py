@@ -71,15 +71,20 @@ def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | N
     for site in sites:
         ratio = figure.definition(site)
         share = site.people.value / whole.people.value
-        if not isinstance(ratio, Ratio) or min(ratio.denominator.value, share) <= NO_ONE:
+        if not isinstance(ratio, Ratio) or share <= NO_ONE:
             continue
-        information = ratio.denominator.value / overall.denominator.value
+        denominator = ratio.denominator.value
+        if figure.is_over_pairs and ratio.denominator.variance.noise:
+            denominator = overall.denominator.value * share * _share_of_events(site, whole)
+        if denominator <= NO_ONE:
+            continue
+        information = denominator / overall.denominator.value
         if figure.is_over_pairs:  # pairs grow as events times people, and information as events
             information /= share
-        noise = (ratio.numerator - overall.value * ratio.denominator).variance.noise
-        values.append(ratio.value)
+        excess = ratio.numerator - overall.value * ratio.denominator
+        values.append(overall.value + excess.value / denominator)
         variances.append(
-            overall.variance.sampling / information + noise / ratio.denominator.value**2
+            overall.variance.sampling / information + excess.variance.noise / denominator**2
         )
     if len(values) < MIN_STUDIES:
         return None
@@ -88,6 +93,16 @@ def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | N
         _interval(fit.mean, margin, figure.limits) for margin in (fit.margin, fit.prediction_margin)
     )
     return Pooled(summary, new_site, len(values))
+
+
+def _share_of_events(site: Sample, whole: Sample) -> float:
+    """Return the share that the model expects at the site.
+
+    A noisy count of pairs moves with the concordance that it divides, and so cannot weight it.
+    """
+    if site.expected and whole.expected:
+        return site.expected.value / whole.expected.value
+    return site.people.value / whole.people.value
 
 
 def _interval(mean: float, margin: float, limits: tuple[float, float]) -> Estimate:

@@ -45,6 +45,10 @@ class Amount(Measure):
     is_risk: ClassVar[bool] = False
     is_yes_or_no: ClassVar[bool] = False
 
+    @property
+    def noise_factor(self) -> float:
+        return float(1 / KNOT_GAINS[0])
+
     def sizes(self, values: Floats) -> Floats:
         """Return each row's exposure. The model expects size × mean(score) of the outcome."""
         return np.ones(len(values))
@@ -140,14 +144,14 @@ class Amount(Measure):
         )
 
 
-def error_limit(bound: float, deviation: float) -> float:
-    """Return the limit for errors, from their standard deviation and a bound that follows the tail.
+def error_limit(seen: float, deviation: float) -> float:
+    """Return the limit for errors, given their standard deviation and how far out they were seen.
 
-    That bound is twice as far out as the tail was seen. The bell-shaped middle needs no margin,
-    so two standard deviations are taken off it. Three are always kept, which hold 99.5% of the
-    squares of normal errors.
+    Noise hid any tail beyond that, and the further it was seen the heavier it is. Three standard
+    deviations are always kept, which hold 99.5% of the squares of normal errors. Beyond 2.5 of
+    them, the limit goes three times as far as what was seen.
     """
-    return max(bound - 2 * deviation, 3 * deviation)
+    return 3 * deviation + 3 * max(seen - 2.5 * deviation, 0)
 
 
 def _knot_units(bins: Bins) -> Floats:

@@ -83,10 +83,10 @@ def outcome_scales(description: Description, study: Study, noise: float) -> dict
     """Return each outcome's `Outlook.error_limit` and `Outlook.exposure`, as in training."""
     moments = description.moments(study)
     bounds = description.residual_bounds(study, noise)
-    scales = {}
+    scales = {}  # a bound is twice as far out as the tail was seen
     for name in study.outcomes:
         task = study.task_positions(name)[0]
         _, span = study.tasks[task].line
-        limit = span * error_limit(bounds[task], moments.variances[task] ** 0.5)
+        limit = span * error_limit(bounds[task] / 2, moments.variances[task] ** 0.5)
         scales[name] = np.array([limit, moments.sizes[task]])
     return scales

@@ -165,7 +165,7 @@ def _error_limits(study: Study, surveyed: Totals, setting: Setting) -> dict[str,
         seen = _seen(counts[:-1], total.variance, setting, CLEAR + 1)
         if seen.any():
             deviation = np.sqrt(np.average(grid**2, weights=seen))
-            limit = error_limit(2 * grid[np.flatnonzero(seen)[-1]], deviation)
+            limit = error_limit(grid[np.flatnonzero(seen)[-1]], deviation)
             limits[measure.name] = float(f"{limit:.2g}")
     return limits
 

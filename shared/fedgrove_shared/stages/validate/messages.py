@@ -72,7 +72,7 @@ class Survey(Request):
         }
         if count := len(amounts_of(study)):
             what = "people in each band of error"
-            statistics["errors"] = Statistic(what, (count * (len(ERROR_SIZES) + 1),), count**0.5, 4)
+            statistics["errors"] = Statistic(what, (count * (len(ERROR_SIZES) + 1),), count**0.5, 8)
         if self.exact:
             statistics["rows"] = Statistic("rows and people with an outcome", (2,), 2**0.5)
         if against := plan.frozen and plan.frozen.against:
