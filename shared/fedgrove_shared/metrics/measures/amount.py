@@ -8,6 +8,7 @@ Each sum is multiplied by a gain. The gains share a person's bound by how much e
 precision, so that someone at the error limit whose prediction is ordinary has a length of about 1.
 """
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -144,14 +145,17 @@ class Amount(Measure):
         )
 
 
-def error_limit(seen: float, deviation: float) -> float:
+def error_limit(seen: float, deviation: float, people: float, noise: float) -> float:
     """Return the limit for errors, given their standard deviation and how far out they were seen.
 
-    Noise hid any tail beyond that, and the further it was seen the heavier it is. Three standard
-    deviations are always kept, which hold 99.5% of the squares of normal errors. Beyond 2.5 of
-    them, the limit goes three times as far as what was seen.
+    Three standard deviations are always kept, which hold 99.5% of the squares of normal errors.
+    Noise hid any tail beyond `seen`, so past 2.5 of them the limit goes three times as far. It is
+    shorter if the sum of squares, whose noise is about 2·noise·limit², can then be told to a sixth,
+    and half as far again as `seen` is still kept.
     """
-    return 3 * deviation + 3 * max(seen - 2.5 * deviation, 0)
+    ample = 3 * deviation + 3 * max(seen - 2.5 * deviation, 0)
+    affordable = deviation * math.sqrt(people / (2 * 6 * noise)) if noise else math.inf
+    return min(ample, affordable) if affordable > max(1.5 * seen, 3 * deviation) else ample
 
 
 def _knot_units(bins: Bins) -> Floats:

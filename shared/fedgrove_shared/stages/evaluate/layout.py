@@ -87,6 +87,7 @@ def outcome_scales(description: Description, study: Study, noise: float) -> dict
     for name in study.outcomes:
         task = study.task_positions(name)[0]
         _, span = study.tasks[task].line
-        limit = span * error_limit(bounds[task] / 2, moments.variances[task] ** 0.5)
+        deviation = moments.variances[task] ** 0.5
+        limit = span * error_limit(bounds[task] / 2, deviation, moments.known[task], noise)
         scales[name] = np.array([limit, moments.sizes[task]])
     return scales

@@ -109,7 +109,7 @@ def from_sums(
     survey = Survey(exact=not noise)
     surveyed = ask(survey, SURVEY_PART)
     classes = surveyed["classes"].value.reshape(2, -1).T
-    outlooks = _outlooks(model, surveyed, scales, setting)
+    outlooks = _outlooks(model, surveyed, scales, setting, noise)
     binner = Binner(study, outlooks, classes, noise, MAX_FINE_KNOTS)
     ranking = None
     if model.against:
@@ -127,13 +127,17 @@ def from_sums(
 
 
 def _outlooks(
-    model: UnderValidation, surveyed: Totals, scales: Mapping[str, Floats], setting: Setting
+    model: UnderValidation,
+    surveyed: Totals,
+    scales: Mapping[str, Floats],
+    setting: Setting,
+    noise: float,
 ) -> dict[str, Outlook]:
     study = model.study
     total = surveyed["predictions"]
     grids = score_grids(model)
     people = max(total.value.sum() / len(grids), 1)
-    limits = _error_limits(study, surveyed, setting)
+    limits = _error_limits(study, surveyed, setting, noise)
     outlooks = {}
     for question, grid, counts in zip(
         questions_of(study), grids, split_histograms(total, grids), strict=True
@@ -153,7 +157,9 @@ def _outlooks(
     return outlooks
 
 
-def _error_limits(study: Study, surveyed: Totals, setting: Setting) -> dict[str, float]:
+def _error_limits(
+    study: Study, surveyed: Totals, setting: Setting, noise: float
+) -> dict[str, float]:
     """Return a limit for each number and count, which follows the tail of its errors here."""
     limits: dict[str, float] = {}
     if not (grids := error_grids(study)):
@@ -165,7 +171,7 @@ def _error_limits(study: Study, surveyed: Totals, setting: Setting) -> dict[str,
         seen = _seen(counts[:-1], total.variance, setting, CLEAR + 1)
         if seen.any():
             deviation = np.sqrt(np.average(grid**2, weights=seen))
-            limit = error_limit(grid[np.flatnonzero(seen)[-1]], deviation)
+            limit = error_limit(grid[np.flatnonzero(seen)[-1]], deviation, seen.sum(), noise)
             limits[measure.name] = float(f"{limit:.2g}")
     return limits
 
