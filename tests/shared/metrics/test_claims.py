@@ -50,7 +50,7 @@ def test_sites_with_too_few_events_to_show_are_pooled_all_the_same(noise):
     truth = {"auc": auc(outcomes, scores), "observed_expected": 1}
     summaries = {key: [] for key in truth}
     shown = []
-    for _ in range(20):
+    for _ in range(60):
         sites = [drawn(size, random) for size in random.integers(25, 90, 40) * (4 if noise else 1)]
         whole = summed(
             *map(np.concatenate, zip(*sites, strict=True)), 9 if noise else 65, noise, random
@@ -64,9 +64,9 @@ def test_sites_with_too_few_events_to_show_are_pooled_all_the_same(noise):
     assert 0.2 < shown.count(None) / len(shown) < 0.8
     assert np.mean([ratio.value for ratio in shown if ratio]) > 1.04
     for key, estimates in summaries.items():
-        assert sum(estimate.low < truth[key] < estimate.high for estimate in estimates) >= 17
+        assert sum(estimate.low < truth[key] < estimate.high for estimate in estimates) >= 52
         mean = np.mean([estimate.value for estimate in estimates])
-        assert mean == pytest.approx(truth[key], abs=0.012 if key == "auc" else 0.02)
+        assert mean == pytest.approx(truth[key], abs=0.006 if key == "auc" else 0.015)
 
 
 def test_a_subgroup_is_called_worse_only_when_it_is():
