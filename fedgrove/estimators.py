@@ -26,7 +26,7 @@ from fedgrove_shared.variables import Ordinal
 
 
 class Predictor(Protocol):
-    """What an estimator needs of `fedgrove.Model`."""
+    """`fedgrove.Model` provides these."""
 
     @property
     def study(self) -> Study: ...
@@ -44,7 +44,8 @@ class Frozen(BaseEstimator):  # type: ignore[misc]
     outcome_types: ClassVar[tuple[str, ...]]
 
     def __init__(self, model: Predictor, outcome: str) -> None:
-        self.model, self.outcome = model, outcome
+        self.model = model
+        self.outcome = outcome
 
     @property
     def feature_names_in_(self) -> NDArray[Any]:

@@ -18,7 +18,8 @@ def newcomer(shared: CoordinatorModel, rows: Rows, site: str, environment: str |
 
 def node_of(shared: CoordinatorModel, environment: str | None) -> int | None:
     """None also for an environment that had too few sites for a node."""
-    listed, nodes = shared.study.environments, shared.environments
+    listed = shared.study.environments
+    nodes = shared.environments
     if environment is not None and environment not in listed:
         choices = f"Choose from: {', '.join(listed)}." if listed else "It has none."
         raise UserError(f"The study has no environment {environment!r}. {choices}")

@@ -13,21 +13,22 @@ from fedgrove_shared.variables import Number
 
 SAMPLE_ROWS = 20_000
 FINEST_SHARE = 1 / 2000
-NEAR_IN_SPREADS = 3
+NEAR_IN_SPANS = 3
 """A run's histogram is finer near zero and near the range's low end, so it finds values there."""
 
 
 def advice(study: Study, sites: Mapping[str, Rows]) -> list[str]:
-    """From a sample of a large table's rows, and for repeats, of its sites."""
+    """Return the notes, from a sample of a large table's rows, and for repeats, of its sites."""
     if not sites:
         return []
-    random, most = np.random.default_rng(0), max(SAMPLE_ROWS // len(sites), 100)
+    random = np.random.default_rng(0)
+    most = max(SAMPLE_ROWS // len(sites), 100)
     samples = {
         site: rows.take(random.choice(len(rows), most, replace=False)) if len(rows) > most else rows
         for site, rows in sites.items()
     }
     searched = list(sites)[
-        :: 1 + sum(min(len(it), SEARCHED_ROWS) for it in sites.values()) // SAMPLE_ROWS
+        :: 1 + sum(min(len(rows), SEARCHED_ROWS) for rows in sites.values()) // SAMPLE_ROWS
     ]
     repeats = {site: notes for site in searched if (notes := repeat_notes(study, sites[site]))}
     where = f"at {some([*map(quoted, repeats)], 3)}, " if len(sites) > 1 else ""
@@ -43,8 +44,9 @@ def _wide_ranges(study: Study, sites: Mapping[str, Rows]) -> Iterator[str]:
     for name, column in zip((*study.feature_names, *study.outcome_columns), cells.T, strict=True):
         variable = study.features.get(name) or study.outcomes.get(name)
         if isinstance(variable, Number) and not np.isnan(column).all():
-            (low, high), (start, end) = variable.range, np.nanquantile(column, [0.05, 0.95])
-            apart = min(start - low, max(start, -end)) > NEAR_IN_SPREADS * (end - start)
+            (low, high) = variable.range
+            (start, end) = np.nanquantile(column, [0.05, 0.95])
+            apart = min(start - low, max(start, -end)) > NEAR_IN_SPANS * (end - start)
             if apart and 0 < end - start < FINEST_SHARE * (high - low):
                 yield (
                     f"{name}: the range {low:g} to {high:g} is too wide to resolve, since nine in "

@@ -19,7 +19,8 @@ SHOWN = 8
 CURVE_POINTS = 13
 MAX_LEVELS = 12
 """The commonest of a category's levels are tried."""
-MIN_ROWS, MAX_ROWS = 20, 10_000
+MIN_ROWS = 20
+MAX_ROWS = 10_000
 """A smaller site takes the whole study's values. A larger one needs no more of its own."""
 BLANK = "not recorded"
 
@@ -27,12 +28,12 @@ BLANK = "not recorded"
 class Change(NamedTuple):
     variable: int
     value: float
-    """What the variable becomes. NaN is a blank."""
+    """The variable becomes this. NaN is a blank."""
     words: str
     usual: tuple[float, ...]
     """The values whose effect says how much it matters: a number's quantiles, or just `value`."""
     share: float
-    """Of the patients: those for whom each of `usual` stands."""
+    """Each of `usual` stands for this share of the patients."""
 
 
 class Effect(NamedTuple):
@@ -45,7 +46,7 @@ class Effect(NamedTuple):
 
 
 class Drivers(NamedTuple):
-    """Of one outcome: the changes that move most patients most, from the largest."""
+    """These changes move one outcome most for most patients, and start from the largest."""
 
     quantity: Quantity
     before: float
@@ -59,30 +60,37 @@ class Effects(NamedTuple):
     columns: Floats
     """Their prediction columns."""
     is_own: bool
-    """Whether they are typical of this site, and not of the whole study."""
+    """They are then typical of this site, and not of the whole study."""
     drivers: list[Drivers]
 
 
 def effects(
     model: SiteModel, values: Floats, description: Description, asked: list[Quantity]
 ) -> Effects:
-    study, is_own = model.study, len(values) >= MIN_ROWS
+    study = model.study
+    is_own = len(values) >= MIN_ROWS
     if not is_own:
         places = (np.arange(200) + 0.5) / 200
-        values = np.column_stack([own.quantiles(places) for own in description.features])
-    typical, patient, changes = np.empty(values.shape[1]), [], []
+        values = np.column_stack(
+            [distribution.quantiles(places) for distribution in description.features]
+        )
+    typical = np.empty(values.shape[1])
+    patient = []
+    changes = []
     for variable, column in enumerate(np.sort(values[:MAX_ROWS].T)):
         feature = study.features[name := study.feature_names[variable]]
         title = feature.label or name
-        typical[variable], found = _changes(variable, title, feature, column)
+        typical[variable], of_variable = _changes(variable, title, feature, column)
         patient.append((title, in_words(feature, typical[variable])))
-        changes += found
+        changes += of_variable
 
-    tried = [(own.variable, value) for own in changes for value in (own.value, *own.usual)]
+    tried = [
+        (change.variable, value) for change in changes for value in (change.value, *change.usual)
+    ]
     rows = np.tile(typical, (1 + len(tried), 1))
-    rows[np.arange(1, len(rows)), [own for own, _ in tried]] = [value for _, value in tried]
+    rows[np.arange(1, len(rows)), [place for place, _ in tried]] = [value for _, value in tried]
     columns = model.probabilities(rows)
-    main = [own for own in asked if own.is_main]
+    main = [quantity for quantity in asked if quantity.is_main]
     drivers = [
         _drivers(quantity, said, columns, changes)
         for quantity, said in zip(main, predicted(columns, main).T, strict=True)
@@ -92,10 +100,12 @@ def effects(
 
 def _drivers(quantity: Quantity, said: Floats, columns: Floats, changes: list[Change]) -> Drivers:
     """The rows are the typical patient's, and then each change's `value` and its `usual` ones."""
-    values, start, weighed = said.tolist(), 1, []
+    values = said.tolist()
+    start = 1
+    weighed = []
     for change in changes:
         end = start + 1 + len(change.usual)
-        move = change.share * sum([abs(own - values[0]) for own in values[start + 1 : end]])
+        move = change.share * sum([abs(after - values[0]) for after in values[start + 1 : end]])
         weighed.append((move, start, end, change))
         start = end
     effects = [
@@ -103,7 +113,7 @@ def _drivers(quantity: Quantity, said: Floats, columns: Floats, changes: list[Ch
         for move, start, end, change in sorted(weighed, reverse=True)[:SHOWN]
         if move > 1e-9
     ]
-    effects.sort(key=lambda own: -abs(own.after - values[0]))
+    effects.sort(key=lambda effect: -abs(effect.after - values[0]))
     return Drivers(quantity, values[0], effects)
 
 
@@ -118,8 +128,9 @@ def _changes(
         typical, changes = _step(variable, title, feature, known, len(known) / len(column))
     else:
         counts = np.bincount(known.astype(int)).tolist()
-        typical, *others = sorted(range(len(counts)), key=lambda own: -counts[own])[:MAX_LEVELS]
-        changes, levels = [], feature.levels
+        typical, *others = sorted(range(len(counts)), key=lambda level: -counts[level])[:MAX_LEVELS]
+        changes = []
+        levels = feature.levels
         for level in others:
             words = f"{title} = {levels[level]} instead of {levels[int(typical)]}"
             changes.append(Change(variable, level, words, (level,), counts[level] / len(column)))
@@ -131,9 +142,10 @@ def _changes(
 def _step(
     variable: int, title: str, feature: Number, known: Floats, share: float
 ) -> tuple[float, list[Change]]:
-    """From the median, by 1, 2 or 5 times a power of ten: at most the interquartile range."""
+    """Step from the median by 1, 2 or 5 times a power of ten, within the interquartile range."""
     usual = known[(2 * np.arange(CURVE_POINTS) + 1) * len(known) // (2 * CURVE_POINTS)].tolist()
-    median, quarter = usual[CURVE_POINTS // 2], CURVE_POINTS // 4
+    median = usual[CURVE_POINTS // 2]
+    quarter = CURVE_POINTS // 4
     span = usual[-1 - quarter] - usual[quarter] or max(usual[-1] - median, median - usual[0])
     if not span:
         return median, []
@@ -144,7 +156,8 @@ def _step(
     # Upwards, unless that leaves the values that are seen and downwards does not.
     rises = typical + step <= usual[-1] or usual[-1] - typical >= typical - usual[0]
     value = min(max(round(typical + (step if rises else -step), 1 - power), low), high)
-    size, ends = in_words(feature, abs(value - typical)), f"{typical:.10g} to {value:.10g}"
+    size = in_words(feature, abs(value - typical))
+    ends = f"{typical:.10g} to {value:.10g}"
     words = f"{title} {size} {'higher' if rises else 'lower'} ({ends})"
     return typical, [Change(variable, value, words, tuple(usual), share / CURVE_POINTS)]
 

@@ -19,7 +19,7 @@ def amount(value: float, quantity: Quantity) -> str:
     if not quantity.is_risk:
         return number(value, quantity.digits)
     nearest = float(min(value, 1 - value))
-    digits = (1e-9 < nearest < 0.0995) + (1e-9 < nearest < 0.00995)
+    digits = len([limit for limit in (0.0995, 0.00995) if 1e-9 < nearest < limit])
     return f"{value:z.{digits}%}"
 
 
@@ -31,19 +31,21 @@ def movement(before: float, after: float, quantity: Quantity) -> str:
 
 def miss(quantity: Quantity, check: Check) -> str:
     """Such as "too low for death (9.1% predicted, 14% observed)"."""
-    said, seen = (amount(float(own.value or 0), quantity) for own in _means(quantity, check))
+    said, seen = (amount(float(mean.value or 0), quantity) for mean in _means(quantity, check))
     return f"{check.miss} for {quantity.title} ({said} predicted, {seen} observed)"
 
 
 def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
-    def entries(title: str, own: Comparison | None) -> list[Entry]:
-        if not own:
+    def entries(title: str, compared: Comparison | None) -> list[Entry]:
+        if not compared:
             return [title, None, None, withheld()]
-        alone, ours = (shown(number(value), value) for value in (own.alone, own.federated))
-        ours = _flagged(ours, NEAR_CHANCE * (own.federated < USEFUL))
-        return [title, alone, ours, estimate(own.gain, 3, "+")]
+        alone, ours = (
+            shown(number(value), value) for value in (compared.alone, compared.federated)
+        )
+        ours = _flagged(ours, NEAR_CHANCE if compared.federated < USEFUL else None)
+        return [title, alone, ours, estimate(compared.gain, 3, "+")]
 
-    rows = [Row(entries(one.title, benefit.tasks[one.name])) for one in study.measures]
+    rows = [Row(entries(measure.title, benefit.tasks[measure.name])) for measure in study.measures]
     if len(rows) > 1:
         rows.append(Row(entries("All outcomes together", benefit.overall), total=True))
     return rows
@@ -53,7 +55,7 @@ def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[E
     return [
         [
             quantity.title,
-            *_figures(quantity, check, NEAR_CHANCE * check.is_useless),
+            *_figures(quantity, check, NEAR_CHANCE if check.is_useless else ""),
             estimate(check.observed_expected, 2) if check.events is not None else None,
         ]
         for quantity, check in zip(asked, checks.values(), strict=True)
@@ -61,9 +63,9 @@ def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[E
 
 
 def of_groups(quantity: Quantity, everyone: Check, groups: list[GroupCheck]) -> list[Row]:
-    first = _figures(quantity, everyone, NEAR_CHANCE * everyone.is_useless)
+    first = _figures(quantity, everyone, NEAR_CHANCE if everyone.is_useless else "")
     return [Row(["Everyone", *first], quantity.title, total=True)] + [
-        Row([name, *_figures(quantity, check, "worse than others" * lags)], quantity.title)
+        Row([name, *_figures(quantity, check, "worse than others" if lags else "")], quantity.title)
         for name, check, lags in groups
         if check.observed
     ]
@@ -77,7 +79,7 @@ def of_effects(drivers: Drivers) -> list[list[Entry]]:
         by = points if quantity.is_risk else number(after - before, quantity.digits, "+")
         return shown(movement(before, after, quantity), after, f"({by})", before=before)
 
-    return [[own.change.words, result(own.after)] for own in effects]
+    return [[effect.change.words, result(effect.after)] for effect in effects]
 
 
 def _figures(quantity: Quantity, check: Check, warning: str) -> list[Entry]:

@@ -14,18 +14,24 @@ from fedgrove_shared.study.definition import Study
 MAX_CURVES = 3
 MAX_CLASSES = 8
 """An outcome with more levels has its neighbours drawn together."""
-WIDTH, ROW, BAR, LETTERS = 220, 35, 70, 33
+WIDTH = 220
+ROW = 35
+BAR = 70
+LETTERS = 33
 
 
 def curves(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
     """A panel for each of the weightiest numbers, all on one scale."""
-    shown = [own for own in drivers.effects if len(own.curve) > 1][:MAX_CURVES]
+    shown = [effect for effect in drivers.effects if len(effect.curve) > 1][:MAX_CURVES]
     if not shown:
         return []
-    heights, is_risk = [height for own in shown for height in own.curve], drivers.quantity.is_risk
-    span, panels = _rounded_out(0 if is_risk else min(heights), max(heights)), []
+    heights = [height for effect in shown for height in effect.curve]
+    is_risk = drivers.quantity.is_risk
+    span = _rounded_out(0 if is_risk else min(heights), max(heights))
+    panels = []
     for effect in shown:
-        variable, usual = effect.change.variable, effect.change.usual
+        variable = effect.change.variable
+        usual = effect.change.usual
         feature = study.features[name := study.feature_names[variable]]
         chart = Chart(_rounded_out(usual[0], usual[-1]), span, height=160)
         chart.line(usual, effect.curve, "curve")
@@ -38,22 +44,30 @@ def curves(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
 
 
 def by_level(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
-    """For an ordinal outcome, a panel for each level, of how each change moves its chance."""
+    """Draw, for each level of an ordinal outcome, how each change moves its chance."""
     family = study.outcomes[name := drivers.quantity.outcome]
     if not (isinstance(family, OrdinalOutcome) and drivers.effects):
         return []
     columns = [*map(study.prediction_columns.index, family.prediction_columns(name))]
     count = min(len(columns), MAX_CLASSES)
     starts = np.arange(count + 1) * len(columns) // count
-    chances = np.array([effects.columns, *(own.columns for own in drivers.effects)])[:, columns]
+    chances = np.array([effects.columns, *(effect.columns for effect in drivers.effects)])[
+        :, columns
+    ]
     chances = 100 * np.add.reduceat(chances, starts[:-1], axis=1)
     moves = chances[1:] - chances[0]
-    scale, middle, panels = BAR / max(float(np.abs(moves).max()), 1e-9), WIDTH / 2, []
-    labels = "".join(_label(own.change.words, line) for line, own in enumerate(drivers.effects))
-    for place, own in enumerate(moves.T.tolist()):
+    scale = BAR / max(float(np.abs(moves).max()), 1e-9)
+    middle = WIDTH / 2
+    panels = []
+    labels = "".join(
+        _label(effect.change.words, line) for line, effect in enumerate(drivers.effects)
+    )
+    for place, of_level in enumerate(moves.T.tolist()):
         marks = [labels]
-        for line, move in enumerate(own):
-            end, top, size = middle + scale * move, ROW * line + 16, number(move, 1, "+")
+        for line, move in enumerate(of_level):
+            end = middle + scale * move
+            top = ROW * line + 16
+            size = number(move, 1, "+")
             if move > 0:
                 marks += (
                     box(middle, top, end - middle, 10, "up"),
@@ -66,13 +80,13 @@ def by_level(drivers: Drivers, effects: Effects, study: Study) -> list[Drawing]:
                 )
         levels = dict.fromkeys([family.levels[starts[place]], family.levels[starts[place + 1] - 1]])
         title = f"Level {' to '.join(levels)}: from {chances[0, place]:.1f}%"
-        panels.append(Drawing(WIDTH, ROW * len(own), marks).titled(title))
+        panels.append(Drawing(WIDTH, ROW * len(of_level), marks).titled(title))
     return panels
 
 
 @lru_cache(maxsize=1024)
 def _label(words: str, line: int) -> str:
-    """With the line that its bar starts from."""
+    """Return the label, with the line that its bar starts from."""
     top = ROW * line
     start = rule(WIDTH / 2, top + 14, WIDTH / 2, top + 28, "baseline")
     return text(4, top + 12, shortened(words, LETTERS), "start") + start
@@ -85,7 +99,7 @@ def shortened(words: str, most: int) -> str:
 
 
 def _rounded_out(low: float, high: float) -> Range:
-    """To round ends, which also lets charts share their axes."""
+    """Widen the range to round ends, which also lets charts share their axes."""
     step = 10.0 ** math.floor(math.log10((high - low) / 2 or 1))
     first = math.floor(low / step + 1e-9)
     return first * step, max(math.ceil(high / step - 1e-9), first + 1) * step

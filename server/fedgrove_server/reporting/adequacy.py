@@ -43,12 +43,12 @@ class Size(NamedTuple):
 
 def size_of(title: str, known: Count, events: Count | None, needed: int) -> Size:
     """The need follows from the share with an event, so it is withheld with a small count."""
-    rest = events and Count.of(known.found - events.found, events.noise)
+    rest = events and Count.of(known.unrounded - events.unrounded, events.noise)
     clear = all(count.is_clear for count in (events, rest) if count)
     about = int(float(f"{needed:.2g}"))
     need = shown(f"{about:,}", about) if clear else withheld("cannot tell")
     return Size(
-        title, known.cell(), events and events.cell(), need, clear and known.found >= needed
+        title, known.cell(), events and events.cell(), need, clear and known.unrounded >= needed
     )
 
 

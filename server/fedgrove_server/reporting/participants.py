@@ -26,26 +26,28 @@ QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 class Count(NamedTuple):
-    found: float
+    unrounded: float
     rounded: int
     """Up or down to tens, so that it and its fellows add up to their total."""
     noise: float = 0
     is_counted: bool = True
-    """Otherwise `found` is only an upper limit, and is not shown."""
+    """Otherwise `unrounded` is only an upper limit, and is not shown."""
 
     @classmethod
-    def of(cls, found: float, noise: float = 0) -> "Count":
-        return cls(found, rounded(found), noise)
+    def of(cls, unrounded: float, noise: float = 0) -> "Count":
+        return cls(unrounded, rounded(unrounded), noise)
 
     @property
     def is_clear(self) -> bool:
-        return self.found >= max(MIN_COUNT, Z * self.noise)
+        return self.unrounded >= max(MIN_COUNT, Z * self.noise)
 
     def cell(self, among: "Count | None" = None) -> Cell:
         if not self.is_counted:
             return withheld("not counted")
         if not self.is_clear:
-            limit = max(MIN_COUNT * math.ceil((self.found + Z * self.noise) / MIN_COUNT), MIN_COUNT)
+            limit = max(
+                MIN_COUNT * math.ceil((self.unrounded + Z * self.noise) / MIN_COUNT), MIN_COUNT
+            )
             return fewer_than(limit)
         return counted(self.rounded, among.rounded if among and among.is_counted else 0)
 
@@ -68,12 +70,14 @@ class Outcome(NamedTuple):
 def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0) -> list[Count]:
     """The nearest counts that add up to the whole with none negative, by largest remainders."""
     falling = np.sort(parts)[::-1]
-    excess = ((falling.cumsum() - whole.found) / np.arange(1, len(parts) + 1)).max()
-    found = (np.asarray(parts) - excess).clip(0).round(6)
-    tens, remainders = np.divmod(found, MIN_COUNT)
+    excess = ((falling.cumsum() - whole.unrounded) / np.arange(1, len(parts) + 1)).max()
+    counts = (np.asarray(parts) - excess).clip(0).round(6)
+    tens, remainders = np.divmod(counts, MIN_COUNT)
     spare = max(whole.rounded // MIN_COUNT - int(tens.sum()), 0)
     tens[np.argsort(-remainders, kind="stable")[:spare]] += 1
-    return [Count(own, MIN_COUNT * int(ten), noise) for own, ten in zip(found, tens, strict=True)]
+    return [
+        Count(count, MIN_COUNT * int(ten), noise) for count, ten in zip(counts, tens, strict=True)
+    ]
 
 
 class Participants:
@@ -84,17 +88,19 @@ class Participants:
         self.description = description = description.exact or description
         self.everyone = Count.of(description.rows)
         self.outcomes = dict(self._outcomes())
-        """By measure."""
-        known = max(own.known for own in self.outcomes.values())
+        """These are by measure."""
+        known = max(outcome.known for outcome in self.outcomes.values())
         labelled = self._with_and_without(self.everyone, description.labelled, 0)[0]
         self.labelled = known if len(study.outcomes) == 1 else labelled
 
     def rows(self) -> Iterator[Row]:
         """Each characteristic, its level, its value, how far out that may be, and its blanks."""
-        study, description = self.study, self.description
+        study = self.study
+        description = self.description
         yield Row(["Everyone", "", self.everyone.cell(), None, None], total=True)
         for measure in study.measures:
-            (known, missing, events), noise = self.outcomes[measure.name], description.class_noise
+            (known, missing, events) = self.outcomes[measure.name]
+            noise = description.class_noise
             value: tuple[str, Cell, Cell | None]
             if events:
                 value = (
@@ -113,19 +119,17 @@ class Participants:
             yield from self._predictor(feature.label or name, feature, position)
 
     def settings(self, plan: Plan) -> Iterator[Row]:
-        """Each environment's name, sites, records, and records with an outcome."""
-        sites, sizes = (
-            dict(plan.environments),
-            np.reshape(self.description.environment_rows, (-1, 2)),
-        )
+        """Yield each environment's name, sites, records, and records with an outcome."""
+        sites = dict(plan.environments)
+        sizes = np.reshape(self.description.environment_rows, (-1, 2))
         if others := tuple(site for site in plan.sites if plan.environment_of(site) is None):
             sites["(no environment)"] = others
             sizes = np.vstack(
-                [sizes, (self.everyone.found, self.labelled.found) - sizes.sum(axis=0)]
+                [sizes, (self.everyone.unrounded, self.labelled.unrounded) - sizes.sum(axis=0)]
             )
         counts = map(apportioned, (self.everyone, self.labelled), sizes.T)
-        for (name, members), *own in zip(sites.items(), *counts, strict=True):
-            yield Row([name, ", ".join(members), *(one.cell() for one in own)])
+        for (name, members), *of_sites in zip(sites.items(), *counts, strict=True):
+            yield Row([name, ", ".join(members), *(count.cell() for count in of_sites)])
         everywhere = f"{len(plan.sites)} sites"
         yield Row(["All", everywhere, self.everyone.cell(), self.labelled.cell()], total=True)
 
@@ -151,7 +155,7 @@ class Participants:
                 reached = None
                 if events is not None:
                     most = min(most, events / max(people, 1e-9))
-                    reached = self._with_and_without(known, most * known.found, noise)[0]
+                    reached = self._with_and_without(known, most * known.unrounded, noise)[0]
                 yield task.measure.name, Outcome(known, missing, reached)
 
     def _followed(self, task: Performance) -> tuple[float, bool]:
@@ -167,57 +171,70 @@ class Participants:
 
     def _predictor(self, title: str, feature: Feature, position: int) -> Iterator[Row]:
         noise = self.description.noise
-        found = self.description.features[position]
+        distribution = self.description.features[position]
         if self._coarsened:
             # As in the model's file, since two ways of rounding can together give a count away.
             coarse = self._coarsened.features[position]
             blanks = Count.of(coarse.blanks)
-            known = Count(sum(found.counts), self.everyone.rounded - blanks.rounded)
+            known = Count(sum(distribution.counts), self.everyone.rounded - blanks.rounded)
             counts = [*map(Count.of, coarse.counts)]
         else:
-            blanks, known = self._with_and_without(self.everyone, found.blanks, noise)
-            counts = apportioned(known, found.counts, noise)
+            blanks, known = self._with_and_without(self.everyone, distribution.blanks, noise)
+            counts = apportioned(known, distribution.counts, noise)
         missing = blanks.cell(self.everyone)
         if isinstance(feature, Number):
-            yield Row([title, *_quartiles(found, known, noise), missing], "Predictors")
+            yield Row([title, *_quartiles(distribution, known, noise), missing], "Predictors")
             return
         levels = [*zip(feature.levels, counts, strict=True)]
-        for place, (level, own) in enumerate(levels[isinstance(feature, Binary) :]):
+        shown_levels = levels[1:] if isinstance(feature, Binary) else levels
+        for place, (level, count) in enumerate(shown_levels):
             # The page names a variable once, and the file on every line.
             name, last = (shown("", title), None) if place else (title, missing)
-            yield Row([name, level, own.cell(known), _within(Z * noise), last], "Predictors")
+            yield Row([name, level, count.cell(known), _within(Z * noise), last], "Predictors")
 
     @staticmethod
     def _with_and_without(whole: Count, part: float, noise: float) -> list[Count]:
-        return apportioned(whole, [part, whole.found - part], noise)
+        return apportioned(whole, [part, whole.unrounded - part], noise)
 
 
-def _within(reach: float) -> Cell:
-    """For a count, which rounding moves too."""
-    most = MIN_COUNT + rounded(reach)
+def _within(margin: float) -> Cell:
+    """Return how far out a count may be, which rounding moves too."""
+    most = MIN_COUNT + rounded(margin)
     return shown(f"±{most:,}", most)
 
 
 def _quartiles(
-    found: Distribution, known: Count, noise: float, origin: float = 0, unit: float = 1
+    distribution: Distribution, known: Count, noise: float, origin: float = 0, unit: float = 1
 ) -> tuple[str, Cell, Cell | None]:
     """They are points of a grid, which the noise in its bands may have moved (Woodruff, 1952)."""
-    statistic, points = "median (quartiles)", np.array(found.points)
-    doubt = Z * noise * np.sqrt(len(points) * QUARTILES * (1 - QUARTILES)) / max(known.found, 1)
-    if not known.is_clear or doubt[0] >= QUARTILES[0]:
+    statistic = "median (quartiles)"
+    points = np.array(distribution.points)
+    margins = (
+        Z * noise * np.sqrt(len(points) * QUARTILES * (1 - QUARTILES)) / max(known.unrounded, 1)
+    )
+    if not known.is_clear or margins[0] >= QUARTILES[0]:
         return statistic, withheld("mostly noise" if known.is_clear else "too few"), None
-    ends = found.quantiles(QUARTILES)
+    ends = distribution.quantiles(QUARTILES)
     halves = unit * np.gradient(points)[np.searchsorted(points, ends)] / 2
-    moves = unit * (found.quantiles(QUARTILES + doubt) - found.quantiles(QUARTILES - doubt)) / 2
+    moves = (
+        unit
+        * (
+            distribution.quantiles(QUARTILES + margins)
+            - distribution.quantiles(QUARTILES - margins)
+        )
+        / 2
+    )
     ends = origin + unit * ends
     low, median, high = plain = [*map(_plainest, ends.tolist(), halves.tolist())]
-    reach = float((halves + moves + np.abs(plain - ends)).max())
-    aside = f"({to_within(low, reach)} to {to_within(high, reach)})"
-    value = shown(to_within(median, reach), median, aside, q1=low, q3=high)
-    return statistic, value, shown(f"±{to_within(reach, reach)}", reach)
+    margin = float((halves + moves + np.abs(plain - ends)).max())
+    aside = f"({to_within(low, margin)} to {to_within(high, margin)})"
+    value = shown(to_within(median, margin), median, aside, q1=low, q3=high)
+    return statistic, value, shown(f"±{to_within(margin, margin)}", margin)
 
 
 def _plainest(point: float, half_band: float) -> float:
     """The number in its band that has the fewest decimals, since 1.98 most likely stands for 2."""
     candidates = (round(point, digits) for digits in range(16))
-    return next((own for own in candidates if abs(own - point) <= half_band), point)
+    return next(
+        (candidate for candidate in candidates if abs(candidate - point) <= half_band), point
+    )

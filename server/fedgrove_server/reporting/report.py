@@ -26,14 +26,14 @@ from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.study.definition import Study
 
 MIN_MAP_RADIUS = 0.3
-"""So that outcomes which hardly differ are not drawn far apart."""
+"""This keeps outcomes that hardly differ from being drawn far apart."""
 
 
 class TaskMap(NamedTuple):
     similarity: Floats
-    """Tasks × tasks: the cosine between their rows of N."""
+    """This is tasks × tasks: the cosine between their rows of N."""
     places: Floats
-    """Tasks × 2: the two principal components of those rows at unit length."""
+    """This is tasks × 2: the two principal components of those rows at unit length."""
     rank: int
 
 
@@ -59,7 +59,8 @@ def write_coordinator_report(
     max_bytes: int,
     simulated: bool,
 ) -> None:
-    study, method = plan.study, method_named(plan.study.model.method)
+    study = plan.study
+    method = method_named(plan.study.model.method)
     participants = Participants(study, description, evaluation)
     encoder = method.site.public(fit.parameters, None).structure().encoder
     has_nodes = study.model.method in ("joint", "hier-pop")
@@ -103,5 +104,5 @@ def write_coordinator_report(
 def _sizes(study: Study, participants: Participants) -> Iterator[Size]:
     for measure in study.measures:
         known, _, events = participants.outcomes[measure.name]
-        needed = people_needed(study, measure, known.found, events and events.found)
+        needed = people_needed(study, measure, known.unrounded, events and events.unrounded)
         yield size_of(measure.title, known, events, needed)

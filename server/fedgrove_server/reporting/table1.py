@@ -103,7 +103,7 @@ class _Shown(NamedTuple):
             return [self.cell(line, among) for line in lines]
         known = Count.of(people)
         noise = max(figure.variance for figure in figures if figure)
-        if noise and known.found < least_count(noise):
+        if noise and known.unrounded < least_count(noise):
             return [withheld("mostly noise")] * len(levels)
         parts = apportioned(known, [*map(_value, figures)], noise**0.5)
         return [part.cell(known) for part in parts]

@@ -11,11 +11,13 @@ from scipy.special import xlogy
 
 from fedgrove_shared.metrics.intervals import Z
 
-SHRINKAGE, OPTIMISM, MARGIN = 0.9, 0.05, 0.05
+SHRINKAGE = 0.9
+OPTIMISM = 0.05
+MARGIN = 0.05
 EXPLAINED = 0.15
-"""Of the most that R² can be: what they advise assuming where no earlier model says better."""
-FOR_RESIDUAL_SPREAD = 234
-"""Degrees of freedom that give it to within a tenth."""
+"""With no earlier model, they advise assuming this share of the most that R² can be."""
+FOR_RESIDUAL_DEVIATION = 234
+"""So many degrees of freedom give it to within a tenth."""
 
 
 def for_risk(
@@ -35,5 +37,5 @@ def for_number(parameters: int, explained: float = EXPLAINED) -> int:
         return 1 + (parameters - 2) / (people * math.log1p(-apparent))
 
     for_optimism = math.ceil(1 + parameters * (1 - explained) / OPTIMISM)
-    least = max(for_optimism, FOR_RESIDUAL_SPREAD + parameters)
+    least = max(for_optimism, FOR_RESIDUAL_DEVIATION + parameters)
     return next(people for people in count(least) if shrinkage(people) >= SHRINKAGE)

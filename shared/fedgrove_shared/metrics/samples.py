@@ -59,7 +59,7 @@ class Sample(ABC):
 
 
 class Correction(NamedTuple):
-    """What the true predictions add up to, less those of the rows that stand for them."""
+    """This is the total of the true predictions, less that of the rows which stand for them."""
 
     value: float = 0.0
     noise: float = 0.0

@@ -19,7 +19,7 @@ THRESHOLD_SCORES = logit(np.array(THRESHOLDS))
 
 
 class Decision(NamedTuple):
-    """What treating everyone whose risk is at least the threshold would do, for each person."""
+    """This is the benefit, for each person, of treating all whose risk reaches the threshold."""
 
     threshold: float
     model: Estimate

@@ -44,10 +44,8 @@ def calibration_checks(tasks: Sequence[Performance]) -> list[IdealCheck]:
             ("slope", "slope", 1, "too extreme", "too timid"),
         ):
             if (estimate := task.figures[key]) and informative(estimate, key):
-                subject = f"for {task.measure.title} ({name} {number(estimate.value, 2)})"
-                checks.append(
-                    IdealCheck(estimate, ideal, f"{below} {subject}", f"{above} {subject}")
-                )
+                whose = f"for {task.measure.title} ({name} {number(estimate.value, 2)})"
+                checks.append(IdealCheck(estimate, ideal, f"{below} {whose}", f"{above} {whose}"))
     return checks
 
 

@@ -22,7 +22,7 @@ class Baseline:
     path: str
     """The `Predict` function, as `module:attribute` within this package."""
     pooled: bool
-    """Whether it needs every site's rows in one place."""
+    """It then needs every site's rows in one place."""
     extra: str = ""
     """The extra of fedgrove that it needs, if any."""
     outcome_types: tuple[str, ...] = ("binary", "ordinal")

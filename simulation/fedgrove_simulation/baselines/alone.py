@@ -11,7 +11,8 @@ from fedgrove_simulation.baselines.pooled_rows import exact_encoder
 
 def target_only(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
     """The model with which a site's report compares the federated one."""
-    encoder, means = exact_encoder(study, sites, ALONE_CURVES), {}
+    encoder = exact_encoder(study, sites, ALONE_CURVES)
+    means = {}
     for name, rows in sites.items():
         alone = fit_alone(encoder, rows.for_methods(study, None).labelled, study)
         means[name] = study.likelihood.mean(alone.scorer.scores(rows.values))

@@ -16,7 +16,8 @@ DEPTH = 5
 def xgboost(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
     from xgboost import XGBClassifier
 
-    pooled, blocks = pool(study, sites), []
+    pooled = pool(study, sites)
+    blocks = []
     for truth, levels in zip(pooled.rows.outcomes.T, level_counts(study), strict=True):
         known = ~np.isnan(truth)
         # XGBoost wants classes numbered without gaps, and at least two of them.

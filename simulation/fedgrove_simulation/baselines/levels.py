@@ -11,7 +11,7 @@ def level_counts(study: Study) -> list[int]:
 
 
 def at_least(chances: Floats) -> Floats:
-    """From rows × levels of one outcome, in any scale, to rows × its tasks."""
+    """Turn rows × levels of one outcome, in any scale, into rows × its tasks."""
     from_top = np.cumsum(chances[:, ::-1], axis=1, dtype=float)[:, ::-1]
     tasks: Floats = from_top[:, 1:] / from_top[:, :1]
     return tasks

@@ -47,8 +47,10 @@ def feda_pop(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str, Fl
 
 def augmented(x: Floats, site: Ints) -> Any:
     """Daumé's (2007): the columns, and a copy for each site. Rows come site after site."""
-    own = [np.insert(x[site == one], 0, SITE_INDICATOR, axis=1) for one in np.unique(site)]
-    return sparse.hstack([sparse.csr_array(x), sparse.block_diag(own)], format="csr")
+    copies = [
+        np.insert(x[site == position], 0, SITE_INDICATOR, axis=1) for position in np.unique(site)
+    ]
+    return sparse.hstack([sparse.csr_array(x), sparse.block_diag(copies)], format="csr")
 
 
 def _each_task(study: Study, pooled: Pool, x: Any) -> dict[str, Floats]:

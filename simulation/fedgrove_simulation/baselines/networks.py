@@ -105,8 +105,11 @@ class _SharedLayers(_Model):
 
 class _Trainer:
     def __init__(self, study: Study, sites: Mapping[str, Rows], seed: int) -> None:
-        self._study, self._sites, self._seed = study, sites, seed
-        self._settings, self._rows = settings_in(study), concatenate(sites)[0]
+        self._study = study
+        self._sites = sites
+        self._seed = seed
+        self._settings = settings_in(study)
+        self._rows = concatenate(sites)[0]
         self._encoder = exact_encoder(study, sites)
 
     def multi_task(self, kind: type[_Model], on_epoch: OnEpoch | None) -> dict[str, Floats]:
@@ -116,10 +119,12 @@ class _Trainer:
     def fit(
         self, kind: type[_Model], outcomes: list[int], on_epoch: OnEpoch | None = None
     ) -> Callable[[Floats], Floats]:
-        settings, levels = self._settings, [level_counts(self._study)[k] for k in outcomes]
+        settings = self._settings
+        levels = [level_counts(self._study)[k] for k in outcomes]
         layout = layout_for(self._study, self._encoder, settings, sum(levels))
         truth = self._rows.outcomes[:, outcomes]
-        labelled, held_out = ~np.isnan(truth).all(axis=1), self._rows.folds == HELD_OUT_FOLD
+        labelled = ~np.isnan(truth).all(axis=1)
+        held_out = self._rows.folds == HELD_OUT_FOLD
         training, validation = (np.flatnonzero(labelled & rows) for rows in (~held_out, held_out))
         if not (len(training) and len(validation)):
             names = ", ".join(list(self._study.outcomes)[k] for k in outcomes)
@@ -140,7 +145,8 @@ class _Trainer:
                 blocks = torch.split(logits_of(encoded(values)).cpu().double(), levels, dim=1)
                 return np.hstack([at_least(softmax(block.numpy(), axis=1)) for block in blocks])
 
-            x, random = encoded(self._rows.values), np.random.default_rng(self._seed)
+            x = encoded(self._rows.values)
+            random = np.random.default_rng(self._seed)
             adam = torch.optim.Adam(model.parameters(), LEARNING_RATE)
             stopping = EarlyStopping[dict[str, Tensor]](settings.patience)
             while not stopping.stalled and len(stopping.losses) < settings.max_rounds:

@@ -24,16 +24,16 @@ class Pool:
 
     names: tuple[str, ...]
     site: Ints
-    """Each row's position in `names`."""
+    """This is each row's position in `names`."""
     rows: Rows
     labels: Floats
-    """Rows × tasks, with NaN where not known."""
+    """This is rows × tasks, with NaN where not known."""
     sizes: Floats
-    """Rows × tasks: the trials or the exposure that each label is over."""
+    """This is rows × tasks: the trials or the exposure that each label is over."""
     x: Floats
-    """Rows × columns, centred and scaled."""
+    """This is rows × columns, centred and scaled."""
     variables: Ints
-    """Each column's position in `Study.feature_names`."""
+    """This is each column's position in `Study.feature_names`."""
 
     def by_site(self, array: Floats) -> dict[str, Floats]:
         return {name: array[self.site == position] for position, name in enumerate(self.names)}
@@ -42,7 +42,9 @@ class Pool:
 def concatenate(sites: Mapping[str, Rows]) -> tuple[Rows, Ints]:
     """All rows, and the position of each one's site."""
     parts = list(sites.values())
-    arrays = ((own.ids, own.values, own.outcomes, own.split_keys, own.exclusions) for own in parts)
+    arrays = (
+        (part.ids, part.values, part.outcomes, part.split_keys, part.exclusions) for part in parts
+    )
     ids, values, outcomes, keys, exclusions = map(np.concatenate, zip(*arrays, strict=True))
     rows = Rows(ids, values, outcomes, keys, exclusions)
     return rows, np.repeat(np.arange(len(parts)), [len(part) for part in parts])
@@ -63,7 +65,8 @@ def exact_encoder(study: Study, sites: Mapping[str, Rows], curves: int = 0) -> E
 
 
 def pool(study: Study, sites: Mapping[str, Rows]) -> Pool:
-    (rows, site), encoder = concatenate(sites), exact_encoder(study, sites)
+    (rows, site) = concatenate(sites)
+    encoder = exact_encoder(study, sites)
     x = encoder.encode(rows.values) * scaled_columns(encoder).scales
     labels = study.labels(rows.outcomes)
     sizes = label_weights(study, rows.outcomes, people_of(study, rows, site), np.ones(len(rows)))

@@ -26,7 +26,8 @@ def classes_at(at_least: Floats, thresholds: Floats) -> Ints:
 
 def choose_thresholds(at_least: Floats, truth: Ints) -> Floats:
     """One threshold for each task, moved in turn to where macro F1 is greatest."""
-    thresholds, levels = np.full(at_least.shape[1], 0.5), at_least.shape[1] + 1
+    thresholds = np.full(at_least.shape[1], 0.5)
+    levels = at_least.shape[1] + 1
     for _ in range(SWEEPS):
         for task, risk in enumerate(at_least.T):
             if not (positives := risk[truth > task]).size:
@@ -41,7 +42,7 @@ def choose_thresholds(at_least: Floats, truth: Ints) -> Floats:
 
 
 def confusion(truth: Ints, predicted: Ints, levels: int, weights: Floats | None = None) -> Floats:
-    """True × predicted classes."""
+    """Return the counts as true × predicted classes."""
     counts = np.bincount(truth * levels + predicted, weights, levels**2)
     return counts.reshape(levels, levels).astype(float)
 
@@ -52,8 +53,10 @@ def class_scores(tables: Floats) -> dict[str, Floats]:
     Macro means are over the classes that occur or are predicted, as in scikit-learn.
     """
     right = np.einsum("...ii->...i", tables)
-    true, predicted = tables.sum(axis=-1), tables.sum(axis=-2)
-    present, total = (true + predicted > 0).sum(axis=-1), true.sum(axis=-1)
+    true = tables.sum(axis=-1)
+    predicted = tables.sum(axis=-2)
+    present = (true + predicted > 0).sum(axis=-1)
+    total = true.sum(axis=-1)
     with np.errstate(invalid="ignore"):
         f1 = np.nan_to_num(2 * right / (true + predicted))
         return {

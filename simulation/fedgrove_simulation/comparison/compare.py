@@ -24,9 +24,9 @@ class Trial(Schema):
     """One model on one split."""
 
     scores: dict[str, Array]
-    """With classes from thresholds chosen on the validation rows."""
+    """These have classes from thresholds chosen on the validation rows."""
     untuned: dict[str, Array]
-    """With the likeliest classes."""
+    """These have the likeliest classes."""
     seconds: float
     rounds: int | None
     bytes: int | None
@@ -82,7 +82,7 @@ def plan_splits(
 @dataclass(frozen=True)
 class Comparison:
     trials: Mapping[str, Sequence[Trial]]
-    """For each model, a trial on each split. The first model is the reference."""
+    """Each model has a trial on each split. The first model is the reference."""
 
     @property
     def reference(self) -> str:
@@ -90,9 +90,9 @@ class Comparison:
 
     @property
     def shown(self) -> dict[str, str]:
-        """Those of `LABELS` that the study's outcomes and rows define. With none, the AUC."""
-        own = (key for key in LABELS if key in self.trials[self.reference][0].scores)
-        defined = [key for key in own if not math.isnan(self.value(self.reference, key).mean)]
+        """Return those of `LABELS` that the outcomes and rows define, or else the AUC."""
+        scored = (key for key in LABELS if key in self.trials[self.reference][0].scores)
+        defined = [key for key in scored if not math.isnan(self.value(self.reference, key).mean)]
         return {key: LABELS[key] for key in defined or ["auc"]}
 
     def value(self, name: str, metric: str) -> metrics.Interval:
@@ -101,7 +101,9 @@ class Comparison:
     def difference(self, name: str, metric: str) -> metrics.Interval:
         """This model's score less the reference's."""
         both = (self.trials[name], self.trials[self.reference])
-        return metrics.paired_interval(*([trial.scores[metric] for trial in own] for own in both))
+        return metrics.paired_interval(
+            *([trial.scores[metric] for trial in trials] for trials in both)
+        )
 
     def costs(self, name: str) -> dict[str, float | None]:
         """The most rounds and bytes of any split, and the median time."""
@@ -114,7 +116,9 @@ class Comparison:
 
     @property
     def not_converged(self) -> list[str]:
-        return [name for name, own in self.trials.items() if not all(t.converged for t in own)]
+        return [
+            name for name, trials in self.trials.items() if not all(t.converged for t in trials)
+        ]
 
     def rows(self) -> list[dict[str, Any]]:
         """A flat record for each model, with None for a figure that the rows do not define."""
@@ -130,7 +134,7 @@ class Comparison:
     def scores_table(self) -> str:
         rows = [
             [
-                title_of(name) + " (NOT CONVERGED)" * (name in self.not_converged),
+                title_of(name) + (" (NOT CONVERGED)" if name in self.not_converged else ""),
                 *(text.figure(self.value(name, metric).mean, 4) for metric in self.shown),
                 *cost_cells(**self.costs(name)),
             ]

@@ -23,12 +23,12 @@ NETWORKS = ("transformer", "shared-layers", "nc-cmtl")
 class Point(NamedTuple):
     epoch: int
     seconds: float
-    """Of training, leaving out the time taken to score the curve."""
+    """This is the time of training, less that taken to score the curve."""
     f1: float
 
 
 def learning_curve(name: str, study: Study, split: Split, seed: int) -> list[Point]:
-    """For one of `NETWORKS`. Thresholds are chosen afresh at each point, on the same rows."""
+    """Follow one of `NETWORKS`. Thresholds are chosen afresh at each point, on the same rows."""
     from fedgrove_simulation.baselines import networks
 
     curve = _Curve(study, split)
@@ -43,7 +43,8 @@ def learning_curve(name: str, study: Study, split: Split, seed: int) -> list[Poi
 class _Curve:
     def __init__(self, study: Study, split: Split) -> None:
         chosen = {site: rows.take(split.validation[site]) for site, rows in split.sites.items()}
-        self._study, self._rows = study, concatenate(chosen)[0]
+        self._study = study
+        self._rows = concatenate(chosen)[0]
         self._start = time.perf_counter()
         self.points: list[Point] = []
 

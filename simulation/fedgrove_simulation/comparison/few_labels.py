@@ -33,7 +33,7 @@ class Case(NamedTuple):
 
 class TargetTrial(Schema):
     auc: dict[str, Array]
-    """At the target, with jackknife replicates: for `EVERYONE`, and for each subgroup with one."""
+    """These are the target's, with jackknife replicates, for `EVERYONE` and each subgroup."""
     converged: bool
 
 
@@ -41,10 +41,14 @@ def run_case(study: Study, sites: Mapping[str, Rows], case: Case) -> TargetTrial
     """The target keeps nested shares of its labels, and is tested on rows that no share holds."""
     rows = sites[case.target]
     places = draws({case.target: rows}, case.seed)[case.target]
-    kept, test = places < case.percent, places >= max(PERCENTS)
+    kept = places < case.percent
+    test = places >= max(PERCENTS)
     # A group that the target is tested on must not be learned from another site.
     tested = rows.split_keys[test] if study.columns.group else np.zeros(0, np.uint64)
-    training = {n: keep_outcomes(own, ~np.isin(own.split_keys, tested)) for n, own in sites.items()}
+    training = {
+        n: keep_outcomes(of_site, ~np.isin(of_site.split_keys, tested))
+        for n, of_site in sites.items()
+    }
     training[case.target] = keep_outcomes(rows, kept)
     attempt = run_model(case.model, study, training, case.seed)
 
@@ -55,8 +59,9 @@ def run_case(study: Study, sites: Mapping[str, Rows], case: Case) -> TargetTrial
         ]
 
     cells = CellGrid.crossing(declared_subgroups(study))
-    cell, names = cells.of(rows.values), cells.names
-    by_subgroup = {names[own]: auc_among(cell == own) for own in np.unique(cell)}
+    cell = cells.of(rows.values)
+    names = cells.names
+    by_subgroup = {names[place]: auc_among(cell == place) for place in np.unique(cell)}
     defined = {name: auc for name, auc in by_subgroup.items() if not np.isnan(auc[0])}
     return TargetTrial(auc={EVERYONE: auc_among(test), **defined}, converged=attempt.converged)
 
@@ -107,12 +112,12 @@ class FewLabels:
         ]
 
     def targets_table(self) -> str:
-        """At `HEADLINE_PERCENT`."""
+        """Return the table at `HEADLINE_PERCENT`."""
         columns = [*([target] for target in self.targets), self.targets]
         rows = [
             [
                 title_of(model),
-                *(text.figure(self.auc(model, HEADLINE_PERCENT, own)) for own in columns),
+                *(text.figure(self.auc(model, HEADLINE_PERCENT, column)) for column in columns),
                 text.difference(self.difference(model)) if position else "",
             ]
             for position, model in enumerate(self.models)

@@ -33,13 +33,15 @@ def candidates_in(grid: str) -> list[Candidate]:
 
 def inner_splits(split: Split, folds: int, seed: int) -> list[Split]:
     """Each fold of the training rows takes a turn as the test. The real test rows have no role."""
-    fold_of = {site: own * folds // 100 for site, own in draws(split.training, seed).items()}
+    fold_of = {site: places * folds // 100 for site, places in draws(split.training, seed).items()}
     return [
         Split(
             split.sites,
-            train={site: split.train[site] & (own != fold) for site, own in fold_of.items()},
+            train={
+                site: split.train[site] & (of_rows != fold) for site, of_rows in fold_of.items()
+            },
             validation=split.validation,
-            test={site: split.train[site] & (own == fold) for site, own in fold_of.items()},
+            test={site: split.train[site] & (of_rows == fold) for site, of_rows in fold_of.items()},
         )
         for fold in range(folds)
     ]
@@ -49,4 +51,4 @@ def weighted_f1(study: Study, candidate: Candidate, splits: list[Split], seed: i
     study = study.with_method("transformer", **candidate)
     attempts = ((split, run_model("transformer", study, split.training, seed)) for split in splits)
     scores = [metrics.score(study, split, attempt.probabilities) for split, attempt in attempts]
-    return float(np.nanmean([own["weighted_f1"][0] for own in scores]))
+    return float(np.nanmean([of_fold["weighted_f1"][0] for of_fold in scores]))

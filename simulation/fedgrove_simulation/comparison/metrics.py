@@ -26,7 +26,7 @@ RARE_LEVEL = 50
 BLOCKS = 20
 
 Scores = dict[str, Floats]
-"""For each metric: its value, then its value without each of `BLOCKS` blocks of test groups."""
+"""Each metric has its value, then its value without each of `BLOCKS` blocks of test groups."""
 
 
 class Interval(NamedTuple):
@@ -95,8 +95,8 @@ def interval(scores: Sequence[Floats]) -> Interval:
 
 
 def paired_interval(first: Sequence[Floats], second: Sequence[Floats]) -> Interval:
-    """For `first` less `second`, which were scored on the same splits."""
-    return interval([one - other for one, other in zip(first, second, strict=True)])
+    """Return that of `first` less `second`, which were scored on the same splits."""
+    return interval([ours - other for ours, other in zip(first, second, strict=True)])
 
 
 def _tasks(

@@ -38,7 +38,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
 
 class Attempt(NamedTuple):
     probabilities: dict[str, Floats]
-    """For each site, rows × tasks."""
+    """Each site has rows × tasks."""
     seconds: float
     rounds: int | None = None
     bytes: int | None = None
@@ -105,11 +105,13 @@ def run_model(
 ) -> Attempt:
     """Train on the rows that have an outcome, and predict every row. No report is written."""
     if name in BASELINES:
-        predict, start = BASELINES[name].predict, time.perf_counter()
+        predict = BASELINES[name].predict
+        start = time.perf_counter()
         with threadpool_limits(1, user_api="blas"):
             return Attempt(predict(study, sites, seed), time.perf_counter() - start)
     with tempfile.TemporaryDirectory() as scratch:
-        start, plan = time.perf_counter(), simulated_plan(_study_for(name, study), sites, seed)
+        start = time.perf_counter()
+        plan = simulated_plan(_study_for(name, study), sites, seed)
         with assembled(plan, sites, Path(scratch), seed, _task_means, on_round) as (
             federation,
             last,

@@ -20,7 +20,8 @@ from fedgrove_simulation.comparison.compare import Comparison, Trial, plan_split
 from fedgrove_simulation.comparison.convergence import NETWORKS, Point, learning_curve
 from fedgrove_simulation.comparison.models import is_pooled, title_of
 
-TRAIN, VALIDATION = 70, 15
+TRAIN = 70
+VALIDATION = 15
 SHOWN = {"f1": "Macro F1", "precision": "Precision", "recall": "Recall", "accuracy": "Accuracy"}
 
 
@@ -33,7 +34,7 @@ def default_models() -> list[str]:
 @dataclass(frozen=True)
 class MultiTask:
     trials: dict[str, list[Trial]]
-    """For each model, a trial for each seed."""
+    """Each model has a trial for each seed."""
     search: list[dict[str, Any]] = field(default_factory=list)
     """A record for each seed and candidate."""
     curves: dict[str, list[Point]] = field(default_factory=dict)
@@ -48,11 +49,11 @@ class MultiTask:
         rows = []
         for name, trials in self.trials.items():
             row: dict[str, Any] = {"model": name, "pooled": is_pooled(name)}
-            each = {metric: [own.scores[metric][0] for own in trials] for metric in SHOWN}
-            each["likeliest_f1"] = [own.untuned["f1"][0] for own in trials]
+            each = {metric: [trial.scores[metric][0] for trial in trials] for metric in SHOWN}
+            each["likeliest_f1"] = [trial.untuned["f1"][0] for trial in trials]
             for metric, values in each.items():
-                spread = np.std(values, ddof=1) if len(values) > 1 else math.nan
-                for key, value in {metric: np.mean(values), f"{metric}_sd": spread}.items():
+                deviation = np.std(values, ddof=1) if len(values) > 1 else math.nan
+                for key, value in {metric: np.mean(values), f"{metric}_sd": deviation}.items():
                     row[key] = None if math.isnan(value) else float(value)
             rows.append(row | {"converged": name not in self.not_converged})
         return rows
@@ -61,8 +62,8 @@ class MultiTask:
         titles = {**SHOWN, "likeliest_f1": "Macro F1, likeliest class"}
         cells = [
             [
-                title_of(row["model"]) + " (NOT CONVERGED)" * (not row["converged"]),
-                *(_with_spread(row[metric], row[f"{metric}_sd"]) for metric in titles),
+                title_of(row["model"]) + ("" if row["converged"] else " (NOT CONVERGED)"),
+                *(_with_deviation(row[metric], row[f"{metric}_sd"]) for metric in titles),
             ]
             for row in self.rows()
         ]
@@ -119,9 +120,11 @@ def run_experiment(
         raise UserError("No row with an outcome is left to choose thresholds on.")
 
     for seed, split in enumerate(splits, start=first_seed):
-        seeded, best = study.with_method("transformer", seed=seed), 0
+        seeded = study.with_method("transformer", seed=seed)
+        best = 0
         if len(candidates) > 1:
-            inner, scores = grid_search.inner_splits(split, folds, seed), []
+            inner = grid_search.inner_splits(split, folds, seed)
+            scores = []
             for number, candidate in enumerate(candidates, start=1):
                 on_fit(f"Seed {seed}: candidate {number} of {len(candidates)}")
                 scores.append(grid_search.weighted_f1(seeded, candidate, inner, seed))
@@ -139,10 +142,10 @@ def run_experiment(
     return result
 
 
-def _with_spread(mean: float | None, spread: float | None) -> str:
+def _with_deviation(mean: float | None, deviation: float | None) -> str:
     if mean is None:
         return text.NO_FIGURE
-    return text.figure(mean) + ("" if spread is None else f" ± {text.figure(spread)}")
+    return text.figure(mean) + ("" if deviation is None else f" ± {text.figure(deviation)}")
 
 
 def _settings_text(row: dict[str, Any]) -> str:

@@ -12,7 +12,8 @@ from fedgrove_simulation.comparison.compare import Comparison
 from fedgrove_simulation.comparison.few_labels import PERCENTS, FewLabels
 from fedgrove_simulation.comparison.models import is_pooled, title_of
 
-FEDERATED, POOLED = "#0b6e75", "#c2702b"
+FEDERATED = "#0b6e75"
+POOLED = "#c2702b"
 COSTS = {"rounds": ("Rounds", 1), "bytes": ("kB sent by a site", 1000), "seconds": ("Seconds", 1)}
 POOLED_NOTE = "* needs every site's rows in one place"
 DOTS_PER_INCH = 110

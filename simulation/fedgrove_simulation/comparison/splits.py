@@ -16,7 +16,7 @@ class Split:
     """Each mapping is by site. No row has two roles."""
 
     sites: Mapping[str, Rows]
-    """With every outcome that is known. Models must see only `training`."""
+    """These have every outcome that is known. Models must see only `training`."""
     train: Mapping[str, Flags]
     validation: Mapping[str, Flags]
     test: Mapping[str, Flags]
@@ -61,9 +61,9 @@ def split_at(
     end = train + validation
     return Split(
         sites,
-        train={name: own < train for name, own in places.items()},
-        validation={name: (own >= train) & (own < end) for name, own in places.items()},
-        test={name: own >= end for name, own in places.items()},
+        train={name: of_site < train for name, of_site in places.items()},
+        validation={name: (of_site >= train) & (of_site < end) for name, of_site in places.items()},
+        test={name: of_site >= end for name, of_site in places.items()},
     )
 
 

@@ -34,7 +34,7 @@ def figure(value: float, digits: int = 3) -> str:
 
 
 def difference(interval: Interval, digits: int = 4) -> str:
-    """As `+0.0120 ± 0.0040`."""
+    """Return it as `+0.0120 ± 0.0040`."""
     if math.isnan(interval.mean):
         return NO_FIGURE
     return f"{interval.mean:+.{digits}f} ± {interval.high - interval.mean:.{digits}f}"

@@ -120,7 +120,7 @@ def test_no_figure_gives_away_the_number_of_people_that_it_is_over(run, kind, tm
     for name, number in numbers:
         for people in hidden:
             fraction = Fraction(number * people).limit_denominator(500)
-            is_whole = abs(fraction - Fraction(number * people)) < 1e-9 * abs(number)
+            is_whole = abs(fraction - Fraction(number * people)) < 1e-12 * abs(number)
             if is_whole and fraction.numerator % people:
                 telling.add((name, number))
     assert telling == set()

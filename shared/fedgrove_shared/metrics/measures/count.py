@@ -30,7 +30,7 @@ from fedgrove_shared.metrics.samples import Amounts, Points, Sample
 
 
 class Exposed(Protocol):
-    """What this needs of a count outcome."""
+    """A count outcome provides these."""
 
     @property
     def exposure(self) -> str | None: ...

@@ -57,7 +57,7 @@ NO_MEAN_RISK = replace(EXPECTED_RISK, definition=lambda sample: None)
 
 
 class DelayedEntry(TimeToEvent, Protocol):
-    """What this needs of a survival outcome."""
+    """A survival outcome with `entry` provides these too."""
 
     @property
     def edges(self) -> Floats: ...

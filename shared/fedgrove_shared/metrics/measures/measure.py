@@ -21,7 +21,7 @@ from fedgrove_shared.metrics.utility import Decision
 
 
 class Predicts(Protocol):
-    """What every measure needs of an outcome."""
+    """Every outcome provides this."""
 
     def predictions(self, linear: Floats, nuisance: Floats) -> Floats: ...
 
@@ -54,7 +54,7 @@ class Predicted(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """What is roughly known of a measure's rows before they are summed. See `Bins`."""
+    """This much is roughly known of a measure's rows before they are summed. See `Bins`."""
 
     middle: float
     deviation: float

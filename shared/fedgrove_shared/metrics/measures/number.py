@@ -43,7 +43,7 @@ class Errors(Amount):
 
     family: Predicts
     range: tuple[float, float]
-    own_unit: str
+    declared_unit: str
 
     figures: ClassVar[tuple[Figure, ...]] = (
         R2,
@@ -65,7 +65,7 @@ class Errors(Amount):
 
     @property
     def unit(self) -> str:
-        return self.own_unit
+        return self.declared_unit
 
     def scores(self, linear: Floats, nuisance: Floats) -> Floats:
         return self.family.predictions(linear, nuisance)[:, 0]

@@ -60,7 +60,7 @@ TABLE_GAIN = math.sqrt(1 - TIE_GAIN**2)
 
 
 class TimeToEvent(Protocol):
-    """What this needs of a survival outcome."""
+    """A survival outcome provides these."""
 
     @property
     def horizons(self) -> tuple[float, ...]: ...

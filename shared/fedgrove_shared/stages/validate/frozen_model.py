@@ -16,7 +16,7 @@ ANY_SCORE = Number(type="number", range=(-1e9, 1e9))
 
 @dataclass(frozen=True)
 class UnderValidation:
-    """What both sides know of the model under validation."""
+    """Both sides know this much of the model under validation."""
 
     study: Study
     nuisance: Mapping[str, Floats]
