@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from fedgrove_shared.arrays import Flags, Floats
-from fedgrove_shared.estimation.shrinkage import CLEAR
+from fedgrove_shared.estimation.shrinkage import CLEAR, ROUNDING
 from fedgrove_shared.features.encoder import Subgroup
 from fedgrove_shared.limits import MIN_COUNT as MIN_COUNT
 from fedgrove_shared.schema import Schema, added_key
@@ -63,6 +63,12 @@ class Distribution(Schema):
     def deviation(self) -> float:
         return float(np.sqrt(self.shares @ (np.array(self.points) - self.mean) ** 2))
 
+    @property
+    def kurtosis(self) -> float:
+        """Return the fourth central moment over the square of the second. A constant has 1."""
+        squares = (np.array(self.points) - self.mean) ** 2 + ROUNDING
+        return float(self.shares @ squares**2 / (self.shares @ squares) ** 2)
+
     def count_in(self, subgroup: Subgroup) -> float:
         points = np.array(self.points)
         inside = (points >= subgroup.low) & (points < subgroup.high)
@@ -114,6 +120,8 @@ class TaskMoments(NamedTuple):
     variances: Floats
     """This is the variance of one person's residual, m·(y − ȳ). Where m varies it is
     that of m·y, which is somewhat more."""
+    kurtoses: Floats
+    """This is the kurtosis of m·y. For a yes or no with the mean p, it is 1 ÷ (p(1 − p)) − 3."""
     dispersion: Floats
     """This is the likelihood's φ."""
     units: Floats
@@ -177,9 +185,10 @@ class Description(Schema):
         return self.known >= max(MIN_COUNT, CLEAR * self.class_noise)
 
     def moments(self, study: Study) -> TaskMoments:
-        """Return each task's mean and variance before any model is fitted."""
+        """Return each task's mean, variance and kurtosis before any model is fitted."""
         means = self.prevalence
         variances = means * (1 - means)
+        kurtoses = 1 / variances - 3
         sizes = np.array([self.exposures.get(position, 1.0) for position in range(len(means))])
         for position, shares in self.numbers.items():
             span = study.tasks[position].span or 1
@@ -187,12 +196,12 @@ class Description(Schema):
             negatives, positives = self.classes[position]
             mean_share = (positives + shares.mean) / (negatives + positives + 1)
             means[position] = span * mean_share / sizes[position]
-            variances[position] = span**2 * (shares.deviation**2 + 1e-12)
+            variances[position] = span**2 * (shares.deviation**2 + ROUNDING)
+            kurtoses[position] = shares.kurtosis
         likelihood = study.likelihood
         dispersion = likelihood.dispersion(variances / (sizes * likelihood.variance(means)))
-        return TaskMoments(
-            self.known, means, sizes, variances, dispersion, likelihood.unit(dispersion)
-        )
+        units = likelihood.unit(dispersion)
+        return TaskMoments(self.known, means, sizes, variances, kurtoses, dispersion, units)
 
     def residual_bounds(self, study: Study, noise: float) -> Floats:
         """Return, for each task, where to clip a person's residual m·(y − μ) in a noisy sum.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import kurtosis
 
 from cohorts import sites_of
 from counts import COUNT, with_counts
@@ -64,3 +65,14 @@ def test_the_mean_exposure_is_found_in_any_unit(unit, noise, error, tmp_path):
     moments = described(study, table, tmp_path).moments(study)
     assert moments.sizes[0] == pytest.approx(table.years.mean(), rel=error)
     assert moments.means[0] == pytest.approx(table.y.sum() / table.years.sum(), rel=3 * error)
+
+
+@pytest.mark.parametrize("outcome", [{"type": "binary"}, {"type": "number", "range": [0, 100]}])
+def test_a_task_has_the_kurtosis_of_its_labels(outcome, tmp_path):
+    random = np.random.default_rng(8)
+    table = people(20_000, random)
+    amounts = random.gamma(4, 5, len(table)).clip(0, 100)
+    table["y"] = np.where(amounts > 40, 1, 0) if outcome["type"] == "binary" else amounts
+    study = study_of(outcome)
+    moments = described(study, table, tmp_path).moments(study)
+    assert moments.kurtoses == pytest.approx([kurtosis(table.y, fisher=False)], rel=0.1)

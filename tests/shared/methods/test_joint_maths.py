@@ -37,7 +37,9 @@ def loss_of(likelihood, labels):
     dispersion = likelihood.dispersion(labels.var(axis=0) / likelihood.variance(means))
     ones = np.ones_like(means)
     units = likelihood.unit(dispersion)
-    moments = TaskMoments(len(labels) * ones, means, ones, labels.var(axis=0), dispersion, units)
+    known = len(labels) * ones
+    variances = labels.var(axis=0)
+    moments = TaskMoments(known, means, ones, variances, kurtoses_of(labels), dispersion, units)
     return Loss.at_zero(likelihood, moments)
 
 

@@ -10,7 +10,6 @@ from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.features.scaling import scaled_columns
-from fedgrove_shared.features.tails import label_kurtoses
 from fedgrove_shared.methods.joint import constants, hierarchy, interactions
 from fedgrove_shared.methods.joint.clipping import plan_clipping
 from fedgrove_shared.methods.joint.hierarchy import Hierarchy, Setup
@@ -106,13 +105,12 @@ def _initial_state(
     if all(column.spread**2 < ROUNDING for column in encoder.columns):
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
 
-    kurtoses = label_kurtoses(description)
     row_length = float(np.linalg.norm(scaled_columns(encoder).deviations))
     clipping = plan_clipping(
         plan.mechanism,
         gradient_share,
         loss,
-        kurtoses=kurtoses,
+        kurtoses=moments.kurtoses,
         people=moments.known,
         row_length=row_length,
     )
@@ -131,7 +129,7 @@ def _initial_state(
 
     loss = loss.model_copy(update={"score_gains": clipping.score_gains})
     count_unit = row_length / 2
-    setup = Setup(study, settings, loss, kurtoses, clipping, description.rows, count_unit)
+    setup = Setup(study, settings, loss, moments.kurtoses, clipping, description.rows, count_unit)
     labelled = max(description.labelled, 1)
     columns = scaled_columns(encoder)
     return hierarchy.initial(setup, columns, fitted_levels, moments.known, labelled), reasons
