@@ -8,18 +8,18 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime, minimize
 
 from fedgrove_shared.estimation.auc_loss import Auxiliaries
-from fedgrove_shared.estimation.low_rank import (
+from fedgrove_shared.methods.low_rank_auc.messages import (
+    alike_classes,
+    class_moments,
+    class_products,
+)
+from fedgrove_shared.methods.low_rank_auc.objective import (
     Factors,
     Penalty,
     minimax_gradient,
     objective,
     rank_penalty,
     rank_penalty_gradient,
-)
-from fedgrove_shared.methods.low_rank_auc.messages import (
-    alike_classes,
-    class_moments,
-    class_products,
 )
 from fedgrove_shared.methods.low_rank_auc.solvers import solve_by_descent_ascent, solve_fast
 from fedgrove_shared.methods.transformer.network import minimax_loss

@@ -15,9 +15,9 @@ from sklearn.metrics import roc_auc_score
 from cohorts import sites_of, small_study, small_table
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.estimation.low_rank import Factors, rank_penalty
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.methods import settings_of
+from fedgrove_shared.methods.low_rank_auc.objective import Factors, rank_penalty
 from fedgrove_shared.methods.transformer import coordinator as transformer
 from fedgrove_shared.methods.transformer.coordinator import EarlyStopping
 from fedgrove_shared.methods.transformer.layout import NetworkLayout, Sizes

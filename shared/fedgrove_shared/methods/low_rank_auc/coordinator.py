@@ -10,7 +10,6 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.estimation.low_rank import Penalty
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
@@ -22,6 +21,7 @@ from fedgrove_shared.methods.low_rank_auc.messages import (
     alike_classes,
     class_moments,
 )
+from fedgrove_shared.methods.low_rank_auc.objective import Penalty
 from fedgrove_shared.methods.low_rank_auc.settings import Settings
 from fedgrove_shared.methods.low_rank_auc.solvers import SOLVERS, ridge_weights
 from fedgrove_shared.protocol.messages import Federation, Totals

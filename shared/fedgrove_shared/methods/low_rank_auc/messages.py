@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats, Shapes
-from fedgrove_shared.estimation.low_rank import ClassMoments
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.low_rank_auc.objective import ClassMoments
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan

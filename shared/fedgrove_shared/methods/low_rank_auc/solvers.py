@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.auc_loss import Auxiliaries
-from fedgrove_shared.estimation.low_rank import (
+from fedgrove_shared.methods.low_rank_auc.objective import (
     ClassMoments,
     Factors,
     Penalty,

@@ -14,10 +14,10 @@ import numpy as np
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.auc_loss import Auxiliaries
-from fedgrove_shared.estimation.low_rank import Factors, pair_loss, rank_penalty_gradient
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.low_rank_auc.objective import Factors, pair_loss, rank_penalty_gradient
 from fedgrove_shared.methods.transformer.layout import NetworkLayout
 from fedgrove_shared.methods.transformer.messages import TrainedNetwork, TrainLocally
 from fedgrove_shared.methods.transformer.settings import Settings

@@ -3,8 +3,8 @@
 from pydantic import PositiveInt
 
 from fedgrove_shared.arrays import Floats, Shapes
-from fedgrove_shared.estimation.low_rank import Factors
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.methods.low_rank_auc.objective import Factors
 from fedgrove_shared.methods.transformer.layout import NetworkLayout
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request

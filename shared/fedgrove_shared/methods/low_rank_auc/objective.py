@@ -1,9 +1,11 @@
-"""The low-rank multi-task AUC objective, for a linear score s = xᵀW with W = MNᵀ.
+"""The published objective of `low-rank-auc`, for a linear score s = xᵀW with W = MNᵀ.
 
     mean over tasks of [pair loss + ridge·‖w‖²]  +  λ/2 (‖M‖² + ‖N‖²) − λ‖MNᵀ‖
 
 The pair loss is the mean of (1 − s₊ + s₋)² over all pairs of a positive and a negative. It depends
 on the rows only through their class moments. Norms are Frobenius norms.
+
+`transformer` borrows the pair loss and the penalty on rank. `joint` has an objective of its own.
 """
 
 from typing import NamedTuple
