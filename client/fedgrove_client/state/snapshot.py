@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.hashes import mix
+from fedgrove_client.tables.hashes import as_words
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
@@ -86,7 +86,11 @@ def load_snapshot(path: Path, mapping: SiteMapping) -> Rows:
 
 def digest_of(rows: Rows) -> str:
     """Give a digest of all that can reach a sum. The order of the rows is no part of that."""
-    each = mix(mix(rows.fingerprints + rows.split_keys) + rows.exclusions.astype(np.uint64))
-    digest = hashlib.sha256(np.sort(each).data)
+    ordered = rows.by_person()
+    digest = hashlib.sha256(ordered.split_keys.tobytes())
+    digest.update(ordered.exclusions.astype(np.int64).tobytes())
+    for block in (ordered.values, ordered.outcomes):
+        for column in spill.columns(block):
+            digest.update(as_words(column).tobytes())
     digest.update(np.array(rows.outside, np.int64).tobytes())
     return digest.hexdigest()

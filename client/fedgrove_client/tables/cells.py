@@ -31,7 +31,7 @@ class Distinct(NamedTuple):
 
 def distinct(column: Column) -> Distinct:
     column = _without_dictionary(column)
-    if pa.types.is_null(column.type) or pa.types.is_nested(column.type):
+    if pa.types.is_null(column.type) or pa.types.is_nested(column.type) or _holds_bytes(column):
         column = as_text(column)
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     if isinstance(encoded, pa.ChunkedArray):
@@ -42,7 +42,7 @@ def distinct(column: Column) -> Distinct:
 def as_text(column: Column) -> Column:
     """Give trimmed text, in which a blank is "" and a whole number has no decimal point."""
     column = _without_dictionary(column)
-    if column.type in _BYTES or pa.types.is_fixed_size_binary(column.type):
+    if _holds_bytes(column):
         column = from_objects(column.to_pylist())  # a cast would succeed or fail for all cells
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -104,6 +104,12 @@ def holds_numbers(column: Column) -> bool:
     return bool(
         pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     )
+
+
+def _holds_bytes(column: Column) -> bool:
+    """Tell whether a column's cells are stored as bytes, as UUIDs are too."""
+    kind = getattr(column.type, "storage_type", column.type)
+    return bool(kind in _BYTES or pa.types.is_fixed_size_binary(kind))
 
 
 def _without_dictionary(column: Column) -> Column:

@@ -1,16 +1,18 @@
 """The fixed 64-bit hash behind folds and keys. Changing it would move every row's fold.
 
 The state starts at 0. Each 64-bit word is added to it, and the sum goes through one step of
-SplitMix64 (Steele, Lea and Flood, 2014). It is not a cryptographic hash.
+SplitMix64 (Steele, Lea and Flood, 2014). It is not a cryptographic hash, and a collision is easy to
+make. So equal hashes only say which rows to compare, and never that they are the same.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fedgrove_client.tables import spill
-from fedgrove_shared.arrays import Floats, Words
+from fedgrove_shared.arrays import Floats, Ints, Words
 
 
 def mix(words: Words) -> Words:
@@ -55,8 +57,52 @@ def hash_numbers(*blocks: Floats, precision: type[np.floating[Any]] = np.float64
         for block in blocks:
             with np.errstate(over="ignore"):
                 rounded = block[rows].astype(precision, copy=False).astype(float, copy=False)
-            # Equal numbers must have equal bits, so every NaN becomes one value and −0 becomes 0.
-            for words in np.fmin(rounded + 0.0, np.inf).view(np.uint64).T:
+            for words in as_words(rounded).T:
                 hashes[rows] = mix(hashes[rows] + words)
         spill.release()
     return hashes
+
+
+def as_words(numbers: Floats) -> Words:
+    """Give equal numbers equal bits, so that every NaN is one word, and −0 is 0."""
+    words: Words = np.fmin(numbers + 0.0, np.inf).view(np.uint64)
+    return words
+
+
+def tie_breaks(hashes: Words, blocks: Sequence[Floats]) -> Ints:
+    """Rank by their exact values the rows that share a hash with a different row. Others get 0.
+
+    Two rows of the blocks are then equal if they have the same hash and the same rank. Their order
+    by hash and then by rank depends on no other row.
+    """
+    _, first_rows, kinds = np.unique(hashes, return_index=True, return_inverse=True)
+    later = np.flatnonzero(first_rows[kinds] != np.arange(len(hashes)))
+    earlier = first_rows[kinds[later]]
+    differs = np.zeros(len(later), bool)
+    for block in blocks:
+        for column in spill.columns(block):
+            differs |= as_words(column[later]) != as_words(column[earlier])
+
+    ranks = np.zeros(len(hashes), np.int64)
+    if differs.any():
+        colliding = np.isin(kinds, kinds[later[differs]])
+        words = np.hstack([as_words(spill.take(block, colliding)) for block in blocks])
+        ranks[colliding] = np.unique(words, axis=0, return_inverse=True)[1].ravel()
+    return ranks
+
+
+def copy_numbers(blocks: Sequence[Floats], *labels: Ints) -> Words:
+    """Number the rows that are equal in the blocks and the labels: 0 for the first, and so on.
+
+    Exact copies are interchangeable, so their order is immaterial and adding one moves no other.
+    """
+    hashes = hash_numbers(*blocks)
+    keys = (*labels, tie_breaks(hashes, blocks), hashes)
+    order = np.lexsort(keys)
+    is_first = np.zeros(len(order), bool)
+    for key in keys:
+        is_first[1:] |= np.diff(key[order]) != 0
+    places = np.arange(len(order))
+    numbers = np.empty(len(order), np.uint64)
+    numbers[order] = places - np.maximum.accumulate(np.where(is_first, places, 0))
+    return numbers

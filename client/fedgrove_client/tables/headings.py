@@ -29,3 +29,8 @@ def names_a_person(heading: str) -> bool:
     identifies a stay. A bare `id` or `record_id` is not plain, since it may number the rows.
     """
     return bool(_PERSONS_IDENTIFIER.fullmatch(words_of(heading).replace(" ", "")))
+
+
+def may_name_a_person(heading: str) -> bool:
+    """Also take a bare `id` or `record_id`, since one that only numbers the rows never repeats."""
+    return names_a_person(heading) or words_of(heading).replace(" ", "") in ("id", "recordid")

@@ -73,6 +73,9 @@ class SiteMapping(Schema):
     """Whether a quoted cell of a text file may hold a line break. `site approve` refuses such a
     cell unless this is `true`, since two stray quotation marks make one of the rows between them.
     With `false`, every command refuses it."""
+    header_row: Annotated[int, Field(ge=1)] | None = added_key(None)
+    """This confirms the number of the header's row. `site approve` needs it if more than a title
+    stands above the header, since a study's names could otherwise take a record for the header."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the cells leave it in doubt."""
     sheet: str | None = None
@@ -115,6 +118,11 @@ class SiteMapping(Schema):
     units: dict[str, Conversion] = Field(default_factory=dict)
     """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
     applies after conversion."""
+
+    @property
+    def is_for_redcap(self) -> bool:
+        """Tell whether the mapping has a key that applies only to a REDCap export."""
+        return any((self.dictionary, self.export, self.event_order, self.baseline, self.events))
 
     def missing_codes(self, name: str, study: Study) -> tuple[str, ...]:
         """Give the codes that the study or the mapping declares to mean no value in a column."""

@@ -91,9 +91,8 @@ def _one_table(
     for_approval: bool = False,
 ) -> Records:
     findings = Findings()
-    records = _records(
-        source, study, mapping, outcomes, "optional" if one_site else "ignored", findings
-    )
+    site_column: Need = "optional" if one_site else "ignored"
+    records = _records(source, study, mapping, outcomes, site_column, findings, for_approval)
     if records and len(names := records.sites) > 1:
         message = (
             f"it holds {len(names)} sites ({some([*map(quoted, names)], 3)}). Give this site's "
@@ -269,6 +268,7 @@ def _records(
     outcomes: Need,
     site_column: Need,
     findings: Findings,
+    for_approval: bool = False,
 ) -> Records | None:
     name = _name(source)
     if mapping is None:
@@ -276,7 +276,7 @@ def _records(
     if problems := misfits(mapping, study):
         findings.problems += [Problem(f"the mapping of {name}", line) for line in problems]
         return None
-    reader = RecordReader(study, mapping, outcomes, site_column)
+    reader = RecordReader(study, mapping, outcomes, site_column, for_approval)
     try:
         if isinstance(source, Path) and source.suffix.lower() == OMOP_SUFFIX:
             from fedgrove_client.tables.readers.omop.source import read_omop

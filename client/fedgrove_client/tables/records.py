@@ -1,7 +1,7 @@
 """From a sheet to rows, by the study and the site's mapping."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
@@ -27,6 +27,7 @@ from fedgrove_client.tables.readers import redcap
 from fedgrove_client.tables.readers.omop.follow_up import check_follow_up
 from fedgrove_client.tables.rows import Rows
 from fedgrove_client.tables.sheet import Headings, Sheet
+from fedgrove_client.tables.units import Units
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.spelling import (
@@ -64,15 +65,11 @@ class Records(NamedTuple):
     only warn."""
 
 
-class Units(NamedTuple):
-    numbers: Ints
-    """Each row has the number of its unit, or −1 if it is dropped."""
-    group_position: int | None
-    """This is the place in the header of the column that was read as the group."""
-
-
 class RecordReader:
-    def __init__(self, study: Study, mapping: SiteMapping, outcomes: Need, site: Need) -> None:
+    def __init__(
+        self, study: Study, mapping: SiteMapping, outcomes: Need, site: Need, for_approval: bool
+    ) -> None:
+        self._for_approval = for_approval
         self._study = study
         self._mapping = mapping
         self._outcomes = outcomes
@@ -111,7 +108,8 @@ class RecordReader:
         )
         return Headings(
             redcap.wanted_headings(self._headings, self._mapping),
-            tuple(redcap.spellings_of(title, self._mapping) - {""} for title in required),
+            tuple(redcap.spellings_of(title, self._mapping) for title in required),
+            with_identifiers=self._for_approval,
         )
 
     def read(self, file: str, sheet: Sheet, findings: Findings) -> Records:
@@ -151,12 +149,16 @@ class RecordReader:
         split_keys = keys.split_keys(values, outcomes, exclusions[order], ids, groups, sites)
         if study.columns.id and ids is not None and self._outcomes != "ignored":
             keys.check_ids(columns, study.columns.id, ids, sites, order)
-        approval_problems = []
-        if sheet.multiline_rows and not self._mapping.multiline_cells:
-            approval_problems.append(Problem(file, _MULTILINE, rows=tuple(sheet.multiline_rows)))
-        if study.columns.group in columns and self._outcomes != "ignored":
-            group = str(study.columns.group)
-            approval_problems += keys.merged_groups(columns, group, split_keys, sites, order)
+        approval_problems = [*self._form_problems(file, sheet)]
+        repeats: tuple[str, ...] = ()
+        if self._outcomes != "ignored" and (study.columns.group or self._for_approval):
+            in_table = np.argsort(order) if len(names) > 1 else slice(None)
+            units = Units(
+                columns, study.columns.group, self._mapping, split_keys[in_table], sites[in_table]
+            )
+            approval_problems += units.group_problems()
+            if self._for_approval:
+                repeats = tuple(units.signs_of_repeats())
         keyed_by_values = ids is None and groups is None
         if ids is None:
             ids = spill.gather_text([pa.array(columns.record_numbers[order])])
@@ -169,7 +171,7 @@ class RecordReader:
         # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
         reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
         all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
-        all_rows = replace(all_rows, keyed_by_values=keyed_by_values)
+        all_rows = replace(all_rows, keyed_by_values=keyed_by_values, repeats=repeats)
         if self._inputs and self._inputs.keys() == study.inputs.keys():
             inputs = (self._inputs[name][order] for name in study.inputs)
             all_rows = replace(all_rows, inputs=spill.stack(inputs, rows, len(study.inputs)))
@@ -177,23 +179,16 @@ class RecordReader:
             check_follow_up(study, study.omop, columns, all_rows, sheet.follow_up)
         return Records(all_rows, spans, conventions, approval_problems)
 
-    def units(self, sheet: Sheet) -> Units:
-        """Give the protected unit into which `read` puts each of a sheet's rows."""
-        row_count = len(sheet)
-        columns = self._records_of("", sheet, Findings())
-        record_rows = columns.record_numbers - 1
-        record_units = record_rows
-        _, groups = self._ids_and_groups(columns, slice(None))
-        if groups is not None:
-            group_units = row_count + distinct(groups).positions
-            record_units = np.where(keys.stands_alone(groups), record_rows, group_units)
-        units = np.full(row_count, -1)
-        if (people := columns.joined_people) is not None:
-            # A row that is no record itself has given its cells to its person's records.
-            units[people[record_rows]] = record_units
-            units = units[people]
-        units[record_rows] = record_units
-        return Units(units, columns.position(self._study.columns.group))
+    def _form_problems(self, file: str, sheet: Sheet) -> Iterator[Problem]:
+        """Find what only the site can vouch for: where the records start, and where each ends."""
+        if sheet.multiline_rows and not self._mapping.multiline_cells:
+            yield Problem(file, _MULTILINE, rows=tuple(sheet.multiline_rows))
+        if (row := sheet.unsure_header_row) and row != self._mapping.header_row:
+            message = (
+                "this row is taken for the header, and more than a title stands above it. If it is "
+                f"the header, and not a record, put header_row = {row} at the top of the mapping."
+            )
+            yield Problem(file, message, rows=(row,))
 
     def _read_input(self, columns: Columns, name: str, where: Flags) -> None:
         values = self._checked(columns, name, where)
@@ -256,7 +251,7 @@ class RecordReader:
             blank = blank_rows(sheet.columns.values(), len(sheet))
             redcap.join_rows(columns, self._study, self._mapping)
             self._count_step("records, once REDCap's rows are joined", columns)
-            # Typed files keep their blank records, which get predictions but have no id or site.
+            # A record with cells only in other columns gets a prediction, but has no id or site.
             keyed = self._outcomes != "ignored" and self._study.columns.id in columns
             if len(blank) and (keyed or self._site in columns):
                 columns.drop(np.flatnonzero(np.isin(columns.record_numbers, blank + 1)))

@@ -5,27 +5,13 @@ share their outcomes more often than twentieth neighbours do. A few discrete col
 the outcome well have that effect too, so then twins count only beyond those of shuffled columns.
 """
 
-from collections.abc import Collection, Iterator
-from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.cells import Column, distinct
-from fedgrove_client.tables.findings import quoted, some
-from fedgrove_client.tables.headings import names_a_person, words_of
-from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.parsing.keys import stands_alone
-from fedgrove_client.tables.readers import redcap
-from fedgrove_client.tables.readers.formats import OMOP_SUFFIX, read_sheet
-from fedgrove_client.tables.records import RecordReader
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
-from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 
 SEARCHED_ROWS = 5_000
@@ -40,8 +26,6 @@ CLEAR = 5.0
 """In standard errors: how alike twins' outcomes must be for a warning, and to stop an approval."""
 CLEAR_SURPLUS = 0.5
 """With so many more twins than chance gives, approval stops even if their outcomes differ."""
-FLAG_VALUES = 2
-"""A column with so few values is a yes or no, such as whether someone is a participant."""
 
 
 def repeat_notes(study: Study, rows: Rows) -> list[str]:
@@ -55,9 +39,9 @@ def repeat_notes(study: Study, rows: Rows) -> list[str]:
     ]
 
 
-def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
+def evidence_of_repeats(study: Study, rows: Rows) -> list[str]:
     """Give each clear sign that some people are in more than one of the study's protected units."""
-    evidence = list(_shared_identifiers(table, study, rows.mapping or SiteMapping()))
+    evidence = list(rows.repeats)
     known = np.flatnonzero(rows.has_outcome)
     if group := study.columns.group:
         known = np.sort(known[np.unique(rows.split_keys[known], return_index=True)[1]])
@@ -66,76 +50,6 @@ def evidence_of_repeats(table: Path, study: Study, rows: Rows) -> list[str]:
         where = f" under another {group}" if group else ""
         evidence.append(f"Many rows have a near copy{where}.")
     return evidence
-
-
-def _shared_identifiers(table: Path, study: Study, mapping: SiteMapping) -> Iterator[str]:
-    """Describe each column, in the study or not, that names a person who is in several units.
-
-    The units are the reader's own, and the group's column is held to them like any other. So
-    nothing in a study can split a group unseen.
-    """
-    if table.suffix.lower() == OMOP_SUFFIX:  # its query gives each person one row
-        return
-    reader = RecordReader(study, mapping, "required", "ignored")
-    read = partial(redcap.read_export, partial(read_sheet, table, mapping=mapping))
-    sheet = read(reader.wanted, study, mapping)
-    suspects = {fold_name(heading) for heading in sheet.header if _is_identifier(heading)}
-    is_joined = redcap.is_joined_by_first_column(sheet.header, mapping.dictionary)
-    if is_joined:
-        suspects.add(fold_name(sheet.header[0]))
-    if not suspects <= reader.wanted.names:
-        sheet = read(reader.wanted | suspects, study, mapping)
-    headings = [*sheet.header]
-    cells = {**sheet.columns}
-    units, group_place = reader.units(sheet)
-
-    group = study.columns.group
-    for place, column in cells.items():
-        is_record_id = is_joined and place == 0
-        if group and place == group_place and not is_record_id:
-            no_group = mapping.missing.get(group, ())
-            if codes := _split_values(column, units, no_group).keys():
-                yield _about_split_groups(headings[place], group, [*codes])
-        elif fold_name(headings[place]) in suspects:
-            is_flag = len(_names_in(column)) <= FLAG_VALUES and not is_record_id
-            if not is_flag and (counts := _split_values(column, units).values()):
-                unit = f"value of {group}" if group else "record"
-                yield (
-                    f"The column {quoted(headings[place])} has {len(counts):,} values that "
-                    f"come with more than one {unit}, and at most with {max(counts):,}."
-                )
-
-
-def _about_split_groups(heading: str, group: str, codes: list[str]) -> str:
-    return (
-        f"The rows whose {quoted(heading)} is {some([*map(quoted, codes)], 3)} are taken to have "
-        "no group, so each is a unit. If such a code does mean no group here, say so under "
-        f"[missing] in the mapping, as in {group} = [{quoted(codes[0])}]. If it is someone's, give "
-        "them another."
-    )
-
-
-def _is_identifier(heading: str) -> bool:
-    """Tell whether a heading may name a person. An `id` that only numbers rows never repeats."""
-    return names_a_person(heading) or words_of(heading) in ("id", "record id")
-
-
-def _names_in(column: Column, no_one: Collection[str] = ()) -> Column:
-    """Give a column's distinct cells, without those that are blank or among `no_one`."""
-    texts = distinct(column).texts.unique()
-    is_listed = np.asarray(pc.is_in(texts, pa.array(no_one, pa.string())))
-    return texts.filter(~(stands_alone(texts) | is_listed))
-
-
-def _split_values(column: Column, units: Ints, no_one: Collection[str] = ()) -> dict[str, int]:
-    """Give each value whose rows are in several units, with the number of those."""
-    names = _names_in(column, no_one)
-    texts, positions = distinct(column)
-    people = np.asarray(pc.index_in(texts, names).fill_null(-1))[positions]
-    pairs = np.unique(np.column_stack([people, units])[(people >= 0) & (units >= 0)], axis=0)
-    counts = np.bincount(pairs[:, 0], minlength=len(names))
-    split = np.flatnonzero(counts > 1)
-    return dict(zip(names.take(split).to_pylist(), counts[split].tolist(), strict=True))
 
 
 class _Twins(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.hashes import hash_numbers, hash_text, mix
+from fedgrove_client.tables.hashes import copy_numbers, hash_numbers, hash_text, mix, tie_breaks
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.stages.site_data import FOLDS, Sample, Screened, SiteData
@@ -43,6 +43,8 @@ class Rows:
     """Rows × `Study.inputs`, only so that an operator can be shown what was read."""
     keyed_by_values: bool = False
     """Whether the table has neither id nor group, and `each_alone` has yet to give it keys."""
+    repeats: tuple[str, ...] = ()
+    """In rows that were read for approval, these are the `Units.signs_of_repeats`."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -110,7 +112,7 @@ class Rows:
         """
         if not self.keyed_by_values:
             return self
-        copies = copy_numbers(contents(self.values, self.outcomes, self.exclusions))
+        copies = copy_numbers((self.values, self.outcomes), self.exclusions)
         content = self.split_keys ^ value_keys(self.outcomes) ^ hash_text([site])
         content += self.exclusions.astype(np.uint64)
         return replace(self, split_keys=mix(mix(content) + copies), keyed_by_values=False)
@@ -123,7 +125,8 @@ class Rows:
         if same.any():
             tied = np.r_[same, False] | np.r_[False, same]
             rows = order[tied]
-            by_content = self.exclusions[rows], self.fingerprints[rows], ranks[rows]
+            ties = tie_breaks(self.fingerprints, (self.values, self.outcomes))
+            by_content = self.exclusions[rows], ties[rows], self.fingerprints[rows], ranks[rows]
             order[tied] = rows[np.lexsort(by_content)]
         ordered = replace(self, ids=np.empty(len(self), "V0"), inputs=None).take(order)
         return replace(ordered, outside=self.outside)
@@ -158,20 +161,3 @@ def ranks_of(split_keys: Words) -> Words:
 def value_keys(values: Floats) -> Words:
     """Hash each row's values, at the precision that every file format keeps."""
     return hash_numbers(values, precision=np.float32)
-
-
-def contents(values: Floats, outcomes: Floats, exclusions: Ints) -> Words:
-    """Give a hash that two rows share only if either could stand for the other in every sum."""
-    return hash_numbers(values, outcomes) + exclusions.astype(np.uint64)
-
-
-def copy_numbers(content: Words) -> Words:
-    """Number the rows that have the same content: 0 for the first, 1 for the second, and so on.
-
-    Exact copies are interchangeable, so their order is immaterial and adding one moves no other.
-    """
-    order = np.argsort(content, kind="stable")
-    numbers = np.empty(len(content), np.uint64)
-    ordered = content[order]
-    numbers[order] = np.arange(len(content)) - ordered.searchsorted(ordered)
-    return numbers

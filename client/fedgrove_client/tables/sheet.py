@@ -13,6 +13,7 @@ import pyarrow as pa
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column
 from fedgrove_client.tables.findings import UnreadableError
+from fedgrove_client.tables.headings import may_name_a_person
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MAX_COLUMNS, MAX_ROWS
 from fedgrove_shared.spelling import fold_name
@@ -30,6 +31,8 @@ class Headings:
     """Each spelling of each column that is kept."""
     required: tuple[frozenset[str], ...]
     """The spellings of each column without which the table is refused."""
+    with_identifiers: bool = False
+    """If this is set, any column that may name a person is kept too, for approval to check."""
 
     def is_complete(self, row: Sequence[str]) -> bool:
         """Tell whether a row names every required column."""
@@ -37,7 +40,7 @@ class Headings:
         return all(spellings & cells for spellings in self.required)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.names
+        return name in self.names or (self.with_identifiers and may_name_a_person(name))
 
     def __or__(self, further: Set[str]) -> "Headings":
         return replace(self, names=self.names | further)
@@ -86,6 +89,12 @@ class Sheet:
     follow_up: FollowUp | None = None
     deaths_stated: bool = False
     """Whether the site of an OMOP database has said how far its record of deaths reaches."""
+    source: "Sheet | None" = None
+    """If headings or cells may have been rewritten, this is the sheet as it was before."""
+    redcap_columns: dict[str, int] = field(default_factory=dict)
+    """In a REDCap export, this gives the position of each of REDCap's own columns."""
+    unsure_header_row: int | None = None
+    """This is the number of the header's row, if a row above it could be the true header."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -121,6 +130,11 @@ def rows_sheet(
 
     columns = dict(zip(positions, spill.gather(batches(), schema).columns, strict=True))
     return Sheet(header, columns, np.array(numbers, np.int64))
+
+
+def named_width(header: Sequence[str]) -> int:
+    """Count the columns up to the last that has a heading."""
+    return max((position for position, title in enumerate(header) if title.strip()), default=0) + 1
 
 
 def wanted_positions(header: Sequence[str], wanted: Wanted) -> list[int]:
@@ -168,6 +182,20 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> HeaderRow:
 
 def has_decimal_commas(rows: Sequence[Sequence[str]]) -> bool:
     return any(re.fullmatch(r"-?\d+,\d\d?", cell.strip()) for row in rows for cell in row)
+
+
+def unsure_header_row(above: Sequence[Sequence[str]], header: Sequence[str]) -> int | None:
+    """Give the header's number, unless each row above it is a title, which is a single phrase.
+
+    The study's names find the header. A study that calls its columns `male` and `yes` would find a
+    record, and then who comes first would decide how everyone is read.
+    """
+
+    def phrases(row: Sequence[str]) -> int:
+        return sum(bool(part.strip()) for cell in row for part in re.split(r"[,;\t|]", cell))
+
+    fewest_headings = min(phrases(header), 2)
+    return len(above) + 1 if any(phrases(row) >= fewest_headings for row in above) else None
 
 
 def about_rows_above(rows: Sequence[Sequence[str]], header: Sequence[str]) -> list[str]:

@@ -147,7 +147,7 @@ def _settle_repeats(
 
     study = approval.proposal.study
     with spill.inside(directory.folder):
-        evidence = evidence_of_repeats(approval.table, study, rows)
+        evidence = evidence_of_repeats(study, rows)
     if not evidence:
         return
     typer.echo(f"\n{repeats_text(evidence, study.columns.group)}")

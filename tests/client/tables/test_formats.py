@@ -196,11 +196,11 @@ def test_a_labelled_number_is_blank_or_refused_unless_the_label_describes_it(lab
 
 
 @pytest.mark.parametrize("suffix", ["sav", "parquet", "dta"])
-def test_a_blank_record_of_a_typed_file_gets_a_prediction(table, tmp_path, suffix):
+def test_a_blank_record_of_a_typed_file_is_no_row(table, tmp_path, suffix):
     path, blank_last = tmp_path / f"ward.{suffix}", table.head(2).reindex([0, 1, 2])
     writers = WRITERS | {"dta": pyreadstat.write_dta}
     writers[suffix](blank_last.reset_index(drop=True), path)
-    assert len(read_rows(path, STUDY, outcomes="ignored")) == 3
+    assert len(read_rows(path, STUDY, outcomes="ignored")) == 2
     assert len(read_rows(path, STUDY)) == 2
 
 

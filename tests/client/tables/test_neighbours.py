@@ -406,7 +406,7 @@ def approved_units(trial, units, folder):
         mapping = SiteMapping(dictionary=str(folder / "fields.csv"), **mapping)
     with suppress(TableError):
         rows = read_for_approval(path, trial.study, mapping)
-        if evidence_of_repeats(path, trial.study, rows):
+        if evidence_of_repeats(trial.study, rows):
             return None
         rows = rows.each_alone(trial.study, "north")
         cells = np.column_stack([rows.values, rows.outcomes, rows.exclusions])

@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 from fedgrove_client.tables.mapping import SiteMapping
-from fedgrove_client.tables.reader import read_for_approval, read_rows
+from fedgrove_client.tables.reader import TableError, read_for_approval, read_rows
 from fedgrove_client.tables.repeats import evidence_of_repeats, repeat_notes
 from fedgrove_shared.study.definition import Study
 from redcap_files import DICTIONARY, LABELLED, RAW
@@ -58,7 +58,7 @@ def test_a_redcap_persons_rows_are_no_sign_of_repeats(export, role, tmp_path):
     (tmp_path / "fields.csv").write_text(DICTIONARY.replace("Record ID", "Participant ID"))
     (table := tmp_path / "export.csv").write_text(export)
     mapping = SiteMapping(dictionary=str(tmp_path / "fields.csv"))
-    assert evidence_of_repeats(table, study, read_for_approval(table, study, mapping)) == []
+    assert evidence_of_repeats(study, read_for_approval(table, study, mapping)) == []
 
 
 @pytest.mark.parametrize("people", [2, 5])
@@ -73,7 +73,8 @@ def test_visits_that_the_reader_joins_are_repeats_whatever_the_ids_heading(peopl
     table = tmp_path / "export.csv"
     table.write_text("\n".join(["study_id,redcap_event_name,age,died", *lines]))
     rows = read_for_approval(table, study, SiteMapping())
-    (evidence,) = evidence_of_repeats(table, study, rows)
+    joined, evidence = evidence_of_repeats(study, rows)
+    assert f"{people} REDCap records share values" in joined
     assert f"'study_id' has {people} values" in evidence
 
 
@@ -85,18 +86,19 @@ def evidence_in(table, mapping=None, **columns):
         outcomes={"died": {"type": "binary"}},
     )
     rows = read_for_approval(table, study, mapping or SiteMapping())
-    return evidence_of_repeats(table, study, rows), len(set(rows.persons(study)))
+    return evidence_of_repeats(study, rows), len(set(rows.persons(study)))
 
 
 @pytest.mark.parametrize("heading", ["patient_id", "home"])
-@pytest.mark.parametrize("code", ["-3", "DK", "?"])
+@pytest.mark.parametrize("code", ["-3", "DK", "?", "NA", "Null"])
 def test_only_the_site_can_say_that_a_repeated_code_means_no_group(heading, code, tmp_path):
     table = tmp_path / "ward.csv"
     table.write_text(f"{heading},age,died\na,50,0\na,51,0\n{code},60,1\n")
     assert evidence_in(table, group=heading, missing=[code]) == ([], 2)
     table.write_text(f"{table.read_text()}{code},61,1\n")
-    (evidence,), _ = evidence_in(table, group=heading, missing=[code])
-    assert f"{heading} = ['{code}']" in evidence
+    with pytest.raises(TableError) as refusal:
+        evidence_in(table, group=heading, missing=[code])
+    assert f"{heading} = ['{code}']" in str(refusal.value)
     mapping = SiteMapping(missing={heading: [code]})
     assert evidence_in(table, mapping, group=heading, missing=[code]) == ([], 3)
     assert evidence_in(table, mapping, group=heading) == ([], 3)
@@ -106,8 +108,8 @@ def test_a_study_cannot_split_a_group_by_its_value_label(tmp_path):
     table = tmp_path / "ward.sav"
     frame = pd.DataFrame({"home": [1, 7, 7], "age": 50, "died": 0})
     pyreadstat.write_sav(frame, table, variable_value_labels={"home": {7: "DK"}})
-    (evidence,), _ = evidence_in(table, group="home", missing=["DK"])
-    assert "home = ['7']" in evidence
+    with pytest.raises(TableError, match=r"home = \['7'\]"):
+        evidence_in(table, group="home", missing=["DK"])
     assert evidence_in(table, SiteMapping(missing={"home": ["7"]}), group="home") == ([], 3)
 
 

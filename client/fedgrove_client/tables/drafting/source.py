@@ -46,7 +46,7 @@ class Source:
         self._tables = {table: _open(table, self.mappings[table]) for table in paths}
         first_mapping = self.mappings[paths[0]]
         self.header = self._tables[paths[0]].header
-        self.is_redcap = any(redcap.raw_heading(name).startswith("redcap ") for name in self.header)
+        self.is_redcap = bool(redcap.redcap_columns(self.header, first_mapping))
         self.reads_labels = bool(first_mapping.dictionary)
         """Whether a raw REDCap export's codes can be read as their labels."""
         dictionary = dictionary or first_mapping.dictionary

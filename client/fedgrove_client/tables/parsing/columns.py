@@ -56,11 +56,14 @@ class Columns:
         self._positions: dict[str, int] = {}
         self._cell_rows: dict[str, Ints] = {}
         self.record_numbers = np.arange(1, len(sheet) + 1)
-        self.joined_people: Ints | None = None
-        """If the file's rows were joined into records, this numbers the person of each."""
+        self.source = sheet if sheet.source is None else sheet.source
+        """This is the sheet as it was read, before any cell was rewritten or row joined."""
+        self.joined_people = np.arange(len(sheet))
+        """Rows of the source have the same number here if they were joined, or lent values."""
         alike = defaultdict(list)
         for position in sheet.columns:
-            alike[fold_name(self.header[position])].append(position)
+            if heading := self.header[position]:
+                alike[fold_name(heading)].append(position)
         claimed = set(titles.values())
         for name, title in titles.items():
             near = alike[fold_name(title)]
@@ -73,6 +76,7 @@ class Columns:
                 self.warn(f"{title!r} is used, and {quoted(self.header[others[0]])} is not.")
             if matches:
                 self._positions[name] = matches[0]
+        self._source_positions = dict(self._positions)
         self._give_each_name_a_column()
         for message, at, rows in sheet.faults:
             self.problem(message, None if at is None else self.header[at], rows)
@@ -111,8 +115,8 @@ class Columns:
         self.sheet.columns[len(self.header)] = cells
         self.header.append(f"{name} (derived)")
 
-    def position(self, name: str | None) -> int | None:
-        return None if name is None else self._positions.get(name)
+    def source_position(self, name: str | None) -> int | None:
+        return None if name is None else self._source_positions.get(name)
 
     def value_labels(self, name: str) -> dict[str, str]:
         return self.sheet.value_labels.get(self._positions[name], {})

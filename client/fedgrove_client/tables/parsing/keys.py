@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.cells import Column, as_text, distinct, is_blank
-from fedgrove_client.tables.findings import Problem, UnreadableError, quoted, some
-from fedgrove_client.tables.hashes import hash_text, mix
+from fedgrove_client.tables.findings import UnreadableError, quoted, some
+from fedgrove_client.tables.hashes import copy_numbers, hash_numbers, hash_text, mix
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.parsing.labels import MISSING_CODE, means_no_answer
-from fedgrove_client.tables.rows import contents, copy_numbers, value_keys
+from fedgrove_client.tables.rows import value_keys
 from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.limits import MAX_SITES
 from fedgrove_shared.spelling import BLANK_WORDS, fold
@@ -54,7 +54,7 @@ def group_text(
 
     Rows with a blank group are protected one by one. So the mapping may list any code, but of the
     study's only those count that plainly mean no answer, such as `?`. Even those may be someone's
-    identifier, so approval stops if one repeats: see `repeats.evidence_of_repeats`.
+    identifier, so approval stops if one repeats: see `Units.group_problems`.
     """
     groups = key_text(columns, name, order)
     labels = columns.value_labels(name)
@@ -130,42 +130,13 @@ def split_keys(
     if not len(alone):
         return keys
     if ids is None:
-        content = mix(contents(values, outcomes, exclusions)[alone])
-        site = sites[alone].astype(np.uint64)
-        keys[alone] = mix(content + copy_numbers(content + site)) & ~_GROUP_BIT
+        blocks = spill.take(values, alone), spill.take(outcomes, alone)
+        content = mix(hash_numbers(*blocks) + exclusions[alone].astype(np.uint64))
+        copies = copy_numbers(blocks, exclusions[alone], sites[alone])
+        keys[alone] = mix(content + copies) & ~_GROUP_BIT
     else:
         keys[alone] = _by_batch(hash_text, ids)[alone] & ~_GROUP_BIT
     return keys
-
-
-def merged_groups(
-    columns: Columns, name: str, keys: Words, sites: Ints, order: Ints | slice
-) -> list[Problem]:
-    """Find the rows of one site that share a key, though their cells in the group's column differ.
-
-    `keys` and `sites` are those of the rows in this `order`. Such rows may be two people, whose
-    terms would be clipped together, so that adding one would change the other's.
-    """
-    texts, positions = distinct(columns[name])
-    rows = np.arange(len(positions))[order]
-    cells = distinct(texts).positions[positions][rows]
-    # A row with no group is a person of its own, whatever its cell holds.
-    people = np.where(keys & _GROUP_BIT, cells, -1 - rows)
-    by_key = np.lexsort((people, keys, sites))
-    same_key = (np.diff(keys[by_key]) == 0) & (np.diff(sites[by_key]) == 0)
-    clashes = by_key[1:][same_key & (np.diff(people[by_key]) != 0)]
-    if not len(clashes):
-        return []
-    first = rows[(keys == keys[clashes[0]]) & (sites == sites[clashes[0]])]
-    examples = texts.take(np.unique(positions[first])).unique().to_pylist()
-    at_fault = rows[np.isin(keys, keys[clashes]) & np.isin(sites, sites[clashes])]
-    message = (
-        f"values such as {' and '.join(map(quoted, examples[:2]))} count as one person, since "
-        "letter case and leading zeros are ignored, and a value goes by its label. If they are "
-        "one person, spell them alike. If not, make them differ in more than that."
-    )
-    numbers = sorted(columns.row_numbers(name)[at_fault].tolist())
-    return [Problem(columns.file, message, columns.heading(name), tuple(numbers))]
 
 
 def _by_batch(work: Callable[[Column], NDArray[Any]], texts: Column) -> NDArray[Any]:

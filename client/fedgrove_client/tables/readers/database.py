@@ -13,7 +13,7 @@ import sqlalchemy
 import sqlglot
 from sqlglot import exp
 
-from fedgrove_client.tables.cells import Column, from_objects
+from fedgrove_client.tables.cells import Column, blank_rows, from_objects, is_blank
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import MAPPING_SUFFIX, PASSWORD_VARIABLE, SiteMapping
 from fedgrove_client.tables.sheet import Sheet, Wanted, refuse_if_too_large, wanted_positions
@@ -75,14 +75,18 @@ def fetch(connection: sqlalchemy.Connection, query: str, wanted: Wanted) -> Shee
         header = list(result.keys())
         count = 0
         chunks: dict[int, list[Column]] = {i: [] for i in wanted_positions(header, wanted)}
+        blank: list[int] = []
         for batch in result.partitions(_BATCH_ROWS):
-            count += len(batch)
-            refuse_if_too_large(rows=count)
+            refuse_if_too_large(rows=count + len(batch))
             for position, cells in enumerate(zip(*batch, strict=True)):
                 if position in chunks:
                     chunks[position].append(_as_text(cells))
+            for row in blank_rows((parts[-1] for parts in chunks.values()), len(batch)):
+                if is_blank(from_objects(batch[row])).all():
+                    blank.append(count + row)
+            count += len(batch)
     columns = {position: pa.chunked_array(parts, pa.string()) for position, parts in chunks.items()}
-    return Sheet(header, columns, np.arange(1, count + 1))
+    return Sheet(header, columns, np.arange(1, count + 1)).without(np.array(blank, np.int64))
 
 
 def _engine(database: str, folder: Path, password: str | None) -> sqlalchemy.Engine:

@@ -41,8 +41,10 @@ from fedgrove_client.tables.sheet import (
     about_rows_above,
     find_header,
     has_decimal_commas,
+    named_width,
     refuse_if_too_large,
     rows_sheet,
+    unsure_header_row,
     wanted_positions,
 )
 from fedgrove_shared.limits import MAX_LINE_BYTES
@@ -112,6 +114,7 @@ def read_delimited(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     sheet.multiline_rows = multiline_headers + sheet.multiline_rows
     sheet.semicolons = layout.delimiter == ";"
     sheet.decimal_commas = sheet.semicolons or has_decimal_commas(layout.first_records)
+    sheet.unsure_header_row = unsure_header_row(layout.above, layout.header)
     sheet.warnings += about_rows_above(layout.above, layout.header)
     return sheet
 
@@ -197,7 +200,7 @@ def _read_lines(source: _Source, layout: _Layout, wanted: Wanted) -> Sheet | Non
     positions = wanted_positions(layout.header, wanted)
     first_width = len(layout.first_records[0]) if layout.first_records else 0
     refuse_if_too_large(columns=first_width)
-    width = max(first_width, _named_width(layout.header), positions[-1] + 1)
+    width = max(first_width, named_width(layout.header), positions[-1] + 1)
     names = [str(position) for position in range(width)]
     surplus = names[len(layout.header) :]
     kept = [names[position] for position in positions]
@@ -322,14 +325,9 @@ def _refuse_stray_marks(
         raise UnreadableError(_SWALLOWED.format(len(lines)), [number])
 
 
-def _named_width(header: list[str]) -> int:
-    """Count the columns up to the last that has a heading."""
-    return max(position for position, title in enumerate(header) if title.strip()) + 1
-
-
 def _hold_several_records(lines: list[str], layout: _Layout) -> bool:
     """Tell whether two or more of a row's lines are wide enough to be rows of their own."""
-    least = max(_named_width(layout.header) - 1, 1)
+    least = max(named_width(layout.header) - 1, 1)
     return sum(line.count(layout.delimiter) >= least for line in lines) > 1
 
 
@@ -343,7 +341,7 @@ def _with_width_faults(
     have something beyond the header's end.
     """
     width = len(layout.header)
-    named = _named_width(layout.header)
+    named = named_width(layout.header)
     needed = min(max(sheet.columns) + 1, named)
     short = sorted(
         number for cells, numbers in numbers_by_width.items() if cells < named for number in numbers

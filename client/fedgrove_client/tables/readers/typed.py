@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fedgrove_client.tables import spill
-from fedgrove_client.tables.cells import Column, from_objects, text_of
+from fedgrove_client.tables.cells import Column, blank_rows, from_objects, text_of
 from fedgrove_client.tables.findings import UnreadableError
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.sheet import (
@@ -45,6 +45,27 @@ def frame_sheet(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
 
 
 def read_parquet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
+    return _without_blank_records(partial(_parquet_sheet, path), wanted)
+
+
+def read_statistical(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
+    return _without_blank_records(partial(_statistical_sheet, path, mapping), wanted)
+
+
+def _without_blank_records(read: Callable[[Wanted], Sheet], wanted: Wanted) -> Sheet:
+    """Leave out the records that are blank in every column, wanted or not.
+
+    A SAS transport file cannot tell those at its end from padding, so if they were rows, they would
+    count only when someone follows them.
+    """
+    sheet = read(wanted)
+    blank = blank_rows(sheet.columns.values(), len(sheet))
+    if len(blank) and len(sheet.columns) < len(sheet.header):
+        blank = blank_rows(read(None).columns.values(), len(sheet))
+    return sheet.without(blank)
+
+
+def _parquet_sheet(path: Path, wanted: Wanted) -> Sheet:
     import pyarrow.parquet
 
     try:
@@ -63,7 +84,7 @@ def read_parquet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     return Sheet(header, columns, np.arange(1, len(table) + 1))
 
 
-def read_statistical(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
+def _statistical_sheet(path: Path, mapping: SiteMapping, wanted: Wanted) -> Sheet:
     import pyreadstat
 
     # The library knows Python's canonical name for an encoding, and not its aliases.

@@ -19,7 +19,9 @@ from fedgrove_client.tables.sheet import (
     about_rows_above,
     find_header,
     has_decimal_commas,
+    named_width,
     rows_sheet,
+    unsure_header_row,
     wanted_positions,
 )
 
@@ -35,6 +37,7 @@ def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
             worksheet, header_row, warnings = _choose_sheet(book, wanted, mapping.sheet)
         rows = _texts(worksheet)
         header = rows[header_row - 1]
+        header = header[: named_width(header)]  # each row comes as wide as the widest
         markup = read_markup(path, worksheet.name, header_row, wanted_positions(header, wanted))
     except (CalamineError, zipfile.BadZipFile, KeyError, ValueError, ParseError) as error:
         raise UnreadableError(
@@ -54,6 +57,7 @@ def read_workbook(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
     for message, places in ((_NO_RESULT, markup.uncalculated), (_MERGED, covered)):
         sheet.faults += [(message, position, at) for position, at in places.items() if at]
     sheet.decimal_commas = has_decimal_commas(rows[header_row:][: 2 * HEADER_WITHIN])
+    sheet.unsure_header_row = unsure_header_row(rows[: header_row - 1], header)
     sheet.warnings = warnings + about_rows_above(rows[: header_row - 1], header)
     if hidden := sorted(markup.hidden.intersection(numbers)):
         sheet.warnings.append(f"hidden rows are read like the others: {some(hidden, 5)}.")

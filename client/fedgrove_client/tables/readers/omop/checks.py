@@ -49,6 +49,7 @@ class CdmChecks:
         """Require what every study reads: index records, people, periods and deaths."""
         cdm = self.cdm
         self.require_rows(cdm.table("person"))
+        self._require_distinct_people()
         self.require_rows(cdm.table("observation_period"))
         self._require_table(cdm.table("death"))
         try:
@@ -63,6 +64,21 @@ class CdmChecks:
             ("death", "death_date"),
         ):
             self._require_dates(cdm.table(table), column, f"r.person_id IN ({indexed})")
+
+    def _require_distinct_people(self) -> None:
+        """Refuse two people whose ids are one number, since SQLite gives its records to both."""
+        if self.cdm.backend != "sqlite":
+            return
+        table = self.cdm.table("person")
+        number = "CAST(person_id AS NUMERIC)"
+        if ids := self._first_row(
+            f"SELECT MIN(person_id), MAX(person_id) FROM {table} WHERE {number} = person_id "
+            f"GROUP BY {number} HAVING COUNT(DISTINCT person_id) > 1"
+        ):
+            raise UnreadableError(
+                f"{table} has the person_ids {quoted(str(ids[0]))} and {quoted(str(ids[1]))}, "
+                "which are the same number. Give each person a whole number of their own."
+            )
 
     def require_rows(self, table: Table) -> None:
         self._require_table(table)

@@ -38,14 +38,15 @@ WITH index_records AS (
   WHERE {index_matches}
 ), screened AS (
   -- Day 0 is the first index record that has enough observation before it.
-  SELECT c.person_id, COUNT(o.person_id) AS records_observed,
+  -- A person is a row of the person table, however their records spell its id.
+  SELECT p.person_id, COUNT(o.person_id) AS records_observed,
     MIN(CASE WHEN {period_start} <= {first_day} THEN c.index_date END) AS index_date
   FROM index_records c
   JOIN {person} p ON p.person_id = c.person_id
-  LEFT JOIN {observation_period} o ON o.person_id = c.person_id
+  LEFT JOIN {observation_period} o ON o.person_id = p.person_id
     AND {period_start} <= 0
     AND {period_end} >= 0
-  GROUP BY c.person_id
+  GROUP BY p.person_id
 ), observed AS (
   -- Days are counted from day 0.
   SELECT c.person_id, c.index_date, MAX(p.gender_concept_id) AS gender_concept_id,

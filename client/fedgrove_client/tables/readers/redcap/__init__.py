@@ -8,9 +8,10 @@ from fedgrove_client.tables.readers.redcap.export import read_export
 from fedgrove_client.tables.readers.redcap.headings import (
     RECORD_ID,
     field_names,
-    is_joined_by_first_column,
     raw_heading,
+    redcap_columns,
     spellings_of,
+    starts_with_record_id,
     unify,
     wanted_headings,
 )
@@ -19,11 +20,12 @@ from fedgrove_client.tables.readers.redcap.joining import join_rows
 __all__ = [
     "RECORD_ID",
     "field_names",
-    "is_joined_by_first_column",
     "join_rows",
     "raw_heading",
     "read_export",
+    "redcap_columns",
     "spellings_of",
+    "starts_with_record_id",
     "unify",
     "wanted_headings",
 ]

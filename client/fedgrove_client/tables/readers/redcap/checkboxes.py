@@ -154,7 +154,7 @@ def _answers(layout: Layout, columns: list[int]) -> tuple[int, ...]:
         field = layout.field(position)
         is_id = position == 0 and is_record_id(title, layout.mapping.dictionary)
         is_automatic = raw_heading(title).startswith("redcap ") or (field and field.calculated)
-        if not is_id and not is_automatic:
+        if fold_name(title) and not is_id and not is_automatic:
             answers.append(position)
     return tuple(answers)
 

@@ -2,18 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from fedgrove_client.tables.findings import quoted
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.readers.redcap import checkboxes, choices
-from fedgrove_client.tables.readers.redcap.headings import Layout, field_names, study_headings
-from fedgrove_client.tables.sheet import Sheet, Wanted
+from fedgrove_client.tables.readers.redcap.headings import (
+    Layout,
+    field_names,
+    redcap_columns,
+    study_headings,
+)
+from fedgrove_client.tables.sheet import Headings, Sheet, wanted_positions
 from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 
 
 def read_export(
-    read: Callable[[Wanted], Sheet], wanted: Wanted, study: Study, mapping: SiteMapping
+    read: Callable[[Headings], Sheet], wanted: Headings, study: Study, mapping: SiteMapping
 ) -> Sheet:
     """Read the `wanted` columns, with each choice as its code and each unseen checkbox blank.
 
@@ -21,31 +27,33 @@ def read_export(
     other table is read once, and left as it is.
     """
     sheet = read(wanted)
-    layout = _layout(sheet, study, mapping)
-    kept = set(sheet.columns)
+    kept = wanted_positions(sheet.header, replace(wanted, with_identifiers=False))
+    layout = _layout(sheet.header, kept, study, mapping)
     further = {*checkboxes.columns_needed(layout), *choices.columns_needed(sheet, layout)}
-    if wanted is not None and further - kept:
+    if further - sheet.columns.keys():
         sheet = read(wanted | {fold_name(layout.header[position]) for position in further})
+    sheet.redcap_columns = redcap_columns(sheet.header, mapping)
+    sheet.source = replace(sheet, columns=dict(sheet.columns))
     _report_unmatched(sheet, layout)
     choices.write_as_codes(sheet, layout)
     checkboxes.blank_unanswered(sheet, layout)
-    sheet.columns = {position: sheet.columns[position] for position in sorted(kept)}
+    sheet.columns = {position: sheet.columns[position] for position in kept}
     return sheet
 
 
-def _layout(sheet: Sheet, study: Study, mapping: SiteMapping) -> Layout:
+def _layout(header: list[str], positions: list[int], study: Study, mapping: SiteMapping) -> Layout:
     names = (*study.variables, *study.cohort.only, *study.cohort.complete)
     titles = defaultdict[str, list[str]](list)
     for name in dict.fromkeys((*names, *study.columns.roles.values())):
         titles[fold_name(mapping.columns.get(name, name))].append(name)
-    fields = field_names(sheet.header, mapping.dictionary)
-    headings = study_headings(sheet.header, fields, frozenset(titles), mapping.dictionary)
+    fields = field_names(header, mapping.dictionary)
+    headings = study_headings(header, fields, frozenset(titles), mapping.dictionary)
     variables = {
         position: titles[fold_name(headings[position])]
-        for position in sheet.columns
+        for position in positions
         if fold_name(headings[position]) in titles
     }
-    return Layout(study, mapping, sheet.header, fields, variables)
+    return Layout(study, mapping, header, fields, variables)
 
 
 def _report_unmatched(sheet: Sheet, layout: Layout) -> None:

@@ -27,6 +27,7 @@ LABELLED_HEADINGS = {
     "data access group": "redcap data access group",
     "survey identifier": "redcap survey identifier",
 }
+_AS_REDCAP_WRITES = frozenset(heading.title() for heading in LABELLED_HEADINGS)
 RECORD_ID = re.compile(r"(.* )?id|(record|study|participant|patient|subject) ?(id|no|number)?")
 
 
@@ -40,13 +41,47 @@ def is_record_id(title: str, dictionary: Dictionary) -> bool:
     if RECORD_ID.fullmatch(fold_name(title)):
         return True
     first = next(iter(dictionary), None)
-    return first is not None and fold_name(title) in _spellings(first, dictionary)
+    return first is not None and fold_name(title) in set(_spellings(first, dictionary)) - {""}
 
 
-def is_joined_by_first_column(header: list[str], dictionary: Dictionary) -> bool:
-    """Tell whether an export has events or instances, and starts with the record id."""
-    has_occasions = not {EVENT, INSTANCE}.isdisjoint(map(raw_heading, header))
-    return has_occasions and is_record_id(header[0], dictionary)
+def redcap_columns(header: list[str], mapping: SiteMapping) -> dict[str, int]:
+    """Give the position of each of REDCap's own columns, under its raw heading.
+
+    Any table may have an `event_name`. So a labelled heading counts only where there is no raw one,
+    and only exactly as REDCap writes it, unless the mapping says that the table is an export.
+    """
+    positions = [
+        position for position, title in enumerate(header) if fold_name(title).startswith("redcap ")
+    ]
+    if not positions:
+        fields = field_names(header, mapping.dictionary)
+        positions = [
+            position
+            for position, title in enumerate(header)
+            if title.strip() in _AS_REDCAP_WRITES
+            or (
+                mapping.is_for_redcap
+                and fold_name(title) in LABELLED_HEADINGS
+                and position not in fields
+            )
+        ]
+    return {raw_heading(header[position]): position for position in reversed(positions)}
+
+
+def has_occasions(sheet: Sheet) -> bool:
+    """Tell whether a sheet is a REDCap export with events or instances."""
+    return EVENT in sheet.redcap_columns or INSTANCE in sheet.redcap_columns
+
+
+def starts_with_record_id(sheet: Sheet, mapping: SiteMapping) -> bool:
+    """Tell whether an export with events or instances has the record id in its first column.
+
+    REDCap writes that just before its own columns, whatever the project calls it.
+    """
+    if not has_occasions(sheet):
+        return False
+    is_before_redcaps_columns = min(sheet.redcap_columns.values()) == 1
+    return is_before_redcaps_columns or is_record_id(sheet.header[0], mapping.dictionary)
 
 
 def is_status(title: str, dictionary: Dictionary) -> bool:
@@ -65,7 +100,7 @@ def spellings_of(names: frozenset[str], mapping: SiteMapping) -> frozenset[str]:
     """Give the folded `names` as both a raw export and a labelled one head them."""
     pairs = [*LABELLED_HEADINGS.items()]
     pairs += [_spellings(name, mapping.dictionary) for name in mapping.dictionary]
-    return names.union(*(pair for pair in pairs if not names.isdisjoint(pair)))
+    return names.union(*(pair for pair in pairs if not names.isdisjoint(pair))) - {""}
 
 
 def header_form(header: list[str], dictionary: Dictionary) -> ExportForm | None:
@@ -146,7 +181,10 @@ def _by_name(header: list[str], dictionary: Dictionary) -> dict[int, str]:
 
 
 def _by_label(header: list[str], dictionary: Dictionary) -> dict[int, str]:
-    """Match fields by label. Those that share one must all be in the export, and in order."""
+    """Match fields by label. Those that share one must all be in the export, and in order.
+
+    A column with no heading is no field's, even if some field has no label.
+    """
     names = defaultdict[str, list[str]](list)
     for name, field in dictionary.items():
         names[fold_name(field.label)].append(name)
@@ -157,7 +195,7 @@ def _by_label(header: list[str], dictionary: Dictionary) -> dict[int, str]:
     unique: dict[int, str] = {}
     shared: dict[int, str] = {}
     for label, places in positions.items():
-        if len(places) == len(names[label]):
+        if label and len(places) == len(names[label]):
             matched = unique if len(places) == 1 else shared
             matched.update(zip(places, names[label], strict=True))
     return unique | shared if in_dictionary_order(unique | shared, dictionary) else unique

@@ -13,13 +13,7 @@ from fedgrove_client.tables.cells import as_text, distinct, is_blank
 from fedgrove_client.tables.mapping import SiteMapping, shared_columns
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.parsing.labels import means_no_answer
-from fedgrove_client.tables.readers.redcap.headings import (
-    EVENT,
-    INSTANCE,
-    is_one_of,
-    is_record_id,
-    raw_heading,
-)
+from fedgrove_client.tables.readers.redcap.headings import has_occasions, is_one_of, is_record_id
 from fedgrove_client.tables.readers.redcap.timeline import (
     NONE,
     Timeline,
@@ -47,8 +41,7 @@ class _Cells(NamedTuple):
 def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
     """Make one record of each person's rows, or in a study without an id, one of each visit."""
     sheet = columns.sheet
-    headings = {raw_heading(sheet.header[place]) for place in sheet.columns}
-    person = _people(columns, study, mapping) if headings & {EVENT, INSTANCE} else None
+    person = _people(columns, study, mapping) if has_occasions(sheet) else None
     if person is None:
         _refuse_one_column_at_two_events(columns, study, mapping)
         return
@@ -91,7 +84,7 @@ def _people(columns: Columns, study: Study, mapping: SiteMapping) -> Ints | None
     no_one = set(BLANK_WORDS)
     if roles.id and roles.id in columns:
         key = columns[roles.id]
-    elif is_record_id(columns.header[0], mapping.dictionary):
+    elif is_record_id(columns.source.header[0], mapping.dictionary):
         key = columns.sheet.columns[0]
     elif roles.group and roles.group in columns:
         key = columns[roles.group]

@@ -11,7 +11,7 @@ from fedgrove_client.tables.cells import Column, as_text, distinct
 from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.readers.redcap.events import EventOrder, arm_of, is_name_of
-from fedgrove_client.tables.readers.redcap.headings import EVENT, INSTANCE, INSTRUMENT, raw_heading
+from fedgrove_client.tables.readers.redcap.headings import EVENT, INSTANCE, INSTRUMENT
 from fedgrove_shared.arrays import Flags, Ints
 from fedgrove_shared.spelling import BLANK_WORDS, fold
 
@@ -161,10 +161,8 @@ class Timeline:
 
     def _system_column(self, heading: str) -> Column:
         sheet = self._columns.sheet
-        for position, column in sheet.columns.items():
-            if raw_heading(sheet.header[position]) == heading:
-                return column
-        return pa.nulls(len(sheet))
+        position = sheet.redcap_columns.get(heading)
+        return pa.nulls(len(sheet)) if position is None else sheet.columns[position]
 
     def _instances(self) -> Ints:
         texts, positions = _codes(self._system_column(INSTANCE))
