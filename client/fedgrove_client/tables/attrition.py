@@ -21,7 +21,7 @@ def attrition(study: Study, rows: Rows) -> list[tuple[str, int]]:
         # This site gave an ordinary table, which starts with the people who entered.
         rules = rules[len(study.omop.entry_rules) :]
 
-    steps = list(rows.reading)
+    steps = list(rows.attrition_steps)
     left = int(sum(flow))
     steps.append(("people in the database" if rows.outside else "people in the table", left))
     for rule, left_out in rules:

@@ -22,7 +22,7 @@ from fedgrove_shared.study.definition import Study
 
 BLOCK_ROWS = 4096
 SAMPLE_ROWS = 20_000
-"""Of those with an outcome: about the most on which a site fits its leaf and its report."""
+"""A site fits its leaf and its report on at most about this many rows with an outcome."""
 
 T = TypeVar("T")
 Span = slice | Ints

@@ -19,14 +19,14 @@ Column: TypeAlias = Any
 _BYTES = pa.binary(), pa.large_binary(), pa.binary_view()
 _MAX_EXACT_INTEGER = 2.0**53
 _LEAST_WITHOUT_EXPONENT = 1e-4
-"""As Python writes numbers. A study would spell 0.00005 in full."""
+"""Python writes smaller numbers with an exponent. A study would spell 0.00005 in full."""
 
 
 class Distinct(NamedTuple):
     texts: Column
     """Each distinct cell, as `as_text` gives it."""
     positions: NDArray[np.int32]
-    """For each row, its cell's position among the texts."""
+    """Each row has its cell's position among the texts."""
 
 
 def distinct(column: Column) -> Distinct:

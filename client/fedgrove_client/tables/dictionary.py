@@ -30,7 +30,7 @@ _HEADINGS = {
     "branching": r"branching logic.*",
     "annotation": r"field annotation",
 }
-"""Each column's folded heading, both in the download and in the API's metadata."""
+"""These match each column's folded heading, both in the download and in the API's metadata."""
 _CHOICE_TYPES = ("radio", "dropdown", "select", "checkbox")
 _DOWNLOAD_AGAIN = "Download the dictionary from REDCap again, and do not save it in a spreadsheet."
 
@@ -42,7 +42,7 @@ class ExportedField(Schema):
     """Its heading in a labelled export."""
     kind: Literal["binary", "choice", "number", "text", "identifier"]
     choices: dict[str, str]
-    """Each code's label, in the form's order."""
+    """This gives each code's label, in the form's order."""
     limits: tuple[float | None, float | None]
     form: str = added_key("")
     """The instrument that it is on."""
@@ -51,7 +51,7 @@ class ExportedField(Schema):
     branching: bool = added_key(False)
     """Whether it has branching logic, which may hide it."""
     damaged: bool = added_key(False)
-    """Whether its choices could not be read. That is an error only if a study uses it."""
+    """This is set if its choices could not be read. That is an error only if a study uses it."""
 
 
 def read_dictionary(path: Path) -> dict[str, ExportedField]:

@@ -55,7 +55,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     """Allowed, but often a mistake. Every command shows them."""
     notes: list[str] = field(default_factory=list)
-    """How the table was understood. `fedgrove check` shows them."""
+    """These say how the table was understood. `fedgrove check` shows them."""
 
 
 def quoted(text: str) -> str:

@@ -75,9 +75,10 @@ def tie_breaks(hashes: Words, blocks: Sequence[Floats]) -> Ints:
     Two rows of the blocks are then equal if they have the same hash and the same rank. Their order
     by hash and then by rank depends on no other row.
     """
-    _, first_rows, kinds = np.unique(hashes, return_index=True, return_inverse=True)
-    later = np.flatnonzero(first_rows[kinds] != np.arange(len(hashes)))
-    earlier = first_rows[kinds[later]]
+    order = np.argsort(hashes)
+    repeats = np.flatnonzero(np.diff(hashes[order]) == 0)
+    earlier = order[repeats]
+    later = order[repeats + 1]
     differs = np.zeros(len(later), bool)
     for block in blocks:
         for column in spill.columns(block):
@@ -85,7 +86,7 @@ def tie_breaks(hashes: Words, blocks: Sequence[Floats]) -> Ints:
 
     ranks = np.zeros(len(hashes), np.int64)
     if differs.any():
-        colliding = np.isin(kinds, kinds[later[differs]])
+        colliding = np.isin(hashes, hashes[later[differs]])
         words = np.hstack([as_words(spill.take(block, colliding)) for block in blocks])
         ranks[colliding] = np.unique(words, axis=0, return_inverse=True)[1].ravel()
     return ranks

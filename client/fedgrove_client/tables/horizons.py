@@ -19,7 +19,8 @@ def check_horizons(
         if not isinstance(outcome, SurvivalOutcome):
             continue
         positions = study.column_positions(name)
-        earliest, longest = np.inf, -1.0
+        earliest = np.inf
+        longest = -1.0
         for rows in sites:
             cells = rows.outcomes[:, positions]
             longest = np.fmax.reduce(outcome.follow_up(cells)[0], initial=longest)
@@ -28,7 +29,7 @@ def check_horizons(
                 earliest = spells.entry[spells.known].min(initial=earliest)
 
         key = f"[outcomes] {name}.horizons"
-        for fault, remedy in _out_of_reach(outcome, earliest, longest):
+        for fault, remedy in _past_follow_up(outcome, earliest, longest):
             if is_whole_study:
                 findings.problems.append(Problem(place, f"{key}: {fault}. {remedy}"))
             else:
@@ -43,7 +44,7 @@ def check_horizons(
             )
 
 
-def _out_of_reach(
+def _past_follow_up(
     outcome: SurvivalOutcome, earliest: float, longest: float
 ) -> Iterator[tuple[str, str]]:
     """Each fault, with its remedy."""

@@ -68,11 +68,11 @@ class SiteMapping(Schema):
     """Every table here is keyed by the study's name for a column."""
 
     encoding: str | None = None
-    """Of a text file that is not UTF-8, such as `cp1252`."""
+    """This is the encoding of a text file that is not UTF-8, such as `cp1252`."""
     multiline_cells: bool | None = added_key(None)
-    """Whether a quoted cell of a text file may hold a line break. `site approve` refuses such a
-    cell unless this is `true`, since two stray quotation marks make one of the rows between them.
-    With `false`, every command refuses it."""
+    """This says whether a quoted cell of a text file may hold a line break. `site approve` refuses
+    such a cell unless this is `true`, since two stray quotation marks make one of the rows between
+    them. With `false`, every command refuses it."""
     header_row: Annotated[int, Field(ge=1)] | None = added_key(None)
     """This confirms the number of the header's row. `site approve` needs it if more than a title
     stands above the header, since a study's names could otherwise take a record for the header."""
@@ -86,15 +86,16 @@ class SiteMapping(Schema):
     date_format: str | None = added_key(None)
     """The form of dates that are text, in Python's codes, such as `%d/%m/%y`."""
     conventions: dict[str, Convention] = added_key({})
-    """By column, its decimal mark or the order of its dates. A cell that disagrees is an error.
-    `site approve` fills this in for each column where the choice matters."""
+    """By column, this gives the decimal mark or the order of its dates. A cell that disagrees is an
+    error. `site approve` fills this in for each column where the choice matters."""
     blank_invalid: bool = added_key(False)
     """Take a cell that the study does not allow, such as one outside its range, as blank."""
     dictionary: dict[str, ExportedField] = added_key({})
     """The path of a REDCap data dictionary, from the mapping's folder; its content is kept. The
     study may then use field names or labels, and codes or their labels."""
     export: ExportForm | None = added_key(None)
-    """Whether a REDCap export's cells are codes or labels. Otherwise its header says which."""
+    """This says whether a REDCap export's cells are codes or labels. Otherwise its header says
+    which."""
     event_order: tuple[str, ...] = added_key(())
     """REDCap's events from first to last. Otherwise they follow each record's rows, where
     those settle it."""
@@ -107,17 +108,17 @@ class SiteMapping(Schema):
     """Columns that are not looked for, and are blank in every row. The site still gets
     predictions for such an outcome."""
     columns: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
-    """By column, the table's own heading."""
+    """By column, this gives the table's own heading."""
     codes: dict[str, dict[str, CodeText]] = Field(default_factory=dict)
-    """By column, the study's level for each of the site's codes. List them all: the study's own
-    codes then no longer apply, since the same digit may mean something else. For a number, texts
-    that stand for a value."""
+    """By column, this gives the study's level for each of the site's codes. List them all: the
+    study's own codes then no longer apply, since the same digit may mean something else. For a
+    number, texts that stand for a value."""
     missing: dict[str, tuple[CodeText, ...]] = Field(default_factory=dict)
-    """By column, missing codes besides the study's. For the `group`, codes that mean that a row
+    """By column, these are missing codes besides the study's. For the `group`, they mean that a row
     belongs with no other."""
     units: dict[str, Conversion] = Field(default_factory=dict)
-    """By column, two values in the `site`'s unit and the same two in the `study`'s. The range
-    applies after conversion."""
+    """By column, this gives two values in the `site`'s unit and the same two in the `study`'s. The
+    range applies after conversion."""
 
     @property
     def is_for_redcap(self) -> bool:

@@ -59,7 +59,7 @@ class Records(NamedTuple):
     sites: dict[str, slice]
     """Empty if the table has no site column."""
     conventions: dict[str, Convention]
-    """For each column that has a cell which could be read in two ways."""
+    """There is one for each column that has a cell which could be read in two ways."""
     approval_problems: list[Problem]
     """These could tie one person's rows to another's, so approval refuses them. Other commands
     only warn."""
@@ -152,7 +152,7 @@ class RecordReader:
         approval_problems = [*self._form_problems(file, sheet)]
         repeats: tuple[str, ...] = ()
         if self._outcomes != "ignored" and (study.columns.group or self._for_approval):
-            in_table = np.argsort(order) if len(names) > 1 else slice(None)
+            in_table = order if isinstance(order, slice) else np.argsort(order)
             units = Units(
                 columns, study.columns.group, self._mapping, split_keys[in_table], sites[in_table]
             )
@@ -169,8 +169,8 @@ class RecordReader:
         parts = values, outcomes, split_keys, exclusions[order]
         conventions = dict(sorted(self._conventions.items()))
         # A row that was dropped belongs to no site, so a pooled table's steps are no site's own.
-        reading = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
-        all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, reading)
+        attrition_steps = tuple(self._reading) if len(self._reading) > 1 and len(names) <= 1 else ()
+        all_rows = Rows(pd.array(ids, "str"), *parts, self._mapping, sheet.outside, attrition_steps)
         all_rows = replace(all_rows, keyed_by_values=keyed_by_values, repeats=repeats)
         if self._inputs and self._inputs.keys() == study.inputs.keys():
             inputs = (self._inputs[name][order] for name in study.inputs)

@@ -23,9 +23,9 @@ NEARNESS = (0.05, 0.2, 0.5)
 MIN_SHARE = 0.25
 LIKELY = 3.0
 CLEAR = 5.0
-"""In standard errors: how alike twins' outcomes must be for a warning, and to stop an approval."""
+"""Twins' outcomes must be this alike, in standard errors, for a warning and to stop an approval."""
 CLEAR_SURPLUS = 0.5
-"""With so many more twins than chance gives, approval stops even if their outcomes differ."""
+"""Approval stops at this many more twins than chance gives, even if their outcomes differ."""
 
 
 def repeat_notes(study: Study, rows: Rows) -> list[str]:
@@ -53,10 +53,10 @@ def evidence_of_repeats(study: Study, rows: Rows) -> list[str]:
 
 
 class _Twins(NamedTuple):
-    """What the neighbours of some rows show. Without enough rows, they show nothing."""
+    """This is what the neighbours of some rows show. Without enough rows, they show nothing."""
 
     alike: float = 0.0
-    """In standard errors: how much more twins' outcomes agree than twentieth neighbours' do."""
+    """Twins' outcomes agree more than twentieth neighbours' do, by this many standard errors."""
     surplus: float = 0.0
     """The share of rows with a very near twin, less that share when each column is shuffled."""
 
@@ -95,8 +95,8 @@ def _standardised(block: Floats) -> Floats:
     known = ~np.isnan(block)
     counts = np.maximum(known.sum(axis=0), 1)
     centred = np.where(known, block - np.where(known, block, 0).sum(axis=0) / counts, 0)
-    spreads = np.sqrt((centred**2).sum(axis=0) / counts)
-    standardised: Floats = centred / np.where(spreads > 0, spreads, 1)
+    deviations = np.sqrt((centred**2).sum(axis=0) / counts)
+    standardised: Floats = centred / np.where(deviations > 0, deviations, 1)
     return standardised
 
 

@@ -26,9 +26,9 @@ class Rows:
     ids: Any
     """An array of text, for the predictions file: the id column, or else the row's number."""
     values: Floats
-    """Rows × features, in the order of `Study.feature_names`."""
+    """This is rows × features, in the order of `Study.feature_names`."""
     outcomes: Floats
-    """Rows × `Study.outcome_columns`."""
+    """This is rows × `Study.outcome_columns`."""
     split_keys: Words
     """A hash of the group, else of the id, else of the values. See `keys.split_keys`."""
     exclusions: Ints
@@ -36,8 +36,8 @@ class Rows:
     mapping: SiteMapping | None = None
     """The one by which they were read, for the site's model to remember."""
     outside: tuple[int, ...] = ()
-    """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
-    reading: tuple[tuple[str, int], ...] = ()
+    """Each of `Omop.entry_rules` left this many people of an OMOP database with no row."""
+    attrition_steps: tuple[tuple[str, int], ...] = ()
     """If reading joined or dropped rows, each step in words with what it left."""
     inputs: Floats | None = None
     """Rows × `Study.inputs`, only so that an operator can be shown what was read."""
@@ -67,7 +67,7 @@ class Rows:
             keyed_by_values=self.keyed_by_values,
         )
         if isinstance(rows, slice) and not rows.start:
-            return replace(taken, outside=self.outside, reading=self.reading)
+            return replace(taken, outside=self.outside, attrition_steps=self.attrition_steps)
         return taken
 
     def in_cohort(self, study: Study) -> Flags:

@@ -51,16 +51,16 @@ Wanted = Headings | None
 
 
 class FollowUp(NamedTuple):
-    """For each person of an OMOP cohort, in days from their index date."""
+    """Each person of an OMOP cohort has these, in days from their index date."""
 
     period_end: Floats
-    """Of the observation period that holds the index date."""
+    """This ends the observation period that holds the index date."""
     death_day: Floats
     """It is NaN for someone with no record of death."""
     last_day: Floats
-    """To which their records are followed. If it is `death_day`, follow-up ended in death."""
+    """Their records are followed to this day. If it is `death_day`, follow-up ended in death."""
     last_vital_day: Floats
-    """The same for an outcome that is death."""
+    """This is the same for an outcome that is death."""
 
 
 @dataclass
@@ -70,11 +70,12 @@ class Sheet:
     """The wanted columns, by position in the header."""
     row_numbers: Ints
     value_labels: dict[int, dict[str, str]] = field(default_factory=dict)
-    """What SPSS and Stata show for each of a column's codes."""
+    """SPSS and Stata show these for each of a column's codes."""
     settled: dict[str, Column] = field(default_factory=dict)
     """By the study's name, cells that replace a column's, and already say what its labels did."""
     decimal_commas: bool = False
-    """Whether some cells write 1,5 for one and a half. That can refuse 1.234, and reads no cell."""
+    """This is set if some cells write 1,5 for one and a half. That can refuse 1.234, and reads no
+    cell."""
     semicolons: bool = False
     """Whether semicolons part its cells, as where the decimal mark is a comma."""
     faults: list[tuple[str, int | None, list[int]]] = field(default_factory=list)
@@ -83,12 +84,12 @@ class Sheet:
     multiline_rows: list[int] = field(default_factory=list)
     """The numbers of a text file's rows in which a quoted cell holds a line break."""
     outside: tuple[int, ...] = ()
-    """For each of `Omop.entry_rules`, the people of an OMOP database whom it left with no row."""
+    """Each of `Omop.entry_rules` left this many people of an OMOP database with no row."""
     person_ids: Column | None = None
-    """Those of an OMOP database, in the order of the rows that its query gave."""
+    """An OMOP database has these, in the order of the rows that its query gave."""
     follow_up: FollowUp | None = None
     deaths_stated: bool = False
-    """Whether the site of an OMOP database has said how far its record of deaths reaches."""
+    """This is set if the site of an OMOP database has said how far its record of deaths reaches."""
     source: "Sheet | None" = None
     """If headings or cells may have been rewritten, this is the sheet as it was before."""
     redcap_columns: dict[str, int] = field(default_factory=dict)
@@ -157,7 +158,7 @@ class HeaderRow(NamedTuple):
     position: int
     is_complete: bool
     named: int
-    """How many of the wanted columns it names."""
+    """It names this many of the wanted columns."""
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> HeaderRow:

@@ -32,7 +32,7 @@ class _FollowUp(NamedTuple):
 
     times: Floats
     ended: Flags
-    """Whether the row ends in an event of any kind."""
+    """This is set if the row ends in an event of any kind."""
     features: Floats
     groups: Ints | None
     """Numbered from 0, and never shared between sites."""

@@ -38,7 +38,7 @@ class VariableSummary:
     maximum: float | None = None
     unit: str | None = None
     is_date: bool = False
-    """Whether its figures are days since 1970-01-01."""
+    """This is set if its figures are days since 1970-01-01."""
     empty_at: list[str] = field(default_factory=list)
     """The sites at which every cell is blank."""
     constant_at: dict[str, str] = field(default_factory=dict)

@@ -54,7 +54,8 @@ class Guess(NamedTuple):
     remark: str = ""
     """What to check, or why the column is left out."""
     codes: dict[str, str] | None = None
-    """For a number, the value of each cell such as "> 89". A site's mapping must list them."""
+    """For a number, this gives the value of each cell such as "> 89". A site's mapping must list
+    them."""
 
     @property
     def type(self) -> str | None:

@@ -23,7 +23,7 @@ _SAME_ROWS_SHARE = 0.8
 
 
 class Ending(NamedTuple):
-    """What an outcome says of each row."""
+    """This is what an outcome says of each row."""
 
     happened: Flags
     is_death: bool
@@ -59,8 +59,8 @@ def _is_within_follow_up(words: str, values: Floats, times: Floats) -> bool:
     """Tell a time during follow-up from one such as a clotting time, which is far shorter."""
     if np.mean(values == times) > _SAME_TIME_SHARE:
         return True
-    reaches_into_it = np.nanmax(values) >= np.nanquantile(times, 0.25)
-    return bool(_A_TIME.search(words) and reaches_into_it and not np.any(values > times))
+    overlaps_follow_up = np.nanmax(values) >= np.nanquantile(times, 0.25)
+    return bool(_A_TIME.search(words) and overlaps_follow_up and not np.any(values > times))
 
 
 def _is_filled_for_events(values: Floats, happened: Flags) -> bool:

@@ -34,7 +34,7 @@ class Outcomes:
     inputs: dict[str, Guess] = field(default_factory=dict)
     derived: dict[str, str] = field(default_factory=dict)
     conditions: list[str] = field(default_factory=list)
-    """Those of `[cohort] where`."""
+    """These are the conditions of `[cohort] where`."""
     read: dict[str, Guess] = field(default_factory=dict)
     """Each column of the table that the outcomes use."""
     endings: list[Ending] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Outcomes:
 
     @property
     def people(self) -> Ints | None:
-        """Each row's group, numbered from 0."""
+        """Each row has the number of its group, from 0."""
         if "group" not in self.roles:
             return None
         return numbered_within_sites(self.source, self.roles["group"], self.roles.get("site"))
@@ -198,7 +198,7 @@ class Outcomes:
         raise UserError(f"{name!r} holds {some([*map(quoted, codes)])}. Which {remedy}")
 
     def _meanings(self, name: str, guess: Guess) -> dict[str, str]:
-        """Each level's label in the dictionary, or else the level itself."""
+        """Each level has its label in the dictionary, or else the level itself."""
         choices = self.source.fields[name].choices if name in self.source.fields else {}
         return {level: choices.get(level, level) for level in guess.levels}
 
@@ -295,7 +295,7 @@ def _reading_of(wish: Wish, guess: Guess, coding: status.Coding) -> str:
 
 
 def _codes(guess: Guess) -> tuple[str, ...]:
-    """As a user would type them. Every yes-or-no column takes 0 and 1."""
+    """Give the codes as a user would type them. Every yes-or-no column takes 0 and 1."""
     return ("0", "1") if guess.type == "binary" else guess.levels
 
 

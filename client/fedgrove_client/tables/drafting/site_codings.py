@@ -38,13 +38,15 @@ def refuse_mixed_codings(
         "Recode it, or draft without the sites that differ and give each a mapping with [codes]."
     )
     if _has_codes_of_its_own(counts, censored) or _kinds_never_meet(by_kind):
-        doubt = "so the sites seem to code it differently"
+        conclusion = "so the sites seem to code it differently"
     elif not stated and _lacks_censoring(counts, censored):
-        doubt = "so some sites would have no one censored"
+        conclusion = "so some sites would have no one censored"
         remedy += " If the codes do mean the same everywhere, say so with --censored CODE."
     else:
         return
-    raise UserError(f"{name!r} holds {_in_words(sites, guess.levels, counts)}, {doubt}. {remedy}")
+    raise UserError(
+        f"{name!r} holds {_in_words(sites, guess.levels, counts)}, {conclusion}. {remedy}"
+    )
 
 
 def _counts_by_site(

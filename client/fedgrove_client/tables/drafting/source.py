@@ -48,7 +48,7 @@ class Source:
         self.header = self._tables[paths[0]].header
         self.is_redcap = bool(redcap.redcap_columns(self.header, first_mapping))
         self.reads_labels = bool(first_mapping.dictionary)
-        """Whether a raw REDCap export's codes can be read as their labels."""
+        """This says whether a raw REDCap export's codes can be read as their labels."""
         dictionary = dictionary or first_mapping.dictionary
         self.fields = {
             self.header[position]: dictionary[name]

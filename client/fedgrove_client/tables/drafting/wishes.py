@@ -28,7 +28,7 @@ class Wish(NamedTuple):
     time: str | None = None
     entry: str | None = None
     event_codes: str | None = None
-    """As typed: one code, or several with commas between."""
+    """This is as it was typed: one code, or several with commas between."""
 
     def __str__(self) -> str:
         """Give the option that asks for it."""

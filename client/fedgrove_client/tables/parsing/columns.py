@@ -29,7 +29,7 @@ class Parsed(NamedTuple):
     """A number, a level's position, or NaN."""
     faults: list[Fault]
     blank_words: int = 0
-    """How many cells were taken as blank for holding a word such as NA."""
+    """This many cells were taken as blank for holding a word such as NA."""
     warning: str = ""
     convention: Convention | None = None
     """The one by which cells such as 1,234 or 01/02/2024 were read, if there are any."""

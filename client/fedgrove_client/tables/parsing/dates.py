@@ -14,7 +14,7 @@ from fedgrove_shared.spelling import BLANK_WORDS, fold
 
 _TIME = r"[ T:,]+\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?$"
 _CERTAIN = ("%Y-%m-%d", "%d-%b-%Y", "%d%b%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y")
-"""Once every separator is a hyphen. Two-digit years are never guessed at."""
+"""These forms apply once every separator is a hyphen. Two-digit years are never guessed at."""
 _ORDERS: dict[Convention, str] = {"day first": "%d-%m-%Y", "month first": "%m-%d-%Y"}
 _EXAMPLE = 'in the mapping, such as date_format = "%d/%m/%Y"'
 

@@ -57,7 +57,7 @@ def plain_answer(label: str) -> str:
 
 
 def with_binary_codes(parsed: Parsed, name: str, labels: Mapping[str, str]) -> Parsed:
-    """For a column whose labels are not yes and no, so that 1 was read as yes and 0 as no."""
+    """Check a column whose labels are not yes and no, so that 1 was read as yes and 0 as no."""
     by_truth = {TRUTH_WORDS.get(fold(code)): label for code, label in labels.items()}
     no, yes = (fold_name(by_truth.get(truth, "")) for truth in (0, 1))
     if fold_name(name) == yes or (_DENIAL.match(no) and not _DENIAL.match(yes)):
@@ -81,7 +81,8 @@ def _is_in_range(rules: NumberRules, text: str) -> bool:
 
 def parse_labelled_numbers(column: Column, rules: NumberRules, labels: Mapping[str, str]) -> Parsed:
     """A label may only describe a value, as at the ends of a scale, or it may replace it."""
-    listed, kept = set(map(fold, rules.missing)), set(map(fold, rules.codes or ()))
+    listed = set(map(fold, rules.missing))
+    kept = set(map(fold, rules.codes or ()))
     scale = disputed_codes(labels, partial(_is_in_range, rules))
     labels = {code: text for code, text in labels.items() if fold(code) not in listed | kept}
     blank = [code for code, text in labels.items() if fold(text) in listed or means_no_answer(text)]

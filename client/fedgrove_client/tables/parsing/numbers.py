@@ -31,7 +31,7 @@ class NumberRules(NamedTuple):
     decimal: str | None = None
     """The decimal mark, if the site states it."""
     likely_comma: bool = False
-    """Whether the file shows signs of decimal commas. That can only get a cell refused."""
+    """This is set if the file shows signs of decimal commas. That can only get a cell refused."""
     semicolons: bool = False
     convention: Convention | None = None
     """Unlike `decimal`, it makes an error of a cell that has the other mark."""

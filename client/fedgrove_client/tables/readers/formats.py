@@ -30,7 +30,7 @@ _OTHER_FORMATS = (
     ("a Parquet file. Name it .parquet", b"PAR1", ""),
     ("an SPSS file. Name it .sav", b"$FL2", ""),
 )
-"""What a file is and what to do, how it starts, and its suffixes."""
+"""Each entry says what a file is and what to do, how it starts, and its suffixes."""
 
 
 def _read_text(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:

@@ -33,15 +33,15 @@ STATISTICAL_READERS = {
 _IMPOSSIBLE_DATE = "it has a date that no calendar has. Correct it, or empty its cell."
 
 
-def frame_sheet(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
+def frame_sheet(table: pd.DataFrame, wanted: Wanted) -> Sheet:
     """Take every row for a record, even an empty one, so that results line up with the frame."""
-    refuse_if_too_large(rows=len(frame))
-    indexes = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = frame.reset_index(indexes) if indexes else frame
-    header = [str(name) for name in frame.columns]
+    refuse_if_too_large(rows=len(table))
+    indexes = [name for name in table.index.names if name is not None and name not in table]
+    table = table.reset_index(indexes) if indexes else table
+    header = [str(name) for name in table.columns]
     positions = wanted_positions(header, wanted)
-    columns = {i: _to_arrow(frame.iloc[:, i]) for i in positions}
-    return Sheet(header, columns, np.arange(1, len(frame) + 1))
+    columns = {i: _to_arrow(table.iloc[:, i]) for i in positions}
+    return Sheet(header, columns, np.arange(1, len(table) + 1))
 
 
 def read_parquet(path: Path, wanted: Wanted, mapping: SiteMapping) -> Sheet:
@@ -97,21 +97,21 @@ def _statistical_sheet(path: Path, mapping: SiteMapping, wanted: Wanted) -> Shee
         refuse_if_too_large(rows=about.number_rows or 0)
         header = about.column_names
         names = {position: header[position] for position in wanted_positions(header, wanted)}
-        frame, about, impossible = _read_with_dates(read, [*names.values()])
+        table, about, impossible = _read_with_dates(read, [*names.values()])
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise UnreadableError(
             f"it cannot be read as a {path.suffix} file ({error}). If its text is in an encoding "
             'that it does not state, name that in the mapping, such as encoding = "latin1".'
         ) from None
-    refuse_if_too_large(rows=len(frame))
-    single = [name for name in frame if about.readstat_variable_types[name] == "float"]
-    frame = frame.astype(dict.fromkeys(frame[single].select_dtypes("number"), np.float32))
-    columns = {position: _to_arrow(frame[name]) for position, name in names.items()}
+    refuse_if_too_large(rows=len(table))
+    single = [name for name in table if about.readstat_variable_types[name] == "float"]
+    table = table.astype(dict.fromkeys(table[single].select_dtypes("number"), np.float32))
+    columns = {position: _to_arrow(table[name]) for position, name in names.items()}
     labels = {
         header.index(name): {str(text_of(code)): label.strip() for code, label in labels.items()}
         for name, labels in about.variable_value_labels.items()
     }
-    sheet = Sheet(header, columns, np.arange(1, len(frame) + 1), labels)
+    sheet = Sheet(header, columns, np.arange(1, len(table) + 1), labels)
     # This must stop the reading, or one person's cell would change everyone's.
     used = [name for name in impossible if wanted is not None and fold_name(name) in wanted]
     sheet.faults += [(_IMPOSSIBLE_DATE, header.index(name), []) for name in used]
@@ -124,16 +124,16 @@ def _read_with_dates(read: Callable[..., Any], names: list[str]) -> tuple[Any, A
     The library converts all of a column's dates or none, so such a column is left as numbers.
     """
     with suppress(OverflowError, ValueError):
-        frame, about = read(usecols=names)
-        return frame, about, []
-    frame, about = read(usecols=names, disable_datetime_conversion=True)
+        table, about = read(usecols=names)
+        return table, about, []
+    table, about = read(usecols=names, disable_datetime_conversion=True)
     impossible = []
     for name in names:
         try:
-            frame[name] = read(usecols=[name])[0][name]
+            table[name] = read(usecols=[name])[0][name]
         except (OverflowError, ValueError):
             impossible.append(name)
-    return frame, about, impossible
+    return table, about, impossible
 
 
 def _to_arrow(series: pd.Series) -> Column:

@@ -24,7 +24,7 @@ class Markup:
     percentages: set[int] = field(default_factory=set)
     """The columns that show a number as a hundred times what it is."""
     padded: dict[tuple[int, int], int] = field(default_factory=dict)
-    """How many digits a cell shows, if it adds leading zeros, as for ids."""
+    """A cell shows this many digits, if it adds leading zeros, as for ids."""
     uncalculated: dict[int, list[int]] = field(default_factory=dict)
     """By column, the rows whose formulas have no true result."""
 

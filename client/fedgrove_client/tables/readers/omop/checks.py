@@ -75,8 +75,9 @@ class CdmChecks:
             f"SELECT MIN(person_id), MAX(person_id) FROM {table} WHERE {number} = person_id "
             f"GROUP BY {number} HAVING COUNT(DISTINCT person_id) > 1"
         ):
+            spellings = " and ".join(quoted(str(person)) for person in ids)
             raise UnreadableError(
-                f"{table} has the person_ids {quoted(str(ids[0]))} and {quoted(str(ids[1]))}, "
+                f"{table} has the person_ids {spellings}, "
                 "which are the same number. Give each person a whole number of their own."
             )
 

@@ -14,7 +14,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.omop import DEATH_GAP, Omop, OmopOutcome
 
 TOLERATED_BIAS = 0.05
-"""As a share of the risk."""
+"""This is a share of the risk."""
 _DEATHS_UNTIL = (
     "If the death table is complete to some date, as a register is, put it in the .omop file, "
     "such as deaths_until = 2024-12-31."

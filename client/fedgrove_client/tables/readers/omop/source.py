@@ -40,7 +40,7 @@ class OmopSource(Schema):
     cohort_table: str = Field(default="cohort", min_length=1)
     """The table that holds them."""
     cohorts: dict[str, Concept] = Field(default_factory=dict)
-    """By the study's name for a cohort, its `cohort_definition_id` at this site."""
+    """By the study's name for a cohort, this gives its `cohort_definition_id` at this site."""
     deaths_until: DeathsUntil = None
     """The date to which `death` is complete, even for people who are no longer under observation.
     A death outcome follows everyone until then. With `"observation"`, it follows no one for longer

@@ -20,9 +20,9 @@ class Answer(NamedTuple):
     """
 
     concepts: tuple[int, ...]
-    """In SNOMED and in LOINC."""
+    """These are from SNOMED and from LOINC."""
     words: tuple[str, ...]
-    """For a record whose answer has no concept."""
+    """These serve for a record whose answer has no concept."""
 
 
 YES = Answer(
@@ -39,7 +39,7 @@ class Dialect(NamedTuple):
     date: str
     """A cell as a date."""
     days_from_index: str
-    """Of a date."""
+    """This gives a date's days from the index date."""
     index_yyyymmdd: str
 
 
@@ -89,7 +89,7 @@ OPTIONAL_COLUMNS = {
 }
 """The CDM lets these be NULL throughout, so an extract may leave them out."""
 _NULL_WORDS = sorted(BLANK_WORDS - {"n/a"})
-"""What a table that was loaded from text files has for NULL. N/A is somebody's answer."""
+"""A table that was loaded from text files has these for NULL. N/A is somebody's answer."""
 
 
 class Table(NamedTuple):
@@ -119,7 +119,7 @@ class Cdm:
     cohort_table: Table
     cohort_ids: Mapping[str, int]
     absent: frozenset[tuple[str, str]] = field(default_factory=frozenset)
-    """Those of `OPTIONAL_COLUMNS` that it lacks, each after its kind of record."""
+    """These are the `OPTIONAL_COLUMNS` that it lacks, each after its kind of record."""
 
     @property
     def dialect(self) -> Dialect:

@@ -37,7 +37,7 @@ _INCOMPLETE = {"0", "incomplete", "false"}
 _OFFERED_MISSING_CODES = re.compile(
     r"ni|inv|msk|np|qs|qi|trc|unc|der|[pn]inf|oth|no information|invalid|masked|not present"
 )
-"""Of the missing data codes that REDCap offers, those that could also be a field's own choices."""
+"""REDCap offers these missing data codes, which could also be a field's own choices."""
 _UNANSWERED_CODES = ("nask", "asku", "nav", "navu", "asked but unknown", "temporarily unavailable")
 """Its others, besides those that `means_no_answer` knows."""
 _NAME_THE_DICTIONARY = "Name the project's data dictionary in the mapping."
@@ -55,7 +55,7 @@ class _Form(NamedTuple):
     """The columns of one form, by their position in the header."""
 
     answers: tuple[int, ...]
-    """Those that a person fills in."""
+    """A person fills these in."""
     status: int | None
 
 
@@ -83,7 +83,7 @@ def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
         for box in _missing_code_boxes(layout, position):
             blanked |= unchecked & _is_checked(sheet.columns[box])
         if form.status is None:
-            _report_doubt(sheet, layout, position, doubtful & ~blanked, _NO_STATUS)
+            _report_maybe_unopened(sheet, layout, position, doubtful & ~blanked, _NO_STATUS)
         else:
             blanked |= doubtful
         if field := layout.field(position):
@@ -91,7 +91,7 @@ def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
         else:
             _refuse_possible_missing_codes(sheet, layout, position, unchecked & ~blanked)
             maybe_unopened = unchecked & ~blanked & _incomplete_and_unchecked(sheet, layout, form)
-            _report_doubt(sheet, layout, position, maybe_unopened, _MAYBE_CALCULATED)
+            _report_maybe_unopened(sheet, layout, position, maybe_unopened, _MAYBE_CALCULATED)
         cells = as_text(sheet.columns[position])
         sheet.columns[position] = pc.if_else(pa.array(blanked), "", cells)
         if blanked.any():
@@ -252,7 +252,7 @@ def _unopened(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
     return ~checked & (is_one_of(status, BLANK_WORDS) | (is_one_of(status, _INCOMPLETE) & ~written))
 
 
-def _report_doubt(
+def _report_maybe_unopened(
     sheet: Sheet, layout: Layout, position: int, doubtful: Flags, message: str
 ) -> None:
     """For an outcome this is an error, since people who were lost would become non-events."""

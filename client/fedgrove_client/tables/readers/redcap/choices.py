@@ -25,7 +25,7 @@ from fedgrove_shared.variables import Number
 _STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
 _CHECKBOX = {"0": "Unchecked", "1": "Checked"}
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,/:%e ]*|\d+[-. ]+\w{3}|\w{3}[- ]\d\d")
-"""What a spreadsheet can make of a label such as 1-2 or 50%."""
+"""A spreadsheet can make these of a label such as 1-2 or 50%."""
 _STATE_IT = 'state what its cells are in the mapping: export = "raw" or export = "labelled".'
 
 

@@ -36,7 +36,7 @@ def is_name_of(name: str, event: str) -> bool:
 
 
 class EventOrder:
-    """Which events an export's rows show to come before which.
+    """An export's rows show which events come before which.
 
     REDCap writes a record's rows in one of two ways: event by event, or the rows that do not repeat
     and then those that do, each part event by event. A file in which no repeating row comes before
@@ -52,7 +52,7 @@ class EventOrder:
         numbered = numbered[by_person]
         same_person = np.diff(person) == 0
         self.is_interleaved = bool((same_person & numbered[:-1] & ~numbered[1:]).any())
-        """Whether the file is plainly written event by event."""
+        """This is set if the file is plainly written event by event."""
 
         part = 2 * person if self.is_interleaved else np.where(numbered, 2 * person + 1, 2 * person)
         first_rows = np.sort(np.unique(part * (event.max() + 1) + event, return_index=True)[1])

@@ -16,7 +16,7 @@ from fedgrove_shared.arrays import Flags, Ints
 from fedgrove_shared.spelling import BLANK_WORDS, fold
 
 NONE = -1
-"""In place of a row."""
+"""This stands in place of a row."""
 _LIST_THE_EVENTS = (
     'the events from first to last in the mapping, such as event_order = ["baseline", "day_30"].'
 )
@@ -53,13 +53,13 @@ class Timeline:
         self.instance = instance[self.rows]
         """0 unless the row is an instance of a repeating instrument or event."""
         self.repeats = repeats[self.rows]
-        """Whether the row is an instance of a repeating instrument."""
+        """This is set if the row is an instance of a repeating instrument."""
         self._order_is_stated = bool(event_order)
         self._order = EventOrder(person, event, instance > 0)
         only_instances = count_of(instance == 0, group_numbers(person, event)) == 0
         may_be_moved = not event_order and not self._order.is_interleaved
         self._unplaced = only_instances[self.rows] & may_be_moved
-        """Whether REDCap may have written the row's event after the person's later ones."""
+        """This is set if REDCap may have written the row's event after the person's later ones."""
         self._relied_on: set[tuple[int, int]] = set()
         self._at_event: dict[str, Flags] = {}
 
