@@ -15,6 +15,7 @@ from fedgrove.commands.site.options import (
     example,
 )
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.spelling import fold_name
 
 if TYPE_CHECKING:
     from fedgrove_client.state.directory import Approval, SiteDirectory
@@ -128,7 +129,10 @@ def _read_table(directory: "SiteDirectory", approval: "Approval") -> "Rows":
     try:
         return directory.rows_for(approval)
     except TableError as error:
-        has_faulty_cells = any(problem.column and problem.rows for problem in error.problems)
+        faulty = {fold_name(problem.column or "") for problem in error.problems if problem.rows}
+        group = approval.proposal.study.columns.group or ""
+        # To blank a group's cell would only split its unit.
+        has_faulty_cells = faulty - {"", fold_name(approval.mapping.columns.get(group, group))}
         if approval.mapping.blank_invalid or not has_faulty_cells:
             raise
         raise UserError(
