@@ -89,6 +89,22 @@ def least_squares_slope(sample: Amounts) -> Ratio:
     return (of_scores + with_errors) / of_scores
 
 
+def slope_of_rates(sample: Amounts) -> Linearised | None:
+    """Return the `calibration_slope` of a count.
+
+    Noise at a high knot would be multiplied by that knot's rate. So noisy sums use the closed form
+    for scores that are normal among the expected events: 1 plus the events' mean score, less the
+    expected events' mean score, over their variance. It is right to first order for any scores.
+    """
+    if not sample.people.variance.noise:
+        return calibration_slope(sample.points)
+    totals = sample.totals
+    mean = totals["score × expected"] / totals["expected"]
+    variance = totals["score² × expected"] / totals["expected"] - mean * mean
+    shift = (totals["score × error"] - mean * totals["error"]) / sample.observed
+    return (variance + shift) / variance
+
+
 OBSERVED_RISK = Figure("observed", "Observed risk", mean_observed, share_arms, (0, 1))
 OBSERVED_MEAN = Figure("observed", "Observed mean", mean_observed, student_arms)
 OBSERVED_RATE = Figure("observed", "Observed rate", mean_observed, ratio_arms, NOT_NEGATIVE)
@@ -105,7 +121,7 @@ OBSERVED_EXPECTED = Figure(
 BIAS = Figure("bias", "Observed − predicted", mean_error, ideal=0)
 RISK_SLOPE = Figure("slope", "Calibration slope", slope_of_risks, ideal=1)
 NUMBER_SLOPE = replace(RISK_SLOPE, definition=least_squares_slope)
-RATE_SLOPE = replace(RISK_SLOPE, definition=lambda sample: calibration_slope(sample.for_slope))
+RATE_SLOPE = replace(RISK_SLOPE, definition=slope_of_rates)
 
 
 class CalibrationPoint(NamedTuple):

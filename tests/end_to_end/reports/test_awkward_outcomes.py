@@ -12,9 +12,14 @@ from cohorts import sites_of
 from concordances import wolbers_c
 from counts import COUNT, true_rates, with_counts
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_shared.workflows.train import EVALUATION
+from fedgrove_shared.stages.validate.frozen_model import freeze
+from fedgrove_shared.workflows import workflow_of
+from fedgrove_shared.workflows.train import EVALUATION, MODEL
+from fedgrove_shared.workflows.validate import VALIDATION
 from fedgrove_simulation.comparison.compare import run_trial
 from fedgrove_simulation.comparison.splits import random_split
+from fedgrove_simulation.simulate import convene
+from fedgrove_simulation.validation import validate
 from outcome_studies import people, study_of, trained
 
 SURVIVAL = {"type": "survival", "time": "t", "event": "e", "horizons": [5]}
@@ -171,6 +176,25 @@ def test_a_count_is_judged_as_a_rate_with_its_exposure(noise, tmp_path):
     assert regressor.score(busier, busier.y) == pytest.approx(explained)
     with pytest.raises(fedgrove.UserError, match="needs the column 'years'"):
         regressor.predict(busier[["x", "z"]])
+
+
+def test_noisy_intervals_for_an_overdispersed_count_cover(tmp_path):
+    random = np.random.default_rng(0)
+    study = study_of(COUNT, noise=True)
+    model = trained(study, with_counts(3000, random))[0][MODEL]
+    public = SiteModel.public(model)
+    truth = validate(public, with_counts(200_000, random), tmp_path / "all").performance["y"]
+    held = dict.fromkeys(truth, 0)
+    for seed in range(40):
+        sites = sites_of(with_counts(3000, random), study)
+        frozen = freeze(model, None)
+        federation = convene(
+            study, sites, tmp_path / str(seed), seed=seed, workflow="validate", frozen=frozen
+        )
+        figures = workflow_of(federation.plan).run(federation)[VALIDATION].headlines["y"]
+        for key, estimate in figures.items():
+            held[key] += holds(estimate, truth[key].value)
+    assert min(held.values()) >= 34
 
 
 @pytest.mark.parametrize("unit", [1, 3e7])

@@ -8,7 +8,6 @@ Each sum is multiplied by a gain. The gains share a person's bound by how much e
 precision, so that someone at the error limit whose prediction is ordinary has a length of about 1.
 """
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -65,6 +64,15 @@ class Amount(Measure):
     @abstractmethod
     def sample(self, totals: dict[str, Linearised], rows: Points, middle: float) -> Amounts: ...
 
+    def error_limit(self, seen: float, deviation: float, people: float, noise: float) -> float:
+        """Return the errors' limit, from their standard deviation and how far they were seen.
+
+        Noise hid any tail beyond that, so the limit is half as far again. Three standard deviations
+        are always kept, which hold 99.5% of the squares of normal errors. `noise` is the standard
+        deviation in a sum over these people.
+        """
+        return max(1.5 * seen, 3 * deviation)
+
     def errors(self, rows: Predicted) -> Floats:
         """Return each row's outcome less what the model expects, or 0 if it is not judged."""
         expected = self.sizes(rows.values) * self.likelihood.mean(rows.scores)
@@ -111,6 +119,9 @@ class Amount(Measure):
         scaled, triangle, by_knot = np.split(sums, np.cumsum([len(units), len(upper[0])]))
         products = np.zeros((len(units), len(units)))
         products[upper] = products.T[upper] = triangle / PRODUCT_GAIN
+        # A variance that noise has lowered costs more coverage than a raised one gains. So each is
+        # raised by about half a standard deviation of its noise.
+        products += np.eye(len(units)) * noise**0.5 / PRODUCT_GAIN / 2
         design = Totals(scaled * units, products * np.outer(units, units), noise * units**2)
         totals = dict(zip(names, map(design.total, np.eye(len(units))), strict=True))
         points = self._points(by_knot.reshape(-1, bins.knots), noise, bins)
@@ -143,19 +154,6 @@ class Amount(Measure):
             sizes=np.where(is_error, 0.0, 1.0),
             knots=bins.knots,
         )
-
-
-def error_limit(seen: float, deviation: float, people: float, noise: float) -> float:
-    """Return the limit for errors, given their standard deviation and how far out they were seen.
-
-    Three standard deviations are always kept, which hold 99.5% of the squares of normal errors.
-    Noise hid any tail beyond `seen`, so past 2.5 of them the limit goes three times as far. It is
-    shorter if the sum of squares, whose noise is about 2·noise·limit², can then be told to a sixth,
-    and half as far again as `seen` is still kept.
-    """
-    ample = 3 * deviation + 3 * max(seen - 2.5 * deviation, 0)
-    affordable = deviation * math.sqrt(people / (2 * 6 * noise)) if noise else math.inf
-    return min(ample, affordable) if affordable > max(1.5 * seen, 3 * deviation) else ample
 
 
 def _knot_units(bins: Bins) -> Floats:

@@ -4,7 +4,7 @@ No interval takes the counts to be Poisson. Each rests on the errors that were s
 for overdispersion.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -22,7 +22,7 @@ from fedgrove_shared.metrics.calibration import (
     RATE_SLOPE,
 )
 from fedgrove_shared.metrics.figure import Figure
-from fedgrove_shared.metrics.linearised import Linearised, Reweighted
+from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.amount import Amount
 from fedgrove_shared.metrics.measures.measure import Predicted
 from fedgrove_shared.metrics.precision import is_enough
@@ -40,8 +40,6 @@ class Exposed(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Events(Amounts):
-    for_slope: Points
-
     @property
     def events(self) -> Linearised:
         return self.observed
@@ -91,61 +89,40 @@ class Rates(Amount):
         """`gain` is the deviance of the reference rate exp(middle), less that of the model."""
         exposures = np.where(rows.weights > 0, self.sizes(rows.values), 0)
         expected = exposures * POISSON.mean(rows.scores)
+        centred = rows.scores - middle
         counts = (expected + errors).clip(0)
         surplus = expected - exposures * POISSON.mean(np.array(middle))
         return {
             "people": np.ones(len(errors)),
             "exposure": exposures,
             "expected": expected,
+            "score × expected": centred * expected,
+            "score² × expected": centred**2 * expected,
             "error": errors,
-            "score × error": errors * (rows.scores - middle),
+            "score × error": centred * errors,
             "deviance": 2 * kl_div(counts, expected),
-            "gain": 2 * (counts * (rows.scores - middle) - surplus),
+            "gain": 2 * (counts * centred - surplus),
         }
 
     def units(self, bins: Bins) -> dict[str, float]:
         limit = bins.error_limit
+        deviation = bins.deviation
         typical = bins.exposure * float(POISSON.mean(np.array(bins.middle)))
         return {
             "people": 1 / 0.2,
             "exposure": bins.exposure / 0.1,
-            "expected": (typical + limit) / 0.3,
+            "expected": (typical + limit) / 0.5,
+            "score × expected": deviation * (typical + limit) / 0.2,
+            "score² × expected": deviation * deviation * (typical + limit) / 0.15,
             "error": limit / 0.4,
-            "score × error": bins.deviation * limit / 0.3,
+            "score × error": deviation * limit / 0.3,
             "deviance": 2 * float(kl_div(typical + limit, typical)) / 0.4,
-            "gain": 2 * bins.deviation * limit / 0.3,
+            "gain": 2 * deviation * limit / 0.3,
         }
 
     def sample(self, totals: dict[str, Linearised], rows: Points, middle: float) -> Events:
         reference = float(POISSON.mean(np.array(middle))) * totals["exposure"]
-        return Events(totals=totals | {"reference": reference}, rows=rows, for_slope=rows)
-
-    def from_sums(self, sums: Floats, noise: float, bins: Bins, nuisance: Floats) -> Amounts:
-        """The slope depends on the errors only through Σ error and Σ score × error. Those totals
-        have far less noise than the knots', so two rows of errors stand for them."""
-        sample = super().from_sums(sums, noise, bins, nuisance)
-        assert isinstance(sample, Events)
-        error = sample.totals["error"]
-        moment = 1 / bins.deviation * sample.totals["score × error"]
-        below = 0.5 * (error - moment)
-        above = 0.5 * (error + moment)
-        rows = sample.rows
-        is_exposure = rows.sizes > 0
-        design = Reweighted(
-            np.append(rows.design.weights[is_exposure], [below.value, above.value]),
-            error.design,
-            lambda influence: influence[-2] * below.influence + influence[-1] * above.influence,
-        )
-        for_slope = Points(
-            design=design,
-            likelihood=POISSON,
-            scores=np.append(
-                rows.scores[is_exposure], bins.middle + bins.deviation * np.array([-1, 1])
-            ),
-            outcomes=np.append(rows.outcomes[is_exposure], [1, 1]),
-            sizes=np.append(rows.sizes[is_exposure], [0, 0]),
-        )
-        return replace(sample, for_slope=for_slope)
+        return Events(totals=totals | {"reference": reference}, rows=rows)
 
     def error_scale(self, sample: Sample, predicted: float) -> float:
         return predicted

@@ -76,6 +76,15 @@ class Errors(Amount):
         first, last = self.range[0] + np.ptp(self.range) * nuisance[0, [0, -1]]
         return first - 2 * (last - first), last + 2 * (last - first)
 
+    def error_limit(self, seen: float, deviation: float, people: float, noise: float) -> float:
+        """Squares make more of a tail, so past 2.5 standard deviations the limit goes three times
+        as far as what was seen. It is shorter if the sum of squares, whose noise is about
+        2·noise·limit², can then be told to a sixth, and the usual limit is still kept."""
+        ample = 3 * deviation + 3 * max(seen - 2.5 * deviation, 0)
+        affordable = deviation * math.sqrt(people / (2 * 6 * noise)) if noise else math.inf
+        is_usable = affordable > super().error_limit(seen, deviation, people, noise)
+        return min(ample, affordable) if is_usable else ample
+
     def terms(self, rows: Predicted, errors: Floats, middle: float) -> dict[str, Floats]:
         _, low, high = self.family.predictions(rows.linear, rows.nuisance).T
         outcomes = rows.values[:, 0]

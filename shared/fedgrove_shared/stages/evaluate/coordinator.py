@@ -89,5 +89,5 @@ def _outlooks(
         middle = NORMAL_SHARES @ scores
         deviation = np.sqrt(NORMAL_SHARES @ (scores - middle) ** 2)
         deviation = max(deviation, least[tasks[0]] * study.tasks[tasks[0]].line[1])
-        outlooks[question.name] = Outlook(middle, deviation, nuisance[name], *scales[name])
+        outlooks[question.name] = Outlook(middle, deviation, nuisance[name], *scales.get(name, ()))
     return outlooks

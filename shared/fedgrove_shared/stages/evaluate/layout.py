@@ -9,7 +9,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.metrics.bins import FEWEST_KNOTS, Bins
-from fedgrove_shared.metrics.measures.amount import error_limit
+from fedgrove_shared.metrics.measures.amount import Amount
 from fedgrove_shared.metrics.measures.measure import Measure, Outlook
 from fedgrove_shared.stages.evaluate.messages import Layout, decisions_of, earlier_horizons
 from fedgrove_shared.study.definition import Study
@@ -79,15 +79,20 @@ class Binner:
         return max(smaller_class, 0) / (self.noise * measure.noise_factor)
 
 
+def amounts_of(study: Study) -> list[Amount]:
+    """Return the measures whose errors have no natural limit."""
+    return [measure for measure in study.measures if isinstance(measure, Amount)]
+
+
 def outcome_scales(description: Description, study: Study, noise: float) -> dict[str, Floats]:
-    """Return each outcome's `Outlook.error_limit` and `Outlook.exposure`, as in training."""
+    """Return each amount's `Outlook.error_limit` and `Outlook.exposure`, as in training."""
     moments = description.moments(study)
-    bounds = description.residual_bounds(study, noise)
-    scales = {}  # a bound is twice as far out as the tail was seen
-    for name in study.outcomes:
-        task = study.task_positions(name)[0]
+    seen = description.residual_bounds(study, noise) / 2  # a bound is twice as far out as that
+    scales = {}
+    for measure in amounts_of(study):
+        (task,) = study.task_positions(measure.outcome)
         _, span = study.tasks[task].line
         deviation = moments.variances[task] ** 0.5
-        limit = span * error_limit(bounds[task] / 2, deviation, moments.known[task], noise)
-        scales[name] = np.array([limit, moments.sizes[task]])
+        limit = span * measure.error_limit(seen[task], deviation, moments.known[task], noise)
+        scales[measure.outcome] = np.array([limit, moments.sizes[task]])
     return scales

@@ -9,7 +9,6 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure.performance import coarse
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.metrics.bins import MAX_FINE_KNOTS
-from fedgrove_shared.metrics.measures.amount import error_limit
 from fedgrove_shared.metrics.measures.measure import Outlook
 from fedgrove_shared.metrics.performance import Headlines, Performance, Setting
 from fedgrove_shared.metrics.precision import CLEAR
@@ -19,7 +18,7 @@ from fedgrove_shared.small_counts import evened
 from fedgrove_shared.stages.describe.denoising import denoised_histogram
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.describe.grids import split_histograms
-from fedgrove_shared.stages.evaluate.layout import Binner, outcome_scales
+from fedgrove_shared.stages.evaluate.layout import Binner, amounts_of, outcome_scales
 from fedgrove_shared.stages.evaluate.messages import questions_of
 from fedgrove_shared.stages.evaluate.performance import (
     performances,
@@ -35,7 +34,6 @@ from fedgrove_shared.stages.validate.messages import (
     Ranking,
     Survey,
     Validate,
-    amounts_of,
     error_grids,
     score_grids,
 )
@@ -144,6 +142,9 @@ def _outlooks(
     ):
         bands = denoised_histogram(counts, total.variance, people)[:-1]
         scores = Distribution(points=tuple(grid), counts=tuple(bands), blanks=0)
+        if total.variance:  # a few people far out may be noise, and would swamp the deviation
+            held = grid.clip(*scores.extremes(2 * CLEAR * total.variance**0.5))
+            scores = scores.model_copy(update={"points": tuple(held)})
         half_band = (grid[1] - grid[0]) / 2
         in_training, exposure = scales.get(question.outcome, (0, 1))
         outlooks[question.name] = Outlook(
@@ -171,7 +172,9 @@ def _error_limits(
         seen = _seen(counts[:-1], total.variance, setting, CLEAR + 1)
         if seen.any():
             deviation = np.sqrt(np.average(grid**2, weights=seen))
-            limit = error_limit(grid[np.flatnonzero(seen)[-1]], deviation, seen.sum(), noise)
+            limit = measure.error_limit(
+                grid[np.flatnonzero(seen)[-1]], deviation, seen.sum(), noise
+            )
             limits[measure.name] = float(f"{limit:.2g}")
     return limits
 

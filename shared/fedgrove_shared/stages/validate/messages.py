@@ -7,7 +7,6 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.metrics.bins import Bins
-from fedgrove_shared.metrics.measures.amount import Amount
 from fedgrove_shared.privacy.knots import Rising
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
@@ -16,6 +15,7 @@ from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.describe.flow import flow_statistics
 from fedgrove_shared.stages.describe.grids import survey_grid
 from fedgrove_shared.stages.describe.messages import class_statistic
+from fedgrove_shared.stages.evaluate.layout import amounts_of
 from fedgrove_shared.stages.evaluate.messages import (
     Layout,
     Table,
@@ -40,11 +40,6 @@ def score_grids(model: UnderValidation) -> list[Floats]:
         np.linspace(*question.score_range(model.nuisance[question.outcome]), SCORE_POINTS)
         for question in questions_of(model.study)
     ]
-
-
-def amounts_of(study: Study) -> list[Amount]:
-    """Return the measures whose errors have no natural limit."""
-    return [measure for measure in study.measures if isinstance(measure, Amount)]
 
 
 def error_grids(study: Study) -> list[Floats]:

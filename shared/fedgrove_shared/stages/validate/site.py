@@ -14,6 +14,7 @@ from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.site import class_counts, histograms_of
+from fedgrove_shared.stages.evaluate.layout import amounts_of
 from fedgrove_shared.stages.evaluate.messages import questions_of
 from fedgrove_shared.stages.evaluate.site import Predictions, measured, tallied
 from fedgrove_shared.stages.method import SitePart
@@ -25,7 +26,6 @@ from fedgrove_shared.stages.validate.messages import (
     Ranking,
     Survey,
     Validate,
-    amounts_of,
     error_grids,
     score_grids,
 )
