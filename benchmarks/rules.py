@@ -82,7 +82,7 @@ RULES = {
         (*SPARSE[:2], Setting("strong", 4), Setting("strong", 4, False), *REAL),
         {"loss.hinge": lambda shortfall: shortfall},
     ),
-    "a and b follow the classes' means": (NOISY, {"constants.MAX_GAP": 0}),
+    "δ follows the classes' means": (NOISY, {"constants.MAX_GAP": 0}),
     "`MAX_GAP`": (SPARSE, {"constants.MAX_GAP": np.inf}),
     "Each task's mean row": (
         (Setting("selected labels", 6), Setting("selected labels", 6, False)),

@@ -1,10 +1,10 @@
 """Generalised linear models with a normal prior, on rows in one place, for all tasks at once.
 
-For each task, the weights β maximise
+For each task, the coefficients β maximise
 
     Σᵢ wᵢ·(yᵢ·ηᵢ − b(ηᵢ)) − ½ Σⱼ βⱼ² ÷ vⱼ,    ηᵢ = offsetᵢ + xᵢᵀβ,
 
-where b is the likelihood's cumulant, wᵢ a label's weight and vⱼ a weight's prior variance.
+where b is the likelihood's cumulant, wᵢ a label's weight and vⱼ a coefficient's prior variance.
 
 A site's leaf, its calibration line and "each site alone" are all this, under different priors. The
 columns should be nearly orthogonal: the prior's scale is chosen as if they were, and each Newton
@@ -29,7 +29,7 @@ CACHED_ENTRIES = 2**18
 
 
 class Prior(NamedTuple):
-    """The weights are independent and normal, with variances v = `known` + τ²·`shape`.
+    """The coefficients are independent and normal, with variances v = `known` + τ²·`shape`.
 
     Both arrays are tasks × columns. The rows choose τ, about its `expected_scale`.
     """
@@ -48,13 +48,14 @@ class GlmFit(NamedTuple):
     held_out: Floats
     """This is the linear predictor as rows × tasks, fitted without each row's fold."""
     scale: float
+    """This is τ."""
 
 
 @dataclass(frozen=True)
 class Glm:
     """The data of one fit. `x` is rows × columns, and the other arrays are rows × tasks.
 
-    Where a weight is 0, the label may be any number.
+    `weights` holds each label's wᵢ. Where that is 0, the label may be any number.
     """
 
     x: Floats
@@ -66,7 +67,8 @@ class Glm:
     def fit(self, prior: Prior, folds: Ints | None = None) -> GlmFit:
         """Return the posterior mode, and with `folds` the cross-validated linear predictor.
 
-        τ is chosen once, by Laplace's approximation to the marginal likelihood at a pilot fit.
+        τ is chosen once, from all rows, and is not chosen again for each fold. It is the
+        `likeliest_scale` under Laplace's approximation to the likelihood at a pilot fit.
         """
         zero = np.zeros((1, *prior.known.shape))
         if not len(self.x):
@@ -86,7 +88,7 @@ class Glm:
     def _modes(self, variances: Floats, start: Floats, used: Floats, tolerance: float) -> Floats:
         """Return models × tasks × columns, given rows × models of which rows each model uses.
 
-        The unknowns are the weights over their prior deviations, so a deviation may be 0.
+        The unknowns are the coefficients over their prior deviations, so a deviation may be 0.
         """
         deviations = np.sqrt(variances)
         weights = used[..., None] * self.weights[:, None]
@@ -117,12 +119,13 @@ class Glm:
         return deviations * newton(expand, start, what=what, tolerance=tolerance, solve=solve).point
 
     def _scale(self, prior: Prior, pilot: Floats) -> float:
-        """Return τ. For each weight, the others stay at `pilot`, and `known` is integrated out."""
+        """Return τ. Each coefficient has the others held at `pilot`, and `known` integrated out."""
         mean = self.likelihood.mean(self.offset + self._scores(pilot))
         information = _sums(self.weights * self.likelihood.variance(mean), self._squares)
         score = _sums(self.weights * (self.labels - mean), self._x) + information * pilot
         shrinkage = 1 / (1 + information * prior.known)
-        # Tasks share their rows, and so partly repeat each other's evidence.
+        # Tasks share their rows. Each would have the weight 1 if they were independent, and
+        # 1 ÷ tasks if they were copies. The geometric mean of those is a compromise.
         return likeliest_scale(
             information * shrinkage * prior.shape,
             score * shrinkage * np.sqrt(prior.shape),

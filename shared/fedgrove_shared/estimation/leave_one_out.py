@@ -3,12 +3,14 @@
 Let g be the person's term of the gradient, and R the response of the weights to a gradient, which
 is the inverse of the penalised information. Their *influence* on the score of a row x is xᵀ·R·g.
 The fit has already moved towards them, which made g smaller by the factor 1 − h. Here h is their
-*leverage*, the sum of v·xᵀ·R·x over their rows, with v the variance function. So one Newton step
-away from the person lowers the score by
+*leverage*, the sum of v·xᵀ·R·x over their rows, where v is the curvature that R's information gave
+the row: its own variance function, or the mean one if the fit used that. So one Newton step away
+from the person lowers the score by
 
     influence ÷ (1 − h)
 
-(Pregibon, 1981). For a linear smoother that is exact (Hastie and Tibshirani, 1990, section 3.4).
+(Pregibon, 1981). For a linear smoother and a person with one row, that is exact (Hastie and
+Tibshirani, 1990, section 3.4). Otherwise it is an approximation.
 
 These results enter sums, so every product goes through `rowwise`.
 """

@@ -19,6 +19,7 @@ CENSORED, EVENT, COMPETING = range(3)
 
 
 def named(outcome: str, time: float) -> str:
+    """Return the name of the outcome's task or prediction at this time."""
     return f"{outcome}_{time:.12g}"
 
 
@@ -70,8 +71,9 @@ def hazards(table: Floats) -> Floats:
 
 
 def incidence(hazard: Floats) -> Floats:
-    """Return F_j = Σ_{i≤j} S_{i−1}·h_i for each cause, where S is the chance of neither.
+    """Return F_j = Σ_{i≤j} S_{i−1}·h_i for each cause.
 
+    h_i is the cause's `hazard` in cell i, and S_i the chance of no event by that cell's end.
     Both arrays are … × causes × cells.
     """
     surviving = np.cumprod(1 - hazard.sum(axis=-2, keepdims=True), axis=-1)

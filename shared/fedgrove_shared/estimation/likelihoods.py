@@ -92,7 +92,10 @@ class Bernoulli(Likelihood):
 
 @dataclass(frozen=True)
 class Gaussian(Likelihood):
-    """A number, under the identity link. Its dispersion is the variance of its errors."""
+    """A number, under the identity link. Its dispersion is its variance about the caller's μ.
+
+    That is the errors' variance if μ is fitted, and the labels' own if μ is their overall mean.
+    """
 
     def cumulant(self, linear: Floats) -> Floats:
         return linear**2 / 2

@@ -17,7 +17,9 @@ DIAGONAL_NOISE = 4
 def site_mean(
     sums: Floats, people: float, noise_variance: float, deviations: Floats | float = 1.0
 ) -> Floats:
-    """Return the posterior mean of a site's column means, given the noisy total that it kept.
+    """Return the posterior mean of a site's column means, given its own noisy total.
+
+    That total is *kept*: it never leaves the site. It is noised because later sums depend on it.
 
     The columns are centred on all sites, and have the standard `deviations` s. A site's mean m has
     the prior N(0, τ²), with τ = `SITE_SPREAD`·s. Each of the `sums` is S = n·m + N(0, σ²), so
@@ -36,7 +38,7 @@ def site_mean(
 def likeliest_site_spread(
     sums: Floats, people: float, noise_variance: float, deviations: Floats
 ) -> float:
-    """Return the factor on `site_mean`'s τ that a site's own sums make likeliest.
+    """Return the factor on `site_mean`'s τ that a site's own sums give, by `likeliest_scale`.
 
     With many columns, a site can tell that it is much like the others, and so that its sums are
     mostly noise.

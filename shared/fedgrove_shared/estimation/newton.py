@@ -18,27 +18,31 @@ log = logging.getLogger("fedgrove")
 ROUNDING = 1e-9
 """A value may seem to fall by this share of itself, and the step still stand."""
 FORCING = 0.1
-"""Of the gradient: what a step by conjugate gradients may leave for the next."""
+"""A step by conjugate gradients may leave this part of the gradient for the next step."""
 
 
 class Expansion(NamedTuple):
+    """This is a function's value at a point, with its first two derivatives there."""
+
     value: Floats
     gradient: Floats
-    """… × parameters."""
+    """This is … × parameters."""
     curvature: Floats
-    """… × parameters × parameters: minus the Hessian, or any positive-definite guess at it. With
-    a `solve` of one's own, whatever that needs."""
+    """This is minus the Hessian, or any positive-definite guess at it, as … × parameters ×
+    parameters. If the caller gives a `solve`, it is whatever that needs."""
 
 
 class Solution(NamedTuple):
+    """This is where `newton` stopped, and how it came there."""
+
     point: Floats
-    """One step beyond `at`."""
+    """This is one step beyond `at` if the solver converged, and otherwise `at` itself."""
     at: Floats
     expansion: Expansion
-    """The last one taken, at `at`."""
+    """This is the expansion at `at`, the last point that was accepted."""
     converged: bool
     decrements: tuple[float, ...]
-    """The largest, after each expansion."""
+    """These hold the largest of the problems' decrements after each expansion."""
 
 
 def newton(
@@ -50,7 +54,11 @@ def newton(
     max_steps: int = 100,
     solve: Callable[[Floats, Floats], Floats] | None = None,
 ) -> Solution:
-    """`solve` finds a step from a curvature and a gradient, where a dense solve will not do."""
+    """Return the maximum of the functions that `expand` describes, searching from `start`.
+
+    `what` names the problem in the warning that is logged if the steps run out. `solve` finds a
+    step from a curvature and a gradient, where a dense solve will not do.
+    """
     at, here, decrements = start, expand(start), []
     length = np.ones(np.shape(here.value))
     while True:
@@ -71,7 +79,7 @@ def newton(
 def conjugate_gradients(
     times: Callable[[Floats], Floats], gradient: Floats, diagonal: Floats
 ) -> Floats:
-    """A Newton step from products with the curvature, preconditioned by its diagonal.
+    """Return a Newton step from products with the curvature, preconditioned by its `diagonal`.
 
     This is Nocedal and Wright's algorithm 5.3, cut short as in their section 7.1.
     """

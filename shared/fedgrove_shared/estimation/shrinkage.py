@@ -25,9 +25,11 @@ def likeliest_scale(
 ) -> float:
     """Return τ, as the exponential of the posterior mean of log τ.
 
+    That is not the τ that maximises ℓ. log(τ ÷ τ₀) has the prior `width` × Student's t, and the
+    result nears the maximum only where the effects outweigh that prior.
+
     `information` and `score` hold Iⱼ and Uⱼ, in any one shape, and `expected` is τ₀. ℓ is
     multiplied by `weight`, which is below 1 where the effects partly repeat each other's evidence.
-    `width` is the scale of the prior on log τ.
     """
     variances = (expected * np.exp(LOG_RATIOS[:, None])) ** 2
     growth = 1 + variances * information.ravel().clip(0)
@@ -39,7 +41,10 @@ def likeliest_scale(
 
 
 def shrinkage_factors(estimates: Floats, variances: Floats | float, expected: float) -> Floats:
-    """Return τ² ÷ (τ² + σⱼ²) for estimates whose errors have `variances` σⱼ², which may be 0."""
+    """Return τ² ÷ (τ² + σⱼ²) for estimates whose errors have `variances` σⱼ², which may be 0.
+
+    τ is the `likeliest_scale` of these estimates, about the `expected` one.
+    """
     errors = np.broadcast_to(variances, estimates.shape) + ROUNDING * expected**2
     scale = likeliest_scale(1 / errors, estimates / errors, expected)
     factors: Floats = scale**2 / (scale**2 + errors)

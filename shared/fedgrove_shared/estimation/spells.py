@@ -90,7 +90,7 @@ class Spells(NamedTuple):
 
 
 def _open_rows(entry: Floats, time: Floats, people: Ints) -> Ints:
-    """For each row, how many of its person's rows are at risk just after its entry."""
+    """Return, for each row, how many of its person's rows are at risk just after its entry."""
     moments, ranks = np.unique(np.r_[entry, time], return_inverse=True)
     # Whole numbers that order the rows by person, and then in time.
     entries, exits = (people * len(moments) + ranks.reshape(2, -1)).astype(float)

@@ -8,7 +8,7 @@ from fedgrove_shared.arrays import Flags, Floats, Ints
 
 
 class Scored(NamedTuple):
-    """Some rows of one outcome, under a model that has not seen them."""
+    """These are some rows of one outcome, under a model that has not seen them."""
 
     values: Floats
     """These are rows × `Family.columns`, with NaN where not known."""
@@ -59,6 +59,9 @@ class Tally(NamedTuple):
 
 
 def expected_error(dispersion: Floats, spread: Floats) -> Floats:
-    """`Scale.error` for a number, from its variance and its predictions' spread, which is rough."""
+    """Return `Scale.error` for a number: √(its variance − its predictions' variance).
+
+    The predictions' standard deviation, `spread`, is rough. So at least a twentieth is left.
+    """
     error: Floats = np.sqrt((dispersion - spread**2).clip(dispersion / 20))
     return error

@@ -12,12 +12,13 @@ from fedgrove_shared.estimation.moments import matrix_power
 
 
 def whitening_matrix(gram: Floats, floor: float, strength: float = 1.0) -> Floats:
-    """Return P = G^(−`strength` ÷ 2), for the columns × columns Gram matrix G of one person.
+    """Return P = G^(−`strength` ÷ 2), for the columns × columns Gram matrix G = Σ x·xᵀ ÷ n.
 
     Eigenvalues of G are first raised to `floor`, so that nothing is stretched on the evidence of
     noise. At full strength the new columns are uncorrelated and have variance 1, which suits an
     estimate of every coefficient. Half strength suits a shrunk estimate: it gives the least total
-    noise in the gradient itself, which is proportional to tr(P·G·P)·tr(P⁻²).
+    noise in the gradient itself, which is proportional to tr(P·G·P)·tr(P⁻²), and by
+    the Cauchy–Schwarz inequality is least at P = G^(−¼).
     """
     return matrix_power(gram, -strength / 2, floor)
 

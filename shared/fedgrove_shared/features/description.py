@@ -106,7 +106,7 @@ class Distribution(Schema):
 
 
 class TaskMoments(NamedTuple):
-    """What is known of the labels before any model is fitted. Each array has a value for each task.
+    """This is what is known of the labels before any fit. Each array has a value for each task.
 
     A label y is the mean of m trials or units of exposure, as in `estimation.likelihoods`.
     """
@@ -123,7 +123,7 @@ class TaskMoments(NamedTuple):
     kurtoses: Floats
     """This is the kurtosis of m·y. For a yes or no with the mean p, it is 1 ÷ (p(1 − p)) − 3."""
     dispersion: Floats
-    """This is the likelihood's φ."""
+    """This is the likelihood's φ, taken about ȳ."""
     units: Floats
     """These are the `Likelihood.unit`s of the linear predictor."""
 
@@ -135,7 +135,9 @@ class Description(Schema):
     """
 
     rows: float
+    """This counts everyone. With a `group` it counts people, and not their rows."""
     labelled: float
+    """This counts those of them who have any outcome."""
     environment_rows: tuple[tuple[float, float], ...]
     """All rows and labelled rows, in the order of `Plan.environments`."""
     features: tuple[Distribution, ...]

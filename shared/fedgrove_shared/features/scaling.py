@@ -31,7 +31,8 @@ class ScaledColumns(NamedTuple):
     groups: Ints
     """Columns with one role and one variable form a group. Each product is a group of its own."""
     prior: Floats
-    """These are the weights' expected variances. Together they give a score a variance near 1."""
+    """These are the weights' expected variances. They are in proportion to 1, or to `MINOR_SIZE`,
+    and Σ prior·deviation² is 1. It is less only if that would take a prior variance above 1."""
 
     def with_role(self, *roles: str) -> Flags:
         """Say which columns have any of these roles."""

@@ -43,9 +43,9 @@ def loss_of(likelihood, labels):
     return Loss.at_zero(likelihood, moments)
 
 
-def at_saddle(loss, scores, labels):
+def near_saddle(loss, scores, labels):
     covariances = (scores * loss.errors(labels, loss.means)).mean(axis=0) / loss.information
-    return loss.at_saddle(scores.mean(axis=0), covariances)
+    return loss.near_saddle(scores.mean(axis=0), covariances)
 
 
 def kurtoses_of(labels):
@@ -59,7 +59,7 @@ def test_residuals_are_the_gradient_of_the_square_loss_over_all_pairs(likelihood
     scores = random.uniform(0, 1, 60)
     is_count = likelihood == POISSON
     labels = 1.0 * (random.poisson(3 * scores) if is_count else random.random(60) < scores**2)
-    loss = at_saddle(loss_of(likelihood, labels[:, None]), scores[:, None], labels[:, None])
+    loss = near_saddle(loss_of(likelihood, labels[:, None]), scores[:, None], labels[:, None])
     cases, controls = labels, np.ones(60) if is_count else 1 - labels
     margin = 2 * (1 - loss.class_balance * loss.gaps) + loss.gaps
 
@@ -79,7 +79,7 @@ def test_a_numbers_residual_is_its_error():
     random = np.random.default_rng(0)
     labels = random.beta(0.3, 2, (50, 1))
     scores = random.normal(size=(50, 1)) + 5 * labels
-    loss = at_saddle(loss_of(GAUSSIAN, labels), scores, labels)
+    loss = near_saddle(loss_of(GAUSSIAN, labels), scores, labels)
     errors = labels - labels.mean() - loss.units * (scores - scores.mean())
     assert loss.residuals(scores, labels) == pytest.approx(errors / (2 * labels.std()))
 

@@ -1,8 +1,8 @@
 """Where to clip a person's gradient, and what that does to each task's signal and Hessian.
 
-A person's gradient is x·rᵀ, for their row x and their residuals r over the tasks. It is scaled down
-to the norm L·B if it is longer, where L is the length of a typical row. This module chooses B,
-which has nothing to do with the basis B of `posterior`.
+The package's docstring lists the symbols. A person's gradient is x·rᵀ, for their row x and their
+residuals r over the tasks. The privacy gate scales it down to the norm L·r₁ if it is longer, where
+L is the length of a typical row. This module chooses r₁.
 """
 
 from typing import NamedTuple
@@ -19,12 +19,12 @@ from fedgrove_shared.privacy.statistic import Statistic
 
 class Clipping(NamedTuple):
     bound: float
-    """This is B."""
+    """This is r₁."""
     typical_norm: float
     """This is r₀ = √(E‖r‖⁴ ÷ E‖r‖²), the size of the residuals that make up the variance."""
     noise_ratio: float
     """This is ν: the variance of a gradient's noise over the best-known task's sampling variance,
-    if B were r₀ and all the gradients' budget were spent at once. It is 0 with exact sums."""
+    if r₁ were r₀ and all the gradients' budget were spent at once. It is 0 with exact sums."""
     signal_kept: Floats
     """This is ρ: for each task, the part of its expected gradient that clipping leaves."""
     score_gains: Floats
@@ -44,8 +44,13 @@ def plan_clipping(
     """Return the clipping for gradients that have this `share` of the run's budget.
 
     `kurtoses` are of each task's labels, and `people` counts those who have one. The bound is
-    B = r₀·min(`CLIP` ÷ ν^¼, `MAX_CLIP`). A rare or skewed outcome has its signal in a few large
-    residuals, and r₀ follows those, however small the variance is.
+
+        r₁ = r₀·min(`CLIP` ÷ ν^¼, `MAX_CLIP`).
+
+    A rare or skewed outcome has its signal in a few large residuals, and r₀ follows those, however
+    small the variance is. The exponent comes of a worst case. Clipping biases a mean by at most
+    E‖r‖² ÷ (4r₁), and the noise has a variance in proportion to ν·r₁². For a given study, the
+    squared bias plus that variance is least where r₁⁴ is in proportion to 1 ÷ ν.
     """
     variances = loss.information
     typical_norm = float(np.sqrt(variances.sum() + tail_excess(variances, kurtoses)))
@@ -61,9 +66,9 @@ def plan_clipping(
 
 
 def tail_excess(variances: Floats, kurtoses: Floats) -> float:
-    """Return E‖r‖⁴ ÷ E‖r‖² − E‖r‖², which is Σ v²(κ − 1) ÷ Σ v for independent tasks.
+    """Return E‖r‖⁴ ÷ E‖r‖² − E‖r‖², which is Σ i²(κ − 1) ÷ Σ i for independent tasks.
 
-    v is a task's variance and κ its kurtosis.
+    `variances` holds i, which is the variance of a task's residual at scores of 0.
     """
     return float(variances**2 @ (kurtoses - 1) / variances.sum())
 
@@ -71,17 +76,18 @@ def tail_excess(variances: Floats, kurtoses: Floats) -> float:
 def parts_kept(bound: float, loss: Loss, kurtoses: Floats) -> tuple[Floats, Floats]:
     """Return the parts of each task's signal and of its Hessian that clipping leaves, at zero.
 
-    Clipping multiplies r by c = min(1, B ÷ ‖r‖). Since rows vary in length, that is smoothed to
-    c = (1 + (‖r‖ ÷ B)³)^(−⅓).
+    Clipping multiplies r by χ = min(1, r₁ ÷ ‖r‖) in a row of typical length. Rows vary in length,
+    which rounds that corner. χ = (1 + (‖r‖ ÷ r₁)³)^(−⅓) stands in for the rounded curve: it has the
+    same two limits, and its power 3 is set by hand.
 
     - A small effect tilts a label's distribution in proportion to r. So the part of the signal
-      that is left is the mean of c, weighted by r².
-    - As a score moves, c·r changes c·(1 − (1 − c³)·r² ÷ ‖r‖²) times as fast as r. The part of the
+      that is left is the mean of χ, weighted by r².
+    - As a score moves, χ·r changes χ·(1 − (1 − χ³)·r² ÷ ‖r‖²) times as fast as r. The part of the
       Hessian that is left is the mean of that, weighted by the loss's second derivative.
 
-    The task's residual is taken to have two values, with its variance v and kurtosis κ, which is
-    exact for a yes or no. Their chances q satisfy q(1 − q) = 1 ÷ (κ + 3), and the value with the
-    chance q has the square v(1 − q) ÷ q. The other tasks add their variances to ‖r‖².
+    The task's residual is taken to have two values, with its variance i and kurtosis κ, which is
+    exact for a yes or no. Their chances multiply to 1 ÷ (κ + 3), and each value's square is i times
+    the odds against it. The other tasks add their variances to ‖r‖².
     """
     variances = loss.information
     half_difference = np.sqrt(np.maximum(kurtoses - 1, 0) / (kurtoses + 3)) / 2
@@ -92,8 +98,8 @@ def parts_kept(bound: float, loss: Loss, kurtoses: Floats) -> tuple[Floats, Floa
     factors = np.cbrt(cubed_factors)
     signal = np.average(factors, axis=0, weights=chances * squares)
 
-    # The second derivative is in proportion to c₊ + c₋, in the symbols of `loss`. That is
-    # 1 + (½ − π)·u·r ÷ v times its mean, and is greatest at the rarer value.
+    # The second derivative is in proportion to c₊ + c₋. That is 1 + (½ − π)·u·r ÷ i times its
+    # mean, and is greatest at the rarer value.
     growth = np.abs(1 / 2 - loss.case_shares) * loss.units / variances
     at_rarer = np.minimum(chances[0] * (1 + growth * np.sqrt(squares[0])), 1)
     slopes = factors * (1 - (1 - cubed_factors) * squares / squared_norms)

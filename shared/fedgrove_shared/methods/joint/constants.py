@@ -40,9 +40,10 @@ VARIABLE_DF = 4.0
 TASK_DF = 24.0
 """The prior on N·Nᵀ is worth so many well-determined rows of M."""
 TASK_CORRELATION = 0.9
-"""The weights of one outcome's tasks are expected to have this correlation."""
+"""The weights of the tasks in one series of an outcome are expected to have this correlation."""
 LEAF_SCALE = 0.4
-"""A leaf is expected to add this standard deviation to a site's linear predictor."""
+"""A leaf's τ is expected to be this: the standard deviation, in `Likelihood.unit`s, that a site's
+own effects add to its linear predictor."""
 MAX_SITE_SHARE = 0.95
 """At most this part of the information in a direction is taken to be one site's, since the whole is
 known only roughly."""
@@ -55,10 +56,10 @@ MIN_EIGENVALUE = 0.1
 """Before whitening the columns or inverting the tasks' correlations, every eigenvalue is raised to
 this part of the mean one."""
 MAX_GAP = 2.0
-"""The gap between the classes' mean scores is held below this. Where a rare outcome meets a rare
-feature, the first round overstates it many times over."""
+"""δ is held at or below this, which keeps the margin A at 1 or more. Where a rare outcome meets a
+rare feature, the first round overstates δ many times over."""
 HESSIAN_ERROR = 0.3
-"""One Gram matrix is taken to give each task's Hessian with this relative error."""
+"""I_t·G is taken to give each task's Hessian with this relative error."""
 NEGLIGIBLE_ERROR = 0.1
 """An error of this part of the scores' standard deviation leaves their correlation with the right
 ones at 0.995, and so lowers an AUC by about 0.002 at most."""

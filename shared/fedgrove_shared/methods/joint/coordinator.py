@@ -34,9 +34,10 @@ def fit(
     """Fit the root and the nodes, or raise `UserError` if they do not converge."""
     plan = federation.plan
     rounds = max(allowance.rounds, 2)
-    # The first round has twice the weight of another, and gives half of that to other sums.
-    gradient_share = federation.remaining * allowance.part * rounds / (rounds + 1)
-    state, reasons = _initial_state(plan, description, settings, gradient_share)
+    # The first round has twice the weight of another, and gives about half of that to other sums.
+    # This rough share of the gradients only sets ν. `parts` divides the budget that is spent.
+    budget_share = federation.remaining * allowance.part * rounds / (rounds + 1)
+    state, reasons = _initial_state(plan, description, settings, budget_share)
 
     screen_round = (rounds + 1) // 2 if _should_screen(state, rounds) else None
     numbers = range(1, rounds + 1)
@@ -67,7 +68,7 @@ def fit(
         if tally:
             subgroups = subgroups.measured(tally, totals)
 
-    # Exact sums cost no budget, so such a fit may take as many rounds again.
+    # Without an ε the sums are exact and cost no budget, so a fit may take as many rounds again.
     while not plan.epsilon and state.error >= 1 and len(errors) < 2 * rounds:
         totals = federation.ask(hierarchy.request(state), 0)
         state = hierarchy.update(state, totals)
@@ -93,7 +94,7 @@ def fit(
 
 
 def _initial_state(
-    plan: Plan, description: Description, settings: Settings, gradient_share: float
+    plan: Plan, description: Description, settings: Settings, budget_share: float
 ) -> tuple[Hierarchy, dict[str, str | None]]:
     """Return the state before any round, and for each level any reason not to fit it."""
     study = plan.study
@@ -108,7 +109,7 @@ def _initial_state(
     row_length = float(np.linalg.norm(scaled_columns(encoder).deviations))
     clipping = plan_clipping(
         plan.mechanism,
-        gradient_share,
+        budget_share,
         loss,
         kurtoses=moments.kurtoses,
         people=moments.known,
@@ -128,6 +129,7 @@ def _initial_state(
         encoder = Encoder(columns=encoder.columns)
 
     loss = loss.model_copy(update={"score_gains": clipping.score_gains})
+    # The count shares a bound with the row, which this lengthens by only 12%.
     count_unit = row_length / 2
     setup = Setup(study, settings, loss, moments.kurtoses, clipping, description.rows, count_unit)
     labelled = max(description.labelled, 1)
@@ -156,10 +158,10 @@ def _has_settled(state: Hierarchy) -> bool:
 def _calibration_guess(state: Hierarchy) -> tuple[Floats, Floats, Floats]:
     """Return each task's intercept and slope from score to linear predictor, and its deviation.
 
-    In the symbols of `loss`, the score explains the part R² = π(1 − π)·var(η) of a yes or no. If
-    scores are normal within each class, the log-odds are η ÷ (1 − R²) plus a constant, as for
-    Fisher's discriminant. The hinge already stretches the scores, so only the first-order factor
-    1 + R² is used. It is 1 for a rate, and hardly more for a number.
+    The score explains the part π(1 − π)·var(η) of the variance of a yes or no. If scores are normal
+    within each class, the log-odds are η ÷ (1 − that part) plus a constant, as for Fisher's
+    discriminant. The hinge already stretches the scores, so only the first-order factor, 1 + that
+    part, is used. It is 1 for a rate, and hardly more for a number.
     """
     loss = state.setup.loss
     gram = state.observation_model.gram

@@ -1,6 +1,6 @@
 """What the coordinator knows between rounds, and how one round's totals update it.
 
-The symbols are those of `posterior`.
+The package's docstring lists the symbols.
 """
 
 from collections.abc import Callable, Mapping
@@ -47,7 +47,7 @@ class Setup:
     """These are of each task's labels."""
     clipping: Clipping
     people: float
-    """This is the number of people, with or without a label."""
+    """This counts the people, with or without a label. `Description.rows` is that count."""
     count_unit: float
     """See `GradientRequest.count_unit`."""
 
@@ -69,13 +69,17 @@ class Hierarchy:
     """This is true once G has been measured for all the present columns."""
     task_means: Floats
     """This is the mean row of each task's people, as columns × tasks."""
-    class_differences: Floats
-    """This is G·W after the first round: the cases' mean row less the controls', over the unit."""
+    label_covariances: Floats
+    """This estimates the covariance of x with each task's residual at zero, over i, and gives δ.
+
+    It is G·W after the first round. So it is shrunk, is never refreshed, and leaves out the
+    products and the nodes.
+    """
     prior: RootPrior
     evaluations: Mapping[str, tuple[GradientEvaluation, ...]]
     posteriors: Mapping[str, Posterior]
     error: float
-    """This is the result of `_remaining_error`. Below 1, the fit has converged."""
+    """This is the result of `_remaining_error`. Below 1, the fit is accepted."""
 
     @property
     def is_new(self) -> bool:
@@ -84,7 +88,7 @@ class Hierarchy:
 
     @cached_property
     def whitening(self) -> Floats | None:
-        """Return the matrix by which sites are to multiply their rows, if any."""
+        """Return P = G^(−¼), by which sites are to multiply their rows, or None for no change."""
         if self.is_new or self.setup.clipping.noise_ratio < constants.SLIGHT_NOISE:
             return None
         gram = self.observation_model.gram
@@ -101,7 +105,8 @@ class Hierarchy:
         """Return H, the prior variance of a node's or a leaf's weights, up to a factor.
 
         Sites differ where the effects are, but also in the plain effect of a variable that has
-        none on average. So it is the mean of D and of a variance that lines and levels share.
+        none on average. So H is the mean of D and of a second variance. That is one value for all
+        lines and categories' levels, and 0 for other columns, and adds as much to a score as D.
         """
         squares = self.columns.deviations**2
         is_plain = self.columns.with_role("linear", "level")
@@ -143,7 +148,7 @@ def initial(
         observation_model=observation_model,
         has_gram=False,
         task_means=zeros,
-        class_differences=zeros,
+        label_covariances=zeros,
         prior=RootPrior(1.0, columns.prior, np.eye(tasks)),
         evaluations={},
         posteriors={},
@@ -156,10 +161,10 @@ def request(state: Hierarchy) -> GradientRequest:
     length = float(np.linalg.norm(state.columns.deviations))
     if state.whitening is not None:
         length = row_length(state.observation_model.gram, state.whitening)
-    covariances = (state.class_differences * state.nodes.root).sum(axis=0)
+    covariances = (state.label_covariances * state.nodes.root).sum(axis=0)
     return GradientRequest(
         nodes=state.nodes,
-        loss=state.setup.loss.at_saddle(state.mean_scores, covariances),
+        loss=state.setup.loss.near_saddle(state.mean_scores, covariances),
         deviations=state.columns.deviations,
         whitening=state.whitening,
         bound=state.setup.clipping.bound * length,
@@ -181,7 +186,7 @@ def update(state: Hierarchy, totals: Totals) -> Hierarchy:
     state = _with_evaluations(state, totals, whitening)
     state = _with_root_solved(state)
     if is_first:  # Its gradient was taken at zero, and the nodes' were not asked for.
-        return replace(state, class_differences=state.observation_model.gram @ state.nodes.root)
+        return replace(state, label_covariances=state.observation_model.gram @ state.nodes.root)
     for name in state.levels:
         state = _with_level_solved(state, name)
     return state
@@ -213,7 +218,7 @@ def with_columns(state: Hierarchy, columns: ScaledColumns, means: Floats) -> Hie
         observation_model=state.observation_model._replace(gram=gram),
         has_gram=False,
         task_means=padded(state.task_means, width),
-        class_differences=padded(state.class_differences, width),
+        label_covariances=padded(state.label_covariances, width),
         prior=state.prior._replace(relative_variances=variances),
     )
 
@@ -343,7 +348,9 @@ def _remaining_error(root: Posterior, point: Floats, gram: Floats) -> float:
         `HESSIAN_ERROR`·‖step‖ ÷ √(E‖W − its posterior mean‖² + `NEGLIGIBLE_ERROR`²·‖W‖²).
 
     The step is from `point` to the posterior mean, less its part along each task's own weights.
-    That part changes no ranking, and calibration sets the scale afresh.
+    That part changes no ranking, and calibration sets the scale afresh. So a result below 1 says
+    that the ranking has settled, and not that W is at the fixed point: the step itself may still be
+    1 ÷ `HESSIAN_ERROR` times the error that is allowed.
     """
     variances = diagonal_in(root.mean, gram)
     step = root.mean - point

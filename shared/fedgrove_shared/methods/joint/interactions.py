@@ -1,9 +1,10 @@
 """Which products of two variables join the model as columns.
 
-Each of the strongest variables gives one standardised *factor*. Beside one round's gradient, sites
-sum z_j·z_k·r for each pair of factors, where r is a residual. That is the score test for adding
-the pair, as GA²M screens them (Lou and others, 2013). Pairs join if they pass at a false discovery
-rate, which adapts to whether few or many matter (Benjamini and Hochberg, 1995).
+Each of the strongest variables gives one standardised *factor* ζ, its main effect. Beside one
+round's gradient, sites sum ζ_j·ζ_j′·r̄ for each pair of factors, where r̄ is one residual for all
+tasks. That is the score test for adding the pair, as GA²M screens them (Lou and others, 2013).
+Pairs join if they pass at a false discovery rate, which adapts to whether few or many matter
+(Benjamini and Hochberg, 1995).
 """
 
 from typing import NamedTuple
@@ -39,18 +40,18 @@ class Screening(NamedTuple):
     screen: Screen
     factors: list[Factor]
     covariance: Floats
-    """This is the factors' covariance Σ."""
+    """This is the factors' covariance, cov(ζ)."""
     score_covariances: Floats
-    """These are the factors' covariances with the scores, combined over tasks as r is."""
+    """These are the factors' covariances with the scores, combined over tasks as r̄ is."""
     residual_squares: float
-    """This is the expected sum of r² over all people."""
+    """This is the expected sum of r̄² over all people."""
 
 
 def plan_screening(state: Hierarchy, description: Description, line: Floats) -> Screening | None:
     """Return the screening of the present model, or None if no two variables can be paired.
 
     `line` is `Screen.line`. The tasks' errors are combined as the best-known task factor combines
-    their gradients, and r is scaled so that the residuals which make up its variance are about 1.
+    their gradients, and r̄ is scaled so that the residuals which make up its variance are about 1.
     """
     factors = _strongest_factors(state.columns, state.nodes.root, description)
     if len(factors) < 2:
@@ -59,6 +60,7 @@ def plan_screening(state: Hierarchy, description: Description, line: Floats) -> 
     loadings = np.column_stack([factor.loadings for factor in factors])
     covariance = loadings.T @ model.gram @ loadings
 
+    # Task factors are in rising order of precision, so the last is the best known.
     weights = state.posteriors["root"].spectrum.projector[:, -1] / model.information
     deviations = weights * np.sqrt(state.setup.loss.information)
     variance = deviations @ model.correlation @ deviations
@@ -113,12 +115,13 @@ def _admitted(screening: Screening, total: Total) -> Ints:
 def _standard_errors(screening: Screening, total: Total) -> Floats:
     """Return factors × factors: the standard error of each sum, if no product matters.
 
-    For normal factors, E[z_j²z_k²] = Σ_jj·Σ_kk + 2Σ_jk² (Isserlis, 1918). The square of one large
-    term is added, which is about the product of the kurtoses, so that one case proves nothing.
+    For normal factors, E(ζ_j²·ζ_j′²) is the product of their variances plus twice the square of
+    their covariance (Isserlis, 1918). The square of one large term is added, which is about the
+    product of the kurtoses, so that one case proves nothing.
     """
     variances = screening.covariance.diagonal()
     kurtoses = np.array([factor.kurtosis for factor in screening.factors])
-    # `_misfit` removes the part that comes of the product's mean, Σ_jk.
+    # `_misfit` removes the part that comes of the product's mean, which is the covariance.
     product_variances = np.outer(variances, variances) + screening.covariance**2
     sampling = screening.residual_squares * total.scale * product_variances
     errors: Floats = np.sqrt(sampling + np.outer(kurtoses, kurtoses) + total.variance)

@@ -5,15 +5,30 @@ sites taught it: the cavity of expectation propagation (Minka, 2001). That is th
 of its own rows, widened by how far sites differ. So no row counts twice, its own rows count without
 noise, and where the shared weights are poorly known, it leans on them less.
 
-That model has each task's own likelihood, and the linear predictor
+That model has each task's own likelihood. In the package's symbols, task t's linear predictor is
 
-    η = η⁰ + β₀ + (x − x̄)ᵀ(A·β_A + B·β_B).
+    borrowed + β₀ + β₁·(x − x̄)ᵀW_t·slope + (x − x̄)ᵀB·β₂.
 
-η⁰ is the cavity's calibrated predictor, and x̄ the mean labelled row. A holds every task's shared
-weights, of which a task uses only its own, so β_A adjusts the calibration slope. B holds the
-directions of `posterior`. Each β is normal, with the variance κ + τ²·h. κ is what the shared model
-leaves unknown, h is the shape of the differences between sites, and the site's own marginal
-likelihood chooses τ.
+`borrowed` is the cavity's score on the shared calibration's `public_line`, whose slope is `slope`.
+x̄ is the site's mean labelled row. So β₀ moves the intercept, β₁ the calibration slope, and β₂ the
+weights in each direction. W_t includes the environment's node. All tasks share one design, in which
+a prior variance of 0 keeps each task from the others' W_t.
+
+Each β is normal about 0. Its variance is what the shared model leaves unknown, plus τ² times a
+shape for the differences between sites, in the square of `Likelihood.unit`:
+
+| β  | What is unknown                                         | Shape                    |
+| -- | ------------------------------------------------------- | ------------------------ |
+| β₀ | The calibration's variance, and that from the case mix  | ½                        |
+| β₁ | The calibration's variance                              | 0                        |
+| β₂ | The cavity's posterior variance, times `slope`²         | `Cavity.departure_shape` |
+
+The calibration's variances, from `spread_in`, hold both the usual differences between sites and the
+error of the shared line. The ½ is set by hand, and lets a site whose effects are unusual have an
+unusual intercept too. The site's own rows choose one τ for all tasks, about `LEAF_SCALE`.
+
+`stages.leaf.local_glm` weights the rows. Held-out predictions refit β without each of the rows'
+`folds` in turn, but keep the cavity and τ.
 """
 
 from typing import NamedTuple
@@ -42,7 +57,7 @@ class Cavity(NamedTuple):
     variances: Floats
     """These are the weights' posterior variances, as tasks × directions."""
     departure_shape: Floats
-    """This is h, as tasks × directions. For each task it adds about 1 to the scores' variance."""
+    """This is tasks × directions. As β₂'s variances, it would add about 1 to a score's variance."""
 
 
 def personalise(
@@ -87,10 +102,11 @@ def _prior(
     case_mix: Floats,
     units: Floats,
 ) -> Prior:
-    """Return the prior of β₀, β_A and β_B.
+    """Return the prior of β₀, β₁ and β₂.
 
     `case_mix` is how far the site's mean row moves each task's linear predictor. Effects are
-    learned within sites, so the site's true level may not move as far.
+    learned within sites, so the site's true intercept may not move as far. `CASE_MIX_DOUBT` times
+    that move is the standard deviation that is allowed for this.
     """
     tasks = len(units)
     _, slope = calibration.public_line(environment).T
@@ -122,8 +138,9 @@ def _cavity(model: JointModel, data: SiteData, took_part: bool) -> Cavity:
         by_factor = by_factor + response.prior_variances[node, :, None] * (1 - shrinkage[node])
     variances = model.task_factors**2 @ by_factor.T
 
-    # Half of h is `leaf_shape`, turned into the directions. The other half follows the posterior
-    # variance, since sites also differ in how they divide an effect among columns that go together.
+    # Half of the shape is H in the directions, the diagonal of B⁻¹·H·B⁻ᵀ, where B⁻¹ = BᵀD⁻¹ and
+    # D = B·Bᵀ. The other half follows the posterior variance, since sites also differ in how they
+    # divide an effect among columns that go together. The equal mix is set by hand.
     root_variances = (response.basis**2).sum(axis=1)
     by_column = model.leaf_shape / root_variances**2 @ response.basis**2
     by_posterior = variances / (variances @ response.eigenvalues)[:, None]
@@ -143,10 +160,9 @@ def _cavity_without_posterior(model: JointModel, data: SiteData) -> Cavity:
 def _without_site(model: JointModel, response: Response, data: SiteData) -> tuple[Nodes, Floats]:
     """Return the nodes and their shrinkage factors, had the site taken no part.
 
-    Take one entry of a node, with the shrinkage factor k. If the site has the share f of the
-    information in its direction, then the site's leverage on it is k·f. Without the site, the entry
-    moves back by its response to the site's gradient, over 1 − k·f. Its shrinkage factor becomes
-    (k − k·f) ÷ (1 − k·f).
+    Take one entry of a node, with the shrinkage factor ψ. The site's leverage h on it is ψ times
+    the site's share of the information in its direction. Without the site, the entry moves back by
+    its response to the site's gradient, over 1 − h. Its shrinkage factor becomes (ψ − h) ÷ (1 − h).
     """
     nodes = model.nodes
     rows = SiteRows(response.step, data)
@@ -156,11 +172,11 @@ def _without_site(model: JointModel, response: Response, data: SiteData) -> tupl
 
     shrinkage = response.gains * response.eigenvalues[:, None]
     moves = np.zeros((len(shrinkage), *nodes.root.shape))
-    for node, members, gradient_share in rows.memberships(response):
+    for node, members, part_not_centred in rows.memberships(response):
         total = response.people * response.shares[node] * response.eigenvalues
-        site_shares = gradient_share * (members * rows.row_weights) @ squares / total
+        site_shares = part_not_centred * (members * rows.row_weights) @ squares / total
         leverages = shrinkage[node] * site_shares.clip(0, constants.MAX_SITE_SHARE)[:, None]
-        gradient = gradient_share * in_directions.T @ (members[:, None] * by_factor)
+        gradient = part_not_centred * in_directions.T @ (members[:, None] * by_factor)
         entries = response.gains[node] * gradient / (1 - leverages)
         moves[node] = response.basis @ entries @ model.task_factors.T
         shrinkage[node] = (shrinkage[node] - leverages) / (1 - leverages)

@@ -1,4 +1,7 @@
-"""The two levels of nodes between the root and the leaves, and whether each is worth fitting."""
+"""The two levels of nodes between the root and the leaves, and whether each is worth fitting.
+
+A `Level` is a tier of nodes, and has nothing to do with the levels of a category.
+"""
 
 from typing import NamedTuple
 
@@ -42,9 +45,10 @@ class Level(NamedTuple):
     def noise_ratio(self, root_noise_ratio: float) -> float:
         """Return a typical node's noise over its sampling variance, given the root's, ν.
 
-        The level has the part w = `SIDE_WEIGHT` of the root's budget, and a person is in A of its
-        nodes. A node's noise then grows by A ÷ (w·f²) and its sampling variance by (1 − f) ÷ f, so
-        the ratio is ν·A ÷ (w·f(1 − f)). Here f(1 − f) is averaged over the people's nodes.
+        The level's budget is `SIDE_WEIGHT` times the root's, and is divided among the nodes that a
+        person is in. A node's noise also grows by 1 ÷ f², and its sampling variance by (1 − f) ÷ f.
+        So the ratio is ν·memberships ÷ (`SIDE_WEIGHT`·f(1 − f)), with f(1 − f) averaged over the
+        people's nodes.
         """
         shares = self.shares
         balance = np.average(shares * (1 - shares), weights=shares)

@@ -1,29 +1,46 @@
-"""The AUC loss, in one form for every kind of task.
+"""The AUC loss, in one form for every kind of task. The package's docstring lists the symbols.
 
-A task has the mean label μ, and its likelihood has the variance function V and the dispersion φ.
-With π = (1 − V′(μ)) ÷ 2, a label y counts partly as a case and partly as a control:
+**The published loss** is that of `estimation.auc_loss`, for a yes or no. At its saddle it pulls
+each case to a margin above the controls' mean score, and each control as far below the cases'.
 
-    c₊ = V(μ) + (1 − π)(y − μ),    c₋ = V(μ) − π(y − μ).
+**Other labels** are this package's extension. A task has the mean label μ, the variance function V
+and the dispersion φ, which is taken about μ and not about a fit. A label y counts partly as a case
+and partly as a control:
 
-| Label       | π | c₊            | c₋            | What the loss is                            |
-| ----------- | - | ------------- | ------------- | ------------------------------------------- |
-| A yes or no | μ | (1 − μ)·y     | μ·(1 − y)     | The AUC loss. y may be a share of cases.    |
-| A rate      | 0 | y             | μ             | The AUC loss of events against exposure     |
-| A number    | ½ | 1 + (y − μ)/2 | 1 − (y − μ)/2 | The squared error, (y − μ − η + e)² ÷ (2φ)  |
+    c₊ = V(μ) + (1 − π)(y − μ),    c₋ = V(μ) − π(y − μ),    π = (1 − V′(μ)) ÷ 2.
 
-A score s stands for η = u·s on the scale of the link, where u is the task's unit. With the
-shortfalls of `estimation.auc_loss`, and (z)₊ = max(z, 0), the loss of one label is
+For any π, c₊ − c₋ = y − μ, so the gradient at scores of 0 is the likelihood's. And both have the
+mean V(μ), so the expected curvature there is the likelihood's too. This π makes their average
+V(μ) + ½V′(μ)(y − μ), which for a yes or no gives the published weights.
 
-    ℓ = [c₊·(margin + α + a − η)₊² + c₋·(margin + α + η − b)₊²] ÷ (4φ).
+| The label y                      | π | c₊              | c₋              | The loss           |
+| -------------------------------- | - | --------------- | --------------- | ------------------ |
+| A yes or no, or a share of cases | μ | (1 − μ)·y       | μ·(1 − y)       | Ranks cases first  |
+| Events over their exposure       | 0 | y               | μ               | Ranks events first |
+| A number, rescaled to lie in 0–1 | ½ | 1 + (y − μ) ÷ 2 | 1 − (y − μ) ÷ 2 | Is squared error   |
 
-The hinge is not in the published loss. Without it, the few people with both a rare outcome and a
-rare feature swing the weights from round to round. A number, which lies in 0 to 1, never meets it.
+**The loss.** A score s stands for η = u·s on the scale of the link. Let η have the mean e, let the
+cases' mean lie δ above the controls', and write z = η − e. With (·)₊ for the positive part,
 
-The coordinator keeps a, b and α at their saddle. If the task's people have the mean score e, and
-its cases lie δ above its controls, then a = e + (1 − π)δ, b = e − πδ and α = −δ. The margin sets
-only the scale of the scores. It is 2(1 − π(1 − π)δ) + δ, which makes the expected Hessian of m·ℓ
-in the weights i·G, if the classes have one covariance. G is the covariance of the columns, m is the
-label's size, and i = m·V(μ)·u² ÷ φ is one person's information.
+    ℓ = [c₊·(A + γ((1 − π)δ − z))₊² + c₋·(A + γ(πδ + z))₊²] ÷ (4γφ),    A = 2 − 2π(1 − π)δ.
+
+γ makes up for `clipping`, and is 1 with exact sums. In the terms of `estimation.auc_loss`,
+a = γ(e + (1 − π)δ), b = γ(e − πδ), α = b − a, and A is the published margin plus α. So A is the
+margin as measured from a row's own class. a, b and α are only roughly at their saddle: it is the
+saddle of the loss without the hinge, and δ is an estimate (`Loss.near_saddle`).
+
+The hinge (·)₊ is not in the published loss. Without it, the few people with both a rare outcome and
+a rare feature swing the weights from round to round.
+
+**The choice of A** sets the scale of the scores. Without the hinge, and with γ = 1, it gives
+
+    r = −m·∂ℓ ÷ ∂s = (m·u ÷ φ)·[y − μ − V·z + ½V′·((y − μ)(V′·δ − z) + V·δ)].
+
+For a number V′ = 0, so r is the residual of (y − μ − z)² ÷ (2φ). For a yes or no whose classes have
+one covariance, the term in V′ is uncorrelated with x if δ is the true gap. The expected gradient is
+then a constant less i·G·W, where i = E(m)·V·u² ÷ φ is one person's information. So i·G serves as
+the Hessian. It is the total derivative, with δ following W, and not the Hessian at a fixed δ. For a
+rate, or with the hinge, it is an approximation.
 """
 
 from typing import Self
@@ -49,13 +66,13 @@ class Loss(Schema):
     case_shares: Array
     """This is π."""
     sizes: Array
-    """This is the mean of m over the people who have a label."""
+    """This is E(m), the mean of m over the people who have a label."""
     units: Array
     """This is u."""
     residual_scales: Array
     """This is u ÷ φ. It brings m·(y − μ) to a variance of about i."""
     score_gains: Array
-    """This is γ from `clipping`. It multiplies η, a, b and α, but leaves margin + α as it is."""
+    """This is γ."""
     centres: Array
     """This is e."""
     gaps: Array
@@ -83,11 +100,12 @@ class Loss(Schema):
             gaps=np.zeros_like(units),
         )
 
-    def at_saddle(self, mean_scores: Floats, covariances: Floats) -> Self:
+    def near_saddle(self, mean_scores: Floats, covariances: Floats) -> Self:
         """Return the loss with e and δ set for the current scores.
 
-        `covariances` holds the covariance of each task's scores with its residuals at zero, over
-        i. Since cov(η, y) = V(μ)·δ, δ is u² times that.
+        `covariances` estimates the covariance of each task's scores with its residuals at zero,
+        over i. Since cov(η, y) = V(μ)·δ, δ is u² times that. A δ below 0 would say that the scores
+        rank backwards, and is taken for an error in the estimate. `MAX_GAP` keeps A at 1 or more.
         """
         gaps = np.clip(self.units**2 * covariances, 0, constants.MAX_GAP)
         return self.model_copy(update={"centres": self.units * mean_scores, "gaps": gaps})
@@ -98,7 +116,7 @@ class Loss(Schema):
 
     @property
     def information(self) -> Floats:
-        """Return i, which is p(1 − p) for a yes or no with the prevalence p."""
+        """Return i, which is μ(1 − μ) for a yes or no."""
         information: Floats = (
             self.sizes * self.variance_function * self.units * self.residual_scales
         )
@@ -131,5 +149,5 @@ class Loss(Schema):
 
 
 def hinge(shortfall: Floats) -> Floats:
-    """Return (z)₊, so that a row which is already beyond the margin is not pulled back."""
+    """Return the positive part, so that a row beyond the margin is not pulled back."""
     return shortfall.clip(0)

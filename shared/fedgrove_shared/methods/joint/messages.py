@@ -1,4 +1,9 @@
-"""The one request of `joint`, for gradients at the coordinator's nodes, and what a run leaves."""
+"""The one request of `joint`, for gradients at the coordinator's nodes, and what a run leaves.
+
+The package's docstring lists the symbols. A `Statistic` is given, in order, what is summed, its
+shape, the norm to which one person's total is clipped, its weight in the round's budget, and its
+scope: one total for all sites, one for each environment, or one that each site keeps.
+"""
 
 import numpy as np
 
@@ -17,16 +22,20 @@ from fedgrove_shared.study.dimensions import Dimensions
 
 
 class Screen(Schema):
-    """This asks for Σ z·zᵀ·r, over each row's factors z and its one residual r for all tasks."""
+    """This asks for Σ ζ·ζᵀ·r̄, where r̄ is one residual that stands for all of a row's tasks.
+
+    ζ holds the row's *factors*: one standardised main effect for each of some variables. They are
+    what a product multiplies, and have nothing to do with the task factors.
+    """
 
     loadings: Array
-    """These give z from the scaled columns, as columns × factors."""
+    """These give ζ from the scaled columns, as columns × factors."""
     length: float
-    """A longer z is shortened to this. Left to the gate, that would depend on the outcome."""
+    """A longer ζ is shortened to this. The privacy gate's clipping would depend on the outcome."""
     line: Array
     """This is 2 × tasks. Errors are taken from the linear predictor `line[0] + line[1]·score`."""
     task_weights: Array
-    """These combine the tasks' errors into r, whose typical size is 1."""
+    """These combine the tasks' errors into r̄, whose typical size is 1."""
 
     def shapes(self, sizes: Dimensions, columns: int) -> Shapes:
         yield self.loadings, (columns, self.loadings.shape[-1])
@@ -43,11 +52,11 @@ class GradientRequest(Request):
     deviations: Array
     """These are the scaled columns' standard deviations."""
     whitening: Array | None
-    """This is columns × columns. Rows are multiplied by it before their gradients are clipped."""
+    """This is P. Rows are multiplied by it before their gradients are clipped."""
     bound: float
-    """A person's gradient, over all tasks, is clipped to this norm."""
+    """This is L·r₁. With noise, a person's gradient over all tasks is clipped to this norm."""
     typical_residual: float
-    """This is `Clipping.typical_norm`."""
+    """This is r₀."""
     count_unit: float
     """Each person adds this much to the count that is summed beside the site's mean."""
     is_first: bool
@@ -167,8 +176,8 @@ _GRADIENT = "ranking errors, weighted by each column"
 class Response(Schema):
     """This says how the nodes respond to a gradient g, so that a site can take its terms back out.
 
-    In the symbols of `posterior`, a node moves by B·(gains ⊙ Bᵀ·g·`projector`)·Nᵀ. Arrays that are
-    by node hold the root, then each environment's node, and then each subgroup's.
+    The root moves by B·(`gains` ⊙ Bᵀ·g·`projector`)·Nᵀ, and a node likewise under its own gains.
+    Arrays that are by node hold the root, then each environment's node, and then each subgroup's.
     """
 
     step: GradientRequest
@@ -184,7 +193,7 @@ class Response(Schema):
     projector: Array
     """This is diag(ρ·I)⁻¹·Π, as tasks × rank."""
     gains: Array
-    """These are `Posterior.gains`, as nodes × directions × rank."""
+    """These are ψ ÷ λ, as nodes × directions × rank."""
     shares: Array
     """These are the nodes' shares of the people."""
     prior_variances: Array
@@ -208,7 +217,7 @@ class JointModel(Shaped):
     task_factors: Array
     """This is N, as tasks × rank."""
     leaf_shape: Array
-    """These are the prior variances of a leaf's weights, scaled to add 1 to a score's variance."""
+    """This is H, scaled so that weights with these variances add 1 to a score's variance."""
     response: Response | None = None
     """A model from release 0.1.0 has none."""
     subgroups: SubgroupProfiles | None = None

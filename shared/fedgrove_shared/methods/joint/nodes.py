@@ -1,9 +1,9 @@
 """The coordinator's nodes: the root, and one for each environment and each subgroup.
 
-Every array here holds a node already multiplied by Nᵀ, as columns × tasks. So a person with the
-scaled columns x, in the subgroups g and the environment e, has the shared scores
+The root and each node are held as columns × tasks. A person with the scaled columns x has the
+shared scores
 
-    s = xᵀ(root + Σ_g population[g] + environments[e]).
+    s = xᵀ(`root` + their environment's node + the nodes of their subgroups).
 
 A site's leaf is never here.
 """

@@ -1,6 +1,7 @@
 """From the sites' noisy sums to the `ObservationModel`, and to one `Observation` of each level.
 
-The symbols are those of `posterior`.
+The package's docstring lists the symbols. `Total.scale` is the factor by which a sum was scaled up
+to everyone: 1 over the part of the people who were summed, after sampling or the loss of sites.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +37,8 @@ def gram_of(total: Total, people: float, deviations: Floats) -> Floats:
     pattern = np.diag(variances)
     scale = 1 / people
     if np.isfinite(total.bound):
-        # The trace is known, so what clipping took can be put back. At most half is put back.
+        # The histograms give the trace, so what clipping took is put back, by a factor of 1 to 2.
+        # Their variances include those between sites, so G is overstated where sites' means differ.
         expected_trace = people * variances.sum()
         scale *= expected_trace / np.clip(np.trace(total.value), expected_trace / 2, expected_trace)
     mean = total._replace(value=scale * total.value, variance=scale**2 * total.variance)
@@ -47,7 +49,7 @@ def gram_of(total: Total, people: float, deviations: Floats) -> Floats:
 
 
 def correlation_of(total: Total, information: Floats) -> Floats:
-    """Return R, given the sum over people of the products of their residuals at zero.
+    """Return R, given the sum over people of the products of their residuals at scores of 0.
 
     The floor keeps any contrast between tasks from being taken as free of error.
     """
@@ -130,11 +132,11 @@ def combined(
     Y has two errors of its own. Noise lessens with averaging. The error from taking G as the
     Hessian grows with the step from that point to the solution. The weights ω sum to 1 and minimise
 
-        Σ ω_k²·E‖P(noise_k)‖² + `HESSIAN_ERROR`²·‖Σ ω_k·(P(Y_k) − W_k)‖².
+        Σ ω_k²·E‖Ŵ(noise_k)‖² + `HESSIAN_ERROR`²·‖Σ ω_k·(Ŵ(Y_k) − W_k)‖².
 
-    P is the linear map from an observation to the posterior mean, as `solve` gives it for the last
-    round alone, and ‖W‖² = Σ_t I_t·w_tᵀG·w_t. Without noise this is Anderson acceleration (Walker
-    and Ni, 2011), and under much noise it is a mean weighted by inverse variances.
+    Ŵ is the linear map from an observation to the posterior mean, as `solve` gives it for the last
+    round alone, and ‖W‖² = tr(WᵀGW·I). Without noise this is Anderson acceleration (Walker and Ni,
+    2011), and under much noise it is a mean weighted by inverse variances.
 
     Where a column joined after round k, its row of Y_k is borrowed from the first round that has
     it, which was also taken with that column's weight at 0.
@@ -176,9 +178,12 @@ def _round_errors(
 
 
 def one_more_case(columns: ScaledColumns) -> Floats:
-    """Return what to add to C for sparse columns: the square of a case's gradient, half way along.
+    """Return what to add to C for the sparse columns: levels, flags for blanks, and products.
 
-    Where few people have a level or a product, one case among them outweighs the normal error.
+    Where few people have such a column, one case among them outweighs the normal error. So each
+    gets (½ × its scale)². An unscaled column spans 1, so that is the square of the gradient of one
+    case, whose residual is 1 and whose value lies half of the span from the mean. This is an error
+    of sampling, so it is added with exact sums too.
     """
     is_sparse = columns.with_role("level", "missing", "product")
     return np.diag(np.where(is_sparse, columns.scales / 2, 0) ** 2)

@@ -1,32 +1,40 @@
-"""The posterior of a node's weights W, given a noisy observation Y of G·W.
+"""The posterior of the root W, or of a node, given a noisy observation Y of G·W.
 
-W and Y are d columns × T tasks, and G is the d × d Gram matrix of one person. The model is
+The package's docstring lists the symbols. W and Y are d columns × T tasks. The model is normal:
 
-    Y = G·W + E,    cov(E_jt, E_ku) = G_jk·S_tu + C_jk·Q_tu,
-    W = M·Nᵀ,       M_jr ~ N(0, D_j), independently.
+    E(Y | W) = G·W,    cov(Y_jt, Y_j′t′ | W) = G_jj′·S_tt′ + C_jj′·Q_tt′,
+    W = M·Nᵀ,          M_jq ~ N(0, D_j), independently.
 
-The first term of the error is from sampling: S_tu = R_tu ÷ √(I_t·I_u), where R is the correlation
-between the tasks' residuals and I their information. The second is the privacy noise. C is its
-covariance over the columns of a gradient, and Q = diag(ρ·I)⁻², with ρ from `clipping`.
+The first term of the covariance is from sampling: S = I^(−½)·R·I^(−½). It is that of the gradient
+at scores of 0, since R and φ are of the labels about their means. So it overstates the variance
+where the fit is good: for a number, by the labels' variance over the errors'.
+
+In the second term Q = diag(ρ·I)⁻², and C is a covariance between the columns of a gradient. C adds
+up the privacy noise, the error from summing only a sample of the people, and
+`observations.one_more_case`. The last is there even with exact sums.
 
 Two changes of basis make each entry of M a problem of its own.
 
-- Over columns: D^½·G·D^½ = V·diag(λ)·Vᵀ, and B = D^½·V. The columns of B are the *directions*.
-- Over tasks: N is rotated, which leaves N·Nᵀ as it is, until NᵀK⁻¹N is diagonal. K = S + c·Q is the
-  covariance of the error in an average direction, with c = tr(BᵀCB) ÷ Σ λ. The *projector*
-  Π = K⁻¹N·(NᵀK⁻¹N)⁻¹ is generalised least squares from tasks to factors, so NᵀΠ is the identity.
+- Over columns: D^½·G·D^½ = O·diag(λ)·Oᵀ, and B = D^½·O. The columns of B are the *directions*.
+- Over tasks: N is rotated, which leaves Ω as it is, until NᵀK⁻¹N is diagonal. So that one rotation
+  serves all directions, K = S + Q·tr(BᵀCB) ÷ Σ λ is the error's covariance in an average one. The
+  *projector* Π = K⁻¹N·(NᵀK⁻¹N)⁻¹ is generalised least squares from tasks to task factors, so NᵀΠ is
+  the identity.
 
 Write W = B·Θ·Nᵀ, so that the entries of Θ have a standard normal prior. Then Z = BᵀY·Π has
 
-    Z_jr = λ_j·Θ_jr + an error of variance v_jr = λ_j·(ΠᵀSΠ)_rr + (BᵀCB)_jj·(ΠᵀQΠ)_rr.
+    Z_jq = λ_j·Θ_jq + an error of variance v_jq = λ_j·(ΠᵀSΠ)_qq + (BᵀCB)_jj·(ΠᵀQΠ)_qq.
 
-These errors are taken to be independent, which is exact if C is a multiple of G, or 0. So Θ_jr has
-the information J = λ_j² ÷ v_jr and the score U = λ_j·Z_jr ÷ v_jr. With a prior variance of σ², its
-posterior variance is 1 ÷ (1 ÷ σ² + J), and its posterior mean is U times that.
+These errors are taken to be independent, which is exact if C is a multiple of G, or 0. So Θ_jq has
+the information J = λ_j² ÷ v_jq and the score statistic U = λ_j·Z_jq ÷ v_jq. With a prior variance
+of σ², its posterior variance is 1 ÷ (1 ÷ σ² + J), and its posterior mean is U times that. Its
+shrinkage factor is ψ = σ²J ÷ (1 + σ²J).
 
 For the root, σ² = 1, and `level_posterior` gives a node's. A node with the share f of the people is
-observed as a departure from all of them. Its sampling term is multiplied by (1 − f) ÷ f, and its
-noise term by 1 ÷ f².
+observed as its own mean gradient less everyone's, which includes its own. That multiplies the
+sampling term by 1 ÷ f − 1. So a node has the information I·f ÷ (1 − f), and not the I·f of its rows
+alone. Its noise term is multiplied by 1 ÷ f², which is rough: it leaves out what subtracting the
+siblings' mean does to the noise.
 """
 
 from typing import NamedTuple, Self
@@ -45,7 +53,7 @@ class ObservationModel(NamedTuple):
     gram: Floats
     """This is G."""
     information: Floats
-    """This is I. For a yes or no with n labels and the prevalence p, it is n·p(1 − p)."""
+    """This is I. For a yes or no with n labels, it is n·μ(1 − μ)."""
     correlation: Floats
     """This is R."""
     signal_kept: Floats
@@ -70,7 +78,7 @@ class Spectrum(NamedTuple):
     eigenvalues: Floats
     """These are λ."""
     eigenvectors: Floats
-    """This is V."""
+    """This is O."""
     basis: Floats
     """This is B, as columns × directions."""
     factors: Floats
@@ -139,7 +147,7 @@ class Posterior(NamedTuple):
     mean: Floats
     """This is the posterior mean of W."""
     shrinkage: Floats
-    """This is σ²J ÷ (1 + σ²J) for each entry of Θ. Its posterior variance is σ²(1 − this)."""
+    """This is ψ for each entry of Θ, whose posterior variance is σ²(1 − ψ)."""
     prior_variances: Floats
     """This is σ² in each direction."""
     scale: float
@@ -147,7 +155,7 @@ class Posterior(NamedTuple):
 
     @property
     def gains(self) -> Floats:
-        """Return the derivative of each entry's posterior mean by its Z."""
+        """Return ψ ÷ λ, the derivative of each entry's posterior mean by its Z."""
         gains: Floats = self.shrinkage / self.spectrum.eigenvalues[:, None]
         return gains
 
@@ -161,10 +169,10 @@ def root_posterior(spectrum: Spectrum, observation: Observation) -> Posterior:
 def level_posterior(
     spectrum: Spectrum, observation: Observation, level: Level, relative_variances: Floats
 ) -> Posterior:
-    """Return the posterior of one level's nodes, under the likeliest size τ of their prior.
+    """Return the posterior of one level's nodes, with log τ at its own posterior mean.
 
-    In column j, a node's prior variance is τ²·h_j·D_j, where h is `relative_variances`. Only its
-    diagonal in the directions is kept: σ² = τ²·diag(Vᵀ·diag(h)·V).
+    In column j, a node's prior variance is τ²·H_j, and `relative_variances` holds H ÷ D. Only that
+    prior's diagonal in the directions is used: σ² = τ²·diag(Oᵀ·diag(H ÷ D)·O).
     """
     information, score = spectrum.likelihood(observation, level.shares)
     by_direction = relative_variances @ spectrum.eigenvectors**2
@@ -172,7 +180,7 @@ def level_posterior(
     # A rare outcome with a rare feature can put one estimate anywhere.
     limit = constants.OUTLIER * np.sqrt(information)
     robust_score = score.clip(-limit, limit)
-    # Siblings are centred, so k of them hold the evidence of k − 1.
+    # Siblings are centred, so each set of them holds the evidence of one node fewer.
     independent_share = 1 - level.sibling_weights.diagonal().mean()
     scale = likeliest_scale(
         information * by_direction[:, None],

@@ -1,8 +1,19 @@
-"""The prior of the root, W = M·Nᵀ with M_jr ~ N(0, D_j), chosen by marginal likelihood.
+"""The prior of the root: W = M·Nᵀ with M_jq ~ N(0, D_j), so that W has the covariance D ⊗ Ω.
 
-That costs no round and no budget. The symbols are those of `posterior`. Learning N is multi-task
-feature learning (Argyriou, Evgeniou and Pontil, 2008), whose penalty on W is the nuclear norm: it
-drives W towards a low rank, without a rank being chosen.
+The package's docstring lists the symbols. D and N are estimated from Y by empirical Bayes, which
+costs no round and no budget. Each has a hyperprior that draws it towards what was expected.
+
+- D_j = ξ²·D₀_j·(a ratio for the column's group). A group is one variable's line, or its curves, or
+  its levels, or its flag for blanks, or one product.
+- D₀ is `ScaledColumns.prior`. It is one constant for a line, a level or a product, and `MINOR_SIZE`
+  times that for a curve or a flag. The constant makes Σ D₀_j·var(x_j) = 1, but is at most 1.
+- log ξ is `SIGNAL_WIDTH` times a variable with Student's distribution, and is set to its posterior
+  mean. Each group's ratio is drawn towards 1 with the weight `VARIABLE_DF`.
+- Ω = N·Nᵀ is drawn towards Ω₀ with the weight `TASK_DF`.
+
+Learning Ω lets related tasks borrow from each other, as in multi-task feature learning (Argyriou,
+Evgeniou and Pontil, 2008). Ω₀ has full rank, so a weak task factor is shrunk but never removed.
+Only `Settings.rank` removes any.
 """
 
 from typing import NamedTuple
@@ -20,11 +31,11 @@ from fedgrove_shared.study.definition import Study
 
 class RootPrior(NamedTuple):
     scale: float
-    """This is the size of the signal, beside that which `ScaledColumns.prior` expects."""
+    """This is ξ, the size of the signal beside that which D₀ expects."""
     relative_variances: Floats
-    """These are D ÷ `scale`². They start as `ScaledColumns.prior`."""
+    """These are D ÷ ξ². They start as D₀."""
     factors: Floats
-    """This is N, as tasks × tasks."""
+    """This is N at full rank, as tasks × tasks. `spectrum` applies any limit on the rank."""
 
     @property
     def variances(self) -> Floats:
@@ -43,8 +54,9 @@ class RootPrior(NamedTuple):
 def expected_task_correlation(study: Study, model: ObservationModel) -> Floats:
     """Return Ω₀, the correlation that is expected between the tasks' weights.
 
-    The tasks of one series of one outcome are pooled, each with the weight √I. Two tasks then have
-    the correlation between their pools' residuals, times `TASK_CORRELATION`.
+    An outcome may expand into several tasks, such as the intervals of its follow-up. Those with one
+    `Task.series`, such as one cause's intervals, form a pool, in which each has the weight √I. Two
+    different tasks get the correlation that R gives their pools, times `TASK_CORRELATION`.
     """
     pools = np.array([f"{task.series} {task.outcome}" for task in study.tasks])
     pooling = np.where(pools[:, None] == pools, np.sqrt(model.information), 0)
@@ -62,9 +74,9 @@ def tuned(
     columns: ScaledColumns,
     task_correlation: Floats | None,
 ) -> RootPrior:
-    """Return the prior after some fixed-point steps towards the greatest marginal likelihood.
+    """Return the prior after `PRIOR_PASSES` steps of its fixed-point iteration.
 
-    Each step updates the overall scale, and then each variable's variance and N.
+    Each step updates ξ, and then each group's ratio and N.
     `task_correlation` is Ω₀. If it is None, tasks share nothing, and N is diagonal.
     """
     for _ in range(constants.PRIOR_PASSES):
@@ -92,9 +104,9 @@ def _relative_variances(
 ) -> Floats:
     """Return MacKay's (1992) update of each group of columns' variance.
 
-    As a multiple of that expected, it is (Σ M² + k) ÷ (γ + k). Σ M² is over the group's weights,
-    each in units of its expected variance. γ is the number of them that the data determine, which
-    is the sum of their shrinkage factors, and k is `VARIABLE_DF`.
+    The group's ratio becomes (Σ M_jq² ÷ (ξ²·D₀_j) + `VARIABLE_DF`) ÷ (Σ O²·ψ + `VARIABLE_DF`). Both
+    sums are over the group's columns and all task factors, and M is at its posterior mean. O is
+    squared entry by entry, so Σ O²·ψ counts the group's weights that the data determine.
     """
     standardised_squares = ((spectrum.eigenvectors @ entries) ** 2).sum(axis=1)
     squares = standardised_squares * prior.relative_variances / columns.prior
@@ -110,9 +122,16 @@ def _task_factors(
 ) -> Floats:
     """Return the new N, as the symmetric root of the tasks' new covariance Ω = N·X·Nᵀ.
 
-    X solves X·Γ·X = ΘᵀΘ + k·N⁻¹Ω₀N⁻ᵀ, the matrix form of MacKay's update. Γ is diagonal, and holds
-    each factor's number of determined weights plus k, which is `TASK_DF`. Ω is then scaled so that
-    tr(Ω₀⁻¹Ω) is the number of tasks, which leaves D alone to say how strong the signal is.
+    X is the covariance of a row of Θ, and is the identity under the present N. An EM step, in which
+    Ω₀ counts as `TASK_DF` more rows, would set it to the mean of their posterior second moments.
+    An entry's posterior variance is 1 − ψ, so that step leaves X as it is when
+
+        ΘᵀΘ + `TASK_DF`·N⁻¹Ω₀N⁻ᵀ = Γ,    Γ = diag(Σ_j ψ_jq + `TASK_DF`),
+
+    with Θ at its posterior mean. Here X solves X·Γ·X = the left side, which has the same fixed
+    point and keeps X positive definite. If that side is diagonal, X is the square root of MacKay's
+    (1992) update. Ω is then scaled so that tr(Ω₀⁻¹Ω) = T, which leaves D alone to say how strong
+    the signal is.
     """
     tasks = len(spectrum.factors)
     expected = np.eye(tasks) if task_correlation is None else task_correlation

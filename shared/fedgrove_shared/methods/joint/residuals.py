@@ -1,7 +1,8 @@
 """A site's labelled rows under one request: their columns, weights, scores and residuals.
 
 All of this can enter a sum. So a row is centred on the site's noisy mean and never on its exact
-one, and nothing here knows the leaf.
+one, and nothing here knows the leaf. The package's docstring lists the symbols, and says what the
+privacy gate and a kept total are.
 """
 
 from collections.abc import Iterator
@@ -42,8 +43,9 @@ class Membership(NamedTuple):
     """This is the node's position in `Response.gains`."""
     members: Floats
     """This is 1 for each row in the node, and 0 for any other."""
-    gradient_share: float
-    """This part of their gradient moves the node. The rest is centred away, and moves the root."""
+    part_not_centred: float
+    """This part of their gradient moves the node. It is 1 for the root, and 1 − f for any other,
+    since the rest is centred away among the siblings."""
 
 
 class SiteRows:
@@ -105,11 +107,11 @@ class SiteRows:
         return self.centred if whitening is None else rowwise(self.centred, whitening)
 
     def gradient(self) -> Outer:
-        """Return the terms of Σ x·rᵀ, over the whitened rows."""
+        """Return the terms of Σ Pᵀx·rᵀ, which is g for the whitened rows."""
         return Outer(self._data.labelled.people, self.whitened, self.residuals)
 
     def clipped_residuals(self, bound: float | None) -> Floats:
-        """Return the residuals, scaled as the gate scales each person's gradient to this bound."""
+        """Return the residuals, scaled as the privacy gate scales each person's gradient."""
         if bound is None:
             return self.residuals
         return self.residuals * clip_factors(self.gradient().person_norms(), bound)[:, None]

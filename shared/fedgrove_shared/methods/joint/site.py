@@ -1,4 +1,8 @@
-"""The site's side of `joint`: its sums, and each person's score had they taken no part."""
+"""The site's side of `joint`: its sums, and each person's score had they taken no part.
+
+The package's docstring lists the symbols. `Outer(people, left, right)` stands for Σ left·rightᵀ
+over the rows, and tells the privacy gate whose each row is. `messages` gives each sum's bound.
+"""
 
 import numpy as np
 
@@ -95,10 +99,19 @@ def _pairs(request: GradientRequest, screen: Screen, rows: SiteRows, data: SiteD
 def held_out(model: JointModel, data: SiteData) -> Floats:
     """Return the shared scores, less the nodes' response to each person's own clipped gradient.
 
-    By `Response`, a row x with the residuals r moves its own scores by (h ⊙ rᵀ·projector)·Nᵀ. For
-    each task factor, h = Σ_j gain_j·(Bᵀx)_j², summed over the nodes that the row is in. The fit has
-    already moved towards the person and lessened r, which `deletion_change` allows for. For a
-    linear smoother that is leave-one-out exactly (Hastie and Tibshirani, 1990).
+    By `Response`, a row's gradient x·rᵀ moves the scores of a row x′ by
+
+        (sensitivities ⊙ rᵀ·`projector`)·Nᵀ,    sensitivity_q = Σ_j (ψ_jq ÷ λ_j)·(Bᵀx)_j·(Bᵀx′)_j.
+
+    Here x′ is the same row before it was centred on its site. Each node that the row is in adds
+    its own sensitivities, times 1 − f. The fit has already moved towards the person and lessened
+    r, so `deletion_change` divides that move by 1 − h. In task t the leverage is
+
+        h = i_t·Σ_q sensitivity_q·`projector`_tq·N_tq.
+
+    The response uses the task's mean curvature i, so the leverage does too. The result is one step
+    towards the fit without the person, with G and the priors held. It would be exact for a linear
+    smoother (Hastie and Tibshirani, 1990).
     """
     response = _response_of(model)
     rows = SiteRows(response.step, data)
@@ -113,8 +126,8 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
 
     sensitivities = np.zeros(by_factor.shape)
     influences = np.zeros(by_factor.shape)
-    for node, members, gradient_share in rows.memberships(response):
-        gains = stride * gradient_share * response.gains[node, directions]
+    for node, members, part_not_centred in rows.memberships(response):
+        gains = stride * part_not_centred * response.gains[node, directions]
         in_node = members[:, None]
         node_sensitivities = in_node * rowwise(squares, gains)
         sensitivities += node_sensitivities
@@ -132,7 +145,10 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
 
 
 def _direction_stride(response: Response) -> int:
-    """Return k, where every k-th direction is enough to measure a person's leverage."""
+    """Return the gap between the directions that are summed to estimate a person's leverage.
+
+    With many people a leverage is slight, and a rough one will do. At least √d directions are used.
+    """
     width = len(response.basis)
     return int(np.clip(response.people / (constants.PEOPLE_PER_COLUMN * width), 1, np.sqrt(width)))
 
@@ -157,5 +173,6 @@ SITE = SitePart(
     personalise=leaf.personalise,
     site_level=site_level,
     tables={SUBGROUPS_FILE: lambda model, data: subgroup_table(model.subgroups, data)},
+    # Each person's terms depend on their rows alone, so even exact sums may be taken in parts.
     exact_sums_over_people=True,
 )
