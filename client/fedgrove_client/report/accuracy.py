@@ -6,10 +6,14 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from fedgrove_client.report.checks import Check, check_of
+import numpy as np
+
+from fedgrove_client.report.checks import Check, check_of, with_errors
 from fedgrove_client.report.concordance import (
     CHANCE,
+    MIN_IN_CLASS,
     estimate_of,
+    is_measurable,
     no_worse_than_chance,
     over_all_pairs,
 )
@@ -28,6 +32,7 @@ from fedgrove_shared.metrics.linearised import Ratio
 from fedgrove_shared.metrics.measures.measure import Measure, Predicted
 from fedgrove_shared.metrics.samples import Sample
 from fedgrove_shared.metrics.utility import Decision, decision_curve, even_cuts
+from fedgrove_shared.small_counts import SLACK
 from fedgrove_shared.stages import site_data
 from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.study.definition import Study
@@ -85,21 +90,23 @@ class Accuracy:
             question = quantity.question
             concordance = self.concordances[quantity.measure.name] if quantity.is_ranked else None
             rows = self._predictions.of(question)
-            checks[quantity.name] = self._check(
-                question, rows, self._sample(question), estimate_of(concordance), len(asked)
-            )
+            sample = self._sample(question)
+            check = self._check(question, rows, sample, estimate_of(concordance), len(asked))
+            checks[quantity.name] = with_errors(check, question, sample)
         return checks
 
     def by_subgroup(self, asked: Sequence[Quantity]) -> dict[str, list[GroupCheck]]:
         declared = declared_subgroups(self._study)
         attributes = [tuple(groups) for _, groups in groupby(declared, lambda g: g.attribute)]
+        # No group is shown where everyone together is too few to rank.
+        ranked = [q for q in asked if is_measurable(self.concordances[q.measure.name])]
         return {
             quantity.name: [
                 checked
                 for groups in attributes
                 for checked in self._among(quantity.question, groups, len(declared) * len(asked))
             ]
-            for quantity in asked
+            for quantity in ranked
         }
 
     def calibration(self, asked: Sequence[Quantity]) -> dict[str, tuple[CalibrationPoint, ...]]:
@@ -146,10 +153,14 @@ class Accuracy:
         everyone = self._predictions.of(question)
         parts = [everyone.where(inside) for inside in membership(groups, self._rows.values).T]
         samples = [question.from_rows(rows) for rows in parts]
-        concordances = [question.concordance(sample) for sample in samples]
+        concordances = {
+            place: question.concordance(sample)
+            for place, sample in enumerate(samples)
+            if (sample.events or sample.people).value + SLACK >= MIN_IN_CLASS
+        }
         for place, group in enumerate(groups):
-            concordance = estimate_of(concordances[place])
-            others = concordances[:place] + concordances[place + 1 :]
+            concordance = estimate_of(concordances.get(place))
+            others = [ratio for other, ratio in concordances.items() if other != place]
             rest = concordance and estimate_of(over_all_pairs(others, self.people))
             gap = concordance.minus(rest).among(among) if concordance and rest else None
             yield GroupCheck(
@@ -168,5 +179,5 @@ class Accuracy:
     ) -> Check:
         """Under delayed entry, a person's rows are one record."""
         has_entry = self._study.outcomes[question.outcome].has_entry
-        records = round(sample.people.value) if has_entry else len(rows.judged.weights)
+        records = round(sample.people.value) if has_entry else int(np.count_nonzero(rows.weights))
         return check_of(question, sample, records, concordance, among)

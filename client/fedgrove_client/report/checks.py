@@ -56,8 +56,6 @@ def check_of(
     observed = question.observed.of(points)
     if not (expected and observed):
         return Check(records=records, events=events, concordance=concordance)
-    squared_error = RMSE.definition(sample) if RMSE in question.figures else brier_score(sample)
-    is_ratio = question.in_the_large == OBSERVED_EXPECTED
     least_miss = SMALL_MISS * question.error_scale(sample, expected.value)
     return Check(
         records=records,
@@ -65,10 +63,21 @@ def check_of(
         concordance=concordance,
         predicted=expected.value,
         observed=observed,
-        observed_expected=OBSERVED_EXPECTED.of(sample) if is_ratio else None,
-        squared_error=squared_error.value if squared_error else None,
         miss=_miss(expected.value, observed.among(among), least_miss),
     )
+
+
+def with_errors(check: Check, question: Measure, sample: Sample) -> Check:
+    """Return the check with the two figures that are given for everyone, and not for each group."""
+    if not check.observed:
+        return check
+    squared_error = RMSE.definition(sample) if RMSE in question.figures else brier_score(sample)
+    is_ratio = question.in_the_large is OBSERVED_EXPECTED
+    figures = {
+        "observed_expected": OBSERVED_EXPECTED.of(sample) if is_ratio else None,
+        "squared_error": float(squared_error.value) if squared_error else None,
+    }
+    return check.model_copy(update=figures)
 
 
 def _miss(predicted: float, observed: Estimate, least: float) -> Miss | None:

@@ -96,7 +96,7 @@ def slope_of_rates(sample: Amounts) -> Linearised | None:
     for scores that are normal among the expected events: 1 plus the events' mean score, less the
     expected events' mean score, over their variance. It is right to first order for any scores.
     """
-    if not sample.people.variance.noise:
+    if not sample.people.noise:
         return calibration_slope(sample.points)
     totals = sample.totals
     mean = totals["score × expected"] / totals["expected"]
@@ -146,7 +146,7 @@ def groups_by_score(
     if not size.value > 0:
         return []
     count = min(most, points.knots, (sample.people.value + SLACK) / (2 * MIN_COUNT))
-    if noise := size.variance.noise:  # each of G groups has 1 ÷ G of the size and of this variance
+    if noise := size.noise:  # each of G groups has 1 ÷ G of the size and of this variance
         count = min(count, (MAX_NOISE * size.value) ** 2 / noise)
     if count < 1:
         return []

@@ -112,7 +112,7 @@ def paired_difference(
     variances = first.variance.sampling, second.variance.sampling
     sampling = sum(variances) - 2 * correlation * math.sqrt(math.prod(variances))
     sampling = max(sampling, 0) + 1 / (2 * max(first.trials, 1)) ** 2
-    variance = inflation * sampling + first.variance.noise + second.variance.noise
+    variance = inflation * sampling + first.noise + second.noise
     return Estimate.around(first.value - second.value, variance, -1, 1)
 
 
@@ -157,7 +157,9 @@ def _concordance(partners: Partners, design: Design) -> Ratio:
     # One person can be on both sides, as with a number.
     sides = design.weights @ is_case, design.weights @ is_control
     fewest = min(*sides, design.weights @ (is_case | is_control) / 2)
-    return replace(concordant / comparable, trials=float(fewest))
+    ratio = concordant / comparable
+    ratio.trials = float(fewest)
+    return ratio
 
 
 def _partners(
@@ -173,7 +175,7 @@ def _partners(
     places = levels if strata is None else (strata.astype(np.int64) << bits) + levels
     partners = np.zeros((len(Partners._fields), len(levels)))
     for bit in range(bits):
-        is_control = (places >> bit) % 2 == 1
+        is_control = (places >> bit) & 1 == 1
         blocks = places >> (bit + 1)
         partners += _within_blocks(is_case & ~is_control, is_control, ranks, weights, blocks)
     return Partners(*partners)

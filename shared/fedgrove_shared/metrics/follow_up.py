@@ -93,7 +93,7 @@ class FollowUp(Risks):
     def is_enough(self) -> bool:
         """The others are spread over many more cells, whose noise the figures are less moved by."""
         others = self.people.value - self.events.value
-        return is_enough(self.events) and others + SLACK >= least_count(self.events.variance.noise)
+        return is_enough(self.events) and others + SLACK >= least_count(self.events.noise)
 
     def until(self, horizon: float) -> "FollowUp":
         """Return the same rows with an earlier horizon. Their scores stay as they are."""
@@ -139,7 +139,7 @@ class FollowUp(Risks):
         hazards = table.event_hazard + table.competing_hazard
         surviving = np.prod(1 - hazards[self.timeline.times < time])
         at_risk = self.at_risk(time)
-        if at_risk.variance.noise and not is_clear(at_risk):
+        if at_risk.noise and not is_clear(at_risk):
             return False
         return bool(at_risk.value + NO_ONE >= MIN_AT_RISK * surviving)
 

@@ -10,7 +10,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +35,10 @@ class Design(ABC):
     @abstractmethod
     def variance(self, influence: Floats) -> Variance: ...
 
+    @property
+    def is_noisy(self) -> bool:
+        return True
+
     def by_row(self, influence: Floats) -> Floats:
         """Return wᵢ·φᵢ for each of the rows that were sampled."""
         return self.weights * influence
@@ -50,6 +53,10 @@ class People(Design):
     """Real rows. Those of one person are sampled together."""
 
     people: Ints
+
+    @property
+    def is_noisy(self) -> bool:
+        return False
 
     def by_person(self, influence: Floats, count: int = 0) -> Floats:
         """Return each person's Σ wᵢ·φᵢ, for at least `count` people."""
@@ -101,6 +108,10 @@ class Reweighted(Design):
     by_source: Callable[[Floats], Floats]
     """This turns derivatives in these weights into derivatives in those of the source."""
 
+    @property
+    def is_noisy(self) -> bool:
+        return self.source.is_noisy
+
     def variance(self, influence: Floats) -> Variance:
         return self.source.variance(self.by_source(influence))
 
@@ -108,7 +119,7 @@ class Reweighted(Design):
         return self.source.by_row(self.by_source(influence))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one is several times slower to make, and a report makes many
 class Linearised:
     """A statistic with its derivatives. Arithmetic follows the chain rule, within one design."""
 
@@ -119,11 +130,19 @@ class Linearised:
     """This is how far it moves with a standard deviation of the noise in one further sum."""
     trials: float = field(default=math.inf, kw_only=True)
     """It rests on so many people. They set its interval where none of them differs from another."""
+    _variance: Variance | None = field(default=None, init=False)
 
-    @cached_property
+    @property
     def variance(self) -> Variance:
-        sampling, noise = self.design.variance(self.influence)
-        return Variance(sampling, noise + self.outside**2)
+        if self._variance is None:
+            sampling, noise = self.design.variance(self.influence)
+            self._variance = Variance(sampling, noise + self.outside**2)
+        return self._variance
+
+    @property
+    def noise(self) -> float:
+        """Return the variance from noise alone, which takes no work where there is none."""
+        return self.variance.noise if self.design.is_noisy else self.outside**2
 
     @property
     def by_row(self) -> Floats:
@@ -161,7 +180,7 @@ class Linearised:
         return influence, self.design, by_self * self.outside + by_other * other.outside
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Ratio(Linearised):
     """A quotient that keeps its two parts, so that several can be pooled before dividing."""
 

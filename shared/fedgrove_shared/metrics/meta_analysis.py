@@ -74,7 +74,7 @@ def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | N
         if not isinstance(ratio, Ratio) or share <= NO_ONE:
             continue
         denominator = ratio.denominator.value
-        if figure.is_over_pairs and ratio.denominator.variance.noise:
+        if figure.is_over_pairs and ratio.denominator.noise:
             denominator = overall.denominator.value * share * _share_of_events(site, whole)
         if denominator <= NO_ONE:
             continue
@@ -83,9 +83,7 @@ def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | N
             information /= share
         excess = ratio.numerator - overall.value * ratio.denominator
         values.append(overall.value + excess.value / denominator)
-        variances.append(
-            overall.variance.sampling / information + excess.variance.noise / denominator**2
-        )
+        variances.append(overall.variance.sampling / information + excess.noise / denominator**2)
     if len(values) < MIN_STUDIES:
         return None
     fit = random_effects(np.array(values), np.array(variances))

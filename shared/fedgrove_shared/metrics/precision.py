@@ -28,12 +28,12 @@ def least_count(noise: float) -> float:
 
 
 def is_enough(count: Linearised) -> bool:
-    return count.value + SLACK >= least_count(count.variance.noise)
+    return count.value + SLACK >= least_count(count.noise)
 
 
 def is_clear(total: Linearised) -> bool:
     """Say whether a sum is above 0 by more than its noise could explain."""
-    return bool(total.value > CLEAR * total.variance.noise**0.5)
+    return bool(total.value > CLEAR * total.noise**0.5)
 
 
 def informative(key: str, estimate: Estimate | None) -> Estimate | None:
