@@ -41,6 +41,7 @@ def best_bounds(
     earlier: Bounds,
     dispersion: float,
     noise: float,
+    prior: Floats,
 ) -> Bounds:
     """Return the bounds under which the made-up people give the least mean log variance.
 
@@ -50,6 +51,7 @@ def best_bounds(
 
     σ is `noise`, the standard deviation of a gradient's for a bound of 1. τ is that of the noise in
     J, which grows as cap·L². The last factor is what τ costs in `Posterior.covariance`.
+    Each direction's `prior` precision is added, so that a hopeless one does not set the bounds.
     """
     unweighted = surrogate.unweighted(coefficients)
     squares = unweighted.centred**2
@@ -67,7 +69,7 @@ def best_bounds(
         meat = dispersion * (anchor.meat_weights * variances) @ squares
         sandwich = (meat + (noise * bounds.residual * bounds.length) ** 2) / information**2
         fieller = (Z * information_noise * bounds.cap * bounds.length**2 / information) ** 2
-        return float(np.mean(np.log(sandwich) + np.log1p(fieller)))
+        return float(-np.mean(np.log(1 / (sandwich * (1 + fieller)) + prior)))
 
     pairs = product(typical_length * LENGTHS, typical_variance * CAPS)
     return min((under(*pair) for pair in pairs), key=mean_log_variance)

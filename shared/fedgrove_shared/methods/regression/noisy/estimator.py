@@ -37,7 +37,6 @@ from fedgrove_shared.methods.regression.noisy.survey import (
 )
 from fedgrove_shared.methods.regression.noisy.terms import LevelErrors, summed_variances
 from fedgrove_shared.methods.regression.solution import Problem
-from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 
@@ -45,6 +44,9 @@ PRIOR_WIDENING = 3
 """Sums are taken under a prior so many times as wide as the likeliest, to be near the estimate."""
 MODEL_ERROR = 0.15
 """The made-up people are expected to give a direction's information to within this share."""
+LEAST_KEPT = 0.05
+"""A fit has converged unless its last step was so long that the doubt about where it leads leaves
+under this share of the information."""
 COLLINEAR = 10
 """This is the customary variance inflation factor above which a term is called collinear."""
 
@@ -198,8 +200,8 @@ class Estimator:
             response=np.insert(basis @ response, 0, 0, axis=0),
             dispersion=self._equation.dispersion(self._dispersion),
         )
-        extrapolation = self._posterior.extrapolation_errors(tangent.point)
-        settled = bool(np.median(extrapolation / tangent.covariance.diagonal()) < Z**2)
+        extrapolated = self._posterior.with_extrapolation(tangent)
+        settled = bool(np.trace(extrapolated.precision) > LEAST_KEPT * np.trace(tangent.precision))
         reliability = np.trace(response @ tangent.jacobian) / len(basis)
         return Estimate(fitted, tangent.mode(prior), reliability, self._found_mode and settled)
 
@@ -353,7 +355,13 @@ class Estimator:
 
         self._coefficients = mode.point
         self._bounds = best_bounds(
-            self._equation, self._surrogate, mode.point, self._bounds, self._dispersion, self._noise
+            self._equation,
+            self._surrogate,
+            mode.point,
+            self._bounds,
+            self._dispersion,
+            self._noise,
+            self._prior(UNSURE_ERROR).diagonal(),
         )
         people = self._surrogate.unweighted(mode.point)
         self._anchor = self._surrogate.anchor(people, self._bounds.length, self._bounds.cap)

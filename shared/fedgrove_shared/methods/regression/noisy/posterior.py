@@ -132,6 +132,10 @@ class Posterior:
         errors += evidence.entry_error * move @ move
         return errors + (bend / 2) ** 2
 
+    def with_extrapolation(self, tangent: Tangent) -> Tangent:
+        errors = self.extrapolation_errors(tangent.point)
+        return tangent._replace(covariance=tangent.covariance + np.diag(errors))
+
     def covariance(self, tangent: Tangent, prior: Floats) -> Floats:
         """Return the covariance of `tangent.mode(prior)` about the truth.
 
@@ -140,10 +144,8 @@ class Posterior:
         J's relative error, and has no ends once g reaches 1. J is reduced to match.
         """
         discounts = np.sqrt((1 - Z**2 * self._evidence.diagonal_errors).clip(0))
-        cautious = tangent._replace(
-            jacobian=discounts[:, None] * (tangent.jacobian - self._ridge) + self._ridge,
-            covariance=tangent.covariance + np.diag(self.extrapolation_errors(tangent.point)),
-        )
+        jacobian = discounts[:, None] * (tangent.jacobian - self._ridge) + self._ridge
+        cautious = self.with_extrapolation(tangent)._replace(jacobian=jacobian)
         return np.asarray(np.linalg.inv(cautious.precision + prior), np.float64)
 
     def _residual_and_jacobian(self, point: Floats) -> tuple[Floats, Floats]:

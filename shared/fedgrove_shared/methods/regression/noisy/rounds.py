@@ -7,7 +7,7 @@ import numpy as np
 from fedgrove_shared.methods.regression.coefficients import Status
 from fedgrove_shared.methods.regression.design import deviations_of
 from fedgrove_shared.methods.regression.messages import Step, Survey
-from fedgrove_shared.methods.regression.noisy.estimator import Estimator
+from fedgrove_shared.methods.regression.noisy.estimator import COLLINEAR, Estimator
 from fedgrove_shared.methods.regression.noisy.pooling import level_mixing
 from fedgrove_shared.methods.regression.noisy.reference import independent_reference
 from fedgrove_shared.methods.regression.noisy.survey import space_of, survey_request
@@ -80,8 +80,10 @@ class NoisyFit:
         variances = (weights @ self._space.reference.covariance * weights).sum(axis=1)
 
         statuses = np.array([estimate.fitted.statuses[1:] for estimate in estimates])
-        constant = (statuses != Status.ESTIMATED).all(axis=0)
-        constant &= deviations_of(self._problem.encoder) < MIN_FILL
+        is_narrow = deviations_of(self._problem.encoder) < MIN_FILL
+        constant = is_narrow & (statuses != Status.ESTIMATED).all(axis=0)
+        of_the_site = self._space.within_shares < 1 / COLLINEAR
+        constant |= of_the_site & (statuses == Status.COLLINEAR).all(axis=0)
         return Solution(
             fitted=[estimate.fitted.without(constant, Status.COLLINEAR) for estimate in estimates],
             weights=np.where(constant, 0, weights @ self._space.basis.T),

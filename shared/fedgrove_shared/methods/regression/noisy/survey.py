@@ -44,6 +44,8 @@ class Space(NamedTuple):
     """This is the mean of z·zᵀ under the survey's weights."""
     variance_errors: Floats
     """This is the variance of the relative error in each direction's variance."""
+    within_shares: Floats
+    """At most this share of each column's expected variance is found within sites."""
     inflation: Floats
     """Each column has at least this variance inflation factor, given the others and the site."""
     mean_noise: Floats
@@ -122,6 +124,7 @@ def space_of(
         length=_upper_quartile_length(wanted),
         survey_gram=whitening.T @ weighted @ whitening,
         variance_errors=variance_errors,
+        within_shares=at_most.diagonal() / survey.deviations**2,
         inflation=survey.deviations**2 * np.linalg.inv(at_most).diagonal(),
         mean_noise=whitening.T * mean_noise @ whitening,
         mean_error=whitening.T * mean_error @ whitening,
