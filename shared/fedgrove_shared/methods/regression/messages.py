@@ -53,8 +53,8 @@ class Survey(Request):
     site_intercepts: bool
     scales: Array
     """Each column is multiplied by its scale."""
-    deviations: Array
-    """These are the standard deviations that the scaled columns are expected to have."""
+    site_deviations: Array
+    """A site's mean of each scaled column has this prior standard deviation."""
     length: float
     """A scaled row that is longer than this weighs less."""
     site_weight: float
@@ -65,7 +65,7 @@ class Survey(Request):
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.scales, (self.encoder.width,)
-        yield self.deviations, (self.encoder.width,)
+        yield self.site_deviations, (self.encoder.width,)
         yield self.task_means, (sizes.tasks,)
         yield self.residual_bounds, (len(equations_of(sizes.study)),)
 

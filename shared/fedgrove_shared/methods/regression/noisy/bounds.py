@@ -21,9 +21,8 @@ LENGTHS = 2.0 ** (np.arange(-1, 7) / 3)
 """L is chosen among these multiples of the root mean square of |z|."""
 CAPS = 2.0 ** (np.arange(-1, 12) / 2)
 """The cap is chosen among these multiples of the mean variance."""
-LEAST_GROWTH = 1.5
-MOST_GROWTH = 4
-"""A residual's bound lies between these multiples of the furthest point at which a tail is seen."""
+GROWTH = (1.2, 3)
+"""A tail is taken to stretch by a factor between these while its people fall to a quarter."""
 
 
 class Bounds(NamedTuple):
@@ -75,12 +74,14 @@ def best_bounds(
     return min((under(*pair) for pair in pairs), key=mean_log_variance)
 
 
-def tail_bound(counts: Total) -> float:
+def tail_bound(counts: Total, noise: float) -> float:
     """Return where to clip, given the people in each band that `TAIL_EDGES` begin.
 
-    Let q(m) be the point that m people pass, for the least m that stands out of the noise. The
-    result is q(m)² ÷ q(4m), which a quarter as many pass if the tail falls as a power (Weissman,
-    1978). It is in the same unit as the edges.
+    Let q(m) be the point that m people pass, for the least m that stands out of the noise. Beyond
+    it the tail is taken to fall as the power α = log 4 ÷ log(q(m) ÷ q(4m)) (Weissman, 1978). If k
+    people pass the bound c, clipping then takes k·c ÷ (α − 1) from their sum. c is where that
+    equals the deviation `noise`·c of the gradient's noise, or where k = m ÷ 4 if that is nearer.
+    It is in the same unit as the edges.
     """
     beyond = np.minimum.accumulate(np.cumsum(counts.value[::-1])[::-1]).clip(1)
     least = Z * np.sqrt(counts.variance * len(beyond) / 2) + 1
@@ -91,7 +92,9 @@ def tail_bound(counts: Total) -> float:
         return float(np.exp(np.interp(-np.log(people), -falling, np.log(TAIL_EDGES))))
 
     furthest = passed_by(least)
-    return furthest * float(np.clip(furthest / passed_by(4 * least), LEAST_GROWTH, MOST_GROWTH))
+    power = np.log(4) / np.log(np.clip(furthest / passed_by(4 * least), *GROWTH))
+    clipped = max(noise * (power - 1), least / 4)
+    return float(furthest * (least / clipped) ** (1 / power))
 
 
 def sum_of_squares(counts: Total, bound: float) -> float:

@@ -266,7 +266,7 @@ class Estimator:
         level_error = float(shares**2 @ [each.level_error for each in measurements])
         total, scale, scale_error = self._to_scale(total, implied.information + blur, level_error)
         total = total._replace(value=total.value - scale * blur)
-        tails = np.maximum(self._space.reference.kurtoses / NORMAL_KURTOSIS, 1)
+        tails = np.sqrt(self._space.reference.kurtoses / NORMAL_KURTOSIS).clip(1)
         prior_errors = self._space.variance_errors + MODEL_ERROR**2 * tails
         total, _, errors = denoised_about(total, scale * implied.information, prior_errors)
         information = moments.floored(total.value, min(deviation, total.value.diagonal().min()) / 2)
@@ -326,7 +326,10 @@ class Estimator:
         """
         implied_meat = implied_meat / point.gradient_bound**2
         if tail := totals.get("tail"):
-            bound = max(tail_bound(tail), self._least_bound / point.residual_bound)
+            bound = max(
+                tail_bound(tail, self._noise * point.length),
+                self._least_bound / point.residual_bound,
+            )
             self._bounds = self._bounds._replace(residual=bound * point.residual_bound)
             self._dispersion = sum_of_squares(tail, bound) / np.trace(implied_meat)
         if size := totals.get("meat size"):

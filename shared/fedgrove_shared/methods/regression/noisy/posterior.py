@@ -30,6 +30,9 @@ from fedgrove_shared.methods.regression.equations.glm import MAX_LINK_STEP
 from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
 from fedgrove_shared.metrics.intervals import Z
 
+DAMPING = 0.05
+"""A move from the anchor is penalised by this share of its squared length in standard errors there.
+Where the curve levels off, a little noise would otherwise carry the next point far along it."""
 TOLERANCE = 0.01
 """This is in squared standard errors. One more step follows."""
 
@@ -99,15 +102,19 @@ class Posterior:
         return Tangent(point, *self._residual_and_jacobian(point), covariance)
 
     def mode(self, prior: Floats) -> newton.Solution:
-        """Return the mode of the posterior, with Σ held at its value at the anchor."""
+        """Return the mode of the posterior, damped, and with Σ held at its value at the anchor."""
         start = self._evidence.anchor.coefficients
-        weight = np.linalg.inv(self.tangent(start).covariance)
+        at_start = self.tangent(start)
+        weight = np.linalg.inv(at_start.covariance)
+        damping = DAMPING * at_start.precision
 
         def expand(point: Floats) -> newton.Expansion:
             residual, jacobian = self._residual_and_jacobian(point)
             gain = jacobian.T @ weight
-            value = -(residual @ weight @ residual + point @ prior @ point) / 2
-            return newton.Expansion(value, gain @ residual - prior @ point, gain @ jacobian + prior)
+            move = point - start
+            value = residual @ weight @ residual + point @ prior @ point + move @ damping @ move
+            gradient = gain @ residual - prior @ point - damping @ move
+            return newton.Expansion(-value / 2, gradient, gain @ jacobian + prior + damping)
 
         def short_step(curvature: Floats, gradient: Floats) -> Floats:
             step = np.linalg.solve(curvature, gradient)

@@ -56,7 +56,7 @@ class NoisyFit:
 
     def step(self, *, last: bool) -> Step:
         return Step(
-            survey=self.survey,
+            survey=self._space.survey,
             basis=self._space.basis,
             points=tuple(estimator.point() for estimator in self._estimators),
             number=len(self._decrements),

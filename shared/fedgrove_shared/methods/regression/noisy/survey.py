@@ -17,7 +17,7 @@ from fedgrove_shared.estimation.whitening import whitening_matrix
 from fedgrove_shared.methods.regression.design import indicator_shares
 from fedgrove_shared.methods.regression.messages import Survey
 from fedgrove_shared.methods.regression.noisy.reference import Reference, correlations_of
-from fedgrove_shared.methods.regression.noisy.terms import BETWEEN_SITES, stretches
+from fedgrove_shared.methods.regression.noisy.terms import stretches
 from fedgrove_shared.methods.regression.solution import Problem
 from fedgrove_shared.protocol.messages import Totals
 
@@ -32,6 +32,8 @@ MIN_EIGENVALUE = 0.1
 class Space(NamedTuple):
     """The whitened directions. Each matrix is directions × directions, unless it says otherwise."""
 
+    survey: Survey
+    """This is the request as the steps carry it, with a new prior for the sites' means."""
     basis: Floats
     """This is columns × directions. It takes a row to z, and coefficients on z to those on rows."""
     whitening: Floats
@@ -68,7 +70,8 @@ def survey_request(problem: Problem, reference: Reference, sites: int, noise: fl
         encoder=problem.encoder,
         site_intercepts=problem.site_intercepts,
         scales=np.sqrt(variances / reference.variances),
-        deviations=np.sqrt(variances),
+        # A column may vary only between sites, and shrinking would leave that within them.
+        site_deviations=np.sqrt(variances),
         length=length,
         site_weight=np.clip(LARGE_SITE * sites / max(description.labelled, 1), 1, MAX_SITE_WEIGHT),
         task_means=description.moments(study).means,
@@ -82,7 +85,8 @@ def space_of(
     """Return the directions, given the reference rows from which the survey was made."""
     people = max(problem.description.labelled, 1)
     reference = reference._replace(rows=reference.rows * survey.scales)
-    mean_noise, mean_error = _site_mean_variances(survey, totals, people / sites)
+    expected = reference.variances
+    mean_noise, _, _ = _site_mean_variances(survey, totals, people / sites)
 
     # What the survey would have measured, if the opening rounds were right and the variables were
     # independent. `kept` is the share of each column's variance that its weights leave.
@@ -110,22 +114,29 @@ def space_of(
     wanted = _wanted_variances(reference)
     reference = reference.with_covariance(covariance)
 
+    # The steps shrink a site's mean further, in the columns that prove to vary mostly within sites.
+    between_shares = (1 - ratios).clip(0)
+    site_deviations = np.sqrt(expected * between_shares.clip(moments.SITE_SPREAD**2))
+    survey = survey.model_copy(update={"site_deviations": site_deviations})
+    mean_noise, mean_error, left_shares = _site_mean_variances(survey, totals, people / sites)
+    leftover = left_shares * between_shares * expected
+
     as_centred = covariance + np.diag(mean_noise)
     noise = moments.eigenvalue_noise(gram.variance, len(kept))
     root = whitening_matrix(correlations_of(as_centred), min(MIN_EIGENVALUE + noise, 1))
     whitening = root / np.sqrt(as_centred.diagonal())[:, None] * np.sqrt(wanted)
-    leftover = _most_left_between_sites(survey, totals, people / sites) * (1 - ratios).clip(0)
     at_most = covariance + np.sqrt(gram.variance) * np.eye(len(kept))
     weighted = covariance * np.sqrt(np.outer(kept, kept))
     return Space(
+        survey=survey,
         basis=survey.scales[:, None] * whitening,
         whitening=whitening,
         reference=reference._replace(rows=reference.rows @ whitening),
         length=_upper_quartile_length(wanted),
         survey_gram=whitening.T @ weighted @ whitening,
         variance_errors=variance_errors,
-        within_shares=at_most.diagonal() / survey.deviations**2,
-        inflation=survey.deviations**2 * np.linalg.inv(at_most).diagonal(),
+        within_shares=at_most.diagonal() / expected,
+        inflation=expected * np.linalg.inv(at_most).diagonal(),
         mean_noise=whitening.T * mean_noise @ whitening,
         mean_error=whitening.T * mean_error @ whitening,
         mean_leftover=whitening.T * leftover @ whitening,
@@ -133,30 +144,22 @@ def space_of(
     )
 
 
-def _site_mean_variances(survey: Survey, totals: Totals, people: float) -> tuple[Floats, Floats]:
-    """Return the variances in each scaled column of the noise in a site's mean, and of its error.
+def _site_mean_variances(survey: Survey, totals: Totals, people: float) -> Floats:
+    """Return 3 × columns, for sites of so many people on average.
 
-    With the shrinkage factor λ, the noise makes up λ of the posterior variance.
+    A site's mean has the shrinkage factor λ = n²τ² ÷ (n²τ² + σ²). The second row is its posterior
+    variance, and the first is the λ of that which is noise. The third is the most that sites of any
+    sizes can keep of the variance between them. Each keeps (1 − λ)² for its n people, which makes
+    at most about σ ÷ 3τ.
     """
     if not survey.site_intercepts:
-        return np.zeros(survey.encoder.width), np.zeros(survey.encoder.width)
+        return np.zeros((3, survey.encoder.width))
     noise = totals["site mean"].variance
-    squares = (BETWEEN_SITES * survey.deviations) ** 2
-    errors = np.array([each * moments.site_mean_variance(people, noise / each) for each in squares])
-    shrinkage = 1 - errors / (moments.SITE_SPREAD**2 * squares)
-    return shrinkage * errors, errors
-
-
-def _most_left_between_sites(survey: Survey, totals: Totals, people: float) -> Floats:
-    """Return the most variance that centring can leave in a column that varies only between sites.
-
-    A site of n people keeps (1 − λ)² of its own τ², where λ = n²τ² ÷ (n²τ² + σ²). Over all n, that
-    makes at most about σ·τ ÷ 3 in the site's sum of squares.
-    """
-    if not survey.site_intercepts:
-        return np.zeros(survey.encoder.width)
-    most: Floats = np.sqrt(totals["site mean"].variance) * survey.deviations / 3 / people
-    return most
+    units = (survey.site_deviations / moments.SITE_SPREAD) ** 2
+    errors = np.array([unit * moments.site_mean_variance(people, noise / unit) for unit in units])
+    shrinkage = 1 - errors / survey.site_deviations**2
+    left_shares = np.minimum(np.sqrt(noise) / (3 * survey.site_deviations * people), 1)
+    return np.array([shrinkage * errors, errors, left_shares])
 
 
 def _wanted_variances(reference: Reference) -> Floats:

@@ -51,9 +51,6 @@ from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
-BETWEEN_SITES = 1 / moments.SITE_SPREAD
-"""This widens the prior of a site's mean to a column's whole standard deviation. A column may vary
-only between sites, and what shrinking left of that would pass for variation within them."""
 LEVEL_CORRELATION = 0.7
 """In the prior, the errors in a log hazard at the start and the end have this correlation."""
 
@@ -139,7 +136,7 @@ def site_mean(survey: Survey, data: SiteData) -> Floats:
     if kept is None or not survey.site_intercepts:
         return np.zeros(survey.encoder.width)
     people = site_people(survey, data)
-    deviations = BETWEEN_SITES * survey.deviations
+    deviations = survey.site_deviations / moments.SITE_SPREAD
     return moments.site_mean(kept.value[1:], people, kept.variance, deviations) / survey.scales
 
 
