@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.moments import DIAGONAL_NOISE, denoised
+from fedgrove_shared.estimation.moments import DIAGONAL_NOISE, denoised, eigenvalue_noise
 from fedgrove_shared.privacy.statistic import Total
 
 SURPRISE = 2
@@ -35,6 +35,8 @@ def denoised_about(
 
     `prior_variances` are those of the relative errors in the pattern's diagonal, some of which may
     be far better known than others. The entries off the diagonal are left to `moments.denoised`.
+    Many of them may be lost in the noise one by one, and yet be plain together, as when a whole
+    form is blank. That part is put back.
     """
     diagonal = pattern.diagonal()
     noise_variances = DIAGONAL_NOISE * total.variance / diagonal**2
@@ -43,4 +45,20 @@ def denoised_about(
     matrix = total.value.copy()
     np.fill_diagonal(matrix, diagonal * ratios)
     rescaled = pattern * np.sqrt(np.outer(ratios, ratios))
-    return denoised(total._replace(value=matrix), rescaled), ratios, errors
+    by_entry = denoised(total._replace(value=matrix), rescaled)
+    spikes = beyond_noise(total.value - by_entry.value, total.variance)
+    return by_entry._replace(value=by_entry.value + spikes), ratios, errors
+
+
+def beyond_noise(matrix: Floats, noise_variance: float) -> Floats:
+    """Return the part of a symmetric matrix whose eigenvalues pass those of its noise alone.
+
+    Noise reaches the edge e = 2σ√d, to which a little is added for its larger diagonal. An
+    eigenvalue λ beyond that keeps √(λ² − e²), which gives the least squared error (Gavish and
+    Donoho, 2017).
+    """
+    edge = 2 * eigenvalue_noise(noise_variance, len(matrix) + 2 * DIAGONAL_NOISE)
+    values, vectors = np.linalg.eigh(matrix)
+    kept = np.sign(values) * np.sqrt((values**2 - edge**2).clip(0))
+    part: Floats = vectors * kept @ vectors.T
+    return part

@@ -30,8 +30,8 @@ WEIGHTS = {
     "level": 0.25,
     "drift": 1.5,
     "tail": 3,
-    "meat size": 1,
-    "meat": 0.7,
+    "meat size": 1.5,
+    "meat": 0.5,
     "intercept": 0.7,
 }
 """These divide a round's budget. The first four are the survey's, and the others are a step's."""

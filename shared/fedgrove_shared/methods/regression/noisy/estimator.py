@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import moments
-from fedgrove_shared.estimation.ratios import denoised_about, updated_ratios
+from fedgrove_shared.estimation.ratios import beyond_noise, denoised_about, updated_ratios
 from fedgrove_shared.estimation.rounds import combined_total, round_weights, weighted_mean
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.methods.regression.coefficients import (
@@ -269,7 +269,9 @@ class Estimator:
         tails = np.sqrt(self._space.reference.kurtoses / NORMAL_KURTOSIS).clip(1)
         prior_errors = self._space.variance_errors + MODEL_ERROR**2 * tails
         total, _, errors = denoised_about(total, scale * implied.information, prior_errors)
-        information = moments.floored(total.value, min(deviation, total.value.diagonal().min()) / 2)
+        information = moments.floored(
+            total.value, min(deviation, np.abs(total.value.diagonal()).min()) / 2
+        )
         # So does what shrinking a site's mean leaves of the differences between sites. Neither
         # is known well: the noise is a mean of squares over the sites, and their sizes are secret.
         by_means = 2 / self._space.sites * blur.diagonal() ** 2
@@ -334,18 +336,16 @@ class Estimator:
             self._dispersion = sum_of_squares(tail, bound) / np.trace(implied_meat)
         if size := totals.get("meat size"):
             expected = self._dispersion * np.trace(implied_meat)
-            ratio, _ = updated_ratios(
+            ratio, error = updated_ratios(
                 size.value / expected, size.variance / expected**2, np.ones(1)
             )
-            self._dispersion *= float(ratio[0])
+            # An uncertain variance widens an interval about so much, as it does for Student's t.
+            self._dispersion *= float(ratio[0] * (1 + min(error[0], 1)))
         meat = self._dispersion * implied_meat
         if total := totals.get("meat"):
             departure = total.value - meat * np.trace(total.value) / np.trace(meat)
-            values, vectors = np.linalg.eigh(departure)
-            by_chance = 2 * moments.eigenvalue_noise(total.variance, len(meat) + 2)
-            values = np.sign(values) * (np.abs(values) - by_chance).clip(0)
-            least = min(np.linalg.eigvalsh(meat)[0], by_chance)
-            meat = moments.floored(meat + vectors * values @ vectors.T, least)
+            least = min(np.linalg.eigvalsh(meat)[0], np.sqrt(total.variance))
+            meat = moments.floored(meat + beyond_noise(departure, total.variance), least)
         return congruence(implied_meat, meat)
 
     def _move_to_mode(self, evidence: Evidence) -> None:
@@ -378,7 +378,11 @@ class Estimator:
     def _empirical_prior(self, point: Floats) -> Floats:
         """Return the precision of the likeliest normal prior on the standardised coefficients."""
         tangent = self._posterior.tangent(point)
-        standardising = deviations_of(self._problem.encoder)[:, None] * self._space.basis
+        encoder = self._problem.encoder
+        # Blanks come a form at a time, so the flags' rarity must not license a large effect each.
+        is_flag = [column.role == "missing" for column in encoder.columns]
+        deviations = np.where(is_flag, 1 / 2, deviations_of(encoder))
+        standardising = deviations[:, None] * self._space.basis
         inverse = np.linalg.inv(standardising)
         information, rotation = np.linalg.eigh(inverse.T @ tangent.precision @ inverse)
         scores = rotation.T @ inverse.T @ tangent.score
