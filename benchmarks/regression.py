@@ -1,11 +1,14 @@
 """Bias, coverage and width of the regressions' intervals, over studies with confounded sites.
 
     python benchmarks/regression.py [--studies 200] [--method cox] [--scenario "50 sites"] [--terms]
+    python benchmarks/regression.py --awkward [--studies 200]
     python benchmarks/regression.py --risks [--studies 200]
 
 Bias is the largest over the terms, in reported standard errors. Width is against the exact fit's.
 The scenarios with delayed entry are for `cox` alone, and have three terms. One is a treatment with
 a hazard ratio of 0.5, which starts during follow-up unless the scenario has one row a person.
+
+With `--awkward` it runs the rare, skewed and small studies of tests/regression_cases.py.
 
 With `--risks` it gives the mean predicted risk over the true one under delayed entry, for `cox` and
 `joint`, at the first horizon and the last: the mean over the studies, the least and the greatest.
@@ -20,6 +23,7 @@ from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import delayed_entry
+import regression_cases
 from confounded import OUTCOMES, Scenario, operating_characteristics
 from delayed_entry import AGES, WHOLE_YEARS, Cohort
 
@@ -62,6 +66,16 @@ def show_risks(studies):
         print(f"{name}, {method}, {sums}: {'; '.join(ranges)}; blank in {blank}", flush=True)
 
 
+def show_awkward(studies):
+    for name, case in regression_cases.CASES.items():
+        figures = regression_cases.judged(case, studies)
+        print(
+            f"| {name} | {figures.estimated:.0%} | {figures.coverage:.1%} | {figures.worst:.1f} | "
+            f"{figures.bias:.2f} | {figures.width:.2f} |",
+            flush=True,
+        )
+
+
 def characteristics(name, methods, studies):
     """For each method that fits the scenario, a table of its terms."""
     scenario = SCENARIOS[name]
@@ -79,7 +93,11 @@ def main():
     parser.add_argument("--scenario", choices=[*SCENARIOS, "all"], action="append")
     parser.add_argument("--terms", action="store_true", help="show each term too")
     parser.add_argument("--risks", action="store_true", help="judge risks under delayed entry")
+    parser.add_argument("--awkward", action="store_true", help="run the awkward studies")
     arguments = parser.parse_args()
+    if arguments.awkward:
+        show_awkward(arguments.studies)
+        return
     if arguments.risks:
         show_risks(arguments.studies)
         return

@@ -1,5 +1,6 @@
 """Awkward but ordinary studies with known coefficients, and how a regression's intervals fare."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from confounded import coefficients
+from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 
@@ -30,7 +32,7 @@ class Case(NamedTuple):
     skewed_feature: bool = False
     """A lognormal feature, and one that is nearly always 0."""
     errors: str = "normal"
-    """Of a number: or "lognormal", or "mostly zero"."""
+    """Of a number: or "lognormal", "mostly zero", or "wider with z"."""
     frailty: float = 0.5
     """The variance of a count's gamma multiplier."""
     time_unit: float = 1.0
@@ -38,8 +40,14 @@ class Case(NamedTuple):
     tick: float = 0.0
     """Times are rounded up to this many years, or down if it is negative."""
     first_site_stops: float = np.inf
+    censored_by_x: bool = False
+    """Whether follow-up is longer for those with a low `x`."""
     visits: int = 1
     """Each person's rows, which share `z` and most of their luck."""
+    z_of_the_site: bool = False
+    """Whether `z` is 1 at just the sites whose level is highest."""
+    blank_form: float = 0.0
+    """The share of people in whom all the `others` are blank, which raises their score by 1."""
     uneven: bool = False
     """Whether sites' sizes are lognormal, and not equal."""
 
@@ -54,10 +62,14 @@ CASES = {
     "16 people, nearly all cases": Case(rows=3000, level=-2, exposed=0.0053, effect=4.5, others=4),
     "rare outcome": Case(rows=10_000, level=-5.3, exposed=0.1, effect=1.5, others=4),
     "skewed features": Case(rows=5000, level=-2.5, skewed_feature=True),
+    "a feature of the site": Case(rows=4000, sites=25, uneven=True, z_of_the_site=True, effect=0),
+    "a blank form": Case(rows=8000, others=16, blank_form=0.015),
     "groups": Case(rows=1500, visits=3, others=2),
     "linear": Case("linear", rows=2000, sites=8, others=8),
     "linear, lognormal": Case("linear", errors="lognormal", others=4),
     "linear, mostly zero": Case("linear", rows=10_000, errors="mostly zero"),
+    "linear, 50 not zero": Case("linear", rows=1200, errors="mostly zero", effect=3),
+    "linear, wider with z": Case("linear", rows=30_000, exposed=0.1, errors="wider with z"),
     "poisson": Case("poisson", level=0.4, others=4),
     "poisson, rare, in seconds": Case(
         "poisson", rows=5000, level=-3.5, exposed=0.03, effect=2, time_unit=3e7
@@ -68,6 +80,7 @@ CASES = {
     "cox, rare exposure": Case("cox", rows=8000, level=-4.5, exposed=0.03, effect=2),
     "cox, whole years": Case("cox", rows=6000, level=-1.3, effect=1, tick=1),
     "cox, years rounded down": Case("cox", rows=6000, level=-1.3, effect=1, tick=-1),
+    "cox, censored by x": Case("cox", rows=4000, level=-1.5, censored_by_x=True),
     "cox, one site stops early": Case("cox", rows=4000, level=-1.8, first_site_stops=0.4),
 }  # fmt: skip
 
@@ -111,6 +124,8 @@ def table_of(case, seed):
     lean = np.linspace(-1, 1, case.sites)[site]
     x = random.normal(size=rows) + 0.5 * lean
     z = (random.random(case.rows) < case.exposed)[person]
+    if case.z_of_the_site:
+        z = lean > 0.2
     table = pd.DataFrame({"site": [f"s{k}" for k in site], "person": person, "x": x, "z": 1 * z})
     effects = {"x": (0.6, x), "z = yes": (case.effect, z)}
     for n in range(case.others):
@@ -130,6 +145,10 @@ def table_of(case, seed):
         effects["dose"] = (0.06 * gentleness, table.dose)
 
     score = np.asarray(sum(effect * values for effect, values in effects.values()))
+    if case.blank_form:
+        blank = random.random(rows) < case.blank_form
+        table.loc[blank, [f"x{n}" for n in range(case.others)]] = np.nan
+        score = np.where(blank, 1 + 0.6 * x + case.effect * z, score)
     truth = pd.Series({term: effect for term, (effect, _) in effects.items()})
     linear = case.level + score + 0.5 * lean
     shared = random.random(rows) < 0.7
@@ -137,19 +156,22 @@ def table_of(case, seed):
     if case.method == "logistic":
         table["y"] = 1 * (luck < expit(linear))
     elif case.method == "linear":
-        table["y"], scale = _numbers(case.errors, linear - case.level, random)
+        table["y"], scale = _numbers(case.errors, linear - case.level, z, random)
         truth *= scale
+        score = score * scale / np.ptp(OUTCOMES["linear"]["range"])
     elif case.method == "poisson":
         years = random.uniform(0.1, 3, rows)
         rates = np.exp(linear) * random.gamma(1 / case.frailty, case.frailty, rows)
         table["y"] = random.poisson(rates * years).clip(0, 2000)
         table["time"] = years * case.time_unit
     else:
-        table["time"], table["y"] = _follow_up(case, -np.log(luck) / np.exp(linear), site, random)
-    return table, truth
+        table["time"], table["y"] = _follow_up(
+            case, -np.log(luck) / np.exp(linear), site, x, random
+        )
+    return table.assign(score=score), truth
 
 
-def _numbers(errors, score, random):
+def _numbers(errors, score, z, random):
     """Return outcomes whose mean is a line in the score, and that line's slope."""
     rows = len(score)
     mean = (1 + score / 5).clip(0)
@@ -157,16 +179,19 @@ def _numbers(errors, score, random):
         return (10 * mean * random.lognormal(-0.5, 1, rows)).clip(0, 500), 2
     if errors == "mostly zero":
         return np.where(random.random(rows) < 0.04 * mean, random.gamma(2, 5, rows), 0), 0.08
-    return 10 * (score + random.normal(size=rows)).clip(-10, 10) + 100, 10
+    deviations = np.where(z, 3, 1) if errors == "wider with z" else 1
+    return 10 * (score + deviations * random.normal(size=rows)).clip(-15, 15) + 100, 10
 
 
-def _follow_up(case, time, site, random):
+def _follow_up(case, time, site, x, random):
     tick = abs(case.tick)
     end = (
         np.ceil(random.uniform(0, 10, len(time))).clip(1, 6)
         if tick
         else random.uniform(0, 8, len(time))
     )
+    if case.censored_by_x:
+        end = end * np.exp(-1.5 * x)
     end = np.where(site == 0, np.minimum(end, case.first_site_stops), end)
     recorded = np.minimum(time, end)
     if tick:
@@ -175,34 +200,51 @@ def _follow_up(case, time, site, random):
 
 
 def estimates(case, studies, *, noise=True, first_seed=0):
-    """Return studies × terms of errors, and of standard errors. A fit that fails has neither."""
+    """Return studies × terms of errors and of standard errors, and each study's error in the scores
+    that predict, as a share of their deviation. A fit that fails has none of these."""
     study = study_of(case, noise=noise)
     errors = []
     standard_errors = []
+    score_errors = []
     for seed in range(first_seed, first_seed + studies):
         table, truth = table_of(case, seed)
         try:
-            terms = coefficients(study, table, seed)[0].reindex(truth.index)
+            terms, fitted = coefficients(study, table, seed)
         except UserError:
-            terms = pd.DataFrame(np.nan, truth.index, ["coefficient", "standard_error"])
+            errors.append(dict.fromkeys(truth.index, np.nan))
+            standard_errors.append(errors[-1])
+            continue
+        terms = terms.reindex(truth.index)
         errors.append((terms.coefficient - truth).to_dict())
         standard_errors.append(terms.standard_error.to_dict())
-    return pd.DataFrame(errors), pd.DataFrame(standard_errors)
+        scores = fitted.parameters.scorer().scores(read_rows(table, study).values)[:, 0]
+        score_errors.append((scores - table.score).std() / table.score.std())
+    return pd.DataFrame(errors), pd.DataFrame(standard_errors), pd.Series(score_errors)
 
 
-def judged(case, studies, first_seed=0):
-    """Return the figures of the intervals with noise. Width is against the exact fit's."""
-    errors, standard_errors = estimates(case, studies, first_seed=first_seed)
-    exact = estimates(case, 2, noise=False)[1].mean()
-    scores = errors / standard_errors
-    given = scores.stack().dropna().abs()
+@cache
+def exact_widths(case):
+    return estimates(case, 2, noise=False)[1].mean()
+
+
+def judged(case, studies):
+    """Return the figures of a case with noise.
+
+    Bias and the worst error are in standard errors, and widths are against the exact fit's.
+    """
+    errors, standard_errors, score_errors = estimates(case, studies)
+    standardised = errors / standard_errors
+    given = standardised.stack().dropna().abs()
+    widths = standard_errors.median() / exact_widths(case)
     return pd.Series(
         {
-            "estimated": len(given) / scores.size,
+            "estimated": len(given) / standardised.size,
+            "failed": 1 - len(score_errors) / studies,
             "coverage": (given < 1.96).mean(),
             "worst": given.max(),
-            "bias": scores.mean().abs().max(),
-            "width": (standard_errors.median() / exact).median(),
-            "widest": (standard_errors.median() / exact).max(),
+            "bias": standardised.mean().abs().max(),
+            "width": widths.median(),
+            "widest": widths.max(),
+            "score_error": score_errors.mean(),
         }
     )

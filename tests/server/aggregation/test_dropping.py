@@ -7,6 +7,7 @@ import pytest
 
 from cohorts import small_study, small_table
 from consortium import COORDINATOR, Consortium, fedgrove, refused
+from fedgrove_client.model.site_model import fit_site
 from fedgrove_client.state import delivery
 from fedgrove_server.aggregation.federation import SecureFederation
 from fedgrove_server.aggregation.rescaling import share_left
@@ -69,8 +70,8 @@ def finished(six, run, **kinds):
     return json.loads((run.results / "run.json").read_text())
 
 
-def proposed(six, name, *options, approving=None, **privacy):
-    study = small_study()
+def proposed(six, name, *options, approving=None, method="joint", **privacy):
+    study = small_study(method=method)
     changes = {"name": name, "privacy": study.privacy.model_copy(update=privacy)}
     return six.propose(study.model_copy(update=changes), approving, options)
 
@@ -177,3 +178,20 @@ def test_by_files_a_deadline_drops_a_site_which_later_gets_the_model(six, took_p
     assert all(six.exchange(site, run, box).ok for site in "ef")
     assert took_part == dict.fromkeys("abcde", True) | {"f": False}
     assert six.exchange(COORDINATOR, run, box).ok and not run.owed()
+
+
+@pytest.mark.parametrize("kind", ["regression_survey", "regression_step"])
+def test_a_site_dropped_from_a_regression_can_fit_its_model(kind, six, monkeypatch):
+    linear = {}
+
+    def fit_only(folder, site, model, rows, data, *_, took_part):
+        linear[site] = fit_site(model, data, took_part=took_part).held_out
+
+    monkeypatch.setattr(delivery, "write_results", fit_only)
+    run = proposed(six, kind, method="logistic")
+    losing = Losing(six, run, {kind.replace("_", "-"): "f"})
+    run_study(losing.federation(), run.results)
+    assert json.loads((run.results / "run.json").read_text())["dropped"] == ["f"]
+    assert six.exchange(COORDINATOR, run, run.results / "box").status in (0, 3)
+    assert six.exchange("f", run, run.results / "box").ok
+    assert np.isfinite(linear["f"]).all() and linear["f"].std() > 0

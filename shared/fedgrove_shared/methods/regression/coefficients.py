@@ -34,7 +34,7 @@ _Row = dict[str, str | float | None]
 
 
 class Status(IntEnum):
-    """What can be said of a term. The values are stored."""
+    """This is what can be said of a term. The values are stored."""
 
     ESTIMATED = 0
     SEPARATED = 1
@@ -65,7 +65,7 @@ WITHOUT_FIGURES = (Status.ALIASED, Status.TOO_NOISY, Status.COLLINEAR, Status.TO
 
 
 class Fitted(Schema):
-    """One equation, on the encoder's columns and with a number's range as 0 to 1."""
+    """This is one equation, on the encoder's columns and with a number's range as 0 to 1."""
 
     estimates: Array
     """There is one for each term: the intercept, and then each column."""

@@ -96,7 +96,7 @@ class Survey(Request):
 
 
 class Point(Schema):
-    """Where one equation's sums are taken, and their bounds. All is in whitened directions."""
+    """This says where one equation's sums are taken, and their bounds, in whitened directions."""
 
     coefficients: Array
     grid: TimeGrid
@@ -112,7 +112,7 @@ class Point(Schema):
     """This is the `Likelihood.unit`, and the prior standard deviation of a site's level."""
     length: float
     """This is L. A row that is further from the centre weighs less."""
-    cap: float
+    variance_bound: float
     """This is the bound on a person's variance v."""
     residual_bound: float
     """This is c. A person's gradient is no longer than c·L."""
@@ -185,7 +185,7 @@ class Step(Request):
             "information": Statistic(
                 INFORMATION,
                 (width, width),
-                point.cap * point.length**2,
+                point.variance_bound * point.length**2,
                 WEIGHTS["information"],
                 symmetric=True,
             ),
@@ -197,7 +197,7 @@ class Step(Request):
         statistics["drift"] = Statistic(
             "each column, weighted by the variance of the outcome",
             (knots, width),
-            point.cap * point.length,
+            point.variance_bound * point.length,
             WEIGHTS["drift"] * equation.expected_drift * knots,
         )
         if self.survey.site_intercepts:

@@ -24,7 +24,7 @@ from fedgrove_shared.stages.site_data import SiteData
 
 
 class _RowTerms(NamedTuple):
-    """What each row added to one equation."""
+    """This is what each row added to one equation."""
 
     centred: Floats
     """These are rows × columns."""

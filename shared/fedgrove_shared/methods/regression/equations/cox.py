@@ -192,9 +192,9 @@ class Cox(Equation):
         variances = np.minimum(hazards, left.clip(0)) - counted * _hazard_after_event(in_tick)
         return CellTerms(weights * (counted - variances), weights * variances)
 
-    def residual_bound(self, cap: float, earlier_cap: float, earlier_bound: float) -> float:
+    def residual_bound(self, variance: float, earlier_variance: float, earlier: float) -> float:
         """Return the most that an event, less a cumulative hazard, can come to."""
-        return max(cap, 1)
+        return max(variance, 1)
 
     # For the made-up people of `noisy.surrogate`
 

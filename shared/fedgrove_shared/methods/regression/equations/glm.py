@@ -31,7 +31,7 @@ WILD_COUNT = 100
 
 
 class Observed(NamedTuple):
-    """A label y and a size m for each row. Both are 0 where the outcome is not known."""
+    """Each row has a label y and a size m. Both are 0 where the outcome is not known."""
 
     labels: Floats
     sizes: Floats
@@ -42,7 +42,7 @@ class Observed(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """One site's log-likelihood at β, with its intercept or baseline hazard maximised out.
+    """This is one site's log-likelihood at β, with its intercept or baseline maximised out.
 
     Each row's part depends on the other rows, so these enter sums only in an exact run.
     """
@@ -65,7 +65,7 @@ class Profile(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """What is known of an equation's outcome at β = 0, in a run with noise."""
+    """This is what is known of an equation's outcome at β = 0, in a run with noise."""
 
     people: float
     mean_label: float
@@ -76,7 +76,7 @@ class Baseline(NamedTuple):
 
 
 class CellTerms(NamedTuple):
-    """The weighted residuals u·r and variances u·v of a run with noise, as rows × cells."""
+    """These are the weighted residuals u·r and variances u·v, as rows × cells."""
 
     residuals: Floats
     variances: Floats
@@ -84,7 +84,7 @@ class CellTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class Equation:
-    """One regression. Its methods are those of a generalised linear model, which `Cox` replaces."""
+    """This is one regression. `Cox` replaces the methods that assume a generalised linear model."""
 
     name: str
     outcome: str
@@ -236,9 +236,9 @@ class Equation:
         weights = rows.weights * np.minimum(limits / (variances + TINY), 1)
         return CellTerms((weights * residuals)[:, None], (weights * variances)[:, None])
 
-    def residual_bound(self, cap: float, earlier_cap: float, earlier_bound: float) -> float:
-        """Return the bound on u·r under this cap on u·v, given the one under an earlier cap."""
-        return earlier_bound
+    def residual_bound(self, variance: float, earlier_variance: float, earlier: float) -> float:
+        """Return the bound on u·r under this bound on u·v, given an earlier pair of them."""
+        return earlier
 
     # For the made-up people of `noisy.surrogate`
 
@@ -301,14 +301,15 @@ class Poisson(Equation):
     def lacks_a_class(self, observed: Observed) -> bool:
         return not observed.labels.any()
 
-    def residual_bound(self, cap: float, earlier_cap: float, earlier_bound: float) -> float:
+    def residual_bound(self, variance: float, earlier_variance: float, earlier: float) -> float:
         """Return the wider of two bounds: a count's scatter grows as its mean, or as the root."""
-        ratio = max(cap, 1) / max(earlier_cap, 1)
-        return earlier_bound * max(ratio, float(np.sqrt(ratio)))
+        ratio = max(variance, 1) / max(earlier_variance, 1)
+        return earlier * max(ratio, float(np.sqrt(ratio)))
 
     def tamed(self, linear: Floats, observed: Observed) -> Floats:
         highest = WILD_COUNT * (self.task.span or 1)
-        return np.minimum(linear, np.log(highest) - np.log(observed.sizes + TINY))
+        tamed: Floats = np.minimum(linear, np.log(highest) - np.log(observed.sizes + TINY))
+        return tamed
 
 
 def likeliest_shift(

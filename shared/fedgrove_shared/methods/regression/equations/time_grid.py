@@ -44,7 +44,7 @@ class TimeGrid(Schema):
 
 
 class Timeline(NamedTuple):
-    """What happens in each cell to the people as a whole, whatever their features."""
+    """This is what happens in each cell to the people as a whole, whatever their features."""
 
     grid: TimeGrid
     hazards: Floats

@@ -11,16 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.equations.glm import TINY, Equation
 from fedgrove_shared.methods.regression.messages import TAIL_EDGES, WEIGHTS
-from fedgrove_shared.methods.regression.noisy.surrogate import Surrogate
+from fedgrove_shared.methods.regression.noisy.surrogate import Surrogate, Unweighted
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.privacy.statistic import Total
 
 LENGTHS = 2.0 ** (np.arange(-1, 7) / 3)
 """L is chosen among these multiples of the root mean square of |z|."""
-CAPS = 2.0 ** (np.arange(-1, 12) / 2)
-"""The cap is chosen among these multiples of the mean variance."""
+VARIANCES = 2.0 ** (np.arange(-1, 12) / 2)
+"""The bound on a variance is chosen among these multiples of the mean variance."""
 GROWTH = (1.2, 3)
 """A tail is taken to stretch by a factor between these while its people fall to a quarter."""
 
@@ -29,14 +30,14 @@ class Bounds(NamedTuple):
     """These are as in `Point`."""
 
     length: float
-    cap: float
+    variance: float
     residual: float
 
 
 def best_bounds(
-    equation: Equation,
     surrogate: Surrogate,
-    coefficients: Floats,
+    people: Unweighted,
+    *,
     earlier: Bounds,
     dispersion: float,
     noise: float,
@@ -49,28 +50,31 @@ def best_bounds(
         (φ·M + σ²c²L²) ÷ J² × (1 + (1.96·τ ÷ J)²).
 
     σ is `noise`, the standard deviation of a gradient's for a bound of 1. τ is that of the noise in
-    J, which grows as cap·L². The last factor is what τ costs in `Posterior.covariance`.
-    Each direction's `prior` precision is added, so that a hopeless one does not set the bounds.
+    J, which grows as L² times the bound on v. The last factor is what τ costs in
+    `Posterior.covariance`. Each direction's `prior` precision is added, so that a hopeless one does
+    not set the bounds.
     """
-    unweighted = surrogate.unweighted(coefficients)
-    squares = unweighted.centred**2
+    equation = surrogate.equation
+    squares = people.centred**2
     typical_length = np.sqrt(surrogate.shares @ squares.sum(axis=1))
-    typical_variance = surrogate.shares @ unweighted.variances
+    typical_variance = surrogate.shares @ people.variances
     information_noise = noise * np.sqrt(2 * WEIGHTS["gradient"] / WEIGHTS["information"])
 
-    def under(length: float, cap: float) -> Bounds:
-        return Bounds(length, cap, equation.residual_bound(cap, earlier.cap, earlier.residual))
+    def under(length: float, variance: float) -> Bounds:
+        return Bounds(
+            length, variance, equation.residual_bound(variance, earlier.variance, earlier.residual)
+        )
 
     def mean_log_variance(bounds: Bounds) -> float:
-        anchor = surrogate.anchor(unweighted, bounds.length, bounds.cap)
+        anchor = surrogate.anchor(people, bounds.length, bounds.variance)
         variances = equation.likelihood.variance(anchor.means)
         information = (anchor.weights * variances) @ squares + TINY**0.25
         meat = dispersion * (anchor.meat_weights * variances) @ squares
         sandwich = (meat + (noise * bounds.residual * bounds.length) ** 2) / information**2
-        fieller = (Z * information_noise * bounds.cap * bounds.length**2 / information) ** 2
+        fieller = (Z * information_noise * bounds.variance * bounds.length**2 / information) ** 2
         return float(-np.mean(np.log(1 / (sandwich * (1 + fieller)) + prior)))
 
-    pairs = product(typical_length * LENGTHS, typical_variance * CAPS)
+    pairs = product(typical_length * LENGTHS, typical_variance * VARIANCES)
     return min((under(*pair) for pair in pairs), key=mean_log_variance)
 
 
@@ -95,6 +99,19 @@ def tail_bound(counts: Total, noise: float) -> float:
     power = np.log(4) / np.log(np.clip(furthest / passed_by(4 * least), *GROWTH))
     clipped = max(noise * (power - 1), least / 4)
     return float(furthest * (least / clipped) ** (1 / power))
+
+
+def least_residual_bound(equation: Equation, description: Description, noise: float) -> float:
+    """Return the bound below which `tail_bound` is not followed.
+
+    An outcome that is mostly one value has its signal in a tail that may be too thin for a step to
+    see. So its bound stays beyond where the opening rounds saw that tail end.
+    """
+    task = equation.tasks[0]
+    labels = description.numbers.get(task)
+    if labels is None or labels.shares.max() <= 1 / 2:
+        return 0
+    return float(description.residual_bounds(equation.study, noise)[task] / 2)
 
 
 def sum_of_squares(counts: Total, bound: float) -> float:

@@ -16,7 +16,7 @@ With the Jacobian J = A·F′(β) + R, the Gauss-Newton step is
     (JᵀΣ⁻¹J + Λ)⁻¹·(JᵀΣ⁻¹·e − Λ·β),
 
 as in the method of Levenberg and Marquardt. Nothing is divided by J, so where the information is
-lost in noise the prior takes over. Without a prior, the covariance is the sandwich J⁻¹·Σ·J⁻ᵀ.
+lost in noise the prior takes over. With no prior, the covariance is the sandwich J⁻¹·Σ·J⁻ᵀ.
 """
 
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import newton
 from fedgrove_shared.estimation.moments import matrix_power
 from fedgrove_shared.methods.regression.equations.glm import MAX_LINK_STEP
+from fedgrove_shared.methods.regression.noisy.information import Information
 from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
 from fedgrove_shared.metrics.intervals import Z
 
@@ -38,24 +39,19 @@ TOLERANCE = 0.01
 
 
 class Evidence(NamedTuple):
-    """What the sites measured at one anchor. Each matrix is directions × directions."""
+    """This is what the sites measured at one anchor. Each matrix is directions × directions."""
 
     anchor: Anchor
     gradient: Floats
     noise: Floats
     """This is the covariance of all but the sampling error in the gradient."""
-    information: Floats
-    """This is the measured Jacobian, after denoising."""
-    diagonal_errors: Floats
-    """These are the variances of the relative errors in its diagonal."""
-    entry_error: float
-    """This is the variance of the error in each of its other entries."""
-    dispersion: Floats
+    information: Information
+    meat_root: Floats
     """The sampling covariance is D·M·Dᵀ for this D, where M is the one that the model implies."""
 
 
 class Tangent(NamedTuple):
-    """The log-likelihood of β, as a quadratic about one point."""
+    """This is the log-likelihood of β, as a quadratic about one point."""
 
     point: Floats
     residual: Floats
@@ -91,14 +87,14 @@ class Posterior:
         self._ridge = ridge
         anchor = evidence.anchor
         self._implied_information = surrogate.implied(anchor, anchor.coefficients).information
-        self._correction = np.linalg.solve(self._implied_information, evidence.information).T
+        self._correction = np.linalg.solve(self._implied_information, evidence.information.matrix).T
 
     def tangent(self, point: Floats) -> Tangent:
         """Return the quadratic about this point, with the sampling covariance that it implies."""
         evidence = self._evidence
         implied = self._surrogate.implied(evidence.anchor, point)
         meat = self._surrogate.meat(evidence.anchor, implied)
-        covariance = evidence.dispersion @ meat @ evidence.dispersion.T + evidence.noise
+        covariance = evidence.meat_root @ meat @ evidence.meat_root.T + evidence.noise
         return Tangent(point, *self._residual_and_jacobian(point), covariance)
 
     def mode(self, prior: Floats) -> newton.Solution:
@@ -116,8 +112,8 @@ class Posterior:
             gradient = gain @ residual - prior @ point - damping @ move
             return newton.Expansion(-value / 2, gradient, gain @ jacobian + prior + damping)
 
-        def short_step(curvature: Floats, gradient: Floats) -> Floats:
-            step = np.linalg.solve(curvature, gradient)
+        def short_step(precision: Floats, gradient: Floats) -> Floats:
+            step = np.linalg.solve(precision, gradient)
             longest = np.abs(self._surrogate.rows @ step).max()
             return np.asarray(step / max(longest / MAX_LINK_STEP, 1))
 
@@ -131,12 +127,13 @@ class Posterior:
         anchor. And the people are made up, so half of the curve's bend is taken to be in doubt.
         """
         evidence = self._evidence
+        information = evidence.information
         curve = self._surrogate.implied(evidence.anchor, point).gradient
         line = self._implied_information @ (point - evidence.anchor.coefficients)
         bend = self._correction @ (curve - line)
         move = np.linalg.solve(self._implied_information, curve)
-        errors: Floats = evidence.diagonal_errors * (evidence.information.diagonal() * move) ** 2
-        errors += evidence.entry_error * move @ move
+        errors: Floats = information.diagonal_errors * (information.matrix.diagonal() * move) ** 2
+        errors += information.entry_error * move @ move
         return errors + (bend / 2) ** 2
 
     def with_extrapolation(self, tangent: Tangent) -> Tangent:
@@ -150,7 +147,7 @@ class Posterior:
         95% interval is then about (1 − g)^−½ times as wide, where g is the square of 1.96 times
         J's relative error, and has no ends once g reaches 1. J is reduced to match.
         """
-        discounts = np.sqrt((1 - Z**2 * self._evidence.diagonal_errors).clip(0))
+        discounts = np.sqrt((1 - Z**2 * self._evidence.information.diagonal_errors).clip(0))
         jacobian = discounts[:, None] * (tangent.jacobian - self._ridge) + self._ridge
         cautious = self.with_extrapolation(tangent)._replace(jacobian=jacobian)
         return np.asarray(np.linalg.inv(cautious.precision + prior), np.float64)

@@ -72,12 +72,12 @@ def independent_reference(encoder: Encoder, description: Description) -> Referen
     chances = [_chances(feature) for feature in description.features]
     numbers = {column.variable for column in encoder.columns if column.role == "linear"}
     flagged = {column.variable for column in encoder.columns if column.role == "missing"}
-    rare = [
-        (variable, cell)
-        for variable in np.unique(encoder.variables)
-        for cell in np.flatnonzero(chances[variable] * ROWS < RARE_ROWS)
-        if (variable in flagged if cell == len(chances[variable]) - 1 else variable not in numbers)
-    ]
+    rare = []
+    for variable in np.unique(encoder.variables):
+        has_term = np.full(len(chances[variable]), variable not in numbers)
+        has_term[-1] = variable in flagged
+        is_rare = has_term & (chances[variable] * ROWS < RARE_ROWS)
+        rare += [(variable, cell) for cell in np.flatnonzero(is_rare)]
     size = ROWS + RARE_ROWS * len(rare)
 
     def evenly() -> Floats:
@@ -88,7 +88,7 @@ def independent_reference(encoder: Encoder, description: Description) -> Referen
         cells[RARE_ROWS * place : RARE_ROWS * (place + 1), variable] = cell
     density = np.full(size, float(ROWS))
     for variable, cell in rare:
-        density += RARE_ROWS * (cells[:, variable] == cell) / chances[variable][cell]
+        density += np.where(cells[:, variable] == cell, RARE_ROWS / chances[variable][cell], 0)
 
     values = np.empty(cells.shape)
     for variable, feature in enumerate(description.features):
@@ -100,8 +100,8 @@ def independent_reference(encoder: Encoder, description: Description) -> Referen
 
 
 def _chances(feature: Distribution) -> Floats:
-    """Return the share at each point, and last the share of blanks. One more person is anywhere."""
+    """Return the share at each point, and last the share of blanks. None is quite 0."""
     counts = np.r_[feature.counts, feature.blanks]
-    counts += (counts / max(counts.sum(), 1) + 1e-3) / len(counts)
+    counts += 1 / (ROWS * len(counts))
     chances: Floats = counts / counts.sum()
     return chances

@@ -32,7 +32,7 @@ from fedgrove_shared.methods.regression.noisy.terms import stretches
 
 
 class Unweighted(NamedTuple):
-    """The made-up people at some β, before any bound."""
+    """These are the made-up people at some β, before any bound."""
 
     coefficients: Floats
     level: float
@@ -45,7 +45,7 @@ class Unweighted(NamedTuple):
 
 
 class Anchor(NamedTuple):
-    """The made-up people at a point where the sites measured, or at a mean of several."""
+    """These are the made-up people at a point where the sites measured, or at a mean of several."""
 
     coefficients: Floats
     level: float
@@ -71,7 +71,7 @@ class Anchor(NamedTuple):
 
 
 class Implied(NamedTuple):
-    """What the model implies for the sums at an `Anchor`, if the truth is some β."""
+    """This is what the model implies for the sums at an `Anchor`, if the truth is some β."""
 
     gradient: Floats
     """This is F(β)."""
@@ -84,12 +84,12 @@ class Implied(NamedTuple):
 
 
 class Surrogate:
-    """One equation on the made-up people. Coefficients are in whitened directions."""
+    """This is one equation on the made-up people. Coefficients are in whitened directions."""
 
     def __init__(self, equation: Equation, reference: Reference, baseline: Baseline) -> None:
-        self._equation = equation
+        self.equation = equation
         self._likelihood = equation.likelihood
-        self._baseline = baseline
+        self.baseline = baseline
         self.rows = reference.rows
         self.shares = reference.shares
         relative_sizes = reference.sizes if equation.sizes_vary else np.ones(len(self.rows))
@@ -98,33 +98,33 @@ class Surrogate:
     def level(self, coefficients: Floats) -> float:
         """Return the intercept at which these coefficients give the mean outcome."""
         scores = self.rows @ coefficients
-        baseline = self._baseline
+        baseline = self.baseline
 
         def surplus(level: float) -> float:
             totals = self._sizes * self._likelihood.mean(level + scores)
-            expected = self.shares @ self._equation.expected_outcomes(totals)
+            expected = self.shares @ self.equation.expected_outcomes(totals)
             return float(expected - baseline.mean_size * baseline.mean_label)
 
         middle = float(self._likelihood.link(np.array(baseline.mean_label)))
-        reach = np.abs(scores).max() + MAX_LOG_MEAN / 2
-        return float(brentq(surplus, middle - reach, middle + reach))
+        furthest = np.abs(scores).max() + MAX_LOG_MEAN / 2
+        return float(brentq(surplus, middle - furthest, middle + furthest))
 
     def unweighted(self, coefficients: Floats) -> Unweighted:
         level = self.level(coefficients)
         means = self._likelihood.mean(level + self.rows @ coefficients)
         variances = self._sizes * self._likelihood.variance(means)
-        kept, _ = self._equation.expected_weights(variances, variances)
+        kept, _ = self.equation.expected_weights(variances, variances)
         weights = self.shares * kept * variances
         centred = self.rows - weights @ self.rows / (weights.sum() + TINY)
         return Unweighted(coefficients, level, means, variances, centred, (centred**2).sum(axis=1))
 
-    def anchor(self, people: Unweighted, length: float, cap: float) -> Anchor:
+    def anchor(self, people: Unweighted, length: float, variance_bound: float) -> Anchor:
         """Return the made-up people as a site would weight them, under these bounds."""
         row_stretches = stretches(people.squared_lengths, length)
-        weights, meat_weights = self._equation.expected_weights(
-            people.variances, cap / row_stretches
+        weights, meat_weights = self.equation.expected_weights(
+            people.variances, variance_bound / row_stretches
         )
-        sizes = self._baseline.people * self.shares * self._sizes
+        sizes = self.baseline.people * self.shares * self._sizes
         return Anchor(
             coefficients=people.coefficients,
             level=people.level,
@@ -139,11 +139,17 @@ class Surrogate:
         They are those of a site whose level is higher than all sites' by `shift`.
         """
         scores = self.rows @ people.coefficients
-        timeline = self._baseline.timeline
+        timeline = self.baseline.timeline
         timeline = timeline._replace(hazards_seen=timeline.hazards_seen * np.exp(shift))
         level = people.level + shift
-        levels, weights = self._equation.over_time(timeline, level, scores, self.shares)
+        levels, weights = self.equation.over_time(timeline, level, scores, self.shares)
         return levels, weights @ self.rows / (weights.sum(axis=1, keepdims=True) + TINY)
+
+    def cell_variances(self, anchor: Anchor) -> Floats:
+        """Return each cell's Σ w·v."""
+        whole = anchor.weights @ self._likelihood.variance(anchor.means)
+        variances: Floats = whole * self.baseline.timeline.event_shares
+        return variances
 
     def implied(self, anchor: Anchor, coefficients: Floats) -> Implied:
         linear = anchor.level + self.rows @ coefficients

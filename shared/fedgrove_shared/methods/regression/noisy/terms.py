@@ -51,6 +51,8 @@ from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.stages.stage import Contributions
 
+VARIANCE_ERROR = 0.5
+"""This is the prior variance of the relative error in a sum of variances that was implied."""
 LEVEL_CORRELATION = 0.7
 """In the prior, the errors in a log hazard at the start and the end have this correlation."""
 
@@ -141,7 +143,7 @@ def site_mean(survey: Survey, data: SiteData) -> Floats:
 
 
 class WhitenedRows(NamedTuple):
-    """What all of a step's equations share."""
+    """All of a step's equations share these."""
 
     mean: Floats
     """This is the site's mean of each column."""
@@ -158,7 +160,7 @@ def whitened_rows(step: Step, data: SiteData) -> WhitenedRows:
 
 
 class SiteEquation:
-    """One equation's terms at one site, in one step."""
+    """This gives one equation's terms at one site, in one step."""
 
     def __init__(
         self, step: Step, equation: Equation, point: Point, data: SiteData, rows: WhitenedRows
@@ -188,7 +190,7 @@ class SiteEquation:
         """Return w·r and w·v, after the site's corrections of its level in so many steps."""
         point = self._point
         linear = self._scores + point.levels + point.tents @ self._level_shifts(corrections)
-        limits = point.cap / self._stretches
+        limits = point.variance_bound / self._stretches
         terms = self._equation.cell_terms(self._data.labelled, point.grid, linear, limits)
         return CellTerms(*(part / self._stretches[:, None] for part in terms))
 
@@ -213,7 +215,7 @@ class SiteEquation:
         point = self._point
         mean_score = self._rows.mean @ self._step.basis @ point.coefficients
         linear = self._scores + mean_score + point.intercept
-        limits = np.full(len(linear), point.cap)
+        limits = np.full(len(linear), point.variance_bound)
         return self._equation.cell_terms(self._data.labelled, point.grid, linear, limits)
 
     def _level_shifts(self, corrections: int) -> Floats:
@@ -243,13 +245,13 @@ def summed_variances(total: Total, variance_scale: float, expected: Floats) -> F
     It will be divided by, and may be mostly noise. So it is drawn towards the value `expected`.
     """
     scaled = variance_scale * expected + TINY**0.25
-    ratios, _ = updated_ratios(total.value[1] / scaled, total.variance / scaled**2, 1 / 2)
+    ratios, _ = updated_ratios(total.value[1] / scaled, total.variance / scaled**2, VARIANCE_ERROR)
     variances: Floats = ratios * scaled / variance_scale
     return variances
 
 
 class LevelErrors(NamedTuple):
-    """The posterior of δ, by which some levels over time are too low."""
+    """This is the posterior of δ, by which some levels over time are too low."""
 
     mean: Floats
     covariance: Floats
