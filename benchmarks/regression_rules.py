@@ -3,7 +3,7 @@
     python benchmarks/regression_rules.py [--studies 30] [--rule "Damped steps"]
 
 Each rule is patched out in turn, on the study of tests/regression_cases.py that it is meant for.
-A cell gives the figure with the rule, and then without it. The worst error is in standard errors,
+A cell gives the figure with the rule, and then without it. Errors and bias are in standard errors,
 width is that of the widest term against the exact fit's, and the score's error is a share of its
 standard deviation.
 """
@@ -67,7 +67,7 @@ def changed(owner, name, change):
 
 RULES = {
     "Steps follow the implied curve": (
-        "rare severe level",
+        "cox, rare exposure",
         [patch.object(posterior.Posterior, "_residual_and_jacobian", straight_line)],
     ),
     "Damped steps": ("skewed features", [patch.object(posterior, "DAMPING", 0)]),
@@ -79,10 +79,6 @@ RULES = {
         "700 people",
         [patch.object(information, "denoised_about", as_measured)],
     ),
-    "Its scale allows for the sites' levels": (
-        "rare outcome",
-        [changed(estimator.Estimator, "_scale_errors", lambda both: both._replace(measured=0))],
-    ),
     "Correlations that are plain only together": (
         "a blank form",
         [patch.object(ratios, "beyond_noise", lambda matrix, variance: 0)],
@@ -93,7 +89,7 @@ RULES = {
     ),
     "Fieller's widening": ("a feature of the site", [patch.object(posterior, "Z", 0)]),
     "The last step's length adds variance": (
-        "poisson, very overdispersed",
+        "skewed features",
         [changed(posterior.Posterior, "extrapolation_errors", np.zeros_like)],
     ),
     "The last two steps are combined": (
@@ -105,7 +101,7 @@ RULES = {
         [patch.object(bounds, "best_bounds", first_bounds)],
     ),
     "Long-tailed columns are stretched less": (
-        "rare severe level",
+        "skewed features",
         [patch.object(survey, "NORMAL_KURTOSIS", 1e9)],
     ),
     "A residual's bound follows its tail": (
@@ -133,11 +129,11 @@ RULES = {
         [patch.object(survey, "MAX_SITE_WEIGHT", 1)],
     ),
     "A site's variances are drawn to the implied ones": (
-        "cox",
+        "cox, unlike sites",
         [patch.object(terms, "VARIANCE_ERROR", 1e6)],
     ),
     "A site's centres follow its level": (
-        "cox",
+        "cox, unlike sites",
         [changed(Nuisance, "at", lambda parts: (parts[0], parts[1], 0 * parts[2]))],
     ),
     "The centres' drift is measured": (
@@ -153,6 +149,7 @@ FORMATS = {
     "failed": ".0%",
     "coverage": ".0%",
     "worst": ".1f",
+    "bias": ".2f",
     "widest": ".2f",
     "score_error": ".2f",
 }
@@ -168,7 +165,7 @@ def main():
     parser.add_argument("--studies", type=int, default=30)
     parser.add_argument("--rule", choices=RULES, action="append")
     arguments = parser.parse_args()
-    print("| Rule | Study | Failed | Coverage | Worst error | Width | Score's error |")
+    print("| Rule | Study | Failed | Coverage | Worst error | Bias | Width | Score's error |")
     print("| --- " * (2 + len(FORMATS)) + "|")
     for rule in arguments.rule or RULES:
         case, patches = RULES[rule]

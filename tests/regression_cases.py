@@ -22,6 +22,8 @@ class Case(NamedTuple):
     sites: int = 4
     level: float = -1.0
     """The linear predictor of someone whose features are 0."""
+    site_effect: float = 0.5
+    """The outer sites' levels are this far from the middle one's."""
     exposed: float = 0.3
     effect: float = 0.7
     """These two are of `z`."""
@@ -76,6 +78,7 @@ CASES = {
     ),
     "poisson, very overdispersed": Case("poisson", level=1, frailty=3, skewed_feature=True),
     "cox": Case("cox", rows=2000, sites=8, level=-1.5, others=8),
+    "cox, unlike sites": Case("cox", rows=2000, sites=10, site_effect=1.5, effect=1.5, others=4),
     "cox, 700 people": Case("cox", rows=700, level=-2, others=6),
     "cox, rare exposure": Case("cox", rows=8000, level=-4.5, exposed=0.03, effect=2),
     "cox, whole years": Case("cox", rows=6000, level=-1.3, effect=1, tick=1),
@@ -150,7 +153,7 @@ def table_of(case, seed):
         table.loc[blank, [f"x{n}" for n in range(case.others)]] = np.nan
         score = np.where(blank, 1 + 0.6 * x + case.effect * z, score)
     truth = pd.Series({term: effect for term, (effect, _) in effects.items()})
-    linear = case.level + score + 0.5 * lean
+    linear = case.level + score + case.site_effect * lean
     shared = random.random(rows) < 0.7
     luck = np.where(shared, random.random(case.rows)[person], random.random(rows))
     if case.method == "logistic":

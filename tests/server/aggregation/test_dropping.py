@@ -180,18 +180,19 @@ def test_by_files_a_deadline_drops_a_site_which_later_gets_the_model(six, took_p
     assert six.exchange(COORDINATOR, run, box).ok and not run.owed()
 
 
-@pytest.mark.parametrize("kind", ["regression_survey", "regression_step"])
-def test_a_site_dropped_from_a_regression_can_fit_its_model(kind, six, monkeypatch):
+@pytest.mark.parametrize("rounds", [2, 3, 4])
+def test_a_site_dropped_from_a_regression_fits_its_model(rounds, six, monkeypatch, tmp_path):
     linear = {}
 
-    def fit_only(folder, site, model, rows, data, *_, took_part):
+    def fit_only(folder, site, model, rows, data, took_part):
         linear[site] = fit_site(model, data, took_part=took_part).held_out
 
     monkeypatch.setattr(delivery, "write_results", fit_only)
-    run = proposed(six, kind, method="logistic")
-    losing = Losing(six, run, {kind.replace("_", "-"): "f"})
-    run_study(losing.federation(), run.results)
+    run = proposed(six, f"after{rounds}", "--deadline", "0.001s", method="logistic")
+    for sites in ["abcdef"] * rounds + ["abcde"]:
+        assert six.exchange(COORDINATOR, run, tmp_path).status == 3
+        assert all(six.exchange(site, run, tmp_path).ok for site in sites)
+    six.finish_by_files(run, tmp_path, "abcde")
     assert json.loads((run.results / "run.json").read_text())["dropped"] == ["f"]
-    assert six.exchange(COORDINATOR, run, run.results / "box").status in (0, 3)
-    assert six.exchange("f", run, run.results / "box").ok
+    assert six.exchange("f", run, tmp_path).ok
     assert np.isfinite(linear["f"]).all() and linear["f"].std() > 0

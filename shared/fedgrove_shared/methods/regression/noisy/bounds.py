@@ -22,6 +22,8 @@ LENGTHS = 2.0 ** (np.arange(-1, 7) / 3)
 """L is chosen among these multiples of the root mean square of |z|."""
 VARIANCES = 2.0 ** (np.arange(-1, 12) / 2)
 """The bound on a variance is chosen among these multiples of the mean variance."""
+THIN_TAIL = 5
+"""The opening rounds may misplace a tail of under so many times the people that noise can hide."""
 GROWTH = (1.2, 3)
 """A tail is taken to stretch by a factor between these while its people fall to a quarter."""
 
@@ -105,13 +107,17 @@ def least_residual_bound(equation: Equation, description: Description, noise: fl
     """Return the bound below which `tail_bound` is not followed.
 
     An outcome that is mostly one value has its signal in a tail that may be too thin for a step to
-    see. So its bound stays beyond where the opening rounds saw that tail end.
+    see. So its bound stays beyond where the opening rounds saw that tail end. If it is too thin for
+    them too, the bound is a part of the outcome's range, from which a step can look both ways.
     """
     task = equation.tasks[0]
     labels = description.numbers.get(task)
     if labels is None or labels.shares.max() <= 1 / 2:
         return 0
-    return float(description.residual_bounds(equation.study, noise)[task] / 2)
+    tail_end = float(description.residual_bounds(equation.study, noise)[task] / 2)
+    if sum(labels.counts) - max(labels.counts) > THIN_TAIL * labels.hidden:
+        return tail_end
+    return max(tail_end, (equation.task.span or 1) * TAIL_EDGES[0])
 
 
 def sum_of_squares(counts: Total, bound: float) -> float:

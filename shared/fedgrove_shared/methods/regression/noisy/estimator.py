@@ -23,7 +23,6 @@ from fedgrove_shared.methods.regression.messages import COUNT_SHARE, Point
 from fedgrove_shared.methods.regression.noisy import bounds, meat
 from fedgrove_shared.methods.regression.noisy.information import (
     Information,
-    ScaleErrors,
     denoised_information,
 )
 from fedgrove_shared.methods.regression.noisy.nuisance import Measurement, Nuisance
@@ -71,22 +70,30 @@ class Estimator:
         self._space = space
         self._noise = noise
         description = problem.description
-        task_moments = description.moments(equation.study)
-        self._unit = float(task_moments.units[equation.tasks[0]])
-        self._dispersion = float(task_moments.dispersion[equation.tasks[0]])
+        baseline = equation.baseline(description, totals)
+        row_noise = noise * space.length
+        self._least_residual_bound = bounds.least_residual_bound(equation, description, row_noise)
+        residual_bound = equation.first_residual_bound(description, row_noise)
+        residual_bound = max(residual_bound, self._least_residual_bound)
+
+        # The opening rounds may have missed a tail that holds as many people as their noise hides.
+        likelihood = equation.likelihood
+        variances = baseline.people * baseline.mean_size
+        self._variances = float(variances * likelihood.variance(np.array(baseline.mean_label)))
+        hidden = row_noise * self._least_residual_bound**2 / self._variances
+        self._dispersion = max(
+            description.moments(equation.study).dispersion[equation.tasks[0]], hidden
+        )
+        self._unit = float(likelihood.unit(np.array(self._dispersion)))
+
         self._ridge = space.basis.T * problem.ridge @ space.basis
         self._priors = Priors(problem.encoder, space.basis, self._unit)
-        self._surrogate = Surrogate(
-            equation, space.reference, equation.baseline(description, totals)
-        )
+        self._surrogate = Surrogate(equation, space.reference, baseline)
         self._nuisance = Nuisance(self._surrogate, space, self._unit)
         self._variance_scales: list[float] = []
         self._measurements: list[Measurement] = []
 
         at_zero = self._surrogate.unweighted(np.zeros(len(space.basis)))
-        row_noise = noise * space.length
-        residual_bound = equation.first_residual_bound(description, row_noise)
-        self._least_residual_bound = bounds.least_residual_bound(equation, description, row_noise)
         self._bounds = bounds.Bounds(space.length, at_zero.variances.max(), residual_bound)
         self._anchor = self._surrogate.anchor(at_zero, space.length, self._bounds.variance)
 
@@ -200,12 +207,11 @@ class Estimator:
         shares = self._round_weights()
         anchor = Anchor.mean_of([step.anchor for step in steps], shares)
         implied = self._surrogate.implied(anchor, anchor.coefficients)
-        site_residual_variance = shares**2 @ [step.site_residual_variance for step in steps]
         information = denoised_information(
             measured=combined_total([step.information for step in steps], shares),
             implied=implied.information,
             variances=float(anchor.weights @ implied.variances),
-            scale_errors=self._scale_errors(float(site_residual_variance)),
+            count_error=self._count_error(),
             space=self._space,
         )
 
@@ -228,17 +234,14 @@ class Estimator:
             errors[:-1] += self._posterior.extrapolation_errors(self._point.coefficients).max()
         return round_weights(np.diag(errors))
 
-    def _scale_errors(self, site_residual_variance: float) -> ScaleErrors:
-        """Return them, given that one more event raises Σ v by the share V′(μ) ÷ Σ v."""
-        likelihood = self._equation.likelihood
-        baseline = self._surrogate.baseline
-        mean = np.array(baseline.mean_label)
-        variances = baseline.people * baseline.mean_size * likelihood.variance(mean)
-        per_event = float(likelihood.variance_slope(mean) / variances)
-        return ScaleErrors(
-            measured=site_residual_variance * per_event**2,
-            implied=(self._problem.description.class_noise * per_event) ** 2,
-        )
+    def _count_error(self) -> float:
+        """Return the variance of the relative error that the opening count gives to Σ v.
+
+        One more event raises Σ v by V′(μ).
+        """
+        mean = np.array(self._surrogate.baseline.mean_label)
+        per_event = self._equation.likelihood.variance_slope(mean) / self._variances
+        return float((self._problem.description.class_noise * per_event) ** 2)
 
     def _read_meat(self, implied_meat: Floats) -> Floats:
         """Return D, such that the gradient's sampling covariance is D·`implied_meat`·Dᵀ.

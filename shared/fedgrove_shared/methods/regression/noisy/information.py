@@ -26,22 +26,20 @@ class Information(NamedTuple):
     """This is the variance of the error in each of its other entries."""
 
 
-class ScaleErrors(NamedTuple):
-    """These are the variances of two relative errors that the whole matrix shares."""
-
-    measured: float
-    """This one comes of the errors in the sites' levels."""
-    implied: float
-    """This one comes of the noise in the opening count of the outcome."""
-
-
 def denoised_information(
-    measured: Total, implied: Floats, variances: float, scale_errors: ScaleErrors, space: Space
+    measured: Total, implied: Floats, variances: float, count_error: float, space: Space
 ) -> Information:
-    """Return the posterior mean of the information. `variances` is the implied Σ w·v."""
+    """Return the posterior mean of the information.
+
+    `variances` is the implied Σ w·v. The noise in the opening count of the outcome gives that, and
+    the whole implied matrix, a relative error with the variance `count_error`.
+    """
     # The noise in a site's mean passes for variation within the site, but tells nothing.
     spurious = variances * space.mean_noise
-    measured, scale, scale_error = _to_scale(measured, implied + spurious, scale_errors)
+    trace = np.trace(implied + spurious)
+    trace_noise = moments.DIAGONAL_NOISE * measured.variance * len(implied) / trace**2
+    ratio = np.trace(measured.value) / trace
+    scale, scale_error = updated_ratios(ratio, trace_noise, MODEL_ERROR**2 + count_error)
     measured = measured._replace(value=measured.value - scale * spurious)
 
     # A direction whose information lies in a long tail is the hardest to imply.
@@ -57,18 +55,3 @@ def denoised_information(
     by_means += (variances * space.mean_leftover.diagonal()) ** 2
     errors += by_means * (scale / matrix.diagonal()) ** 2
     return Information(matrix, errors + scale_error, total.variance)
-
-
-def _to_scale(measured: Total, implied: Floats, errors: ScaleErrors) -> tuple[Total, float, float]:
-    """Return the measured matrix as it would be at the sites' true levels.
-
-    The other results are its ratio to the implied one, and the variance of that ratio's relative
-    error. The ratio is measured by the traces.
-    """
-    trace = np.trace(implied)
-    noise = moments.DIAGONAL_NOISE * measured.variance * len(implied) / trace**2
-    ratio = np.trace(measured.value) / trace
-    scale, error = updated_ratios(ratio, noise + errors.measured, MODEL_ERROR**2 + errors.implied)
-    by_levels = (ratio / scale - 1) * errors.measured / (noise + errors.measured)
-    value = measured.value / max(1 + by_levels, 1 / 2)
-    return measured._replace(value=value), float(scale), float(error)

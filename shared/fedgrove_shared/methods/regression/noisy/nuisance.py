@@ -24,8 +24,6 @@ class Measurement(NamedTuple):
     noise: Floats
     """This is the covariance of all but the sampling error in the gradient."""
     information: Total
-    site_residual_variance: float
-    """The errors in the sites' levels leave a sum of residuals with this variance."""
 
 
 class Nuisance:
@@ -85,7 +83,7 @@ class Nuisance:
         site_residual_variance = self._site_residual_variance(point, totals, variances.sum())
         noise += site_residual_variance * self._space.mean_error
         total = totals["information"]._replace(value=information)
-        return Measurement(anchor, gradient, noise, total, site_residual_variance)
+        return Measurement(anchor, gradient, noise, total)
 
     def _read_drift(self, drift: Total, variances: Floats) -> Floats:
         """Correct the centres by Kalman's update, and return knots × directions of the correction.

@@ -27,7 +27,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import newton
 from fedgrove_shared.estimation.moments import matrix_power
 from fedgrove_shared.methods.regression.equations.glm import MAX_LINK_STEP
-from fedgrove_shared.methods.regression.noisy.information import Information
+from fedgrove_shared.methods.regression.noisy.information import MODEL_ERROR, Information
 from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
 from fedgrove_shared.metrics.intervals import Z
 
@@ -133,7 +133,8 @@ class Posterior:
         bend = self._correction @ (curve - line)
         move = np.linalg.solve(self._implied_information, curve)
         errors: Floats = information.diagonal_errors * (information.matrix.diagonal() * move) ** 2
-        errors += information.entry_error * move @ move
+        # Nor can the other entries carry much of one direction's gradient into another.
+        errors += np.minimum(information.entry_error * move**2, (MODEL_ERROR * curve) ** 2).sum()
         return errors + (bend / 2) ** 2
 
     def with_extrapolation(self, tangent: Tangent) -> Tangent:
