@@ -67,7 +67,7 @@ def changed(owner, name, change):
 
 RULES = {
     "Steps follow the implied curve": (
-        "cox, rare exposure",
+        "rare severe level",
         [patch.object(posterior.Posterior, "_residual_and_jacobian", straight_line)],
     ),
     "Damped steps": ("skewed features", [patch.object(posterior, "DAMPING", 0)]),
@@ -99,10 +99,6 @@ RULES = {
     "Bounds minimise the variance": (
         "rare severe level",
         [patch.object(bounds, "best_bounds", first_bounds)],
-    ),
-    "Long-tailed columns are stretched less": (
-        "skewed features",
-        [patch.object(survey, "NORMAL_KURTOSIS", 1e9)],
     ),
     "A residual's bound follows its tail": (
         "linear, lognormal",

@@ -52,7 +52,7 @@ class Survey(Request):
     encoder: Encoder
     site_intercepts: bool
     scales: Array
-    """Each column is multiplied by its scale."""
+    """Each column is multiplied by its scale, which should give it a variance of 1."""
     site_deviations: Array
     """A site's mean of each scaled column has this prior standard deviation."""
     length: float

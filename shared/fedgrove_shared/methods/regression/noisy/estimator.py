@@ -178,7 +178,8 @@ class Estimator:
         statuses = np.select([collinear, errors > UNSURE_ERROR], [Status.COLLINEAR, Status.UNSURE])
 
         prior = self._priors.of_effects(SEPARATION_DEVIATION) + self._likeliest_prior
-        response = np.linalg.solve(tangent.precision + prior, tangent.gain)
+        extrapolated = self._posterior.with_extrapolation(tangent)
+        response = np.linalg.solve(extrapolated.precision + prior, extrapolated.gain)
         fitted = Fitted.of(
             estimates=np.r_[intercept, basis @ estimates],
             covariance=covariance,
@@ -186,10 +187,9 @@ class Estimator:
             response=np.insert(basis @ response, 0, 0, axis=0),
             dispersion=self._equation.dispersion(self._dispersion),
         )
-        extrapolated = self._posterior.with_extrapolation(tangent)
         settled = bool(np.trace(extrapolated.precision) > LEAST_KEPT * np.trace(tangent.precision))
         reliability = np.trace(response @ tangent.jacobian) / len(basis)
-        return Estimate(fitted, tangent.mode(prior), reliability, self._found_mode and settled)
+        return Estimate(fitted, extrapolated.mode(prior), reliability, self._found_mode and settled)
 
     def _move_to_mode(self, evidence: Evidence) -> None:
         self._posterior = Posterior(self._surrogate, evidence, self._ridge)

@@ -11,9 +11,10 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import moments
 from fedgrove_shared.estimation.ratios import denoised_about, updated_ratios
-from fedgrove_shared.methods.regression.noisy.survey import NORMAL_KURTOSIS, Space
+from fedgrove_shared.methods.regression.noisy.survey import Space
 from fedgrove_shared.privacy.statistic import Total
 
+NORMAL_KURTOSIS = 3
 MODEL_ERROR = 0.15
 """The made-up people should give a normal direction's information to within this share."""
 

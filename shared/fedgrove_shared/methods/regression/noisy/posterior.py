@@ -31,9 +31,11 @@ from fedgrove_shared.methods.regression.noisy.information import MODEL_ERROR, In
 from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
 from fedgrove_shared.metrics.intervals import Z
 
-DAMPING = 0.05
+DAMPING = 0.2
 """A move from the anchor is penalised by this share of its squared length in standard errors there.
 Where the curve levels off, a little noise would otherwise carry the next point far along it."""
+PRECISE = 50
+"""Damping stops growing at this precision, since noise then moves a linear predictor little."""
 TOLERANCE = 0.01
 """This is in squared standard errors. One more step follows."""
 
@@ -102,7 +104,8 @@ class Posterior:
         start = self._evidence.anchor.coefficients
         at_start = self.tangent(start)
         weight = np.linalg.inv(at_start.covariance)
-        damping = DAMPING * at_start.precision
+        precisions, directions = np.linalg.eigh(at_start.precision)
+        damping = directions * (DAMPING * precisions.clip(max=PRECISE)) @ directions.T
 
         def expand(point: Floats) -> newton.Expansion:
             residual, jacobian = self._residual_and_jacobian(point)

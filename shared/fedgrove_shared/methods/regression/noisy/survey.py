@@ -1,9 +1,7 @@
 """The first round of a regression with noise, and the whitened directions that it gives.
 
 Noise is the same in every direction of a sum, and grows with the length of a row. So the steps use
-directions in which the columns are uncorrelated within sites, and have a variance of 1. A column
-with a long tail, such as a rare level, is left with less: stretching it further would only make
-the few rows that it rests on weigh less.
+directions in which the columns are uncorrelated within sites, and have a variance of 1.
 """
 
 from typing import NamedTuple
@@ -24,7 +22,6 @@ from fedgrove_shared.protocol.messages import Totals
 LARGE_SITE = 250
 MAX_SITE_WEIGHT = 4
 """Sites with fewer people than `LARGE_SITE` spend up to so many times more on their own totals."""
-NORMAL_KURTOSIS = 3
 MIN_EIGENVALUE = 0.1
 """Whitening stretches no combination of standardised columns as if it had less variance."""
 
@@ -63,15 +60,15 @@ def survey_request(problem: Problem, reference: Reference, sites: int, noise: fl
     """Return the request. `noise` is the standard deviation of a gradient's, for a bound of 1."""
     description = problem.description
     study = problem.equations[0].study
-    variances = _wanted_variances(reference)
-    length = _upper_quartile_length(variances)
+    width = problem.encoder.width
+    length = _upper_quartile_length(width)
     bounds = [each.first_residual_bound(description, noise * length) for each in problem.equations]
     return Survey(
         encoder=problem.encoder,
         site_intercepts=problem.site_intercepts,
-        scales=np.sqrt(variances / reference.variances),
+        scales=1 / np.sqrt(reference.variances),
         # A column may vary only between sites, and shrinking would leave that within them.
-        site_deviations=np.sqrt(variances),
+        site_deviations=np.ones(width),
         length=length,
         site_weight=np.clip(LARGE_SITE * sites / max(description.labelled, 1), 1, MAX_SITE_WEIGHT),
         task_means=description.moments(study).means,
@@ -85,14 +82,13 @@ def space_of(
     """Return the directions, given the reference rows from which the survey was made."""
     people = max(problem.description.labelled, 1)
     reference = reference._replace(rows=reference.rows * survey.scales)
-    expected = reference.variances
     mean_noise, _, _ = _site_mean_variances(survey, totals, people / sites)
 
     # What the survey would have measured, if the opening rounds were right and the variables were
     # independent. `kept` is the share of each column's variance that its weights leave.
     weights = reference.shares / stretches((reference.rows**2).sum(axis=1), survey.length) ** 2
     pattern = reference.rows.T * weights @ reference.rows
-    kept = pattern.diagonal() / reference.variances
+    kept = pattern.diagonal()
     gram = totals["gram"]
     gram = gram._replace(
         value=gram.value / people - np.diag(kept * mean_noise), variance=gram.variance / people**2
@@ -112,20 +108,19 @@ def space_of(
     # shorter or longer indicator.
     is_rarer_side = (np.abs(reference.rows / survey.scales) > 1 / 2) & (shares > 0)
     reference = reference.reweighted(np.exp(is_rarer_side @ np.log(ratios)))
-    wanted = _wanted_variances(reference)
     reference = reference.with_covariance(covariance)
 
     # The steps shrink a site's mean further, in the columns that prove to vary mostly within sites.
     between_shares = (1 - ratios).clip(0)
-    site_deviations = np.sqrt(expected * between_shares.clip(moments.SITE_SPREAD**2))
+    site_deviations = np.sqrt(between_shares.clip(moments.SITE_SPREAD**2))
     survey = survey.model_copy(update={"site_deviations": site_deviations})
     mean_noise, mean_error, left_shares = _site_mean_variances(survey, totals, people / sites)
-    leftover = left_shares * between_shares * expected
+    leftover = left_shares * between_shares
 
     as_centred = covariance + np.diag(mean_noise)
     noise = moments.eigenvalue_noise(gram.variance, len(kept))
     root = whitening_matrix(correlations_of(as_centred), min(MIN_EIGENVALUE + noise, 1))
-    whitening = root / np.sqrt(as_centred.diagonal())[:, None] * np.sqrt(wanted)
+    whitening = root / np.sqrt(as_centred.diagonal())[:, None]
     at_most = covariance + np.sqrt(gram.variance) * np.eye(len(kept))
     weighted = covariance * np.sqrt(np.outer(kept, kept))
     return Space(
@@ -133,11 +128,11 @@ def space_of(
         basis=survey.scales[:, None] * whitening,
         whitening=whitening,
         reference=reference._replace(rows=reference.rows @ whitening),
-        length=_upper_quartile_length(wanted),
+        length=survey.length,
         survey_gram=whitening.T @ weighted @ whitening,
         variance_errors=variance_errors,
-        within_shares=at_most.diagonal() / expected,
-        inflation=expected * np.linalg.inv(at_most).diagonal(),
+        within_shares=at_most.diagonal(),
+        inflation=np.linalg.inv(at_most).diagonal(),
         mean_noise=whitening.T * mean_noise @ whitening,
         mean_error=whitening.T * mean_error @ whitening,
         mean_leftover=whitening.T * leftover @ whitening,
@@ -163,16 +158,6 @@ def _site_mean_variances(survey: Survey, totals: Totals, people: float) -> Float
     return np.array([shrinkage * errors, errors, left_shares])
 
 
-def _wanted_variances(reference: Reference) -> Floats:
-    """Return each column's variance once scaled, such that its tail about doubles |z|².
-
-    The values that carry a column's variance have a square of about its kurtosis times that.
-    """
-    width = reference.rows.shape[1]
-    variances: Floats = np.minimum((width + NORMAL_KURTOSIS) / reference.kurtoses, 1)
-    return variances
-
-
-def _upper_quartile_length(variances: Floats) -> float:
-    """Return about that of a row of independent normal columns with these variances."""
-    return float(np.sqrt(variances.sum() + np.sqrt(variances @ variances)))
+def _upper_quartile_length(width: int) -> float:
+    """Return about that of a row of independent standard normal columns."""
+    return float(np.sqrt(width + np.sqrt(width)))
