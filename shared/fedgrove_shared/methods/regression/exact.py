@@ -160,7 +160,8 @@ class _PooledLikelihood:
             estimates=estimates,
             covariance=response @ (meat + prior * dispersion) @ response.T,
             statuses=np.where(self._aliased[place], Status.ALIASED, statuses),
-            response=response,
+            # No score needs the intercept's row, which would give away the number of records.
+            response=np.vstack([np.zeros(len(response)), response[1:]]),
             dispersion=dispersion,
         )
         return self._without_small_levels(fitted, sums["members"], summary.people)

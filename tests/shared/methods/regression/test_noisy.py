@@ -147,7 +147,7 @@ def test_a_number_with_a_far_too_wide_range_reaches_the_end_of_a_run(tmp_path):
 @pytest.mark.parametrize(("outcome", "levels"), [(None, 2), (ORDINAL, 3)])
 def test_held_out_scores_know_nothing_of_a_coin_flip(outcome, levels):
     study, found = study_of("logistic", privacy={"epsilon": 50}, outcome=outcome), []
-    for seed in range(6):
+    for seed in range(30):
         table = table_of("logistic", Scenario(rows=300, sites=2, strength=0), seed)
         table["y"] = np.random.default_rng(seed).integers(0, levels, len(table))
         sites = read_sites(table, study)
