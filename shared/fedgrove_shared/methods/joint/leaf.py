@@ -171,12 +171,12 @@ def _without_site(model: JointModel, response: Response, data: SiteData) -> tupl
     squares = in_directions**2
 
     shrinkage = response.gains * response.eigenvalues[:, None]
+    total = response.people * response.eigenvalues
     moves = np.zeros((len(shrinkage), *nodes.root.shape))
-    for node, members, part_not_centred in rows.memberships(response):
-        total = response.people * response.shares[node] * response.eigenvalues
-        site_shares = part_not_centred * (members * rows.row_weights) @ squares / total
+    for node, members, gradient_weight in rows.memberships(response):
+        site_shares = gradient_weight * (members * rows.row_weights) @ squares / total
         leverages = shrinkage[node] * site_shares.clip(0, constants.MAX_SITE_SHARE)[:, None]
-        gradient = part_not_centred * in_directions.T @ (members[:, None] * by_factor)
+        gradient = gradient_weight * in_directions.T @ (members[:, None] * by_factor)
         entries = response.gains[node] * gradient / (1 - leverages)
         moves[node] = response.basis @ entries @ model.task_factors.T
         shrinkage[node] = (shrinkage[node] - leverages) / (1 - leverages)

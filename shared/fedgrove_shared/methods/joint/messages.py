@@ -176,8 +176,9 @@ _GRADIENT = "ranking errors, weighted by each column"
 class Response(Schema):
     """This says how the nodes respond to a gradient g, so that a site can take its terms back out.
 
-    The root moves by B·(`gains` ⊙ Bᵀ·g·`projector`)·Nᵀ, and a node likewise under its own gains.
-    Arrays that are by node hold the root, then each environment's node, and then each subgroup's.
+    The root moves by B·(`gains` ⊙ Bᵀ·g·`projector`)·Nᵀ, and a node by 1 ÷ f − 1 times that under
+    its own gains. Arrays that are by node hold the root, then each environment's node, and then
+    each subgroup's.
     """
 
     step: GradientRequest

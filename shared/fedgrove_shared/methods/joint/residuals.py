@@ -43,9 +43,9 @@ class Membership(NamedTuple):
     """This is the node's position in `Response.gains`."""
     members: Floats
     """This is 1 for each row in the node, and 0 for any other."""
-    part_not_centred: float
-    """This part of their gradient moves the node. It is 1 for the root, and 1 − f for any other,
-    since the rest is centred away among the siblings."""
+    gradient_weight: float
+    """Their gradient is multiplied by this in the node's observation. It is 1 for the root. Any
+    other node sees its own mean gradient less everyone's, so there it is 1 ÷ f − 1."""
 
 
 class SiteRows:
@@ -123,6 +123,6 @@ class SiteRows:
         yield Membership(0, everyone, 1.0)
         if len(nodes.environments):
             node = 1 + nodes.environment_node(self._data.environment)
-            yield Membership(node, everyone, 1 - response.shares[node])
+            yield Membership(node, everyone, 1 / response.shares[node] - 1)
         for node, members in enumerate(self.in_subgroups.T, start=1 + len(nodes.environments)):
-            yield Membership(node, members, 1 - response.shares[node])
+            yield Membership(node, members, 1 / response.shares[node] - 1)

@@ -104,8 +104,8 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
         (sensitivities ⊙ rᵀ·`projector`)·Nᵀ,    sensitivity_q = Σ_j (ψ_jq ÷ λ_j)·(Bᵀx)_j·(Bᵀx′)_j.
 
     Here x′ is the same row before it was centred on its site. Each node that the row is in adds
-    its own sensitivities, times 1 − f. The fit has already moved towards the person and lessened
-    r, so `deletion_change` divides that move by 1 − h. In task t the leverage is
+    its own sensitivities, times 1 ÷ f − 1. The fit has already moved towards the person and
+    lessened r, so `deletion_change` divides that move by 1 − h. In task t the leverage is
 
         h = i_t·Σ_q sensitivity_q·`projector`_tq·N_tq.
 
@@ -126,8 +126,8 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
 
     sensitivities = np.zeros(by_factor.shape)
     influences = np.zeros(by_factor.shape)
-    for node, members, part_not_centred in rows.memberships(response):
-        gains = stride * part_not_centred * response.gains[node, directions]
+    for node, members, gradient_weight in rows.memberships(response):
+        gains = stride * gradient_weight * response.gains[node, directions]
         in_node = members[:, None]
         node_sensitivities = in_node * rowwise(squares, gains)
         sensitivities += node_sensitivities
