@@ -139,7 +139,7 @@ def named_width(header: Sequence[str]) -> int:
 
 
 def wanted_positions(header: Sequence[str], wanted: Wanted) -> list[int]:
-    """Give the columns to keep. The first always is, for REDCap's id or the label of a total."""
+    """Give the columns to keep. The first always is, for a record's id or the label of a total."""
     refuse_if_too_large(columns=len(header))
     return [
         position

@@ -75,8 +75,9 @@ class Units:
             examples = [*map(quoted, self._cells_of(position, merged & first_unit))]
             message = (
                 f"values such as {' and '.join(examples[:2])} count as one person, since letter "
-                "case and leading zeros are ignored, and a value goes by its label. If they are "
-                "one person, spell them alike. If not, make them differ in more than that."
+                "case and leading zeros are ignored, a value goes by its label, and a REDCap "
+                "record has one group. If they are one person, spell them alike, or list a code "
+                "for no group under [missing] in the mapping. If not, make them plainly differ."
             )
             yield self._problem(position, merged, message)
 
@@ -94,11 +95,14 @@ class Units:
                 "and are in more than one unit."
             )
 
+        record_id = redcap.record_id_position(self._source, self._mapping)
+        if record_id is None and redcap.has_occasions(self._source):
+            yield "The table has REDCap's events or instances, and no record id before them."
         for position, column in self._source.columns.items():
             heading = self._source.header[position]
             if position == group_position:
                 continue
-            if position == 0 and redcap.starts_with_record_id(self._source, self._mapping):
+            if position == record_id:
                 cells = _cell_numbers(column)
                 if _differ_within(cells, self._people).any():
                     yield f"Rows with different values of {quoted(heading)} are joined."

@@ -15,6 +15,7 @@ from fedgrove_client.tables import hashes
 from fedgrove_client.tables import rows as rows_module
 from fedgrove_client.tables.cells import as_text
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.parsing.dates import parse_dates
 from fedgrove_client.tables.reader import TableError, read_for_approval, read_rows
 from fedgrove_shared.study.definition import Study
 
@@ -81,6 +82,34 @@ def test_a_studys_id_cannot_join_two_redcap_records_unseen(approve):
     text = "pnr,redcap_event_name,bed,age,y / 1,v1,b1,50, / 2,v2,b1,,1"
     (sign,) = approve(text, study_of(columns={"id": "bed"})).repeats
     assert "different values of 'pnr' are joined" in sign
+
+
+@pytest.mark.parametrize("heading", ["", "X", "Unnamed: 0"])
+def test_row_numbers_before_the_record_id_hide_no_repeats(approve, heading):
+    text = f"{heading},pnr,redcap_repeat_instance,tube,age,y / 0,1,1,t1,50,0 / 1,1,2,t2,51,1"
+    (sign,) = approve(text, study_of(columns={"id": "tube"})).repeats
+    assert "'pnr' has 1 values that come with more than one record" in sign
+
+
+def test_an_export_without_its_record_id_needs_the_operators_word(approve):
+    (sign,) = approve("redcap_event_name,age,y / v1,50,0 / v2,51,1", study_of()).repeats
+    assert "no record id before them" in sign
+
+
+def test_a_record_id_of_any_name_joins_rows_before_the_group_does(approve):
+    text = "pin,redcap_event_name,home,age,y / 1,v1,h,50, / 1,v2,,,1 / 2,v1,h,60, / 2,v2,,,0"
+    approved = approve(text, study_of(columns={"group": "home"}))
+    assert not approved.repeats and len(approved) == 2
+
+
+def test_one_cells_nanoseconds_change_no_other_date():
+    form, open_end = "%Y%m%d%H%M%S.%f", "99991231000000.0"
+    alone = parse_dates(pa.array([open_end]), (), form).values
+    beside = parse_dates(pa.array([open_end, "20200101000000.1234567", "now"]), (), form).values
+    assert (
+        alone[0] == beside[0] == (np.datetime64("9999-12-31") - np.datetime64(0, "D")).astype(int)
+    )
+    assert np.isnan(beside[2])
 
 
 def test_a_study_cannot_take_a_record_for_the_header(approve):

@@ -1,6 +1,7 @@
 """A column of dates, as days since 1970-01-01. A time of day is dropped."""
 
 import re
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ _TIME = r"[ T:,]+\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?( ?(Z|UTC|[+-]\d\d(:?\d\d)?
 _CERTAIN = ("%Y-%m-%d", "%d-%b-%Y", "%d%b%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y")
 """These forms apply once every separator is a hyphen. Two-digit years are never guessed at."""
 _ORDERS: dict[Convention, str] = {"day first": "%d-%m-%Y", "month first": "%m-%d-%Y"}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXAMPLE = 'in the mapping, such as date_format = "%d/%m/%Y"'
 
 
@@ -84,10 +86,19 @@ def _in_one_order(
 
 
 def _days(texts: "pd.Series[str]", date_format: str) -> Floats:
+    """Read each text by itself. pandas would choose one resolution, and so range, for them all."""
     try:
-        if "%" not in date_format:  # pandas takes "mixed" as leave to guess
+        if "%" not in date_format:
             raise ValueError
-        dates = pd.to_datetime(texts, format=date_format, errors="coerce")
+        datetime.strptime(_EPOCH.strftime(date_format), date_format)
     except (ValueError, re.error):
         raise UnreadableError(f"date_format {date_format!r} is not a form like %d/%m/%Y.") from None
-    return np.where(dates.isna(), np.nan, dates.to_numpy("datetime64[D]").astype(float))
+
+    def day(text: str) -> float:
+        try:
+            return datetime.strptime(text, date_format).toordinal() - _EPOCH.toordinal()
+        except ValueError:
+            return np.nan
+
+    positions, different = pd.factorize(texts)
+    return np.array([day(text) for text in different], float)[positions]

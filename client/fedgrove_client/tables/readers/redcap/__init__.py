@@ -8,10 +8,11 @@ from fedgrove_client.tables.readers.redcap.export import read_export
 from fedgrove_client.tables.readers.redcap.headings import (
     RECORD_ID,
     field_names,
+    has_occasions,
     raw_heading,
+    record_id_position,
     redcap_columns,
     spellings_of,
-    starts_with_record_id,
     unify,
     wanted_headings,
 )
@@ -20,12 +21,13 @@ from fedgrove_client.tables.readers.redcap.joining import join_rows
 __all__ = [
     "RECORD_ID",
     "field_names",
+    "has_occasions",
     "join_rows",
     "raw_heading",
     "read_export",
+    "record_id_position",
     "redcap_columns",
     "spellings_of",
-    "starts_with_record_id",
     "unify",
     "wanted_headings",
 ]

@@ -10,6 +10,7 @@ from fedgrove_client.tables.readers.redcap import checkboxes, choices
 from fedgrove_client.tables.readers.redcap.headings import (
     Layout,
     field_names,
+    record_id_position,
     redcap_columns,
     study_headings,
 )
@@ -29,10 +30,14 @@ def read_export(
     sheet = read(wanted)
     kept = wanted_positions(sheet.header, replace(wanted, with_identifiers=False))
     layout = _layout(sheet.header, kept, study, mapping)
-    further = {*checkboxes.columns_needed(layout), *choices.columns_needed(sheet, layout)}
+    sheet.redcap_columns = redcap_columns(sheet.header, mapping)
+    record_id = record_id_position(sheet, mapping)
+    if record_id is not None:
+        kept = sorted({*kept, record_id})
+    further = {*kept, *checkboxes.columns_needed(layout), *choices.columns_needed(sheet, layout)}
     if further - sheet.columns.keys():
         sheet = read(wanted | {fold_name(layout.header[position]) for position in further})
-    sheet.redcap_columns = redcap_columns(sheet.header, mapping)
+        sheet.redcap_columns = redcap_columns(sheet.header, mapping)
     sheet.source = replace(sheet, columns=dict(sheet.columns))
     _report_unmatched(sheet, layout)
     choices.write_as_codes(sheet, layout)

@@ -73,15 +73,19 @@ def has_occasions(sheet: Sheet) -> bool:
     return EVENT in sheet.redcap_columns or INSTANCE in sheet.redcap_columns
 
 
-def starts_with_record_id(sheet: Sheet, mapping: SiteMapping) -> bool:
-    """Tell whether an export with events or instances has the record id in its first column.
+def record_id_position(sheet: Sheet, mapping: SiteMapping) -> int | None:
+    """Give the position of the record id, in an export with events or instances.
 
-    REDCap writes that just before its own columns, whatever the project calls it.
+    REDCap writes it just before its own columns, whatever the project calls it. Row numbers may
+    have been put in front of it since. If columns were moved, it must be first and plainly named.
     """
     if not has_occasions(sheet):
-        return False
-    is_before_redcaps_columns = min(sheet.redcap_columns.values()) == 1
-    return is_before_redcaps_columns or is_record_id(sheet.header[0], mapping.dictionary)
+        return None
+    before = min(sheet.redcap_columns.values()) - 1
+    for position in (before, 0):
+        if position >= 0 and is_record_id(sheet.header[position], mapping.dictionary):
+            return position
+    return before if before >= 0 and sheet.header[before].strip() else None
 
 
 def is_status(title: str, dictionary: Dictionary) -> bool:

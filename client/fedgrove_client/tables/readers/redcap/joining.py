@@ -13,7 +13,11 @@ from fedgrove_client.tables.cells import as_text, distinct, is_blank
 from fedgrove_client.tables.mapping import SiteMapping, shared_columns
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.parsing.labels import means_no_answer
-from fedgrove_client.tables.readers.redcap.headings import has_occasions, is_one_of, is_record_id
+from fedgrove_client.tables.readers.redcap.headings import (
+    has_occasions,
+    is_one_of,
+    record_id_position,
+)
 from fedgrove_client.tables.readers.redcap.timeline import (
     NONE,
     Timeline,
@@ -82,10 +86,11 @@ def _people(columns: Columns, study: Study, mapping: SiteMapping) -> Ints | None
     """Number each row's person from 0, if any column says who that is."""
     roles = study.columns
     no_one = set(BLANK_WORDS)
+    record_id = record_id_position(columns.source, mapping)
     if roles.id and roles.id in columns:
         key = columns[roles.id]
-    elif is_record_id(columns.source.header[0], mapping.dictionary):
-        key = columns.sheet.columns[0]
+    elif record_id is not None and record_id != columns.source_position(roles.group):
+        key = columns.sheet.columns[record_id]
     elif roles.group and roles.group in columns:
         key = columns[roles.group]
         no_one.update(map(fold, mapping.missing.get(roles.group, ())))
