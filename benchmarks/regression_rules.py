@@ -18,7 +18,6 @@ from unittest.mock import patch
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fedgrove_shared.estimation import ratios
 from fedgrove_shared.methods.regression.design import deviations_of
 from fedgrove_shared.methods.regression.equations import time_grid
 from fedgrove_shared.methods.regression.noisy import (
@@ -78,10 +77,6 @@ RULES = {
     "The information is drawn to the implied one": (
         "700 people",
         [patch.object(information, "denoised_about", as_measured)],
-    ),
-    "Correlations that are plain only together": (
-        "a blank form",
-        [patch.object(ratios, "beyond_noise", lambda matrix, variance: 0)],
     ),
     "A narrow prior on flags for blanks": (
         "a blank form",

@@ -35,8 +35,6 @@ def denoised_about(
 
     `prior_variances` are those of the relative errors in the pattern's diagonal, some of which may
     be far better known than others. The entries off the diagonal are left to `moments.denoised`.
-    Many of them may be lost in the noise one by one, and yet be plain together, as when a whole
-    form is blank. That part is put back.
     """
     diagonal = pattern.diagonal()
     noise_variances = DIAGONAL_NOISE * total.variance / diagonal**2
@@ -45,9 +43,7 @@ def denoised_about(
     matrix = total.value.copy()
     np.fill_diagonal(matrix, diagonal * ratios)
     rescaled = pattern * np.sqrt(np.outer(ratios, ratios))
-    by_entry = denoised(total._replace(value=matrix), rescaled)
-    spikes = beyond_noise(total.value - by_entry.value, total.variance)
-    return by_entry._replace(value=by_entry.value + spikes), ratios, errors
+    return denoised(total._replace(value=matrix), rescaled), ratios, errors
 
 
 def beyond_noise(matrix: Floats, noise_variance: float) -> Floats:

@@ -99,7 +99,6 @@ def space_of(
     count_error = problem.description.noise / rarer_count.clip(1)
     prior_errors = np.where(shares > 0, count_error**2 + moments.SITE_SPREAD**4, 1)
     gram, ratios, variance_errors = denoised_about(gram, pattern, prior_errors)
-    np.fill_diagonal(gram.value, np.maximum(gram.value.diagonal(), ratios * pattern.diagonal()))
     correlations = moments.floored(correlations_of(gram.value), MIN_EIGENVALUE**2)
     deviations = np.sqrt(gram.value.diagonal() / kept)
     covariance = correlations * np.outer(deviations, deviations)
