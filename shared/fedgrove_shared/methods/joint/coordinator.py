@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.disclosure.products import with_coarse_gram, with_coarse_outcomes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.estimation.shrinkage import ROUNDING
@@ -61,6 +62,8 @@ def fit(
 
         is_early = number <= constants.EARLY_PART * rounds
         totals = federation.ask(request, part, early_sample if is_early else 1)
+        totals = with_coarse_gram(totals, description, state.nodes.encoder, state.nodes.scales)
+        totals = with_coarse_outcomes(totals, description, plan.study, request.loss.residual_scales)
         state = hierarchy.update(state, totals)
         errors.append(state.error)
         if screening and _has_settled(state):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.disclosure.products import with_coarse_gram
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.shrinkage import likeliest_scale
 from fedgrove_shared.features.description import Description
@@ -66,6 +67,7 @@ def fit(
         )
     request = ColumnMoments(encoder=encoder, prevalence=description.prevalence)
     totals = federation.ask(request, fitting_part)
+    totals = with_coarse_gram(totals, description, encoder, column_scales(encoder))
     prevalence = description.prevalence[usable]
     information = description.known[usable] * prevalence * (1 - prevalence)
     gaps = _estimated_gaps(totals, usable, information, description.rows)
