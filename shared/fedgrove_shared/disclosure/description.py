@@ -19,6 +19,8 @@ SOME = 0.5
 """It stands for a small count that must not be taken for none."""
 MAX_RUNS = 100_000
 """One number's histogram has at most this many runs of neighbouring values."""
+STAND_IN_BANDS = 65
+"""A histogram that stands in for a few people's values has so many bands."""
 
 
 def coarsened(exact: Description, study: Study) -> Description:
@@ -47,7 +49,7 @@ def coarsened(exact: Description, study: Study) -> Description:
         subgroups=_pairs(_subgroups(exact, features, study)),
         numbers=numbers,
         flow=tuple(to_tens(np.array(exact.flow))),
-        exposures=exact.exposures,
+        exposures=_exposures(exact),
         exact=exact,
     )
 
@@ -91,9 +93,11 @@ def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Dist
     counts = np.array(exact.counts)
     known, blanks = parts_to_tens(np.array([counts.sum(), exact.blanks]))
     if not known:  # even the bands were chosen to suit these few values
-        points = np.linspace(*declared_range, len(points))
+        points = np.linspace(*declared_range, STAND_IN_BANDS)
         even = np.full(len(points), STAND_IN / len(points) if counts.any() else 0)
         return Distribution(points=tuple(points), counts=tuple(even), blanks=blanks)
+    if is_small(counts.sum() - counts.max()):
+        return _nearly_constant(points[counts.argmax()], known, blanks, declared_range)
 
     # `known` may have been rounded up, so one run fewer leaves ten in each. A spread takes two.
     runs = int(np.clip(known // MIN_COUNT - 1, 2, MAX_RUNS))
@@ -106,6 +110,31 @@ def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Dist
         neighbours = np.abs(np.arange(len(points)) - bands[0]) == 1
         rounded[neighbours] = SOME
     return Distribution(points=exact.points, counts=tuple(rounded), blanks=blanks)
+
+
+def _nearly_constant(
+    common_value: float, known: float, blanks: float, declared_range: tuple[float, float]
+) -> Distribution:
+    """Return the stand-in for a histogram in which all but a few people share one value.
+
+    Its mean would give their number, and its bands their values. So `STAND_IN` people are spread
+    evenly over fixed bands.
+    """
+    points = np.linspace(*declared_range, STAND_IN_BANDS)
+    common_band = np.abs(points - common_value).argmin()
+    points[common_band] = common_value
+    counts = np.full(len(points), STAND_IN / len(points))
+    counts[common_band] = known
+    return Distribution(points=tuple(points), counts=tuple(counts), blanks=blanks)
+
+
+def _exposures(exact: Description) -> dict[int, float]:
+    """Return the mean exposures. Of a few people's, only the nearest power of ten is kept."""
+    exposures = dict(exact.exposures)
+    for task, mean in exact.exposures.items():
+        if is_small(exact.known[task]):
+            exposures[task] = 10.0 ** round(np.log10(mean))
+    return exposures
 
 
 def _subgroups(exact: Description, features: list[Distribution], study: Study) -> Floats:
