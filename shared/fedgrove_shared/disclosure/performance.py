@@ -31,7 +31,7 @@ def guarded(tasks: Sequence[Performance]) -> tuple[Performance, ...]:
         siblings = [other for other in shown if other.measure.outcome == task.measure.outcome]
         task = _apart_from(task, siblings)
         task = _over_time(task) if task.horizons else _thinned(task)
-        shown.append(replace(task, by_site=_sites(task.by_site)))
+        shown.append(replace(task, events=_events(task), by_site=_sites(task.by_site)))
     return tuple(map(_rounded, shown))
 
 
@@ -48,6 +48,12 @@ def coarse(estimate: Estimate, people: float, least_step: float = 0) -> Estimate
         low=_multiple(math.floor(estimate.low / step), step),
         high=_multiple(math.ceil(estimate.high / step), step),
     )
+
+
+def _events(task: Performance) -> float | None:
+    """Return its events, unless they are those of a few people who each had several."""
+    is_of_a_few = is_small(task.cases or 0) and not task.measure.is_risk
+    return None if is_of_a_few else task.events
 
 
 def _apart_from(task: Performance, siblings: Sequence[Performance]) -> Performance:
@@ -158,12 +164,12 @@ def _at(curve: Curve, kept: Flags) -> Curve | None:
 
 
 def _sites(sites: Sequence[Performance]) -> tuple[Performance, ...]:
-    """The width of an interval gives a site's events, and subtraction then gives those of the sites
+    """The width of an interval gives a site's cases, and subtraction then gives those of the sites
     that have too few for a figure. If that is a small count, the smallest other site joins them."""
     shown = [site for site in sites if site.score]
     people = sum(site.records for site in sites if not site.score)
-    events = sum(site.events or 0 for site in sites if not site.score)
-    if not (shown and is_small(np.array([events, people - events])).any()):
+    cases = sum(site.cases or 0 for site in sites if not site.score)
+    if not (shown and is_small(np.array([cases, people - cases])).any()):
         return tuple(sites)
     smallest = min(shown, key=lambda site: site.records)
     return tuple(_blank(site) if site is smallest else site for site in sites)
@@ -176,12 +182,12 @@ def _blank(task: Performance) -> Performance:
 
 def _rounded(task: Performance) -> Performance:
     people = max(task.records, 1)
-    events = max(task.events or people, 1)
+    cases = max(task.cases or people, 1)
 
     def figure(key: str, estimate: Estimate) -> Estimate:
         """A rare share varies little, but one person moves it by 1 ÷ n all the same."""
         if key in ON_THE_WHOLE and task.events:
-            return coarse(estimate, people, estimate.value / events)
+            return coarse(estimate, people, estimate.value / cases)
         return coarse(estimate, people, 1 / people if key == COVERAGE.key else 0)
 
     plots = task.plots
@@ -191,7 +197,7 @@ def _rounded(task: Performance) -> Performance:
         calibration=tuple(_rounded_point(point, task) for point in task.calibration),
         net_benefit=tuple(_rounded_decision(decision, people) for decision in task.net_benefit),
         plots=plots._replace(
-            roc=tuple(_rounded_roc(point, events, people - events) for point in plots.roc),
+            roc=tuple(_rounded_roc(point, cases, people - cases) for point in plots.roc),
             decisions=tuple(_rounded_decision(decision, people) for decision in plots.decisions),
             incidence=plots.incidence and _rounded_curve(plots.incidence),
             incidence_by_risk=tuple(map(_rounded_curve, plots.incidence_by_risk)),

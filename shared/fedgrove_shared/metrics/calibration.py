@@ -139,7 +139,8 @@ def groups_by_score(
 
     The groups start with equal sizes, as many as the people and the noise allow. Neighbours are
     then joined until the model expects each to hold the information, size × V(mean), of five
-    events. To hide small counts, what was observed must also hold that of ten.
+    events. To hide small counts, what was observed must also hold that of ten, and a number or a
+    count must be other than 0 in ten people.
     """
     points = sample.points
     size = points.size
@@ -152,7 +153,8 @@ def groups_by_score(
         return []
     bands = points.bands(int(count))
     weights = points.design.weights
-    terms = points.sizes, points.sizes * points.means, points.outcomes
+    cases = points.outcomes if points.nonzero is None else points.nonzero
+    terms = points.sizes, points.sizes * points.means, points.outcomes, cases
     sums = np.column_stack([np.bincount(bands, weights * term) for term in terms])
 
     def information(size: float, total: float) -> float:
@@ -161,10 +163,11 @@ def groups_by_score(
 
     ends: list[int] = []
     for end in range(1, len(sums) + 1):
-        people, expected, observed = sums[max(ends, default=0) : end].sum(axis=0)
+        people, expected, observed, affected = sums[max(ends, default=0) : end].sum(axis=0)
         if people <= 0 or information(people, expected) < MIN_COUNT / 2:
             continue
-        if not hides_small_counts or information(people, observed) >= MIN_COUNT:
+        evidence = min(information(people, observed), affected + SLACK)
+        if not hides_small_counts or evidence >= MIN_COUNT:
             ends.append(end)
     groups = np.searchsorted(ends[:-1], bands, "right")
     return [points.among((groups == group).astype(float)) for group in range(len(ends))]

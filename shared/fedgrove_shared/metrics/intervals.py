@@ -41,6 +41,11 @@ class Estimate(Schema):
         value, low, high = (min(max(end, least), most) for end in (value, low, high))
         return cls(value=value, low=low, high=high)
 
+    def spanning(self, other: "Estimate") -> "Estimate":
+        """Return the same value, with an interval that holds the other's too."""
+        low = min(self.low, other.low)
+        return Estimate(value=self.value, low=low, high=max(self.high, other.high))
+
     def minus(self, other: "Estimate") -> "Estimate":
         """Return the difference from an independent estimate. The arms add in squares."""
         value = self.value - other.value

@@ -28,6 +28,8 @@ class Performance:
     measure: Measure
     records: float
     events: float | None
+    cases: float | None = None
+    """These are `Sample.cases`, which are never written."""
     figures: dict[str, Estimate | None]
     """These are by key. One that would rest on too few people, or on noise, is None."""
     calibration: tuple[CalibrationPoint, ...] = ()
@@ -81,12 +83,7 @@ def judge(measure: Measure, samples: Samples, setting: Setting) -> Performance:
 
     def of_part(sample: Sample, figures: Sequence[Figure]) -> Performance:
         estimates = {
-            figure.key: figure.estimate(
-                figure.definition(sample) if sample.is_enough else None,
-                held_out=setting.held_out,
-                overall=overall_score,
-            )
-            for figure in figures
+            figure.key: _estimate(figure, sample, setting, overall_score) for figure in figures
         }
         return _counted(measure, sample, estimates)
 
@@ -115,10 +112,7 @@ def _overall(
     figures = {}
     for figure in measure.figures:
         sample = on_the_whole if figure.key in ON_THE_WHOLE else detailed
-        statistic: Linearised | None = figure.definition(sample) if sample.is_enough else None
-        figures[figure.key] = figure.estimate(
-            statistic, held_out=setting.held_out, overall=statistic
-        )
+        figures[figure.key] = _estimate(figure, sample, setting)
     performance = _counted(measure, on_the_whole, figures)
     if not detailed.is_enough:
         return performance
@@ -135,6 +129,29 @@ def _overall(
     )
 
 
+def _estimate(
+    figure: Figure, sample: Sample, setting: Setting, overall: Linearised | None = None
+) -> Estimate | None:
+    """Return the figure, with an interval that allows for whatever was clipped from the sample.
+
+    If the sample is a part of the people, `overall` is the score of them all.
+    """
+    if not sample.is_enough:
+        return None
+    statistic = figure.definition(sample)
+    estimate = figure.estimate(statistic, held_out=setting.held_out, overall=overall or statistic)
+    for extreme in sample.unclipped:
+        if estimate and (other := figure.of(extreme, held_out=setting.held_out)):
+            estimate = estimate.spanning(other)
+    return estimate
+
+
 def _counted(measure: Measure, sample: Sample, figures: dict[str, Estimate | None]) -> Performance:
     events = sample.events.value if sample.events else None
-    return Performance(measure=measure, records=sample.people.value, events=events, figures=figures)
+    return Performance(
+        measure=measure,
+        records=sample.people.value,
+        events=events,
+        cases=sample.cases,
+        figures=figures,
+    )

@@ -13,6 +13,7 @@ from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.metrics.linearised import Design, Linearised
 from fedgrove_shared.metrics.precision import is_enough
+from fedgrove_shared.small_counts import is_small
 
 
 class Sample(ABC):
@@ -26,6 +27,11 @@ class Sample(ABC):
     def events(self) -> Linearised | None:
         """Return how many events were seen, for an outcome that has them."""
         return None
+
+    @property
+    def cases(self) -> float | None:
+        """Return how many people had an event, or an amount other than 0, if that is known."""
+        return self.events.value if self.events else None
 
     @property
     @abstractmethod
@@ -57,6 +63,11 @@ class Sample(ABC):
         """Say whether there are enough people for figures that others will read."""
         return is_enough(self.people)
 
+    @property
+    def unclipped(self) -> tuple["Sample", ...]:
+        """Return the extremes of what it might have been, had no one's error been clipped."""
+        return ()
+
 
 class Correction(NamedTuple):
     """This is the total of the true predictions, less that of the rows which stand for them."""
@@ -79,6 +90,8 @@ class Points(Sample):
     """These are on the scale of the likelihood's link."""
     outcomes: Floats
     sizes: Floats
+    nonzero: Floats | None = None
+    """For a number or a count without noise, this is 1 for a person whose outcome is not 0."""
     strata: Ints | None = None
     """Rows are compared with each other only within a stratum."""
     knots: float = math.inf
@@ -114,8 +127,10 @@ class Points(Sample):
     def among(self, members: Floats) -> "Points":
         """Return the sample in which only the rows with a 1 count."""
         outcomes = self.outcomes * members
+        sizes = self.sizes * members
+        nonzero = None if self.nonzero is None else self.nonzero * members
         return replace(
-            self, outcomes=outcomes, sizes=self.sizes * members, correction=NO_CORRECTION
+            self, outcomes=outcomes, sizes=sizes, nonzero=nonzero, correction=NO_CORRECTION
         )
 
     def bands(self, count: int) -> Ints:
@@ -160,6 +175,16 @@ class Amounts(Sample):
     @property
     def people(self) -> Linearised:
         return self.totals["people"]
+
+    @property
+    def cases(self) -> float | None:
+        rows = self.rows
+        return None if rows.nonzero is None else float(rows.design.weights @ rows.nonzero)
+
+    @property
+    def is_enough(self) -> bool:
+        """If only a few outcomes are not 0, every figure rests on those people, and counts them."""
+        return is_enough(self.people) and not is_small(self.cases or 0)
 
     @property
     def size(self) -> Linearised:

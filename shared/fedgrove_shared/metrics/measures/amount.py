@@ -2,7 +2,8 @@
 
 Each person adds a few terms, and every figure is a function of their totals. The totals of the
 terms' products give the sampling variance, with no assumption about the errors. For the calibration
-curve, sizes, errors and squared errors are also summed at each knot.
+curve, sizes, errors and squared errors are also summed at each knot. Exact sums also count the
+people there whose outcome is not 0, so that no figure is shown that rests on a few of them.
 
 Each sum is multiplied by a gain. The gains share a person's bound by how much each sum needs
 precision, so that someone at the error limit whose prediction is ordinary has a length of about 1.
@@ -80,7 +81,7 @@ class Amount(Measure):
 
     def size(self, bins: Bins) -> int:
         terms = len(self.units(bins))
-        return terms + terms * (terms + 1) // 2 + len(KNOT_GAINS) * bins.knots
+        return terms + terms * (terms + 1) // 2 + len(_knot_units(bins)) * bins.knots
 
     def tally(self, rows: Predicted, bins: Bins) -> Tally:
         errors = self.errors(rows)
@@ -93,7 +94,10 @@ class Amount(Measure):
         cut = scaled / np.maximum(np.sqrt(row_dots(scaled, scaled)) / longest, 1)[:, None]
         first, second = np.triu_indices(scaled.shape[1])
         overall = np.hstack([scaled, PRODUCT_GAIN * cut[:, first] * cut[:, second]])
-        by_knot = np.column_stack([self.sizes(rows.values), errors, errors**2]) / _knot_units(bins)
+        knot_terms = [self.sizes(rows.values), errors, errors**2]
+        if bins.is_exact:
+            knot_terms.append(_nonzero(rows))
+        by_knot = np.column_stack(knot_terms) / _knot_units(bins)
         return joined(dense(overall * rows.weights[:, None]), at_knots(*dense(by_knot), rows, bins))
 
     def from_rows(self, rows: Predicted) -> Amounts:
@@ -107,6 +111,7 @@ class Amount(Measure):
             scores=rows.scores,
             outcomes=rows.values[:, 0],
             sizes=self.sizes(rows.values),
+            nonzero=_nonzero(rows),
             strata=rows.folds,
         )
         totals = {name: design.total(term) for name, term in terms.items()}
@@ -139,24 +144,34 @@ class Amount(Measure):
     def _points(self, by_knot: Floats, noise: float, bins: Bins) -> Points:
         """Each score gets two rows. One has its size and is predicted rightly, and one its error.
 
-        Given the predictions, only the second varies from sample to sample.
+        Given the predictions, only the second varies from sample to sample. With exact sums, a
+        third row counts the people whose outcome is not 0.
         """
         units = _knot_units(bins)
-        design, (kinds, places) = as_rows(by_knot[:2], noise, bins, np.diag(units[:2]))
+        as_weights = [0, 1, 3] if bins.is_exact else [0, 1]
+        mixing = np.diag(units[as_weights])
+        design, (kinds, places) = as_rows(by_knot[as_weights], noise, bins, mixing)
         squares = bins.to_rows(by_knot[2] * units[2])[places]
+        is_size = kinds == 0
         is_error = kinds == 1
         scores = bins.scores[places]
         return Points(
             design=replace(design, variances=np.where(is_error, squares, 0)),
             likelihood=self.likelihood,
             scores=scores,
-            outcomes=np.where(is_error, 1, self.likelihood.mean(scores)),
-            sizes=np.where(is_error, 0.0, 1.0),
+            outcomes=np.select([is_size, is_error], [self.likelihood.mean(scores), 1.0]),
+            sizes=np.where(is_size, 1.0, 0.0),
+            nonzero=np.where(is_size | is_error, 0.0, 1.0) if bins.is_exact else None,
             knots=bins.knots,
         )
+
+
+def _nonzero(rows: Predicted) -> Floats:
+    """Return 1 for each row whose outcome is known and is not 0."""
+    return np.where(np.abs(rows.values[:, 0]) > 0, 1.0, 0.0)
 
 
 def _knot_units(bins: Bins) -> Floats:
     limit = bins.error_limit
     units: Floats = np.array([bins.exposure, limit, limit * limit]) / KNOT_GAINS
-    return units
+    return np.append(units, 1 / KNOT_GAINS[0]) if bins.is_exact else units

@@ -46,7 +46,7 @@ class Events(Amounts):
 
     @property
     def is_enough(self) -> bool:
-        return is_enough(self.people) and is_enough(self.events)
+        return super().is_enough and is_enough(self.events)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
@@ -14,6 +15,7 @@ from fedgrove_shared.metrics.accuracy import COVERAGE, R2, RMSE, WIDTH, total_sq
 from fedgrove_shared.metrics.bins import Bins
 from fedgrove_shared.metrics.calibration import BIAS, NUMBER_SLOPE, OBSERVED_EXPECTED, OBSERVED_MEAN
 from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.amount import Amount
 from fedgrove_shared.metrics.measures.measure import Bar, Plots, Predicted, Predicts, joined
@@ -24,6 +26,16 @@ from fedgrove_shared.privacy.knots import Knots
 BARS = 17
 """The histogram of errors runs between the two error limits. Its end bars hold all beyond them."""
 BAR_GAIN = 0.2
+TAIL_INDEX = 3
+"""Beyond the limit, the share of errors above x is taken to fall no slower than x to minus this
+power. It is the heaviest whole-numbered Pareto tail that has a variance."""
+
+
+class Clipped(NamedTuple):
+    """This is the most that clipping is thought to have taken from two totals."""
+
+    errors: float
+    squares: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +43,27 @@ class Numbers(Amounts):
     is_ratio_scale: bool
     """Observed ÷ expected has a meaning only for a number that cannot be negative."""
     bars: tuple[Bar, ...] = ()
+    clipped: Clipped | None = None
 
     @property
     def expected(self) -> Linearised | None:
         return super().expected if self.is_ratio_scale else None
+
+    @property
+    def unclipped(self) -> tuple[Sample, ...]:
+        """Return it with the clipped tail put back above the predictions, and then below them."""
+        if self.clipped is None:
+            return ()
+        errors = self.totals["error"]
+        squares = self.totals["error²"]
+        extremes = []
+        for shift in (self.clipped.errors, -self.clipped.errors):
+            restored = {
+                "error": errors.mapped(errors.value + shift, 1),
+                "error²": squares.mapped(squares.value + self.clipped.squares, 1),
+            }
+            extremes.append(replace(self, totals={**self.totals, **restored}, clipped=None))
+        return tuple(extremes)
 
 
 @dataclass(frozen=True)
@@ -134,7 +163,13 @@ class Errors(Amount):
 
     def from_sums(self, sums: Floats, noise: float, bins: Bins, nuisance: Floats) -> Amounts:
         sample = super().from_sums(sums[:-BARS], noise, bins, nuisance)
-        return _with_bars(sample, sums[-BARS:] / BAR_GAIN, noise / BAR_GAIN**2, bins.error_limit)
+        assert isinstance(sample, Numbers)
+        counts = sums[-BARS:] / BAR_GAIN
+        count_noise = noise / BAR_GAIN**2
+        if not bins.is_exact:
+            clipped = _clipped(sample, counts, count_noise, bins.error_limit)
+            sample = replace(sample, clipped=clipped)
+        return _with_bars(sample, counts, count_noise, bins.error_limit)
 
     def error_scale(self, sample: Sample, predicted: float) -> float:
         assert isinstance(sample, Amounts)
@@ -147,6 +182,32 @@ class Errors(Amount):
 
 def _bars_of(errors: Floats, limit: float) -> Ints:
     return Knots(np.linspace(-1, 1, BARS + 1)[1:-1]).locate(errors / limit)
+
+
+def _clipped(sample: Numbers, counts: Floats, noise: float, limit: float) -> Clipped | None:
+    """Return the most that the `limit` L took from the errors, or None if they are bell-shaped.
+
+    `counts` are the histogram's bars, each with this variance of `noise`. The m people at the limit
+    are too few to count through that noise, so m is bounded in two ways. They are in the two end
+    bars. And their squares, m·L², are among those that exceed a normal curve's, where that curve
+    is as tall as the tallest bar. Under a Pareto tail of index α, each of them lost L ÷ (α − 1) of
+    their error and 2L² ÷ (α − 2) of its square.
+    """
+    people = sample.people.value
+    if not (people > 0 and counts.max() > 0):
+        return None
+    tallest_share = min(counts.max() / people, 1)
+    half_bar = limit / BARS
+    bell_deviation = half_bar / ndtri((1 + tallest_share) / 2)
+    beyond_bell = sample.totals["error²"].value - people * bell_deviation**2
+    in_end_bars = max(counts[0] + counts[-1], 0) + Z * math.sqrt(2 * noise)
+    at_limit = min(beyond_bell / limit**2, in_end_bars)
+    if at_limit <= 0:
+        return None
+    return Clipped(
+        errors=at_limit * limit / (TAIL_INDEX - 1),
+        squares=at_limit * 2 * limit**2 / (TAIL_INDEX - 2),
+    )
 
 
 def _with_bars(sample: Amounts, counts: Floats, noise: float, limit: float) -> Amounts:
