@@ -52,7 +52,7 @@ def with_coarse_outcomes(
         return totals
     gaps = np.ones(len(scales))
     for task, labels in description.exact.numbers.items():
-        values = np.compress(labels.counts, labels.points)
+        values = np.array(labels.points)[np.flatnonzero(labels.counts)]
         gaps[task] = np.ptp(values) * (study.tasks[task].span or 1) if len(values) == 2 else 0
     one_person = np.outer(gaps * scales, gaps * scales)
     is_rounded = one_person > 0
