@@ -162,7 +162,7 @@ def study_file() -> Blocks:
         if kind.model_fields.keys() - (common := {"type", *variables.Variable.model_fields}):
             yield keys(kind, without=common)
     for heading, schema in {
-        "## `[columns]`": definition.Columns,
+        "## `[columns]`": definition.ColumnRoles,
         "## Each entry of `[population]`": definition.Attribute,
         "## `[cohort]`": definition.Cohort,
         "## `[model]`": definition.ModelChoice,
