@@ -21,7 +21,7 @@ from fedgrove_client.tables.parsing.columns import Columns, Fault, Parsed
 from fedgrove_client.tables.parsing.dates import parse_dates
 from fedgrove_client.tables.parsing.derived import DerivedColumns
 from fedgrove_client.tables.parsing.labels import parse_labelled_numbers
-from fedgrove_client.tables.parsing.levels import parse_levels
+from fedgrove_client.tables.parsing.levels import MIXED_LEVELS, parse_levels
 from fedgrove_client.tables.parsing.numbers import NumberRules
 from fedgrove_client.tables.readers import redcap
 from fedgrove_client.tables.readers.omop.follow_up import check_follow_up
@@ -356,7 +356,12 @@ class RecordReader:
         texts, positions = distinct(columns[name])
         cells = [own_codes.get(text) or text for text in texts.to_pylist()]
         if any(_meaning(label) in accepted for label in labels.values()):
+            by_code = np.array([_meaning(cell) in accepted for cell in cells], bool)
             cells = [labels.get(cell, cell) for cell in cells]
+            by_label = np.array([_meaning(cell) in accepted for cell in cells], bool)
+            named = set(map(_meaning, labels.values()))
+            if not accepted <= named and (by_code & ~by_label).any():
+                columns.complain(name, (by_code & ~by_label)[positions], MIXED_LEVELS)
         holds = [
             fold(cell) not in missing
             and (fold(cell) not in BLANK_WORDS if codes is None else _meaning(cell) in accepted)

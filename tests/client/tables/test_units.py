@@ -84,11 +84,12 @@ def test_a_studys_id_cannot_join_two_redcap_records_unseen(approve):
     assert "different values of 'pnr' are joined" in sign
 
 
+@pytest.mark.parametrize("name", ["pnr", "redcap_id"])
 @pytest.mark.parametrize("heading", ["", "X", "Unnamed: 0"])
-def test_row_numbers_before_the_record_id_hide_no_repeats(approve, heading):
-    text = f"{heading},pnr,redcap_repeat_instance,tube,age,y / 0,1,1,t1,50,0 / 1,1,2,t2,51,1"
+def test_row_numbers_before_the_record_id_hide_no_repeats(approve, heading, name):
+    text = f"{heading},{name},redcap_repeat_instance,tube,age,y / 0,1,1,t1,50,0 / 1,1,2,t2,51,1"
     (sign,) = approve(text, study_of(columns={"id": "tube"})).repeats
-    assert "'pnr' has 1 values that come with more than one record" in sign
+    assert f"'{name}' has 1 values that come with more than one record" in sign
 
 
 def test_an_export_without_its_record_id_needs_the_operators_word(approve):
@@ -100,6 +101,20 @@ def test_a_record_id_of_any_name_joins_rows_before_the_group_does(approve):
     text = "pin,redcap_event_name,home,age,y / 1,v1,h,50, / 1,v2,,,1 / 2,v1,h,60, / 2,v2,,,0"
     approved = approve(text, study_of(columns={"group": "home"}))
     assert not approved.repeats and len(approved) == 2
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        study_of(AGE | {"sex": {"type": "category", "levels": ["0", "1", "Other"]}}),
+        study_of(cohort={"only": {"sex": ["0", "1", "Other"]}}),
+    ],
+)
+def test_one_persons_label_cannot_turn_the_others_codes_into_blanks(study, tmp_path):
+    table = pd.DataFrame({"age": 50, "sex": pd.Categorical(["Female", "Male", "Other"]), "y": 1})
+    table.to_stata(tmp_path / "ward.dta", write_index=False)
+    with pytest.raises(TableError, match="other values are named by their labels"):
+        read_for_approval(tmp_path / "ward.dta", study, SiteMapping(blank_invalid=True))
 
 
 def test_one_cells_nanoseconds_change_no_other_date():

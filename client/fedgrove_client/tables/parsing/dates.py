@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -94,11 +95,11 @@ def _days(texts: "pd.Series[str]", date_format: str) -> Floats:
     except (ValueError, re.error):
         raise UnreadableError(f"date_format {date_format!r} is not a form like %d/%m/%Y.") from None
 
+    @cache
     def day(text: str) -> float:
         try:
             return datetime.strptime(text, date_format).toordinal() - _EPOCH.toordinal()
         except ValueError:
             return np.nan
 
-    positions, different = pd.factorize(texts)
-    return np.array([day(text) for text in different], float)[positions]
+    return np.array([day(text) for text in texts], float)

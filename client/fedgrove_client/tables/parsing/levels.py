@@ -13,6 +13,10 @@ from fedgrove_client.tables.parsing.labels import plain_answer, stated_number, w
 from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold, is_number, level_codebook
 
 _UNDECLARED = -1
+MIXED_LEVELS = (
+    "is named in the study by its code, while other values are named by their labels. Name them "
+    "all in one way, or map them under [codes]."
+)
 
 
 def parse_levels(
@@ -65,6 +69,9 @@ def parse_levels(
     faults = [(undeclared[positions], complaint)] if undeclared.any() else []
     worded = int(blank_words[positions].sum()) if blank_words.any() else 0
     parsed = Parsed(meanings[positions], faults, worded)
+    if labelled and (by_code := undeclared & [code in book for code in stored]).any():
+        # Another label decided that these cells are not read, so no flag may blank them.
+        return parsed._replace(conflict=(by_code[positions], MIXED_LEVELS))
     if not codes and not labelled:
         disputed = np.isin(stored, disputed_codes(value_labels, book.__contains__))
         disputed &= undeclared | ~np.isnan(meanings)

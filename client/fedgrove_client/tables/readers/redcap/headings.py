@@ -27,6 +27,7 @@ LABELLED_HEADINGS = {
     "data access group": "redcap data access group",
     "survey identifier": "redcap survey identifier",
 }
+_RAW_HEADINGS = frozenset(LABELLED_HEADINGS.values())
 _AS_REDCAP_WRITES = frozenset(heading.title() for heading in LABELLED_HEADINGS)
 RECORD_ID = re.compile(r"(.* )?id|(record|study|participant|patient|subject) ?(id|no|number)?")
 
@@ -51,7 +52,7 @@ def redcap_columns(header: list[str], mapping: SiteMapping) -> dict[str, int]:
     and only exactly as REDCap writes it, unless the mapping says that the table is an export.
     """
     positions = [
-        position for position, title in enumerate(header) if fold_name(title).startswith("redcap ")
+        position for position, title in enumerate(header) if fold_name(title) in _RAW_HEADINGS
     ]
     if not positions:
         fields = field_names(header, mapping.dictionary)
