@@ -8,11 +8,10 @@ from fedgrove_shared.metrics.calibration import OBSERVED_EXPECTED, mean_expected
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.samples import Sample
+from fedgrove_shared.reporting.findings import USEFUL
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.small_counts import SLACK
 
-USEFUL = 0.6
-"""The report calls a concordance better than chance from this value on."""
 SMALL_MISS = 0.1
 """A miss is never reported if it is under this share of `Measure.error_scale`."""
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from fedgrove_client.report.accuracy import GroupCheck
 from fedgrove_client.report.benefit import Benefit, Comparison
-from fedgrove_client.report.checks import USEFUL, Check
+from fedgrove_client.report.checks import Check
 from fedgrove_client.report.effects import Drivers
 from fedgrove_client.report.quantities import Quantity
 from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
+from fedgrove_shared.reporting.findings import USEFUL
 from fedgrove_shared.reporting.table import Entry, Row
 from fedgrove_shared.study.definition import Study
 

@@ -10,7 +10,7 @@ from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report import lines, panels
 from fedgrove_client.report.accuracy import Accuracy
 from fedgrove_client.report.benefit import Benefit, benefit
-from fedgrove_client.report.checks import USEFUL, Check
+from fedgrove_client.report.checks import Check
 from fedgrove_client.report.conclusions import Standing, worthwhile
 from fedgrove_client.report.concordance import MIN_IN_CLASS
 from fedgrove_client.report.effects import effects
@@ -153,5 +153,4 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         panels=panels,
         MIN_IN_CLASS=MIN_IN_CLASS,
         SMALL_GAIN=SMALL_GAIN,
-        USEFUL=USEFUL,
     )

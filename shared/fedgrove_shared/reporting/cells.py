@@ -101,6 +101,11 @@ def decimals(span: tuple[float, float]) -> int:
     return max(math.ceil(-math.log10((span[1] - span[0]) / 500)), 0)
 
 
+def mid_sentence(name: str) -> str:
+    """Return a figure's name in lower case, unless it is a symbol such as AUC or R²."""
+    return name if name.isupper() else name.lower()
+
+
 def listed(names: Iterable[str]) -> str:
     *others, last = names
     if any("," in name or " and " in name for name in (*others, last)):

@@ -12,6 +12,9 @@ from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.reporting.cells import number
 from fedgrove_shared.reporting.withholding import informative
 
+USEFUL = 0.6
+"""A report calls a concordance better than chance from this value on."""
+
 
 class IdealCheck(NamedTuple):
     """An estimate, and what it would be if all were well."""

@@ -44,7 +44,14 @@ from fedgrove_shared.study.definition import Study
 
 REPORT_FILE = "report.html"
 
-_FILTERS = (cells.cell, cells.decimals, cells.figures, cells.listed, cells.number)
+_FILTERS = (
+    cells.cell,
+    cells.decimals,
+    cells.figures,
+    cells.listed,
+    cells.mid_sentence,
+    cells.number,
+)
 _CALLS = (cells.estimate, cells.shown, cells.withheld, figure, flow_diagram, result, section, table)
 
 
@@ -119,6 +126,7 @@ def _environment(package: str) -> Environment:
         version=release,
         MIN_COUNT=MIN_COUNT,
         TRIPOD=tripod.ITEMS,
+        USEFUL=findings.USEFUL,
         WIDEST=WIDEST,
     )
     return environment

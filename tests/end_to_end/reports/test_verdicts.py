@@ -1,0 +1,39 @@
+"""The sentences in which a report passes judgement must be true of the model."""
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+import fedgrove
+from counts import COUNT, with_counts
+from outcome_studies import people, study_of
+
+
+def text_of(folder):
+    return Markup((folder / "report.html").read_text("utf-8")).striptags()
+
+
+def test_a_good_model_of_a_count_is_described_as_one(tmp_path):
+    random = np.random.default_rng(0)
+    run = fedgrove.simulate(study_of(COUNT), with_counts(2000, random, frailty=2), tmp_path / "run")
+    assert "Its deviance explained" in text_of(tmp_path / "run/coordinator")
+    sizes = pd.read_csv(tmp_path / "run/coordinator/report_files/sample_size.csv", dtype=str)
+    assert "not used" in sizes.iloc[0].tolist()
+
+    fresh = with_counts(3000, random, frailty=2)
+    checked = fedgrove.validate(run, fresh, tmp_path / "fresh")
+    assert checked.performance["y"]["deviance_explained"].high < 0.2
+    assert "better than chance" not in text_of(tmp_path / "fresh")
+    assert "not clearly better" not in text_of(tmp_path / "fresh")
+
+    fedgrove.validate(run, fresh.assign(x=random.permutation(fresh.x)), tmp_path / "shuffled")
+    assert "not clearly better" in text_of(tmp_path / "shuffled")
+
+
+def test_a_figure_lost_to_noise_is_not_blamed_on_the_records_alone(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(300, random).assign(y=random.binomial(1, 0.1, 300))
+    fedgrove.simulate(study_of({"type": "binary"}, noise=True), table, tmp_path)
+    text = text_of(tmp_path / "coordinator")
+    assert "The noise for privacy was too large, for this many records, to tell how well" in text
+    assert "too few records to tell" not in text
