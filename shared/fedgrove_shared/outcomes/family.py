@@ -124,6 +124,10 @@ class Family(Variable, ABC):
             for place, task in enumerate(tasks)
         )
 
+    def residual_squares(self, name: str) -> int:
+        """Return how many of one person's residuals, each within ±1, can be large at once."""
+        return len(self.tasks(name))
+
     @property
     def pooled_sums(self) -> PooledSums | None:
         """Declare the sums, if any, that its predictions need besides the calibration line."""

@@ -213,6 +213,10 @@ class SurvivalOutcome(Family):
         last = len(self.horizons) - 1
         return (measure(name, name, self.label or name, (last,), self, self.horizons[last]),)
 
+    def residual_squares(self, name: str) -> int:
+        """A person has one event at most, and their other residuals are together about as large."""
+        return min(len(self.tasks(name)), 2)
+
     @property
     def pooled_sums(self) -> PooledSums:
         return PooledSums(self.timing.what, self.timing.size, self.timing.weight)

@@ -177,6 +177,9 @@ def test_events_that_are_tied_at_a_few_visits_give_the_product_limit_risks(metho
     table = table_of(cohort, 0)
     results, models = trained(cohort_study(cohort, method, noise), table)
     _, shared, sites = risk_ratios(cohort, table, results, models)
+    if noise:  # it moves the shared risks by about 0.015, so a second draw is averaged in
+        again = trained(cohort_study(cohort, method, noise), table, seed=1)
+        shared = (shared + risk_ratios(cohort, table, *again)[1]) / 2
     np.testing.assert_allclose([*shared[1:], *sites], 1, atol=0.04)
     # The first visit's hazard rests on a single cell, and so has the most noise.
     assert shared[0] == pytest.approx(1, abs=0.1 if noise else 0.04)

@@ -103,8 +103,14 @@ def _shrunk_slopes(changes: Estimate, prior_scale: float) -> Estimate:
 
 
 def shrunk_residuals(residuals: Estimate, prior_sd: Floats) -> Estimate:
-    """Return the posterior of Σ m·(y − μ), which was expected to lie within `prior_sd` of zero."""
-    factors = shrinkage_factors(residuals.value / prior_sd, residuals.variance / prior_sd**2, 1)
+    """Return the posterior of Σ m·(y − μ), which was expected to lie within `prior_sd` of zero.
+
+    The sums can widen that prior. They cannot narrow it, since it holds a noise that is known.
+    """
+    factors = np.maximum(
+        shrinkage_factors(residuals.value / prior_sd, residuals.variance / prior_sd**2, 1),
+        prior_sd**2 / (prior_sd**2 + residuals.variance),
+    )
     return Estimate(factors * residuals.value, factors * residuals.variance)
 
 

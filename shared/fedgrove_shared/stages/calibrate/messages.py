@@ -79,8 +79,10 @@ class Calibrate(Request):
             declared["environments"] = (f"{residuals}, by environment", (tasks,), "environment")
             what = "the site's own mean score, for each person, by environment"
             declared["case mix"] = (what, (tasks,), "environment")
+        squares = sum(family.residual_squares(name) for name, family in plan.study.outcomes.items())
+        bounds = dict.fromkeys(("level", "slope", "environments"), squares**0.5)
         statistics = {
-            name: Statistic(what, shape, tasks**0.5, WEIGHTS[name], scope)
+            name: Statistic(what, shape, bounds.get(name, tasks**0.5), WEIGHTS[name], scope)
             for name, (what, shape, scope) in declared.items()
         }
         for name, family in plan.study.outcomes.items():
