@@ -11,7 +11,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution, declared_subgroups
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.small_counts import STAND_IN, is_small, parts_to_tens, to_tens
+from fedgrove_shared.small_counts import SLACK, STAND_IN, is_small, parts_to_tens, to_tens
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
@@ -87,7 +87,8 @@ def _levels(exact: Distribution) -> Distribution:
 def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Distribution:
     """Microaggregate a histogram: each run of ten or so neighbouring values moves to its mean.
 
-    So no band tells of a few people in a tail, and the mean and the quantiles barely move.
+    The outermost nine at each end are first moved in to the tenth. So no band tells of a few people
+    in a tail, and the quantiles barely move.
     """
     points = np.array(exact.points)
     counts = np.array(exact.counts)
@@ -99,10 +100,15 @@ def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Dist
     if is_small(counts.sum() - counts.max()):
         return _nearly_constant(points[counts.argmax()], known, blanks, declared_range)
 
+    # The mean of the outermost run would tell how many people lie beyond their neighbours.
+    depth = min(MIN_COUNT - 1, counts.sum() / 2 - 1) + SLACK
+    inner_ends = points[np.searchsorted(counts.cumsum(), [depth, counts.sum() - depth])]
+    values = points.clip(*inner_ends)
+
     # `known` may have been rounded up, so one run fewer leaves ten in each. A spread takes two.
     runs = int(np.clip(known // MIN_COUNT - 1, 2, MAX_RUNS))
     ends = np.linspace(0, counts.sum(), runs + 1)
-    sums = np.interp(ends, np.r_[0, counts.cumsum()], np.r_[0, (counts * points).cumsum()])
+    sums = np.interp(ends, np.r_[0, counts.cumsum()], np.r_[0, (counts * values).cumsum()])
     means = np.diff(sums) / np.diff(ends)
     bands = np.searchsorted(points[:-1] / 2 + points[1:] / 2, means)
     rounded = np.bincount(bands, minlength=len(points)) * known / runs

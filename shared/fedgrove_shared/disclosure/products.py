@@ -12,7 +12,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation.moments import floored
-from fedgrove_shared.features.description import Description
+from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.protocol.messages import Totals
@@ -52,8 +52,9 @@ def with_coarse_outcomes(
         return totals
     gaps = np.ones(len(scales))
     for task, labels in description.exact.numbers.items():
-        values = np.array(labels.points)[np.flatnonzero(labels.counts)]
-        gaps[task] = np.ptp(values) * (study.tasks[task].span or 1) if len(values) == 2 else 0
+        commonest = np.array(labels.points)[np.argsort(labels.counts)[-2:]]
+        span = study.tasks[task].span or 1
+        gaps[task] = np.ptp(commonest) * span if _has_two_main_values(labels) else 0
     one_person = np.outer(gaps * scales, gaps * scales)
     is_rounded = one_person > 0
     products = totals["outcomes"].value.copy()
@@ -65,8 +66,8 @@ def with_coarse_outcomes(
 def _is_like_indicator(encoder: Encoder, exact: Description) -> Flags:
     """Say of each column whether its products with others like it give counts of people.
 
-    Those of levels and of flags for blanks do. So do a number's, if it has so few values that its
-    columns can pick out each of them, and so does the product of two such variables.
+    Those of levels and of flags for blanks do. So do a number's, if it has two main values, or so
+    few that its columns can pick out each. So does the product of two such columns.
     """
     with_levels = {column.variable for column in encoder.columns if column.role == "level"}
     widths = Counter(column.variable for column in encoder.columns if column.role != "missing")
@@ -74,7 +75,16 @@ def _is_like_indicator(encoder: Encoder, exact: Description) -> Flags:
         column.role == "missing"
         or column.variable in with_levels
         or np.count_nonzero(exact.features[column.variable].counts) <= widths[column.variable] + 1
+        or _has_two_main_values(exact.features[column.variable])
         for column in encoder.columns
     ]
     products = [plain[first] and plain[second] for first, second in encoder.products]
     return np.array(plain + products, dtype=bool)
+
+
+def _has_two_main_values(distribution: Distribution) -> bool:
+    """Say whether there are just two values, or else whether most people have one value and most
+    of the others have another."""
+    *others, second, first = sorted((0, *distribution.counts))
+    rest = sum(others)
+    return second > rest and (rest == 0 or first > second + rest)

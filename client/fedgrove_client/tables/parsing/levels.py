@@ -9,7 +9,12 @@ from fedgrove_client.tables.cells import Column, distinct
 from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.parsing.columns import Parsed
 from fedgrove_client.tables.parsing.label_scores import COMPLAINT, disputed_codes
-from fedgrove_client.tables.parsing.labels import plain_answer, stated_number, with_binary_codes
+from fedgrove_client.tables.parsing.labels import (
+    means_no_answer,
+    plain_answer,
+    stated_number,
+    with_binary_codes,
+)
 from fedgrove_shared.spelling import BLANK_WORDS, Codebook, fold, is_number, level_codebook
 
 _UNDECLARED = -1
@@ -69,7 +74,8 @@ def parse_levels(
     faults = [(undeclared[positions], complaint)] if undeclared.any() else []
     worded = int(blank_words[positions].sum()) if blank_words.any() else 0
     parsed = Parsed(meanings[positions], faults, worded)
-    if labelled and (by_code := undeclared & [code in book for code in stored]).any():
+    are_codes = [code in book and not means_no_answer(labels.get(code, "")) for code in stored]
+    if labelled and (by_code := undeclared & np.array(are_codes, bool)).any():
         # Another label decided that these cells are not read, so no flag may blank them.
         return parsed._replace(conflict=(by_code[positions], MIXED_LEVELS))
     if not codes and not labelled:

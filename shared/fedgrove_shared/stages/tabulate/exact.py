@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.small_counts import is_small, to_tens
 from fedgrove_shared.stages.tabulate.column import (
@@ -19,6 +20,9 @@ from fedgrove_shared.stages.tabulate.hiding import Layout, Split, hidden_counts,
 from fedgrove_shared.stages.tabulate.messages import Tabulate, tabulated
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
+
+FEW_VALUES = 4
+"""If a number takes no more values than this, its mean and SD come close to giving their counts."""
 
 
 class ExactTable:
@@ -85,11 +89,15 @@ class ExactTable:
         without_count = self._hidden[self._layout.variables[name][1]]
         without_mean = hidden_means(people, self._layout)
         overall_mean = _value(self.columns[0][Line(name, "", "mean")])
+        taken = counts[0] > 0
+        has_rare_value = 2 < taken.sum() <= FEW_VALUES and is_small(counts).any()
         for place, column in enumerate(self.columns):
             if is_small(people[0, place]):
                 column |= {Line(name, "", key): None for key in QUANTILES}
             elif without_count[place]:
                 _blur(column, name, counts[place], values[place], overall_mean)
+            if has_rare_value and not without_mean[place] and known[place]:
+                _round_to_tens_of_people(column, name, known[place], np.ptp(values[0, taken]))
             if without_mean[place]:
                 column |= {Line(name, "", key): None for key in ("mean", "sd")}
 
@@ -125,6 +133,25 @@ def _blur(column: Column, name: str, counts: Floats, values: Floats, overall_mea
         blurred[key] = values[np.searchsorted(counts.cumsum(), rank, "right")]
     for key, value in blurred.items():
         column[Line(name, "", key)] = Estimate(value=value, low=value, high=value)
+
+
+def _round_to_tens_of_people(column: Column, name: str, known: float, span: float) -> None:
+    """Round a mean and SD to the steps by which `MIN_COUNT` people can move them.
+
+    For a number with few values, n, Σx and Σx² would give the count of each. One person moves the
+    mean by up to span ÷ n, and the variance by up to span² ÷ n. A figure whose step would be too
+    coarse to mean much is hidden.
+    """
+    mean = _value(column[Line(name, "", "mean")])
+    variance = _value(column[Line(name, "", "sd")]) ** 2
+    step = MIN_COUNT * span / known
+    figures = {
+        "mean": _rounded(mean, step) if step**2 < variance / 4 else None,
+        "sd": math.sqrt(_rounded(variance, step * span)) if step * span < variance / 4 else None,
+    }
+    for key, value in figures.items():
+        figure = None if value is None else Estimate(value=value, low=value, high=value)
+        column[Line(name, "", key)] = figure
 
 
 def _rounded(value: float, least_step: float) -> float:

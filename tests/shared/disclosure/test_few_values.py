@@ -1,0 +1,38 @@
+"""A number that is 0 or 1 in all but a few people does not give away how many those are."""
+
+import numpy as np
+import pytest
+
+import fedgrove
+from fedgrove_shared.disclosure.description import _histogram
+from fedgrove_shared.disclosure.products import _has_two_main_values
+from fedgrove_shared.features.description import Distribution
+from outcome_studies import people, study_of
+
+
+def with_few_twos(few):
+    return Distribution(points=(0, 1, 2), counts=(700, 300 - few, few), blanks=0)
+
+
+def test_the_models_histogram_is_the_same_for_any_few():
+    coarse = {_histogram(with_few_twos(few), (0, 2)).counts for few in range(1, 10)}
+    assert len(coarse) == 1
+
+
+def test_its_products_are_rounded_as_an_indicators_are():
+    assert _has_two_main_values(with_few_twos(3))
+    bell = Distribution(points=(0, 1, 2, 3, 4), counts=(50, 250, 400, 250, 50), blanks=0)
+    assert not _has_two_main_values(bell)
+
+
+def test_table_1s_mean_and_sd_do_not_tell_the_few_apart():
+    table = people(1000, np.random.default_rng(0)).assign(y=np.arange(1000) % 2)
+    summaries = set()
+    for few in range(1, 10):
+        table["x"] = np.repeat([2, 1, 0], [few, 300 - few, 700])
+        lines = fedgrove.describe(study_of({"type": "binary"}), table)
+        figures = lines[lines.variable == "x"].set_index("statistic")["all"]
+        assert figures["mean"] == pytest.approx(table.x.mean(), abs=0.02)
+        assert figures["sd"] == pytest.approx(table.x.std(), abs=0.05)
+        summaries.add((figures["mean"], figures["sd"]))
+    assert len(summaries) <= 2
