@@ -162,16 +162,20 @@ def request(state: Hierarchy) -> GradientRequest:
     if state.whitening is not None:
         length = row_length(state.observation_model.gram, state.whitening)
     covariances = (state.label_covariances * state.nodes.root).sum(axis=0)
+    clipping = state.setup.clipping
+    # At L·r₁ ÷ r₀ the gate begins to clip a typical residual. γ allows for clipping up to L.
+    longest_row = length * max(clipping.bound / clipping.typical_norm, 1)
     return GradientRequest(
         nodes=state.nodes,
         loss=state.setup.loss.near_saddle(state.mean_scores, covariances),
         deviations=state.columns.deviations,
         whitening=state.whitening,
-        bound=state.setup.clipping.bound * length,
-        typical_residual=state.setup.clipping.typical_norm,
+        bound=clipping.bound * length,
+        typical_residual=clipping.typical_norm,
         count_unit=state.setup.count_unit,
         is_first=state.is_new,
         asks_for_gram=not state.has_gram,
+        longest_row=longest_row if state.setup.study.privacy.noise else None,
     )
 
 

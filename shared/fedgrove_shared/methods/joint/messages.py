@@ -15,7 +15,7 @@ from fedgrove_shared.privacy.statistic import Scope, Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.schema import Array, Schema, added_key
 from fedgrove_shared.stages.subgroups.profiles import SubgroupProfiles, profile_shapes
 from fedgrove_shared.stages.subgroups.tally import IndicatorTally
 from fedgrove_shared.study.dimensions import Dimensions
@@ -65,6 +65,8 @@ class GradientRequest(Request):
     screen: Screen | None = None
     tally: IndicatorTally | None = None
     """This asks for the counts behind the table of subgroups."""
+    longest_row: float | None = added_key(None)
+    """With noise, a longer whitened row is given less weight. See `SiteRows.residuals`."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         columns = self.nodes.encoder.width

@@ -35,17 +35,17 @@ def gram_of(total: Total, people: float, deviations: Floats) -> Floats:
     """
     variances = deviations**2 + ROUNDING
     pattern = np.diag(variances)
-    scale = 1 / people
-    if np.isfinite(total.bound):
-        # The histograms give the trace, so what clipping took is put back, by a factor of 1 to 2.
-        # Their variances include those between sites, so G is overstated where sites' means differ.
-        expected_trace = people * variances.sum()
-        scale *= expected_trace / np.clip(np.trace(total.value), expected_trace / 2, expected_trace)
-    mean = total._replace(value=scale * total.value, variance=scale**2 * total.variance)
+    mean = total._replace(value=total.value / people, variance=total.variance / people**2)
     estimate = denoised(mean, pattern)
     # A floor above a typical column's variance would overstate the length of a row.
     floor = min(eigenvalue_noise(estimate.variance, len(pattern)) / 2, np.median(variances))
-    return floored(estimate.value, floor + ROUNDING * variances.sum())
+    gram = floored(estimate.value, floor + ROUNDING * variances.sum())
+    if not np.isfinite(total.bound):
+        return gram
+    # Clipping takes most from the columns of long rows, so each is raised to its own variance.
+    # That includes the variance between sites, so G is overstated where sites' means differ.
+    factors = np.sqrt(np.maximum(variances / gram.diagonal(), 1))
+    return gram * np.outer(factors, factors)
 
 
 def correlation_of(total: Total, information: Floats) -> Floats:

@@ -96,8 +96,16 @@ class SiteRows:
 
     @cached_property
     def residuals(self) -> Floats:
-        """Return r = −m·∂ℓ ÷ ∂s, as rows × tasks."""
+        """Return r = −m·∂ℓ ÷ ∂s, as rows × tasks.
+
+        With noise, r is multiplied by min(1, `longest_row` ÷ ‖Pᵀx‖), which is a Mallows weight.
+        Left to the privacy gate, a long row would be cut far more as a case than as a control, and
+        a rare value would seem to protect. This weight does not depend on the label.
+        """
         residuals = self._request.loss.residuals(self.scores, self._data.labelled.labels)
+        if self._request.longest_row is not None:
+            lengths = np.sqrt(row_dots(self.whitened, self.whitened))
+            residuals = residuals * clip_factors(lengths, self._request.longest_row)[:, None]
         return self.label_weights * residuals
 
     @cached_property
