@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from scipy.stats import kurtosis
 
 from cohorts import sites_of
 from counts import COUNT, with_counts
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.stages.describe.coordinator import run
+from fedgrove_shared.stages.describe.denoising import denoised_histogram
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.simulate import convene
 from outcome_studies import people, study_of, trained
 
@@ -76,3 +79,30 @@ def test_a_task_has_the_kurtosis_of_its_labels(outcome, tmp_path):
     study = study_of(outcome)
     moments = described(study, table, tmp_path).moments(study)
     assert moments.kurtoses == pytest.approx([kurtosis(table.y, fisher=False)], rel=0.1)
+
+
+@pytest.mark.parametrize("effect", [0, 0.03])
+def test_clipping_does_not_make_a_rare_dose_protect_in_the_shared_model(effect):
+    fields = study_of({"type": "binary"}, noise=True).model_dump()
+    fields["features"]["x"]["range"] = [0, 200]
+    study = Study.model_validate(fields)
+    log_odds_ratios = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        table = people(5000, random)
+        table["x"] = np.where(random.random(5000) < 0.05, random.gamma(3, 10, 5000), 0)
+        table["y"] = random.binomial(1, expit(-2.5 + effect * table.x + table.z / 2))
+        shared = SiteModel.public(trained(study, table, seed)[0][MODEL], None)
+        untreated, treated = logit(shared.probabilities(np.array([[0, 0], [40.0, 0]]))[:, 0])
+        log_odds_ratios.append(treated - untreated)
+    assert np.mean(log_odds_ratios) == pytest.approx(40 * effect, abs=0.4)
+
+
+def test_noise_far_from_a_crowded_count_is_seldom_taken_for_a_tail():
+    random = np.random.default_rng(0)
+    counts = np.append([1200, 600, 150, 50], np.zeros(62))
+    false_tails = 0
+    for _ in range(300):
+        bands = denoised_histogram(counts + random.normal(0, 12, 66), 12**2, 2000)[:-1]
+        false_tails += np.count_nonzero(bands[20:] > 1) > 3  # A tail fills several bands.
+    assert false_tails <= 3

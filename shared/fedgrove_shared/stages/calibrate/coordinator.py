@@ -60,9 +60,9 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
     guessed = likelihood.mean(request.middle + scores.offsets)
     information = (scores.sizes * likelihood.variance(guessed)).sum(axis=(0, 1))
 
-    # The guess was made to match the opening round's mean, so it shares that round's noise.
+    # The guess was made to match the opening round's mean, so it shares that round's error.
     prior_sd = np.hypot(
-        LEVEL_SD * moments.units * information, description.class_noise * request.bounds
+        LEVEL_SD * moments.units * information, _miscounted(description) * request.bounds
     )
     residuals = shrunk_residuals(estimate("level"), prior_sd)
     expected = (scores.sizes * guessed).sum(axis=0)
@@ -120,6 +120,17 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
             ),
         }
     )
+
+
+def _miscounted(description: Description) -> Floats:
+    """Return, for each task, by about how many people the opening round's total may be out.
+
+    A number's mean comes from its histogram, whose noise can hide a whole thin tail.
+    """
+    people = np.full(len(description.classes), description.class_noise)
+    for position, histogram in description.numbers.items():
+        people[position] = np.hypot(description.class_noise, histogram.hidden)
+    return people
 
 
 def _request(

@@ -40,10 +40,23 @@ def denoised_histogram(counts: Floats, variance: float, total: float) -> Floats:
     found = expected + surprise * prior / (prior + variance)
     # A long tail can be clear as a whole, though no band of it is. It gets a second bell.
     z = shapes @ (bands - found) / np.sqrt(variance * squares)
-    if z.max() > CLEAR:
-        tail = shapes[z.argmax()]
-        found += tail * (tail @ (bands - found)) / (tail @ tail) * (1 - (CLEAR / z.max()) ** 4)
+    clearness = z / _tail_thresholds(shapes, expected, variance)
+    if clearness.max() > 1:
+        tail = shapes[clearness.argmax()]
+        found += tail * (tail @ (bands - found)) / (tail @ tail) * (1 - clearness.max() ** -4)
     return np.append(found.clip(0), blanks).astype(float)
+
+
+def _tail_thresholds(shapes: Floats, body: Floats, variance: float) -> Floats:
+    """Return the z that each bell must pass to be taken for a tail of the `body`.
+
+    A tail joins a band where the body stands above the noise. A bell that does not could lie
+    anywhere, and a false one far out would swamp the mean. Its threshold is √(`CLEAR`² + 2·log k)
+    for k bands, which divides the chance of a false one by about k, as Bonferroni's rule does.
+    """
+    is_within = shapes >= shapes.max(axis=1, keepdims=True) / 2
+    joins_body = is_within[:, body**2 > variance].any(axis=1)
+    return np.where(joins_body, CLEAR, np.sqrt(CLEAR**2 + 2 * np.log(len(body))))
 
 
 @lru_cache(maxsize=4)
