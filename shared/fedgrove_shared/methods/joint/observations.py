@@ -45,7 +45,8 @@ def gram_of(total: Total, people: float, deviations: Floats) -> Floats:
     # Clipping takes most from the columns of long rows, so each is raised to its own variance.
     # That includes the variance between sites, so G is overstated where sites' means differ.
     factors = np.sqrt(np.maximum(variances / gram.diagonal(), 1))
-    return gram * np.outer(factors, factors)
+    restored: Floats = gram * np.outer(factors, factors)
+    return restored
 
 
 def correlation_of(total: Total, information: Floats) -> Floats:
