@@ -96,5 +96,5 @@ def test_each_form_gives_the_rows_and_predictions_of_the_csv_file(
     # Training sees only these, so it gives the same model too.
     study = load_study(trained / "study.toml")
     rows, from_csv = (read_rows(table, study) for table in (source, trained / "data/ward.csv"))
-    of_the_source = {"mapping": None, "outside": None, "reading": None}
+    of_the_source = {"mapping": None, "outside": None, "attrition_steps": None}
     assert_equal(*(vars(own) | {"ids": list(own.ids)} | of_the_source for own in (rows, from_csv)))
