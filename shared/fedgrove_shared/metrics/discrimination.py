@@ -76,14 +76,43 @@ def harrells_c(sample: FollowUp) -> Ratio:
 
 
 def rank_concordance(points: Points) -> Ratio:
-    """Return the chance that, of two people whose amounts differ, the greater has the higher score.
-
-    An amount is the outcome for each unit of size, such as a count's rate.
-    """
-    levels = np.unique(-points.outcomes / points.sizes, return_inverse=True)[1]
+    """Return the chance that, of two people whose numbers differ, the greater scores higher."""
+    levels = np.unique(-points.outcomes, return_inverse=True)[1]
     everyone = np.ones(len(levels), bool)
     partners = _partners(levels, everyone, points.scores, points.design.weights, points.strata)
     return _concordance(partners, points.design)
+
+
+def gini_concordance(points: Points) -> Ratio:
+    """Return the share of pairs in the right order, weighting each by how far its counts differ.
+
+    With counts k and exposures t, a pair's weight is |kᵢ·tⱼ − kⱼ·tᵢ|, so one event in a brief
+    exposure does not outrank many in a long one. The share is (1 + G) ÷ 2, where G is the Gini
+    index of the scores' Lorenz curve over that of the observed rates' own. For counts of 0 or 1 in
+    equal exposures it is the AUC. The weights are scaled to add up to the number of pairs whose
+    rates differ, so that it can be pooled with other concordances.
+    """
+    counts = points.outcomes
+    exposures = points.sizes
+    weights = points.design.weights
+    strata = np.zeros(len(counts), np.int64) if points.strata is None else points.strata
+
+    def excesses(order: Floats) -> tuple[Floats, Floats]:
+        """Return Σ wⱼ·(kᵢ·tⱼ − kⱼ·tᵢ) over the rows j below each row i, and less that above it."""
+        cells = _Cells.of(np.unique(order, return_inverse=True)[1], strata)
+        exposure_below, exposure = cells.below_and_all(weights * exposures)
+        events_below, events = cells.below_and_all(weights * counts)
+        below = counts * exposure_below - exposures * events_below
+        return below, below - (counts * exposure - exposures * events)
+
+    rates = counts / exposures
+    as_case, as_control = excesses(rates)
+    concordant = (sum(excesses(points.scores)) + as_case + as_control) / 2
+    unweighted = rank_concordance(replace(points, outcomes=rates))
+    total = float(weights @ as_case)
+    scale = unweighted.denominator.value / total if total > 0 else 0.0
+    partners = Partners(scale * concordant, scale * as_case, scale * as_control)
+    return replace(_concordance(partners, points.design), trials=unweighted.trials)
 
 
 AUC = Figure("auc", "AUC", area_under_curve, share_arms, (0, 1), chance=0.5, is_over_pairs=True)
@@ -181,23 +210,35 @@ def _partners(
     return Partners(*partners)
 
 
+class _Cells(NamedTuple):
+    """Rows in order of block and then of rank. Those that share both are in one cell."""
+
+    of_rows: Ints
+    starts: Ints
+    ends: Ints
+    """For each cell, these bound the cells of its block."""
+
+    @classmethod
+    def of(cls, ranks: Ints, blocks: Ints) -> "_Cells":
+        keys, of_rows = np.unique(blocks.astype(np.int64) * len(ranks) + ranks, return_inverse=True)
+        cell_blocks = keys // len(ranks)
+        starts = cell_blocks.searchsorted(cell_blocks, "left")
+        return cls(of_rows, starts, cell_blocks.searchsorted(cell_blocks, "right"))
+
+    def below_and_all(self, amounts: Floats) -> tuple[Floats, Floats]:
+        """Return the total below each row in its block, with half of any ties, and the block's."""
+        in_cell = np.bincount(self.of_rows, amounts, len(self.starts))
+        running = np.concatenate([[0], in_cell.cumsum()])
+        below = running[:-1] + in_cell / 2 - running[self.starts]
+        return below[self.of_rows], (running[self.ends] - running[self.starts])[self.of_rows]
+
+
 def _within_blocks(
     is_case: Flags, is_control: Flags, ranks: Ints, weights: Floats, blocks: Ints
 ) -> Partners:
     """Pair each case with every control of its block."""
-    keys, cells = np.unique(blocks * len(ranks) + ranks, return_inverse=True)
-    cell_blocks = keys // len(ranks)
-    starts = cell_blocks.searchsorted(cell_blocks, "left")
-    ends = cell_blocks.searchsorted(cell_blocks, "right")
-
-    def below_and_all(chosen: Flags) -> tuple[Floats, Floats]:
-        """Return the weight of these rows that is below each row in its block, and all of it."""
-        in_cell = np.bincount(cells, weights * chosen, len(keys))
-        running = np.concatenate([[0], in_cell.cumsum()])
-        below = running[:-1] + in_cell / 2 - running[starts]
-        return below[cells], (running[ends] - running[starts])[cells]
-
-    controls_below, controls = below_and_all(is_control)
-    cases_below, cases = below_and_all(is_case)
+    cells = _Cells.of(ranks, blocks)
+    controls_below, controls = cells.below_and_all(weights * is_control)
+    cases_below, cases = cells.below_and_all(weights * is_case)
     concordant = is_case * controls_below + is_control * (cases - cases_below)
     return Partners(concordant, is_case * controls, is_control * cases)

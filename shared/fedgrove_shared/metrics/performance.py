@@ -32,6 +32,8 @@ class Performance:
     """These are `Sample.cases`, which are never written."""
     figures: dict[str, Estimate | None]
     """These are by key. One that would rest on too few people, or on noise, is None."""
+    is_near_chance: bool = False
+    """Its held-out score is not clearly better than chance, so it has no calibration slope."""
     calibration: tuple[CalibrationPoint, ...] = ()
     net_benefit: tuple[Decision, ...] = ()
     plots: Plots = field(default_factory=Plots)
@@ -113,7 +115,16 @@ def _overall(
     for figure in measure.figures:
         sample = on_the_whole if figure.key in ON_THE_WHOLE else detailed
         figures[figure.key] = _estimate(figure, sample, setting)
-    performance = _counted(measure, on_the_whole, figures)
+    # Held-out predictions lean against each person's own outcome. Where the model has learnt next
+    # to nothing, they vary by little else, and the slope is hugely negative.
+    score = figures[measure.score_key]
+    chance = measure.score.chance
+    is_near_chance = False
+    if setting.held_out and chance is not None and "slope" in figures:
+        is_near_chance = score is not None and score.low <= chance
+        if score is None or is_near_chance:
+            figures["slope"] = None
+    performance = replace(_counted(measure, on_the_whole, figures), is_near_chance=is_near_chance)
     if not detailed.is_enough:
         return performance
     groups = groups_by_score(
@@ -140,6 +151,8 @@ def _estimate(
         return None
     statistic = figure.definition(sample)
     estimate = figure.estimate(statistic, held_out=setting.held_out, overall=overall or statistic)
+    if figure.key in sample.without_allowance:
+        return estimate
     for extreme in sample.unclipped:
         if estimate and (other := figure.of(extreme, held_out=setting.held_out)):
             estimate = estimate.spanning(other)

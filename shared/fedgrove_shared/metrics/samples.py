@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from fedgrove_shared.small_counts import is_small
 
 class Sample(ABC):
     """Some people's outcomes of one kind, with a model's predictions of them."""
+
+    without_allowance: ClassVar[tuple[str, ...]] = ()
+    """These are the keys of the figures about which `unclipped` says nothing."""
 
     @property
     @abstractmethod

@@ -95,7 +95,7 @@ class CountOutcome(Number, Family):
     def summary(self) -> str:
         if self.exposure is None:
             return "a count, modelled by the log of its mean"
-        return f"a count, modelled by the log of its rate for each unit of {self.exposure}"
+        return f"a count, modelled by the log of its rate per unit of exposure ({self.exposure})"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
         return (Rates(name, name, self.label or name, (0,), self),)

@@ -39,6 +39,7 @@ from fedgrove_shared.reporting.withholding import (
     measured,
     people,
     result,
+    slope,
 )
 from fedgrove_shared.study.definition import Study
 
@@ -120,6 +121,7 @@ def _environment(package: str) -> Environment:
         {function.__name__: function for function in _CALLS},
         zip=zip,
         brier_of_prevalence=brier_of_prevalence,
+        slope=slope,
         charts=charts,
         findings=findings,
         style=page_style(),

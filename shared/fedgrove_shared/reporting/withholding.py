@@ -51,3 +51,10 @@ def result(key: str, estimated: Estimate | None, digits: int = 2, sign: str = ""
     if informative(estimated, key):
         return estimate(estimated, digits, sign)
     return withheld("mostly noise" if estimated or current.get().noisy else "too few")
+
+
+def slope(task: Performance) -> Cell:
+    """Return the calibration slope, or why it is withheld."""
+    if task.is_near_chance and measured(task):
+        return withheld("near chance")
+    return result("slope", task.figures["slope"])

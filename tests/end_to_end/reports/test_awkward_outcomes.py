@@ -154,7 +154,9 @@ def test_a_count_is_judged_as_a_rate_with_its_exposure(noise, tmp_path):
     lines = pd.read_csv(tmp_path / "coordinator/report_files/participants.csv")
     assert lines.set_index("Characteristic").Value["y"] == pytest.approx(table.y.median(), abs=1)
     for page in ("coordinator", "sites/a"):
-        assert "per unit of years" in (tmp_path / page / "report.html").read_text("utf-8")
+        assert "per unit of exposure (years)" in (tmp_path / page / "report.html").read_text(
+            "utf-8"
+        )
     here = table[table.site == "a"]
     check = json.loads((tmp_path / "sites/a/summary.json").read_text())["own_model"]["y"]
     assert check["events"] == here.y.sum()

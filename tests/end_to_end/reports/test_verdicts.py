@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from markupsafe import Markup
 
 import fedgrove
@@ -37,3 +38,28 @@ def test_a_figure_lost_to_noise_is_not_blamed_on_the_records_alone(tmp_path):
     text = text_of(tmp_path / "coordinator")
     assert "The noise for privacy was too large, for this many records, to tell how well" in text
     assert "too few records to tell" not in text
+
+
+def test_a_site_is_not_warned_off_a_good_model_of_a_count_that_is_mostly_zero(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(6000, random, "ab")
+    table["years"] = random.exponential(1.1, 6000).clip(0.01, 5)
+    rates = np.exp(0.4 * table.x + 0.3 * table.z)
+    table["y"] = random.poisson(rates * table.years * random.gamma(0.5, 2, 6000)).clip(0, 200)
+    fedgrove.simulate(study_of(COUNT), table, tmp_path)
+    for site in "ab":
+        text = text_of(tmp_path / "sites" / site)
+        assert "Do not rely" not in text and "They tell our patients apart" in text
+
+
+@pytest.mark.parametrize(
+    "outcome", [{"type": "binary"}, {"type": "number", "range": [0, 1]}, COUNT]
+)
+def test_a_model_of_pure_noise_has_no_slope(outcome, tmp_path):
+    random = np.random.default_rng(0)
+    table = people(2000, random).assign(y=random.binomial(1, 0.3, 2000), years=1)
+    run = fedgrove.simulate(study_of(outcome), table, tmp_path)
+    assert run.summary.performance["y"].slope is None
+    text = text_of(tmp_path / "coordinator")
+    assert "near chance" in text and "Predictions were too" not in text
+    assert "Do not rely" in text_of(tmp_path / "sites/a")

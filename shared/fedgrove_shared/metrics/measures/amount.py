@@ -38,6 +38,9 @@ KNOT_GAINS = np.array([0.15, 0.35, 0.15])
 LONGEST_EXACT = 1e3
 """In the products, a row's terms are cut to this length with exact sums, which could otherwise
 overflow, and to 1 with noise."""
+TAIL_INDEX = 3
+"""Beyond the limit, the share of errors above x is taken to fall no slower than x to minus this
+power. It is the heaviest whole-numbered Pareto tail that has a variance."""
 
 
 @dataclass(frozen=True)

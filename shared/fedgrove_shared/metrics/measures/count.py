@@ -4,7 +4,7 @@ No interval takes the counts to be Poisson. Each rests on the errors that were s
 for overdispersion.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -21,9 +21,10 @@ from fedgrove_shared.metrics.calibration import (
     OBSERVED_RATE,
     RATE_SLOPE,
 )
+from fedgrove_shared.metrics.discrimination import gini_concordance
 from fedgrove_shared.metrics.figure import Figure
-from fedgrove_shared.metrics.linearised import Linearised
-from fedgrove_shared.metrics.measures.amount import Amount
+from fedgrove_shared.metrics.linearised import Linearised, Ratio
+from fedgrove_shared.metrics.measures.amount import TAIL_INDEX, Amount
 from fedgrove_shared.metrics.measures.measure import Predicted
 from fedgrove_shared.metrics.precision import is_enough
 from fedgrove_shared.metrics.samples import Amounts, Points, Sample
@@ -40,6 +41,11 @@ class Exposed(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Events(Amounts):
+    error_limit: float | None = None
+    """With noise, each error was clipped to this."""
+
+    without_allowance: ClassVar[tuple[str, ...]] = (DEVIANCE_EXPLAINED.key, RATE_SLOPE.key)
+
     @property
     def events(self) -> Linearised:
         return self.observed
@@ -47,6 +53,23 @@ class Events(Amounts):
     @property
     def is_enough(self) -> bool:
         return super().is_enough and is_enough(self.events)
+
+    @property
+    def unclipped(self) -> tuple[Sample, ...]:
+        """Return it with the most events put back that the limit L is thought to have cut.
+
+        Counts are skewed upwards, so clipping loses events. The m people at the limit have squared
+        errors of m·L², which are among those that exceed Poisson's variance. Under a Pareto tail of
+        index α, each of them lost L ÷ (α − 1) events.
+        """
+        if self.error_limit is None:
+            return ()
+        errors = self.totals["error"]
+        beyond_poisson = errors.variance.sampling - self.observed.value
+        at_limit = max(beyond_poisson, 0) / self.error_limit**2
+        lost = at_limit * self.error_limit / (TAIL_INDEX - 1)
+        restored = {**self.totals, "error": errors.mapped(errors.value + lost, 1)}
+        return (replace(self, totals=restored, error_limit=None),)
 
 
 @dataclass(frozen=True)
@@ -70,7 +93,8 @@ class Rates(Amount):
 
     @property
     def unit(self) -> str:
-        return f"per unit of {self.family.exposure}" if self.family.exposure else "per record"
+        exposure = self.family.exposure
+        return f"per unit of exposure ({exposure})" if exposure else "per record"
 
     def sizes(self, values: Floats) -> Floats:
         return self.family.label_sizes(values)[:, 0]
@@ -123,6 +147,14 @@ class Rates(Amount):
     def sample(self, totals: dict[str, Linearised], rows: Points, middle: float) -> Events:
         reference = float(POISSON.mean(np.array(middle))) * totals["exposure"]
         return Events(totals=totals | {"reference": reference}, rows=rows)
+
+    def from_sums(self, sums: Floats, noise: float, bins: Bins, nuisance: Floats) -> Amounts:
+        sample = super().from_sums(sums, noise, bins, nuisance)
+        assert isinstance(sample, Events)
+        return sample if bins.is_exact else replace(sample, error_limit=bins.error_limit)
+
+    def concordance(self, sample: Sample) -> Ratio:
+        return gini_concordance(sample.points)
 
     def error_scale(self, sample: Sample, predicted: float) -> float:
         return predicted

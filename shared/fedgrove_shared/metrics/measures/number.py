@@ -17,7 +17,7 @@ from fedgrove_shared.metrics.calibration import BIAS, NUMBER_SLOPE, OBSERVED_EXP
 from fedgrove_shared.metrics.figure import Figure
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.linearised import Linearised
-from fedgrove_shared.metrics.measures.amount import Amount
+from fedgrove_shared.metrics.measures.amount import TAIL_INDEX, Amount
 from fedgrove_shared.metrics.measures.measure import Bar, Plots, Predicted, Predicts, joined
 from fedgrove_shared.metrics.precision import CLEAR, MAX_NOISE
 from fedgrove_shared.metrics.samples import Amounts, Points, Sample
@@ -26,9 +26,6 @@ from fedgrove_shared.privacy.knots import Knots
 BARS = 17
 """The histogram of errors runs between the two error limits. Its end bars hold all beyond them."""
 BAR_GAIN = 0.2
-TAIL_INDEX = 3
-"""Beyond the limit, the share of errors above x is taken to fall no slower than x to minus this
-power. It is the heaviest whole-numbered Pareto tail that has a variance."""
 
 
 class Clipped(NamedTuple):
