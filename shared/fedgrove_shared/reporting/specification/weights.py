@@ -15,7 +15,7 @@ from fedgrove_shared.reporting.specification.lines import BLANK, Lines
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
 
-NEGLIGIBLE = 50
+NEGLIGIBLE = 10
 """A subgroup's weights are left out if all are under this, in the last decimal place. A subgroup
 that does not differ from everyone would have pages of such weights."""
 
