@@ -3,6 +3,7 @@
 A wider bound keeps more of what the rows say, and brings more noise. The bounds on a row's length
 and variance only set weights, which bias nothing, so they are chosen to make the intervals short.
 Clipping a residual does bias, so that bound follows the tail, and leaves only a few people beyond.
+The intervals allow for what those people lose.
 """
 
 from itertools import product
@@ -13,7 +14,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.equations.glm import TINY, Equation
-from fedgrove_shared.methods.regression.messages import TAIL_EDGES, WEIGHTS
+from fedgrove_shared.methods.regression.messages import LEAN_EDGE, TAIL_EDGES, WEIGHTS
 from fedgrove_shared.methods.regression.noisy.surrogate import Surrogate, Unweighted
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.privacy.statistic import Total
@@ -101,6 +102,21 @@ def tail_bound(counts: Total, noise: float) -> float:
     power = np.log(4) / np.log(np.clip(furthest / passed_by(4 * least), *GROWTH))
     clipped = max(noise * (power - 1), least / 4)
     return float(furthest * (least / clipped) ** (1 / power))
+
+
+def clipping_loss(lean: Total) -> Floats:
+    """Return what clipping may have taken from the gradient, in units of its bound.
+
+    `lean` is D = Σ g ÷ |g| over the people whose gradient g passes the share e of the bound. Those
+    in a symmetric tail, or in one that is alike for everyone, cancel. If the rest fall off as the
+    power α, they lose D·eᵅ ÷ (α − 1). That is D·e² for α = 2, the limit of tails with a variance.
+    The noise's part of |D|² is σ² times a chi-square, whose mean and one deviation are taken out.
+    """
+    freedom = len(lean.value)
+    by_noise = lean.variance * (freedom + np.sqrt(2 * freedom))
+    noise_share = by_noise / (lean.value @ lean.value + TINY)
+    loss: Floats = lean.value * np.sqrt(max(1 - noise_share, 0)) * LEAN_EDGE**2
+    return loss
 
 
 def least_residual_bound(equation: Equation, description: Description, noise: float) -> float:

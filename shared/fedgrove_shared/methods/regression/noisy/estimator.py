@@ -125,12 +125,14 @@ class Estimator:
             noise=self._noise,
             prior=self._priors.of_effects(UNSURE_ERROR).diagonal(),
         )
-        self._anchor = self._surrogate.anchor(people, self._bounds.length, self._bounds.variance)
+        length = self._bounds.length
+        self._people = self._surrogate.recentred(people, length, self._bounds.variance)
+        self._anchor = self._surrogate.anchor(self._people, length, self._bounds.variance)
 
     def point(self) -> Point:
         """Return where the next step's sums are to be taken."""
         baseline = self._surrogate.baseline
-        levels, centres, centre_slopes = self._nuisance.at(self._anchor.coefficients)
+        levels, centres, centre_slopes = self._nuisance.at(self._people, self._bounds)
         variances = self._surrogate.cell_variances(self._anchor) @ self._nuisance.tents
         variance_scale = COUNT_SHARE * self._bounds.residual / self._bounds.variance
         return Point(
@@ -165,12 +167,16 @@ class Estimator:
         basis = self._space.basis
         tangent = self._tangent
         weak_prior = self._priors.of_effects(REPORTING_DEVIATION)
-        estimates = tangent.mode(weak_prior)
+        # The loss to clipping is put back, and is so rough that all of it also counts as error.
+        restored = self._clipping_correction(weak_prior)
+        estimates = tangent.mode(weak_prior) + restored
 
         # The intercept is the first term. It falls by the centre times any error in β.
         intercept, intercept_variance = self._intercept(estimates)
         to_terms = np.vstack([-self._point.centres[0], basis])
-        covariance = to_terms @ self._posterior.covariance(tangent, weak_prior) @ to_terms.T
+        squared_error = self._posterior.covariance(tangent, weak_prior)
+        squared_error += np.outer(restored, restored)
+        covariance = to_terms @ squared_error @ to_terms.T
         covariance[0, 0] += intercept_variance
 
         errors = np.sqrt(covariance.diagonal()[1:]) * spans_of(self._problem.encoder) / self._unit
@@ -262,6 +268,15 @@ class Estimator:
         if total := self._totals.get("meat"):
             measured = meat.measured_meat(total, measured)
         return congruence(implied_meat, measured)
+
+    def _clipping_correction(self, prior: Floats) -> Floats:
+        """Return how far the mode under this prior would move, were no residual clipped."""
+        lean = self._totals.get("lean")
+        if lean is None:
+            return np.zeros(len(prior))
+        loss = bounds.clipping_loss(lean) * self._point.gradient_bound
+        tangent = self._tangent
+        return np.asarray(np.linalg.solve(tangent.precision + prior, tangent.gain @ loss))
 
     def _intercept(self, estimates: Floats) -> tuple[float, float]:
         """Return the one intercept that fits all sites, and its variance were β known."""

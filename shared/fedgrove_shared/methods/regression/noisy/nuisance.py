@@ -3,13 +3,15 @@
 The made-up people imply each cell's level and centre at any β. The sites' sums then correct both.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.messages import Point, tents_of
-from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
+from fedgrove_shared.methods.regression.noisy.bounds import Bounds
+from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate, Unweighted
 from fedgrove_shared.methods.regression.noisy.survey import Space
 from fedgrove_shared.methods.regression.noisy.terms import LevelErrors, summed_variances
 from fedgrove_shared.privacy.statistic import Total
@@ -39,12 +41,12 @@ class Nuisance:
         # This is the covariance between knots of the centres' error, in any one direction.
         self._drift_covariance = surrogate.equation.expected_drift**2 * np.eye(knots)
 
-    def at(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the `levels`, `centres` and `centre_slopes` of a `Point` at this β."""
-        people = self._surrogate.unweighted(coefficients)
-        levels, centres = self._surrogate.over_time(people)
-        _, higher = self._surrogate.over_time(people, self._unit)
-        _, lower = self._surrogate.over_time(people, -self._unit)
+    def at(self, people: Unweighted, bounds: Bounds) -> tuple[Floats, Floats, Floats]:
+        """Return the `levels`, `centres` and `centre_slopes` of a `Point` at these people's β."""
+        over_time = partial(self._surrogate.over_time, people, bounds.length, bounds.variance)
+        levels, centres = over_time()
+        _, higher = over_time(self._unit)
+        _, lower = over_time(-self._unit)
         to_knots = np.linalg.pinv(self.tents)
         return (
             levels + self._level_corrections,

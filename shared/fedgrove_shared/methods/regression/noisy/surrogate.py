@@ -30,6 +30,9 @@ from fedgrove_shared.methods.regression.equations.glm import (
 from fedgrove_shared.methods.regression.noisy.reference import Reference
 from fedgrove_shared.methods.regression.noisy.terms import stretches
 
+CENTRING_PASSES = 3
+"""The centre need only come near, since the sites' sums correct what is left."""
+
 
 class Unweighted(NamedTuple):
     """These are the made-up people at some β, before any bound."""
@@ -133,8 +136,24 @@ class Surrogate:
             meat_weights=sizes * meat_weights / row_stretches**2,
         )
 
-    def over_time(self, people: Unweighted, shift: float = 0) -> tuple[Floats, Floats]:
-        """Return each cell's level, and cells × directions of its centre.
+    def recentred(self, people: Unweighted, length: float, variance_bound: float) -> Unweighted:
+        """Return the same people about their mean under w·v, with the w that these bounds give.
+
+        A rare level with a strong effect has much of Σ v but little of Σ w·v. Sums about the mean
+        under v would count everyone else's distance from it as information on that level. The
+        weights depend on the centre in turn, so the two are found by iteration.
+        """
+        for _ in range(CENTRING_PASSES):
+            anchor = self.anchor(people, length, variance_bound)
+            weights = anchor.weights * self._likelihood.variance(people.means)
+            centred = self.rows - weights @ self.rows / (weights.sum() + TINY)
+            people = people._replace(centred=centred, squared_lengths=(centred**2).sum(axis=1))
+        return people
+
+    def over_time(
+        self, people: Unweighted, length: float, variance_bound: float, shift: float = 0
+    ) -> tuple[Floats, Floats]:
+        """Return each cell's level, and cells × directions of its centre under these bounds.
 
         They are those of a site whose level is higher than all sites' by `shift`.
         """
@@ -143,6 +162,12 @@ class Surrogate:
         timeline = timeline._replace(hazards_seen=timeline.hazards_seen * np.exp(shift))
         level = people.level + shift
         levels, weights = self.equation.over_time(timeline, level, scores, self.shares)
+
+        variances = self._sizes * self._likelihood.variance(self._likelihood.mean(level + scores))
+        row_stretches = stretches(people.squared_lengths, length)
+        bounded, _ = self.equation.expected_weights(variances, variance_bound / row_stretches)
+        unbounded, _ = self.equation.expected_weights(variances, variances)
+        weights = weights * bounded / (unbounded * row_stretches + TINY)
         return levels, weights @ self.rows / (weights.sum(axis=1, keepdims=True) + TINY)
 
     def cell_variances(self, anchor: Anchor) -> Floats:
