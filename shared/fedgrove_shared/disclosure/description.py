@@ -104,6 +104,11 @@ def _histogram(exact: Distribution, declared_range: tuple[float, float]) -> Dist
     depth = min(MIN_COUNT - 1, counts.sum() / 2 - 1) + SLACK
     inner_ends = points[np.searchsorted(counts.cumsum(), [depth, counts.sum() - depth])]
     values = points.clip(*inner_ends)
+    is_rare = is_small(counts)
+    common = points[counts >= MIN_COUNT]
+    if is_small(counts[is_rare].sum()) and len(common):
+        # So would the means of the runs about a rare value that lies between common ones.
+        values[is_rare] = common[np.abs(points[is_rare, None] - common).argmin(axis=1)]
 
     # `known` may have been rounded up, so one run fewer leaves ten in each. A spread takes two.
     runs = int(np.clip(known // MIN_COUNT - 1, 2, MAX_RUNS))

@@ -59,7 +59,9 @@ def newton(
     `what` names the problem in the warning that is logged if the steps run out. `solve` finds a
     step from a curvature and a gradient, where a dense solve will not do.
     """
-    at, here, decrements = start, expand(start), []
+    at = start
+    here = expand(start)
+    decrements = []
     length = np.ones(np.shape(here.value))
     while True:
         step = (solve or _dense)(here.curvature, here.gradient)
@@ -72,7 +74,8 @@ def newton(
         trial = at + length[..., None] * step
         there = expand(trial)
         better = there.value >= here.value - ROUNDING * np.abs(here.value)
-        at, length = _where(better, trial, at), np.where(better, 1.0, length / 2)
+        at = _where(better, trial, at)
+        length = np.where(better, 1.0, length / 2)
         here = Expansion(*(_where(better, *pair) for pair in zip(there, here, strict=True)))
 
 
@@ -87,7 +90,9 @@ def conjugate_gradients(
     def dot(first: Floats, second: Floats) -> Floats:
         return np.asarray(np.vecdot(first, second))[..., None]
 
-    step, residual, direction = np.zeros(gradient.shape), gradient, gradient / diagonal
+    step = np.zeros(gradient.shape)
+    residual = gradient
+    direction = gradient / diagonal
     size = dot(residual, direction)
     enough = FORCING**2 * size.max(initial=0)
     for _ in range(gradient.shape[-1]):
@@ -95,8 +100,10 @@ def conjugate_gradients(
             break
         moved = times(direction)
         length = size / (dot(direction, moved) + 1e-300)
-        step, residual = step + length * direction, residual - length * moved
-        scaled, earlier = residual / diagonal, size
+        step = step + length * direction
+        residual = residual - length * moved
+        scaled = residual / diagonal
+        earlier = size
         size = dot(residual, scaled)
         direction = scaled + size / (earlier + 1e-300) * direction
     return step

@@ -36,3 +36,23 @@ def test_table_1s_mean_and_sd_do_not_tell_the_few_apart():
         assert figures["sd"] == pytest.approx(table.x.std(), abs=0.05)
         summaries.add((figures["mean"], figures["sd"]))
     assert len(summaries) <= 2
+
+
+def test_a_rare_middle_value_leaves_at_most_one_mixed_run():
+    for few in range(1, 10):
+        exact = Distribution(points=tuple(np.arange(41) / 20), counts=counts_of(few), blanks=0)
+        assert np.count_nonzero(_histogram(exact, (0, 2)).counts[1:-1]) <= 1
+
+
+def counts_of(few):
+    return tuple(np.bincount([0, 20, 40], [606 - few, few, 394]))
+
+
+@pytest.mark.parametrize("few", [1, 3, 7])
+def test_a_column_that_nearly_all_shares_the_rarer_value_has_no_mean(few):
+    table = people(1500, np.random.default_rng(0)).assign(y=(np.arange(1500) % 3 == 0) * 1)
+    table["x"] = np.where(table.y == 1, 1, np.arange(1500) % 10 == 1)
+    table.loc[table.index[table.y == 1][:few], "x"] = 0
+    lines = fedgrove.describe(study_of({"type": "binary"}), table)
+    means = lines[(lines.variable == "x") & (lines.statistic == "mean")]
+    assert means["y=yes"].isna().all() and means["all"].notna().all()

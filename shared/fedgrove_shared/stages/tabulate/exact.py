@@ -82,14 +82,16 @@ class ExactTable:
         """`counts` and `values` are columns × bands of one number."""
         known = counts.sum(axis=1)
         kinds = [known]
-        commonest = counts[0].argmax()
-        if counts[0, commonest] > known[0] / 2:  # then a mean describes those who differ
-            kinds.append(known - counts[:, commonest])
+        taken = counts[0] > 0
+        # Where most of a column share one value, its mean describes those who differ.
+        is_majority = ((counts > known[:, None] / 2) & (counts >= MIN_COUNT)).any(axis=0)
+        is_majority |= counts[0] > known[0] / 2
+        for band in np.flatnonzero(taken if taken.sum() == 2 else is_majority):
+            kinds.append(known - counts[:, band])
         people = np.array(kinds) * self._people_per_row
         without_count = self._hidden[self._layout.variables[name][1]]
         without_mean = hidden_means(people, self._layout)
         overall_mean = _value(self.columns[0][Line(name, "", "mean")])
-        taken = counts[0] > 0
         has_rare_value = 2 < taken.sum() <= FEW_VALUES and is_small(counts).any()
         for place, column in enumerate(self.columns):
             if is_small(people[0, place]):
