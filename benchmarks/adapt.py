@@ -22,7 +22,7 @@ from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.comparison.metrics import score
-from fedgrove_simulation.comparison.splits import Split, keep_outcomes
+from fedgrove_simulation.comparison.splits import TrainTestSplit, keep_outcomes
 from fedgrove_simulation.simulate import convene
 
 DRAWS = 5
@@ -64,7 +64,7 @@ def main():
         unlabelled = adapted(shared, keep_outcomes(rows, none), site)
         for _ in range(DRAWS):
             known = random.permutation(len(rows)) < arguments.labels
-            split = Split({site: rows}, {site: known}, {site: none}, {site: ~known})
+            split = TrainTestSplit({site: rows}, {site: known}, {site: none}, {site: ~known})
             given = split.training[site]
             alone = fit_alone(encoder, given.for_methods(study, None).labelled, study)
             models = {

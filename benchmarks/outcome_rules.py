@@ -159,7 +159,7 @@ RULES = {
     ),
     "Shrinking the slope": (SITES, {f"{CALIBRATE}.line.TASK_SLOPE_SD": 10}),
     "Each task's own slope": (ORIGIN, {f"{CALIBRATE}.line.TASK_SLOPE_SD": 1e-6}),
-    "The case mix": (SITES, {f"{CALIBRATE}.coordinator.CASE_MIX_DOUBT": 0}),
+    "The case mix": (SITES, {f"{CALIBRATE}.coordinator.CASE_MIX_SHARE": 0}),
     "Gompertz's law over intervals": (
         ENTRY,
         {f"{DELAYED}.DelayedEntry.smoothed_means": Timing.smoothed_means},

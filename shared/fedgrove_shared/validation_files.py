@@ -10,7 +10,7 @@ from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.utility import Decision
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema
-from fedgrove_shared.stages.validate.comparison import Comparison
+from fedgrove_shared.stages.validate.comparison import ScoreComparison
 from fedgrove_shared.stages.validate.coordinator import Validation
 from fedgrove_shared.study.definition import Study
 
@@ -57,7 +57,7 @@ class ValidationSummary(Schema):
     it would show a count of 1 to 9."""
     against: str | None
     """The score with which the model was compared, if any."""
-    comparison: dict[str, Comparison | None]
+    comparison: dict[str, ScoreComparison | None]
     """By task: the AUCs `model` and `other`, and their `difference`. With `reversed`, the other
     score was lower in those with the outcome, and its order was turned round."""
 

@@ -16,7 +16,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import study_text
 from fedgrove_simulation.comparison.metrics import score
 from fedgrove_simulation.comparison.models import run_model
-from fedgrove_simulation.comparison.splits import Split
+from fedgrove_simulation.comparison.splits import TrainTestSplit
 from fedgrove_simulation.simulate import simulate
 from fedgrove_simulation.synthetic import withhold_labels
 
@@ -64,7 +64,7 @@ def demonstrate(
         """Return one score of the two models, for some of the outcomes at some of the sites."""
         train = {n: ~tests[n] for n in names}
         none = {n: np.zeros_like(tests[n]) for n in names}
-        split = Split({name: truth[name] for name in names}, train, none, tests)
+        split = TrainTestSplit({name: truth[name] for name in names}, train, none, tests)
         first, second = (score(study, split, model, tuned=False, only=outcomes) for model in models)
         return float(first[key][0]), float(second[key][0])
 

@@ -13,7 +13,7 @@ CROSS_VALIDATION = 2
 chance, so `mutual_training` doubles the variance of their difference, however strong the signal."""
 
 
-class Comparison(Schema):
+class AloneAndJoined(Schema):
     """These are out-of-fold concordances, over the same pairs. `gain` has a paired 95% interval."""
 
     alone: float
@@ -24,9 +24,9 @@ class Comparison(Schema):
 class Benefit(Schema):
     """A comparison is None where the site has too few records with the outcome, or without it."""
 
-    overall: Comparison | None
+    overall: AloneAndJoined | None
     """This is over the pairs of every measure together."""
-    tasks: dict[str, Comparison | None]
+    tasks: dict[str, AloneAndJoined | None]
     """These are by `Study.measures`."""
 
 
@@ -37,9 +37,9 @@ def benefit(alone: Mapping[str, Ratio], federated: Mapping[str, Ratio], people: 
     return Benefit(overall=_compared(*overall), tasks=tasks)
 
 
-def _compared(alone: Linearised | None, federated: Linearised | None) -> Comparison | None:
+def _compared(alone: Linearised | None, federated: Linearised | None) -> AloneAndJoined | None:
     if not (alone and federated and is_measurable(federated)):
         return None
     gain = paired_difference(federated, alone, correlation_of(federated, alone), CROSS_VALIDATION)
     before, after = (min(max(model.value, 0), 1) for model in (alone, federated))
-    return Comparison(alone=before, federated=after, gain=gain)
+    return AloneAndJoined(alone=before, federated=after, gain=gain)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fedgrove_client.report.accuracy import GroupCheck
-from fedgrove_client.report.benefit import Benefit, Comparison
+from fedgrove_client.report.benefit import AloneAndJoined, Benefit
 from fedgrove_client.report.checks import Check
 from fedgrove_client.report.effects import Drivers
 from fedgrove_client.report.quantities import Quantity
@@ -37,7 +37,7 @@ def miss(quantity: Quantity, check: Check) -> str:
 
 
 def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
-    def entries(title: str, compared: Comparison | None) -> list[Entry]:
+    def entries(title: str, compared: AloneAndJoined | None) -> list[Entry]:
         if not compared:
             return [title, None, None, withheld()]
         alone, ours = (

@@ -19,21 +19,23 @@ FAR_IN_RATE = 5
 for days would make it 7."""
 
 
-class Events(NamedTuple):
+class EventCounts(NamedTuple):
     classes: Floats
     """This is tasks × 2, as in `Description.classes`."""
     people: float
 
     @classmethod
-    def of(cls, data: SiteData) -> "Events":
+    def of(cls, data: SiteData) -> "EventCounts":
         classes = class_counts(data).exact().reshape(2, -1).T
         return cls(classes, float(data.labelled.weights.sum()))
 
-    def times(self, factor: float) -> "Events":
-        return Events(factor * self.classes, factor * self.people)
+    def times(self, factor: float) -> "EventCounts":
+        return EventCounts(factor * self.classes, factor * self.people)
 
 
-def event_notes(study: Study, here: Events, elsewhere: Events, noise: float) -> Iterator[str]:
+def event_notes(
+    study: Study, here: EventCounts, elsewhere: EventCounts, noise: float
+) -> Iterator[str]:
     """Yield a note on each outcome that has no events here, or has them far too soon or too late.
 
     `noise` is the variance in each of the other sites' counts.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from fedgrove_client.report.outcome_notes import Events, event_notes
+from fedgrove_client.report.outcome_notes import EventCounts, event_notes
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution
@@ -31,7 +31,7 @@ NEAR_IN_SHARES = 0.35
 ADVICE = "at the other sites. Unless the people really differ this much, check its"
 
 
-class Histograms(NamedTuple):
+class SiteAndOthers(NamedTuple):
     """One variable, as the values that are nearest to each of some points."""
 
     points: Floats
@@ -76,10 +76,10 @@ def distribution_notes(
         if counts := of_known.beside(column[known], everyone, description.known[position], outcome):
             notes += _far_notes(task.outcome, outcome, column, counts, is_outcome=True)
 
-    here = Events.of(data).times(sampled.scale)
-    elsewhere = Events(np.array(description.classes), description.labelled)
+    here = EventCounts.of(data).times(sampled.scale)
+    elsewhere = EventCounts(np.array(description.classes), description.labelled)
     if took_part:
-        elsewhere = Events(elsewhere.classes - here.classes, elsewhere.people - here.people)
+        elsewhere = EventCounts(elsewhere.classes - here.classes, elsewhere.people - here.people)
     return [*notes, *event_notes(study, here, elsewhere, description.class_noise**2)]
 
 
@@ -92,7 +92,7 @@ class Sampled(NamedTuple):
 
     def beside(
         self, column: Floats, everyone: Distribution, people: float, variable: Declared
-    ) -> Histograms | None:
+    ) -> SiteAndOthers | None:
         """Return this site's counts beside the others', unless those are too few or too alike."""
         points = np.array(everyone.points)
         here = np.bincount(nearest(column, points), self.weights, len(points) + 1).astype(float)
@@ -114,7 +114,7 @@ class Sampled(NamedTuple):
             elsewhere = _denoised(noisy, variance, others, here, is_number)
         if min(elsewhere.sum(), others) < least_count(variance):
             return None
-        return Histograms(points, here[:-1], elsewhere, noisy[:-1], variance)
+        return SiteAndOthers(points, here[:-1], elsewhere, noisy[:-1], variance)
 
 
 def _without_rounding(rest: Floats) -> Floats:
@@ -166,16 +166,16 @@ def notes_across_sites(study: Study, sites: Mapping[str, Rows]) -> list[str]:
         counts = np.array([np.bincount(at, None, len(points) + 1)[:-1] for at in places], float)
         others = _of_the_others(counts, counts.sum(axis=1))
         for site, column, here, elsewhere in zip(sites, columns, counts, others, strict=True):
-            histograms = Histograms(points, here, elsewhere, elsewhere)
+            histograms = SiteAndOthers(points, here, elsewhere, elsewhere)
             notes[site] += _far_notes(name, variable, column, histograms, is_outcome=is_outcome)
 
-    events = [Events.of(rows.for_methods(study, None)) for rows in sites.values()]
+    events = [EventCounts.of(rows.for_methods(study, None)) for rows in sites.values()]
     people = np.array([here.people for here in events])
     classes = _of_the_others(np.array([here.classes for here in events]), people)
     for site, here, *elsewhere in zip(
         sites, events, classes, _of_the_others(people, people), strict=True
     ):
-        notes[site] += event_notes(study, here, Events(*elsewhere), 0)
+        notes[site] += event_notes(study, here, EventCounts(*elsewhere), 0)
     return [f"site {site!r}, {note}" for site, of_site in notes.items() for note in of_site]
 
 
@@ -204,7 +204,12 @@ def _of_the_others(counts: Floats, sizes: Floats) -> Floats:
 
 
 def _far_notes(
-    name: str, variable: Declared, column: Floats, counts: Histograms, *, is_outcome: bool = False
+    name: str,
+    variable: Declared,
+    column: Floats,
+    counts: SiteAndOthers,
+    *,
+    is_outcome: bool = False,
 ) -> Iterator[str]:
     people = counts.here.sum()
     if people < MIN_COUNT or counts.elsewhere.sum() < MIN_VALUES_ELSEWHERE:
@@ -229,7 +234,7 @@ def _far_notes(
         yield f"{name}: it is always 0 here, but not in about {differing:.0%} {ADVICE} records."
 
 
-def _has_peers(counts: Histograms, *, is_higher: bool) -> bool:
+def _has_peers(counts: SiteAndOthers, *, is_higher: bool) -> bool:
     """Say whether some other sites' values are like those here, however many are not.
 
     Those then have twice as many in this site's far half as in its next quarter. A mere tail of

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fedgrove_client.state.peers import Standing
+from fedgrove_client.state.peers import KeyStanding
 from fedgrove_shared.privacy.accountant import DELTA_TEXT, epsilon_of, mu_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
@@ -63,13 +63,13 @@ def _exact_sums(plan: Plan) -> Iterator[Line]:
     yield 1, "A coordinator who colludes with the other sites in a total reads this site's sum."
 
 
-def unconfirmed_keys(plan: Plan, peers: Mapping[str, Standing]) -> Iterator[Line]:
-    doubtful = [name for name, standing in peers.items() if standing is not Standing.CONFIRMED]
+def unconfirmed_keys(plan: Plan, peers: Mapping[str, KeyStanding]) -> Iterator[Line]:
+    doubtful = [name for name, standing in peers.items() if standing is not KeyStanding.CONFIRMED]
     if not doubtful:
         yield 0, "You have confirmed every other site's key"
         return
     yield 0, f"Keys that you have not confirmed: {len(doubtful)} of {len(peers)}"
-    for standing, words in ((Standing.CHANGED, "Changed"), (Standing.NEW, "New")):
+    for standing, words in ((KeyStanding.CHANGED, "Changed"), (KeyStanding.NEW, "New")):
         if names := [name for name in doubtful if peers[name] is standing]:
             yield 1, f"{words}: {', '.join(names)}"
     if plan.epsilon:

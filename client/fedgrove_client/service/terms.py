@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from fedgrove_client.service.guarantee import guarantee, protected_unit, unconfirmed_keys
-from fedgrove_client.state.peers import Standing
+from fedgrove_client.state.peers import KeyStanding
 from fedgrove_shared.duration import duration_text
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.protocol.enrolment import Proposal
@@ -20,7 +20,7 @@ from fedgrove_shared.variables import Binary, Date, Declared, Number
 from fedgrove_shared.workflows import WORKFLOWS, workflow_of
 
 
-def terms(proposal: Proposal, site: str, peers: Mapping[str, Standing]) -> str:
+def terms(proposal: Proposal, site: str, peers: Mapping[str, KeyStanding]) -> str:
     """`peers` gives the standing of each other site's key."""
     study = proposal.study
     sections: list[Iterable[Line]] = [
@@ -53,7 +53,7 @@ def _purpose(plan: Plan) -> Iterator[Line]:
         yield 1, f"by_site is on: the coordinator sees {what} for this site by name, {how}."
 
 
-def _sites(proposal: Proposal, peers: Mapping[str, Standing]) -> Iterator[Line]:
+def _sites(proposal: Proposal, peers: Mapping[str, KeyStanding]) -> Iterator[Line]:
     plan = proposal.plan
     yield 0, f"The {len(plan.sites)} sites, each with the fingerprint of its keys"
     for site in proposal.sites:

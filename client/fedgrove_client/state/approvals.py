@@ -10,7 +10,7 @@ from fedgrove_client.guard.pacing import row_limit_for
 from fedgrove_client.guard.sent_log import finishing_request, now
 from fedgrove_client.state.budget import has_traces, log_of, read_ledger, sound_account
 from fedgrove_client.state.directory import Approval, SiteDirectory
-from fedgrove_client.state.peers import Standing, standings
+from fedgrove_client.state.peers import KeyStanding, standings
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
 from fedgrove_shared.files import storage
@@ -51,7 +51,7 @@ def require_approvable(
             "tell the coordinator and the other sites."
         )
     peers = standings(directory, proposal)
-    changed = {name for name, standing in peers.items() if standing is Standing.CHANGED}
+    changed = {name for name, standing in peers.items() if standing is KeyStanding.CHANGED}
     if unconfirmed := sorted(changed.difference(new_keys)):
         raise UserError(
             f"The key of {', '.join(unconfirmed)} is not the one that you last confirmed or "

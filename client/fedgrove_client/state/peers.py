@@ -17,7 +17,7 @@ from fedgrove_shared.schema import Schema
 PEERS_FILE = "peers.json"
 
 
-class Standing(Enum):
+class KeyStanding(Enum):
     """This says how a key in a plan stands, in the words of the terms."""
 
     CONFIRMED = "confirmed"
@@ -31,18 +31,18 @@ class _Peers(Schema):
     """This holds each site's fingerprint, by its name."""
 
 
-def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, Standing]:
+def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, KeyStanding]:
     """Give the standing of the key of each of the plan's other sites."""
     confirmed = _confirmed(directory)
     approved = (approval.proposal for approval in directory.approvals().values())
     seen = {site.name: site.fingerprint for plan in approved for site in plan.sites}
 
-    def standing(name: str, fingerprint: str) -> Standing:
+    def standing(name: str, fingerprint: str) -> KeyStanding:
         if name in confirmed:
-            return Standing.CONFIRMED if confirmed[name] == fingerprint else Standing.CHANGED
+            return KeyStanding.CONFIRMED if confirmed[name] == fingerprint else KeyStanding.CHANGED
         if name in seen:
-            return Standing.UNCONFIRMED if seen[name] == fingerprint else Standing.CHANGED
-        return Standing.NEW
+            return KeyStanding.UNCONFIRMED if seen[name] == fingerprint else KeyStanding.CHANGED
+        return KeyStanding.NEW
 
     peers = (site for site in proposal.sites if site.name != directory.secrets.name)
     return {site.name: standing(site.name, site.fingerprint) for site in peers}

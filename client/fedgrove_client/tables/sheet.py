@@ -50,7 +50,7 @@ Wanted = Headings | None
 """The columns to keep, or None for all."""
 
 
-class FollowUp(NamedTuple):
+class OmopFollowUp(NamedTuple):
     """Each person of an OMOP cohort has these, in days from their index date."""
 
     period_end: Floats
@@ -87,7 +87,7 @@ class Sheet:
     """Each of `Omop.entry_rules` left this many people of an OMOP database with no row."""
     person_ids: Column | None = None
     """An OMOP database has these, in the order of the rows that its query gave."""
-    follow_up: FollowUp | None = None
+    follow_up: OmopFollowUp | None = None
     deaths_stated: bool = False
     """This is set if the site of an OMOP database has said how far its record of deaths reaches."""
     source: "Sheet | None" = None

@@ -81,7 +81,7 @@ def approve(
     from fedgrove_client.service.terms import terms
     from fedgrove_client.state import approvals
     from fedgrove_client.state.directory import Approval
-    from fedgrove_client.state.peers import Standing, confirm_keys, standings
+    from fedgrove_client.state.peers import KeyStanding, confirm_keys, standings
     from fedgrove_client.tables.mapping import load_mapping, mapping_beside
 
     directory = directory_at(folder)
@@ -108,7 +108,7 @@ def approve(
     else:
         cost = cost_text(approvals.require_affordable(directory, approval), approval)
         peers = standings(directory, proposal)
-        peers |= dict.fromkeys(vouched.keys() & peers.keys(), Standing.CONFIRMED)
+        peers |= dict.fromkeys(vouched.keys() & peers.keys(), KeyStanding.CONFIRMED)
         agreement = terms(proposal, directory.secrets.name, peers)
         text = f"{agreement}{changes(directory, proposal)}\n\n{cost}"
     rows = _read_table(directory, approval)

@@ -36,7 +36,7 @@ class Scale(NamedTuple):
     """This is the standard deviation of a label about its mean."""
 
 
-class Events(NamedTuple):
+class LabelTotals(NamedTuple):
     """Each array sums up the labels of an outcome's tasks, as the rounds so far show them."""
 
     means: Floats

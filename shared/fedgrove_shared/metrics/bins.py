@@ -32,7 +32,7 @@ NORMAL_SHARES = np.exp(-(DEVIATES**2) / 2) / np.exp(-(DEVIATES**2) / 2).sum()
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
-class Split(NamedTuple):
+class BinShares(NamedTuple):
     """Both arrays are rows × 2: each row's two knots, and its share in each."""
 
     knots: Ints
@@ -84,11 +84,11 @@ class Bins(Schema):
         widening = math.sqrt(self.knots / FEWEST_KNOTS) if self.kind == "smooth" else 1
         return self.deviation * widening
 
-    def split(self, scores: Floats) -> Split:
+    def split(self, scores: Floats) -> BinShares:
         """A score beyond the knots counts at the last of them."""
         if self.kind == "thresholds":
             below = Knots(THRESHOLD_SCORES).locate(scores, "right")
-            return Split(np.column_stack([below, below]), np.full((len(scores), 2), 0.5))
+            return BinShares(np.column_stack([below, below]), np.full((len(scores), 2), 0.5))
         standardised = np.nan_to_num((scores - self.middle) / self._unit)
         if self.kind == "smooth":
             position = ndtr(standardised) * (self.knots - 1)
@@ -98,7 +98,7 @@ class Bins(Schema):
         below = np.minimum(position.astype(np.int64), self.knots - 2)
         upper_share = position - below
         shares = np.column_stack([1 - upper_share, upper_share])
-        return Split(np.column_stack([below, below + 1]), shares)
+        return BinShares(np.column_stack([below, below + 1]), shares)
 
     def to_rows(self, counts: Floats) -> Floats:
         """Turn … × knots of counts into … × `scores` of weights."""

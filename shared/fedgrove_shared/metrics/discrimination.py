@@ -15,7 +15,7 @@ from fedgrove_shared.estimation.life_table import COMPETING
 from fedgrove_shared.metrics.figure import Figure, share_arms
 from fedgrove_shared.metrics.follow_up import NO_ONE, FollowUp
 from fedgrove_shared.metrics.intervals import Estimate, rising
-from fedgrove_shared.metrics.linearised import Design, Linearised, People, Ratio
+from fedgrove_shared.metrics.linearised import Linearised, People, Ratio, SamplingDesign
 from fedgrove_shared.metrics.samples import Points, Risks, Sample
 
 
@@ -175,7 +175,7 @@ def roc_curve(risks: Risks, cuts: Floats) -> tuple[RocPoint, ...]:
     return tuple(map(RocPoint, thresholds, *curves, zip(treated[1], treated[0], strict=True)))
 
 
-def _concordance(partners: Partners, design: Design) -> Ratio:
+def _concordance(partners: Partners, design: SamplingDesign) -> Ratio:
     """Each pair appears under both of its rows, so a row's partners are its influence."""
     concordant, comparable = (
         Linearised(float(design.weights @ influence) / 2, influence, design)

@@ -27,7 +27,7 @@ class Variance(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Design(ABC):
+class SamplingDesign(ABC):
     """Some rows' weights, and how those would vary from one study to the next."""
 
     weights: Floats
@@ -49,7 +49,7 @@ class Design(ABC):
 
 
 @dataclass(frozen=True)
-class People(Design):
+class People(SamplingDesign):
     """Real rows. Those of one person are sampled together."""
 
     people: Ints
@@ -68,7 +68,7 @@ class People(Design):
 
 
 @dataclass(frozen=True)
-class Counts(Design):
+class Counts(SamplingDesign):
     """Rows whose weights are linear in some sums over people, each with the same noise."""
 
     noise: float
@@ -87,7 +87,7 @@ class Counts(Design):
 
 
 @dataclass(frozen=True)
-class Totals(Design):
+class Totals(SamplingDesign):
     """The sums over people of a few terms. Each sum stands as the weight of one row."""
 
     products: Floats
@@ -101,10 +101,10 @@ class Totals(Design):
 
 
 @dataclass(frozen=True)
-class Reweighted(Design):
+class Reweighted(SamplingDesign):
     """Rows whose weights are a smooth function of those of another design."""
 
-    source: Design
+    source: SamplingDesign
     by_source: Callable[[Floats], Floats]
     """This turns derivatives in these weights into derivatives in those of the source."""
 
@@ -125,7 +125,7 @@ class Linearised:
 
     value: float
     influence: Floats
-    design: Design
+    design: SamplingDesign
     outside: float = 0.0
     """This is how far it moves with a standard deviation of the noise in one further sum."""
     trials: float = field(default=math.inf, kw_only=True)
@@ -175,7 +175,7 @@ class Linearised:
 
     def _combined(
         self, by_self: float, other: "Linearised", by_other: float
-    ) -> tuple[Floats, Design, float]:
+    ) -> tuple[Floats, SamplingDesign, float]:
         influence = by_self * self.influence + by_other * other.influence
         return influence, self.design, by_self * self.outside + by_other * other.outside
 

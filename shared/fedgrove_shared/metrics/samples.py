@@ -11,7 +11,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
-from fedgrove_shared.metrics.linearised import Design, Linearised
+from fedgrove_shared.metrics.linearised import Linearised, SamplingDesign
 from fedgrove_shared.metrics.precision import is_enough
 from fedgrove_shared.small_counts import is_small
 
@@ -87,7 +87,7 @@ NO_CORRECTION = Correction()
 class Points(Sample):
     """Rows of a generalised linear model. Each predicts size × mean(score) of its outcome."""
 
-    design: Design
+    design: SamplingDesign
     likelihood: Likelihood
     scores: Floats
     """These are on the scale of the likelihood's link."""

@@ -15,7 +15,7 @@ from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.study.dimensions import Dimensions
 
-CASE_MIX_DOUBT = 0.5
+CASE_MIX_SHARE = 0.5
 """A site's level may lie from what its case mix implies by this share of that."""
 
 

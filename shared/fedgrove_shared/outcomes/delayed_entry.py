@@ -23,7 +23,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.life_table import COMPETING, EVENT
 from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import LabelTotals, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.case_base import CASE_BASE, MOMENTS
 from fedgrove_shared.outcomes.cell_smoothing import (
@@ -76,7 +76,7 @@ class DelayedEntry(Timing):
         """A person's rows are spans of their time, and so add up."""
         return spells.weights(people)
 
-    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+    def smoothed_means(self, events: LabelTotals, tally: Total) -> Floats:
         """The odds of a mean label are a hazard, and each cause's are drawn towards one trend."""
         start = self.edges[self._first_cell(tally.value, tally.variance)]
         smoothed = events.means.copy()

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
-from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import LabelTotals, Scale, Scored, Tally
 from fedgrove_shared.metrics.measures.classification import Classification
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
@@ -137,7 +137,7 @@ class Family(Variable, ABC):
         """Return what each row adds to the `pooled_sums`."""
         return Tally(np.zeros((len(rows.values), 0), np.int64), np.zeros((len(rows.values), 0)))
 
-    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+    def smoothed_means(self, events: LabelTotals, tally: Total) -> Floats:
         """Return the mean labels to calibrate to, where its tasks can borrow from one another."""
         return events.means
 

@@ -22,7 +22,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation import life_table
 from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import LabelTotals, Scale, Scored, Tally
 from fedgrove_shared.metrics.measures.delayed_entry import SurvivalAtRisk
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.measures.survival import Survival
@@ -224,7 +224,7 @@ class SurvivalOutcome(Family):
     def pooled_tally(self, rows: Scored, scale: Scale) -> Tally:
         return self.timing.tally(self.spells(rows.values), rows)
 
-    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+    def smoothed_means(self, events: LabelTotals, tally: Total) -> Floats:
         return self.timing.smoothed_means(events, tally)
 
     def pooled(self, sums: Floats, noise: float, scale: Scale, shift: Floats) -> Floats:

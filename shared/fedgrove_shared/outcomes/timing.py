@@ -15,7 +15,7 @@ from fedgrove_shared.estimation.life_table import COMPETING, EVENT
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, Likelihood
 from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.tally import Events, Scale, Scored, Tally
+from fedgrove_shared.estimation.tally import LabelTotals, Scale, Scored, Tally
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.outcomes.cell_smoothing import HAZARD_SD, smoothed_ratios
 from fedgrove_shared.privacy.statistic import Total
@@ -74,7 +74,7 @@ class Timing(ABC):
         Each task's linear predictor lay as `scale` says, and has since moved by `shift`.
         """
 
-    def smoothed_means(self, events: Events, tally: Total) -> Floats:
+    def smoothed_means(self, events: LabelTotals, tally: Total) -> Floats:
         """Return the mean labels to calibrate to. By default they are left as they are."""
         return events.means
 

@@ -64,7 +64,7 @@ class Fit(NamedTuple):
     """These are the settings that the run chose, for the report."""
     held_out_share: float = 1.0
     """`SitePart.held_out` gives a score for this share of the labelled people."""
-    slope_doubt: float = 1.0
+    slope_prior_scale: float = 1.0
     """The guess at the slope is so many times as rough as a well-specified model's."""
 
 

@@ -3,10 +3,12 @@
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.workflows.describe import Describe
 from fedgrove_shared.workflows.train import Train
-from fedgrove_shared.workflows.validate import Validate
+from fedgrove_shared.workflows.validate import ValidateModel
 from fedgrove_shared.workflows.workflow import Workflow
 
-WORKFLOWS: dict[str, type[Workflow]] = {kind.name: kind for kind in (Train, Describe, Validate)}
+WORKFLOWS: dict[str, type[Workflow]] = {
+    kind.name: kind for kind in (Train, Describe, ValidateModel)
+}
 
 
 def workflow_of(plan: Plan) -> Workflow:

@@ -19,7 +19,7 @@ from fedgrove_shared.workflows.workflow import CLOSE, Workflow
 VALIDATION = ResultName[validate.Validation]("validation")
 
 
-class Validate(Workflow):
+class ValidateModel(Workflow):
     name = "validate"
     writer = "fedgrove_server.run_files:write_validation_run"
     shown_by_site = "the shared model's performance"

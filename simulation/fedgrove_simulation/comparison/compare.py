@@ -13,7 +13,7 @@ from fedgrove_shared.schema import Array, Schema
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison import metrics, text
 from fedgrove_simulation.comparison.models import is_pooled, run_model, title_of, unfittable
-from fedgrove_simulation.comparison.splits import Split, random_split
+from fedgrove_simulation.comparison.splits import TrainTestSplit, random_split
 
 SHOWN = {"auc": "AUC", "brier": "Brier", "f1": "Macro F1"}
 """Every comparison has these scores, though its rows may leave one undefined."""
@@ -33,7 +33,7 @@ class Trial(Schema):
     converged: bool
 
 
-def run_trial(name: str, study: Study, split: Split, seed: int) -> Trial:
+def run_trial(name: str, study: Study, split: TrainTestSplit, seed: int) -> Trial:
     attempt = run_model(name, study, split.training, seed)
     return Trial(
         scores=metrics.score(study, split, attempt.probabilities),
@@ -65,7 +65,7 @@ def plan_splits(
     validation: float,
     count: int | None,
     seed: int,
-) -> list[Split]:
+) -> list[TrainTestSplit]:
     """With no `count`, a small study gets more splits: it needs them, and can afford them."""
     labels = sum(rows.labelled for rows in sites.values()) * len(study.tasks)
     count = count or (5 if labels <= 5_000 else 3 if labels <= 30_000 else 1)

@@ -15,19 +15,19 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines.pooled_rows import concatenate
 from fedgrove_simulation.comparison import classes
 from fedgrove_simulation.comparison.models import run_model
-from fedgrove_simulation.comparison.splits import Split
+from fedgrove_simulation.comparison.splits import TrainTestSplit
 
 NETWORKS = ("transformer", "shared-layers", "nc-cmtl")
 
 
-class Point(NamedTuple):
+class RoundScore(NamedTuple):
     epoch: int
     seconds: float
     """This is the time of training, less that taken to score the curve."""
     f1: float
 
 
-def learning_curve(name: str, study: Study, split: Split, seed: int) -> list[Point]:
+def learning_curve(name: str, study: Study, split: TrainTestSplit, seed: int) -> list[RoundScore]:
     """Follow one of `NETWORKS`. Thresholds are chosen afresh at each point, on the same rows."""
     from fedgrove_simulation.baselines import networks
 
@@ -41,12 +41,12 @@ def learning_curve(name: str, study: Study, split: Split, seed: int) -> list[Poi
 
 
 class _Curve:
-    def __init__(self, study: Study, split: Split) -> None:
+    def __init__(self, study: Study, split: TrainTestSplit) -> None:
         chosen = {site: rows.take(split.validation[site]) for site, rows in split.sites.items()}
         self._study = study
         self._rows = concatenate(chosen)[0]
         self._start = time.perf_counter()
-        self.points: list[Point] = []
+        self.points: list[RoundScore] = []
 
     def on_round(self, number: int, request: Request) -> None:
         """A request carries the weights that the round before it gave."""
@@ -57,7 +57,7 @@ class _Curve:
     def on_epoch(self, predict: Callable[[Floats], Floats]) -> None:
         paused = time.perf_counter()
         f1 = self._macro_f1(predict(self._rows.values))
-        self.points.append(Point(len(self.points) + 1, paused - self._start, f1))
+        self.points.append(RoundScore(len(self.points) + 1, paused - self._start, f1))
         self._start += time.perf_counter() - paused
 
     def _macro_f1(self, risks: Floats) -> float:

@@ -16,7 +16,7 @@ from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison import metrics, text
 from fedgrove_simulation.comparison.models import run_model, title_of
-from fedgrove_simulation.comparison.splits import Split, draws, keep_outcomes
+from fedgrove_simulation.comparison.splits import TrainTestSplit, draws, keep_outcomes
 
 PERCENTS = (0, 5, 10, 15, 20, 25)
 HEADLINE_PERCENT = 20
@@ -54,9 +54,9 @@ def run_case(study: Study, sites: Mapping[str, Rows], case: Case) -> TargetTrial
 
     def auc_among(people: Flags) -> Floats:
         roles = ({case.target: flags} for flags in (kept, np.zeros_like(kept), test & people))
-        return metrics.score(study, Split({case.target: rows}, *roles), attempt.probabilities)[
-            "auc"
-        ]
+        return metrics.score(
+            study, TrainTestSplit({case.target: rows}, *roles), attempt.probabilities
+        )["auc"]
 
     cells = CellGrid.crossing(declared_subgroups(study))
     cell = cells.of(rows.values)

@@ -8,7 +8,7 @@ import numpy as np
 from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.comparison import metrics
 from fedgrove_simulation.comparison.models import run_model
-from fedgrove_simulation.comparison.splits import Split, draws
+from fedgrove_simulation.comparison.splits import TrainTestSplit, draws
 
 Candidate = dict[str, Any]
 
@@ -31,11 +31,11 @@ def candidates_in(grid: str) -> list[Candidate]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def inner_splits(split: Split, folds: int, seed: int) -> list[Split]:
+def inner_splits(split: TrainTestSplit, folds: int, seed: int) -> list[TrainTestSplit]:
     """Each fold of the training rows takes a turn as the test. The real test rows have no role."""
     fold_of = {site: places * folds // 100 for site, places in draws(split.training, seed).items()}
     return [
-        Split(
+        TrainTestSplit(
             split.sites,
             train={
                 site: split.train[site] & (of_rows != fold) for site, of_rows in fold_of.items()
@@ -47,7 +47,9 @@ def inner_splits(split: Split, folds: int, seed: int) -> list[Split]:
     ]
 
 
-def weighted_f1(study: Study, candidate: Candidate, splits: list[Split], seed: int) -> float:
+def weighted_f1(
+    study: Study, candidate: Candidate, splits: list[TrainTestSplit], seed: int
+) -> float:
     study = study.with_method("transformer", **candidate)
     attempts = ((split, run_model("transformer", study, split.training, seed)) for split in splits)
     scores = [metrics.score(study, split, attempt.probabilities) for split, attempt in attempts]

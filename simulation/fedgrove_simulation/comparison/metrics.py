@@ -17,7 +17,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Ordinal
 from fedgrove_simulation.baselines.pooled_rows import concatenate, people_of
 from fedgrove_simulation.comparison import classes
-from fedgrove_simulation.comparison.splits import Split, shuffled_keys
+from fedgrove_simulation.comparison.splits import TrainTestSplit, shuffled_keys
 
 MIN_CLASS_AT_SITE = 5
 """With fewer test rows in either class, a site has no AUC for the task."""
@@ -37,7 +37,7 @@ class Interval(NamedTuple):
 
 def score(
     study: Study,
-    split: Split,
+    split: TrainTestSplit,
     probabilities: Mapping[str, Floats],
     *,
     tuned: bool = True,

@@ -17,7 +17,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_simulation.baselines import BASELINES
 from fedgrove_simulation.comparison import grid_search, plots, text
 from fedgrove_simulation.comparison.compare import Comparison, Trial, plan_splits, run_trial
-from fedgrove_simulation.comparison.convergence import NETWORKS, Point, learning_curve
+from fedgrove_simulation.comparison.convergence import NETWORKS, RoundScore, learning_curve
 from fedgrove_simulation.comparison.models import is_pooled, title_of
 
 TRAIN = 70
@@ -37,7 +37,7 @@ class MultiTask:
     """Each model has a trial for each seed."""
     search: list[dict[str, Any]] = field(default_factory=list)
     """A record for each seed and candidate."""
-    curves: dict[str, list[Point]] = field(default_factory=dict)
+    curves: dict[str, list[RoundScore]] = field(default_factory=dict)
     """On the first seed's split."""
 
     @property

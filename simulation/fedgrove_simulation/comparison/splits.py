@@ -12,7 +12,7 @@ from fedgrove_shared.arrays import Flags, Floats, Words
 
 
 @dataclass(frozen=True)
-class Split:
+class TrainTestSplit:
     """Each mapping is by site. No row has two roles."""
 
     sites: Mapping[str, Rows]
@@ -56,10 +56,10 @@ def draws(sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
 
 def split_at(
     sites: Mapping[str, Rows], places: Mapping[str, Floats], train: float, validation: float
-) -> Split:
+) -> TrainTestSplit:
     """The first `train` percent of places train, the next validate, and the rest test."""
     end = train + validation
-    return Split(
+    return TrainTestSplit(
         sites,
         train={name: of_site < train for name, of_site in places.items()},
         validation={name: (of_site >= train) & (of_site < end) for name, of_site in places.items()},
@@ -69,6 +69,6 @@ def split_at(
 
 def random_split(
     sites: Mapping[str, Rows], train: float = 70, validation: float = 15, seed: int = 0
-) -> Split:
+) -> TrainTestSplit:
     """Shares are in percent of each site's labelled groups."""
     return split_at(sites, draws(sites, seed), train, validation)

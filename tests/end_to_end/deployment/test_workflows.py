@@ -12,7 +12,7 @@ from consortium import refused, write_study
 from fedgrove_server.aggregation.federation import SiteError
 from fedgrove_shared.metrics.bins import Bins
 from fedgrove_shared.protocol.codes import Code
-from fedgrove_shared.stages.evaluate.messages import Layout
+from fedgrove_shared.stages.evaluate.messages import SumsLayout
 from fedgrove_shared.stages.validate.messages import Validate
 from fedgrove_shared.study.definition import Study
 from forked import ForkedConsortium
@@ -88,7 +88,7 @@ def test_a_site_refuses_figures_by_site_that_it_did_not_approve(idle, model):
     bins = (Bins(kind="smooth", knots=4, is_exact=False),) * 3
 
     def ask(sites):
-        layout = Layout(nuisance=nuisance, overall=bins, sites=sites, decisions=bins)
+        layout = SumsLayout(nuisance=nuisance, overall=bins, sites=sites, decisions=bins)
         request = Validate(layout=layout)
         return federation_of(idle, run).ask(request, 0.1)
 

@@ -9,8 +9,8 @@ from cohorts import sites_of
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, POISSON
 from fedgrove_shared.stages.calibrate.line import (
-    Estimate,
     Histogram,
+    WithVariance,
     fit_levels,
     fit_slope,
     shrunk_residuals,
@@ -42,7 +42,7 @@ def slope_of(family, scores, labels, histogram, noise=0.0):
     """The guess has a slope of 1, and a level of −2 where the truth is −1."""
     likelihood = FAMILIES[family][0]
     total = (labels - likelihood.mean(-2 + scores)) @ scores.clip(-1, 1)
-    residuals = Estimate(np.array([total]), np.array([noise]))
+    residuals = WithVariance(np.array([total]), np.array([noise]))
     places = POINTS.clip(-1, 1)[:, None]
     mean = np.array([labels.mean()])
     return fit_slope(
@@ -59,7 +59,7 @@ def test_one_round_finds_the_pooled_line_however_far_out_the_guess_was(family, s
     levels = fit_levels(
         FAMILIES[family][0],
         Histogram(fitted * histogram.offsets[:, None], histogram.sizes[:, None]),
-        Estimate(np.array([[labels.sum()]]), np.zeros((1, 1))),
+        WithVariance(np.array([[labels.sum()]]), np.zeros((1, 1))),
         np.zeros((0, 1)),
         np.ones(1),
     )
@@ -72,7 +72,7 @@ def test_a_slope_that_is_lost_in_noise_stays_at_the_guess():
 
 
 def test_residuals_are_shrunk_only_as_far_as_they_are_noisy():
-    residuals = Estimate(np.array([30.0, 30.0]), np.array([0, 1e6]))
+    residuals = WithVariance(np.array([30.0, 30.0]), np.array([0, 1e6]))
     assert shrunk_residuals(residuals, np.full(2, 20.0)).value == pytest.approx([30, 0], abs=0.1)
 
 
@@ -83,7 +83,7 @@ def test_large_environments_get_their_own_levels_and_the_total_is_kept():
     levels = fit_levels(
         BERNOULLI,
         Histogram(offsets, sizes),
-        Estimate(totals, np.zeros((3, 1))),
+        WithVariance(totals, np.zeros((3, 1))),
         np.zeros((2, 1)),
         np.ones(1),
     )

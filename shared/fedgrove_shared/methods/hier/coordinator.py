@@ -81,7 +81,7 @@ def fit(
         progress=tuple(changes),
         progress_name="change in the sites' pull",
         chosen={"population attributes": crossed} if crossed else {},
-        slope_doubt=2.0,
+        slope_prior_scale=2.0,
     )
 
 

@@ -42,7 +42,7 @@ from fedgrove_shared.methods.joint import constants
 from fedgrove_shared.methods.joint.messages import JointModel, Response
 from fedgrove_shared.methods.joint.nodes import Nodes
 from fedgrove_shared.methods.joint.residuals import SiteRows
-from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
+from fedgrove_shared.model.calibration import CASE_MIX_SHARE, Calibration
 from fedgrove_shared.stages.leaf import local_glm
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData
@@ -105,14 +105,14 @@ def _prior(
     """Return the prior of β₀, β₁ and β₂.
 
     `case_mix` is how far the site's mean row moves each task's linear predictor. Effects are
-    learned within sites, so the site's true intercept may not move as far. `CASE_MIX_DOUBT` times
+    learned within sites, so the site's true intercept may not move as far. `CASE_MIX_SHARE` times
     that move is the standard deviation that is allowed for this.
     """
     tasks = len(units)
     _, slope = calibration.public_line(environment).T
     intercept_deviations, slope_deviations = calibration.spread_in(environment).T
     unknown = [
-        intercept_deviations**2 + (CASE_MIX_DOUBT * case_mix) ** 2,
+        intercept_deviations**2 + (CASE_MIX_SHARE * case_mix) ** 2,
         np.diag(slope_deviations**2),
         cavity.variances * slope[:, None] ** 2,
     ]

@@ -13,7 +13,7 @@ from fedgrove_shared.methods.regression.design import design_of, indicator_share
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.noisy import rounds
 from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
-from fedgrove_shared.methods.regression.solution import Problem, Solution
+from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.study.definition import Study
@@ -39,7 +39,7 @@ def fit(
     encoder, references = design_of(study, description, settings.reference)
     if not encoder.columns:
         raise UserError(f"No variable of {study.name} varies among enough records to learn from.")
-    problem = Problem(
+    problem = RegressionProblem(
         equations=equations_of(study),
         description=description,
         encoder=encoder,
@@ -79,7 +79,7 @@ def fit(
         progress=tuple(solution.decrements),
         progress_name="Newton decrement",
         chosen=_troubled_tasks(problem, solution),
-        slope_doubt=max(equation.slope_doubt for equation in problem.equations),
+        slope_prior_scale=max(equation.slope_prior_scale for equation in problem.equations),
     )
 
 
@@ -96,7 +96,7 @@ def _ridge(
     return penalties
 
 
-def _unsure_columns(problem: Problem, solution: Solution) -> tuple[int, ...]:
+def _unsure_columns(problem: RegressionProblem, solution: RegressionSolution) -> tuple[int, ...]:
     """Return the indicators of rare levels whose effect on some outcome is little known.
 
     An ordinal outcome's effect is known if that on any one of its levels is.
@@ -114,7 +114,9 @@ def _unsure_columns(problem: Problem, solution: Solution) -> tuple[int, ...]:
     return tuple(np.flatnonzero(is_rare & np.any([*unsure_by_family.values()], axis=0)).tolist())
 
 
-def _troubled_tasks(problem: Problem, solution: Solution) -> dict[str, int | float | str]:
+def _troubled_tasks(
+    problem: RegressionProblem, solution: RegressionSolution
+) -> dict[str, int | float | str]:
     """Return the names of the equations that come under each of `HEADINGS`."""
     troubled: dict[str, int | float | str] = {}
     for heading, statuses in HEADINGS.items():

@@ -19,7 +19,7 @@ from fedgrove_shared.methods.regression.expansion import (
     from_two_words,
     square_unit,
 )
-from fedgrove_shared.methods.regression.solution import Problem, Solution
+from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.protocol.messages import Federation
 
 MAX_STEPS = 30
@@ -32,7 +32,7 @@ ROUNDING = 1e-10
 """A term is aliased if the terms before it leave only this share of its information."""
 
 
-def solve(federation: Federation, problem: Problem) -> Solution:
+def solve(federation: Federation, problem: RegressionProblem) -> RegressionSolution:
     """Return the maximum, with a weak prior on each term that would otherwise be infinite."""
     likelihood = _PooledLikelihood(federation, problem)
     spans = np.r_[1, spans_of(problem.encoder)]
@@ -64,7 +64,7 @@ def solve(federation: Federation, problem: Problem) -> Solution:
     ]
     means = summary.scores / summary.rows.clip(1)
     variances = summary.squared_scores / summary.rows.clip(1) - means**2
-    return Solution(
+    return RegressionSolution(
         fitted=fitted,
         weights=np.array([each.estimates[1:] for each in fitted]),
         score_means=means,
@@ -81,7 +81,7 @@ class _PooledLikelihood:
     rounds, towards the value that predicts the mean outcome.
     """
 
-    def __init__(self, federation: Federation, problem: Problem) -> None:
+    def __init__(self, federation: Federation, problem: RegressionProblem) -> None:
         self._federation = federation
         self._problem = problem
         moments = problem.description.moments(federation.plan.study)

@@ -10,7 +10,7 @@ from fedgrove_shared.methods.regression.equations.glm import Equation
 from fedgrove_shared.methods.regression.messages import Step
 
 
-class Problem(NamedTuple):
+class RegressionProblem(NamedTuple):
     """Some equations that share their columns."""
 
     equations: list[Equation]
@@ -21,7 +21,7 @@ class Problem(NamedTuple):
     """This has a λ for each column: the log-likelihood loses λ·β² ÷ 2."""
 
 
-class Solution(NamedTuple):
+class RegressionSolution(NamedTuple):
     fitted: list[Fitted]
     weights: Floats
     """These are equations × columns: the coefficients that predict."""

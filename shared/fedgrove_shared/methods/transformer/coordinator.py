@@ -105,7 +105,7 @@ def fit(
         progress_name="pair loss on the held-out fold",
         chosen={"best round": stopping.best_step, "rank": layout.rank, "weights": len(weights)},
         held_out_share=1 / FOLDS,
-        slope_doubt=2.0,
+        slope_prior_scale=2.0,
     )
 
 

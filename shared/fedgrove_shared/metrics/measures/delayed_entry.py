@@ -56,7 +56,7 @@ RISK_BY_HORIZON = replace(OBSERVED_RISK, definition=lambda sample: sample.risk_b
 NO_MEAN_RISK = replace(EXPECTED_RISK, definition=lambda sample: None)
 
 
-class DelayedEntry(TimeToEvent, Protocol):
+class DelayedEntryMeasure(TimeToEvent, Protocol):
     """A survival outcome with `entry` provides these too."""
 
     @property
@@ -73,7 +73,7 @@ class DelayedEntry(TimeToEvent, Protocol):
 
 @dataclass(frozen=True)
 class HorizonAtRisk(Horizon):
-    family: DelayedEntry
+    family: DelayedEntryMeasure
 
     figures: ClassVar[tuple[Figure, ...]] = (RISK_BY_HORIZON, NO_MEAN_RISK, OBSERVED_EXPECTED)
     template: ClassVar[str] = "at_risk.html"

@@ -5,16 +5,16 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept_for
 from fedgrove_shared.estimation.shrinkage import ROUNDING, shrunk
-from fedgrove_shared.estimation.tally import Events, expected_error
+from fedgrove_shared.estimation.tally import LabelTotals, expected_error
 from fedgrove_shared.features.description import Description, TaskMoments
-from fedgrove_shared.model.calibration import CASE_MIX_DOUBT, Calibration
+from fedgrove_shared.model.calibration import CASE_MIX_SHARE, Calibration
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.calibrate.line import (
     ENVIRONMENT_SD,
-    Estimate,
     Histogram,
+    WithVariance,
     fit_levels,
     fit_slope,
     shrunk_residuals,
@@ -49,9 +49,9 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
     gain = request.bounds / fit.held_out_share
     sampling = moments.known * moments.variances * (1 / fit.held_out_share - 1)
 
-    def estimate(name: str) -> Estimate:
+    def estimate(name: str) -> WithVariance:
         total = totals[name]
-        return Estimate(gain * total.value, gain**2 * total.variance + sampling)
+        return WithVariance(gain * total.value, gain**2 * total.variance + sampling)
 
     scores = _histogram(
         totals["scores"], _block_shares(plan, description), request, typical, moments, study
@@ -68,12 +68,15 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
     expected = (scores.sizes * guessed).sum(axis=0)
     sizes = scores.sizes.sum(axis=(0, 1))
     mean = _feasible_means(
-        Estimate(expected.sum(axis=0) + residuals.value, residuals.variance), sizes, request, study
+        WithVariance(expected.sum(axis=0) + residuals.value, residuals.variance),
+        sizes,
+        request,
+        study,
     )
     for name, family in study.outcomes.items():
         if tally := totals.get(pooled_name(name)):
             tasks = study.task_positions(name)
-            events = Events(mean[tasks], sizes[tasks], residuals.variance[tasks])
+            events = LabelTotals(mean[tasks], sizes[tasks], residuals.variance[tasks])
             mean[tasks] = family.smoothed_means(events, tally)
 
     slope = fit_slope(
@@ -84,12 +87,12 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
         mean,
         estimate("slope"),
         moments.dispersion,
-        fit.slope_doubt,
+        fit.slope_prior_scale,
     )
-    by_block = Estimate(expected, np.zeros(expected.shape))
+    by_block = WithVariance(expected, np.zeros(expected.shape))
     if plan.environments:
         block_residuals = estimate("environments")
-        by_block = Estimate(
+        by_block = WithVariance(
             expected + block_residuals.value, by_block.variance + block_residuals.variance
         )
     # The blocks are made to add up to the overall total, which has less noise than their sum.
@@ -183,7 +186,7 @@ def _expected_shifts(totals: Totals, description: Description, request: Calibrat
         return np.zeros((0, len(request.spread)))
     people = np.array([labelled for _, labelled in description.environment_rows])[:, None].clip(1)
     means = shrunk(total.value[:-1] / people, total.variance / people**2, CASE_MIX_SD)
-    shifts: Floats = -CASE_MIX_DOUBT * CASE_MIX_BOUND * request.spread * means
+    shifts: Floats = -CASE_MIX_SHARE * CASE_MIX_BOUND * request.spread * means
     return shifts
 
 
@@ -220,7 +223,7 @@ def _histogram(
     return Histogram(offsets, counts * moments.known * moments.sizes / counts.sum(axis=(0, 1)))
 
 
-def _feasible_means(cases: Estimate, sizes: Floats, request: Calibrate, study: Study) -> Floats:
+def _feasible_means(cases: WithVariance, sizes: Floats, request: Calibrate, study: Study) -> Floats:
     """Return Σ m·y ÷ Σ m, held half a person and half an error inside the range of a mean."""
     lowest = study.likelihood.feasible(np.full(len(sizes), -np.inf))
     highest = study.likelihood.feasible(np.full(len(sizes), np.inf))

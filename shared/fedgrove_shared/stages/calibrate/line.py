@@ -40,7 +40,7 @@ class Histogram(NamedTuple):
     """These are the sums of m at each of them."""
 
 
-class Estimate(NamedTuple):
+class WithVariance(NamedTuple):
     """A value for each task, with the variance of its error."""
 
     value: Floats
@@ -53,10 +53,10 @@ def fit_slope(
     within: Histogram,
     places: Floats,
     mean: Floats,
-    weighted_residuals: Estimate,
+    weighted_residuals: WithVariance,
     dispersion: Floats,
     prior_scale: float,
-) -> Estimate:
+) -> WithVariance:
     """Return b, given the sum Σ m·(y − μ)·u at the guess, and the mean label.
 
     `places` holds u at each point of the histogram, as points × 1. The sum's variance is that of
@@ -74,7 +74,7 @@ def fit_slope(
     derivative = np.gradient(expected, SLOPES, axis=0)[unchanged]
     sampling = dispersion * (within.sizes * likelihood.variance(guessed) * places**2).sum(axis=0)
     change = _shrunk_slopes(
-        Estimate(
+        WithVariance(
             (weighted_residuals.value - expected[unchanged]) / derivative,
             (weighted_residuals.variance + sampling) / derivative**2,
         ),
@@ -85,10 +85,10 @@ def fit_slope(
         np.interp(target, by_slope, SLOPES)
         for target, by_slope in zip(targets, expected.T, strict=True)
     ]
-    return Estimate(np.array(slopes), change.variance)
+    return WithVariance(np.array(slopes), change.variance)
 
 
-def _shrunk_slopes(changes: Estimate, prior_scale: float) -> Estimate:
+def _shrunk_slopes(changes: WithVariance, prior_scale: float) -> WithVariance:
     """Return the posterior of b − 1, which is a part that all tasks share plus each one's own."""
     task_variance = (prior_scale * TASK_SLOPE_SD) ** 2
     precisions = 1 / (changes.variance + task_variance)
@@ -99,10 +99,10 @@ def _shrunk_slopes(changes: Estimate, prior_scale: float) -> Estimate:
     )
     prior = shared_sd**2 + task_variance * np.eye(len(precisions))
     gain = prior @ np.linalg.inv(prior + np.diag(changes.variance))
-    return Estimate(gain @ changes.value, np.diag(prior - gain @ prior))
+    return WithVariance(gain @ changes.value, np.diag(prior - gain @ prior))
 
 
-def shrunk_residuals(residuals: Estimate, prior_sd: Floats) -> Estimate:
+def shrunk_residuals(residuals: WithVariance, prior_sd: Floats) -> WithVariance:
     """Return the posterior of Σ m·(y − μ), which was expected to lie within `prior_sd` of zero.
 
     The sums can widen that prior. They cannot narrow it, since it holds a noise that is known.
@@ -111,7 +111,7 @@ def shrunk_residuals(residuals: Estimate, prior_sd: Floats) -> Estimate:
         shrinkage_factors(residuals.value / prior_sd, residuals.variance / prior_sd**2, 1),
         prior_sd**2 / (prior_sd**2 + residuals.variance),
     )
-    return Estimate(factors * residuals.value, factors * residuals.variance)
+    return WithVariance(factors * residuals.value, factors * residuals.variance)
 
 
 class Levels(NamedTuple):
@@ -128,7 +128,7 @@ class Levels(NamedTuple):
 def fit_levels(
     likelihood: Likelihood,
     scores: Histogram,
-    totals: Estimate,
+    totals: WithVariance,
     expected_shifts: Floats,
     dispersion: Floats,
 ) -> Levels:

@@ -11,7 +11,7 @@ from fedgrove_shared.features.description import Description
 from fedgrove_shared.metrics.bins import FEWEST_KNOTS, Bins
 from fedgrove_shared.metrics.measures.amount import Amount
 from fedgrove_shared.metrics.measures.measure import Measure, Outlook
-from fedgrove_shared.stages.evaluate.messages import Layout, decisions_of, earlier_horizons
+from fedgrove_shared.stages.evaluate.messages import SumsLayout, decisions_of, earlier_horizons
 from fedgrove_shared.study.definition import Study
 
 KNOTS_POWER = 0.4
@@ -35,7 +35,7 @@ class Binner:
     """This is roughly the standard deviation of the noise in one count, or 0."""
     exact_knots: int
 
-    def layout(self, sites: int, *, with_decisions: bool = False) -> Layout:
+    def layout(self, sites: int, *, with_decisions: bool = False) -> SumsLayout:
         """`sites` is 0 unless each is to be measured."""
         measures = self.study.measures
         # Subgroups would get half of the budget, and each person is in one for each attribute.
@@ -43,7 +43,7 @@ class Binner:
         signals = [in_subgroup * self._signal(measure) for measure in measures]
         in_parts = np.median(signals) >= SIGNAL_IN_SUBGROUPS
         decided = decisions_of(self.study) if with_decisions else []
-        return Layout(
+        return SumsLayout(
             nuisance={
                 measure.outcome: self.outlooks[measure.questions[-1].name].nuisance
                 for measure in measures

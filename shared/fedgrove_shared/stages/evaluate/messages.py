@@ -20,7 +20,7 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
 
-class Table(NamedTuple):
+class SumsTable(NamedTuple):
     """One measure's sums within a statistic."""
 
     measure: Measure
@@ -31,9 +31,9 @@ class Table(NamedTuple):
         return self.measure.size(self.bins)
 
 
-def tables_of(measures: Sequence[Measure], bins: Sequence[Bins]) -> list[Table]:
+def tables_of(measures: Sequence[Measure], bins: Sequence[Bins]) -> list[SumsTable]:
     """There are none if there are no bins."""
-    return [Table(*pair) for pair in zip(measures, bins, strict=True)] if bins else []
+    return [SumsTable(*pair) for pair in zip(measures, bins, strict=True)] if bins else []
 
 
 def earlier_horizons(study: Study) -> list[Measure]:
@@ -50,14 +50,14 @@ def decisions_of(study: Study) -> list[Measure]:
 
 
 def statistic_of(
-    tables: Sequence[Table], detail: str, weight: float, scope: Scope = "all"
+    tables: Sequence[SumsTable], detail: str, weight: float, scope: Scope = "all"
 ) -> Statistic:
     what = "; ".join(dict.fromkeys(table.measure.what for table in tables)) + detail
     size = sum(table.size for table in tables)
     return Statistic(what, (size,), len(tables) ** 0.5, weight, scope)
 
 
-class Layout(Schema):
+class SumsLayout(Schema):
     """All that measuring a model takes, besides its predictors. An empty part is not asked."""
 
     nuisance: dict[str, Array]
@@ -76,7 +76,7 @@ class Layout(Schema):
         for name, outcome in sizes.study.outcomes.items():
             yield from outcome.nuisance_shapes(self.nuisance[name])
 
-    def tables(self, study: Study, has_environments: bool) -> dict[str, list[Table]]:
+    def tables(self, study: Study, has_environments: bool) -> dict[str, list[SumsTable]]:
         """Return those of each statistic, by its name."""
         parts = tables_of(study.measures, self.parts)
         tables = {
@@ -119,7 +119,7 @@ class Evaluate(Request):
 
     parameters: Packed
     calibration: Calibration
-    layout: Layout
+    layout: SumsLayout
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield from self.calibration.shapes(sizes)

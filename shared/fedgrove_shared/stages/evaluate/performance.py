@@ -12,7 +12,7 @@ from fedgrove_shared.metrics.samples import Sample
 from fedgrove_shared.privacy.contribution import Contribution
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
-from fedgrove_shared.stages.evaluate.messages import Layout, Table
+from fedgrove_shared.stages.evaluate.messages import SumsLayout, SumsTable
 from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.study.definition import Study
 
@@ -26,7 +26,7 @@ def performances(
     return guarded(tasks) if setting.hides_small_counts else tasks
 
 
-def samples_from_sums(totals: Totals, layout: Layout, study: Study) -> list[Samples]:
+def samples_from_sums(totals: Totals, layout: SumsLayout, study: Study) -> list[Samples]:
     """Return those of each of `Study.measures`, from whichever of the layout's totals there are."""
     tables = layout.tables(study, "environments" in totals)
 
@@ -52,7 +52,9 @@ def samples_from_sums(totals: Totals, layout: Layout, study: Study) -> list[Samp
     ]
 
 
-def read_tables(total: Total, tables: Sequence[Table], layout: Layout) -> list[dict[str, Sample]]:
+def read_tables(
+    total: Total, tables: Sequence[SumsTable], layout: SumsLayout
+) -> list[dict[str, Sample]]:
     """Return each measure's sample by its name, for each group of people that the total is over."""
     ends = np.cumsum([table.size for table in tables])
     return [

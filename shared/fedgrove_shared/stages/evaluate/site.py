@@ -14,7 +14,7 @@ from fedgrove_shared.features.encoder import membership
 from fedgrove_shared.metrics.measures.measure import Measure, Predicted, joined
 from fedgrove_shared.privacy.contribution import Cells
 from fedgrove_shared.stages.calibrate.site import held_out_scores
-from fedgrove_shared.stages.evaluate.messages import Evaluate, Layout, Table
+from fedgrove_shared.stages.evaluate.messages import Evaluate, SumsLayout, SumsTable
 from fedgrove_shared.stages.method import SitePart
 from fedgrove_shared.stages.site_data import Sample, SiteData
 from fedgrove_shared.stages.stage import Contributions, Handlers
@@ -60,15 +60,15 @@ def evaluate(method: SitePart[Any], request: Evaluate, data: SiteData) -> Contri
 
 
 def measured(
-    predictions: Predictions, layout: Layout, has_environments: bool = False
+    predictions: Predictions, layout: SumsLayout, has_environments: bool = False
 ) -> Iterator[tuple[str, Cells]]:
-    """Yield the terms of each of `Layout.statistics`."""
+    """Yield the terms of each of `SumsLayout.statistics`."""
     for name, tables in layout.tables(predictions.study, has_environments).items():
         counts = tallied(tables, [predictions.of(table.measure) for table in tables])
         yield name, _by_subgroup(counts, predictions) if name == "subgroups" else counts
 
 
-def tallied(tables: Sequence[Table], rows: Sequence[Predicted]) -> Cells:
+def tallied(tables: Sequence[SumsTable], rows: Sequence[Predicted]) -> Cells:
     """Return the tables side by side, given the rows of each."""
     tallies = (
         (table.measure.tally(predicted, table.bins), table.size)

@@ -19,7 +19,7 @@ HEADCOUNT_GAIN = 0.5
 GAPS_BOUND = math.sqrt(HEADCOUNT_GAIN**2 + 2)
 
 
-class Comparison(Schema):
+class ScoreComparison(Schema):
     """These are AUCs, among the people who have both scores."""
 
     model: Estimate
@@ -53,7 +53,7 @@ class Paired(NamedTuple):
         return by_class
 
 
-def from_rows(question: Measure, paired: Paired) -> Comparison | None:
+def from_rows(question: Measure, paired: Paired) -> ScoreComparison | None:
     """This is DeLong's test."""
     if not (areas := _areas(*map(question.from_rows, paired))):
         return None
@@ -61,7 +61,7 @@ def from_rows(question: Measure, paired: Paired) -> Comparison | None:
     return _compared(model, other, correlation_of(model, other), 0)
 
 
-def from_sums(model: Sample, other: Sample, gaps: Floats, noise: float) -> Comparison | None:
+def from_sums(model: Sample, other: Sample, gaps: Floats, noise: float) -> ScoreComparison | None:
     """The correlation of the AUCs is that of the places within each class, as in Hanley and
     McNeil's (1983) test. `gaps` is the total of `Paired.gaps`, with this variance in each sum."""
     areas = _areas(model, other)
@@ -88,7 +88,7 @@ def _areas(model: Sample, other: Sample) -> tuple[Linearised, Linearised] | None
 
 def _compared(
     model: Linearised, other: Linearised, correlation: float, error: float
-) -> Comparison | None:
+) -> ScoreComparison | None:
     """The correlation is taken to be lower by its `error` from noise, which widens the interval."""
     is_reversed = other.value < 0.5
     if is_reversed:
@@ -99,7 +99,9 @@ def _compared(
     if not (of_model and of_other):
         return None
     difference = paired_difference(model, other, max(correlation - error, -1))
-    return Comparison(model=of_model, other=of_other, difference=difference, reversed=is_reversed)
+    return ScoreComparison(
+        model=of_model, other=of_other, difference=difference, reversed=is_reversed
+    )
 
 
 def _place_variances(risks: Risks) -> Floats:

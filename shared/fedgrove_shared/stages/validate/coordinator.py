@@ -28,11 +28,11 @@ from fedgrove_shared.stages.evaluate.performance import (
 )
 from fedgrove_shared.stages.evaluate.site import Predictions
 from fedgrove_shared.stages.validate import comparison
-from fedgrove_shared.stages.validate.comparison import Comparison, Paired
+from fedgrove_shared.stages.validate.comparison import Paired, ScoreComparison
 from fedgrove_shared.stages.validate.frozen_model import UnderValidation
 from fedgrove_shared.stages.validate.messages import (
     Ranking,
-    Survey,
+    SurveyScores,
     Validate,
     error_grids,
     score_grids,
@@ -50,7 +50,7 @@ NEIGHBOURING_BANDS = 0.3 ** np.abs(np.arange(-6, 7))
 class Validation(NamedTuple):
     tasks: tuple[Performance, ...]
     """These are in the order of `Study.measures`."""
-    comparisons: dict[str, Comparison | None]
+    comparisons: dict[str, ScoreComparison | None]
     """These are by question."""
     flow: tuple[float, ...]
 
@@ -104,7 +104,7 @@ def from_sums(
 ) -> Validation:
     """`scales` are as from `outcome_scales`, for whichever outcomes they are known."""
     study = model.study
-    survey = Survey(exact=not noise)
+    survey = SurveyScores(exact=not noise)
     surveyed = ask(survey, SURVEY_PART)
     classes = surveyed["classes"].value.reshape(2, -1).T
     outlooks = _outlooks(model, surveyed, scales, setting, noise)
@@ -200,8 +200,8 @@ def _row_weight(total: Total) -> float:
 
 def _comparisons(
     totals: Totals, request: Validate, study: Study, setting: Setting
-) -> dict[str, Comparison | None]:
-    comparisons: dict[str, Comparison | None] = {}
+) -> dict[str, ScoreComparison | None]:
+    comparisons: dict[str, ScoreComparison | None] = {}
     if not request.ranking:
         return comparisons
     tables = request.ranking.tables(study)

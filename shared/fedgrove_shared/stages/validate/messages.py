@@ -17,8 +17,8 @@ from fedgrove_shared.stages.describe.grids import survey_grid
 from fedgrove_shared.stages.describe.messages import class_statistic
 from fedgrove_shared.stages.evaluate.layout import amounts_of
 from fedgrove_shared.stages.evaluate.messages import (
-    Layout,
-    Table,
+    SumsLayout,
+    SumsTable,
     as_counted,
     questions_of,
     statistic_of,
@@ -47,7 +47,7 @@ def error_grids(study: Study) -> list[Floats]:
     return [ERROR_SIZES * (task.span or 1) * task.line[1] for task in tasks]
 
 
-class Survey(Request):
+class SurveyScores(Request):
     kind = "survey"
     purpose = "Count the people in bands of the frozen model's predictions, and by outcome."
 
@@ -90,7 +90,7 @@ class Ranking(Schema):
             raise ValueError("each of a ranking's scores must have a place")
         return self
 
-    def tables(self, study: Study) -> list[Table]:
+    def tables(self, study: Study) -> list[SumsTable]:
         """Return one for each question, in which either score is counted once standardised."""
         standard = [bins.model_copy(update={"middle": 0, "deviation": 1}) for bins in self.bins]
         return tables_of([question.as_question for question in questions_of(study)], standard)
@@ -100,7 +100,7 @@ class Validate(Request):
     kind = "validate"
     purpose = "Measure the frozen model, as it stands, and compare it with any other score named."
 
-    layout: Layout
+    layout: SumsLayout
     row_weight: float | None = Field(None, gt=0, le=1)
     """With exact sums every row counts alike, and their weights add up to about the people."""
     ranking: Ranking | None = None

@@ -24,7 +24,7 @@ from fedgrove_shared.stages.validate.comparison import Paired
 from fedgrove_shared.stages.validate.frozen_model import UnderValidation, model_columns
 from fedgrove_shared.stages.validate.messages import (
     Ranking,
-    Survey,
+    SurveyScores,
     Validate,
     error_grids,
     score_grids,
@@ -35,7 +35,10 @@ Predict = Callable[[SiteData], Floats]
 
 
 def handlers(model: UnderValidation, predict: Predict) -> Handlers:
-    return {Survey: partial(survey, model, predict), Validate: partial(validate, model, predict)}
+    return {
+        SurveyScores: partial(survey, model, predict),
+        Validate: partial(validate, model, predict),
+    }
 
 
 def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteData) -> Floats:
@@ -48,7 +51,7 @@ def shared_predictor(method: SitePart[Any], model: CoordinatorModel, data: SiteD
 
 
 def survey(
-    model: UnderValidation, predict: Predict, request: Survey, data: SiteData
+    model: UnderValidation, predict: Predict, request: SurveyScores, data: SiteData
 ) -> Contributions:
     study = data.study
     rows = data.labelled

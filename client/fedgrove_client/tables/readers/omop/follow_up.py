@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgrove_client.tables.parsing.columns import Columns
 from fedgrove_client.tables.rows import Rows
-from fedgrove_client.tables.sheet import FollowUp
+from fedgrove_client.tables.sheet import OmopFollowUp
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
@@ -22,13 +22,13 @@ _DEATHS_UNTIL = (
 
 
 def check_follow_up(
-    study: Study, omop: Omop, columns: Columns, rows: Rows, everyone: FollowUp
+    study: Study, omop: Omop, columns: Columns, rows: Rows, everyone: OmopFollowUp
 ) -> None:
     """Tell the operator of lost people and late deaths, among those whose outcomes count."""
     counted = rows.exclusions == 0
     if not counted.any():
         return
-    follow_up = FollowUp(*(days[counted] for days in everyone))
+    follow_up = OmopFollowUp(*(days[counted] for days in everyone))
     for name, event in omop.outcomes.items():
         outcome = study.outcomes[name]
         if not any(column in columns for column in outcome.columns(name)):
@@ -42,7 +42,7 @@ def check_follow_up(
 
 
 def _tell_of_late_deaths(
-    columns: Columns, name: str, event: OmopOutcome, follow_up: FollowUp
+    columns: Columns, name: str, event: OmopOutcome, follow_up: OmopFollowUp
 ) -> None:
     late = (follow_up.death_day > follow_up.period_end) & (follow_up.death_day <= event.within)
     if late.any():
@@ -55,7 +55,7 @@ def _tell_of_late_deaths(
 
 
 def _check_loss(
-    columns: Columns, name: str, event: OmopOutcome, follow_up: FollowUp, labels: Floats
+    columns: Columns, name: str, event: OmopOutcome, follow_up: OmopFollowUp, labels: Floats
 ) -> None:
     """Refuse a binary outcome whose share is far from the risk that allows for loss.
 
@@ -87,7 +87,9 @@ def _check_loss(
     )
 
 
-def _check_late_deaths(columns: Columns, name: str, follow_up: FollowUp, horizon: float) -> None:
+def _check_late_deaths(
+    columns: Columns, name: str, follow_up: OmopFollowUp, horizon: float
+) -> None:
     """Refuse to follow the dead for longer than the living, if that changes the risk of death.
 
     Deaths long after observation has ended show that they come from a register. The living could
@@ -110,7 +112,7 @@ def _check_late_deaths(columns: Columns, name: str, follow_up: FollowUp, horizon
         )
 
 
-def _last_day(event: OmopOutcome, follow_up: FollowUp) -> Floats:
+def _last_day(event: OmopOutcome, follow_up: OmopFollowUp) -> Floats:
     return follow_up.last_day if event.has_records else follow_up.last_vital_day
 
 

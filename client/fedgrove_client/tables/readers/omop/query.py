@@ -17,7 +17,7 @@ from textwrap import indent
 from typing import Literal
 
 from fedgrove_client.tables.readers.omop.tables import Cdm, concept_or_zero, has_number, identifier
-from fedgrove_client.tables.sheet import FollowUp
+from fedgrove_client.tables.sheet import OmopFollowUp
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.omop import DEATH_GAP, SEXES, Omop, OmopFeature, OmopOutcome, listed
@@ -146,8 +146,8 @@ class OmopQuery:
 
     @property
     def follow_up(self) -> dict[str, str]:
-        """Give the SQL for the fields of `FollowUp`."""
-        return {day: f"c.{day}" for day in FollowUp._fields}
+        """Give the SQL for the fields of `OmopFollowUp`."""
+        return {day: f"c.{day}" for day in OmopFollowUp._fields}
 
     @property
     def other_operators(self) -> dict[str, str]:

@@ -15,7 +15,7 @@ from fedgrove_client.tables.readers.database import backend_of, connected, fetch
 from fedgrove_client.tables.readers.omop.checks import CdmChecks
 from fedgrove_client.tables.readers.omop.query import DeathsUntil, OmopQuery
 from fedgrove_client.tables.readers.omop.tables import DIALECTS, Cdm, Table
-from fedgrove_client.tables.sheet import FollowUp, Headings, Sheet
+from fedgrove_client.tables.sheet import Headings, OmopFollowUp, Sheet
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.files.toml_file import load_toml
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
@@ -135,7 +135,7 @@ def _study_sheet(result: Sheet, query: OmopQuery) -> Sheet:
     header = list(query.columns)
     columns = {position: next(cells) for position in range(len(header))}
     people_left = [int(counts[0]) for counts in next_numbers(query.people_left).values()]
-    follow_up = FollowUp(**next_numbers(query.follow_up))
+    follow_up = OmopFollowUp(**next_numbers(query.follow_up))
     warnings = [
         f"{name}: {blank.sum():,.0f} people's latest result has another operator than "
         f"{' or '.join(query.omop.features[name].operators)}, so it is blank. To take such numbers "

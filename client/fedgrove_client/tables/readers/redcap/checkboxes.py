@@ -21,7 +21,7 @@ from fedgrove_client.tables.parsing.labels import (
     only_means_no_answer,
 )
 from fedgrove_client.tables.readers.redcap.headings import (
-    Layout,
+    ExportLayout,
     in_dictionary_order,
     is_one_of,
     is_record_id,
@@ -59,7 +59,7 @@ class _Form(NamedTuple):
     status: int | None
 
 
-def columns_needed(layout: Layout) -> list[int]:
+def columns_needed(layout: ExportLayout) -> list[int]:
     """Give the columns that tell whether each of the study's checkboxes was answered."""
     needed: list[int] = []
     for position, form in _forms(layout).items():
@@ -69,7 +69,7 @@ def columns_needed(layout: Layout) -> list[int]:
     return needed
 
 
-def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
+def blank_unanswered(sheet: Sheet, layout: ExportLayout) -> None:
     """Blank each of the study's checkboxes where its form is unopened or it has a missing code."""
     forms = _forms(layout)
     unopened = {form: _unopened(sheet, layout, form) for form in set(forms.values())}
@@ -105,7 +105,7 @@ def blank_unanswered(sheet: Sheet, layout: Layout) -> None:
         )
 
 
-def _forms(layout: Layout) -> dict[int, _Form]:
+def _forms(layout: ExportLayout) -> dict[int, _Form]:
     """Give the form of each of the study's checkboxes, where anything says what that is."""
     forms = {}
     for position in filter(layout.checkbox, layout.variables):
@@ -117,7 +117,7 @@ def _forms(layout: Layout) -> dict[int, _Form]:
     return forms
 
 
-def _listed_form(layout: Layout, name: str) -> _Form:
+def _listed_form(layout: ExportLayout, name: str) -> _Form:
     dictionary = layout.mapping.dictionary
     columns = [
         position for position, field in layout.fields.items() if dictionary[field].form == name
@@ -136,7 +136,7 @@ def _listed_form(layout: Layout, name: str) -> _Form:
     return _Form(_answers(layout, columns), status)
 
 
-def _form_around(layout: Layout, position: int) -> _Form | None:
+def _form_around(layout: ExportLayout, position: int) -> _Form | None:
     """Find a form without the dictionary, as the columns from one status to the next."""
     dictionary = layout.mapping.dictionary
     statuses = [place for place, title in enumerate(layout.header) if is_status(title, dictionary)]
@@ -147,7 +147,7 @@ def _form_around(layout: Layout, position: int) -> _Form | None:
     return _Form(_answers(layout, [*range(previous + 1, status)]), status)
 
 
-def _answers(layout: Layout, columns: list[int]) -> tuple[int, ...]:
+def _answers(layout: ExportLayout, columns: list[int]) -> tuple[int, ...]:
     answers = []
     for position in columns:
         title = layout.header[position]
@@ -159,7 +159,7 @@ def _answers(layout: Layout, columns: list[int]) -> tuple[int, ...]:
     return tuple(answers)
 
 
-def _unlisted_boxes(layout: Layout, position: int) -> list[int]:
+def _unlisted_boxes(layout: ExportLayout, position: int) -> list[int]:
     """Give the other boxes of a checkbox's field that no dictionary lists."""
     return [
         other
@@ -169,7 +169,7 @@ def _unlisted_boxes(layout: Layout, position: int) -> list[int]:
     ]
 
 
-def _missing_code_boxes(layout: Layout, position: int) -> list[int]:
+def _missing_code_boxes(layout: ExportLayout, position: int) -> list[int]:
     """Give the boxes that REDCap adds for missing data codes, which no dictionary lists.
 
     Without the dictionary, such a box is known by its code or its label.
@@ -198,7 +198,7 @@ def _choice_label(title: str) -> str:
 
 
 def _refuse_possible_missing_codes(
-    sheet: Sheet, layout: Layout, position: int, unchecked: Flags
+    sheet: Sheet, layout: ExportLayout, position: int, unchecked: Flags
 ) -> None:
     """A box such as `signs___99` may be a choice, such as Other, or a missing data code."""
     for box in _unlisted_boxes(layout, position):
@@ -226,20 +226,20 @@ def _is_checked(column: Column) -> Flags:
     return ~is_one_of(column, BLANK_WORDS | _UNCHECKED)
 
 
-def _any_checked(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
+def _any_checked(sheet: Sheet, layout: ExportLayout, form: _Form) -> Flags:
     checked = np.zeros(len(sheet), bool)
     for position in filter(layout.checkbox, form.answers):
         checked |= _is_checked(sheet.columns[position])
     return checked
 
 
-def _incomplete_and_unchecked(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
+def _incomplete_and_unchecked(sheet: Sheet, layout: ExportLayout, form: _Form) -> Flags:
     if form.status is None:
         return np.zeros(len(sheet), bool)
     return is_one_of(sheet.columns[form.status], _INCOMPLETE) & ~_any_checked(sheet, layout, form)
 
 
-def _unopened(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
+def _unopened(sheet: Sheet, layout: ExportLayout, form: _Form) -> Flags:
     """Give the rows that show no sign of the form having been filled in."""
     checked = _any_checked(sheet, layout, form)
     written = np.zeros(len(sheet), bool)
@@ -253,7 +253,7 @@ def _unopened(sheet: Sheet, layout: Layout, form: _Form) -> Flags:
 
 
 def _report_maybe_unopened(
-    sheet: Sheet, layout: Layout, position: int, doubtful: Flags, message: str
+    sheet: Sheet, layout: ExportLayout, position: int, doubtful: Flags, message: str
 ) -> None:
     """For an outcome this is an error, since people who were lost would become non-events."""
     if not doubtful.any():
@@ -267,7 +267,7 @@ def _report_maybe_unopened(
         sheet.warnings.append(f"in {doubtful.sum():,} rows, {title} {message}")
 
 
-def _refuse_choice_labels(sheet: Sheet, layout: Layout, position: int) -> None:
+def _refuse_choice_labels(sheet: Sheet, layout: ExportLayout, position: int) -> None:
     """Refuse an export with `exportCheckboxLabel`, in which an unchecked box is blank."""
     field = layout.field(position)
     label = field.label if field else layout.header[position]

@@ -17,7 +17,7 @@ from fedgrove_client.tables.dictionary import plain_text
 from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.mapping import ExportForm
 from fedgrove_client.tables.parsing.labels import means_no_answer, plain_answer, stated_number
-from fedgrove_client.tables.readers.redcap.headings import Layout, header_form, is_status
+from fedgrove_client.tables.readers.redcap.headings import ExportLayout, header_form, is_status
 from fedgrove_client.tables.sheet import Sheet
 from fedgrove_shared.spelling import TRUTH_WORDS, Codebook, fold, is_number
 from fedgrove_shared.variables import Number
@@ -59,7 +59,7 @@ class _Choices:
         return form is not None and bool(readings) and form not in readings
 
 
-def columns_needed(sheet: Sheet, layout: Layout) -> list[int]:
+def columns_needed(sheet: Sheet, layout: ExportLayout) -> list[int]:
     """Give the columns that could dispute the header, if any cell's meaning rests on it."""
     if layout.mapping.export:
         return []
@@ -70,7 +70,7 @@ def columns_needed(sheet: Sheet, layout: Layout) -> list[int]:
     return []
 
 
-def write_as_codes(sheet: Sheet, layout: Layout) -> None:
+def write_as_codes(sheet: Sheet, layout: ExportLayout) -> None:
     """Make each choice of the study's columns its code, so that both exports are read alike."""
     mapping = layout.mapping
     form = mapping.export or header_form(layout.header, mapping.dictionary)
@@ -91,7 +91,7 @@ def write_as_codes(sheet: Sheet, layout: Layout) -> None:
             sheet.faults.append((message, position, []))
 
 
-def _study_choices(sheet: Sheet, layout: Layout) -> dict[int, dict[str, str]]:
+def _study_choices(sheet: Sheet, layout: ExportLayout) -> dict[int, dict[str, str]]:
     """Give the choices of the study's columns, but for yes or no and an SPSS file's labels."""
     fields = {position: layout.field(position) for position in layout.variables}
     return {
@@ -102,7 +102,7 @@ def _study_choices(sheet: Sheet, layout: Layout) -> dict[int, dict[str, str]]:
     }
 
 
-def _all_choices(layout: Layout) -> dict[int, Mapping[str, str]]:
+def _all_choices(layout: ExportLayout) -> dict[int, Mapping[str, str]]:
     columns: dict[int, Mapping[str, str]] = {}
     for position, title in enumerate(layout.header):
         if (field := layout.field(position)) and field.choices:
@@ -112,7 +112,7 @@ def _all_choices(layout: Layout) -> dict[int, Mapping[str, str]]:
     return columns
 
 
-def _refuse_disputed_header(sheet: Sheet, layout: Layout, form: ExportForm | None) -> None:
+def _refuse_disputed_header(sheet: Sheet, layout: ExportLayout, form: ExportForm | None) -> None:
     all_choices = _all_choices(layout)
     for position in columns_needed(sheet, layout):
         choices = _Choices(all_choices[position])
@@ -123,7 +123,11 @@ def _refuse_disputed_header(sheet: Sheet, layout: Layout, form: ExportForm | Non
 
 
 def _write_column(
-    sheet: Sheet, layout: Layout, position: int, labels: Mapping[str, str], form: ExportForm | None
+    sheet: Sheet,
+    layout: ExportLayout,
+    position: int,
+    labels: Mapping[str, str],
+    form: ExportForm | None,
 ) -> None:
     mapping = layout.mapping
     names = layout.variables[position]
@@ -174,7 +178,7 @@ def _write_column(
 
 
 def _settled_numerals(
-    layout: Layout, name: str, labels: Mapping[str, str], form: ExportForm | None
+    layout: ExportLayout, name: str, labels: Mapping[str, str], form: ExportForm | None
 ) -> dict[str, str]:
     """Give each code's text for a variable, if a numeral could pass for a code or for a label.
 

@@ -8,7 +8,7 @@ from fedgrove_client.tables.findings import quoted
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.readers.redcap import checkboxes, choices
 from fedgrove_client.tables.readers.redcap.headings import (
-    Layout,
+    ExportLayout,
     field_names,
     record_id_position,
     redcap_columns,
@@ -46,7 +46,9 @@ def read_export(
     return sheet
 
 
-def _layout(header: list[str], positions: list[int], study: Study, mapping: SiteMapping) -> Layout:
+def _layout(
+    header: list[str], positions: list[int], study: Study, mapping: SiteMapping
+) -> ExportLayout:
     names = (*study.variables, *study.cohort.only, *study.cohort.complete)
     titles = defaultdict[str, list[str]](list)
     for name in dict.fromkeys((*names, *study.columns.roles.values())):
@@ -58,10 +60,10 @@ def _layout(header: list[str], positions: list[int], study: Study, mapping: Site
         for position in positions
         if fold_name(headings[position]) in titles
     }
-    return Layout(study, mapping, header, fields, variables)
+    return ExportLayout(study, mapping, header, fields, variables)
 
 
-def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
+def _report_unmatched(sheet: Sheet, layout: ExportLayout) -> None:
     """Name each wanted column that the dictionary does not explain."""
     dictionary = layout.mapping.dictionary
     if not dictionary:
@@ -86,7 +88,7 @@ def _report_unmatched(sheet: Sheet, layout: Layout) -> None:
             sheet.faults.append((message, position, []))
 
 
-def _is_sought(label: str, layout: Layout) -> bool:
+def _is_sought(label: str, layout: ExportLayout) -> bool:
     """Tell whether the study reads a field with this folded label that has no column yet."""
     mapping = layout.mapping
     absent = set(layout.study.variables).difference(

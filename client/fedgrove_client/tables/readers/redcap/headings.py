@@ -206,7 +206,7 @@ def _by_label(header: list[str], dictionary: Dictionary) -> dict[int, str]:
     return unique | shared if in_dictionary_order(unique | shared, dictionary) else unique
 
 
-class Layout(NamedTuple):
+class ExportLayout(NamedTuple):
     """What the header, the study and the mapping say of each column, by its position."""
 
     study: Study

@@ -1,7 +1,7 @@
 """Making records of a person's rows, of which an export has one for each event and instance.
 
 What a person's records hold depends on that person's rows alone. A *place* is a row's position
-in the `Timeline`, and a cell's *source* is the place that it is taken from.
+in the `ExportTimeline`, and a cell's *source* is the place that it is taken from.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from fedgrove_client.tables.readers.redcap.headings import (
 )
 from fedgrove_client.tables.readers.redcap.timeline import (
     NONE,
-    Timeline,
+    ExportTimeline,
     count_of,
     first_of,
     group_numbers,
@@ -49,7 +49,7 @@ def join_rows(columns: Columns, study: Study, mapping: SiteMapping) -> None:
     if person is None:
         _refuse_one_column_at_two_events(columns, study, mapping)
         return
-    timeline = Timeline(columns, person, mapping.event_order)
+    timeline = ExportTimeline(columns, person, mapping.event_order)
     timeline.refuse_duplicates()
     records, sources = _Join(columns, study, mapping, timeline).records_and_sources()
 
@@ -118,7 +118,7 @@ def _people(columns: Columns, study: Study, mapping: SiteMapping) -> Ints | None
 
 class _Join:
     def __init__(
-        self, columns: Columns, study: Study, mapping: SiteMapping, timeline: Timeline
+        self, columns: Columns, study: Study, mapping: SiteMapping, timeline: ExportTimeline
     ) -> None:
         self._columns = columns
         self._study = study

@@ -22,7 +22,7 @@ _LIST_THE_EVENTS = (
 )
 
 
-class Timeline:
+class ExportTimeline:
     """An export's rows, sorted by person and then in time. Every array here is in that order.
 
     An *occasion* is one person's event, or one instance of a repeating event. A *series* is the

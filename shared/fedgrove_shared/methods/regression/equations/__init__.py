@@ -4,12 +4,22 @@ from dataclasses import replace
 
 from fedgrove_shared.estimation.life_table import COMPETING, EVENT
 from fedgrove_shared.methods.regression.equations.cox import Cox, DelayedEntryCox
-from fedgrove_shared.methods.regression.equations.glm import Equation, Linear, Logistic, Poisson
+from fedgrove_shared.methods.regression.equations.glm import (
+    Equation,
+    Linear,
+    Logistic,
+    PoissonEquation,
+)
 from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 
-BY_OUTCOME_TYPE = {"binary": Logistic, "ordinal": Logistic, "number": Linear, "count": Poisson}
+BY_OUTCOME_TYPE = {
+    "binary": Logistic,
+    "ordinal": Logistic,
+    "number": Linear,
+    "count": PoissonEquation,
+}
 
 
 def equations_of(study: Study) -> list[Equation]:

@@ -23,13 +23,13 @@ from fedgrove_shared.methods.regression.equations import time_grid
 from fedgrove_shared.methods.regression.equations.efron import efron_profile
 from fedgrove_shared.methods.regression.equations.glm import (
     TINY,
-    Baseline,
     CellTerms,
     Equation,
+    NullModel,
     Observed,
     Profile,
 )
-from fedgrove_shared.methods.regression.equations.time_grid import BAND_ENDS, TimeGrid, Timeline
+from fedgrove_shared.methods.regression.equations.time_grid import BAND_ENDS, CellTotals, TimeGrid
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.contribution import Cells, column_sums, person_sums
 from fedgrove_shared.privacy.rowwise import row_sums
@@ -152,7 +152,7 @@ class Cox(Equation):
         votes = weights * ((spells.status == self.cause) & (spells.time > INSTANT))[:, None]
         yield f"ticks: {self.name}", Cells(rows.people, choices, votes, len(ticks) + 1)
 
-    def baseline(self, description: Description, totals: Totals) -> Baseline:
+    def baseline(self, description: Description, totals: Totals) -> NullModel:
         """Return a baseline whose label is whether a person has the event at all."""
         horizon = self.family.horizons[-1]
         tick = time_grid.tick_of(totals[f"ticks: {self.name}"], horizon)
@@ -165,7 +165,7 @@ class Cox(Equation):
         knots = min(
             int(np.clip(np.sqrt(time_grid.cells_for(events)), 2, MAX_KNOTS)), timeline.grid.cells
         )
-        return Baseline(people, min(share, MOST_EVENTS), 1, timeline, knots)
+        return NullModel(people, min(share, MOST_EVENTS), 1, timeline, knots)
 
     def cell_terms(self, rows: Sample, grid: TimeGrid, linear: Floats, limits: Floats) -> CellTerms:
         """Return the terms of each row, until its person's cumulative hazard reaches the limit.
@@ -208,7 +208,7 @@ class Cox(Equation):
         return chances
 
     def over_time(
-        self, timeline: Timeline, level: float, scores: Floats, shares: Floats
+        self, timeline: CellTotals, level: float, scores: Floats, shares: Floats
     ) -> tuple[Floats, Floats]:
         """Return them as the people at high risk leave first.
 
@@ -241,7 +241,7 @@ class DelayedEntryCox(Cox):
     """People also join over time, and their features may change."""
     budget_part = BUDGET_PART
     """Calibration must also find the time from which risks are counted."""
-    slope_doubt = 0.2
+    slope_prior_scale = 0.2
     """The tasks are Cox's own model, so their slope on its score is hardly in doubt."""
 
     def score_moments(self, task_means: Floats, deviation: float) -> Floats:

@@ -13,7 +13,7 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, POISSON, Likelihood
 from fedgrove_shared.estimation.newton import Expansion, newton
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.methods.regression.equations.time_grid import TIMELESS, TimeGrid, Timeline
+from fedgrove_shared.methods.regression.equations.time_grid import TIMELESS, CellTotals, TimeGrid
 from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Totals
@@ -64,13 +64,13 @@ class Profile(NamedTuple):
         return cls(0, 0 * x, np.zeros((terms, terms)), 0 * x, np.zeros(len(x)))
 
 
-class Baseline(NamedTuple):
+class NullModel(NamedTuple):
     """This is what is known of an equation's outcome at β = 0, in a run with noise."""
 
     people: float
     mean_label: float
     mean_size: float
-    timeline: Timeline = TIMELESS
+    timeline: CellTotals = TIMELESS
     knots: int = 1
     """A site's intercept, and the mean row, may change course at so many points in time."""
 
@@ -106,8 +106,8 @@ class Equation:
     """The made-up people may misplace a centre by so many standard deviations of a row."""
     budget_part: ClassVar[float] = 0.95
     """Intervals need the budget more than calibration does, which each site repeats for itself."""
-    slope_doubt: ClassVar[float] = 1.0
-    """This is the equation's `Fit.slope_doubt`."""
+    slope_prior_scale: ClassVar[float] = 1.0
+    """This is the equation's `Fit.slope_prior_scale`."""
 
     @property
     def task(self) -> Task:
@@ -207,10 +207,10 @@ class Equation:
     def baseline_sums(self, rows: Sample) -> Contributions:
         return iter(())
 
-    def baseline(self, description: Description, totals: Totals) -> Baseline:
+    def baseline(self, description: Description, totals: Totals) -> NullModel:
         moments = description.moments(self.study)
         task = self.tasks[0]
-        return Baseline(moments.known[task], moments.means[task], moments.sizes[task])
+        return NullModel(moments.known[task], moments.means[task], moments.sizes[task])
 
     def first_residual_bound(self, description: Description, noise: float) -> float:
         """Return where to clip a residual in the rounds that only find where to measure.
@@ -251,7 +251,7 @@ class Equation:
         return totals
 
     def over_time(
-        self, timeline: Timeline, level: float, scores: Floats, shares: Floats
+        self, timeline: CellTotals, level: float, scores: Floats, shares: Floats
     ) -> tuple[Floats, Floats]:
         """Return each cell's level, and cells × rows of how much information each row has in it.
 
@@ -287,7 +287,7 @@ class Linear(Equation):
         return mean_squared_residual
 
 
-class Poisson(Equation):
+class PoissonEquation(Equation):
     """Counts usually vary more than Poisson's law allows, so its errors are the sandwich's."""
 
     likelihood = POISSON

@@ -43,7 +43,7 @@ class TimeGrid(Schema):
         return len(self.edges) - 1
 
 
-class Timeline(NamedTuple):
+class CellTotals(NamedTuple):
     """This is what happens in each cell to the people as a whole, whatever their features."""
 
     grid: TimeGrid
@@ -54,7 +54,7 @@ class Timeline(NamedTuple):
     event_shares: Floats
 
 
-TIMELESS = Timeline(TimeGrid(edges=np.arange(2.0)), np.ones(1), np.ones(1), np.ones(1))
+TIMELESS = CellTotals(TimeGrid(edges=np.arange(2.0)), np.ones(1), np.ones(1), np.ones(1))
 """An outcome that has no time has one cell."""
 
 
@@ -91,7 +91,7 @@ def cells_for(events: float) -> int:
 
 def timeline_of(
     events: Total, at_risk: Total, tick: float, horizon: float
-) -> tuple[Timeline, float]:
+) -> tuple[CellTotals, float]:
     """Return the timeline, and the number of events.
 
     `events` and `at_risk` hold each band's events and mean number at risk. Each cell
@@ -132,7 +132,7 @@ def timeline_of(
         seen = np.r_[hazards[1], seen]
         cell_events = np.r_[counts[0], cell_events]
     grid = TimeGrid(edges=stretched, tick=tick)
-    return Timeline(grid, whole, seen, cell_events / cell_events.sum()), float(total)
+    return CellTotals(grid, whole, seen, cell_events / cell_events.sum()), float(total)
 
 
 def _are_multiples(values: Floats, ticks: Floats) -> Flags:

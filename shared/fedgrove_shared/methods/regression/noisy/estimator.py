@@ -1,7 +1,7 @@
 """One equation between the rounds of a regression with noise.
 
-After each round it weighs the `Evidence`, moves to the mode of the `Posterior`, and chooses the
-bounds for the next. The reported estimate is one more step from the last mode, under a prior too
+After each round it weighs the `Evidence`, moves to the posterior mode, and chooses the bounds for
+the next. The reported estimate is one more step from the last mode, under a prior too
 weak to shrink it (Le Cam's one-step estimator: van der Vaart, 1998, section 5.7).
 """
 
@@ -26,12 +26,16 @@ from fedgrove_shared.methods.regression.noisy.information import (
     denoised_information,
 )
 from fedgrove_shared.methods.regression.noisy.nuisance import Measurement, Nuisance
-from fedgrove_shared.methods.regression.noisy.posterior import Evidence, Posterior, congruence
+from fedgrove_shared.methods.regression.noisy.posterior import (
+    CoefficientPosterior,
+    Evidence,
+    congruence,
+)
 from fedgrove_shared.methods.regression.noisy.priors import Priors
 from fedgrove_shared.methods.regression.noisy.surrogate import Anchor, Surrogate
 from fedgrove_shared.methods.regression.noisy.survey import Space
 from fedgrove_shared.methods.regression.noisy.terms import LevelErrors, summed_variances
-from fedgrove_shared.methods.regression.solution import Problem
+from fedgrove_shared.methods.regression.solution import RegressionProblem
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Totals
 
@@ -46,7 +50,7 @@ COLLINEAR = 10
 """This is the customary variance inflation factor above which a term is called collinear."""
 
 
-class Estimate(NamedTuple):
+class EquationEstimate(NamedTuple):
     fitted: Fitted
     weights: Floats
     """These are the coefficients that predict, in whitened directions, after shrinking."""
@@ -62,7 +66,12 @@ class Estimator:
     """
 
     def __init__(
-        self, problem: Problem, equation: Equation, space: Space, totals: Totals, noise: float
+        self,
+        problem: RegressionProblem,
+        equation: Equation,
+        space: Space,
+        totals: Totals,
+        noise: float,
     ) -> None:
         """`totals` are the survey's. `noise` is the deviation of a gradient's, for a bound of 1."""
         self._problem = problem
@@ -163,7 +172,7 @@ class Estimator:
         move = self._tangent.point - point.coefficients
         return float(move @ self._tangent.precision @ move)
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> EquationEstimate:
         basis = self._space.basis
         tangent = self._tangent
         weak_prior = self._priors.of_effects(REPORTING_DEVIATION)
@@ -195,10 +204,12 @@ class Estimator:
         )
         settled = bool(np.trace(extrapolated.precision) > LEAST_KEPT * np.trace(tangent.precision))
         reliability = np.trace(response @ tangent.jacobian) / len(basis)
-        return Estimate(fitted, extrapolated.mode(prior), reliability, self._found_mode and settled)
+        return EquationEstimate(
+            fitted, extrapolated.mode(prior), reliability, self._found_mode and settled
+        )
 
     def _move_to_mode(self, evidence: Evidence) -> None:
-        self._posterior = Posterior(self._surrogate, evidence, self._ridge)
+        self._posterior = CoefficientPosterior(self._surrogate, evidence, self._ridge)
         at_anchor = self._posterior.tangent(evidence.anchor.coefficients)
         self._likeliest_prior = self._priors.likeliest(at_anchor)
         widened = self._likeliest_prior / PRIOR_WIDENING**2
@@ -271,10 +282,10 @@ class Estimator:
 
     def _clipping_correction(self, prior: Floats) -> Floats:
         """Return how far the mode under this prior would move, were no residual clipped."""
-        lean = self._totals.get("lean")
-        if lean is None:
+        tail = self._totals.get("tail")
+        if tail is None:
             return np.zeros(len(prior))
-        loss = bounds.clipping_loss(lean) * self._point.gradient_bound
+        loss = bounds.clipping_loss(tail) * self._point.gradient_bound
         tangent = self._tangent
         return np.asarray(np.linalg.solve(tangent.precision + prior, tangent.gain @ loss))
 

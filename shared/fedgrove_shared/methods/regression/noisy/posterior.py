@@ -82,7 +82,7 @@ class Tangent(NamedTuple):
         return np.asarray(np.linalg.solve(self.precision + prior, self.score), np.float64)
 
 
-class Posterior:
+class CoefficientPosterior:
     def __init__(self, surrogate: Surrogate, evidence: Evidence, ridge: Floats) -> None:
         self._surrogate = surrogate
         self._evidence = evidence

@@ -11,7 +11,7 @@ from fedgrove_shared.methods.regression.noisy.estimator import COLLINEAR, Estima
 from fedgrove_shared.methods.regression.noisy.pooling import level_mixing
 from fedgrove_shared.methods.regression.noisy.reference import independent_reference
 from fedgrove_shared.methods.regression.noisy.survey import space_of, survey_request
-from fedgrove_shared.methods.regression.solution import Problem, Solution
+from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.privacy.mechanism import shares_of
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Request, Totals
@@ -33,7 +33,7 @@ class NoisyFit:
     to `read_step`. The totals must include those that sites keep, for the sake of their variances.
     """
 
-    def __init__(self, problem: Problem, sites: int, noise: float) -> None:
+    def __init__(self, problem: RegressionProblem, sites: int, noise: float) -> None:
         """`noise` is the deviation of that in one equation's gradient, for a bound of 1."""
         self._problem = problem
         self._sites = sites
@@ -72,7 +72,7 @@ class NoisyFit:
         ]
         self._decrements.append(max(decrements))
 
-    def solution(self) -> Solution:
+    def solution(self) -> RegressionSolution:
         estimates = [estimator.estimate() for estimator in self._estimators]
         reliabilities = np.array([estimate.reliability for estimate in estimates])
         mixing = level_mixing(self._problem.equations, reliabilities)
@@ -84,7 +84,7 @@ class NoisyFit:
         constant = is_narrow & (statuses != Status.ESTIMATED).all(axis=0)
         of_the_site = self._space.within_shares < 1 / COLLINEAR
         constant |= of_the_site & (statuses == Status.COLLINEAR).all(axis=0)
-        return Solution(
+        return RegressionSolution(
             fitted=[estimate.fitted.without(constant, Status.COLLINEAR) for estimate in estimates],
             weights=np.where(constant, 0, weights @ self._space.basis.T),
             score_means=np.zeros(len(estimates)),
@@ -96,7 +96,9 @@ class NoisyFit:
         )
 
 
-def solve(federation: Federation, problem: Problem, allowance: Allowance) -> Solution:
+def solve(
+    federation: Federation, problem: RegressionProblem, allowance: Allowance
+) -> RegressionSolution:
     """Run one fit by itself."""
     plan = federation.plan
     weights: Sequence[float] = ROUND_WEIGHTS[int(np.clip(allowance.rounds, 3, 4))]

@@ -22,8 +22,8 @@ from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN
 from fedgrove_shared.estimation.rounds import weighted_mean
 from fedgrove_shared.methods.regression.equations.glm import (
     TINY,
-    Baseline,
     Equation,
+    NullModel,
     Observed,
     likeliest_shift,
 )
@@ -89,7 +89,7 @@ class Implied(NamedTuple):
 class Surrogate:
     """This is one equation on the made-up people. Coefficients are in whitened directions."""
 
-    def __init__(self, equation: Equation, reference: Reference, baseline: Baseline) -> None:
+    def __init__(self, equation: Equation, reference: Reference, baseline: NullModel) -> None:
         self.equation = equation
         self._likelihood = equation.likelihood
         self.baseline = baseline

@@ -16,7 +16,7 @@ from fedgrove_shared.methods.regression.design import indicator_shares
 from fedgrove_shared.methods.regression.messages import Survey
 from fedgrove_shared.methods.regression.noisy.reference import Reference, correlations_of
 from fedgrove_shared.methods.regression.noisy.terms import stretches
-from fedgrove_shared.methods.regression.solution import Problem
+from fedgrove_shared.methods.regression.solution import RegressionProblem
 from fedgrove_shared.protocol.messages import Totals
 
 LARGE_SITE = 250
@@ -56,7 +56,9 @@ class Space(NamedTuple):
     sites: int
 
 
-def survey_request(problem: Problem, reference: Reference, sites: int, noise: float) -> Survey:
+def survey_request(
+    problem: RegressionProblem, reference: Reference, sites: int, noise: float
+) -> Survey:
     """Return the request. `noise` is the standard deviation of a gradient's, for a bound of 1."""
     description = problem.description
     study = problem.equations[0].study
@@ -77,7 +79,7 @@ def survey_request(problem: Problem, reference: Reference, sites: int, noise: fl
 
 
 def space_of(
-    problem: Problem, reference: Reference, survey: Survey, totals: Totals, sites: int
+    problem: RegressionProblem, reference: Reference, survey: Survey, totals: Totals, sites: int
 ) -> Space:
     """Return the directions, given the reference rows from which the survey was made."""
     people = max(problem.description.labelled, 1)
