@@ -30,7 +30,7 @@ WEIGHTS = {
     "level": 0.25,
     "drift": 1.5,
     "tail": 3,
-    "tail": 2,
+    "outliers": 2,
     "meat size": 1.5,
     "meat": 0.5,
     "intercept": 0.7,
@@ -38,7 +38,7 @@ WEIGHTS = {
 """These divide a round's budget. The first four are the survey's, and the others are a step's."""
 TAIL_EDGES = 2.0 ** np.arange(-4, 3)
 """Bands of people's gradients begin at these multiples of the bound."""
-TAIL_EDGE = 1 / 2
+OUTLIER_EDGE = 1 / 2
 """The last step adds up the directions of the gradients that pass this multiple of the bound."""
 COUNT_SHARE = 0.4
 """A count that is sent beside a sum is scaled to this share of the sum's bound."""
@@ -217,7 +217,7 @@ class Step(Request):
             statistics["tail"] = Statistic(what, (len(TAIL_EDGES),), 1, weight)
         if not equation.has_bounded_residuals and self.last:
             what = "each column, over the people with the largest errors"
-            statistics["tail"] = Statistic(what, (width,), 1, WEIGHTS["tail"])
+            statistics["outliers"] = Statistic(what, (width,), 1, WEIGHTS["outliers"])
         if measures_meat(equation) and self.last:
             # A person's gradient enters these in units of its bound, which may be minute.
             what = "each person's squared errors, weighted by the columns"

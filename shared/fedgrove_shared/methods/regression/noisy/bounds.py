@@ -14,7 +14,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.equations.glm import TINY, Equation
-from fedgrove_shared.methods.regression.messages import TAIL_EDGE, TAIL_EDGES, WEIGHTS
+from fedgrove_shared.methods.regression.messages import OUTLIER_EDGE, TAIL_EDGES, WEIGHTS
 from fedgrove_shared.methods.regression.noisy.surrogate import Surrogate, Unweighted
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.privacy.statistic import Total
@@ -104,18 +104,18 @@ def tail_bound(counts: Total, noise: float) -> float:
     return float(furthest * (least / clipped) ** (1 / power))
 
 
-def clipping_loss(tail: Total) -> Floats:
+def clipping_loss(outliers: Total) -> Floats:
     """Return what clipping may have taken from the gradient, in units of its bound.
 
-    `tail` is D = Σ g ÷ |g| over the people whose gradient g passes the share e of the bound. Those
+    `outliers` is D = Σ g ÷ |g| over those whose gradient g passes the share e of the bound. Those
     in a symmetric tail, or in one that is alike for everyone, cancel. If the rest fall off as the
     power α, they lose D·eᵅ ÷ (α − 1). That is D·e² for α = 2, the limit of tails with a variance.
     The noise's part of |D|² is σ² times a chi-square, whose mean and one deviation are taken out.
     """
-    freedom = len(tail.value)
-    by_noise = tail.variance * (freedom + np.sqrt(2 * freedom))
-    noise_share = by_noise / (tail.value @ tail.value + TINY)
-    loss: Floats = tail.value * np.sqrt(max(1 - noise_share, 0)) * TAIL_EDGE**2
+    freedom = len(outliers.value)
+    by_noise = outliers.variance * (freedom + np.sqrt(2 * freedom))
+    noise_share = by_noise / (outliers.value @ outliers.value + TINY)
+    loss: Floats = outliers.value * np.sqrt(max(1 - noise_share, 0)) * OUTLIER_EDGE**2
     return loss
 
 

@@ -1,8 +1,8 @@
 """One equation between the rounds of a regression with noise.
 
 After each round it weighs the `Evidence`, moves to the posterior mode, and chooses the bounds for
-the next. The reported estimate is one more step from the last mode, under a prior too
-weak to shrink it (Le Cam's one-step estimator: van der Vaart, 1998, section 5.7).
+the next. The reported estimate is one more step from the last mode, under a prior too weak to
+shrink it (Le Cam's one-step estimator: van der Vaart, 1998, section 5.7).
 """
 
 from typing import NamedTuple
@@ -282,10 +282,10 @@ class Estimator:
 
     def _clipping_correction(self, prior: Floats) -> Floats:
         """Return how far the mode under this prior would move, were no residual clipped."""
-        tail = self._totals.get("tail")
-        if tail is None:
+        outliers = self._totals.get("outliers")
+        if outliers is None:
             return np.zeros(len(prior))
-        loss = bounds.clipping_loss(tail) * self._point.gradient_bound
+        loss = bounds.clipping_loss(outliers) * self._point.gradient_bound
         tangent = self._tangent
         return np.asarray(np.linalg.solve(tangent.precision + prior, tangent.gain @ loss))
 

@@ -32,7 +32,7 @@ from fedgrove_shared.methods.regression.equations.glm import (
 )
 from fedgrove_shared.methods.regression.messages import (
     COUNT_SHARE,
-    TAIL_EDGE,
+    OUTLIER_EDGE,
     TAIL_EDGES,
     Point,
     Step,
@@ -113,8 +113,8 @@ def answer_step(request: Step, data: SiteData) -> Contributions:
             yield f"tail: {name}", Cells(persons, bands.clip(0), amounts, len(TAIL_EDGES))
         if not equation.has_bounded_residuals and request.last:
             lengths = np.sqrt(squares)
-            directions = np.where(lengths > TAIL_EDGE, scaled / lengths.clip(TAIL_EDGE), 0)
-            yield f"tail: {name}", column_sums(persons, directions)
+            directions = np.where(lengths > OUTLIER_EDGE, scaled / lengths.clip(OUTLIER_EDGE), 0)
+            yield f"outliers: {name}", column_sums(persons, directions)
         if measures_meat(equation) and request.last:
             yield f"meat size: {name}", column_sums(persons, squares)
             yield f"meat: {name}", Outer(persons, scaled, scaled)
