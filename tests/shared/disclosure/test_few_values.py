@@ -56,3 +56,21 @@ def test_a_column_that_nearly_all_shares_the_rarer_value_has_no_mean(few):
     lines = fedgrove.describe(study_of({"type": "binary"}), table)
     means = lines[(lines.variable == "x") & (lines.statistic == "mean")]
     assert means["y=yes"].isna().all() and means["all"].notna().all()
+
+
+def summaries_of_the_cases(values):
+    """The cases have these values, and the others have every value from 0 to 7."""
+    table = people(800 + len(values), np.random.default_rng(0))
+    table["x"] = np.r_[values, np.arange(800) % 8] / 2
+    table["y"] = (table.index < len(values)) * 1
+    lines = fedgrove.describe(study_of({"type": "binary"}), table)
+    return lines[lines.variable == "x"].set_index("statistic")["y=yes"]
+
+
+def test_a_small_columns_few_exceptions_have_no_mean():
+    assert summaries_of_the_cases([0] * 9 + [7])[["mean", "sd"]].isna().all()
+
+
+def test_an_interpolated_quartile_does_not_give_what_a_hidden_mean_would():
+    summaries = summaries_of_the_cases([0] * 15 + [2] * 5)
+    assert np.isnan(summaries["mean"]) and summaries["q3"] in (0, 1)

@@ -1,6 +1,7 @@
 """The columns of Table 1 from exact sums, less every figure that would show 1 to 9 people."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class ExactTable:
         kinds = [known]
         taken = counts[0] > 0
         # Where most of a column share one value, its mean describes those who differ.
-        is_majority = ((counts > known[:, None] / 2) & (counts >= MIN_COUNT)).any(axis=0)
+        is_majority = (counts > known[:, None] / 2)[known >= MIN_COUNT].any(axis=0)
         is_majority |= counts[0] > known[0] / 2
         for band in np.flatnonzero(taken if taken.sum() == 2 else is_majority):
             kinds.append(known - counts[:, band])
@@ -98,6 +99,9 @@ class ExactTable:
                 column |= {Line(name, "", key): None for key in QUANTILES}
             elif without_count[place]:
                 _blur(column, name, counts[place], values[place], overall_mean)
+            elif known[place] and (without_mean[place] or has_rare_value):
+                # The share by which a quartile is interpolated would tell a count.
+                column |= _exact_figures(name, _order_statistics(counts[place], values[place]))
             if has_rare_value and not without_mean[place] and known[place]:
                 _round_to_tens_of_people(column, name, known[place], np.ptp(values[0, taken]))
             if without_mean[place]:
@@ -130,11 +134,21 @@ def _blur(column: Column, name: str, counts: Floats, values: Floats, overall_mea
     spacing = gaps.min() if len(gaps) else 0
     least_step = max(spacing, 2 * math.hypot(sd, mean - overall_mean)) / counts.sum()
     blurred = {"mean": _rounded(mean, least_step), "sd": _rounded(sd, least_step)}
-    for key, level in QUANTILES.items():
-        rank = round(level * (counts.sum() - 1))
-        blurred[key] = values[np.searchsorted(counts.cumsum(), rank, "right")]
-    for key, value in blurred.items():
-        column[Line(name, "", key)] = Estimate(value=value, low=value, high=value)
+    column |= _exact_figures(name, blurred | _order_statistics(counts, values))
+
+
+def _order_statistics(counts: Floats, values: Floats) -> dict[str, float]:
+    """Return the quartiles as the values that are nearest to them in rank."""
+    ranks = {key: round(level * (counts.sum() - 1)) for key, level in QUANTILES.items()}
+    running = counts.cumsum()
+    return {key: values[np.searchsorted(running, rank, "right")] for key, rank in ranks.items()}
+
+
+def _exact_figures(name: str, figures: Mapping[str, float | None]) -> Column:
+    return {
+        Line(name, "", key): None if value is None else Estimate(value=value, low=value, high=value)
+        for key, value in figures.items()
+    }
 
 
 def _round_to_tens_of_people(column: Column, name: str, known: float, span: float) -> None:
@@ -151,9 +165,7 @@ def _round_to_tens_of_people(column: Column, name: str, known: float, span: floa
         "mean": _rounded(mean, step) if step**2 < variance / 4 else None,
         "sd": math.sqrt(_rounded(variance, step * span)) if step * span < variance / 4 else None,
     }
-    for key, value in figures.items():
-        figure = None if value is None else Estimate(value=value, low=value, high=value)
-        column[Line(name, "", key)] = figure
+    column |= _exact_figures(name, figures)
 
 
 def _rounded(value: float, least_step: float) -> float:
