@@ -162,6 +162,8 @@ def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
     count = column.figures[Line(name, "", "count")]
     if count and count.value < MIN_COUNT:
         return withheld()
+    if [*figures] == ["mean"] and column.small is not None:
+        return shown(_digits(figures["mean"]), figures["mean"].value, "(hidden)")
     if len(figures) < len(keys):
         return withheld("mostly noise" if column.small is None else "hidden")
     middle = figures.pop(keys[0])

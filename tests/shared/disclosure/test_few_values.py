@@ -74,3 +74,19 @@ def test_a_small_columns_few_exceptions_have_no_mean():
 def test_an_interpolated_quartile_does_not_give_what_a_hidden_mean_would():
     summaries = summaries_of_the_cases([0] * 15 + [2] * 5)
     assert np.isnan(summaries["mean"]) and summaries["q3"] in (0, 1)
+
+
+def test_a_site_with_no_outcome_does_not_leave_a_few_others_by_themselves():
+    table = people(900, np.random.default_rng(0)).assign(y=np.arange(900) % 2.0)
+    table.loc[(table.site == "c") | (table.index < 3), "y"] = np.nan
+    fields = study_of({"type": "binary"}).model_dump() | {"report": {"by_site": True}}
+    lines = fedgrove.describe(fedgrove.Study.model_validate(fields), table)
+    means = lines[lines.variable == "x"].set_index("statistic").loc["mean"]
+    assert means[["y=no", "y=yes"]].isna().any() and means[["all", "a", "b"]].notna().all()
+
+
+def test_no_heading_holds_one_persons_outcome():
+    table = people(300, np.random.default_rng(0)).assign(y=np.nan)
+    table.loc[0, "y"] = 137
+    lines = fedgrove.describe(study_of({"type": "number", "range": [0, 200]}), table)
+    assert [name for name in lines if name.startswith("y<")] in ([], ["y<100"])

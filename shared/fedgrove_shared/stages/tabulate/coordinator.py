@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.measures.classification import Classification
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.measures.survival import Survival
@@ -60,6 +61,8 @@ def run(federation: Federation) -> Table1:
         people = counted[0].sum()
         for (name, grid), counts in zip(grids.items(), counted, strict=True):
             windows[name], medians[name] = window_of(grid, counts[:-1], total.variance)
+            if exact and counts[:-1].sum() < MIN_COUNT:  # a column's heading would show their value
+                medians[name] = grid[0] / 2 + grid[-1] / 2
     for name, outcome in [*study.outcomes.items()][: None if exact else NOISY_OUTCOMES]:
         levels = range(1, len(getattr(outcome, "levels", (0, 1))))
         cuts[name] = (medians[name],) if isinstance(outcome, Number) else tuple(map(float, levels))

@@ -17,7 +17,13 @@ from fedgrove_shared.stages.tabulate.column import (
     band_means,
     column_of,
 )
-from fedgrove_shared.stages.tabulate.hiding import Layout, Split, hidden_counts, hidden_means
+from fedgrove_shared.stages.tabulate.hiding import (
+    Layout,
+    Split,
+    beside_a_few,
+    hidden_counts,
+    hidden_means,
+)
 from fedgrove_shared.stages.tabulate.messages import Tabulate, tabulated
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
@@ -48,6 +54,7 @@ class ExactTable:
         self._counts = np.array([[_value(own[line]) for own in self.columns] for line in lines])
         self._layout = Layout(variables, splits, implied)
         self._hidden, marked = hidden_counts(self._counts, self._layout)
+        self._beside_a_few = beside_a_few(self._counts, self._layout)
         self._people_per_row = people / max(self._counts[0, 0], 1)
         for (name, variable, _), span in request.layout(study):
             if isinstance(variable, Number):
@@ -91,19 +98,24 @@ class ExactTable:
             kinds.append(known - counts[:, band])
         people = np.array(kinds) * self._people_per_row
         without_count = self._hidden[self._layout.variables[name][1]]
-        without_mean = hidden_means(people, self._layout)
+        without_mean = hidden_means(people, self._layout, self._beside_a_few)
         overall_mean = _value(self.columns[0][Line(name, "", "mean")])
-        has_rare_value = 2 < taken.sum() <= FEW_VALUES and is_small(counts).any()
+        distinct = (counts > 0).sum(axis=1)
+        is_solvable = (distinct > 2) & (distinct <= FEW_VALUES) & is_small(counts).any(axis=1)
+        # If everyone's values are few, any column could give another by subtraction.
+        has_rare_value = is_solvable | (2 < distinct[0] <= FEW_VALUES and is_small(counts).any())
         for place, column in enumerate(self.columns):
             if is_small(people[0, place]):
                 column |= {Line(name, "", key): None for key in QUANTILES}
             elif without_count[place]:
                 _blur(column, name, counts[place], values[place], overall_mean)
-            elif known[place] and (without_mean[place] or has_rare_value):
+            elif known[place] and (without_mean[place] or has_rare_value[place]):
                 # The share by which a quartile is interpolated would tell a count.
                 column |= _exact_figures(name, _order_statistics(counts[place], values[place]))
-            if has_rare_value and not without_mean[place] and known[place]:
-                _round_to_tens_of_people(column, name, known[place], np.ptp(values[0, taken]))
+            if has_rare_value[place] and not without_mean[place] and known[place]:
+                _round_to_tens_of_people(
+                    column, name, known[place], np.ptp(values[place, counts[place] > 0])
+                )
             if without_mean[place]:
                 column |= {Line(name, "", key): None for key in ("mean", "sd")}
 
@@ -162,8 +174,8 @@ def _round_to_tens_of_people(column: Column, name: str, known: float, span: floa
     variance = _value(column[Line(name, "", "sd")]) ** 2
     step = MIN_COUNT * span / known
     figures = {
-        "mean": _rounded(mean, step) if step**2 < variance / 4 else None,
-        "sd": math.sqrt(_rounded(variance, step * span)) if step * span < variance / 4 else None,
+        "mean": _rounded(mean, step) if 100 * step**2 < variance else None,
+        "sd": math.sqrt(_rounded(variance, step * span)) if 5 * step * span < variance else None,
     }
     column |= _exact_figures(name, figures)
 

@@ -49,15 +49,33 @@ def hidden_counts(counts: Floats, layout: Layout) -> Suppression:
     return Suppression(*(mask.reshape(counts.shape) for mask in suppress(table)))
 
 
-def hidden_means(people: Floats, layout: Layout) -> Flags:
+def beside_a_few(counts: Floats, layout: Layout) -> Flags:
+    """Mark an outcome's smallest column, if its unprinted one is some sites and 1 to 9 people more.
+
+    Those sites and the outcome's columns, taken from everyone, would leave the few by themselves.
+    """
+    marked = np.zeros(counts.shape[1], bool)
+    for _, parts in layout.splits:
+        printed = [part for part in parts if counts[0, part] and not layout.implied[part]]
+        for unprinted in (part for part in parts if layout.implied[part] and printed):
+            size = counts[0, unprinted]
+            for line in np.flatnonzero((counts[:, unprinted] == size) & (counts[:, 0] == size)):
+                for _, others in layout.splits:
+                    within = [other for other in others if counts[line, other] == counts[0, other]]
+                    if counts[0, within].sum() and is_small(size - counts[0, within].sum()):
+                        marked[min(printed, key=lambda part: counts[0, part])] = True
+    return marked
+
+
+def hidden_means(people: Floats, layout: Layout, already: Flags) -> Flags:
     """For each column, whether to hide a number's mean and SD.
 
     `people` is kinds × columns of those whose values a mean adds up, the first kind being all who
     have one. A mean times its count is a sum, and sums subtract as counts do. So in each split,
     the parts without a mean must not hold a small count of any kind, and must hold someone if the
-    whole has no mean.
+    whole has no mean. The columns that are `already` marked are hidden in any case.
     """
-    hidden: Flags = is_small(people).any(axis=0) | (layout.implied & (people[0] > 0))
+    hidden: Flags = is_small(people).any(axis=0) | (layout.implied & (people[0] > 0)) | already
     settled = False
     while not settled:
         settled = True
