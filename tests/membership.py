@@ -34,7 +34,7 @@ def audit(folder, sampler, trials):
     plan = federation.plan
     workflow_of(plan).run(federation)
     honest = [request for request in requests if isinstance(request, GradientRequest)][-1]
-    request = honest.model_copy(update={"whitening": 1e4 * honest.whitening})
+    request = honest.model_copy(update={"whitening": 1e4 * honest.whitening, "longest_row": 1e9})
     envelope = Envelope(
         plan=plan.id, run="r", round=1, share=1, kind=request.kind, request=request.pack()
     )

@@ -20,6 +20,7 @@ from fedgrove_shared.methods.regression.noisy.pooling import PRIOR_CORRELATION, 
 from fedgrove_shared.methods.regression.site import SITE
 from fedgrove_shared.metrics.discrimination import auc
 from fedgrove_shared.privacy.contribution import Outer
+from fedgrove_shared.privacy.rowwise import rowwise
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.plan import Member, Plan
 from fedgrove_shared.study.definition import Study
@@ -207,6 +208,6 @@ def test_a_site_with_noise_does_not_score_by_exact_terms():
     table, study = table_of("logistic", Scenario(rows=300, sites=2), 0), study_of("logistic")
     model = coefficients(study_of("logistic", privacy={"noise": False}), table)[1].parameters
     data = read_sites(table, study)["s0"].for_methods(study, None)
-    plain = model.scorer().scores(data.labelled.values)
-    np.testing.assert_allclose(SITE.held_out(model, data), plain, atol=1e-6)
+    plain = model.scorer().scores_by(data.labelled.values, rowwise)
+    np.testing.assert_array_equal(SITE.held_out(model, data), plain)
     assert not SITE.site_level(model, data).any()

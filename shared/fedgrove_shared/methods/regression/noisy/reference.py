@@ -103,5 +103,7 @@ def _chances(feature: Distribution) -> Floats:
     """Return the share at each point, and last the share of blanks. None is quite 0."""
     counts = np.r_[feature.counts, feature.blanks]
     counts += 1 / (ROWS * len(counts))
+    # Noise can make a variable seem all blank. Two rows keep a value, so that its column varies.
+    counts[:-1] *= max(2 * counts.sum() / (ROWS * counts[:-1].sum()), 1)
     chances: Floats = counts / counts.sum()
     return chances
