@@ -98,6 +98,19 @@ class Report(Schema):
     """Whether the coordinator may see the shared model's figures at each site."""
 
 
+class SynopsisChoice(Schema):
+    """What `describe` measures, beyond each variable and each pair of them."""
+
+    cross: tuple[str, ...] = ()
+    """Features, or names under `[population]`, that an interaction or a subgroup's effect will
+    need. Each is measured with every other feature and each outcome at once."""
+    curves: tuple[str, ...] = ()
+    """Numbers that a formula will put in a `spline`, of up to 4 degrees of freedom."""
+    omit: tuple[str, ...] = ()
+    """Features or outcomes to leave out of the synopsis and its Table 1, so that the others have
+    less noise."""
+
+
 class Study(Schema):
     """A study file, checked. `load_study` reads one."""
 
@@ -131,6 +144,8 @@ class Study(Schema):
     """The guarantee."""
     report: Report = added_key(Report())
     """What the coordinator may see."""
+    synopsis: SynopsisChoice = added_key(SynopsisChoice())
+    """What `describe` measures."""
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -173,6 +188,13 @@ class Study(Schema):
             *(f"{name} is {' or '.join(codes)}" for name, codes in self.cohort.only.items()),
             *(f"{name} is not blank" for name in self.cohort.complete),
         )
+
+    @cached_property
+    def crossed(self) -> tuple[str, ...]:
+        """Return the features that `[synopsis] cross` names, itself or through `[population]`."""
+        columns = {name: attribute.column for name, attribute in self.population.items()}
+        columns |= {name: name for name in self.features}
+        return tuple(dict.fromkeys(columns.get(name, name) for name in self.synopsis.cross))
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
@@ -237,6 +259,7 @@ class Study(Schema):
             _unusable_omop,
             _unusable_population,
             _unusable_cohort,
+            _unusable_synopsis,
             _shared_sites,
             _excesses,
         )
@@ -322,6 +345,24 @@ def _unusable_cohort(study: Study) -> Iterator[str]:
                     yield f"[cohort] only.{name}: {code!r} is not a number"
             elif variable and level_codebook(variable.levels).get(code) is None:
                 yield f"[cohort] only.{name}: {code!r} is not one of its levels"
+
+
+def _unusable_synopsis(study: Study) -> Iterator[str]:
+    choice = study.synopsis
+    numbers = [name for name, feature in study.features.items() if isinstance(feature, Number)]
+    for key, names, allowed, what in (
+        ("cross", choice.cross, [*study.features, *study.population], "a feature"),
+        ("curves", choice.curves, numbers, "a number under [features]"),
+        ("omit", choice.omit, [*study.features, *study.outcomes], "a feature or an outcome"),
+    ):
+        for name in names:
+            if name not in allowed:
+                yield f"[synopsis] {key}: {name!r} is not {what}{suggestion(name, allowed)}"
+    for name in choice.omit:
+        if name in (*study.crossed, *choice.curves):
+            yield f"[synopsis] omit: {name!r} is also under `cross` or `curves`"
+    if {*study.features, *study.outcomes} <= set(choice.omit):
+        yield "[synopsis] omit: it leaves nothing to measure"
 
 
 def _shared_sites(study: Study) -> Iterator[str]:
