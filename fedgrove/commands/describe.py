@@ -22,7 +22,7 @@ def describe(
     seed: Seed = 0,
     mapping: MappingFile = None,
 ) -> None:
-    """Make Table 1 on this machine, and see whether the study is large enough to train."""
+    """Measure the cohort once, on this machine, for Table 1 and a synopsis to explore."""
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import simulate
 
@@ -37,3 +37,5 @@ def describe(
         typer.echo("By the criteria of Riley and others, it is large enough for every outcome.")
     folder = out / "coordinator"
     typer.echo(f"\nReport: {folder / 'report.html'}\nTable 1: {folder / 'table1.csv'}")
+    if (folder / "synopsis").exists():
+        typer.echo(f"Synopsis: {folder / 'synopsis'}")

@@ -5,10 +5,9 @@ from pathlib import Path
 from pydantic import ConfigDict, Field
 
 from fedgrove_server.aggregation.federation import Round
-from fedgrove_server.reporting.adequacy import adequacy
+from fedgrove_server.reporting.description import write_description_files
 from fedgrove_server.reporting.forests import write_forests
 from fedgrove_server.reporting.report import write_coordinator_report
-from fedgrove_server.reporting.table1 import write_table1
 from fedgrove_shared.files import storage
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.protocol.plan import Plan, WorkflowName
@@ -16,7 +15,7 @@ from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE
 from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.validation_files import write_validation
-from fedgrove_shared.workflows.describe import TABLE_1
+from fedgrove_shared.workflows.describe import DESCRIBED
 from fedgrove_shared.workflows.train import DESCRIPTION, EVALUATION, FIT, MODEL
 from fedgrove_shared.workflows.validate import VALIDATION
 
@@ -134,9 +133,11 @@ def write_training(
 def write_description(
     folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
 ) -> RunRecord:
-    sizes = adequacy(results[TABLE_1].sizes, plan)
-    write_table1(folder, plan, results[TABLE_1], sizes, record.dropped, simulated=simulated)
-    needs = {size.name: SampleSize(known=round(size.known), needed=size.needed) for size in sizes}
+    sizes = write_description_files(folder, results[DESCRIBED], simulated=simulated)
+    needs = {
+        name: SampleSize(known=round(known), needed=needed)
+        for name, (known, needed) in sizes.items()
+    }
     return DescriptionSummary(**dict(record), sample_size=needs)
 
 

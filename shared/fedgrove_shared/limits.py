@@ -36,3 +36,5 @@ MIN_EXPOSURE = 1e-6
 """The exposure of a count, in its own unit. Less is taken as none."""
 MAX_EXPOSURE = 1e9
 """The exposure of a count, in its own unit."""
+MAX_SYNOPSIS_TERMS = 3_500
+"""Sums to which one population is fitted. A wider study is measured in blocks, for Table 1."""

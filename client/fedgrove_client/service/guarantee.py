@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from fedgrove_client.state.peers import KeyStanding
 from fedgrove_shared.privacy.accountant import DELTA_TEXT, epsilon_of, mu_of
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.service.text import Line
+from fedgrove_shared.study.size import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.workflows import WORKFLOWS
 
 

@@ -17,8 +17,8 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.limits import MAX_ROWS
 from fedgrove_shared.proposals import require_deployable
 from fedgrove_shared.protocol.enrolment import Proposal
-from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.service.process import is_served
+from fedgrove_shared.study.size import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.workflows import WORKFLOWS
 
 if TYPE_CHECKING:

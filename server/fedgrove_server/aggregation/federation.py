@@ -21,10 +21,10 @@ from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import BudgetSpentError, Envelope, Reply, Request, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.transport import Transport
-from fedgrove_shared.run_limits import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.describe.messages import CountMarginals, Histograms
 from fedgrove_shared.stages.stage import Results
+from fedgrove_shared.study.size import declared_terms, fewest_for_exact_sums
 from fedgrove_shared.workflows.workflow import Workflow
 
 RESERVE = 1 / 3
@@ -95,6 +95,10 @@ class SecureFederation:
     @property
     def rounds(self) -> int:
         return len(self._used)
+
+    @property
+    def absent(self) -> tuple[str, ...]:
+        return self.history[-1].absent if self.history else ()
 
     @property
     def _used(self) -> list[Round]:

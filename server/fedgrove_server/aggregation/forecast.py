@@ -23,6 +23,7 @@ class _AskedError(Exception):
 class _NoSites:
     rounds = 0
     remaining = 1.0
+    absent = ()
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

@@ -10,19 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.description import Description, Distribution
+from fedgrove_shared.features.description import Description
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
+from fedgrove_shared.reporting.cells import Cell, shown, withheld
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.reporting.withholding import fewer_than, rounded
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.variables import Binary, Feature, Number
-
-QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
 class Count(NamedTuple):
@@ -84,7 +81,8 @@ class Participants:
     def __init__(self, study: Study, description: Description, evaluation: Evaluation) -> None:
         self.study = study
         self._evaluation = evaluation
-        self._coarsened = description if description.exact else None
+        self.shown = description
+        """With exact sums this is coarsened, and `description` has the counts themselves."""
         self.description = description = description.exact or description
         self.everyone = Count.of(description.rows)
         self.outcomes = dict(self._outcomes())
@@ -92,31 +90,6 @@ class Participants:
         known = max(outcome.known for outcome in self.outcomes.values())
         labelled = self._with_and_without(self.everyone, description.labelled, 0)[0]
         self.labelled = known if len(study.outcomes) == 1 else labelled
-
-    def rows(self) -> Iterator[Row]:
-        """Each characteristic, its level, its value, how far out that may be, and its blanks."""
-        study = self.study
-        description = self.description
-        yield Row(["Everyone", "", self.everyone.cell(), None, None], total=True)
-        for measure in study.measures:
-            (known, missing, events) = self.outcomes[measure.name]
-            noise = description.class_noise
-            value: tuple[str, Cell, Cell | None]
-            if events:
-                value = (
-                    "yes" if measure.score_key == "auc" else "seen",
-                    events.cell(known),
-                    _within(Z * noise),
-                )
-            else:
-                task = study.task_positions(measure.outcome)[0]
-                origin, unit = study.tasks[task].line
-                unit *= study.tasks[task].span or 1
-                value = _quartiles(description.numbers[task], known, noise, origin, unit)
-            yield Row([measure.title, *value, missing.cell(self.everyone)], "Outcomes")
-        for name, feature in study.features.items():
-            position = study.feature_names.index(name)
-            yield from self._predictor(feature.label or name, feature, position)
 
     def settings(self, plan: Plan) -> Iterator[Row]:
         """Yield each environment's name, sites, records, and records with an outcome."""
@@ -169,72 +142,6 @@ class Participants:
             return self.description.labelled, is_only
         return task.records, True
 
-    def _predictor(self, title: str, feature: Feature, position: int) -> Iterator[Row]:
-        noise = self.description.noise
-        distribution = self.description.features[position]
-        if self._coarsened:
-            # As in the model's file, since two ways of rounding can together give a count away.
-            coarse = self._coarsened.features[position]
-            blanks = Count.of(coarse.blanks)
-            known = Count(sum(distribution.counts), self.everyone.rounded - blanks.rounded)
-            counts = [*map(Count.of, coarse.counts)]
-        else:
-            blanks, known = self._with_and_without(self.everyone, distribution.blanks, noise)
-            counts = apportioned(known, distribution.counts, noise)
-        missing = blanks.cell(self.everyone)
-        if isinstance(feature, Number):
-            yield Row([title, *_quartiles(distribution, known, noise), missing], "Predictors")
-            return
-        levels = [*zip(feature.levels, counts, strict=True)]
-        shown_levels = levels[1:] if isinstance(feature, Binary) else levels
-        for place, (level, count) in enumerate(shown_levels):
-            # The page names a variable once, and the file on every line.
-            name, last = (shown("", title), None) if place else (title, missing)
-            yield Row([name, level, count.cell(known), _within(Z * noise), last], "Predictors")
-
     @staticmethod
     def _with_and_without(whole: Count, part: float, noise: float) -> list[Count]:
         return apportioned(whole, [part, whole.unrounded - part], noise)
-
-
-def _within(margin: float) -> Cell:
-    """Return how far out a count may be, which rounding moves too."""
-    most = MIN_COUNT + rounded(margin)
-    return shown(f"±{most:,}", most)
-
-
-def _quartiles(
-    distribution: Distribution, known: Count, noise: float, origin: float = 0, unit: float = 1
-) -> tuple[str, Cell, Cell | None]:
-    """They are points of a grid, which the noise in its bands may have moved (Woodruff, 1952)."""
-    statistic = "median (quartiles)"
-    points = np.array(distribution.points)
-    margins = (
-        Z * noise * np.sqrt(len(points) * QUARTILES * (1 - QUARTILES)) / max(known.unrounded, 1)
-    )
-    if not known.is_clear or margins[0] >= QUARTILES[0]:
-        return statistic, withheld("mostly noise" if known.is_clear else "too few"), None
-    ends = distribution.quantiles(QUARTILES)
-    halves = unit * np.gradient(points)[np.searchsorted(points, ends)] / 2
-    moves = (
-        unit
-        * (
-            distribution.quantiles(QUARTILES + margins)
-            - distribution.quantiles(QUARTILES - margins)
-        )
-        / 2
-    )
-    ends = origin + unit * ends
-    low, median, high = plain = [*map(_plainest, ends.tolist(), halves.tolist())]
-    margin = float((halves + moves + np.abs(plain - ends)).max())
-    aside = f"({to_within(low, margin)} to {to_within(high, margin)})"
-    value = shown(to_within(median, margin), median, aside, q1=low, q3=high)
-    return statistic, value, shown(f"±{to_within(margin, margin)}", margin)
-
-
-def _plainest(point: float, half_band: float) -> float:
-    """The number in its band that has the fewest decimals, since 1.98 most likely stands for 2."""
-    candidates = (round(point, digits) for digits in range(16))
-    return next(
-        (candidate for candidate in candidates if abs(candidate - point) <= half_band), point
-    )

@@ -13,6 +13,8 @@ from fedgrove_server.reporting.adequacy import Size, parameters_of, people_neede
 from fedgrove_server.reporting.forests import write_forests
 from fedgrove_server.reporting.participants import Participants
 from fedgrove_server.reporting.specification import public_specification
+from fedgrove_server.reporting.table1 import TABLE_FILE, table_lines
+from fedgrove_server.reporting.training_table import training_table
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import suppressed
@@ -62,6 +64,8 @@ def write_coordinator_report(
     study = plan.study
     method = method_named(plan.study.model.method)
     participants = Participants(study, description, evaluation)
+    table_one = training_table(participants)
+    write_table(folder / TABLE_FILE, table_lines(table_one))
     encoder = method.site.public(fit.parameters, None).structure().encoder
     has_nodes = study.model.method in ("joint", "hier-pop")
     factors = getattr(fit.parameters, "task_factors", None)
@@ -79,6 +83,7 @@ def write_coordinator_report(
         settings=settings_of(study),
         description=participants.description,
         participants=participants,
+        table_one=table_one,
         sizes=[*_sizes(study, participants)],
         parameters=parameters_of(study),
         encoder=encoder,

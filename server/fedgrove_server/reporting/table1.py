@@ -1,131 +1,76 @@
-"""The files that a `describe` run leaves."""
+"""Table 1 as a page shows it, and as the lines of `table1.csv`."""
 
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedgrove_server.reporting.adequacy import Adequacy, parameters_of, size_of
-from fedgrove_server.reporting.participants import Count, apportioned, counted
-from fedgrove_shared.files.spreadsheet import write_table
+import numpy as np
+
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.metrics.precision import least_count
-from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
-from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.reporting.withholding import fewer_than
-from fedgrove_shared.stages.tabulate.column import HEADCOUNT, Column, Line
-from fedgrove_shared.stages.tabulate.coordinator import EVERYONE, Table1, outcome_heading
-from fedgrove_shared.stages.tabulate.messages import tabulated
-from fedgrove_shared.study.definition import Study
+from fedgrove_shared.synopsis.table import (
+    EVERYONE,
+    HEADCOUNT,
+    SUMMARIES,
+    Column,
+    Line,
+    Table1,
+    outcome_heading,
+)
 from fedgrove_shared.variables import Number
 
 TABLE_FILE = "table1.csv"
 _SUMMARIES = {"mean (SD)": ("mean", "sd"), "median (quartiles)": ("median", "q1", "q3")}
 
+Grid = tuple[list[str], list[Row]]
+"""These are a table's headings, and its rows."""
 
-def write_table1(
-    folder: Path,
-    plan: Plan,
-    table: Table1,
-    sizes: list[Adequacy],
-    dropped: Collection[str],
-    *,
-    simulated: bool,
-) -> None:
-    groups = {
-        heading: {
-            n: column for n, column in columns.items() if heading != "site" or n not in dropped
+
+def table_lines(table: Table1) -> list[dict[str, str | float | None]]:
+    """Return the rows of `table1.csv`. Unless it was counted, each figure has its interval."""
+    columns = {"all": table.overall}
+    for heading, group in table.groups.items():
+        taken = {*Line._fields, *columns}
+        columns |= {
+            f"{heading}: {name}" if name in taken else name: column
+            for name, column in group.items()
         }
-        for heading, columns in table.groups.items()
-    }
-    table = table._replace(groups=groups)
-    write_table(folder / TABLE_FILE, [*_lines(table, noisy=bool(plan.epsilon))])
-    write_report(
-        folder,
-        "fedgrove_server.reporting",
-        "table1.html",
-        plan.study,
-        plan=plan,
-        flow_counts=table.flow,
-        simulated=simulated,
-        grids={heading: _grid(plan.study, table, heading) for heading in groups},
-        missing=_missing(plan.study, table),
-        headcount=_columns(table, "")[0].cell(HEADCOUNT),
-        took_part=_took_part(table),
-        adequacy=sizes,
-        sizes=[
-            size_of(size.title, Count.of(size.known), _events(size), size.needed) for size in sizes
-        ],
-        parameters=parameters_of(plan.study),
-        dropped=dropped,
-    )
+    ends = ("value",) if table.kind == "counted" else ("value", "low", "high")
+    return [
+        {
+            "variable": line.variable,
+            "level": line.level or None,
+            "statistic": line.statistic if end == "value" else f"{line.statistic}_{end}",
+            **{name: _stored(line, column[line], end) for name, column in columns.items()},
+        }
+        for line in table.overall
+        for end in ends
+    ]
 
 
-def _took_part(table: Table1) -> float | None:
-    """With None, the flow diagram takes it from its own counts."""
-    headcount = table.overall[HEADCOUNT]
-    return headcount.value if headcount else None
+def _stored(line: Line, figure: Estimate | None, end: str) -> float | None:
+    """A noisy count keeps a decimal, since whole numbers could not add up both across and down."""
+    if figure is None:
+        return None
+    value: float = getattr(figure, end)
+    return value if line.statistic in SUMMARIES else round(value, 1)
 
 
-def _events(size: Adequacy) -> Count | None:
-    return None if size.events is None else Count.of(size.events)
+def characteristics(table: Table1, heading: str) -> Grid:
+    """Return the table under one heading, or "" for everyone alone.
 
-
-class _Shown(NamedTuple):
-    """This is a column, as the page shows its counts."""
-
-    figures: Column
-    small: Collection[Line] | None
-    """With exact sums, the hidden counts that are marked as small. With noise, None."""
-
-    def cell(self, line: Line, among: float = 0) -> Cell:
-        """With its share of `among`, unless that is 0."""
-        figure = self.figures[line]
-        if not figure:
-            return fewer_than(MIN_COUNT) if line in (self.small or ()) else withheld("hidden")
-        if self.small is not None:
-            return counted(round(figure.value), round(among))
-        whole = Count.of(max(among, figure.value)) if among else None
-        return Count.of(figure.value, figure.variance**0.5).cell(whole)
-
-    def levels(self, name: str, levels: Sequence[str]) -> list[Cell]:
-        """They add up to those who have a value."""
-        lines = [Line(name, level, "count") for level in levels]
-        figures = [self.figures[line] for line in lines]
-        headcount = self.figures[HEADCOUNT]
-        blanks = self.figures[Line(name, "", "missing")]
-        people = max(headcount.value - blanks.value, 0) if headcount and blanks else 0
-        if self.small is not None:
-            # A share is given only if the counts that are shown give its denominator.
-            among = sum(map(_value, figures)) if all(figures) else people
-            return [self.cell(line, among) for line in lines]
-        known = Count.of(people)
-        noise = max(figure.variance for figure in figures if figure)
-        if noise and known.unrounded < least_count(noise):
-            return [withheld("mostly noise")] * len(levels)
-        parts = apportioned(known, [*map(_value, figures)], noise**0.5)
-        return [part.cell(known) for part in parts]
-
-
-def _columns(table: Table1, heading: str) -> list[_Shown]:
-    """Return everyone's column, and then any under this heading."""
-    columns = {(heading, name): column for name, column in table.groups.get(heading, {}).items()}
-    columns = {EVERYONE: table.overall} | columns
-    return [_Shown(column, table.small.get(key)) for key, column in columns.items()]
-
-
-def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Row]]:
-    """Return the table's headings, and its rows. An outcome is not tabulated against itself."""
+    Nothing is tabulated against itself.
+    """
     columns = _columns(table, heading)
-    rows = [Row(["Number", "", *(column.cell(HEADCOUNT) for column in columns)], total=True)]
-    for name, variable, _ in tabulated(study):
-        if heading == outcome_heading(name):
+    rows = [Row(["Number", "", *(column.headcount() for column in columns)], total=True)]
+    for name, variable, _ in table.variables:
+        if heading in (name, outcome_heading(name)) and not isinstance(variable, Number):
             continue
         if isinstance(variable, Number):
             lines = {
-                words: [_summary(column, table.overall, name, *keys) for column in columns]
+                words: [column.summary(table.overall, name, *keys) for column in columns]
                 for words, keys in _SUMMARIES.items()
             }
         else:
@@ -134,70 +79,130 @@ def _grid(study: Study, table: Table1, heading: str) -> tuple[list[str], list[Ro
         title = variable.label or name
         for place, (words, entries) in enumerate(lines.items()):
             rows.append(Row([shown("", title) if place else title, words, *entries]))
-    return ["Characteristic", "Level", "Everyone", *table.groups[heading]], rows
+    return ["Characteristic", "Level", "Everyone", *table.groups.get(heading, {})], rows
 
 
-def _missing(study: Study, table: Table1) -> tuple[list[str], list[Row]]:
+def missing_values(table: Table1) -> Grid:
     heading = "site" if table.groups.get("site") else "environment"
     columns = _columns(table, heading)
-    rows = []
-    for name, variable, _ in tabulated(study):
-        line = Line(name, "", "missing")
-        blanks = (column.cell(line, _value(column.figures[HEADCOUNT])) for column in columns)
-        rows.append(Row([variable.label or name, *blanks]))
+    rows = [
+        Row([variable.label or name, *(column.blanks(name) for column in columns)])
+        for name, variable, _ in table.variables
+    ]
     return ["Variable", "Everyone", *table.groups.get(heading, {})], rows
+
+
+def headcount(table: Table1) -> Cell:
+    """Return everyone's number, for a sentence."""
+    everyone = table.overall[HEADCOUNT]
+    if everyone is None:
+        return _columns(table, "")[0].headcount()
+    return shown(f"{everyone.value:,.0f}", round(everyone.value))
+
+
+class _Shown(NamedTuple):
+    """This is a column, as the page shows it."""
+
+    figures: Column
+    small: Collection[Line]
+    kind: str
+
+    def headcount(self) -> Cell:
+        return self._count(HEADCOUNT, round(_value(self.figures[HEADCOUNT])), 0)
+
+    def blanks(self, name: str) -> Cell:
+        line = Line(name, "", "missing")
+        return self._count(line, round(_value(self.figures[line])), _value(self.figures[HEADCOUNT]))
+
+    def levels(self, name: str, levels: Sequence[str]) -> list[Cell]:
+        """They add up to those who have a value, since it is their running total that is rounded.
+
+        A share is given only if the counts that are shown give its denominator.
+        """
+        lines = [Line(name, level, "count") for level in levels]
+        figures = [self.figures[line] for line in lines]
+        everyone = self.figures[HEADCOUNT]
+        blanks = self.figures[Line(name, "", "missing")]
+        counts = np.array([_value(figure) for figure in figures])
+        among = max(everyone.value - blanks.value, 0) if everyone and blanks else 0
+        if all(figures):
+            among = counts.sum()
+        if self.kind == "noisy" and everyone and blanks and all(figures) and among:
+            counts *= max(round(everyone.value) - round(blanks.value), 0) / among
+            among *= bool(everyone.low)
+        whole = np.diff(np.round(counts.cumsum()), prepend=0).astype(int).tolist()
+        return [self._count(line, count, among) for line, count in zip(lines, whole, strict=True)]
+
+    def summary(self, overall: Column, name: str, *keys: str) -> Cell:
+        """Return a middle and its spread.
+
+        A middle whose interval is wider than everyone's quartiles are apart is mostly noise, and so
+        is a standard deviation that may be 0.
+        """
+        figures = {key: figure for key in keys if (figure := self.figures[Line(name, "", key)])}
+        count = self.figures[Line(name, "", "count")]
+        if count and count.value < MIN_COUNT and self.kind != "noisy":
+            return withheld()
+        if [*figures] == ["mean"]:
+            return shown(_digits(figures["mean"]), figures["mean"].value, "(hidden)")
+        if len(figures) < len(keys):
+            return withheld("mostly noise" if self.kind == "noisy" else "hidden")
+        middle = figures.pop(keys[0])
+        if middle.high - middle.low > max(_spreads(overall, name), default=np.inf):
+            return withheld("mostly noise")
+        others: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
+        aside = f"({' to '.join(map(_digits, figures.values()))})"
+        if (sd := figures.get("sd")) and sd.high and not sd.low:
+            aside = "(unclear)"
+            others = {}
+        if self.kind != "counted" and (margin := _margin(middle)):
+            aside += f" ±{to_within(margin, margin / 2)}"
+            others["within"] = margin
+        return shown(_digits(middle), middle.value, aside, **others)
+
+    def _count(self, line: Line, count: int, among: float) -> Cell:
+        """Return a count with its share of `among`, unless that is 0, and its margin of error."""
+        figure = self.figures[line]
+        if not figure and self.kind == "noisy":
+            return withheld("not measured")
+        if not figure:
+            return fewer_than(MIN_COUNT) if line in self.small else withheld("hidden")
+        asides = []
+        values = {}
+        if among:
+            percent = values["percent"] = 100 * figure.value / among
+            asides.append("(<1%)" if 0 < percent < 1 else f"({percent:.0f}%)")
+        if self.kind == "noisy":
+            margin = values["within"] = int(np.ceil(_margin(figure)))
+            asides.append(f"±{margin:,}")
+        return shown(f"{count:,}", count, " ".join(asides), **values)
+
+
+def _columns(table: Table1, heading: str) -> list[_Shown]:
+    """Return everyone's column, and then any under this heading."""
+    columns = {(heading, name): column for name, column in table.groups.get(heading, {}).items()}
+    columns = {EVERYONE: table.overall} | columns
+    return [_Shown(column, table.small.get(key, ()), table.kind) for key, column in columns.items()]
+
+
+def _spreads(overall: Column, name: str) -> Iterator[float]:
+    """Yield how far apart everyone's quartiles are, and a normal number's with the same SD."""
+    q1, q3, sd = (overall[Line(name, "", key)] for key in ("q1", "q3", "sd"))
+    if q1 and q3:
+        yield q3.high - q1.low
+    if sd:
+        yield 1.35 * sd.value
 
 
 def _value(estimate: Estimate | None) -> float:
     return estimate.value if estimate else 0
 
 
-def _summary(column: _Shown, overall: Column, name: str, *keys: str) -> Cell:
-    """Return a middle and its spread.
-
-    A middle whose interval is wider than everyone's quartiles are apart is mostly noise, and so is
-    a standard deviation that may be 0.
-    """
-    figures = {key: figure for key in keys if (figure := column.figures[Line(name, "", key)])}
-    count = column.figures[Line(name, "", "count")]
-    if count and count.value < MIN_COUNT:
-        return withheld()
-    if [*figures] == ["mean"] and column.small is not None:
-        return shown(_digits(figures["mean"]), figures["mean"].value, "(hidden)")
-    if len(figures) < len(keys):
-        return withheld("mostly noise" if column.small is None else "hidden")
-    middle = figures.pop(keys[0])
-    sd = figures.get("sd")
-    q1, q3 = (overall[Line(name, "", key)] for key in ("q1", "q3"))
-    if q1 and q3 and middle.high - middle.low > q3.high - q1.low:
-        return withheld("mostly noise")
-    if sd and sd.high and not sd.low:
-        return shown(_digits(middle), middle.value, "(unclear)")
-    others: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
-    aside = f"({' to '.join(map(_digits, figures.values()))})"
-    return shown(_digits(middle), middle.value, aside, **others)
+def _margin(estimate: Estimate) -> float:
+    return max(estimate.high - estimate.value, estimate.value - estimate.low)
 
 
 def _digits(estimate: Estimate) -> str:
     """Return an estimate to the precision that it has, and to three figures at most."""
     error = max((estimate.high - estimate.low) / 2, abs(estimate.value) / 100)
     return to_within(estimate.value, error) if error else "0"
-
-
-def _lines(table: Table1, *, noisy: bool) -> Iterator[dict[str, str | float | None]]:
-    columns = {"all": table.overall}
-    for heading, group in table.groups.items():
-        taken = {*Line._fields, *columns}
-        columns |= {
-            f"{heading}: {name}" if name in taken else name: column
-            for name, column in group.items()
-        }
-    for line in table.overall:
-        for end in ("value", "low", "high") if noisy else ("value",):
-            statistic = line.statistic if end == "value" else f"{line.statistic}_{end}"
-            yield {
-                "variable": line.variable,
-                "level": line.level or None,
-                "statistic": statistic,
-                **{name: getattr(column[line], end, None) for name, column in columns.items()},
-            }

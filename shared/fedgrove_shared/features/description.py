@@ -153,6 +153,8 @@ class Description(Schema):
     """The standard deviation of the noise in one count of `features`."""
     class_noise: float = 0.0
     """This is the standard deviation of the noise in one count of `classes`."""
+    people_noise: float = Field(default=0.0, exclude=True)
+    """This is the standard deviation of the noise in `rows`. It is never written or sent."""
     flow: tuple[float, ...] = added_key(())
     """People who are left, and then those left out by each of `Study.cohort_rules`."""
     exposures: dict[int, float] = added_key({})

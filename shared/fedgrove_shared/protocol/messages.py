@@ -57,6 +57,10 @@ class Federation(Protocol):
     def remaining(self) -> float:
         """Return the share of the run's μ² that is still unspent."""
 
+    @property
+    def absent(self) -> tuple[str, ...]:
+        """Return the sites that were not in the latest round."""
+
     def ask(self, request: Request, part: float, sample: float = 1.0) -> Totals:
         """Run one round, on this part of the budget that remains.
 

@@ -27,10 +27,6 @@ EXACT_DROP = (
     "So dropping a site shows the coordinator that site's exact counts, small ones included."
 )
 
-DESCRIBING_SHARE = 0.5
-"""A description spends this share of the study's ε. That is under a third of the μ² that training
-takes."""
-
 WorkflowName = Literal["train", "describe", "validate"]
 Quorum = Annotated[int, Field(ge=MIN_SITES_IN_SUM, le=MAX_SITES)]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
@@ -65,8 +61,7 @@ class Plan(Schema):
     def epsilon(self) -> float | None:
         """Return ε for each person over the whole run, or None with exact sums."""
         privacy = self.study.privacy
-        share = DESCRIBING_SHARE if self.workflow == "describe" else 1
-        return share * privacy.epsilon if privacy.noise else None
+        return privacy.epsilon if privacy.noise else None
 
     @cached_property
     def mechanism(self) -> Mechanism:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -120,6 +121,7 @@ def _environment(package: str) -> Environment:
     environment.globals.update(
         {function.__name__: function for function in _CALLS},
         zip=zip,
+        imported=import_module,
         brier_of_prevalence=brier_of_prevalence,
         slope=slope,
         charts=charts,

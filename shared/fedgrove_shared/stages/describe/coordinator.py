@@ -113,6 +113,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         numbers={task: found[place] for place, task in enumerate(number_tasks(study), features)},
         noise=totals["values"].variance ** 0.5,
         class_noise=classes.variance**0.5,
+        people_noise=float(np.sum(1 / variances) ** -0.5) if heads.variance else 0.0,
         flow=flow_of(totals),
         exposures=mean_exposures(totals, study, counts.sum(axis=0)),
     )

@@ -1,1 +1,1 @@
-"""The two rounds of a `describe` run, which give Table 1."""
+"""Table 1 as it is counted with exact sums. Its sums ride in the synopsis's two rounds."""

@@ -1,120 +1,80 @@
-"""A `describe` run, as the coordinator asks and reads it."""
+"""Table 1 from exact sums, as the coordinator asks and reads them."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.measures.classification import Classification
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.measures.survival import Survival
-from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.statistic import Total
-from fedgrove_shared.protocol.messages import Federation, Totals
+from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.small_counts import to_tens
-from fedgrove_shared.stages.describe.denoising import denoised_counts
-from fedgrove_shared.stages.describe.flow import flow_of
+from fedgrove_shared.small_counts import SLACK, to_tens
 from fedgrove_shared.stages.describe.grids import split_histograms
-from fedgrove_shared.stages.tabulate.column import Column, Line, column_of
 from fedgrove_shared.stages.tabulate.exact import ExactTable
 from fedgrove_shared.stages.tabulate.hiding import Split
-from fedgrove_shared.stages.tabulate.messages import MAX_BANDS, LocateNumbers, Tabulate, Window
-from fedgrove_shared.study.definition import Study
+from fedgrove_shared.stages.tabulate.messages import MAX_BANDS, Tabulate, Window, locating_grids
+from fedgrove_shared.synopsis.grids import cell_edges
+from fedgrove_shared.synopsis.table import (
+    EVERYONE,
+    OTHER_SITES,
+    Table1,
+    outcome_heading,
+    outcome_strata,
+    tabulated,
+)
 from fedgrove_shared.variables import Number
 
-EVERYONE = ("", "all")
-LOCATING_PART = 0.2
-NOISY_BANDS, NOISY_OUTCOMES = 12, 3
-"""With noise, each further band, or outcome to tabulate by, makes every figure rougher."""
-EXACT_WORDS = 2**21
-"""Exact bands are as fine as a reply of about so many sums allows."""
-SURE = 2.5
-"""In standard deviations of the noise: a tail that holds more people than this is real."""
-TAIL_REACH = 4.0
-"""In standard deviations of a normal number: how far its window reaches from the median."""
+FEWEST_BANDS = 12
+WORDS = 2**21
+"""Bands are as fine as a reply of about so many sums allows."""
+
+Sizes = dict[str, tuple[float, float | None]]
+"""For each measure, by name, this has the people with the outcome known, and any events."""
 
 
-class Table1(NamedTuple):
-    overall: Column
-    groups: dict[str, dict[str, Column]]
-    """Under a heading such as "site", each column by its name."""
-    sizes: list[tuple[float, float | None]]
-    """For each of `Study.measures`: the people with the outcome known, and any events."""
-    flow: tuple[float, ...]
-    small: Mapping[tuple[str, str], Collection[Line]]
-    """With exact sums, by a column's heading and name: its hidden counts that are marked as small.
-    Everyone's are under `EVERYONE`."""
-
-
-def run(federation: Federation) -> Table1:
-    plan, study, exact = federation.plan, federation.plan.study, not federation.plan.epsilon
-    locate, windows, cuts = LocateNumbers(exact=exact), {}, {}
-    medians: dict[str, float] = {}
-    people = 0.0
-    if grids := locate.grids(study):
-        total = federation.ask(locate, LOCATING_PART)["values"]
-        counted = split_histograms(total, [*grids.values()])
-        people = counted[0].sum()
-        for (name, grid), counts in zip(grids.items(), counted, strict=True):
-            windows[name], medians[name] = window_of(grid, counts[:-1], total.variance)
-            if exact and counts[:-1].sum() < MIN_COUNT:  # a column's heading would show their value
-                medians[name] = grid[0] / 2 + grid[-1] / 2
-    for name, outcome in [*study.outcomes.items()][: None if exact else NOISY_OUTCOMES]:
-        levels = range(1, len(getattr(outcome, "levels", (0, 1))))
-        cuts[name] = (medians[name],) if isinstance(outcome, Number) else tuple(map(float, levels))
-    columns = 1 + plan.blocks("environment") + len(plan.sites) * study.report.by_site
-    columns += sum(len(own) + 1 for own in cuts.values())
-    bands = np.clip(EXACT_WORDS // (2 * columns * max(len(windows), 1)), NOISY_BANDS, MAX_BANDS)
-    request = Tabulate(
-        windows=windows, bands=int(bands) if exact else NOISY_BANDS, exact=exact, cuts=cuts
-    )
-    totals = federation.ask(request, 1)
-    return _exact_table(totals, request, plan, people) if exact else _table(totals, request, plan)
-
-
-def window_of(grid: Floats, counts: Floats, noise: float) -> tuple[Window, float]:
-    """Also a round number near the median.
-
-    The bands span the values that can be seen. The window reaches further, the more people the
-    noise may hide beyond them.
-    """
-    edges = np.r_[grid[0], grid[:-1] / 2 + grid[1:] / 2, grid[-1]]
-    unseen = SURE * np.sqrt(noise * np.arange(1, len(grid) + 1)) + 1e-6
-    tails = np.array([counts, counts[::-1]]).cumsum(axis=1)
-    # Noise far out may pass for people, but seldom goes on doing so.
-    ahead, behind = ((tails < unseen) * np.arange(1, len(grid) + 1)).max(axis=1)
-    first, last = ahead, len(grid) - behind
-    if first >= last or edges[first] >= edges[last] or counts.sum() < SURE * unseen[-1]:
-        whole = Window(low=grid[0], start=grid[0], end=grid[-1], high=grid[-1])
-        return whole, whole.centre
-    inside = counts[first:last].clip(0).cumsum()
-    median = float(grid[first + np.searchsorted(inside, inside[-1] / 2)])
-    hidden = unseen[[ahead, behind]] / counts.sum()
-    stretch = np.maximum(TAIL_REACH / -ndtri(hidden), 2) if noise else 1
-    ends = edges[[first, last]]
-    low, high = (ends + (stretch - 1) * (ends - median)).clip(grid[0], grid[-1])
-    return Window(low=low, start=ends[0], end=ends[1], high=high), float(f"{median:.3g}")
-
-
-def _table(totals: Totals, request: Tabulate, plan: Plan) -> Table1:
-    """With noise, which hides nothing."""
+def request_for(located: Total | None, plan: Plan) -> Tabulate:
+    """Return the second round's sums, given where the first found each number."""
     study = plan.study
-    groups = {
-        heading: {
-            name: column_of(sums, total.variance, request, study)
-            for name, sums in zip(names, total.value, strict=False)
-        }
-        for heading, names, total in _groups(totals, request, plan)
-    }
-    overall = column_of(totals["all"].value, totals["all"].variance, request, study)
-    return Table1(overall, groups, _sizes(totals, study), flow_of(totals), {})
+    grids = locating_grids(study)
+    histograms = split_histograms(located, [*grids.values()]) if located else []
+    counts = {name: histogram[:-1] for name, histogram in zip(grids, histograms, strict=True)}
+    windows = {name: _window(grid, counts[name]) for name, grid in grids.items()}
+    cuts: dict[str, tuple[float, ...]] = {}
+    for name, outcome in study.outcomes.items():
+        if name in study.synopsis.omit:
+            continue
+        if isinstance(outcome, Number):
+            cuts[name] = (_middle_cut(grids[name], counts[name]),)
+        else:
+            cuts[name] = tuple(map(float, range(1, len(getattr(outcome, "levels", (0, 1))))))
+    columns = 1 + plan.blocks("environment") + len(plan.sites) * study.report.by_site
+    columns += sum(len(starts) + 1 for starts in cuts.values())
+    bands = np.clip(WORDS // (2 * columns * max(len(windows), 1)), FEWEST_BANDS, MAX_BANDS)
+    return Tabulate(windows=windows, bands=int(bands), cuts=cuts)
 
 
-def _exact_table(totals: Totals, request: Tabulate, plan: Plan, people: float) -> Table1:
+def _window(grid: Floats, counts: Floats) -> Window:
+    occupied = np.flatnonzero(counts > SLACK)
+    start, end = cell_edges(grid)[[occupied[0], occupied[-1] + 1] if len(occupied) else [0, -1]]
+    return Window(start=start, end=end) if start < end else Window(start=grid[0], end=grid[-1])
+
+
+def _middle_cut(grid: Floats, counts: Floats) -> float:
+    """Return a round number near the median, or just over it if that is the least value."""
+    if counts.sum() < MIN_COUNT:  # a column's heading would show their value
+        return float(grid[0] / 2 + grid[-1] / 2)
+    middle = np.searchsorted(counts.cumsum(), counts.sum() / 2)
+    median = float(f"{grid[middle]:.3g}")
+    return median if counts[:middle].sum() > SLACK else float(np.nextafter(median, np.inf))
+
+
+def counted_table(
+    totals: Totals, request: Tabulate, plan: Plan, people: float, absent: tuple[str, ...]
+) -> tuple[Table1, Sizes]:
     """Each outcome gains a last column, never printed, of the rows in which it is not known."""
     study = plan.study
     sums = [totals["all"].value]
@@ -134,7 +94,11 @@ def _exact_table(totals: Totals, request: Tabulate, plan: Plan, people: float) -
     table = ExactTable(np.array(sums), all_splits, is_implied, request, study, people)
 
     groups = {
-        heading: {name: table.columns[place] for name, place in columns.items()}
+        heading: {
+            name: table.columns[place]
+            for name, place in columns.items()
+            if heading != "site" or name not in absent
+        }
         for heading, columns in places.items()
     }
     small = {
@@ -142,15 +106,13 @@ def _exact_table(totals: Totals, request: Tabulate, plan: Plan, people: float) -
         for heading, columns in places.items()
         for name, place in columns.items()
     }
-    if study.columns.group:  # the table counts rows, and these count people
-        sizes = [
-            (float(to_tens(known)), events and float(to_tens(events)))
-            for known, events in _sizes(totals, study)
-        ]
-    else:
-        sizes = [_size_in(table, splits, measure) for measure in study.measures]
     small[EVERYONE] = table.small[0]
-    return Table1(table.columns[0], groups, sizes, flow_of(totals), small)
+    measures = [measure for measure in study.measures if measure.outcome in request.cuts]
+    if study.columns.group:  # the table counts rows, and these count people
+        sizes = {measure.name: _rounded_size(totals, plan, measure) for measure in measures}
+    else:
+        sizes = {measure.name: _size_in(table, splits, measure) for measure in measures}
+    return Table1("counted", "records", tabulated(study), table.columns[0], groups, small), sizes
 
 
 def _sites_in_environments(places: dict[str, dict[str, int]], plan: Plan) -> Iterator[Split]:
@@ -161,17 +123,16 @@ def _sites_in_environments(places: dict[str, dict[str, int]], plan: Plan) -> Ite
         yield Split(whole, [places["site"][site] for site in inside])
 
 
-def _sizes(totals: Totals, study: Study) -> list[tuple[float, float | None]]:
-    classes = denoised_counts(totals["classes"].value, totals["classes"].variance).T
-    return [
-        measure.counts(classes[study.task_positions(measure.outcome)]) for measure in study.measures
-    ]
+def _rounded_size(totals: Totals, plan: Plan, measure: Measure) -> tuple[float, float | None]:
+    classes = totals["classes"].value.T.clip(0)
+    known, events = measure.counts(classes[plan.study.task_positions(measure.outcome)])
+    return float(to_tens(known)), events and float(to_tens(events))
 
 
 def _size_in(
     table: ExactTable, splits: dict[str, Split], measure: Measure
 ) -> tuple[float, float | None]:
-    """An entry of `Table1.sizes`, from no more than the table shows."""
+    """Return an entry of `Sizes`, from no more than the table shows."""
     if isinstance(measure, Survival):
         unseen, events, _ = table.headcounts(splits[outcome_heading(measure.outcome)])
         return unseen + events, events
@@ -180,30 +141,17 @@ def _size_in(
     return levels.sum(), reached
 
 
-def outcome_heading(name: str) -> str:
-    return f"the outcome {name}"
-
-
 def _groups(
     totals: Totals, request: Tabulate, plan: Plan
 ) -> Iterator[tuple[str, list[str], Total]]:
     """Each heading, the names of its columns, and their sums."""
     study, others = plan.study, any(plan.environment_of(site) is None for site in plan.sites)
     named = {
-        "environments": ("environment", [*plan.environments, *["(other sites)"] * others]),
+        "environments": ("environment", [*plan.environments, *[OTHER_SITES] * others]),
         "sites": ("site", [*plan.sites]),
     }
     for name, cuts in request.cuts.items():
-        named[f"by {name}"] = (outcome_heading(name), _strata(name, cuts, study))
+        named[f"by {name}"] = (outcome_heading(name), outcome_strata(study, name, cuts[0]))
     for key, (heading, names) in named.items():
         if total := totals.get(key):
             yield heading, names, total
-
-
-def _strata(name: str, cuts: tuple[float, ...], study: Study) -> list[str]:
-    outcome = study.outcomes[name]
-    if isinstance(outcome, Number):
-        return [f"{name}<{cuts[0]:g}", f"{name}>={cuts[0]:g}"]
-    if isinstance(outcome, SurvivalOutcome):
-        return [f"{name} by {outcome.horizons[-1]:g}={seen}" for seen in ("not seen", "yes")]
-    return [f"{name}={level}" for level in outcome.levels]

@@ -9,14 +9,7 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.small_counts import is_small, to_tens
-from fedgrove_shared.stages.tabulate.column import (
-    HEADCOUNT,
-    QUANTILES,
-    Column,
-    Line,
-    band_means,
-    column_of,
-)
+from fedgrove_shared.stages.tabulate.column import band_means, certain, column_of
 from fedgrove_shared.stages.tabulate.hiding import (
     Layout,
     Split,
@@ -24,8 +17,9 @@ from fedgrove_shared.stages.tabulate.hiding import (
     hidden_counts,
     hidden_means,
 )
-from fedgrove_shared.stages.tabulate.messages import Tabulate, tabulated
+from fedgrove_shared.stages.tabulate.messages import Tabulate
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.synopsis.table import HEADCOUNT, QUANTILES, Column, Line, tabulated
 from fedgrove_shared.variables import Number
 
 FEW_VALUES = 4
@@ -48,7 +42,7 @@ class ExactTable:
         study: Study,
         people: float,
     ) -> None:
-        self.columns = [column_of(column, 0, request, study) for column in sums]
+        self.columns = [column_of(column, request, study) for column in sums]
         """With None for each figure that is hidden."""
         lines, variables = _counted_lines(study)
         self._counts = np.array([[_value(own[line]) for own in self.columns] for line in lines])
@@ -157,10 +151,7 @@ def _order_statistics(counts: Floats, values: Floats) -> dict[str, float]:
 
 
 def _exact_figures(name: str, figures: Mapping[str, float | None]) -> Column:
-    return {
-        Line(name, "", key): None if value is None else Estimate(value=value, low=value, high=value)
-        for key, value in figures.items()
-    }
+    return {Line(name, "", key): certain(value) for key, value in figures.items()}
 
 
 def _round_to_tens_of_people(column: Column, name: str, known: float, span: float) -> None:

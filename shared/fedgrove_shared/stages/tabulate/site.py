@@ -1,40 +1,29 @@
-"""The site's answers to a `describe` run."""
+"""A site's exact sums for Table 1."""
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.privacy.contribution import Cells
 from fedgrove_shared.privacy.knots import Knots
-from fedgrove_shared.stages.describe.flow import flow_counts
 from fedgrove_shared.stages.describe.site import histograms_of
 from fedgrove_shared.stages.site_data import Sample, SiteData
-from fedgrove_shared.stages.stage import Contributions, Handlers
-from fedgrove_shared.stages.tabulate.messages import (
-    IN_BAND,
-    IN_HEADCOUNT,
-    IN_MEAN,
-    IN_SQUARE,
-    LocateNumbers,
-    Tabulate,
-    tabulated,
-)
-from fedgrove_shared.stages.tabulate.people import class_counts, described, stratifier
+from fedgrove_shared.stages.stage import Contributions
+from fedgrove_shared.stages.tabulate.messages import Tabulate, locating_grids
+from fedgrove_shared.stages.tabulate.people import class_counts, stratifier
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
 
-def locate(request: LocateNumbers, data: SiteData) -> Contributions:
-    rows = described(data)
-    grids, columns = request.grids(data.study), _columns(rows, data.study)
-    yield "values", histograms_of(rows, map(columns.__getitem__, grids), [*grids.values()])
+def locate(rows: Sample, study: Study) -> Contributions:
+    if grids := locating_grids(study):
+        columns = _columns(rows, study)
+        yield "located", histograms_of(rows, (columns[name] for name in grids), [*grids.values()])
 
 
-def tabulate(request: Tabulate, data: SiteData) -> Contributions:
-    rows = described(data)
+def tabulate(request: Tabulate, rows: Sample, data: SiteData) -> Contributions:
     whole = _terms(request, rows, data.study)
     yield "all", whole
     yield "classes", class_counts(rows, data.study)
-    yield from flow_counts(data)
     if data.has_environments:
         yield "environments", whole
     if data.study.report.by_site:
@@ -47,37 +36,27 @@ def tabulate(request: Tabulate, data: SiteData) -> Contributions:
 
 
 def _columns(rows: Sample, study: Study) -> dict[str, Floats]:
-    columns = [*rows.values.T, *rows.outcomes.T]
-    return {name: columns[position] for name, _, position in tabulated(study)}
+    names = [*study.feature_names, *study.outcome_columns]
+    return dict(zip(names, [*rows.values.T, *rows.outcomes.T], strict=True))
 
 
 def _terms(request: Tabulate, rows: Sample, study: Study) -> Cells:
     columns = _columns(rows, study)
-    first = np.zeros(len(rows), np.int64)
-    cells, amounts = [first], [first + IN_HEADCOUNT]
+    ones = np.ones(len(rows))
+    cells = [np.zeros(len(rows), np.int64)]
+    amounts = [ones]
     for (name, variable, _), span in request.layout(study):
-        known, values, start = ~np.isnan(columns[name]), np.nan_to_num(columns[name]), span.start
+        known = ~np.isnan(columns[name])
+        values = np.nan_to_num(columns[name])
+        start = span.start
         if not isinstance(variable, Number):
             cells.append(start + known * (1 + values.astype(np.int64)))
-            amounts.append(first + 1.0)
+            amounts.append(ones)
             continue
         window = request.windows[name]
-        z = known * (values - window.centre) / window.reach
-        z = z if request.exact else z.clip(-1, 1)
-        band = 3 + Knots(window.edges(request.bands)[1:-1]).locate(values, "right")
-        # A row's cells rise, with a blank's first, since the gate is quickest with those.
-        cells += [start + known, start + known + 1, start + np.where(known, band, 2)]
-        amounts += [
-            np.where(known, IN_MEAN * z, 1),
-            IN_SQUARE * (2 * z**2 - known),
-            IN_BAND * known,
-        ]
-        if request.exact:
-            cells.append(start + band + request.bands + 2)
-            amounts.append(z)
-    weights = 1 if request.exact else rows.weights[:, None]
-    terms = np.column_stack(amounts) * weights
-    return Cells(rows.people, np.column_stack(cells), terms, request.size(study))
-
-
-HANDLERS: Handlers = {LocateNumbers: locate, Tabulate: tabulate}
+        z = known * (values - window.centre) / window.half_width
+        edges = np.linspace(window.start, window.end, request.bands + 1)
+        band = start + 3 + Knots(edges).locate(values, "right")
+        cells += [start + known, cells[0] + start + 2, band, band + request.bands + 2]
+        amounts += [np.where(known, z, 1), z**2, ones * known, z]
+    return Cells(rows.people, np.column_stack(cells), np.column_stack(amounts), request.size(study))

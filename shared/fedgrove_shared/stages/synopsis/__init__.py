@@ -1,0 +1,1 @@
+"""The two rounds of a `describe` run, which release a synopsis."""

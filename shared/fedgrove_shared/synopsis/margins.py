@@ -1,0 +1,157 @@
+"""What the first round tells of each variable alone, and the grid that then suits it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import CLEAR
+from fedgrove_shared.synopsis.density import Histogram, Mixture, Mixtures
+from fedgrove_shared.synopsis.grids import cell_edges, neighbours, with_cells_for
+from fedgrove_shared.synopsis.variables import Variable
+
+NO_ONE = 0.1
+"""A tail that holds fewer people than this lies beyond the grid."""
+LEAST_VARIANCE = 0.25
+"""An exact count is taken to be this uncertain, so that it too has a weight."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    """This is one variable's noisy histogram, with the cells that `grids` describes."""
+
+    points: Floats
+    cells: Floats
+    variance: float
+
+    def by_status(self) -> list[Histogram]:
+        rows = self.cells[:-1].reshape(-1, len(self.points))
+        return [Histogram(self.points, row, max(self.variance, LEAST_VARIANCE)) for row in rows]
+
+
+@dataclass(frozen=True)
+class Margin:
+    """This is a first estimate of one variable's distribution, on the cells that it is given."""
+
+    variable: Variable
+    points: Floats
+    people: Floats
+    """This has a count for each cell. A cell with none is left out of the population."""
+    whole: bool
+    """Its values are whole numbers."""
+    most_blanks: float
+    """If no blanks stood clear of the noise, there may yet be this many."""
+
+    @property
+    def known(self) -> Floats:
+        """Return the counts as statuses × points, without the blanks."""
+        return self.people[:-1].reshape(self.variable.statuses, -1)
+
+
+def count_everyone(histograms: Sequence[Counts]) -> tuple[float, float]:
+    """Return the number of people and its variance. Every histogram adds up to that number."""
+    totals = np.array([counts.cells.sum() for counts in histograms])
+    precisions = np.array(
+        [1 / (len(counts.cells) * max(counts.variance, 1e-9)) for counts in histograms]
+    )
+    return max(float(np.average(totals, weights=precisions)), 1), float(1 / precisions.sum())
+
+
+def first_margin(
+    variable: Variable,
+    counts: Counts,
+    people: float,
+    people_variance: float,
+    *,
+    whole: bool,
+    size: int,
+    comparisons: int,
+) -> Margin:
+    """Return the margin, with about `size` points if it is a number's.
+
+    Blanks get a cell if they pass √(`CLEAR`² + 2·log k) standard errors, which for k `comparisons`
+    keeps the chance of any false one small, as Bonferroni's rule does.
+    """
+    cells = len(counts.cells)
+    blanks = counts.cells[-1] + (people - counts.cells.sum()) / cells
+    error = np.sqrt(counts.variance * (1 - 1 / cells))
+    has_blanks = blanks > max(error * np.sqrt(CLEAR**2 + 2 * np.log(comparisons)), 1e-3)
+    most_blanks = 0.0 if has_blanks else max(blanks, 0) + 2 * error
+    blanks = min(blanks, people) if has_blanks else 0.0
+    if variable.has_levels:
+        # With noise, no level can be known to be empty.
+        levels = counts.cells[:-1].clip(counts.variance**0.5 / 2)
+        levels[levels < 1e-3] = 0
+        return Margin(variable, counts.points, np.r_[levels, blanks], True, most_blanks)
+    known_variance = people_variance + has_blanks * counts.variance
+    mixtures = _mixtures(variable, whole, [counts], people - blanks, known_variance)
+    points = _points(variable, mixtures, size, whole=whole)
+    return Margin(variable, points, _counts_at(points, mixtures, blanks), whole, most_blanks)
+
+
+def refined(margin: Margin, histograms: Sequence[Counts]) -> Margin:
+    """Return a number's margin again, from all its histograms."""
+    known = margin.known.sum()
+    variance = histograms[0].variance
+    mixtures = _mixtures(margin.variable, margin.whole, histograms, known, variance)
+    return replace(margin, people=_counts_at(margin.points, mixtures, margin.people[-1]))
+
+
+def _mixtures(
+    variable: Variable, whole: bool, histograms: Sequence[Counts], known: float, variance: float
+) -> list[Mixture]:
+    """Return one for each status. The total of those with a value helps only if there is one."""
+    variance = max(variance, LEAST_VARIANCE) if variable.statuses == 1 else np.inf
+    bells = _bells_for(replace(variable, name="", owner=""), whole)
+    by_status = zip(*(counts.by_status() for counts in histograms), strict=True)
+    return [bells.fit(of_status, known, variance) for of_status in by_status]
+
+
+@lru_cache(maxsize=4)
+def _bells_for(variable: Variable, whole: bool) -> Mixtures:
+    return Mixtures(variable, whole=whole)
+
+
+def _counts_at(points: Floats, mixtures: list[Mixture], blanks: float) -> Floats:
+    """Every point keeps a few people, so that the later sums can still put more there."""
+    counts = np.concatenate([mixture.at(points) for mixture in mixtures])
+    return np.hstack([counts.clip(NO_ONE), blanks])
+
+
+def _points(variable: Variable, mixtures: list[Mixture], size: int, *, whole: bool) -> Floats:
+    """Return a grid that is fine both where people are many and where the tail is long.
+
+    Half its points are at even quantiles. The others are spaced by the density's cube root, which
+    makes the mean squared error of rounding least (Panter and Dite, 1951). A point mass takes no
+    part in that, and gets a cell of its own.
+    """
+    values = mixtures[0].values
+    people = sum(mixture.people for mixture in mixtures) + np.zeros(len(values))
+    ties = np.unique(np.concatenate([mixture.ties for mixture in mixtures]))
+    is_inside = (people.cumsum() > NO_ONE) & (people[::-1].cumsum()[::-1] > NO_ONE)
+    people = np.where(np.isin(values, ties) | ~is_inside, 0, people)
+    points = values[people > 0]
+    if len(points) > size or not whole:
+        edges = cell_edges(values)
+        cube_roots = np.cbrt(people * np.diff(edges) ** 2)
+        measure = people / max(people.sum(), 1e-300) + cube_roots / max(cube_roots.sum(), 1e-300)
+        first, last = np.flatnonzero(measure)[[0, -1]] if measure.any() else (0, len(values) - 1)
+        running = np.r_[0, measure[first : last + 1].cumsum()]
+        points = np.interp(np.linspace(0, running[-1], size), running, edges[first : last + 2])
+        points = points.round() if whole else _plain(points)
+    if variable.kind == "follow-up":
+        ties = np.union1d(ties, variable.cuts)
+    else:
+        below = [neighbours(cut, variable, whole=whole)[0] for cut in variable.cuts]
+        points = np.r_[points, below, np.ceil(variable.cuts) if whole else variable.cuts]
+    points = with_cells_for(ties, points, variable, whole=whole)
+    return points if len(points) > 1 else np.array(variable.range)
+
+
+def _plain(points: Floats) -> Floats:
+    """Round each point to a power of ten that is at most a fifth of the local step."""
+    units = 10 ** np.floor(np.log10(np.gradient(points).clip(1e-300) / 5))
+    rounded: Floats = (points / units).round() * units
+    return rounded

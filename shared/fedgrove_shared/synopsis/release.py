@@ -1,0 +1,119 @@
+"""The sums of a `describe` run, and the population that each block of them gives."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.limits import MAX_SYNOPSIS_TERMS
+from fedgrove_shared.privacy.statistic import Total
+from fedgrove_shared.synopsis.design import Design
+from fedgrove_shared.synopsis.fit import Sums, fit
+from fedgrove_shared.synopsis.margins import Counts, Margin
+from fedgrove_shared.synopsis.model import LogLinear
+from fedgrove_shared.synopsis.population import Dimension, Population
+from fedgrove_shared.synopsis.prior import prior_of
+from fedgrove_shared.synopsis.products import Block
+from fedgrove_shared.synopsis.scores import unscored_levels
+
+RAKING_CYCLES = 50
+
+
+class BlockTotals(NamedTuple):
+    pairs: Total
+    triples: Total | None
+    settings: Total | None
+
+
+@dataclass(frozen=True)
+class Release:
+    design: Design
+    histograms: Sequence[Counts]
+    """Each variable has one, on its margin's cells."""
+    blocks: Sequence[BlockTotals]
+    setting: tuple[Margin, Counts] | None
+    """These are the people at each site or in each environment."""
+
+    def populations(self) -> Iterator[Population]:
+        """Yield one for each block. Each later one is raked to the first's shared variables."""
+        first = None
+        for block, totals in zip(self.design.blocks, self.blocks, strict=True):
+            population = self._population(block, totals)
+            yield _raked(population, first) if first else population
+            first = first or population
+
+    def _population(self, block: Block, totals: BlockTotals) -> Population:
+        columns = self.design.columns(block.variables)
+        width = len(columns.owners)
+        margins = [self.design.margins[place] for place in block.variables]
+        tables = [self.design.scores[place].table for place in block.variables]
+        histograms = [self.histograms[place] for place in block.variables]
+        unscored = [unscored_levels(margin) for margin in margins]
+        scored = np.zeros(0, np.int64)
+        if self.setting:
+            margin, counts = self.setting
+            by_size = np.argsort(-margin.people, kind="stable")[: np.count_nonzero(margin.people)]
+            scored, others = np.split(by_size, [MAX_SYNOPSIS_TERMS // width])
+            margins.append(margin)
+            tables.append(np.eye(len(margin.people))[:, scored])
+            histograms.append(counts)
+            unscored.append(tuple(sorted(others.tolist())))
+        settings, entries = np.divmod(np.arange(len(scored) * width), width)
+        setting_pairs = np.column_stack([entries, width + settings])
+        model = LogLinear(block, margins, tables, columns.pairs(), setting_pairs)
+
+        parts = [Sums(np.zeros(1), np.full(1, np.inf))]
+        for counts, cells in zip(histograms, model.cells, strict=True):
+            parts.append(_sums(counts.cells[cells], counts.variance))
+        parts.append(_pair_sums(totals.pairs, model))
+        if totals.triples:
+            parts.append(_sums(totals.triples.value, totals.triples.variance))
+        if totals.settings:
+            parts.append(_sums(totals.settings.value[scored].ravel(), totals.settings.variance))
+        sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
+        people = float(np.median([margin.people.sum() for margin in margins]))
+        sample, errors = fit(model, prior_of(model, columns), sums, people)
+
+        dimensions = [
+            Dimension.of(margin, table.shape[1], levels)
+            for margin, table, levels in zip(margins, tables, unscored, strict=True)
+        ]
+        return Population.of(dimensions, sample.cells, sample.weights, errors)
+
+
+def _sums(values: Floats, variance: float) -> Sums:
+    return Sums(values, np.full(len(values), variance))
+
+
+def _pair_sums(total: Total, model: LogLinear) -> Sums:
+    """A site squares a number's interpolated score, and the model interpolates the square.
+
+    Between points whose scores are h apart, those differ by h² ÷ 6 on average. That is added to
+    the square's error.
+    """
+    first, second = model.pairs.T
+    variances = np.where(first == second, 4 * total.variance, total.variance)
+    gaps = [np.zeros(1)]
+    for margin, table in zip(model.margins, model.tables, strict=True):
+        is_between = not margin.variable.has_levels and (
+            not margin.whole or np.diff(margin.points).max() > 1
+        )
+        by_status = table[:-1].reshape(*margin.known.shape, table.shape[1])
+        between = np.minimum(margin.known[:, 1:], margin.known[:, :-1])[..., None]
+        gaps.append(is_between * (between * np.diff(by_status, axis=1) ** 2).sum(axis=(0, 1)) / 6)
+    variances += np.where(first == second, np.concatenate(gaps)[first], 0) ** 2
+    return Sums(total.value[first, second], variances)
+
+
+def _raked(population: Population, first: Population) -> Population:
+    """Scale the weights until they have the first block's margins (Deming and Stephan, 1940)."""
+    shared = [name for name in population.names if name in first.names]
+    weights = population.weights * first.weights.sum() / population.weights.sum()
+    for name in shared * RAKING_CYCLES:
+        size = population.dimension(name).cell_count
+        target = np.bincount(first.cells_of(name), first.weights, size)
+        cells = population.cells_of(name)
+        weights = weights * (target / np.bincount(cells, weights, size).clip(1e-300))[cells]
+    return population.model_copy(update={"weights": weights})
