@@ -13,16 +13,20 @@ from typing import TYPE_CHECKING
 from fedgrove_shared.errors import UserError
 
 __all__ = [
+    "Exploration",
     "Model",
     "Run",
     "Study",
     "UserError",
     "adapt",
     "describe",
+    "explore",
     "export",
     "load_model",
     "load_study",
+    "load_synopsis",
     "simulate",
+    "synthesise",
     "validate",
 ]
 
@@ -38,13 +42,16 @@ if TYPE_CHECKING:
         simulate,
         validate,
     )
+    from fedgrove.exploring import Exploration, explore, load_synopsis, synthesise
     from fedgrove_shared.study.definition import Study
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
-        return getattr(importlib.import_module("fedgrove.api"), name)
+        reads_a_synopsis = name in ("Exploration", "explore", "load_synopsis", "synthesise")
+        module = "fedgrove.exploring" if reads_a_synopsis else "fedgrove.api"
+        return getattr(importlib.import_module(module), name)
 
     def __dir__():
         return __all__

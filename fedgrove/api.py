@@ -218,7 +218,8 @@ def describe(
 ) -> pd.DataFrame:
     """The lines of `table1.csv`, as a DataFrame whose `attrs` hold `sample_size` and `privacy`.
 
-    The run folder and its report are kept only if `out` names it.
+    The run folder is kept only if `out` names it. It holds the report, and the synopsis that
+    `load_synopsis`, `explore` and `synthesise` read.
     """
     from fedgrove_server.reporting.table1 import TABLE_FILE
     from fedgrove_simulation import simulate as simulation

@@ -38,3 +38,13 @@ MAX_EXPOSURE = 1e9
 """The exposure of a count, in its own unit."""
 MAX_SYNOPSIS_TERMS = 3_500
 """Sums to which one population is fitted. A wider study is measured in blocks, for Table 1."""
+MAX_FORMULA = 2_000
+"""Characters in a regression's formula."""
+MAX_FORMULA_TERMS = 100
+"""Terms in a formula, once each `*` is multiplied out."""
+MAX_COEFFICIENTS = 300
+"""Coefficients that a formula's terms make, with one for each level but the first."""
+MAX_SPLINE_DEGREES = 6
+"""Degrees of freedom of one spline in a formula."""
+MAX_SYNTHETIC_CELLS = 50_000_000
+"""Rows times columns in a table of made-up people."""

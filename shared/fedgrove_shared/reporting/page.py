@@ -64,14 +64,16 @@ def write_report(
     study: Study,
     *,
     exact_counts: bool = False,
+    others: tuple[str, ...] = (),
     **facts: Any,
 ) -> None:
     """`template` is in the `templates` folder of `package`. Every fact is escaped.
 
-    `exact_counts` is for a report that stays with those who hold the records.
+    `exact_counts` is for a report that stays with those who hold the records. `others` are further
+    packages whose templates it imports.
     """
     current.set(report := ReportContents(exact_counts, study.privacy.noise and not exact_counts))
-    page = _environment(package).get_template(template)
+    page = _environment(package, *others).get_template(template)
     text = page.render(
         study=study,
         titles=task_titles(study),
@@ -101,11 +103,11 @@ class _CompiledTemplates(FileSystemBytecodeCache):
 
 
 @cache
-def _environment(package: str) -> Environment:
+def _environment(*packages: str) -> Environment:
     release = version("fedgrove")
     compiled = Path(cache_from_source(__file__)).parent
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
+        loader=ChoiceLoader([*map(PackageLoader, packages), PackageLoader(__package__)]),
         autoescape=True,
         extensions=["jinja2.ext.do"],
         undefined=StrictUndefined,

@@ -1,0 +1,43 @@
+"""A survival outcome's rows, and the span of time over which enough people are followed."""
+
+import numpy as np
+
+from fedgrove_server.explore.support import ENOUGH
+from fedgrove_shared.arrays import Floats
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.spells import Spells
+from fedgrove_shared.estimation.weighted_survival import people_at_risk
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.synopsis.cohort import Cohort
+
+
+def outcome_values(cohort: Cohort, study: Study, name: str) -> Floats:
+    """Return rows × the outcome's columns."""
+    return np.column_stack(
+        [cohort.columns[column] for column in study.outcomes[name].columns(name)]
+    )
+
+
+def refuse_start_stop(study: Study, name: str) -> None:
+    if study.outcomes[name].has_entry and study.columns.group:
+        raise UserError(
+            f"{name} has `entry` in a study with a `group`, so a person's features may change from "
+            "row to row, and a synopsis keeps only their first. For hazard ratios and curves, run "
+            'the study with method = "cox".'
+        )
+
+
+def followed_times(outcome: SurvivalOutcome, spells: Spells, weights: Floats) -> Floats:
+    """Return the times of a public grid from when enough people are at risk, while they stay so.
+
+    Risks are counted from the first. It is 0, unless people enter later.
+    """
+    edges = outcome.edges
+    is_horizon = np.isclose(edges[:, None], outcome.horizons, atol=0).any(axis=1)
+    grid = np.union1d(edges[~is_horizon], outcome.horizons)
+    enough = people_at_risk(spells, weights, grid) >= ENOUGH
+    has_begun = np.logical_or.accumulate(enough)
+    has_ended = np.logical_or.accumulate(has_begun & ~enough)
+    times: Floats = grid[has_begun & ~has_ended]
+    return times

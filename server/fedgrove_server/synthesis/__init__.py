@@ -1,0 +1,1 @@
+"""Tables of made-up people, drawn from a synopsis, on which an analysis can be rehearsed."""
