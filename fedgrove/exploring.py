@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 
 import pandas as pd
-from fedgrove_shared.synopsis.stored import Synopsis
 
 from fedgrove_server.explore import exploration, wording
 from fedgrove_server.explore.inference import Line
@@ -16,6 +15,7 @@ from fedgrove_server.synthesis.table import require_csv, synthetic_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
 from fedgrove_shared.synopsis import stored
+from fedgrove_shared.synopsis.stored import Synopsis
 
 _FIGURES = ("coefficient", "standard_error", "value", "low", "high", "p_value", "chi_square")
 _FIGURES_OF_CURVES = ("time", "at_risk", "risk")

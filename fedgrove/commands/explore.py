@@ -31,11 +31,10 @@ def explore(
     ] = None,
 ) -> None:
     """Read Table 1, a regression, effects or survival curves from a synopsis, at no cost."""
-    from fedgrove_shared.synopsis.stored import load_synopsis
-
     from fedgrove_server.explore import exploration, wording
     from fedgrove_server.explore.page import write_answer
     from fedgrove_shared.reporting.page import REPORT_FILE
+    from fedgrove_shared.synopsis.stored import load_synopsis
 
     answer = exploration.explore(load_synopsis(synopsis), formula, effect, by)
     write_answer(out, answer)
@@ -56,10 +55,9 @@ def synthesise(
     ] = False,
 ) -> None:
     """Write made-up people from a synopsis, to rehearse an analysis in any other program."""
-    from fedgrove_shared.synopsis.stored import load_synopsis
-
     from fedgrove_server.synthesis.table import require_csv, synthetic_table
     from fedgrove_shared.files.spreadsheet import write_csv
+    from fedgrove_shared.synopsis.stored import load_synopsis
 
     require_csv(out, overwrite)
     table = synthetic_table(load_synopsis(synopsis), rows, seed)

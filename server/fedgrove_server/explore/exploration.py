@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from fedgrove_shared.synopsis.stored import Synopsis
-from fedgrove_shared.synopsis.table import Table1
-from fedgrove_shared.synopsis.tabulation import table_one
-
 from fedgrove_server.explore.coefficients import coefficient_lines, joint_test_lines
 from fedgrove_server.explore.curves import Curve, curves
 from fedgrove_server.explore.effects import effect_lines
@@ -18,6 +14,9 @@ from fedgrove_server.reporting.table1 import TABLE_FILE, table_lines
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.formula import Formula, parse_formula
 from fedgrove_shared.synopsis.cohort import ENVIRONMENT, SITE
+from fedgrove_shared.synopsis.stored import Synopsis
+from fedgrove_shared.synopsis.table import Table1
+from fedgrove_shared.synopsis.tabulation import table_one
 
 COEFFICIENTS_FILE = "coefficients.csv"
 TESTS_FILE = "tests.csv"
@@ -143,12 +142,17 @@ def _require_measured(synopsis: Synopsis, formula: Formula) -> None:
     """Refuse a term that the synopsis has no sums for, which would come out near 0 in silence."""
     refuse_start_stop(synopsis.study, formula.outcome)
     for term in formula.terms:
-        names = [factor.name for factor in term]
-        if len(names) > 2:
+        written = ":".join(word_for(factor.name) for factor in term)
+        if len(term) > 2:
             raise UserError(
                 f"A synopsis measures interactions of two variables, and not "
-                f"{':'.join(map(word_for, names))}. Keep to pairs, or define the combination of "
+                f"{written}. Keep to pairs, or define the combination of "
                 "two as a feature under [derived], and cross that."
+            )
+        if len(term) == 2 and any(factor.is_spline for factor in term):
+            raise UserError(
+                "A synopsis measures how a number's slope differs between people, and not how its "
+                f"curve does. Keep the spline as a term of its own, and add {written}."
             )
     for name, degrees in formula.splines.items():
         synopsis.require_curve(name, degrees)

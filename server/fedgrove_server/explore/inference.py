@@ -23,7 +23,8 @@ class Wald(NamedTuple):
     @property
     def interval(self) -> Floats:
         """Return the estimate, and the ends of its 95% interval."""
-        return self.value + Z * self.error * np.array([0, -1, 1])
+        arm = Z * self.error
+        return np.array([self.value, self.value - arm, self.value + arm])
 
     @property
     def ratios(self) -> Floats:

@@ -137,7 +137,7 @@ def regression(cohort: Cohort, study: Study | Scope, formula: Formula) -> Regres
         basis=basis,
         fitter=fitter,
         fit=fit,
-        terms=tuple(term.name for term in (*intercepts, *design.coefficients)),
+        terms=(*(term.name for term in intercepts), *(term.name for term in design.coefficients)),
         estimates=to_study @ fit.parameters,
         influence=fit.influence @ to_study.T,
         covariance=to_study @ covariance @ to_study.T,

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from fedgrove_shared.synopsis.stored import Synopsis
-
 from fedgrove_server.explore.exploration import Answer
 from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.regression import Regression
 from fedgrove_shared.reporting.cells import figures
 from fedgrove_shared.small_counts import nearest_tens
+from fedgrove_shared.synopsis.stored import Synopsis
 
 CONFIDENTIAL = (
     "The synopsis has exact sums and no guarantee of privacy, so it is confidential. What is read "

@@ -63,7 +63,7 @@ class SourceSearch:
                 affected = [position for position, names in enumerate(reach) if name in names]
                 rows = np.flatnonzero(gaps[:, affected].any(axis=1))
                 if len(rows):
-                    block = np.ix_(rows, affected)
+                    block = np.ix_(rows, np.array(affected))
                     conditions = [self._conditions[position] for position in affected]
                     gaps[block] = self._improve(name, rows, conditions, gaps[block])
         return self._variables(self._study.variables, everyone, {}), gaps

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fedgrove_shared.synopsis.stored import Synopsis
 from numpy.typing import NDArray
 
 from fedgrove_server.synthesis.conditions import conditions
@@ -22,6 +21,7 @@ from fedgrove_shared.small_counts import nearest_tens
 from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.cohort import ENVIRONMENT, SITE
+from fedgrove_shared.synopsis.stored import Synopsis
 
 BATCH = (1_000, 100_000)
 """People are drawn at least and at most so many at a time."""

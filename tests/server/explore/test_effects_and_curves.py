@@ -117,7 +117,7 @@ def test_an_effects_influence_is_its_derivative_in_the_weights(outcome, monkeypa
     text = f"{outcome} ~ treated * stage + age"
     up, down = (effects(text, by="stage", weights=weights + sign * move) for sign in (1, -1))
 
-    # With this one error in the weights and no sampling, a standard error is the move that it makes.
+    # With this one error in the weights and no sampling, a standard error is the move it makes.
     monkeypatch.setattr(Cohort, "covariance", Cohort.synopsis_covariance)
     got = effects(text, by="stage", weights=weights, errors=move[:, None])
     measures = got.index.get_level_values("measure")
