@@ -25,7 +25,7 @@ def _pages(folder, names):
 NAVIGATION = {
     "Start here": ["docs/tutorial", "docs/glossary"],
     "Guides for researchers": _pages(
-        "guides", "study data databases describe-validate model compare python"
+        "guides", "study data databases describe-validate explore model compare python"
     ),
     "Guides for real sites": _pages("guides", "site coordinator offline services"),
     "Explanation": [

@@ -168,6 +168,7 @@ def study_file() -> Blocks:
         "## `[model]`": definition.ModelChoice,
         "## `[privacy]`": definition.Privacy,
         "## `[report]`": definition.Report,
+        "## `[synopsis]`": definition.SynopsisChoice,
         "## `[omop]`": omop.Omop,
         "### `index`": omop.IndexEvent,
         "### Each entry of `[omop.features]`": omop.OmopFeature,

@@ -25,9 +25,14 @@ V = TypeVar("V")
 
 
 def fold(code: str) -> str:
-    """Return text without regard to letter case, spacing, or the zeros in `01` and `1.0`."""
+    """Return text without regard to letter case, spacing, or the zeros in `01` and `1.0`.
+
+    Nor does the apostrophe count that keeps a spreadsheet from running a code such as `+ve`.
+    """
     code = unicodedata.normalize("NFKC", code).translate(_LOOKALIKES)
     code = " ".join(code.split()).casefold()
+    if code.startswith(("'=", "'@", "'+", "'-")):
+        code = code[1:]
     if number := _DECIMAL.fullmatch(code):
         sign, whole, fraction = number.groups("")
         return f"{sign}{whole}.{fraction.rstrip('0')}".removesuffix(".")

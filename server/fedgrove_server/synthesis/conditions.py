@@ -1,6 +1,7 @@
 """What a made-up row must meet to pass `check`, and what it should meet to match the synopsis."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +20,15 @@ TOLERANCE = 0.01
 """A derived number matches if it is within this share of a standard deviation of the drawn one."""
 
 
+class Need(IntEnum):
+    ELIGIBLE = 0
+    """A row that is not is left out by `[cohort] where`."""
+    VALID = 1
+    """A row that is not fails `check`."""
+    FAITHFUL = 2
+    """A row that is not can be kept, but is not as it was drawn."""
+
+
 class Condition(NamedTuple):
     name: str
     columns: frozenset[str]
@@ -26,26 +36,28 @@ class Condition(NamedTuple):
     gap: Callable[[Columns, Columns], Floats]
     """Given the rows' variables and their drawn ones, this is 0 for a row that meets it. It is ±1
     at most, and less for a number that is nearer."""
-    is_required: bool
+    need: Need
 
 
 def conditions(study: Study, drawn: Columns) -> Iterator[Condition]:
     """Yield the study's rules, and that each derived variable be what was drawn."""
     derivation = study.derivation
     for text, criterion in derivation.criteria.items():
-        yield Condition(text, criterion.columns, partial(_unmet, criterion), True)
+        yield Condition(text, criterion.columns, partial(_unmet, criterion), Need.ELIGIBLE)
     for name, outcome in study.outcomes.items():
         columns = frozenset(outcome.columns(name))
-        yield Condition(name, columns, partial(_contradicts, name, outcome), True)
+        yield Condition(name, columns, partial(_contradicts, name, outcome), Need.VALID)
     for name in (*study.features, *study.outcome_columns):
         if name not in derivation.formulas:
             continue
         variable = study.variables[name]
-        yield Condition(name, frozenset({name}), partial(_is_invalid, name, study), True)
+        yield Condition(name, frozenset({name}), partial(_is_invalid, name, study), Need.VALID)
         if name in drawn:
             known = drawn[name][~np.isnan(drawn[name])]
             deviation = float(known.std()) if isinstance(variable, Number) and len(known) else 0
-            yield Condition(name, frozenset({name}), partial(_misses, name, deviation), False)
+            yield Condition(
+                name, frozenset({name}), partial(_misses, name, deviation), Need.FAITHFUL
+            )
 
     # A row that breaks one of these rules is valid, but loses its outcomes.
     outcomes = [column for column in study.outcome_columns if column in drawn]
@@ -53,7 +65,7 @@ def conditions(study: Study, drawn: Columns) -> Iterator[Condition]:
         if name in study.variables or name in derivation.formulas:
             accepted = None if codes is None else _accepted(study, name, codes)
             gap = partial(_is_outside, name, accepted, outcomes)
-            yield Condition(name, frozenset({name}), gap, False)
+            yield Condition(name, frozenset({name}), gap, Need.FAITHFUL)
 
 
 def _unmet(criterion: Expression, values: Columns, _: Columns) -> Floats:

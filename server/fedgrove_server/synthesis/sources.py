@@ -7,6 +7,7 @@ met. The inputs that result are consistent, and are otherwise like no one's.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -14,15 +15,16 @@ from fedgrove_server.synthesis.conditions import Columns, Condition
 from fedgrove_server.synthesis.values import any_values, limits, tidied
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.variables import Date, Number
+from fedgrove_shared.variables import Date, Declared, Number
 
-SWEEPS = 60
-"""Each input is changed at most so many times."""
+SWEEPS = 40
+"""Each input is changed at most so many times in each part of the search."""
+EARLY_COST = 0.1
+"""In the middle of the search, an invalid value counts for this share of a wrong level."""
 SMALLEST_STEP = 1e-5
 """A number's steps are spread evenly in their logarithm, from this share of its range to all."""
-BLANK_SHARE = 0.1
-LEAP_SHARE = 0.2
-"""These shares of the changes make an input blank, and draw it afresh."""
+MOVES = ("step", "leap", "step", "blank")
+"""The sweeps take turns to change an input a little, to draw it afresh, and to make it blank."""
 
 
 class SourceSearch:
@@ -55,23 +57,42 @@ class SourceSearch:
     def solve(self) -> tuple[dict[str, Floats], Floats]:
         """Return every variable, and rows × conditions of the gaps that are left."""
         everyone = np.arange(self._rows)
-        gaps = self._gaps(self._conditions, everyone, {})
-        sources = self._study.derivation.sources
-        reach = [sources(condition.columns) for condition in self._conditions]
-        for _ in range(SWEEPS):
+        # Rows first become eligible. They may then be invalid on their way to a match, and at last
+        # validity outweighs every match.
+        overriding = len(self._conditions)
+        for costs in ((1, 0, 0), (overriding, EARLY_COST, 1), (overriding, overriding, 1)):
+            counted = [condition for condition in self._conditions if costs[condition.need]]
+            if counted and self._free:
+                self._search(counted, np.array([costs[condition.need] for condition in counted]))
+        values = self._variables(self._study.variables, everyone, {})
+        return values, self._gaps(self._conditions, everyone, {})
+
+    def _search(self, conditions: list[Condition], costs: Floats) -> None:
+        """Change each input in turn, in the rows that miss a condition on which it bears."""
+        gaps = self._gaps(conditions, np.arange(self._rows), {})
+        sources = [self._study.derivation.sources(condition.columns) for condition in conditions]
+        for move in islice(cycle(MOVES), SWEEPS):
             for name in self._free:
-                affected = [position for position, names in enumerate(reach) if name in names]
+                affected = np.flatnonzero([name in names for names in sources])
                 rows = np.flatnonzero(gaps[:, affected].any(axis=1))
                 if len(rows):
-                    block = np.ix_(rows, np.array(affected))
-                    conditions = [self._conditions[position] for position in affected]
-                    gaps[block] = self._improve(name, rows, conditions, gaps[block])
-        return self._variables(self._study.variables, everyone, {}), gaps
+                    block = np.ix_(rows, affected)
+                    chosen = [conditions[position] for position in affected]
+                    gaps[block] = self._improve(
+                        name, move, rows, chosen, costs[affected], gaps[block]
+                    )
 
-    def _improve(self, name: str, rows: Ints, conditions: list[Condition], gaps: Floats) -> Floats:
+    def _improve(
+        self,
+        name: str,
+        move: str,
+        rows: Ints,
+        conditions: list[Condition],
+        costs: Floats,
+        gaps: Floats,
+    ) -> Floats:
         """Try a random change of one input and then a secant step, and return the rows' gaps."""
         variable = self._study.variables[name]
-        costs = np.array([len(conditions) if rule.is_required else 1 for rule in conditions])
         start = self._values[name][rows]
         best = gaps.copy()
 
@@ -82,9 +103,9 @@ class SourceSearch:
             best[better] = tried[better]
             return tried
 
-        proposal = self._proposal(name, start)
+        proposal = self._proposal(variable, move, start)
         tried = attempt(proposal)
-        if isinstance(variable, Number | Date):
+        if isinstance(variable, Number | Date) and move != "blank":
             # The secant aims at the condition on a number that this input moved the most.
             before, after = _distances(gaps), _distances(tried)
             aim = np.arange(len(rows)), np.nan_to_num(np.abs(after - before)).argmax(axis=1)
@@ -93,17 +114,17 @@ class SourceSearch:
             attempt(tidied(np.where(np.isfinite(root), root, self._values[name][rows]), variable))
         return best
 
-    def _proposal(self, name: str, values: Floats) -> Floats:
-        variable = self._study.variables[name]
+    def _proposal(self, variable: Declared | Date, move: str, values: Floats) -> Floats:
+        if move == "blank":
+            return np.full(len(values), np.nan)
         random = self._random
-        proposal = any_values(variable, len(values), random)
-        if isinstance(variable, Number | Date):
-            low, high = limits(variable)
-            sizes = SMALLEST_STEP ** random.random(len(values)) * (high / 2 - low / 2)
-            stepped = tidied(values + sizes * random.standard_normal(len(values)), variable)
-            leaps = np.isnan(values) | (random.random(len(values)) < LEAP_SHARE)
-            proposal = np.where(leaps, proposal, stepped)
-        return np.where(random.random(len(values)) < BLANK_SHARE, np.nan, proposal)
+        fresh = any_values(variable, len(values), random)
+        if move == "leap" or not isinstance(variable, Number | Date):
+            return fresh
+        low, high = limits(variable)
+        sizes = SMALLEST_STEP ** random.random(len(values)) * (high / 2 - low / 2)
+        stepped = tidied(values + sizes * random.standard_normal(len(values)), variable)
+        return np.where(np.isnan(values), fresh, stepped)
 
     def _gaps(self, conditions: Sequence[Condition], rows: Ints, changes: Columns) -> Floats:
         names = {name for condition in conditions for name in condition.columns}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedgrove_server.synthesis.conditions import conditions
+from fedgrove_server.synthesis.conditions import Need, conditions
 from fedgrove_server.synthesis.sources import SourceSearch
 from fedgrove_server.synthesis.values import cells, tidied
 from fedgrove_shared.arrays import Floats
@@ -111,7 +111,7 @@ def _people(
             drawn[name] = tidied(drawn[name], study.variables[name], keep=horizons)
         rules = list(conditions(study, drawn))
         values, gaps = SourceSearch(study, drawn, rules, random).solve()
-        broken = (gaps != 0) & [rule.is_required for rule in rules]
+        broken = (gaps != 0) & [rule.need != Need.FAITHFUL for rule in rules]
         valid = np.flatnonzero(~broken.any(axis=1))
         if len(valid) < LEAST_VALID * len(gaps):
             raise UserError(
