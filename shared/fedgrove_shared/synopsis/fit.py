@@ -5,16 +5,18 @@ the factor by which a site clips the term t. The fit is the mode of the posterio
 
     ½ Σⱼ (yⱼ − μⱼ(θ))² ÷ σⱼ² − log prior(θ).
 
-The sum over x is taken on a sample of rows, whose weights follow θ (Geyer and Thompson, 1992). A
-step is cut short if the weights grow too uneven, and the rows are then drawn afresh. With J the
-Jacobian of μ and Λ the prior's precision, Gauss and Newton's Hessian is H = Jᵀ·diag(σ⁻²)·J + Λ.
+The sum over x is taken on a sample of rows, whose weights follow θ (Geyer and Thompson, 1992). Once
+they grow uneven, the rows are drawn afresh. Steps are Gauss and Newton's, with the Hessian
+H = Jᵀ·diag(σ⁻²)·J + Λ, where J is the Jacobian of μ and Λ the prior's precision.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.optimize import minimize
+from scipy.linalg import cho_solve, cholesky
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.synopsis.design import APPROXIMATION
@@ -27,14 +29,24 @@ FEWEST_ROWS = 12_000
 SEARCH_SHARE = 0.4
 """The search for θ uses samples of this share of the final one's size."""
 LEAST_EVENNESS = 0.3
-"""A step is halved until the effective sample size is at least this share of the rows."""
-MAX_SAMPLES = 25
-SEARCH_STEPS = 6
-FINAL_STEPS = 25
-"""So many quasi-Newton steps are taken on a sample of the search, and on the final one."""
+"""In the search, a step must leave an effective sample size of this share of the rows."""
+SETTLED = 3.0
+"""The search ends once a fresh sample's Newton decrement is under this many times the number of
+terms. Its Monte Carlo error alone would give about one time."""
+FINAL_SLACK = 0.1
+"""The final sample matches a sum no more closely than this share of its Monte Carlo error."""
+TOLERANCE = 1.0
+"""A Newton decrement is the squared length of the step that is left, in standard errors."""
+MAX_SAMPLES = 30
+MAX_HESSIANS = 8
+STEPS_PER_HESSIAN = 6
+MAX_HALVINGS = 12
+RAKING_PASSES = 2
+LEAST_GROWTH = 0.3
+"""One step leaves a cell this share of its people, since an emptied cell could not refill."""
 DRAWS = 200
 """A standard error that is read from so many draws of the error is good to 5%."""
-MAX_TILT = 20.0
+MAX_TILT = 30.0
 
 
 class Sums(NamedTuple):
@@ -50,15 +62,43 @@ class Fitted(NamedTuple):
     """This is rows × `DRAWS` of the error in the weights."""
 
 
-class _Problem(NamedTuple):
-    """This is the objective on one sample, whose weights are those at `theta`."""
+@dataclass(frozen=True)
+class _State:
+    """This is the objective at `theta`, on one sample."""
 
-    rows: Evaluated
-    weights: Floats
-    theta: Floats
+    model: LogLinear
     prior: Prior
     values: Floats
     precisions: Floats
+    drawn: Sample
+    """This is the sample as it was drawn."""
+    rows: Evaluated
+    theta: Floats
+    weights: Floats
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.drawn.cells, self.weights)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self.values - self.rows.sums(self.weights)
+
+    @cached_property
+    def value(self) -> float:
+        return float(self.precisions @ self.residuals**2 / 2 + self.prior.penalty(self.theta)[0])
+
+    @cached_property
+    def descent(self) -> Floats:
+        """Return minus the gradient."""
+        by_row = self.weights * self.rows.combination(self.precisions * self.residuals)
+        return self.rows.terms @ by_row.astype(np.float32) - self.prior.penalty(self.theta)[1]
+
+    @property
+    def evenness(self) -> float:
+        """Return Kish's effective size of the sample under its new weights, over its rows."""
+        ratios = self.weights / self.drawn.weights
+        return float(ratios.mean() ** 2 / np.mean(ratios**2))
 
     def linearised(self) -> tuple[Floats, Floats]:
         """Return J with each row over its σ, and the lower Cholesky factor of H."""
@@ -69,31 +109,50 @@ class _Problem(NamedTuple):
         hessian[np.diag_indices_from(hessian)] *= 1 + 1e-11
         return jacobian, cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
 
-    def step(self, factor: Floats, steps: int) -> Floats:
-        """Return the change in θ that L-BFGS finds, in coordinates that make H the identity."""
+    def newton_step(self, factor: Floats) -> tuple[Floats, float]:
+        """Return the step, and the Newton decrement."""
+        step = cho_solve((factor, True), self.descent, check_finite=False)
+        return step, float(step @ self.descent)
 
-        def in_theta(point: Floats) -> Floats:
-            return solve_triangular(factor, point, lower=True, trans="T", check_finite=False)
+    def descend(self, factor: Floats, least_evenness: float) -> Self:
+        """Take some steps with one Hessian. Each is halved until it lowers the objective."""
+        state = self
+        for _ in range(STEPS_PER_HESSIAN):
+            step, decrement = state.newton_step(factor)
+            if decrement < TOLERANCE:
+                break
+            lower = (trial for trial in state._trials(step) if trial.value < state.value)
+            better = next((trial for trial in lower if trial.evenness >= least_evenness), None)
+            if better is None:
+                break
+            state = better
+        return state
 
-        def objective(point: Floats) -> tuple[float, Floats]:
-            step = in_theta(point)
-            weights = self.weights * np.exp(self.rows.tilts(step).clip(-MAX_TILT, MAX_TILT))
-            residuals = self.rows.sums(weights) - self.values
-            by_row = weights * self.rows.combination(self.precisions * residuals)
-            penalty, pull = self.prior.penalty(self.theta + step)
-            gradient = self.rows.terms @ by_row.astype(np.float32) + pull
-            whitened = solve_triangular(factor, gradient, lower=True, check_finite=False)
-            return float(self.precisions @ residuals**2 / 2 + penalty), whitened
+    def _trials(self, step: Floats) -> Iterator[Self]:
+        tilts = self.rows.tilts(step)
+        for halvings in range(MAX_HALVINGS):
+            yield self._moved(step / 2**halvings, tilts / 2**halvings)
 
-        start = np.zeros(len(self.theta))
-        result = minimize(
-            objective,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxiter": steps, "maxfun": 2 * steps, "gtol": 0.01},
-        )
-        return in_theta(result.x)
+    def _moved(self, step: Floats, tilts: Floats) -> Self:
+        """Return the state after a step, with each cell raked to what the step meant it to hold.
+
+        A step is worked out as if a weight were linear in θ. It is exponential, so rare rows with
+        extreme scores would overshoot many times over, and only a tiny step could be taken.
+        """
+        theta = self.theta + step
+        weights = self.weights * np.exp(tilts.clip(-MAX_TILT, MAX_TILT))
+        margins = []
+        for cells, possible in zip(self.drawn.cells, self.model.cells, strict=True):
+            before = np.bincount(cells, self.weights, possible[-1] + 1) + 1e-300
+            change = np.bincount(cells, self.weights * tilts, len(before)) / before
+            growth = (1 + change).clip(LEAST_GROWTH)
+            margins.append(before * growth)
+        parts = [*zip(self.drawn.cells, self.model.cells, self.model.cell_spans, margins, strict=True)]
+        for cells, possible, span, meant in parts * RAKING_PASSES:
+            ratios = meant / (np.bincount(cells, weights, len(meant)) + 1e-300)
+            weights *= ratios[cells]
+            theta[span] += np.log(ratios[possible])
+        return replace(self, theta=theta, weights=weights)
 
 
 def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
@@ -102,51 +161,37 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
     final_rows = max(ROWS_PER_TERM * model.size, FEWEST_ROWS)
     search_rows = round(SEARCH_SHARE * final_rows)
 
-    def problem_on(sample: Sample, theta: Floats, slack: float) -> _Problem:
-        """A sum is matched no more closely than the `slack` times its Monte Carlo error."""
+    def state_on(sample: Sample, theta: Floats, slack: float) -> _State:
         rows = model.evaluated(sample.cells)
         variances = sums.variances.clip(LEAST_VARIANCE)
         variances = variances + slack**2 * rows.monte_carlo_variances(sample.weights)
-        return _Problem(rows, sample.weights, theta, prior, sums.values, 1 / variances)
+        return _State(model, prior, sums.values, 1 / variances, sample, rows, theta, sample.weights)
 
     theta = np.zeros(model.size)
     sample = model.first_sample(search_rows, people, random)
-    whole_steps = 0
-    for _ in range(MAX_SAMPLES):
-        problem = problem_on(sample, theta, 1)
-        step = problem.step(problem.linearised()[1], SEARCH_STEPS)
-        tilts = problem.rows.tilts(step)
-        length = _length(tilts)
-        theta = theta + length * step
-        sample = _tilted(sample, length * tilts)
-        whole_steps = whole_steps + 1 if length == 1 else 0
-        if whole_steps == 3:
+    for number in range(MAX_SAMPLES):
+        if number:
+            sample = model.resampled(sample, theta, search_rows, 2, random)
+        state = state_on(sample, theta, 1)
+        factor = state.linearised()[1]
+        is_settled = state.newton_step(factor)[1] < SETTLED * model.size
+        state = state.descend(factor, LEAST_EVENNESS)
+        sample = state.sample
+        theta = state.theta
+        if is_settled and number:
             break
-        sample = model.resampled(sample, theta, search_rows, 2, random)
 
-    sample = model.resampled(sample, theta, final_rows, 4, random)
-    problem = problem_on(sample, theta, 0.1)
-    step = problem.step(problem.linearised()[1], FINAL_STEPS)
-    sample = _tilted(sample, problem.rows.tilts(step))
-    problem = problem._replace(weights=sample.weights, theta=theta + step)
-    return Fitted(sample, _errors(problem, sums, random))
-
-
-def _tilted(sample: Sample, tilts: Floats) -> Sample:
-    return Sample(sample.cells, sample.weights * np.exp(tilts.clip(-MAX_TILT, MAX_TILT)))
+    state = state_on(model.resampled(sample, theta, final_rows, 4, random), theta, FINAL_SLACK)
+    jacobian, factor = state.linearised()
+    for _ in range(MAX_HESSIANS):
+        state = state.descend(factor, 0)
+        jacobian, factor = state.linearised()
+        if state.newton_step(factor)[1] < TOLERANCE * model.size / 100:
+            break
+    return Fitted(state.sample, _errors(state, jacobian, factor, sums, random))
 
 
-def _length(tilts: Floats) -> float:
-    """Return the share of a step to take, by Kish's effective sample size of its tilts."""
-    length = 1.0
-    while True:
-        ratios = np.exp(length * (tilts - tilts.max()))
-        if ratios.mean() ** 2 >= LEAST_EVENNESS * np.mean(ratios**2):
-            return length
-        length /= 2
-
-
-def _errors(problem: _Problem, sums: Sums, random: np.random.Generator) -> Floats:
+def _errors(state: _State, jacobian: Floats, factor: Floats, sums: Sums, random: np.random.Generator) -> Floats:
     """Return draws of the fitted weights less the true ones, under the linearised fit.
 
     The true people differ from any model by departures d, which are independent from row to row.
@@ -157,14 +202,13 @@ def _errors(problem: _Problem, sums: Sums, random: np.random.Generator) -> Float
 
     and a row's weight is out by w·tᵀΔ − d. For a figure that the sums settle, d cancels.
     """
-    weights = problem.weights[:, None]
+    weights = state.weights[:, None]
     spreads = np.sqrt(weights * (1 + weights.sum() * APPROXIMATION**2 + weights))
     departures = spreads * random.standard_normal((len(weights), DRAWS), np.float32)
     deviations = np.sqrt(np.nan_to_num(sums.variances, posinf=0))[:, None]
     noise = deviations * random.standard_normal((len(deviations), DRAWS))
-    jacobian, factor = problem.linearised()
-    misfits = (problem.rows.sums(departures) + noise) * np.sqrt(problem.precisions)[:, None]
-    pulls = jacobian.T @ misfits + problem.prior.random_pulls(problem.theta, DRAWS, random)
+    misfits = (state.rows.sums(departures) + noise) * np.sqrt(state.precisions)[:, None]
+    pulls = jacobian.T @ misfits + state.prior.random_pulls(state.theta, DRAWS, random)
     moves = cho_solve((factor, True), pulls, check_finite=False)
-    errors: Floats = weights * problem.rows.tilts(moves) - departures
+    errors: Floats = weights * state.rows.tilts(moves) - departures
     return errors

@@ -92,11 +92,19 @@ def first_margin(
 
 
 def refined(margin: Margin, histograms: Sequence[Counts]) -> Margin:
-    """Return a number's margin again, from all its histograms."""
+    """Return a number's margin again, from all its histograms. The last is on its own points.
+
+    A count that departs from the mixture by d, which is more than `CLEAR` times its noise σ, keeps
+    the share v ÷ (v + σ²) of that, with v = d² − (`CLEAR`·σ)². Favoured digits do so, for example.
+    """
     known = margin.known.sum()
-    variance = histograms[0].variance
-    mixtures = _mixtures(margin.variable, margin.whole, histograms, known, variance)
-    return replace(margin, people=_counts_at(margin.points, mixtures, margin.people[-1]))
+    mixtures = _mixtures(margin.variable, margin.whole, histograms, known, histograms[0].variance)
+    people = _counts_at(margin.points, mixtures, margin.people[-1])
+    variance = max(histograms[-1].variance, LEAST_VARIANCE)
+    departures = histograms[-1].cells[:-1] - people[:-1]
+    excess = (departures**2 - CLEAR**2 * variance).clip(0)
+    people[:-1] = (people[:-1] + departures * excess / (excess + variance)).clip(NO_ONE)
+    return replace(margin, people=people)
 
 
 def _mixtures(
