@@ -63,8 +63,8 @@ class Mixtures:
     def fit(self, histograms: Sequence[Histogram], total: float, variance: float) -> "Mixture":
         """Return the mixture, given also a count of everyone in it, which has this `variance`.
 
-        It always has a bell. Without one, a number whose other values the noise hides would pass
-        for a constant, and could never be seen to vary.
+        If no bell stands clear of the noise, a few people are spread over every magnitude. A number
+        whose other values are hidden would otherwise pass for a constant.
         """
         binning = [
             binning_matrix(points, self.values) / noise**0.5 for points, _, noise in histograms
@@ -73,16 +73,18 @@ class Mixtures:
         design = (self._parts @ np.hstack(binning, dtype=np.float32)).astype(np.float64)
         scaled = [counts / noise**0.5 for _, counts, noise in histograms]
         observed = np.r_[*scaled, total / variance**0.5]
-        chosen = _forward_selection(design, observed)
-        if max(chosen, default=0) < len(self.ties):
-            gains = _gains(design, observed, chosen)[len(self.ties) :]
-            chosen.append(len(self.ties) + int(gains.argmax()))
-        sizes = nnls(design[chosen].T, observed)[0]
-        is_tie = np.array(chosen) < len(self.ties)
-        if not sizes[~is_tie].any():
-            sizes[~is_tie] = min(noise for *_, noise in histograms) ** 0.5
-        ties = self.ties[np.array(chosen)[is_tie & (sizes > 0)]]
-        return Mixture(self.values, sizes @ self._parts[chosen], ties)
+        # The total shows that people are missing, but not where, so it may not choose a part.
+        chosen = _forward_selection(design[:, :-1], observed[:-1])
+        people = np.zeros(len(self.values))
+        if chosen:
+            people += nnls(design[chosen].T, observed)[0] @ self._parts[chosen]
+        ties = self.ties[[part for part in chosen if part < len(self.ties)]]
+        is_faint = len(ties) == len(chosen)
+        if is_faint:
+            unexplained = total - people.sum() if np.isfinite(variance) else 0
+            noise = min(noise for *_, noise in histograms) ** 0.5
+            people += max(unexplained, noise) / len(people)
+        return Mixture(self.values, people, ties, is_faint)
 
 
 class Mixture(NamedTuple):
@@ -91,6 +93,8 @@ class Mixture(NamedTuple):
     """So many have each of the values."""
     ties: Floats
     """These values have a point mass."""
+    is_faint: bool
+    """Apart from the ties, the noise hides where the values lie."""
 
     def at(self, points: Floats) -> Floats:
         """Return the counts that linear binning would give at these points."""

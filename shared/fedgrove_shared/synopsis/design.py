@@ -1,7 +1,7 @@
 """What the second round measures, as chosen from the first round's margins."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from fedgrove_shared.synopsis.scores import MAX_DEGREES, Scores, scores_of
 
 APPROXIMATION = 0.03
 """This is κ: the typical size, as a correlation, of an association that no sum measures."""
+FEWEST_DEGREES = 2
+"""With one score, a number would have the same shape in every column of Table 1."""
+QUICK_TERMS = 2_200
 COLUMN_OUTCOMES = 3
 """A study that is too wide for one block has Table 1 split by only so many outcomes."""
 BLOCK_SCORES = 16
@@ -33,12 +36,17 @@ class Columns(NamedTuple):
     units: Floats
     is_main: Flags
     is_outcome: Flags
+    is_lean: bool
+    """A score that is not a main one is multiplied only with outcomes, and not with features."""
 
     def pairs(self) -> Ints:
         """Return pairs × 2: the entries of z·zᵀ to which the population is fitted."""
         first, second = np.triu_indices(len(self.owners))
         is_within = self.owners[first] == self.owners[second]
         has_main = self.is_main[first] | self.is_main[second]
+        if self.is_lean:
+            has_outcome = self.is_outcome[first] | self.is_outcome[second] | (first == 0)
+            has_main &= has_outcome | self.is_main[first] & self.is_main[second]
         is_kept = np.where(is_within, first == second, has_main)
         return np.column_stack([first, second])[is_kept]
 
@@ -47,6 +55,7 @@ class Columns(NamedTuple):
 class Design:
     margins: Sequence[Margin]
     scores: Sequence[Scores]
+    is_lean: bool = False
     blocks: Sequence[Block] = ()
 
     def columns(self, variables: Sequence[int]) -> Columns:
@@ -58,6 +67,7 @@ class Design:
             units=np.concatenate([[1.0], *(score.units for score in scores)]),
             is_main=np.concatenate([[True], *(score.is_main for score in scores)]),
             is_outcome=np.r_[False, np.repeat(is_outcome, widths)],
+            is_lean=self.is_lean,
         )
 
     def triples(self, study: Study) -> tuple[tuple[int, int, int], ...]:
@@ -90,24 +100,26 @@ class Design:
 def design_of(study: Study, margins: Sequence[Margin], settings: int, noise: float) -> Design:
     """Return the design, given the `noise` in a sum whose bound is 1 and that has all the budget.
 
-    A number gets the most scores that the noise lets be seen and that `MAX_SYNOPSIS_TERMS` has room
-    for. If there is no room even with one each, the variables are divided among several blocks.
+    A number gets the most scores that the noise lets be seen, and that a quick fit has room for.
+    Failing that, the design is lean. If even that passes `MAX_SYNOPSIS_TERMS`, the variables are
+    divided among several blocks.
     """
     people = float(np.median([margin.people.sum() for margin in margins]))
     # The noise in a correlation is about the squared length of z, over the people.
     is_clear = noise * len(margins) / people < APPROXIMATION / MAX_DEGREES
-    richest = MAX_DEGREES if is_clear else 2
-    for degrees in range(richest, 0, -1):
+    for degrees in range(MAX_DEGREES if is_clear else FEWEST_DEGREES, FEWEST_DEGREES - 1, -1):
         design = Design(margins, _scores(study, margins, degrees, noise))
-        if design.terms(study, settings) <= MAX_SYNOPSIS_TERMS:
-            everything = tuple(range(len(margins)))
-            block = _block(design, everything, design.triples(study), people, noise)
-            return Design(margins, design.scores, [block])
-    design = Design(margins, _scores(study, margins, 2, noise))
+        if design.terms(study, settings) <= QUICK_TERMS:
+            break
+    else:
+        design = replace(design, is_lean=True)
+    if design.terms(study, settings) <= MAX_SYNOPSIS_TERMS:
+        everything = tuple(range(len(margins)))
+        block = _block(design, everything, design.triples(study), people, noise)
+        return replace(design, blocks=[block])
     groups = [*_groups(design)]
     noise *= len(groups) ** 0.5
-    blocks = [_block(design, group, (), people, noise) for group in groups]
-    return Design(margins, design.scores, blocks)
+    return replace(design, blocks=[_block(design, group, (), people, noise) for group in groups])
 
 
 def _scores(study: Study, margins: Sequence[Margin], degrees: int, noise: float) -> list[Scores]:

@@ -31,8 +31,8 @@ SEARCH_SHARE = 0.4
 LEAST_EVENNESS = 0.3
 """In the search, a step must leave an effective sample size of this share of the rows."""
 SETTLED = 3.0
-"""The search ends once a fresh sample's Newton decrement is under this many times the number of
-terms. Its Monte Carlo error alone would give about one time."""
+"""The search ends once two fresh samples in a row have a Newton decrement of under this many times
+the number of terms. The Monte Carlo errors of a sample and of the one before give about twice."""
 FINAL_SLACK = 0.1
 """The final sample matches a sum no more closely than this share of its Monte Carlo error."""
 TOLERANCE = 1.0
@@ -147,7 +147,9 @@ class _State:
             change = np.bincount(cells, self.weights * tilts, len(before)) / before
             growth = (1 + change).clip(LEAST_GROWTH)
             margins.append(before * growth)
-        parts = [*zip(self.drawn.cells, self.model.cells, self.model.cell_spans, margins, strict=True)]
+        parts = [
+            *zip(self.drawn.cells, self.model.cells, self.model.cell_spans, margins, strict=True)
+        ]
         for cells, possible, span, meant in parts * RAKING_PASSES:
             ratios = meant / (np.bincount(cells, weights, len(meant)) + 1e-300)
             weights *= ratios[cells]
@@ -169,16 +171,18 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
 
     theta = np.zeros(model.size)
     sample = model.first_sample(search_rows, people, random)
+    settled = 0
     for number in range(MAX_SAMPLES):
         if number:
             sample = model.resampled(sample, theta, search_rows, 2, random)
         state = state_on(sample, theta, 1)
         factor = state.linearised()[1]
         is_settled = state.newton_step(factor)[1] < SETTLED * model.size
+        settled = settled + 1 if is_settled else 0
         state = state.descend(factor, LEAST_EVENNESS)
         sample = state.sample
         theta = state.theta
-        if is_settled and number:
+        if settled == 2:
             break
 
     state = state_on(model.resampled(sample, theta, final_rows, 4, random), theta, FINAL_SLACK)
@@ -191,7 +195,9 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
     return Fitted(state.sample, _errors(state, jacobian, factor, sums, random))
 
 
-def _errors(state: _State, jacobian: Floats, factor: Floats, sums: Sums, random: np.random.Generator) -> Floats:
+def _errors(
+    state: _State, jacobian: Floats, factor: Floats, sums: Sums, random: np.random.Generator
+) -> Floats:
     """Return draws of the fitted weights less the true ones, under the linearised fit.
 
     The true people differ from any model by departures d, which are independent from row to row.

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.shrinkage import CLEAR
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.synopsis.density import Histogram, Mixture, Mixtures
 from fedgrove_shared.synopsis.grids import cell_edges, neighbours, with_cells_for
 from fedgrove_shared.synopsis.variables import Variable
@@ -41,8 +42,10 @@ class Margin:
     """This has a count for each cell. A cell with none is left out of the population."""
     whole: bool
     """Its values are whole numbers."""
-    most_blanks: float
-    """If no blanks stood clear of the noise, there may yet be this many."""
+    hidden_blanks: tuple[float, float]
+    """If no blanks stood clear of the noise, these are the likeliest number and the most."""
+    is_faint: bool = False
+    """Apart from any ties, the noise hides where a number's values lie."""
 
     @property
     def known(self) -> Floats:
@@ -69,34 +72,50 @@ def first_margin(
     size: int,
     comparisons: int,
 ) -> Margin:
-    """Return the margin, with about `size` points if it is a number's.
-
-    Blanks get a cell if they pass √(`CLEAR`² + 2·log k) standard errors, which for k `comparisons`
-    keeps the chance of any false one small, as Bonferroni's rule does.
-    """
+    """Return the margin, with about `size` points if it is a number's."""
     cells = len(counts.cells)
-    blanks = counts.cells[-1] + (people - counts.cells.sum()) / cells
-    error = np.sqrt(counts.variance * (1 - 1 / cells))
-    has_blanks = blanks > max(error * np.sqrt(CLEAR**2 + 2 * np.log(comparisons)), 1e-3)
-    most_blanks = 0.0 if has_blanks else max(blanks, 0) + 2 * error
-    blanks = min(blanks, people) if has_blanks else 0.0
+    seen = counts.cells[-1] + (people - counts.cells.sum()) / cells
+    blanks, hidden_blanks = _blanks(
+        min(seen, people), counts.variance * (1 - 1 / cells), comparisons
+    )
     if variable.has_levels:
         # With noise, no level can be known to be empty.
         levels = counts.cells[:-1].clip(counts.variance**0.5 / 2)
         levels[levels < 1e-3] = 0
-        return Margin(variable, counts.points, np.r_[levels, blanks], True, most_blanks)
-    known_variance = people_variance + has_blanks * counts.variance
+        return Margin(variable, counts.points, np.r_[levels, blanks], True, hidden_blanks)
+    known_variance = people_variance + bool(blanks) * counts.variance
     mixtures = _mixtures(variable, whole, [counts], people - blanks, known_variance)
     points = _points(variable, mixtures, size, whole=whole)
-    return Margin(variable, points, _counts_at(points, mixtures, blanks), whole, most_blanks)
+    return Margin(variable, points, _counts_at(points, mixtures, blanks), whole, hidden_blanks)
 
 
-def refined(margin: Margin, histograms: Sequence[Counts]) -> Margin:
+def _blanks(count: float, variance: float, comparisons: int) -> tuple[float, tuple[float, float]]:
+    """Return the blanks, and `Margin.hidden_blanks`.
+
+    They must pass √(`CLEAR`² + 2·log k) standard errors, which for k `comparisons` keeps the chance
+    of any false one small, as Bonferroni's rule does.
+    """
+    error = variance**0.5
+    if count > max(error * np.sqrt(CLEAR**2 + 2 * np.log(comparisons)), 1e-3):
+        return count, (0, 0)
+    likeliest = max(count, 0) if variance else 0
+    return 0, (likeliest, likeliest + Z * error)
+
+
+def refined(margin: Margin, histograms: Sequence[Counts], comparisons: int) -> Margin:
     """Return a number's margin again, from all its histograms. The last is on its own points.
 
     A count that departs from the mixture by d, which is more than `CLEAR` times its noise σ, keeps
     the share v ÷ (v + σ²) of that, with v = d² − (`CLEAR`·σ)². Favoured digits do so, for example.
     """
+    if not margin.people[-1]:
+        precisions = [1 / max(counts.variance, LEAST_VARIANCE) for counts in histograms]
+        seen = np.average([counts.cells[-1] for counts in histograms], weights=precisions)
+        variance = bool(histograms[0].variance) / sum(precisions)
+        blanks, hidden_blanks = _blanks(float(seen), variance, comparisons)
+        known_share = max(1 - blanks / margin.people.sum(), 0.5)
+        people = np.append(known_share * margin.people[:-1], blanks)
+        margin = replace(margin, people=people, hidden_blanks=hidden_blanks)
     known = margin.known.sum()
     mixtures = _mixtures(margin.variable, margin.whole, histograms, known, histograms[0].variance)
     people = _counts_at(margin.points, mixtures, margin.people[-1])
@@ -104,7 +123,8 @@ def refined(margin: Margin, histograms: Sequence[Counts]) -> Margin:
     departures = histograms[-1].cells[:-1] - people[:-1]
     excess = (departures**2 - CLEAR**2 * variance).clip(0)
     people[:-1] = (people[:-1] + departures * excess / (excess + variance)).clip(NO_ONE)
-    return replace(margin, people=people)
+    is_faint = all(mixture.is_faint for mixture in mixtures) and bool(histograms[-1].variance)
+    return replace(margin, people=people, is_faint=is_faint)
 
 
 def _mixtures(

@@ -25,22 +25,26 @@ class Dimension(Schema):
     """So many functions of it were multiplied with the other variables, blanks aside."""
     unscored_levels: tuple[int, ...]
     """These levels were counted, but nothing tells how their people differ from others."""
-    most_blanks: float
-    """If it has no blanks, the noise could have hidden this many."""
+    hidden_blanks: tuple[float, float]
+    """If it was given no blanks, these are the likeliest number in the noise, and the most."""
+    is_faint: bool
+    """Apart from any ties, the noise hides where its values lie, so it has no mean."""
 
     @classmethod
-    def of(cls, margin: Margin, scores: int, unscored_levels: tuple[int, ...]) -> Self:
+    def of(cls, margin: Margin, table: Floats, unscored_levels: tuple[int, ...]) -> Self:
         narrowest = 2 * CLOSE * np.abs(margin.points).clip(least_magnitude(margin.variable))
         is_narrow = np.diff(cell_edges(margin.points)) < narrowest
+        is_narrow |= margin.whole
         return cls(
             name=margin.variable.name,
             points=tuple(margin.points),
             statuses=margin.variable.statuses,
             whole=margin.whole,
             ties=tuple(np.intersect1d(likely_ties(margin.variable), margin.points[is_narrow])),
-            scores=scores - int(margin.people[-1] > 0 and scores > 0),
+            scores=int(np.count_nonzero(table[-1] == 0)),
             unscored_levels=unscored_levels,
-            most_blanks=margin.most_blanks,
+            is_faint=margin.is_faint,
+            hidden_blanks=margin.hidden_blanks,
         )
 
     @property

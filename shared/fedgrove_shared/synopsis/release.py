@@ -77,7 +77,7 @@ class Release:
         sample, errors = fit(model, prior_of(model, columns), sums, people)
 
         dimensions = [
-            Dimension.of(margin, table.shape[1], levels)
+            Dimension.of(margin, table, levels)
             for margin, table, levels in zip(margins, tables, unscored, strict=True)
         ]
         return Population.of(dimensions, sample.cells, sample.weights, errors)

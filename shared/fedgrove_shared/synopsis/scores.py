@@ -141,7 +141,8 @@ def _hazard_functions(margin: Margin) -> list[Floats]:
 
     The first is the martingale residual δ − H(t), with δ the event's indicator and H the
     Nelson-Aalen cumulative hazard. With δ it is also what imputation needs (White and Royston,
-    2009). Then come any competing event, the event by the last horizon, and early against late.
+    2009). Then come any competing event, the event by the last horizon, the time's rank, and early
+    events against late ones.
     """
     counts = margin.known
     ending = counts.sum(axis=0)
@@ -157,5 +158,6 @@ def _hazard_functions(margin: Margin) -> list[Floats]:
         event,
         (statuses == CENSORED).astype(float),
         event * (times <= max(margin.variable.cuts, default=np.inf)),
+        np.tile(_cosines(ending / ending.sum(), 1)[0], len(counts)),
         event * early,
     ]

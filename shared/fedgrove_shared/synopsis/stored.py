@@ -73,6 +73,13 @@ class Synopsis(Schema):
         """Return made-up people with these features, outcomes, `SITE` or `ENVIRONMENT`."""
         names = list(names)
         population = self.population_with(names)
+        for variable in (variable for variable in self.variables if variable.owner in names):
+            if population.dimension(variable.name).is_faint:
+                raise UserError(
+                    f"The noise hides the values of {variable.name}: too few people have one, or "
+                    "one other than the commonest. Derive a yes or no from it, or measure fewer "
+                    f"variables, {AGAIN}."
+                )
         return Cohort(self.columns_of(population, names), population.weights, population.errors)
 
     def columns_of(self, population: Population, names: Collection[str]) -> dict[str, Floats]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate, Z
 from fedgrove_shared.small_counts import nearest_tens
@@ -30,18 +31,38 @@ class Frequencies(NamedTuple):
     """This is those counts × draws of their error."""
 
 
-def count_of(people: Floats, errors: Floats) -> Estimate:
-    """Return the total of some counts, given counts × draws of their error."""
-    return Estimate.around(float(people.sum()), _mean_square(errors.sum(axis=0)), 0, np.inf)
+def count_of(people: Floats, errors: Floats, noisiest: float = 0) -> Estimate:
+    """Return the total m of some counts, given counts × draws of their error.
+
+    A fit works with log m, so its standard error s shrinks with m, and would make a count that was
+    put near 0 seem certain. The upper end is therefore m·exp(Z·s ÷ m), but no further above m than
+    Z times the standard error of the `noisiest` count of its kind.
+    """
+    total = float(people.sum())
+    error = _mean_square(errors.sum(axis=0)) ** 0.5
+    most = total + Z * max(error, noisiest)
+    if total:
+        most = min(most, total * np.exp(min(Z * error / total, MAX_LOG_MEAN)))
+    return Estimate(value=total, low=max(total - Z * error, 0), high=most)
 
 
-def lines_of(tabulated: Tabulated, frequencies: Frequencies, tidy: Tidy) -> Column:
+def noisiest_of(errors: Floats) -> float:
+    """Return the greatest standard error among some counts, given counts × draws."""
+    return float(np.sqrt(np.mean(errors**2, axis=1).max(initial=0)))
+
+
+def lines_of(
+    tabulated: Tabulated, frequencies: Frequencies, tidy: Tidy, noisiest: float = 0
+) -> Column:
     name, variable, _ = tabulated
     values, people, errors = frequencies
-    column: Column = {Line(name, "", "missing"): count_of(people[-1:], errors[-1:])}
+    blanks = count_of(people[-1:], errors[-1:], noisiest * bool(people[-1]))
+    column: Column = {Line(name, "", "missing"): blanks}
     if not isinstance(variable, Number):
         for place, level in enumerate(variable.levels):
-            column[Line(name, level, "count")] = count_of(people[[place]], errors[[place]])
+            column[Line(name, level, "count")] = count_of(
+                people[[place]], errors[[place]], noisiest
+            )
         return column
     known = column[Line(name, "", "count")] = count_of(people[:-1], errors[:-1])
     summaries: dict[str, Estimate] = {}
@@ -75,10 +96,11 @@ def _moments(
     yield "mean", Estimate.around(mean, _mean_square((values - mean) @ errors), *variable.range)
     squares = (values - mean) ** 2
     variance = Estimate.around(float(shares @ squares), _mean_square(squares @ errors), 0, np.inf)
-    # Dividing a value between two points that are h apart adds up to h² ÷ 4 to the variance.
-    added = float(shares @ np.diff(cell_edges(values)) ** 2) / 4
-    low = max(variance.low - added, 0)
-    yield "sd", Estimate(value=variance.value**0.5, low=low**0.5, high=variance.high**0.5)
+    # Rounding values to points that are h apart can move the variance by h² ÷ 4.
+    rounding = float(shares @ np.diff(cell_edges(values)) ** 2) / 4
+    low = max(variance.low - rounding, 0)
+    high = variance.high + rounding
+    yield "sd", Estimate(value=variance.value**0.5, low=low**0.5, high=high**0.5)
 
 
 def _quantiles(

@@ -17,10 +17,12 @@ from fedgrove_shared.synopsis.design import COLUMN_OUTCOMES
 from fedgrove_shared.synopsis.grids import cell_edges
 from fedgrove_shared.synopsis.population import Dimension, Population
 from fedgrove_shared.synopsis.stored import Synopsis
-from fedgrove_shared.synopsis.summaries import Frequencies, count_of, in_tens, lines_of
+from fedgrove_shared.synopsis.summaries import Frequencies, count_of, in_tens, lines_of, noisiest_of
 from fedgrove_shared.synopsis.table import (
     EVERYONE,
     HEADCOUNT,
+    QUANTILES,
+    SUMMARIES,
     Column,
     Line,
     Table1,
@@ -151,9 +153,12 @@ def _columns(
 ) -> dict[str, Column]:
     places = _places(synopsis, population, split)
     size = len(split.names)
-    people, errors = _totals(cohort, places, size + 1)
+    sources = [name for name in (split.source, f"({split.source})") if name in population.names]
+    hidden = sum(population.dimension(name).hidden_blanks[0] for name in sources)
+    people, errors = _totals(cohort, places, size + 1, hidden)
     columns: list[Column] = [
-        {HEADCOUNT: count_of(people[[place]], errors[[place]])} for place in range(size)
+        {HEADCOUNT: count_of(people[[place]], errors[[place]], noisiest_of(errors))}
+        for place in range(size)
     ]
     unmeasured = synopsis.unmeasured_levels(split.source) if split.source else set()
     for variable in variables:
@@ -161,15 +166,19 @@ def _columns(
         by_row = synopsis.columns_of(population, [variable.owner])[variable.name]
         values, cells = _values(by_row, variable, dimension)
         width = len(values) + 1
-        people, errors = _totals(cohort, places * width + cells, (size + 1) * width)
+        both = np.hypot(hidden, dimension.hidden_blanks[0])
+        people, errors = _totals(cohort, places * width + cells, (size + 1) * width, both)
+        noisiest = noisiest_of(errors)
         is_time = variable.name != dimension.name
         tidy = dimension.tidied if not is_time or dimension.whole else np.asarray
         for place, column in enumerate(columns):
             span = slice(place * width, (place + 1) * width)
-            lines = lines_of(variable, Frequencies(values, people[span], errors[span]), tidy)
-            if dimension.most_blanks:
-                most = min(dimension.most_blanks, people[span].sum())
+            frequencies = Frequencies(values, people[span], errors[span])
+            lines = lines_of(variable, frequencies, tidy, noisiest)
+            if most := min(dimension.hidden_blanks[1], people[span].sum()):
                 lines[Line(variable.name, "", "missing")] = Estimate(value=0, low=0, high=most)
+            if dimension.is_faint:
+                lines |= _unless_ties(lines, dimension)
             if place in unmeasured and variable.owner != split.source:
                 lines = dict.fromkeys(lines)
             elif split.source and not isinstance(variable.variable, Number):
@@ -179,6 +188,16 @@ def _columns(
     dropped = synopsis.dropped if split.source == SITE else ()
     named = zip(split.names, columns, strict=True)
     return {name: column for name, column in named if name not in dropped}
+
+
+def _unless_ties(lines: Column, dimension: Dimension) -> Column:
+    """Withhold a faint number's summaries, but for a quartile that is surely one of its ties."""
+    return {
+        line: None
+        for line, figure in lines.items()
+        if figure and line.statistic in SUMMARIES
+        if not (line.statistic in QUANTILES and figure.low == figure.high in dimension.ties)
+    }
 
 
 def _places(synopsis: Synopsis, population: Population, split: _Split) -> Ints:
@@ -212,11 +231,16 @@ def _values(column: Floats, variable: Tabulated, dimension: Dimension) -> tuple[
     return values, np.where(is_known, nearest, len(values))
 
 
-def _totals(cohort: Cohort, places: Ints, size: int) -> tuple[Floats, Floats]:
-    """Return the people in each place, and places × draws of their error."""
+def _totals(cohort: Cohort, places: Ints, size: int, hidden: float) -> tuple[Floats, Floats]:
+    """Return the people in each place, and places × draws of their error.
+
+    About so many `hidden` blanks were spread over the other cells, which is an error in each.
+    """
     rows = len(places)
     membership = sparse.csc_array(
         (np.ones(rows, np.float32), places, np.arange(rows + 1)), shape=(size, rows)
     )
     people = np.bincount(places, cohort.weights, size).astype(np.float64)
-    return people, np.asarray(membership @ cohort.errors, np.float64)
+    errors = np.asarray(membership @ cohort.errors, np.float64)
+    signs = np.resize([1.0, -1.0], errors.shape[1])
+    return people, errors + np.outer(people / people.sum(), hidden * signs)

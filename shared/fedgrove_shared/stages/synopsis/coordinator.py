@@ -110,7 +110,9 @@ class Described:
             for place, counts in zip(numbers, finer, strict=True):
                 histograms[place] = counts
                 if self.is_survey_current:
-                    margins[place] = refined(margins[place], [surveyed[place], counts])
+                    margins[place] = refined(
+                        margins[place], [surveyed[place], counts], len(margins)
+                    )
         totals = self.measured
         blocks = [
             BlockTotals(
@@ -200,4 +202,4 @@ def _setting(plan: Plan, surveyed: Totals, absent: tuple[str, ...]) -> tuple[Mar
     present = [plan.block_of(site, scope) for site in plan.members(absent)]  # type: ignore[arg-type]
     people = counts.cells.clip(total.variance**0.5 / 2) * np.isin(range(len(counts.cells)), present)
     variable = Variable(name, name, "setting", (0, positions[-1]))
-    return Margin(variable, positions, people, whole=True, most_blanks=0), counts
+    return Margin(variable, positions, people, whole=True, hidden_blanks=(0, 0)), counts
