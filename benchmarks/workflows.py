@@ -18,7 +18,7 @@ from fedgrove_shared.stages.validate.frozen_model import freeze
 from fedgrove_shared.study.definition import Privacy
 from fedgrove_shared.study_file import load_study
 from fedgrove_shared.workflows import workflow_of
-from fedgrove_shared.workflows.describe import TABLE_1
+from fedgrove_shared.workflows.describe import DESCRIBED
 from fedgrove_shared.workflows.train import MODEL
 from fedgrove_shared.workflows.validate import VALIDATION
 from fedgrove_simulation.simulate import convene
@@ -31,7 +31,7 @@ def run(study, sites, seed=0, **kind):
 
 
 def described(study, sites, seed):
-    found = run(study, sites, seed, workflow="describe")[TABLE_1].overall
+    found = run(study, sites, seed, workflow="describe")[DESCRIBED].table_and_sizes[0].overall
     return {(line.statistic, line): own for line, own in found.items()}
 
 

@@ -12,7 +12,7 @@ from fedgrove_shared.metrics import sample_size
 from fedgrove_shared.privacy.accountant import mu_of
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import workflow_of
-from fedgrove_shared.workflows.describe import TABLE_1
+from fedgrove_shared.workflows.describe import DESCRIBED
 from fedgrove_simulation.simulate import convene
 
 NUMBERS = ("age", "pulse", "score", "days")
@@ -65,7 +65,7 @@ def test_intervals_cover_the_pooled_figures(tmp_path):
     sites, truth, covered, widths = sites_of(table, study), pooled(table), [], []
     for seed in range(20):
         federation = convene(study, sites, tmp_path / str(seed), seed=seed, workflow="describe")
-        found = workflow_of(federation.plan).run(federation)[TABLE_1].overall
+        found = workflow_of(federation.plan).run(federation)[DESCRIBED].table_and_sizes[0].overall
         covered.append([found[line].low <= own <= found[line].high for line, own in truth.items()])
         widths.append(found["age", "", "mean"].high - found["age", "", "mean"].low)
     assert np.mean(covered) > 0.93
