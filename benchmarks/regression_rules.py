@@ -67,7 +67,7 @@ def changed(owner, name, change):
 RULES = {
     "Steps follow the implied curve": (
         "rare severe level",
-        [patch.object(posterior.Posterior, "_residual_and_jacobian", straight_line)],
+        [patch.object(posterior.CoefficientPosterior, "_residual_and_jacobian", straight_line)],
     ),
     "Damped steps": ("skewed features", [patch.object(posterior, "DAMPING", 0)]),
     "Sums are taken at shrunk coefficients": (
@@ -85,7 +85,7 @@ RULES = {
     "Fieller's widening": ("a feature of the site", [patch.object(posterior, "Z", 0)]),
     "The last step's length adds variance": (
         "skewed features",
-        [changed(posterior.Posterior, "extrapolation_errors", np.zeros_like)],
+        [changed(posterior.CoefficientPosterior, "extrapolation_errors", np.zeros_like)],
     ),
     "The last two steps are combined": (
         "700 people",
@@ -97,7 +97,15 @@ RULES = {
     ),
     "A residual's bound follows its tail": (
         "linear, lognormal",
-        [patch.object(bounds, "tail_bound", lambda counts, noise: 1)],
+        [patch.object(bounds, "tail_bound", lambda *_: 1)],
+    ),
+    "What clipping took is put back": (
+        "linear, a rare term triples a cost",
+        [changed(bounds, "clipping_loss", np.zeros_like)],
+    ),
+    "A skewed outcome is clipped with caution": (
+        "linear, a rare term triples a cost",
+        [patch.object(bounds, "lopsidedness", lambda *_: 0)],
     ),
     "It stays wide for a mostly constant outcome": (
         "linear, 50 not zero",

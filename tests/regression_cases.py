@@ -69,6 +69,9 @@ CASES = {
     "groups": Case(rows=1500, visits=3, others=2),
     "linear": Case("linear", rows=2000, sites=8, others=8),
     "linear, lognormal": Case("linear", errors="lognormal", others=4),
+    "linear, a rare term triples a cost": Case(
+        "linear", rows=4000, exposed=0.15, effect=10, errors="lognormal"
+    ),
     "linear, mostly zero": Case("linear", rows=10_000, errors="mostly zero"),
     "linear, 50 not zero": Case("linear", rows=1200, errors="mostly zero", effect=3),
     "linear, wider with z": Case("linear", rows=30_000, exposed=0.1, errors="wider with z"),

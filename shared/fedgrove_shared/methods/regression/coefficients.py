@@ -134,6 +134,8 @@ class Regression(Shaped):
     """This is equations × equations in such a run: each one's weights are this mix of them all."""
     unsure_columns: tuple[int, ...] = added_key(())
     """A prediction for someone with one of these levels says that it is unsure."""
+    exact_ties: bool = added_key(False)
+    """This is as in `Expand`."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         equations = len(equations_of(sizes.study))
@@ -206,10 +208,11 @@ class Regression(Shaped):
         centre = variances @ x / information
         lever = np.r_[0, (origin - centre)[1:]]
         variance = fitted.dispersion / information
+        least = equation.errors_at_least(np.sqrt([variance]))[0]
         if equation.uses_sandwich and not ridge:
             residuals = (observed.sizes * (observed.labels - means))[:, None]
             influences = person_sums(rows.people, residuals / information)[:, 0]
-            variance = influences @ influences
+            variance = max(influences @ influences, least**2)
             if not data.study.privacy.noise:  # the same people moved β too
                 moves = person_sums(rows.people, residuals * (x - centre)) @ fitted.response.T
                 variance += 2 * influences @ moves @ lever

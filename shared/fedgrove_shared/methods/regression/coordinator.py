@@ -12,7 +12,7 @@ from fedgrove_shared.methods.regression.coefficients import UNSURE_ERROR, Regres
 from fedgrove_shared.methods.regression.design import design_of, indicator_shares
 from fedgrove_shared.methods.regression.equations import equations_of, serving
 from fedgrove_shared.methods.regression.noisy import rounds
-from fedgrove_shared.methods.regression.settings import CoxSettings, Settings
+from fedgrove_shared.methods.regression.settings import CommonSettings, CoxSettings, Settings
 from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.stages.method import Allowance, Fit
@@ -23,6 +23,7 @@ HEADINGS = {
     "tasks with terms that cannot be told apart": (Status.ENTANGLED, Status.COLLINEAR),
     "tasks with terms that the noise leaves unsure": (Status.UNSURE,),
 }
+EXACT_TIES = {"tied times": "the exact partial likelihood, since many events are tied"}
 RARE = 0.1
 """A commoner level that is unsure is so for want of budget or of contrast, and not of people."""
 NOT_CONVERGED = (
@@ -33,7 +34,7 @@ NOT_CONVERGED = (
 
 
 def fit(
-    federation: Federation, description: Description, settings: CoxSettings, allowance: Allowance
+    federation: Federation, description: Description, settings: CommonSettings, allowance: Allowance
 ) -> Fit:
     study = federation.plan.study
     encoder, references = design_of(study, description, settings.reference)
@@ -45,6 +46,7 @@ def fit(
         encoder=encoder,
         site_intercepts=settings.site_intercepts if isinstance(settings, Settings) else True,
         ridge=_ridge(study, description, encoder, settings),
+        always_efron=isinstance(settings, CoxSettings) and settings.ties == "efron",
     )
     if federation.plan.epsilon:
         solution = rounds.solve(federation, problem, allowance)
@@ -64,6 +66,7 @@ def fit(
         last_step=solution.last_step,
         mixing=solution.mixing,
         unsure_columns=_unsure_columns(problem, solution),
+        exact_ties=solution.exact_ties,
     )
     task_means = description.moments(study).means
     score_moments = np.empty((3, len(study.tasks)))
@@ -78,13 +81,13 @@ def fit(
         spread=slopes * deviations,
         progress=tuple(solution.decrements),
         progress_name="Newton decrement",
-        chosen=_troubled_tasks(problem, solution),
+        chosen=_troubled_tasks(problem, solution) | (EXACT_TIES if solution.exact_ties else {}),
         slope_prior_scale=max(equation.slope_prior_scale for equation in problem.equations),
     )
 
 
 def _ridge(
-    study: Study, description: Description, encoder: Encoder, settings: CoxSettings
+    study: Study, description: Description, encoder: Encoder, settings: CommonSettings
 ) -> Floats:
     """Return each column's penalty. It is standardised by the true counts, not the coarsened."""
     if not settings.ridge:

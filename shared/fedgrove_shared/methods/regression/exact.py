@@ -17,7 +17,6 @@ from fedgrove_shared.methods.regression.expansion import (
     Expand,
     Summary,
     from_two_words,
-    square_unit,
 )
 from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.protocol.messages import Federation
@@ -71,6 +70,7 @@ def solve(federation: Federation, problem: RegressionProblem) -> RegressionSolut
         score_deviations=np.sqrt(variances.clip(0)),
         converged=final.converged,
         decrements=[*decrements, *final.decrements[1:]],
+        exact_ties=likelihood.exact_ties,
     )
 
 
@@ -87,6 +87,8 @@ class _PooledLikelihood:
         moments = problem.description.moments(federation.plan.study)
         first_tasks = [equation.tasks[0] for equation in problem.equations]
         self._dispersions = moments.dispersion[first_tasks]
+        spans = np.array([equation.task.span or 1 for equation in problem.equations])
+        self._square_units = spans * moments.units[first_tasks]
         self._is_indicator = np.array(
             [column.role != "linear" for column in problem.encoder.columns]
         )
@@ -98,7 +100,11 @@ class _PooledLikelihood:
                 start[0] = equation.likelihood.link(moments.means[equation.tasks[0]])
         self.penalty = np.zeros(self.start.shape) + ridge
 
+        self.exact_ties = False
         self._ask(self.start, self.start)
+        if not problem.always_efron and (Summary(*self._sums["summary"].T).excess_ties > 0).any():
+            self.exact_ties = True
+            self._ask(self.start, self.start)
         rows = Summary(*self._sums["summary"].T).rows
         informations = self._sums["information"] + np.diag(ridge)
         self._aliased = np.array([_aliased(*pair) for pair in zip(informations, rows, strict=True)])
@@ -148,22 +154,25 @@ class _PooledLikelihood:
             intercept_row = sums["intercept row"]
             response[0] = np.r_[1, -intercept_row[1:] @ response[1:, 1:]] / intercept_row[0]
 
+        square_unit = self._square_units[place]
         freedom = max(summary.rows - parameters, 1)
-        dispersion = equation.dispersion(
-            summary.squared_residuals * square_unit(equation) / freedom
-        )
-        meat = dispersion * sums["information"]
+        dispersion = equation.dispersion(summary.squared_residuals * square_unit / freedom)
+        model_based = dispersion * response @ (sums["information"] + prior) @ response.T
+        covariance = model_based
         if equation.uses_sandwich:
             factor = equation.sandwich_factor(summary.people, summary.rows, freedom)
-            meat = factor * sums["meat"] * square_unit(equation)
+            meat = factor * sums["meat"] * square_unit
+            covariance = response @ (meat + prior * dispersion) @ response.T
         fitted = Fitted.of(
             estimates=estimates,
-            covariance=response @ (meat + prior * dispersion) @ response.T,
+            covariance=covariance,
             statuses=np.where(self._aliased[place], Status.ALIASED, statuses),
             # No score needs the intercept's row, which would give away the number of records.
             response=np.vstack([np.zeros(len(response)), response[1:]]),
             dispersion=dispersion,
         )
+        least = equation.errors_at_least(np.sqrt(model_based.diagonal().clip(0)))
+        fitted = fitted.model_copy(update={"errors": np.maximum(fitted.errors, least)})
         return self._without_small_levels(fitted, sums["members"], summary.people)
 
     def _without_small_levels(self, fitted: Fitted, members: Floats, people: float) -> Fitted:
@@ -211,6 +220,8 @@ class _PooledLikelihood:
             encoder=self._problem.encoder,
             site_intercepts=self._problem.site_intercepts,
             coefficients=coefficients,
+            square_units=self._square_units,
+            exact_ties=self.exact_ties,
         )
         totals = self._federation.ask(request, 0)
         self._point = point

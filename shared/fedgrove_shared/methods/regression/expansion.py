@@ -38,6 +38,7 @@ class Summary(NamedTuple):
     rows: Any
     people: Any
     sites: Any
+    excess_ties: Any
 
 
 class Expand(Request):
@@ -50,15 +51,22 @@ class Expand(Request):
     site_intercepts: bool
     coefficients: Array
     """These are equations × terms."""
+    square_units: Array
+    """Each equation's squared residuals are sent in its unit, so that large counts cannot overflow,
+    and a number that fills little of its range keeps its digits."""
+    exact_ties: bool = False
+    """If so, Cox's likelihood takes tied events in every order, and otherwise by Efron's rule."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
-        yield self.coefficients, (len(equations_of(sizes.study)), 1 + self.encoder.width)
+        equations = len(equations_of(sizes.study))
+        yield self.coefficients, (equations, 1 + self.encoder.width)
+        yield self.square_units, (equations,)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations = equations_of(plan.study)
         terms = 1 + self.encoder.width
         triangle = terms * (terms + 1) // 2
-        summary = "the log-likelihood, squared errors and scores, and numbers of records"
+        summary = "the log-likelihood, squared errors and scores, and numbers of records and ties"
         sizes = {
             "summary": (summary, len(Summary._fields)),
             "members": ("people with each level", self.encoder.width),
@@ -79,8 +87,8 @@ def answer_expand(request: Expand, data: SiteData) -> Contributions:
     equations = equations_of(data.study)
     with_meat = any(equation.uses_sandwich for equation in equations)
     answers = [
-        _sums(request, equation, coefficients, data.labelled, x, with_meat=with_meat)
-        for equation, coefficients in zip(equations, request.coefficients, strict=True)
+        _sums(request, equation, place, data.labelled, x, with_meat=with_meat)
+        for place, equation in enumerate(equations)
     ]
     for name in answers[0]:
         sums = np.array([answer[name] for answer in answers])
@@ -93,23 +101,22 @@ def from_two_words(words: Floats) -> Floats:
     return sums
 
 
-def square_unit(equation: Equation) -> float:
-    """Return the unit in which squared residuals are sent, so that large counts cannot overflow."""
-    return equation.task.span or 1
-
-
 def _sums(
     request: Expand,
     equation: Equation,
-    coefficients: Floats,
+    place: int,
     rows: Sample,
     x: Floats,
     *,
     with_meat: bool,
 ) -> dict[str, Floats]:
     """Return one equation's sums. Of a symmetric matrix, only the upper triangle is sent."""
+    coefficients = request.coefficients[place]
+    square_unit = request.square_units[place]
     observed = equation.observed(rows)
-    profile = equation.profile(rows, x, coefficients, site_intercept=request.site_intercepts)
+    profile = equation.profile(
+        rows, x, coefficients, site_intercept=request.site_intercepts, exact_ties=request.exact_ties
+    )
     gradient = profile.gradients.sum(axis=0)
 
     # The intercept that is reported is the one that fits all sites together, so its own row of the
@@ -124,12 +131,13 @@ def _sums(
     residuals = profile.gradients[:, 0]
     summary = Summary(
         log_likelihood=profile.log_likelihood,
-        squared_residuals=residuals @ residuals / square_unit(equation),
+        squared_residuals=residuals @ residuals / square_unit,
         scores=scores.sum(),
         squared_scores=scores @ scores,
         rows=len(scores),
         people=len(np.unique(rows.people[observed.known])),
         sites=observed.known.any(),
+        excess_ties=equation.excess_ties(rows),
     )
     tops = np.array([max(*column.heights, column.blank) for column in request.encoder.columns])
     at_the_top = np.isclose(x[:, 1:], tops) & observed.known[:, None]
@@ -143,5 +151,5 @@ def _sums(
     }
     if with_meat:
         gradients = person_sums(rows.people, profile.gradients)
-        sums["meat"] = (gradients.T @ gradients)[upper] / square_unit(equation)
+        sums["meat"] = (gradients.T @ gradients)[upper] / square_unit
     return sums

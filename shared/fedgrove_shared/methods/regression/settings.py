@@ -1,15 +1,15 @@
 """The `[model.logistic]`, `[model.linear]`, `[model.poisson]` and `[model.cox]` tables."""
 
+from typing import Literal
+
 from pydantic import Field, FiniteFloat, ValidationInfo, field_validator
 
-from fedgrove_shared.schema import Schema
+from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import level_codebook, suggestion
 from fedgrove_shared.variables import CodeText, Number
 
 
-class CoxSettings(Schema):
-    """Its sites are always strata: a risk set that spans sites is no sum over them."""
-
+class CommonSettings(Schema):
     reference: dict[str, CodeText] = Field(default_factory=dict)
     """By feature, the level with which its others are compared. Otherwise that is the commonest
     level, or "no"."""
@@ -32,7 +32,15 @@ class CoxSettings(Schema):
         return reference
 
 
-class Settings(CoxSettings):
+class CoxSettings(CommonSettings):
+    """Its sites are always strata: a risk set that spans sites is no sum over them."""
+
+    ties: Literal["auto", "efron"] = added_key("auto")
+    """With exact sums, "auto" takes Efron's rule unless many events are tied, and then the exact
+    partial likelihood. "efron" always takes Efron's, as R's `coxph` does."""
+
+
+class Settings(CommonSettings):
     site_intercepts: bool = True
     """Give each site an intercept of its own, which never leaves it. With one intercept for all,
     differences between sites can confound the coefficients."""

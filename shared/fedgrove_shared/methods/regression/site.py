@@ -80,7 +80,11 @@ def _exact_terms(model: Regression, data: SiteData) -> Iterator[_RowTerms]:
     x = terms_of(data, model.encoder)
     for equation, fitted in zip(equations_of(data.study), model.equations, strict=True):
         profile = equation.profile(
-            data.labelled, x, fitted.estimates, site_intercept=model.site_intercepts
+            data.labelled,
+            x,
+            fitted.estimates,
+            site_intercept=model.site_intercepts,
+            exact_ties=model.exact_ties,
         )
         slopes = profile.centred * profile.variances[:, None]
         yield _RowTerms(profile.centred[:, 1:], profile.gradients, slopes)

@@ -19,6 +19,8 @@ class RegressionProblem(NamedTuple):
     site_intercepts: bool
     ridge: Floats
     """This has a λ for each column: the log-likelihood loses λ·β² ÷ 2."""
+    always_efron: bool = False
+    """If so, an exact fit of Cox's model keeps Efron's rule however many events are tied."""
 
 
 class RegressionSolution(NamedTuple):
@@ -33,4 +35,5 @@ class RegressionSolution(NamedTuple):
     """Each round's is the squared length of its longest Newton step, in standard errors."""
     last_step: Step | None = None
     mixing: Floats | None = None
-    """These two are as in `Regression`."""
+    exact_ties: bool = False
+    """These three are as in `Regression`."""

@@ -11,8 +11,11 @@ from fedgrove_shared.methods.regression.equations.time_grid import (
     coarsest_ticks,
     tick_of,
 )
+from fedgrove_shared.methods.regression.noisy.bounds import tail_bound
 from fedgrove_shared.methods.regression.site import SITE
 from fedgrove_shared.privacy.statistic import Total
+from outcome_studies import people
+from outcome_studies import study_of as outcome_study
 from regression_cases import CASES, Case, judged, study_of, table_of
 
 
@@ -33,6 +36,26 @@ def test_intervals_are_given_cover_and_are_not_much_wider_than_exact_ones(name):
     figures = judged(CASES[name], 10)
     assert figures.estimated == 1 and figures.coverage >= 0.8 and figures.worst < 4
     assert figures.widest < 1.7
+
+
+def test_negative_noise_in_empty_bands_does_not_hide_a_tail():
+    counts = np.array([1100.0, 1100, 520, 260, 60, 0, 0])
+    clean, noisy = (
+        tail_bound(Total(counts + noise, 17**2, 1), 8, 1) for noise in (0, [0] * 5 + [-25, -30])
+    )
+    assert noisy == clean and clean > 1
+
+
+def test_a_rare_term_that_triples_a_skewed_cost_has_intervals_that_cover():
+    study = outcome_study({"type": "number", "range": [0, 300]}, noise=True).with_method("linear")
+    errors = []
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        table = people(4000, random).assign(z=random.binomial(1, 0.15, 4000))
+        table["y"] = ((3 + 6 * table.z) * random.lognormal(-0.5, 1, 4000)).clip(0, 300)
+        term = coefficients(study, table, seed)[0].loc["z = yes"]
+        errors.append(abs(term.coefficient - 6) / term.standard_error)
+    assert np.mean(np.less(errors, 1.96)) >= 0.85 and max(errors) < 4
 
 
 def test_sixteen_people_who_nearly_all_die_keep_their_own_term_and_are_unsure(tmp_path):

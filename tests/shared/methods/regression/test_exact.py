@@ -1,5 +1,7 @@
 """With exact sums, each regression is the pooled fit of statsmodels."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +19,7 @@ from fedgrove_shared.methods.regression.equations.efron import efron_profile
 from fedgrove_shared.methods.regression.site import held_out
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study_file import load_study
+from regression_cases import CASES, estimates
 from runs import fit
 
 EXACT = {"noise": False}
@@ -46,7 +49,9 @@ def pooled(method, table, terms, y, by_site=True, groups=None):
     x = regressors(table, terms).join(pd.get_dummies(intercepts, dtype=float))
     robust = {} if groups is None else {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
     if method == "linear":
-        return sm.OLS(y, x, missing="drop").fit(**robust)
+        fit = sm.OLS(y, x, missing="drop").fit(**robust)
+        errors = fit.bse if robust else np.maximum(fit.bse, fit.HC1_se)
+        return SimpleNamespace(params=fit.params, bse=errors)
     model = sm.GLM(y, x, sm.families.Binomial(), missing="drop")
     return model.fit(tol=1e-12, tol_criterion="params", **robust)
 
@@ -83,11 +88,32 @@ def test_coefficients_and_errors_are_statsmodels(method, by_site, visits):
     terms, fitted = coefficients(study, table)
     oracle = pooled(method, table, terms, table.y, by_site, table.person if visits > 1 else None)
     assert fitted.converged and len(fitted.progress) <= 8
+    is_raised = method == "linear" and visits == 1
+    if is_raised and not by_site:
+        # An intercept is a sum of several terms, each of whose errors may have been raised.
+        intercept = terms.loc["(intercept)"]
+        assert intercept.standard_error == pytest.approx(oracle.bse["(intercept)"], rel=0.02)
+        oracle.bse["(intercept)"] = intercept.standard_error
     assert_matches(terms, oracle.params, oracle.bse)
     if by_site:
         own = site_table(study, table, fitted, "s1").loc[OWN]
         assert own.coefficient == pytest.approx(oracle.params["s1"], abs=1e-6)
-        assert own.standard_error == pytest.approx(oracle.bse["s1"], rel=0.02 * (visits > 1) + 1e-6)
+        tolerance = 0.02 if visits > 1 or is_raised else 1e-6
+        assert own.standard_error == pytest.approx(oracle.bse["s1"], rel=tolerance)
+
+
+def test_a_number_that_varies_more_in_the_exposed_gets_intervals_that_cover():
+    case = CASES["linear, wider with z"]._replace(rows=1500)
+    errors, standard_errors, _ = estimates(case, 30, noise=False)
+    assert (errors.abs() < 1.96 * standard_errors)["z = yes"].mean() >= 0.85
+
+
+def test_a_small_level_whose_outcomes_are_all_zero_is_not_taken_as_known():
+    random = np.random.default_rng(0)
+    z = np.arange(3000) < 20
+    y = np.where(~z & (random.random(3000) < 0.04), random.uniform(0, 10, 3000), 0)
+    _, terms, _ = two_features(random.random(3000), z, y, method="linear")
+    assert terms.low["z = yes"] < 0 < terms.high["z = yes"]
 
 
 def test_the_typical_intercept_predicts_the_mean_outcome():
@@ -97,11 +123,11 @@ def test_the_typical_intercept_predicts_the_mean_outcome():
     assert expit(linear + terms.coefficient["(intercept)"]).mean() == pytest.approx(table.y.mean())
 
 
-@pytest.mark.parametrize("tick", [1e-6, 120])
-def test_cox_is_statsmodels_with_ties_and_times_of_zero(tick):
+@pytest.mark.parametrize(("tick", "ties"), [(1e-6, "auto"), (120, "efron")])
+def test_cox_is_statsmodels_with_ties_and_times_of_zero(tick, ties):
     table = table_of("cox", SMALL._replace(tick=tick), 2)
     assert tick < 1 or (table.days == 0).sum() > 50
-    terms, fitted = coefficients(study_of("cox", privacy=EXACT), table)
+    terms, fitted = coefficients(study_of("cox", privacy=EXACT, ties=ties), table)
     oracle = pooled_cox(table, terms)
     assert fitted.converged and list(terms.index.sort_values()) == sorted(TERMS)
     assert_matches(terms, *oracle)

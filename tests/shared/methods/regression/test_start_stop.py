@@ -62,7 +62,8 @@ def equations(study, table):
 def test_exact_coefficients_and_errors_match_the_oracles(switching, tick, group):
     cohort = Cohort(people=400, sites=2, age_scale=True, switching=switching, competing=1)
     table = with_ties(table_of(cohort, 0), tick)
-    for event, terms in equations(study_of(cohort, group=group), table).items():
+    study = study_of(cohort, group=group).with_method("cox", ties="efron" if tick > 1 else "auto")
+    for event, terms in equations(study, table).items():
         oracle, terms = statsmodels_fit(table, event), terms.loc[TRUTH.index]
         errors = robust_errors(table, event, oracle.params) if group else oracle.bse
         np.testing.assert_allclose(terms.coefficient, oracle.params, rtol=0, atol=1e-6)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+from scipy.special import exprel
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.life_table import CENSORED, EVENT
@@ -20,7 +21,8 @@ from fedgrove_shared.estimation.quadrature import NODE_WEIGHTS, NODES, intercept
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.methods.regression.equations import time_grid
-from fedgrove_shared.methods.regression.equations.efron import efron_profile
+from fedgrove_shared.methods.regression.equations.efron import RiskSets, efron_profile
+from fedgrove_shared.methods.regression.equations.exact_ties import exact_profile
 from fedgrove_shared.methods.regression.equations.glm import (
     TINY,
     CellTerms,
@@ -44,6 +46,9 @@ INSTANT = 1e-100
 MOST_EVENTS = 0.95
 """The made-up people's hazard would be infinite if more than this share had the event."""
 MAX_KNOTS = 6
+HEAVY_TIES = 0.03
+"""Efron's rule serves while the mean event is tied with under this share of those at risk. Its bias
+grows as the square of that share, and is about a tenth of an effect where the share is 0.35."""
 
 
 @dataclass(frozen=True)
@@ -104,13 +109,32 @@ class Cox(Equation):
     # With exact sums
 
     def profile(
-        self, rows: Sample, x: Floats, coefficients: Floats, *, site_intercept: bool
+        self,
+        rows: Sample,
+        x: Floats,
+        coefficients: Floats,
+        *,
+        site_intercept: bool,
+        exact_ties: bool,
     ) -> Profile:
         spells = self.spells(rows)
         events = spells.status == self.cause
         if not events.any():
             return Profile.empty(x)
-        return efron_profile(x - x[spells.known].mean(axis=0), spells, events, coefficients)
+        rule = exact_profile if exact_ties else efron_profile
+        return rule(x - x[spells.known].mean(axis=0), spells, events, coefficients)
+
+    def excess_ties(self, rows: Sample) -> float:
+        """Return Σ (q − `HEAVY_TIES`) over the events that someone outlasts.
+
+        q is the share of the others at risk whose event is at the same time. So the sum over all
+        sites is positive if the mean of q passes `HEAVY_TIES`.
+        """
+        spells = self.spells(rows)
+        sets = RiskSets.of(spells, spells.status == self.cause)
+        at_risk = sets.totals(spells.known[:, None].astype(float))[:, 0]
+        shares = (sets.ties - 1) / (at_risk - 1).clip(1)
+        return float(sets.ties @ np.where(at_risk > sets.ties, shares - HEAVY_TIES, 0))
 
     def sandwich_factor(self, people: float, rows: float, freedom: float) -> float:
         """Return 1, since the sandwich of Lin and Wei (1989) customarily has no factor."""
@@ -254,5 +278,5 @@ def _hazard_after_event(hazards: Floats) -> Floats:
     It is h − 1 + h ÷ (eʰ − 1), which is about h ÷ 2. Leaving it out of the time at risk gives the
     score of the complementary log-log model for grouped times (Prentice and Gloeckler, 1978).
     """
-    after: Floats = hazards - 1 + (hazards + TINY) / np.expm1(hazards + TINY)
+    after: Floats = hazards - 1 + 1 / exprel(hazards)
     return after

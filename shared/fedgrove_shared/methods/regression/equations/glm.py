@@ -104,7 +104,7 @@ class Equation:
     """If so, the mean fixes the variance too. Otherwise a run with noise measures it, and clips."""
     expected_drift: ClassVar[float] = 0.1
     """The made-up people may misplace a centre by so many standard deviations of a row."""
-    budget_part: ClassVar[float] = 0.95
+    budget_part: ClassVar[float] = 0.9
     """Intervals need the budget more than calibration does, which each site repeats for itself."""
     slope_prior_scale: ClassVar[float] = 1.0
     """This is the equation's `Fit.slope_prior_scale`."""
@@ -146,7 +146,13 @@ class Equation:
         return self.is_clustered or not self.trusts_variance
 
     def profile(
-        self, rows: Sample, x: Floats, coefficients: Floats, *, site_intercept: bool
+        self,
+        rows: Sample,
+        x: Floats,
+        coefficients: Floats,
+        *,
+        site_intercept: bool,
+        exact_ties: bool,
     ) -> Profile:
         """Return the site's log-likelihood at these coefficients, for rows × terms of x."""
         observed = self.observed(rows)
@@ -168,6 +174,10 @@ class Equation:
             centred=centred,
             variances=variances,
         )
+
+    def excess_ties(self, rows: Sample) -> float:
+        """Return a site's part of a sum that is positive if `profile` needs `exact_ties`."""
+        return 0.0
 
     def log_likelihoods(self, labels: Floats, linear: Floats) -> Floats:
         """Return each row's for a size of 1, less that of a perfect fit.
@@ -193,6 +203,10 @@ class Equation:
         if not self.is_clustered:
             return 1.0
         return people / max(people - 1, 1) * (rows - 1) / freedom
+
+    def errors_at_least(self, model_based: Floats) -> Floats:
+        """Return the least standard errors to report, given those from the model's variance."""
+        return np.zeros(len(model_based))
 
     # With noise
 
@@ -277,14 +291,29 @@ class Logistic(Equation):
 
 
 class Linear(Equation):
+    """A number often varies more where its mean is higher, so its errors are the sandwich's."""
+
     likelihood = GAUSSIAN
     can_separate = False
+    trusts_variance = False
 
     def log_likelihoods(self, labels: Floats, linear: Floats) -> Floats:
         return -((labels - linear) ** 2) / 2
 
     def dispersion(self, mean_squared_residual: float) -> float:
         return mean_squared_residual
+
+    def sandwich_factor(self, people: float, rows: float, freedom: float) -> float:
+        """Return the clustered factor, which for single rows is MacKinnon and White's HC1."""
+        return people / max(people - 1, 1) * (rows - 1) / freedom
+
+    def errors_at_least(self, model_based: Floats) -> Floats:
+        """Return the usual errors, as Angrist and Pischke (2009, section 8.1) advise.
+
+        The sandwich alone is far too narrow for a small level in which no one happens to have a
+        large value, as when an outcome is mostly 0.
+        """
+        return np.zeros(len(model_based)) if self.is_clustered else model_based
 
 
 class PoissonEquation(Equation):

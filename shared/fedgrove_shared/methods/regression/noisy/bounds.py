@@ -81,7 +81,20 @@ def best_bounds(
     return min((under(*pair) for pair in pairs), key=mean_log_variance)
 
 
-def tail_bound(counts: Total, noise: float) -> float:
+def lopsidedness(equation: Equation, description: Description) -> float:
+    """Return the size of the labels' skewness, up to 1.
+
+    Clipping a symmetric error biases nothing (Huber, 1964). So this says how much width it is worth
+    giving up, to guard against a tail that the noise may hide.
+    """
+    labels = description.numbers.get(equation.tasks[0])
+    if labels is None:
+        return 0
+    cubes = (np.array(labels.points) - labels.mean) ** 3
+    return float(min(abs(labels.shares @ cubes) / (labels.deviation**3 + TINY), 1))
+
+
+def tail_bound(counts: Total, noise: float, caution: float) -> float:
     """Return where to clip, given the people in each band that `TAIL_EDGES` begin.
 
     Let q(m) be the point that m people pass, for the least m that stands out of the noise. Beyond
@@ -89,8 +102,12 @@ def tail_bound(counts: Total, noise: float) -> float:
     people pass the bound c, clipping then takes k·c ÷ (α − 1) from their sum. c is where that
     equals the deviation `noise`·c of the gradient's noise, or where k = m ÷ 4 if that is nearer.
     It is in the same unit as the edges.
+
+    With a `caution` of 1, negative noise in an empty band cannot cancel the people in a nearer one.
     """
-    beyond = np.minimum.accumulate(np.cumsum(counts.value[::-1])[::-1]).clip(1)
+    inwards = np.cumsum(counts.value[::-1])
+    inwards -= caution * np.minimum.accumulate(inwards).clip(max=0)
+    beyond = np.minimum.accumulate(inwards[::-1]).clip(1)
     least = Z * np.sqrt(counts.variance * len(beyond) / 2) + 1
 
     def passed_by(people: float) -> float:
@@ -104,18 +121,20 @@ def tail_bound(counts: Total, noise: float) -> float:
     return float(furthest * (least / clipped) ** (1 / power))
 
 
-def clipping_loss(outliers: Total) -> Floats:
+def clipping_loss(outliers: Total, caution: float) -> Floats:
     """Return what clipping may have taken from the gradient, in units of its bound.
 
     `outliers` is D = Σ g ÷ |g| over those whose gradient g passes the share e of the bound. Those
     in a symmetric tail, or in one that is alike for everyone, cancel. If the rest fall off as the
     power α, they lose D·eᵅ ÷ (α − 1). That is D·e² for α = 2, the limit of tails with a variance.
     The noise's part of |D|² is σ² times a chi-square, whose mean and one deviation are taken out.
+    But at least the share `caution` of D is kept.
     """
     freedom = len(outliers.value)
     by_noise = outliers.variance * (freedom + np.sqrt(2 * freedom))
     noise_share = by_noise / (outliers.value @ outliers.value + TINY)
-    loss: Floats = outliers.value * np.sqrt(max(1 - noise_share, 0)) * OUTLIER_EDGE**2
+    kept = np.sqrt(max(1 - noise_share, caution**2))
+    loss: Floats = kept * outliers.value * OUTLIER_EDGE**2
     return loss
 
 

@@ -82,6 +82,7 @@ class Estimator:
         baseline = equation.baseline(description, totals)
         row_noise = noise * space.length
         self._least_residual_bound = bounds.least_residual_bound(equation, description, row_noise)
+        self._caution = bounds.lopsidedness(equation, description)
         residual_bound = equation.first_residual_bound(description, row_noise)
         residual_bound = max(residual_bound, self._least_residual_bound)
 
@@ -269,7 +270,7 @@ class Estimator:
         point = self._point
         implied_meat = implied_meat / point.gradient_bound**2
         if tail := self._totals.get("tail"):
-            bound = bounds.tail_bound(tail, self._noise * point.length)
+            bound = bounds.tail_bound(tail, self._noise * point.length, self._caution)
             bound = max(bound, self._least_residual_bound / point.residual_bound)
             self._bounds = self._bounds._replace(residual=bound * point.residual_bound)
             self._dispersion = bounds.sum_of_squares(tail, bound) / np.trace(implied_meat)
@@ -285,7 +286,7 @@ class Estimator:
         outliers = self._totals.get("outliers")
         if outliers is None:
             return np.zeros(len(prior))
-        loss = bounds.clipping_loss(outliers) * self._point.gradient_bound
+        loss = bounds.clipping_loss(outliers, self._caution) * self._point.gradient_bound
         tangent = self._tangent
         return np.asarray(np.linalg.solve(tangent.precision + prior, tangent.gain @ loss))
 
