@@ -21,7 +21,7 @@ Table = list[dict[str, str | float | None]]
 
 P = TypeVar("P", bound=Shaped)
 
-BUDGET_PART = 0.86
+BUDGET_PART = 0.8
 """A fit gets this part of what the opening rounds leave, unless its method asks for another."""
 
 

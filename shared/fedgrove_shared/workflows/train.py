@@ -36,7 +36,7 @@ ROUNDS_WITH_EXACT_SUMS = 12
 """These are for the whole run. The fit is allowed those that the other stages leave."""
 CLOSING_ROUNDS = 3
 """Calibration, evaluation and delivery take one each."""
-CALIBRATION_PART = 0.45
+CALIBRATION_PART = 0.6
 """Calibration gets this part of the budget that the fit leaves, and evaluation has the rest."""
 
 

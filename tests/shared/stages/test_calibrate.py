@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from cohorts import sites_of
+from counts import COUNT, with_counts
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, POISSON
 from fedgrove_shared.stages.calibrate.line import (
@@ -108,3 +109,14 @@ def test_the_shared_model_expects_what_was_observed_among_unlike_sites(method, n
         for site, rows in sites_of(table, study).items()
     )
     assert table.y.sum() / expected == pytest.approx(1, abs=error)
+
+
+def test_the_shared_rate_of_an_overdispersed_count_is_never_far_out():
+    study = study_of(COUNT, noise=True).with_method("poisson")
+    ratios = []
+    for seed in range(20):
+        table = with_counts(3000, np.random.default_rng(seed), frailty=2)
+        shared = SiteModel.public(trained(study, table, seed)[0][MODEL])
+        rates = shared.probabilities(table[["x", "z"]].to_numpy(float))[:, 0]
+        ratios.append(rates @ table.years / table.y.sum())
+    assert np.abs(np.subtract(ratios, 1)).max() < 0.2

@@ -105,7 +105,9 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
         moments.dispersion,
     )
 
-    level_variance = (residuals.variance + moments.dispersion * information) / information**2
+    # The level's sampling error comes from the sites' own rows, so they cannot correct it, and it
+    # has no place in their prior (Henderson, 1975). They can correct its noise.
+    level_variance = residuals.variance / information**2
     site_variances = [
         (SITE_SD[0] * moments.units) ** 2 + level_variance + levels.shift_variance,
         SITE_SD[1] ** 2 + slope.variance,

@@ -21,7 +21,7 @@ EXACT_GRID = np.linspace(-10, 10, 81)
 CASE_MIX_BOUND = 2.0
 """A site's mean score is sent in units of so many standard deviations, and held within ±1."""
 WEIGHTS = {
-    "level": 3,
+    "level": 10,
     "slope": 3,
     "environments": 1.5,
     "case mix": 0.5,
@@ -30,7 +30,8 @@ WEIGHTS = {
 }
 POOLED_WEIGHT = 4.0
 """These divide the round's budget. The last is for intervals and baseline curves, if every task
-had them. The histograms need little, since their errors matter only to the second order."""
+had them. The level has most, since its error multiplies every prediction of a rare outcome or a
+count. The histograms need little, since their errors matter only to the second order."""
 
 
 def score_grid(study: Study) -> Floats:
