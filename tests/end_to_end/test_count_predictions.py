@@ -51,5 +51,5 @@ def test_explain_writes_the_log_rate_and_its_plots(fitted, command, tmp_path):
     rows.to_csv(tmp_path / "rows.csv", index=False)
     command("explain", folder / "sites/a", tmp_path / "rows.csv", "--out", tmp_path / "why")
     written = pd.read_csv(tmp_path / "why/shap.csv")
-    np.testing.assert_allclose(np.exp(written.log_odds), model.predict(rows).y, rtol=1e-5)
+    np.testing.assert_allclose(np.exp(written.linear_predictor), model.predict(rows).y, rtol=1e-5)
     assert len(list(tmp_path.glob("why/y_*.png"))) == 4

@@ -12,6 +12,7 @@ from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import csv_bytes, write_csv
+from fedgrove_shared.outcomes.family import LOG_ODDS
 from fedgrove_shared.study.definition import Study
 
 VALUES_FILE = "shap.csv"
@@ -87,7 +88,7 @@ def write_shap_tables(
     def explained(start: int) -> tuple[Explained, bytes]:
         part = model.explain(rows.values[start : start + block])
         ids = rows.ids[start : start + block]
-        return part, csv_bytes(_columns(part, ids, tasks, names, variables), header=start == 0)
+        return part, csv_bytes(_columns(part, ids, tasks, study), header=start == 0)
 
     totals = np.zeros((len(variables), len(study.tasks)))
     errors = []
@@ -123,14 +124,15 @@ def write_shap_tables(
     )
 
 
-def _columns(
-    part: Explained, ids: Any, tasks: Sequence[int], names: Any, variables: Sequence[str]
-) -> dict[str, Any]:
+def _columns(part: Explained, ids: Any, tasks: Sequence[int], study: Study) -> dict[str, Any]:
     """Return the columns of the file of values, which has a line for each row and task."""
+    variables = study.feature_names
+    names = np.array([study.tasks[task].name for task in tasks], dtype=object)
+    all_log_odds = all(study.tasks[task].unit == LOG_ODDS for task in tasks)
     leading = {
         "id": ids.repeat(len(tasks)),
         "outcome": np.tile(names, len(ids)),
-        "log_odds": part.linear[:, tasks].ravel(),
+        "log_odds" if all_log_odds else "linear_predictor": part.linear[:, tasks].ravel(),
         "base": np.tile(part.base[tasks], len(ids)),
         "error": part.error[:, tasks].ravel(),
     }

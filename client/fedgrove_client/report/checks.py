@@ -14,6 +14,8 @@ from fedgrove_shared.small_counts import SLACK
 
 SMALL_MISS = 0.1
 """A miss is never reported if it is under this share of `Measure.error_scale`."""
+FAIR = 0.7
+"""Discrimination is customarily called acceptable from this concordance (Hosmer and Lemeshow)."""
 
 Miss = Literal["too high", "too low"]
 
@@ -40,7 +42,9 @@ class Check(Schema):
 
     @property
     def is_useless(self) -> bool:
-        return self.concordance is not None and self.concordance.value < USEFUL
+        """Say whether the concordance is near chance, on records enough to rule out a fair one."""
+        concordance = self.concordance
+        return concordance is not None and concordance.value < USEFUL and concordance.high < FAIR
 
 
 def check_of(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import chdtri, expit, logit, ndtr, stdtrit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.metrics.figure import Figure
@@ -15,6 +15,8 @@ from fedgrove_shared.metrics.linearised import Ratio
 from fedgrove_shared.metrics.samples import Sample
 
 MIN_STUDIES = 3
+LEVELS = (np.arange(100) + 1 / 2) / 100
+"""The confidence distribution of τ² is taken at these quantiles."""
 
 
 class RandomEffects(NamedTuple):
@@ -25,11 +27,18 @@ class RandomEffects(NamedTuple):
     """This is τ², the variance of the true values."""
     margin: float
     prediction_margin: float
-    """This is for the true value in a new study (Higgins, Thompson and Spiegelhalter, 2009)."""
+    """This is for the true value in a new study."""
 
 
 def random_effects(values: Floats, variances: Floats) -> RandomEffects:
-    """τ² is Paule and Mandel's. The interval is Knapp and Hartung's, never the narrower for it."""
+    """τ² is Paule and Mandel's. The interval is Knapp and Hartung's, never the narrower for it.
+
+    With weights w = 1 ÷ (variance + τ²), Q(τ²) = Σ w·(value − mean)² is chi-square on one fewer
+    degrees of freedom than there are studies. Paule and Mandel set it to its mean. Setting it to
+    each of its quantiles gives a distribution for τ², over which a new study's normal distribution
+    is averaged, after Nagashima, Noma and Furukawa (2019). So the prediction interval stays wide
+    where the studies are too rough to show whether they differ.
+    """
     from scipy.optimize import brentq  # slow to load, and few runs need it
 
     count = len(values)
@@ -37,14 +46,29 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     def mean_at(between: float) -> float:
         return float(np.average(values, weights=1 / (variances + between)))
 
-    def excess(between: float) -> float:
-        return float(((values - mean_at(between)) ** 2 / (variances + between)).sum() - count + 1)
+    def variance_at(between: float) -> float:
+        return float(1 / (1 / (variances + between)).sum())
 
-    most = 2 * values.var(ddof=1)
-    between = brentq(excess, 0, most, xtol=1e-12 * variances.min()) if excess(0) > 0 else 0.0
-    variance = 1 / (1 / (variances + between)).sum()
+    def between_for(target: float) -> float:
+        def excess(between: float) -> float:
+            return float(((values - mean_at(between)) ** 2 / (variances + between)).sum() - target)
+
+        if excess(0) <= 0:
+            return 0.0
+        most = 2 * count * values.var() / target
+        return float(brentq(excess, 0, most, xtol=1e-12 * variances.min()))
+
+    between = between_for(count - 1)
+    variance = variance_at(between)
     margin = stdtrit(count - 1, 0.975) * variance**0.5
-    prediction_margin = stdtrit(count - 2, 0.975) * (variance + between) ** 0.5
+
+    plausible = [between_for(target) for target in chdtri(count - 1, LEVELS)]
+    deviations = np.sqrt([each + variance_at(each) for each in plausible])
+
+    def above(arm: float) -> float:
+        return float(ndtr(-arm / deviations).mean() - 0.025)
+
+    prediction_margin = max(brentq(above, 0, 2 * deviations.max()), margin)
     return RandomEffects(mean_at(between), variance, between, margin, prediction_margin)
 
 

@@ -42,9 +42,11 @@ def test_concordance_is_over_the_pairs_within_each_fold():
     ill, _, score, days, relapsed, died = rows.outcomes.T
     outlasts = (days[:, None] < days) | (days[:, None] == days) & (relapsed == 0) | (died == 1)
     first = (relapsed * (days <= 365) == 1)[:, None] & outlasts
-    higher = {"ill": ill[:, None] > ill, "score": score[:, None] < score, "relapse": first}
-    for name, pairs in higher.items():
-        expected = (risk[:, None] > risk)[pairs & (rows.folds[:, None] == rows.folds)].mean()
+    gaps = np.nan_to_num(score - score[:, None]).clip(0)
+    weights = {"ill": ill[:, None] > ill, "score": gaps, "relapse": first}
+    for name, pairs in weights.items():
+        in_fold = pairs * (rows.folds[:, None] == rows.folds)
+        expected = np.average(risk[:, None] > risk, weights=in_fold)
         assert found[name].federated == pytest.approx(expected)
 
 

@@ -52,6 +52,16 @@ def test_a_site_is_not_warned_off_a_good_model_of_a_count_that_is_mostly_zero(tm
         assert "Do not rely" not in text and "They tell our patients apart" in text
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_site_is_warned_off_a_good_model_of_a_skewed_cost(tmp_path, seed):
+    """A rare operation triples the cost, and one site is too small to tell."""
+    random = np.random.default_rng(seed)
+    table = people(2000, random, "aaaabbbbbc").assign(z=random.binomial(1, 0.15, 2000))
+    table["y"] = ((3 + 6 * table.z) * random.lognormal(-0.5, 1, 2000)).clip(0, 300)
+    fedgrove.simulate(study_of({"type": "number", "range": [0, 300]}), table, tmp_path)
+    assert not [site for site in "abc" if "Do not rely" in text_of(tmp_path / "sites" / site)]
+
+
 @pytest.mark.parametrize(
     "outcome", [{"type": "binary"}, {"type": "number", "range": [0, 1]}, COUNT]
 )

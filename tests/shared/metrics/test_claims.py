@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 from statsmodels.stats.meta_analysis import combine_effects
 
 from fedgrove_shared.estimation.tally import Scored
@@ -38,8 +38,18 @@ def test_random_effects_match_statsmodels():
     theirs = combine_effects(values, variances, method_re="pm", use_t=True, atol=1e-10)
     assert ours.between == pytest.approx(theirs.tau2) and theirs.tau2 > 0
     assert (ours.mean - ours.margin, ours.mean + ours.margin) == pytest.approx(theirs.conf_int()[3])
-    expected = 2.570582 * np.sqrt(theirs.tau2 + theirs.sd_eff_w_re**2)
-    assert ours.prediction_margin == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("sites", "error"), [(49, 3), (49, 1.5), (49, 0.3), (5, 1), (4, 0.1)])
+def test_the_interval_for_a_new_site_holds_it_however_rough_the_sites_figures(sites, error):
+    """The true values are standard normal, and the sites' errors differ about fourfold."""
+    random = np.random.default_rng(0)
+    held = []
+    for _ in range(120):
+        variances = (error * random.lognormal(0, 0.4, sites)) ** 2
+        fit = random_effects(random.normal(0, np.sqrt(1 + variances)), variances)
+        held.append(ndtr(fit.mean + fit.prediction_margin) - ndtr(fit.mean - fit.prediction_margin))
+    assert 0.91 < np.mean(held) < 0.99
 
 
 @pytest.mark.parametrize("noise", [0, 4])

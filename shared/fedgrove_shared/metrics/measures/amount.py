@@ -19,7 +19,8 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import Likelihood
 from fedgrove_shared.estimation.tally import Tally
 from fedgrove_shared.metrics.bins import Bins
-from fedgrove_shared.metrics.linearised import Linearised, Totals
+from fedgrove_shared.metrics.discrimination import gini_concordance
+from fedgrove_shared.metrics.linearised import Linearised, Ratio, Totals
 from fedgrove_shared.metrics.measures.classification import YesOrNo
 from fedgrove_shared.metrics.measures.measure import (
     Measure,
@@ -29,7 +30,7 @@ from fedgrove_shared.metrics.measures.measure import (
     dense,
     joined,
 )
-from fedgrove_shared.metrics.samples import Amounts, Points
+from fedgrove_shared.metrics.samples import Amounts, Points, Sample
 from fedgrove_shared.privacy.rowwise import row_dots
 
 PRODUCT_GAIN = 0.6
@@ -134,6 +135,10 @@ class Amount(Measure):
         totals = dict(zip(names, map(design.total, np.eye(len(units))), strict=True))
         points = self._points(by_knot.reshape(-1, bins.knots), noise, bins)
         return self.sample(totals, points, bins.middle)
+
+    def concordance(self, sample: Sample) -> Ratio:
+        """Return Gini's, since most of what is at stake in a skewed outcome lies in a few pairs."""
+        return gini_concordance(sample.points)
 
     @property
     def as_question(self) -> YesOrNo:

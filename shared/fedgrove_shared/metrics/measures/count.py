@@ -21,9 +21,8 @@ from fedgrove_shared.metrics.calibration import (
     OBSERVED_RATE,
     RATE_SLOPE,
 )
-from fedgrove_shared.metrics.discrimination import gini_concordance
 from fedgrove_shared.metrics.figure import Figure
-from fedgrove_shared.metrics.linearised import Linearised, Ratio
+from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.amount import TAIL_INDEX, Amount
 from fedgrove_shared.metrics.measures.measure import Predicted
 from fedgrove_shared.metrics.precision import is_enough
@@ -152,9 +151,6 @@ class Rates(Amount):
         sample = super().from_sums(sums, noise, bins, nuisance)
         assert isinstance(sample, Events)
         return sample if bins.is_exact else replace(sample, error_limit=bins.error_limit)
-
-    def concordance(self, sample: Sample) -> Ratio:
-        return gini_concordance(sample.points)
 
     def error_scale(self, sample: Sample, predicted: float) -> float:
         return predicted
