@@ -22,6 +22,7 @@ __all__ = [
     "describe",
     "explore",
     "export",
+    "forecast",
     "load_model",
     "load_study",
     "load_synopsis",
@@ -42,15 +43,15 @@ if TYPE_CHECKING:
         simulate,
         validate,
     )
-    from fedgrove.exploring import Exploration, explore, load_synopsis, synthesise
+    from fedgrove.exploring import Exploration, explore, forecast, load_synopsis, synthesise
     from fedgrove_shared.study.definition import Study
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
-        reads_a_synopsis = name in ("Exploration", "explore", "load_synopsis", "synthesise")
-        module = "fedgrove.exploring" if reads_a_synopsis else "fedgrove.api"
+        of_a_synopsis = ("Exploration", "explore", "forecast", "load_synopsis", "synthesise")
+        module = "fedgrove.exploring" if name in of_a_synopsis else "fedgrove.api"
         return getattr(importlib.import_module(module), name)
 
     def __dir__():

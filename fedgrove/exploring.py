@@ -14,6 +14,7 @@ from fedgrove_server.reporting.table1 import TABLE_FILE
 from fedgrove_server.synthesis.table import require_csv, synthetic_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
+from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis import stored
 from fedgrove_shared.synopsis.stored import Synopsis
 
@@ -104,6 +105,26 @@ def synthesise(
     frame = pd.DataFrame(table.columns)
     frame.attrs["notes"] = table.notes
     return frame
+
+
+def forecast(
+    synopsis: Synopsis | str | PathLike[str],
+    study: Study | None = None,
+    *,
+    rehearsals: int = 5,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """What noise will cost a training run of `study`, or of the synopsis's own, as a DataFrame.
+
+    It has a row for each outcome's score, and for each of a regression's standard errors, with
+    medians over the rehearsals. `cost` is the score that was lost, or how many times as large the
+    error became. `lost` counts the rehearsals in which noise left a term with no estimate.
+    """
+    from fedgrove_simulation import forecast as rehearsal
+
+    if not isinstance(study, Study | None):
+        raise UserError("`study` must be a Study. Read its file with `load_study`.")
+    return rehearsal.forecast(_loaded(synopsis), study, rehearsals, seed).table
 
 
 def _loaded(synopsis: object) -> Synopsis:

@@ -1,4 +1,4 @@
-"""`fedgrove explore` and `fedgrove synthesise`, which need only a synopsis."""
+"""`fedgrove explore`, `synthesise` and `forecast`, which need only a synopsis."""
 
 from pathlib import Path
 from typing import Annotated
@@ -64,3 +64,21 @@ def synthesise(
     write_csv(out, table.columns)
     typer.echo(f"{table.rows:,} made-up people are in {out}")
     typer.echo("\n".join([*table.notes, *table.warnings]))
+
+
+@app.command(epilog="Example: fedgrove forecast table1/coordinator/synopsis planned.toml")
+def forecast(
+    synopsis: SynopsisFolder,
+    study: Annotated[
+        Path | None, typer.Argument(help="The planned study, if it is not the synopsis's own.")
+    ] = None,
+    rehearsals: Annotated[int, typer.Option(help="How many times to rehearse.")] = 5,
+    seed: Annotated[int, typer.Option(help="Fixes the made-up people and the noise.")] = 0,
+) -> None:
+    """Find what noise will cost a training run, by rehearsing it on made-up people."""
+    from fedgrove_shared.study_file import load_study
+    from fedgrove_shared.synopsis.stored import load_synopsis
+    from fedgrove_simulation import forecast as rehearsal
+
+    planned = load_study(study) if study else None
+    typer.echo(rehearsal.forecast(load_synopsis(synopsis), planned, rehearsals, seed).summary())

@@ -37,6 +37,9 @@ Cells = dict[str, NDArray[Any]]
 class SyntheticTable:
     rows: int
     columns: Cells
+    site_column: str
+    environments: dict[str, list[str]]
+    """These are the made-up sites of each of the study's environments that has people."""
     notes: list[str]
     """These say how to read any such table."""
     warnings: list[str]
@@ -71,9 +74,13 @@ def synthetic_table(synopsis: Synopsis, rows: int | None = None, seed: int = 0) 
     for key in filter(None, (roles.id, roles.group)):
         columns[key] = np.arange(1, rows + 1)
     sites, environments = _places(synopsis, values, rows, random)
-    columns[roles.site or _free_name("site", taken)] = sites
+    site_column = roles.site or _free_name("site", taken)
+    columns[site_column] = sites
+    members = {}
     if environments is not None:
         columns[_free_name("environment", taken)] = environments
+        named = sorted(set(environments) & set(study.environments))
+        members = {name: sorted(set(sites[environments == name])) for name in named}
     # A declared variable keeps its own cells, even if it also says who a row is.
     columns |= {
         name: column
@@ -86,7 +93,8 @@ def synthetic_table(synopsis: Synopsis, rows: int | None = None, seed: int = 0) 
         for name, share in unmatched.items()
         if share > MOST_UNMATCHED
     ]
-    return SyntheticTable(rows, columns, [*_notes(synopsis, marker)], warnings)
+    notes = [*_notes(synopsis, marker)]
+    return SyntheticTable(rows, columns, site_column, members, notes, warnings)
 
 
 def _people(

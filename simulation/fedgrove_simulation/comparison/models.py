@@ -112,7 +112,7 @@ def run_model(
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
         plan = simulated_plan(_study_for(name, study), sites, seed)
-        with assembled(plan, sites, Path(scratch), seed, _task_means, on_round) as (
+        with assembled(plan, sites, Path(scratch), seed, task_means, on_round) as (
             federation,
             last,
         ):
@@ -122,7 +122,7 @@ def run_model(
     return Attempt({site: means[site] for site in sites}, *costs, fit.converged)
 
 
-def _task_means(
+def task_means(
     site: str, shared: CoordinatorModel, rows: Rows, data: SiteData, took_part: bool
 ) -> Floats:
     model = SiteModel.of(site, shared, fit_site(shared, data, took_part=took_part), data, None)
