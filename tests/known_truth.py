@@ -200,12 +200,11 @@ def judge(world, folder, seed=0):
             [[true_auc(risks[here, t], it[here, t]) for t in tasks] for it in (own, alone, risks)]
         )
         aucs.append(by_task.mean(axis=1))
-        # A site's overall gain is over the pairs of all tasks, so a rare outcome counts for little.
-        pairs = world.table.loc[world.table["site"] == site, world.outcomes].var()
-        true_gain = np.average(by_task[0] - by_task[1], weights=pairs)
-        if found := json.loads((folder / "sites" / site / "summary.json").read_text())["benefit"][
-            "overall"
-        ]:
+        summary = json.loads((folder / "sites" / site / "summary.json").read_text())
+        if found := summary["benefit"]["overall"]:
+            # The overall gain is over the pairs of all tasks, so a rare outcome counts for little.
+            pairs = world.table.loc[world.table["site"] == site, world.outcomes].var()
+            true_gain = np.average(by_task[0] - by_task[1], weights=pairs)
             covered.append(found["gain"]["low"] <= true_gain <= found["gain"]["high"])
             helped.append(found["gain"]["low"] > 0)
     errors = []
