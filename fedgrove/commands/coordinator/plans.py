@@ -40,7 +40,7 @@ def propose(
         typer.Option(metavar="TIME", help="Drop a site that takes longer over a round, as in 3d."),
     ] = None,
     describe: Annotated[
-        bool, typer.Option("--describe", help="Make Table 1, and train nothing.")
+        bool, typer.Option("--describe", help="Make Table 1 and a synopsis, and train nothing.")
     ] = False,
     validate: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Test this coordinator's model, frozen.")

@@ -36,8 +36,9 @@ def write_description_files(
         known, events = counts[measure.name]
         needed = people_needed(study, measure, known, events)
         needs[measure.name] = known, needed
-        seen = None if events is None else Count.of(events)
-        sizes.append(size_of(measure.title, Count.of(known), seen, needed))
+        count = Count.whole if plan.epsilon else Count.of
+        seen = None if events is None else count(events)
+        sizes.append(size_of(measure.title, count(known), seen, needed))
     everyone = table.overall[HEADCOUNT]
     write_report(
         folder,

@@ -25,14 +25,20 @@ from fedgrove_shared.study.definition import Study
 class Count(NamedTuple):
     unrounded: float
     rounded: int
-    """Up or down to tens, so that it and its fellows add up to their total."""
+    """It goes up or down to the `step`, so that it and its fellows add up to their total."""
     noise: float = 0
     is_counted: bool = True
     """Otherwise `unrounded` is only an upper limit, and is not shown."""
+    step: int = MIN_COUNT
 
     @classmethod
     def of(cls, unrounded: float, noise: float = 0) -> "Count":
         return cls(unrounded, rounded(unrounded), noise)
+
+    @classmethod
+    def whole(cls, unrounded: float) -> "Count":
+        """Return a count that its noise protects, so that it needs no rounding to tens."""
+        return cls(unrounded, round(unrounded), step=1)
 
     @property
     def is_clear(self) -> bool:
@@ -69,11 +75,12 @@ def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0)
     falling = np.sort(parts)[::-1]
     excess = ((falling.cumsum() - whole.unrounded) / np.arange(1, len(parts) + 1)).max()
     counts = (np.asarray(parts) - excess).clip(0).round(6)
-    tens, remainders = np.divmod(counts, MIN_COUNT)
-    spare = max(whole.rounded // MIN_COUNT - int(tens.sum()), 0)
-    tens[np.argsort(-remainders, kind="stable")[:spare]] += 1
+    steps, remainders = np.divmod(counts, whole.step)
+    spare = max(whole.rounded // whole.step - int(steps.sum()), 0)
+    steps[np.argsort(-remainders, kind="stable")[:spare]] += 1
     return [
-        Count(count, MIN_COUNT * int(ten), noise) for count, ten in zip(counts, tens, strict=True)
+        Count(count, whole.step * int(rounded_steps), noise, step=whole.step)
+        for count, rounded_steps in zip(counts, steps, strict=True)
     ]
 
 
@@ -84,7 +91,7 @@ class Participants:
         self.shown = description
         """With exact sums this is coarsened, and `description` has the counts themselves."""
         self.description = description = description.exact or description
-        self.everyone = Count.of(description.rows)
+        self.everyone = (Count.whole if description.noise else Count.of)(description.rows)
         self.outcomes = dict(self._outcomes())
         """These are by measure."""
         known = max(outcome.known for outcome in self.outcomes.values())

@@ -28,7 +28,7 @@ BULK = (0.005, 0.995)
 def training_table(participants: Participants) -> Table1:
     maker = _Maker(participants)
     is_noisy = bool(participants.shown.noise)
-    everyone = maker.size(participants.everyone)
+    everyone = float(participants.everyone.rounded)
     column: Column = {HEADCOUNT: count_of(np.array([everyone]), maker.total_errors[None])}
     variables = []
     for variable, frequencies in (*maker.features(), *maker.outcomes()):
@@ -56,9 +56,6 @@ class _Maker:
         self.uncounted: list[str] = []
         """For these outcomes, the run counted only the events."""
 
-    def size(self, count: Count) -> float:
-        return count.unrounded if self._description.noise else count.rounded
-
     def features(self) -> Iterator[tuple[Tabulated, Frequencies]]:
         for name, feature in self._study.features.items():
             distribution = self._description.features[self._study.feature_names.index(name)]
@@ -77,8 +74,8 @@ class _Maker:
         for name, family in self._study.outcomes.items():
             measures = [one.name for one in self._study.measures if one.outcome == name]
             counted = [self._participants.outcomes[measure] for measure in measures]
-            known = self.size(counted[0].known)
-            missing = self.size(counted[0].missing)
+            known = counted[0].known.rounded
+            missing = counted[0].missing.rounded
             if isinstance(family, Number):
                 position = self._study.task_positions(name)[0]
                 task = self._study.tasks[position]
@@ -90,8 +87,8 @@ class _Maker:
                 deviations = np.r_[noise * _is_seen(distribution, noise), noise]
                 yield Tabulated(name, family, name), self._frequencies(points, people, deviations)
                 continue
-            reached = [known, *(self.size(one.events) for one in counted if one.events), 0]
-            people = np.r_[-np.diff(reached), missing].clip(0)
+            reached = [known, *(one.events.rounded for one in counted if one.events), 0]
+            people = np.r_[-np.diff(reached), float(missing)].clip(0)
             # A level is the difference of two counts, and the blanks are what both classes leave.
             deviations = np.full(len(people), 2**0.5 * self._description.class_noise)
             if isinstance(family, SurvivalOutcome):
@@ -104,11 +101,11 @@ class _Maker:
 
     def _within_total(self, distribution: Distribution, noise: float, *, is_number: bool) -> Floats:
         """Blanks that do not stand clear of the noise are taken as none."""
-        everyone = self._participants.everyone
-        blanks = min(distribution.blanks, everyone.unrounded)
+        everyone = self._participants.everyone.rounded
+        blanks = min(distribution.blanks, everyone)
         if blanks <= distribution.hidden:
             blanks = 0
-        known = Count.of(everyone.unrounded - blanks)
+        known = Count.whole(everyone - blanks)
         if is_number:
             return np.hstack([known.unrounded * distribution.shares, blanks])
         levels = apportioned(known, distribution.counts, noise)

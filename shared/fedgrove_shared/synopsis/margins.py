@@ -14,7 +14,10 @@ from fedgrove_shared.synopsis.grids import cell_edges, neighbours, with_cells_fo
 from fedgrove_shared.synopsis.variables import Variable
 
 NO_ONE = 0.1
-"""A tail that holds fewer people than this lies beyond the grid."""
+"""A tail that seems to hold fewer people than this lies beyond the fine part of the grid."""
+REACH = np.array([0.25, 0.75, 2.25])
+"""The grid goes on past each end by these multiples of that end's distance from the middle, since
+the second round can see a tail that the first could not."""
 LEAST_VARIANCE = 0.25
 """An exact count is taken to be this uncertain, so that it too has a weight."""
 
@@ -122,7 +125,8 @@ def refined(margin: Margin, histograms: Sequence[Counts], comparisons: int) -> M
     variance = max(histograms[-1].variance, LEAST_VARIANCE)
     departures = histograms[-1].cells[:-1] - people[:-1]
     excess = (departures**2 - CLEAR**2 * variance).clip(0)
-    people[:-1] = (people[:-1] + departures * excess / (excess + variance)).clip(NO_ONE)
+    kept = departures * excess / (excess + variance)
+    people[:-1] = _none_empty(people[:-1] + kept, margin.points)
     is_faint = all(mixture.is_faint for mixture in mixtures) and bool(histograms[-1].variance)
     return replace(margin, people=people, is_faint=is_faint)
 
@@ -143,9 +147,21 @@ def _bells_for(variable: Variable, whole: bool) -> Mixtures:
 
 
 def _counts_at(points: Floats, mixtures: list[Mixture], blanks: float) -> Floats:
-    """Every point keeps a few people, so that the later sums can still put more there."""
     counts = np.concatenate([mixture.at(points) for mixture in mixtures])
-    return np.hstack([counts.clip(NO_ONE), blanks])
+    return np.hstack([_none_empty(counts, points), blanks])
+
+
+def _none_empty(counts: Floats, points: Floats) -> Floats:
+    """Keep a few people at every point, so that the later sums can still put more there.
+
+    A point that is z standard deviations from the mean keeps `NO_ONE` ÷ z², so that however far out
+    it lies, it adds next to nothing to the variance.
+    """
+    values = np.resize(points, len(counts))
+    weights = counts.clip(1e-9)
+    squares = (values - np.average(values, weights=weights)) ** 2
+    z_squared = squares / max(np.average(squares, weights=weights), 1e-300)
+    return counts.clip(NO_ONE / z_squared.clip(1, 1e6))
 
 
 def _points(variable: Variable, mixtures: list[Mixture], size: int, *, whole: bool) -> Floats:
@@ -169,6 +185,8 @@ def _points(variable: Variable, mixtures: list[Mixture], size: int, *, whole: bo
         running = np.r_[0, measure[first : last + 1].cumsum()]
         points = np.interp(np.linspace(0, running[-1], size), running, edges[first : last + 2])
         points = points.round() if whole else _plain(points)
+    if len(points) > 1:
+        points = _extended(points, variable, whole=whole)
     if variable.kind == "follow-up":
         ties = np.union1d(ties, variable.cuts)
     else:
@@ -178,8 +196,15 @@ def _points(variable: Variable, mixtures: list[Mixture], size: int, *, whole: bo
     return points if len(points) > 1 else np.array(variable.range)
 
 
+def _extended(points: Floats, variable: Variable, *, whole: bool) -> Floats:
+    ends = points[[0, -1]]
+    beyond = ends + np.outer(REACH, ends - np.median(points))
+    beyond = beyond.round() if whole else np.column_stack([_plain(side) for side in beyond.T])
+    return np.union1d(points, beyond.clip(*variable.range))
+
+
 def _plain(points: Floats) -> Floats:
     """Round each point to a power of ten that is at most a fifth of the local step."""
-    units = 10 ** np.floor(np.log10(np.gradient(points).clip(1e-300) / 5))
+    units = 10 ** np.floor(np.log10(np.abs(np.gradient(points)).clip(1e-300) / 5))
     rounded: Floats = (points / units).round() * units
     return rounded

@@ -13,8 +13,9 @@ DEGREES_OF_FREEDOM = 3
 """A product's weight has Student's prior, so that two variables can be all but tied."""
 FREE_SCALE = 2.0
 """This is the scale of the total, of a level's log share, and of one variable's own terms."""
-OUTCOME_SCALE = 1.5
-"""This is the scale of a log odds ratio with an outcome. One between features has half of it."""
+OUTCOME_SCALE = 2.5
+"""This is the scale of a log odds ratio with an outcome (Gelman and others, 2008). One between
+features has half of it."""
 ROUGHNESS = 0.5
 """A number's log density departs from its first margin by a smooth curve with the standard
 deviation 1, and by this much more at each point."""

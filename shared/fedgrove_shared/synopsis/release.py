@@ -35,6 +35,8 @@ class Release:
     blocks: Sequence[BlockTotals]
     setting: tuple[Margin, Counts] | None
     """These are the people at each site or in each environment."""
+    everyone: tuple[float, float] | None
+    """This is their number and its variance, as the histograms' totals give it, if they can."""
 
     def populations(self) -> Iterator[Population]:
         """Yield one for each block. Each later one is raked to the first's shared variables."""
@@ -65,8 +67,8 @@ class Release:
         model = LogLinear(block, margins, tables, columns.pairs(), setting_pairs)
 
         parts = [Sums(np.zeros(1), np.full(1, np.inf))]
-        for counts, cells in zip(histograms, model.cells, strict=True):
-            parts.append(_sums(counts.cells[cells], counts.variance))
+        for counts, possible in zip(histograms, model.cells, strict=True):
+            parts.append(_sums(counts.cells[possible], counts.variance))
         parts.append(_pair_sums(totals.pairs, model))
         if totals.triples:
             parts.append(_sums(totals.triples.value, totals.triples.variance))
@@ -74,13 +76,15 @@ class Release:
             parts.append(_sums(totals.settings.value[scored].ravel(), totals.settings.variance))
         sums = Sums(*map(np.concatenate, zip(*parts, strict=True)))
         people = float(np.median([margin.people.sum() for margin in margins]))
-        sample, errors = fit(model, prior_of(model, columns), sums, people)
+        (cells, weights), errors = fit(model, prior_of(model, columns), sums, people)
+        if self.everyone:
+            weights, errors = _scaled(weights, errors, *self.everyone)
 
         dimensions = [
             Dimension.of(margin, table, levels)
             for margin, table, levels in zip(margins, tables, unscored, strict=True)
         ]
-        return Population.of(dimensions, sample.cells, sample.weights, errors)
+        return Population.of(dimensions, cells, weights, errors)
 
 
 def _sums(values: Floats, variance: float) -> Sums:
@@ -97,14 +101,24 @@ def _pair_sums(total: Total, model: LogLinear) -> Sums:
     variances = np.where(first == second, 4 * total.variance, total.variance)
     gaps = [np.zeros(1)]
     for margin, table in zip(model.margins, model.tables, strict=True):
-        is_between = not margin.variable.has_levels and (
-            not margin.whole or np.diff(margin.points).max() > 1
-        )
+        is_between = (np.diff(margin.points) > 1) | (not margin.whole)
         by_status = table[:-1].reshape(*margin.known.shape, table.shape[1])
-        between = np.minimum(margin.known[:, 1:], margin.known[:, :-1])[..., None]
-        gaps.append(is_between * (between * np.diff(by_status, axis=1) ** 2).sum(axis=(0, 1)) / 6)
+        between = is_between * np.minimum(margin.known[:, 1:], margin.known[:, :-1])
+        gaps.append((between[..., None] * np.diff(by_status, axis=1) ** 2).sum(axis=(0, 1)) / 6)
     variances += np.where(first == second, np.concatenate(gaps)[first], 0) ** 2
     return Sums(total.value[first, second], variances)
+
+
+def _scaled(
+    weights: Floats, errors: Floats, people: float, variance: float
+) -> tuple[Floats, Floats]:
+    """Give the weights this total, and its error.
+
+    The fit's own total runs high, since it can follow the noise in an empty cell up but not down.
+    """
+    shares = weights / weights.sum()
+    in_total = variance**0.5 * np.resize([1.0, 1.0, -1.0, -1.0], errors.shape[1])
+    return people * shares, errors + np.outer(shares, in_total - errors.sum(axis=0))
 
 
 def _raked(population: Population, first: Population) -> Population:

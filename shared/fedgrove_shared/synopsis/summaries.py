@@ -18,6 +18,9 @@ from fedgrove_shared.synopsis.grids import cell_edges
 from fedgrove_shared.synopsis.table import QUANTILES, SUMMARIES, Column, Line, Tabulated
 from fedgrove_shared.variables import Number
 
+STRETCH = 1.5
+"""A tail that the noise hides may well lie so many times as far from the median as it was put."""
+
 Tidy = Callable[[Floats], Floats]
 """This turns values that were read from between points into ones that the variable could have."""
 
@@ -69,7 +72,7 @@ def lines_of(
     if known.low > 1:
         shares = people[:-1] / known.value
         share_errors = (errors[:-1] - np.outer(shares, errors[:-1].sum(axis=0))) / known.value
-        summaries |= _moments(values, shares, share_errors, variable)
+        summaries |= _moments(values, shares, share_errors, variable, noisiest / known.value)
         summaries |= _quantiles(values, shares, share_errors, tidy)
     return column | {Line(name, "", key): summaries.get(key) for key in SUMMARIES}
 
@@ -90,12 +93,25 @@ def in_tens(column: Column) -> Column:
 
 
 def _moments(
-    values: Floats, shares: Floats, errors: Floats, variable: Number
+    values: Floats, shares: Floats, errors: Floats, variable: Number, unseen: float
 ) -> Iterator[tuple[str, Estimate]]:
-    mean = float(shares @ values)
-    yield "mean", Estimate.around(mean, _mean_square((values - mean) @ errors), *variable.range)
-    squares = (values - mean) ** 2
-    variance = Estimate.around(float(shares @ squares), _mean_square(squares @ errors), 0, np.inf)
+    """The noise hides where the outermost `unseen` share of people lie, at each end.
+
+    So the move that a figure would make if either tail were stretched counts as a standard error.
+    """
+    running = np.r_[0, shares.cumsum()]
+    tails = np.array([np.diff(running.clip(max=unseen)), np.diff(running.clip(1 - unseen))])
+    middle = np.interp(0.5, running, cell_edges(values))
+    stretched = (middle + STRETCH * (values - middle)).clip(*variable.range)
+
+    def estimate(terms: Floats, stretched_terms: Floats, low: float, high: float) -> Estimate:
+        moves = tails @ (stretched_terms - terms)
+        variance = _mean_square(terms @ errors) + float(moves @ moves)
+        return Estimate.around(float(shares @ terms), variance, low, high)
+
+    mean = estimate(values, stretched, *variable.range)
+    yield "mean", mean
+    variance = estimate((values - mean.value) ** 2, (stretched - mean.value) ** 2, 0, np.inf)
     # Rounding values to points that are h apart can move the variance by h² ÷ 4.
     rounding = float(shares @ np.diff(cell_edges(values)) ** 2) / 4
     low = max(variance.low - rounding, 0)

@@ -30,7 +30,7 @@ def model(tmp_path_factory):
     return folder / "coordinator" / "model"
 
 
-def test_describing_takes_three_trips_and_half_the_epsilon(idle, tmp_path):
+def test_describing_takes_three_trips_and_the_whole_epsilon(idle, tmp_path):
     study = Study.model_validate(small_study().model_dump() | {"report": {"by_site": True}})
     run = idle.propose(study, approving="bc", options=["--describe"])
     terms = idle.approve("a", run)
@@ -39,7 +39,7 @@ def test_describing_takes_three_trips_and_half_the_epsilon(idle, tmp_path):
     assert idle.finish_by_files(run, tmp_path / "box") == 3
     table = pd.read_csv(run.results / "table1.csv")
     assert table.loc[0, "a"] == pytest.approx(len(pd.read_csv(idle.table("a"))), abs=70)
-    assert budget(idle)["epsilon"] == pytest.approx(2, abs=1e-3)
+    assert budget(idle)["epsilon"] == pytest.approx(4, abs=1e-3)
     assert not list((idle.folder / "a").rglob("*.npz"))
 
 

@@ -118,10 +118,11 @@ def test_people_who_are_censored_early_are_not_missing(noise, tmp_path):
     table.loc[::2, ["t", "e"]] = 0.1, 0
     table.loc[:299, ["t", "e"]] = np.nan
     fedgrove.simulate(study_of(SURVIVAL, noise), table, tmp_path)
-    lines = pd.read_csv(tmp_path / "coordinator/report_files/participants.csv")
-    outcome = lines.set_index("Characteristic").loc["y"]
-    assert outcome.Missing == pytest.approx(300, abs=60 if noise else 0)
-    assert outcome.Value == pytest.approx((table.e * (table.t <= 5)).sum(), abs=60 if noise else 10)
+    lines = pd.read_csv(tmp_path / "coordinator/table1.csv")
+    outcome = lines[lines.variable == "y"].fillna("").set_index(["statistic", "level"])["all"]
+    assert outcome["missing", ""] == pytest.approx(300, abs=60 if noise else 0)
+    events = (table.e * (table.t <= 5)).sum()
+    assert outcome["count", "yes"] == pytest.approx(events, abs=60 if noise else 10)
 
 
 @pytest.mark.parametrize("noise", [False, True])
@@ -151,8 +152,8 @@ def test_a_count_is_judged_as_a_rate_with_its_exposure(noise, tmp_path):
     table = with_counts(5000, random)
     run = fedgrove.simulate(study_of(COUNT, noise), table, tmp_path)
     assert holds(run.summary.performance["y"].observed, 1.5 * np.exp(0.08) * (1 + np.exp(-0.5)) / 2)
-    lines = pd.read_csv(tmp_path / "coordinator/report_files/participants.csv")
-    assert lines.set_index("Characteristic").Value["y"] == pytest.approx(table.y.median(), abs=1)
+    lines = pd.read_csv(tmp_path / "coordinator/table1.csv").set_index(["variable", "statistic"])
+    assert lines.sort_index()["all"]["y", "median"].item() == pytest.approx(table.y.median(), abs=1)
     for page in ("coordinator", "sites/a"):
         assert "per unit of exposure (years)" in (tmp_path / page / "report.html").read_text(
             "utf-8"

@@ -97,7 +97,7 @@ def test_a_rare_level_is_hidden_and_named_as_suppressed(table, tmp_path):
     rare = table.assign(ward=["annex"] * 7 + ["east", "west", "west"] * 231)
     fedgrove.simulate(small_study(noise=False), rare, tmp_path)
     text = Page(tmp_path / "coordinator/report.html").text
-    assert "ward east 230 (33%) ±10 <10 west 460 (66%) ±10 annex <10 ±10 pulse" in text
+    assert "ward east 230 west 460 annex <10 pulse" in text
     assert "no weight of its own for annex" in text
     assert "This study turned noise off" in text
 

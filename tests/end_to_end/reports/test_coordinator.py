@@ -161,19 +161,21 @@ def test_the_methods_say_what_the_run_did(tmp_path, method, settings, said):
 
 def test_participants_are_one_table_whose_totals_agree(mixed_folder):
     lines, table = exhibit(mixed_folder, "participants"), mixed_table()
-    everyone, by_name = lines.Value[0], lines.set_index(["Characteristic", "Level"])
+    everyone = lines.Everyone[0]
+    by_name = lines.set_index(["Characteristic", "Level"])
+    values, margins = by_name.Everyone, by_name["Everyone (within)"]
+    missing = exhibit(mixed_folder, "missing").set_index("Variable").Everyone
+    for name in ("sex", "ward", "ill", "grade"):
+        assert values[name].sum() + missing[name] == everyone
     for name in ("sex", "ward"):
-        own = lines[lines.Characteristic == name]
-        hidden = int(own["Missing (withheld)"].iloc[0].removeprefix("under "))
-        assert 0 <= everyone - own.Value.sum() <= hidden
         for level, truth in table[name].value_counts().items():
-            assert abs(by_name.Value[name, level] - truth) <= by_name.Within[name, level]
+            assert abs(values[name, level] - truth) <= margins[name, level]
     for name in ("age", "pulse", "score"):
-        found = by_name.loc[name, "median (quartiles)"]
-        assert abs(found.Value - table[name].astype(float).median()) <= found.Within < 8
+        line = name, "median (quartiles)"
+        assert abs(values[line] - table[name].astype(float).median()) <= margins[line] < 8
     sizes = exhibit(mixed_folder, "sample_size").set_index("Outcome")
-    missing = lines.groupby("Characteristic").Missing.first()
-    assert set(sizes["With it known"] + missing[sizes.index]) == {everyone}
+    for name in ("ill", "score"):
+        assert sizes["With it known"][name] + missing[name] == everyone
     *settings, total = exhibit(mixed_folder, "sites").iloc[:, 2:].to_numpy()
     assert list(sum(settings)) == list(total)
     assert total[0] == everyone
@@ -191,7 +193,7 @@ def test_a_coarse_histogram_claims_no_more_digits_than_it_has(tmp_path):
     )
     fedgrove.simulate(study, table, tmp_path)
     rows = page_of(tmp_path).tables["Characteristics of the participants"]
-    assert rows[-1]["Value"] == "0.5 (0 to 1.5)"
+    assert "0.5 (0 to 1.5)" in [row["Everyone"].split(" ±")[0] for row in rows]
 
 
 @given(st.lists(st.floats(0, 500), min_size=1, max_size=12))

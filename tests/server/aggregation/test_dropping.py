@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cohorts import small_study, small_table
@@ -18,6 +19,7 @@ from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.protocol.messages import Envelope, Reply
 from fedgrove_shared.stages.describe.messages import CountMarginals, Histograms
+from fedgrove_shared.study.definition import Study
 from sites import budget, census, logged_mu_squared, registry
 
 SIZES = (150, 400, 200, 120, 100, 130)
@@ -196,3 +198,16 @@ def test_a_site_dropped_from_a_regression_fits_its_model(rounds, six, monkeypatc
     assert json.loads((run.results / "run.json").read_text())["dropped"] == ["f"]
     assert six.exchange("f", run, tmp_path).ok
     assert np.isfinite(linear["f"]).all() and linear["f"].std() > 0
+
+
+@pytest.mark.parametrize("kind", ["survey", "products"])
+def test_a_synopsis_describes_the_sites_that_stayed(six, kind):
+    fields = small_study().model_dump() | {"name": f"lost-in-{kind}", "report": {"by_site": True}}
+    run = six.propose(Study.model_validate(fields), None, ["--describe", "--deadline", "1h"])
+    finished(six, run, **{kind: "b"})
+    lines = pd.read_csv(run.results / "table1.csv").set_index(["variable", "statistic"])
+    counts = lines.loc["(records)"]
+    assert "b" not in counts
+    assert counts["all"]["count"] == pytest.approx(sum(SIZES) - SIZES[1], abs=40)
+    assert counts["c"]["count_low"] - 10 < SIZES[2] < counts["c"]["count_high"] + 10
+    assert counts[list("acdef")].loc["count"].sum() == pytest.approx(counts["all"]["count"], abs=1)

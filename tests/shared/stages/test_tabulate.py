@@ -73,13 +73,13 @@ def test_intervals_cover_the_pooled_figures(tmp_path):
     assert np.mean(widths) < 3
 
 
-def test_it_spends_half_the_epsilon_and_names_no_site(tmp_path):
+def test_it_spends_the_whole_epsilon_and_names_no_site(tmp_path):
     found = fedgrove.describe(mixed_study(), mixed_table((60,) * 4), tmp_path / "out")
     lines = (tmp_path / "out/sites/a/sent.jsonl").read_text().splitlines()
     sums = [one for line in lines for one in json.loads(line)["sums"]]
     spent = sum((one["sensitivity"] / one["noise"]) ** 2 for one in sums)
-    assert spent == pytest.approx(mu_of(2) ** 2)
-    assert found.attrs["privacy"]["epsilon"] == 2
+    assert spent == pytest.approx(mu_of(4) ** 2)
+    assert found.attrs["privacy"]["epsilon"] == 4
     assert len(lines) == 3
     assert "a" not in found
 

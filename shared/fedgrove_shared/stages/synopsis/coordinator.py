@@ -103,6 +103,7 @@ class Described:
         if not self.is_survey_current:
             histograms = [replace(counts, variance=np.inf) for counts in surveyed]
             setting = setting and (setting[0], replace(setting[1], variance=np.inf))
+        finer: list[Counts] = []
         if numbers := numbers_among([margin.variable for margin in margins]):
             variables = [margins[place].variable for place in numbers]
             grids = [margins[place].points for place in numbers]
@@ -120,7 +121,8 @@ class Described:
             )
             for n in range(len(design.blocks))
         ]
-        return Release(replace(design, margins=margins), histograms, blocks, setting)
+        everyone = count_everyone([*surveyed, *finer]) if self.is_survey_current else None
+        return Release(replace(design, margins=margins), histograms, blocks, setting, everyone)
 
 
 def run(federation: Federation) -> Described:
