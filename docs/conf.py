@@ -29,8 +29,8 @@ NAVIGATION = {
     ),
     "Guides for real sites": _pages("guides", "site coordinator offline services"),
     "Explanation": [
-        *_pages("explanation", "privacy reports statistics joint outcomes regression papers"),
-        *_pages("explanation", "performance measurements deployment architecture"),
+        *_pages("explanation", "privacy reports statistics synopsis joint outcomes regression"),
+        *_pages("explanation", "papers performance measurements deployment architecture"),
     ],
     "Reference": [
         *_pages("reference/generated", "commands study-file methods mapping python json codes"),
