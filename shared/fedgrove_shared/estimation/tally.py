@@ -45,6 +45,9 @@ class LabelTotals(NamedTuple):
     """This is Σ m."""
     noise: Floats
     """This is the variance of the noise in Σ m·y."""
+    case_mix: Floats
+    """Where the link is the log of a rate, this is the log of the mean relative rate of a task's
+    people, over everyone's."""
 
 
 class Tally(NamedTuple):

@@ -82,9 +82,10 @@ class DelayedEntry(Timing):
         smoothed = events.means.copy()
         intervals = self.shape[1]
         for tasks in (slice(0, intervals), slice(intervals, None)):
-            means, sizes, noise = (part[tasks] for part in events)
+            means, sizes, noise, case_mix = (part[tasks] for part in events)
             ends = self.bounds[1:][: len(means)]
-            hazards = smoothed_hazards(means / (1 - means), sizes * (1 - means), noise, ends, start)
+            at_risk = sizes * (1 - means)
+            hazards = smoothed_hazards(means / (1 - means), at_risk, case_mix, noise, ends, start)
             smoothed[tasks] = hazards / (1 + hazards)
         return smoothed
 

@@ -1,13 +1,16 @@
 """The intervals' hazards under delayed entry, drawn towards one log-linear trend in time.
 
 An interval that people enter only near its end has few events, and with noise may have no hazard
-but the noise's. So each interval's log rate has the prior
+but the noise's. So each interval's log baseline rate has the prior
 
     θ = a + b·t + ε,
 
 which is Gompertz's law with a departure ε of the interval's own. Its events have a mean of
-μ = exp(θ)·(time at risk), and a variance of μ plus the noise's. Fisher scoring finds the posterior
-mode, in which an interval with many clear events keeps its own rate.
+μ = exp(θ + c)·(time at risk), and a variance of μ plus the noise's. Fisher scoring finds the
+posterior mode, in which an interval with many clear events keeps its own rate.
+
+The offset c is the log of the mean relative hazard of those at risk. The frail die first, so crude
+rates rise ever more slowly (Vaupel and others, 1979), and their trend would overstate early ones.
 """
 
 import numpy as np
@@ -23,12 +26,12 @@ FLAT = 10.0
 
 
 def smoothed_hazards(
-    hazards: Floats, at_risk: Floats, noise: Floats, ends: Floats, start: float
+    hazards: Floats, at_risk: Floats, case_mix: Floats, noise: Floats, ends: Floats, start: float
 ) -> Floats:
     """Return each interval's hazard over its whole width, given its own rough one.
 
-    `at_risk` is each one's mean number of people at risk, and `noise` the variance in its events.
-    An interval that ends by the `start` is left as it is.
+    `at_risk` is each one's mean number of people at risk, `case_mix` is c, and `noise` is the
+    variance in its events. An interval that ends by the `start` is left as it is.
     """
     used = ends > start
     if not used.any():
@@ -41,17 +44,18 @@ def smoothed_hazards(
     precision = np.linalg.inv(covariance + HAZARD_SD**2 * np.eye(len(times)))
 
     events = (hazards * at_risk)[used]
-    time_at_risk = at_risk[used] * widths
-    overall = events.sum() / time_at_risk.sum()
+    weighted_widths = widths * np.exp(case_mix[used])
+    exposures = at_risk[used] * weighted_widths
+    overall = events.sum() / exposures.sum()
     log_ratios = np.zeros(len(times))
     for _ in range(STEPS):
-        means = overall * np.exp(log_ratios) * time_at_risk
+        means = overall * np.exp(log_ratios) * exposures
         # The number at risk has the same noise, which the hazard multiplies.
         signal = means / (means + noise[used] * (1 + (means / at_risk[used]) ** 2))
         score = signal * (events - means) - precision @ log_ratios
         log_ratios += np.linalg.solve(precision + np.diag(signal * means), score).clip(-1, 1)
     smoothed = hazards.copy()
-    smoothed[used] = overall * np.exp(log_ratios) * widths
+    smoothed[used] = overall * np.exp(log_ratios) * weighted_widths
     return smoothed
 
 

@@ -9,6 +9,7 @@ from cohorts import sites_of
 from counts import COUNT, with_counts
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.estimation.likelihoods import BERNOULLI, GAUSSIAN, POISSON
+from fedgrove_shared.stages.calibrate.coordinator import SITE_SD
 from fedgrove_shared.stages.calibrate.line import (
     Histogram,
     WithVariance,
@@ -120,3 +121,18 @@ def test_the_shared_rate_of_an_overdispersed_count_is_never_far_out():
         rates = shared.probabilities(table[["x", "z"]].to_numpy(float))[:, 0]
         ratios.append(rates @ table.years / table.y.sum())
     assert np.abs(np.subtract(ratios, 1)).max() < 0.2
+
+
+def test_a_site_may_correct_as_much_as_noise_left_in_a_rare_outcomes_level():
+    """The opening count of 25 events is rough, and must not decide how far sites may depart."""
+    random = np.random.default_rng(0)
+    table = people(1500, random)
+    table["y"] = random.random(len(table)) < expit(0.5 * table.x - 4.2)
+    study = study_of({"type": "binary"}, noise=True)
+    in_events = []
+    for seed in range(12):
+        shared = trained(study, table, seed)[0][MODEL]
+        risks = SiteModel.public(shared).probabilities(table[["x", "z"]].to_numpy(float))
+        level_variance = shared.calibration.site_spread[0, 0] ** 2 - SITE_SD[0] ** 2
+        in_events.append(level_variance**0.5 * risks.sum())
+    assert max(in_events) < 1.3 * min(in_events)

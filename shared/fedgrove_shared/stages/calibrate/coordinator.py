@@ -73,10 +73,14 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
         request,
         study,
     )
+    log_mean_rate = fit.intercept + fit.spread**2 / 2  # This is everyone's, for normal scores.
+    case_mix = likelihood.link(expected.sum(axis=0) / sizes) - log_mean_rate
     for name, family in study.outcomes.items():
         if tally := totals.get(pooled_name(name)):
             tasks = study.task_positions(name)
-            events = LabelTotals(mean[tasks], sizes[tasks], residuals.variance[tasks])
+            events = LabelTotals(
+                mean[tasks], sizes[tasks], residuals.variance[tasks], case_mix[tasks]
+            )
             mean[tasks] = family.smoothed_means(events, tally)
 
     slope = fit_slope(
@@ -107,7 +111,9 @@ def run(federation: Federation, description: Description, fit: Fit, part: float)
 
     # The level's sampling error comes from the sites' own rows, so they cannot correct it, and it
     # has no place in their prior (Henderson, 1975). They can correct its noise.
-    level_variance = residuals.variance / information**2
+    fitted = likelihood.mean(levels.intercept + slope.value * scores.offsets)
+    fitted_information = (scores.sizes * likelihood.variance(fitted)).sum(axis=(0, 1))
+    level_variance = residuals.variance / fitted_information**2
     site_variances = [
         (SITE_SD[0] * moments.units) ** 2 + level_variance + levels.shift_variance,
         SITE_SD[1] ** 2 + slope.variance,
