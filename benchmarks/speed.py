@@ -22,11 +22,14 @@ from pathlib import Path
 import speed_commands
 import speed_peers
 import speed_scale
+import speed_synopsis
 from speed_process import duration
 
 TABLES = {
     "studies": speed_peers.studies,
     "flare": speed_peers.flare,
+    "aim": speed_synopsis.aim,
+    "synopsis": speed_synopsis.synopsis,
     "million": speed_scale.million,
     "one-site": speed_scale.one_site,
     "growth": speed_scale.growth,

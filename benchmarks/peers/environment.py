@@ -16,6 +16,7 @@ VERSIONS = {
     "lifelines": "0.30.3",
     "scikit-survival": "0.28.0",
     "interpret-core": "0.7.8",
+    "dpmm": "0.1.9",
 }
 BESIDES = {
     "nvflare": ("torch", "pandas", "scikit-learn"),

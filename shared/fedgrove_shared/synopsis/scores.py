@@ -12,6 +12,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation.life_table import CENSORED, EVENT
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.synopsis.margins import Margin
 
 MAX_LEVEL_SCORES = 50
@@ -55,7 +56,8 @@ def scores_of(margin: Margin, degrees: int, noise: float, *, is_curved: bool) ->
         curves = _cosines(shares, min(len(shares), MAX_LEVEL_SCORES))
         scores = _orthogonal([_ranks(shares), *curves[1:]], shares, 1, 1e-3)
     elif kind == "follow-up":
-        scores = _orthogonal(_hazard_functions(margin), shares, margin.variable.statuses, 0.01)
+        functions = _hazard_functions(margin, noise)
+        scores = _orthogonal(functions, shares, margin.variable.statuses, 0.01)
     else:
         hidden = min(noise / 5 / known.sum(), 0.01)
         ends = np.searchsorted(shares.cumsum(), [hidden, 1 - hidden]).clip(0, len(shares) - 1)
@@ -136,18 +138,21 @@ def _cosines(shares: Floats, count: int) -> list[Floats]:
     return [np.cos(np.pi * order * _ranks(shares)) for order in range(1, count + 1)]
 
 
-def _hazard_functions(margin: Margin) -> list[Floats]:
+def _hazard_functions(margin: Margin, noise: float) -> list[Floats]:
     """Return the functions of a time t and its status on which a Cox model's equations rest.
 
     The first is the martingale residual δ − H(t), with δ the event's indicator and H the
     Nelson-Aalen cumulative hazard. With δ it is also what imputation needs (White and Royston,
     2009). Then come any competing event, the event by the last horizon, the time's rank, and early
     events against late ones.
+
+    H stands still once those at risk are lost in the `noise` of a count. It would otherwise soar
+    among people who are not there, and they would soak up every association.
     """
     counts = margin.known
     ending = counts.sum(axis=0)
     at_risk = ending[::-1].cumsum()[::-1] - ending / 2
-    hazards = counts[EVENT] / at_risk
+    hazards = np.where(at_risk > CLEAR * noise, counts[EVENT] / at_risk, 0)
     statuses = np.arange(len(counts)).repeat(counts.shape[1])
     cumulative = np.tile(hazards.cumsum() - hazards / 2, len(counts))
     times = np.tile(margin.points, len(counts))
