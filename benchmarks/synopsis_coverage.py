@@ -1,14 +1,18 @@
 """How often the intervals of `explore` hold the truth, term by term, at the default ε.
 
     python benchmarks/synopsis_coverage.py [SAMPLES] [PEOPLE...]
+    python benchmarks/synopsis_coverage.py attenuation
 
 The population has a skewed number, a level that 2% have, two variables with blanks, a confounded
 treatment, and an interaction and a curve that the study does not declare. The truth is the fit of
 statsmodels to all its complete cases. Each sample has its own people and its own noise.
+
+`attenuation` shows how far a Cox model's coefficients fall short as its effects grow.
 """
 
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -136,5 +140,42 @@ def main(samples="100", *sizes):
         print(by_term.astype(float).round(2).to_string(), end="\n\n", flush=True)
 
 
+def attenuation(people=30_000):
+    features = {name: FEATURES[name] for name in ("age", "treated", "stage")}
+    fields = {"features": features, "outcomes": {"death": OUTCOMES["death"]}}
+    study = fedgrove.Study.model_validate({"name": "cox", "columns": {"site": "site"}} | fields)
+    print("strength  events  Var(η)·events  shortfall  worst z")
+    for seed, (strength, rate) in enumerate(product((0.4, 1, 1.5), (0.01, 0.1, 0.5))):
+        random = np.random.default_rng(seed)
+        age = random.normal(62, 12, people).round().clip(18, 100)
+        treated = random.integers(0, 2, people)
+        stage = random.choice(4, people, p=[0.4, 0.3, 0.2, 0.1])
+        x = np.column_stack([age, treated, stage == 1, stage == 2, stage == 3])
+        x = x - x.mean(axis=0)
+        truth = strength * np.array([0.04, -0.5, 0.7, 1.4, 2.1])
+        death = random.exponential(np.exp(-x @ truth) / rate)
+        censoring = random.uniform(1, 10, people)
+        columns = {
+            "site": random.choice(list("abcde"), people),
+            "age": age,
+            "treated": treated,
+            "stage": np.array(STAGES)[stage],
+            "years": np.minimum(death, censoring).round(3).clip(0.001),
+            "died": (death < censoring).astype(int),
+        }
+        synopsis = synopsis_of(study, pd.DataFrame(columns), seed)
+        found = fedgrove.explore(synopsis, "death ~ age + treated + stage").coefficients
+        events = np.mean(death < censoring)
+        variance = np.var(x @ truth)
+        shortfall = 1 - np.mean((x @ found.coefficient) * (x @ truth)) / variance
+        worst = ((found.coefficient - truth) / found.standard_error).abs().max()
+        print(
+            f"{strength:8} {events:7.2f} {variance * events:14.2f} {shortfall:10.2f} {worst:8.1f}"
+        )
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:] == ["attenuation"]:
+        attenuation()
+    else:
+        main(*sys.argv[1:])

@@ -108,7 +108,7 @@ def _scope(synopsis: Synopsis) -> Scope:
     places = {SITE: synopsis.sites, ENVIRONMENT: synopsis.environments}
     names = filter(synopsis.has, [*study.features, *study.outcomes, *places])
     unmeasured = {name: synopsis.unmeasured_levels(name) for name in names}
-    return Scope(study, places, unmeasured, is_exact=synopsis.epsilon is None)
+    return Scope(study, places, unmeasured, is_exact=synopsis.epsilon is None, is_pairwise=True)
 
 
 def _tabulate(answer: Answer, by: str | None) -> None:

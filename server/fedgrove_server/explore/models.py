@@ -22,6 +22,9 @@ from fedgrove_shared.outcomes.ordinal import OrdinalOutcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.synopsis.cohort import Cohort
 
+COX_ATTENUATION = 0.2
+"""This is measured by `benchmarks/synopsis_coverage.py attenuation`."""
+
 Fitter = Callable[[WeightedModel], WeightedFit]
 Predictor = Callable[[Floats, Floats], tuple[Floats, Floats]]
 """Given rows × columns and a share for each row, this returns rows × targets of the predicted mean.
@@ -89,6 +92,10 @@ class OutcomeModel(ABC):
     @property
     def events(self) -> float | None:
         return None
+
+    def attenuation(self, linear: Floats) -> float:
+        """Return the share by which sums of pairs alone understate these linear predictors."""
+        return 0
 
 
 class _Generalised(OutcomeModel):
@@ -246,6 +253,15 @@ class ProportionalHazards(OutcomeModel):
     @property
     def events(self) -> float:
         return float(self.cohort.weights @ (self.spells.status == life_table.EVENT))
+
+    def attenuation(self, linear: Floats) -> float:
+        """Return a multiple of the mean of H·η², for the cumulative hazard H and the predictor η.
+
+        The likelihood has the term H·exp(η), whose part in η² joins the time to two features at
+        once. The mean of H is the share of people who have the event.
+        """
+        variance = float(np.cov(linear, aweights=self.cohort.weights, ddof=0))
+        return COX_ATTENUATION * variance * self.events / float(self.cohort.weights.sum())
 
 
 MODELS: dict[str, type[OutcomeModel]] = {

@@ -62,6 +62,8 @@ class Regression:
 
     design: FormulaDesign
     model: OutcomeModel
+    cohort: Cohort
+    """These are the complete cases."""
     basis: Basis
     fitter: Fitter
     fit: WeightedFit
@@ -73,11 +75,6 @@ class Regression:
     covariance: Floats
     standings: tuple[Standing, ...]
     """A term's figures mean nothing unless its standing `is_shown`."""
-
-    @property
-    def cohort(self) -> Cohort:
-        """Return the complete cases."""
-        return self.model.cohort
 
     @property
     def people(self) -> float:
@@ -110,6 +107,8 @@ def regression(cohort: Cohort, study: Study | Scope, formula: Formula) -> Regres
     intercepts = model.intercepts
     to_study = basis.to_study_scale(len(intercepts))
     slopes = slice(len(intercepts), None)
+    if scope.is_pairwise and (share := model.attenuation(scaled @ fit.parameters[slopes])):
+        complete = complete.with_error(fit.influence, share * fit.parameters)
     has_prior = np.zeros(len(fit.parameters), bool)
     has_prior[slopes] = fit.precisions[slopes] > fitter.faint
     noise = complete.synopsis_covariance(fit.influence)
@@ -134,6 +133,7 @@ def regression(cohort: Cohort, study: Study | Scope, formula: Formula) -> Regres
     return Regression(
         design=design,
         model=model,
+        cohort=complete,
         basis=basis,
         fitter=fitter,
         fit=fit,

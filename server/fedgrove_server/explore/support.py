@@ -61,6 +61,8 @@ class Scope:
     """By variable, these are the levels that have no sums of their own."""
     is_exact: bool = False
     """With exact sums, nothing is shown of a few people."""
+    is_pairwise: bool = False
+    """The rows were fitted to sums of pairs, and are not real people's."""
 
     def levels(self, name: str) -> tuple[str, ...]:
         """Return the levels of a feature or a place. A number has none."""

@@ -34,6 +34,17 @@ class Cohort:
             self, columns=columns, weights=self.weights[chosen], errors=self.errors[chosen]
         )
 
+    def with_error(self, influence: Floats, moves: Floats) -> "Cohort":
+        """Return the cohort with a further error, which moves some estimates by so much either way.
+
+        With U their influence, the least such change in the weights is w·U·(Uᵀ·diag(w)·U)⁻¹·moves.
+        """
+        multipliers = np.linalg.lstsq(self.sampling_covariance(influence), moves)[0]
+        change = self.weights * (influence @ multipliers)
+        signs = np.resize([1, -1], self.errors.shape[1])
+        further = np.outer(change, signs).astype(self.errors.dtype)
+        return replace(self, errors=self.errors + further)
+
     def sampling_covariance(self, influence: Floats) -> Floats:
         """Return estimates × estimates, given rows × estimates of their influence."""
         covariance: Floats = (influence.T * self.weights) @ influence

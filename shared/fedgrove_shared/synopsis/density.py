@@ -43,9 +43,7 @@ class Mixtures:
     """This holds the bells and ties from which one variable's distribution is made."""
 
     def __init__(self, variable: Variable, *, whole: bool) -> None:
-        survey = survey_points(variable)
-        places = np.arange((len(survey) - 1) * SUBDIVISIONS + 1) / SUBDIVISIONS
-        values = np.interp(places, np.arange(len(survey)), survey)
+        values = _subdivided(variable)
         self.ties = likely_ties(variable)
         is_beside_tie = np.isclose(values[:, None], self.ties, 1e-6, least_magnitude(variable) / 99)
         values = np.r_[values[~is_beside_tie.any(axis=1)], self.ties]
@@ -100,6 +98,24 @@ class Mixture(NamedTuple):
         """Return the counts that linear binning would give at these points."""
         counts: Floats = self.people @ binning_matrix(points, self.values)
         return counts
+
+
+def is_unresolved(variable: Variable, points: Floats, people: Floats) -> bool:
+    """Say whether these people's values vary by less than the narrowest bell.
+
+    Years do so in a range from 0 to 9999. The margin is then far too wide, so scores are alike.
+    """
+    mean = np.average(points, weights=people)
+    deviation = np.sqrt(np.average((points - mean) ** 2, weights=people))
+    values = _subdivided(variable)
+    return bool(deviation < np.interp(mean, values, np.gradient(values)))
+
+
+def _subdivided(variable: Variable) -> Floats:
+    survey = survey_points(variable)
+    places = np.arange((len(survey) - 1) * SUBDIVISIONS + 1) / SUBDIVISIONS
+    values: Floats = np.interp(places, np.arange(len(survey)), survey)
+    return values
 
 
 def _bells(scale: Floats, width: float) -> Floats:

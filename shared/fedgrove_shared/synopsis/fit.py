@@ -174,7 +174,7 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
     settled = 0
     for number in range(MAX_SAMPLES):
         if number:
-            sample = model.resampled(sample, theta, search_rows, 2, random)
+            sample, theta = model.resampled(sample, theta, search_rows, 2, random)
         state = state_on(sample, theta, 1)
         factor = state.linearised()[1]
         is_settled = state.newton_step(factor)[1] < SETTLED * model.size
@@ -185,7 +185,7 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
         if settled == 2:
             break
 
-    state = state_on(model.resampled(sample, theta, final_rows, 4, random), theta, FINAL_SLACK)
+    state = state_on(*model.resampled(sample, theta, final_rows, 4, random), FINAL_SLACK)
     jacobian, factor = state.linearised()
     for _ in range(MAX_HESSIANS):
         state = state.descend(factor, 0)
@@ -206,12 +206,14 @@ def _errors(
 
         Δ = H⁻¹·(Jᵀ·diag(σ⁻²)·(Σ c·t·d + e) + p),
 
-    and a row's weight is out by w·tᵀΔ − d. For a figure that the sums settle, d cancels.
+    and a row's weight is out by w·tᵀΔ − d. For a figure that the sums settle, d cancels. A sum
+    that the fit misses by more than its noise takes that miss as its noise, so a poor fit shows.
     """
     weights = state.weights[:, None]
     spreads = np.sqrt(weights * (1 + weights.sum() * APPROXIMATION**2 + weights))
     departures = spreads * random.standard_normal((len(weights), DRAWS), np.float32)
-    deviations = np.sqrt(np.nan_to_num(sums.variances, posinf=0))[:, None]
+    variances = np.maximum(sums.variances, state.residuals**2)
+    deviations = np.sqrt(np.nan_to_num(variances, posinf=0))[:, None]
     noise = deviations * random.standard_normal((len(deviations), DRAWS))
     misfits = (state.rows.sums(departures) + noise) * np.sqrt(state.precisions)[:, None]
     pulls = jacobian.T @ misfits + state.prior.random_pulls(state.theta, DRAWS, random)

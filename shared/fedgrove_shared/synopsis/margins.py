@@ -177,7 +177,7 @@ def _points(variable: Variable, mixtures: list[Mixture], size: int, *, whole: bo
     is_inside = (people.cumsum() > NO_ONE) & (people[::-1].cumsum()[::-1] > NO_ONE)
     people = np.where(np.isin(values, ties) | ~is_inside, 0, people)
     points = values[people > 0]
-    if len(points) > size or not whole:
+    if len(points) > size or (np.diff(points) > 1).any() or not whole:
         edges = cell_edges(values)
         cube_roots = np.cbrt(people * np.diff(edges) ** 2)
         measure = people / max(people.sum(), 1e-300) + cube_roots / max(cube_roots.sum(), 1e-300)

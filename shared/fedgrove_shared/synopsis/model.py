@@ -7,9 +7,14 @@ The expected number of people in a row x of cells is
 where mᵥ is variable v's first margin. The terms t are 1, an indicator for each cell, and each
 product of scores that was summed. Of all populations with given sums of t, this form has the
 greatest entropy (Räisä and others, 2023).
+
+A variable with blanks is two in the model: a value that everyone has, and a flag that hides it. No
+term ties those two, so values are missing at random (Rubin, 1976). A hidden value adds nothing to
+the sums, but still confounds the others. If it did not, an association would have to be the same
+with a confounder held fixed and with it blank, and would be only partly adjusted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +27,10 @@ from fedgrove_shared.synopsis.margins import NO_ONE, Margin
 from fedgrove_shared.synopsis.products import CONSTANT, Block
 
 Singles = NDArray[np.float32]
+BATCH = 4096
+MAX_GROWTH = 2
+"""Drawing rows afresh may multiply a cell's people by so much, and add one more."""
+MAX_SCALINGS = 10
 
 
 class Sample(NamedTuple):
@@ -32,48 +41,37 @@ class Sample(NamedTuple):
 
 
 class Evaluated(NamedTuple):
-    """These are a sample's terms, and what clipping does to them."""
+    """Each of these is terms × rows."""
 
     terms: Singles
-    """This is terms × rows."""
-    factors: list[tuple[slice, Floats]]
-    """Each span of the terms is multiplied, row by row, by its factors before it is summed."""
+    summands: Singles
+    """These are the terms as a site would sum them: clipped, and without the hidden values."""
 
     def sums(self, weights: Floats) -> Floats:
-        """Return the clipped terms' weighted sums. `weights` is rows, or rows × any number."""
-        sums = [
-            self.terms[span] @ (weights.T * factors).T.astype(np.float32)
-            for span, factors in self.factors
-        ]
-        return np.concatenate(sums, dtype=np.float64)
+        """Return the weighted sums. `weights` is rows, or rows × any number."""
+        return (self.summands @ weights.astype(np.float32)).astype(np.float64)
 
     def combination(self, coefficients: Floats) -> Floats:
-        """Return, for each row, this combination of its clipped terms."""
-        single = coefficients.astype(np.float32)
-        parts = [factors * (single[span] @ self.terms[span]) for span, factors in self.factors]
-        combined: Floats = np.sum(parts, axis=0)
-        return combined
+        """Return, for each row, this combination of its summands."""
+        return (coefficients.astype(np.float32) @ self.summands).astype(np.float64)
 
     def tilts(self, step: Floats) -> Floats:
         """Return the change in each row's log weight, as rows or rows × any number of steps."""
         return (self.terms.T @ step.astype(np.float32)).astype(np.float64)
 
     def jacobian(self, weights: Floats) -> Floats:
-        """Return the derivative of each clipped sum in each entry of θ."""
-        jacobian = np.empty((len(self.terms), len(self.terms)))
-        for span, factors in self.factors:
-            roots = np.sqrt(weights * factors).astype(np.float32)
-            rooted = self.terms[span] * roots
-            jacobian[span, span] = rooted @ rooted.T  # a matrix times itself takes half the time
-            rooted *= roots
-            for others in (slice(0, span.start), slice(span.stop, None)):
-                jacobian[span, others] = rooted @ self.terms[others].T
+        """Return the derivative of each sum in each entry of θ."""
+        jacobian = np.zeros((len(self.terms), len(self.terms)))
+        for start in range(0, len(weights), BATCH):
+            rows = slice(start, start + BATCH)
+            weighted = self.summands[:, rows] * weights[rows].astype(np.float32)
+            jacobian += weighted @ self.terms[:, rows].T
         return jacobian
 
     def monte_carlo_variances(self, weights: Floats) -> Floats:
         """Return how far each sum would vary between samples of this size: Σ (w·t)²."""
         squares = (weights**2).astype(np.float32)
-        return np.array([row @ (row * squares) for row in self.terms], np.float64)
+        return np.array([row @ (row * squares) for row in self.summands], np.float64)
 
 
 @dataclass(frozen=True)
@@ -82,11 +80,13 @@ class LogLinear:
 
     block: Block
     margins: Sequence[Margin]
-    """These are the block's, and then that of the sites or environments if there are any."""
+    """These are the block's values, each followed by any flag, and then any setting."""
     tables: Sequence[Floats]
     """Each variable's is cells × scores. A setting's scores are indicators, and follow z."""
     pairs: Ints
     setting_pairs: Ints
+    flags: Mapping[int, int]
+    """By the position of each value that can be blank, this gives that of its flag."""
 
     @cached_property
     def cells(self) -> list[Ints]:
@@ -113,12 +113,12 @@ class LogLinear:
         shares = [margin.people / margin.people.sum() for margin in self.margins]
         cells = np.array([random.choice(len(share), rows, p=share) for share in shares])
         sample = Sample(cells, np.full(rows, people / rows))
-        return self._swept(sample, np.zeros(self.size), self._boosts(shares, people), random)
+        return self._swept(sample, np.zeros(self.size), shares, random)[0]
 
     def resampled(
         self, sample: Sample, theta: Floats, rows: int, sweeps: int, random: np.random.Generator
-    ) -> Sample:
-        """Return fresh rows from the model, given weighted ones from it.
+    ) -> tuple[Sample, Floats]:
+        """Return fresh rows from the model, given weighted ones from it, and θ as `_swept` left it.
 
         This is a step of sequential Monte Carlo (Del Moral and others, 2006): systematic
         resampling, and then Gibbs sweeps. Resampling moves people between patterns that Gibbs
@@ -129,17 +129,30 @@ class LogLinear:
             np.bincount(cells, sample.weights, len(margin.people)) / people
             for cells, margin in zip(sample.cells, self.margins, strict=True)
         ]
-        boosts = self._boosts(shares, people)
-        running = np.cumsum(sample.weights * _boost(sample.cells, boosts))
+        running = np.cumsum(sample.weights * _boost(sample.cells, self._boosts(shares, people)))
         marks = (random.random() + np.arange(rows)) / rows * running[-1]
         chosen = np.searchsorted(running, marks).clip(max=len(running) - 1)
         sample = Sample(sample.cells[:, chosen], np.full(rows, people / rows))
         for _ in range(sweeps):
-            sample = self._swept(sample, theta, boosts, random)
-        return sample
+            sample, theta = self._swept(sample, theta, shares, random)
+        return sample, theta
 
     def evaluated(self, cells: Ints) -> Evaluated:
         z = self._scores(cells)
+        terms = self._terms(cells, z)
+        cells = cells.copy()
+        for value, flag in self.flags.items():
+            cells[value, cells[flag] == 1] = -1
+            z[self._score_spans[value]] *= cells[flag] == 0
+        summands = self._terms(cells, z)
+        pairs, triples, settings = self.product_spans
+        measured = z[: self.pairs.max() + 1].T.astype(np.float64)
+        summands[pairs] *= self.block.pair_factors(measured).astype(np.float32)
+        summands[triples] *= self.block.triple_factors(summands[triples].T.astype(np.float64))
+        summands[settings] *= self.block.setting_factors(measured).astype(np.float32)
+        return Evaluated(terms, summands)
+
+    def _terms(self, cells: Ints, z: Singles) -> Singles:
         terms = np.empty((self.size, cells.shape[1]), np.float32)
         terms[0] = 1
         for span, possible, column in zip(self.cell_spans, self.cells, cells, strict=True):
@@ -148,16 +161,8 @@ class LogLinear:
         for span, entries in ((pairs, self.pairs), (settings, self.setting_pairs)):
             for row, (first, second) in zip(terms[span], entries.tolist(), strict=True):
                 np.multiply(z[first], z[second], out=row)
-        measured = z[: self._score_spans[len(self.block.variables) - 1].stop].T.astype(np.float64)
-        triple_terms = self.block.triple_terms(measured)
-        terms[triples] = triple_terms.T
-        factors = [
-            (slice(0, pairs.start), np.ones(cells.shape[1])),
-            (pairs, self.block.pair_factors(measured)),
-            (triples, self.block.triple_factors(triple_terms)),
-            (settings, self.block.setting_factors(measured)),
-        ]
-        return Evaluated(terms, [pair for pair in factors if pair[0].stop > pair[0].start])
+        terms[triples] = self.block.triple_terms(z.T).T
+        return terms
 
     @cached_property
     def _score_spans(self) -> list[slice]:
@@ -182,17 +187,26 @@ class LogLinear:
         ]
 
     def _swept(
-        self, sample: Sample, theta: Floats, boosts: list[Floats], random: np.random.Generator
-    ) -> Sample:
-        """Draw each variable in turn, given the others."""
+        self, sample: Sample, theta: Floats, shares: Sequence[Floats], random: np.random.Generator
+    ) -> tuple[Sample, Floats]:
+        """Draw each variable in turn, given the others. The cells had these `shares` of the people.
+
+        θ was fitted on rows that may have lacked some combination of rare cells, and may give that
+        a vast weight. So a cell's own entry of θ is lowered if it would outgrow its share.
+        """
+        people = sample.weights.sum()
         cells = sample.cells.copy()
+        theta = theta.copy()
         z = self._scores(cells)
+        boosts = self._boosts(shares, people)
         boost = _boost(cells, boosts)
         couplings = self._couplings(theta)
         for variable, possible in enumerate(self.cells):
             log_odds = self._log_odds(variable, z, theta, couplings)
+            limits = MAX_GROWTH * shares[variable][possible] + 1 / people
+            odds, lowered = _odds_within(log_odds, 1 / boost, limits)
+            theta[self.cell_spans[variable]] -= lowered
             boost -= boosts[variable][cells[variable]]
-            odds = np.exp((log_odds - log_odds.max(axis=0)).clip(-60))
             odds *= np.add(boost.clip(1), boosts[variable][possible, None], dtype=np.float32)
             for cell in range(1, len(odds)):  # this is several times quicker than `cumsum`
                 odds[cell] += odds[cell - 1]
@@ -201,7 +215,7 @@ class LogLinear:
             boost += boosts[variable][cells[variable]]
             z[self._score_spans[variable]] = self.tables[variable].T[:, cells[variable]]
         weights = 1 / _boost(cells, boosts)
-        return Sample(cells, weights * sample.weights.sum() / weights.sum())
+        return Sample(cells, weights * people / weights.sum()), theta
 
     def _couplings(self, theta: Floats) -> Singles:
         """Return the symmetric matrix A for which the pairs add ½·zᵀAz to a row's log weight."""
@@ -230,6 +244,23 @@ class LogLinear:
                 target[mine[0]] += np.float32(weight) * z[others].prod(axis=0)
         log_odds: Singles = table @ slopes + alone[:, None].astype(np.float32)
         return log_odds + table**2 @ curvatures if self.block.triples else log_odds
+
+
+def _odds_within(log_odds: Singles, weights: Floats, limits: Floats) -> tuple[Singles, Floats]:
+    """Return cells × rows of odds, and how far each cell's log odds had to be lowered.
+
+    No cell's expected share of the weighted rows is then much above its limit.
+    """
+    lowered = np.zeros(len(limits))
+    for _ in range(MAX_SCALINGS):
+        odds = np.exp((log_odds - log_odds.max(axis=0)).clip(-60))
+        shares = odds @ (weights / weights.sum() / odds.sum(axis=0)).astype(np.float32)
+        if (shares < MAX_GROWTH * limits).all():
+            break
+        excess = np.log((shares / limits).clip(1))
+        lowered += excess
+        log_odds = log_odds - excess[:, None].astype(np.float32)
+    return odds, lowered
 
 
 def _spans(sizes: Sequence[int], start: int) -> list[slice]:

@@ -28,7 +28,7 @@ class Dimension(Schema):
     hidden_blanks: tuple[float, float]
     """If it was given no blanks, these are the likeliest number in the noise, and the most."""
     is_faint: bool
-    """Apart from any ties, the noise hides where its values lie, so it has no mean."""
+    """Apart from any ties, the noise or too wide a range hides its values, so it has no mean."""
 
     @classmethod
     def of(cls, margin: Margin, table: Floats, unscored_levels: tuple[int, ...]) -> Self:

@@ -1,14 +1,15 @@
 """The sums of a `describe` run, and the population that each block of them gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats
+from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.limits import MAX_SYNOPSIS_TERMS
 from fedgrove_shared.privacy.statistic import Total
+from fedgrove_shared.synopsis.density import is_unresolved
 from fedgrove_shared.synopsis.design import Design
 from fedgrove_shared.synopsis.fit import Sums, fit
 from fedgrove_shared.synopsis.margins import Counts, Margin
@@ -17,6 +18,7 @@ from fedgrove_shared.synopsis.population import Dimension, Population
 from fedgrove_shared.synopsis.prior import prior_of
 from fedgrove_shared.synopsis.products import Block
 from fedgrove_shared.synopsis.scores import unscored_levels
+from fedgrove_shared.synopsis.variables import Variable
 
 RAKING_CYCLES = 50
 
@@ -64,12 +66,16 @@ class Release:
             unscored.append(tuple(sorted(others.tolist())))
         settings, entries = np.divmod(np.arange(len(scored) * width), width)
         setting_pairs = np.column_stack([entries, width + settings])
-        model = LogLinear(block, margins, tables, columns.pairs(), setting_pairs)
+        modelled = _Modelled()
+        for margin, table, counts in zip(margins, tables, histograms, strict=True):
+            modelled.add(margin, table, counts)
+        pairs = columns.pairs()
+        model = LogLinear(
+            block, modelled.margins, modelled.tables, pairs, setting_pairs, modelled.flags
+        )
 
-        parts = [Sums(np.zeros(1), np.full(1, np.inf))]
-        for counts, possible in zip(histograms, model.cells, strict=True):
-            parts.append(_sums(counts.cells[possible], counts.variance))
-        parts.append(_pair_sums(totals.pairs, model))
+        parts = [_sums(np.zeros(1), np.inf), *modelled.sums]
+        parts.append(_pair_sums(totals.pairs, pairs, margins, tables))
         if totals.triples:
             parts.append(_sums(totals.triples.value, totals.triples.variance))
         if totals.settings:
@@ -80,27 +86,73 @@ class Release:
         if self.everyone:
             weights, errors = _scaled(weights, errors, *self.everyone)
 
+        cells = modelled.observed(cells)
         dimensions = [
-            Dimension.of(margin, table, levels)
-            for margin, table, levels in zip(margins, tables, unscored, strict=True)
+            Dimension.of(_judged(margin, own, weights), table, levels)
+            for margin, own, table, levels in zip(margins, cells, tables, unscored, strict=True)
         ]
         return Population.of(dimensions, cells, weights, errors)
+
+
+@dataclass
+class _Modelled:
+    """These are the model's variables, in which one with blanks is a value and a flag."""
+
+    margins: list[Margin] = field(default_factory=list)
+    tables: list[Floats] = field(default_factory=list)
+    sums: list[Sums] = field(default_factory=list)
+    flags: dict[int, int] = field(default_factory=dict)
+
+    def add(self, margin: Margin, table: Floats, counts: Counts) -> None:
+        known = margin.known.sum()
+        blanks = margin.people[-1]
+        if not (known and blanks):
+            self._add(margin, table, counts)
+            return
+        self.flags[len(self.margins)] = len(self.margins) + 1
+        everyone = np.r_[margin.people[:-1] * (known + blanks) / known, 0]
+        self._add(replace(margin, people=everyone), table[:, :-1], counts)
+        flag = Variable("", "", "category", (0, 1))
+        self.margins.append(Margin(flag, np.arange(2.0), np.r_[known, blanks, 0], True, (0, 0)))
+        self.tables.append(table[[0, -1, -1], -1:])
+        self.sums.append(Sums(np.r_[0, counts.cells[-1]], np.r_[np.inf, counts.variance]))
+
+    def observed(self, cells: Ints) -> Ints:
+        """Return the rows with each value and its flag as one variable again."""
+        cells = cells.copy()
+        for value, flag in self.flags.items():
+            cells[value, cells[flag] == 1] = len(self.margins[value].people) - 1
+        return np.delete(cells, list(self.flags.values()), axis=0)
+
+    def _add(self, margin: Margin, table: Floats, counts: Counts) -> None:
+        self.margins.append(margin)
+        self.tables.append(table)
+        self.sums.append(_sums(counts.cells[margin.people > 0], counts.variance))
+
+
+def _judged(margin: Margin, cells: Ints, weights: Floats) -> Margin:
+    """Return the margin, marked as faint if a number proves too narrow for its range."""
+    people = np.bincount(cells, weights, len(margin.people))[:-1]
+    if margin.variable.kind != "number" or not people.any():
+        return margin
+    is_lost = is_unresolved(margin.variable, margin.points, people)
+    return replace(margin, is_faint=margin.is_faint or is_lost)
 
 
 def _sums(values: Floats, variance: float) -> Sums:
     return Sums(values, np.full(len(values), variance))
 
 
-def _pair_sums(total: Total, model: LogLinear) -> Sums:
+def _pair_sums(total: Total, pairs: Ints, margins: list[Margin], tables: list[Floats]) -> Sums:
     """A site squares a number's interpolated score, and the model interpolates the square.
 
     Between points whose scores are h apart, those differ by h² ÷ 6 on average. That is added to
     the square's error.
     """
-    first, second = model.pairs.T
+    first, second = pairs.T
     variances = np.where(first == second, 4 * total.variance, total.variance)
     gaps = [np.zeros(1)]
-    for margin, table in zip(model.margins, model.tables, strict=True):
+    for margin, table in zip(margins, tables, strict=True):
         is_between = (np.diff(margin.points) > 1) | (not margin.whole)
         by_status = table[:-1].reshape(*margin.known.shape, table.shape[1])
         between = is_between * np.minimum(margin.known[:, 1:], margin.known[:, :-1])

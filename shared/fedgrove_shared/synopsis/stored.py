@@ -76,9 +76,10 @@ class Synopsis(Schema):
         for variable in (variable for variable in self.variables if variable.owner in names):
             if population.dimension(variable.name).is_faint:
                 raise UserError(
-                    f"The noise hides the values of {variable.name}: too few people have one, or "
-                    "one other than the commonest. Derive a yes or no from it, or measure fewer "
-                    f"variables, {AGAIN}."
+                    f"The synopsis cannot tell the values of {variable.name} apart. If its range "
+                    "is hundreds of times their spread, declare a narrower one. If few people "
+                    "have a value other than the commonest, derive a yes or no from it, or "
+                    "measure fewer variables. Then run `describe` again."
                 )
         return Cohort(self.columns_of(population, names), population.weights, population.errors)
 

@@ -13,15 +13,15 @@ from fedgrove_shared.synopsis.design import Design
 from fedgrove_shared.synopsis.fit import Sums, fit
 from fedgrove_shared.synopsis.grids import binned, binning_matrix, cell_count, survey_points
 from fedgrove_shared.synopsis.margins import Margin
-from fedgrove_shared.synopsis.model import LogLinear
+from fedgrove_shared.synopsis.model import LogLinear, Sample
 from fedgrove_shared.synopsis.prior import DEGREES_OF_FREEDOM, Prior, prior_of
 from fedgrove_shared.synopsis.products import Block
 from fedgrove_shared.synopsis.scores import scores_of
 from fedgrove_shared.synopsis.variables import Variable
 
 PEOPLE = 5000
-SHARES = {"y": [0.7, 0.3, 0], "a": [0.5, 0.4, 0.1], "b": [0.6, 0.3, 0.1, 0]}
-"""The last share is that of blanks."""
+SHARES = {"y": [0.7, 0.3, 0], "a": [0.55, 0.45, 0], "b": [0.6, 0.3, 0.1, 0]}
+"""The last share is that of blanks. In the model, y is also the flag that hides a."""
 
 
 def margin_of(name):
@@ -40,11 +40,11 @@ def design():
 def model(design):
     """Its bounds clip about half of the people."""
     block = Block(
-        variables=(0, 1, 2), triples=((1, 2, 4),), pair_bound=6, triple_bound=0.8, setting_bound=1
+        variables=(0, 1, 2), triples=((1, 2, 3),), pair_bound=6, triple_bound=0.8, setting_bound=1
     )
     tables = [scores.table for scores in design.scores]
     pairs = design.columns(block.variables).pairs()
-    return LogLinear(block, design.margins, tables, pairs, np.zeros((0, 2), int))
+    return LogLinear(block, design.margins, tables, pairs, np.zeros((0, 2), int), {1: 0})
 
 
 def every_row(model):
@@ -103,13 +103,14 @@ def test_the_jacobian_is_that_of_the_clipped_sums(model):
         rows.sums(weights * np.exp(0.01 * term)) - rows.sums(weights * np.exp(-0.01 * term))
         for term in rows.terms
     ]
-    assert min(factors.min() for _, factors in rows.factors) < 0.5
+    assert (np.abs(rows.summands) < np.abs(rows.terms) / 2)[model.product_spans[0]].any()
     assert rows.jacobian(weights) == pytest.approx(np.transpose(moved) / 0.02, rel=0.002, abs=0.5)
 
 
 def test_rows_are_drawn_from_the_model(model):
     random, theta = np.random.default_rng(0), some_theta(model)
-    sample = model.resampled(model.first_sample(100, PEOPLE, random), theta, 60_000, 25, random)
+    start = Sample(every_row(model), np.full(12, PEOPLE / 12))
+    sample, _ = model.resampled(start, theta, 60_000, 25, random)
     assert by_row(model, *sample) == pytest.approx(exact_weights(model, theta), rel=0.1, abs=2)
 
 

@@ -144,3 +144,61 @@ def test_it_is_stored_with_a_format_and_without_what_was_omitted(tmp_path):
     file.write_text(json.dumps(fields | {"format": fields["format"] + 1}), "utf-8")
     with pytest.raises(fedgrove.UserError, match="format"):
         fedgrove.load_synopsis(tmp_path / "out")
+
+
+def assert_agrees(found, exact):
+    for term, name in zip(found.itertuples(), exact.index, strict=True):
+        assert abs(term.coefficient - exact[name]) < 2.5 * term.standard_error, name
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_baseline_that_all_but_fixes_the_outcome_is_adjusted_for(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    table = people(50_000, random)
+    table["before"] = 130 + 20 * table.x
+    table["y"] = 130 + 19.4 * table.x - 3 * table.a + random.normal(0, 4.9, len(table))
+    features = {"before": number(0, 300), "a": BINARY}
+    study = study_of(features, outcomes={"y": number(0, 300)})
+    fedgrove.describe(study, table, tmp_path / "out", seed=seed)
+    found = fedgrove.explore(tmp_path / "out", "y ~ before + a").coefficients
+    assert found.coefficient[1:].tolist() == pytest.approx([0.97, -3], rel=0.1)
+
+
+def test_a_confounder_with_blanks_is_wholly_adjusted_for(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(40_000, random)
+    table["a"] = 1 * (random.random(len(table)) < expit(1.5 * table.x))
+    table["y"] = 1 * (random.random(len(table)) < expit(1.5 * table.x - 1))
+    table.loc[random.random(len(table)) < 0.4, "x"] = np.nan
+    fedgrove.describe(study_of({"x": number(-9, 9), "a": BINARY}), table, tmp_path / "out")
+    found = fedgrove.explore(tmp_path / "out", "y ~ x + a").coefficients
+    exact = smf.logit("y ~ x + a", table).fit(disp=0).params
+    assert found.coefficient.tolist() == pytest.approx(exact.tolist(), abs=0.15)
+
+
+def test_a_cox_models_intervals_allow_for_what_pairs_miss_of_strong_effects(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(30_000, random).assign(z=random.normal(size=30_000))
+    truth = pd.Series({"x": 0.7, "z": 0.7, "a": -0.5})
+    death = random.exponential(np.exp(-table[truth.index] @ truth))
+    table = table.assign(years=death.clip(0.001, 5), died=1 * (death < 5))
+    outcome = {"type": "survival", "time": "years", "event": "died", "horizons": [5]}
+    features = {"x": number(-9, 9), "z": number(-9, 9), "a": BINARY}
+    fedgrove.describe(study_of(features, outcomes={"death": outcome}), table, tmp_path / "out")
+    answer = fedgrove.explore(tmp_path / "out", "death ~ x + z + a", effect="a")
+    assert_agrees(answer.coefficients, truth)
+    assert answer.coefficients.p_value.max() < 0.001
+    assert answer.effects.low[0] == pytest.approx(answer.coefficients.low[2], rel=1e-4)
+
+
+def test_years_in_a_range_to_9999_are_refused_and_not_flattened(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(2000, random)
+    table = table.assign(year=(2015 + 3 * table.x).round(), sodium=(139 + 6 * table.x).round())
+    study = study_of({"year": number(0, 9999), "sodium": number(0, 1000)})
+    lines = described(study, table, tmp_path / "out")
+    assert np.isnan(lines["all"]["year", "", "sd"])
+    with pytest.raises(fedgrove.UserError, match="declare a narrower one"):
+        fedgrove.explore(tmp_path / "out", "y ~ year")
+    found = fedgrove.explore(tmp_path / "out", "y ~ sodium").coefficients
+    assert_agrees(found, smf.logit("y ~ sodium", table).fit(disp=0).params)
