@@ -169,9 +169,8 @@ def attenuation(people=30_000):
         variance = np.var(x @ truth)
         shortfall = 1 - np.mean((x @ found.coefficient) * (x @ truth)) / variance
         worst = ((found.coefficient - truth) / found.standard_error).abs().max()
-        print(
-            f"{strength:8} {events:7.2f} {variance * events:14.2f} {shortfall:10.2f} {worst:8.1f}"
-        )
+        size = variance * events
+        print(f"{strength:8} {events:7.2f} {size:14.2f} {shortfall:10.2f} {worst:8.1f}")
 
 
 if __name__ == "__main__":

@@ -161,7 +161,7 @@ class LogLinear:
         for span, entries in ((pairs, self.pairs), (settings, self.setting_pairs)):
             for row, (first, second) in zip(terms[span], entries.tolist(), strict=True):
                 np.multiply(z[first], z[second], out=row)
-        terms[triples] = self.block.triple_terms(z.T).T
+        terms[triples] = self.block.triple_terms(z.T.astype(np.float64)).T
         return terms
 
     @cached_property

@@ -132,7 +132,7 @@ class _Modelled:
 
 def _judged(margin: Margin, cells: Ints, weights: Floats) -> Margin:
     """Return the margin, marked as faint if a number proves too narrow for its range."""
-    people = np.bincount(cells, weights, len(margin.people))[:-1]
+    people = np.bincount(cells, weights, len(margin.people))[:-1].astype(np.float64)
     if margin.variable.kind != "number" or not people.any():
         return margin
     is_lost = is_unresolved(margin.variable, margin.points, people)

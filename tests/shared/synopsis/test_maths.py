@@ -114,6 +114,15 @@ def test_rows_are_drawn_from_the_model(model):
     assert by_row(model, *sample) == pytest.approx(exact_weights(model, theta), rel=0.1, abs=2)
 
 
+def test_a_rare_cell_with_a_vast_weight_does_not_swallow_the_rows(model):
+    random, theta = np.random.default_rng(0), np.zeros(model.size)
+    theta[model.cell_spans[2].stop - 1] = 12
+    start = model.first_sample(5000, PEOPLE, random)
+    (cells, weights), lowered = model.resampled(start, theta, 5000, 4, random)
+    assert weights[cells[2] == 2].sum() < 0.45 * PEOPLE
+    assert lowered.max() < 3
+
+
 def test_the_fit_undoes_clipping_and_its_errors_are_those_of_the_noise(model, design):
     truth = exact_weights(model, some_theta(model, 1))
     sums = model.evaluated(every_row(model)).sums(truth)
