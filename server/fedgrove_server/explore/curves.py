@@ -56,7 +56,7 @@ def curves(
             standing = max(subgroup.standing, group.standing, scope.standing(cohort, rows))
             members = cohort.where(rows)
             spells = outcome.spells(outcome_values(members, scope.study, name))
-            times = followed_times(outcome, spells, members.weights)
+            times = followed_times(outcome, spells, members)
             if len(times) < 2:
                 standing = max(standing, Standing.NOT_FOLLOWED)
             if standing.is_shown:

@@ -88,7 +88,7 @@ def _regress(answer: Answer, formula: Formula) -> None:
     effect = None if answer.effect is None else arms(answer.effect, scope)
     by = None if answer.by is None or effect is None else subgrouping(answer.by, scope)
     if effect is not None:
-        _require_terms(formula, effect, by)
+        _require_terms(synopsis, formula, effect, by)
     elif answer.by is not None:
         _tabulate(answer, answer.by)
 
@@ -160,12 +160,16 @@ def _require_measured(synopsis: Synopsis, formula: Formula) -> None:
         synopsis.require_crossed(first.name, second.name)
 
 
-def _require_terms(formula: Formula, effect: Grouping, by: Grouping | None) -> None:
+def _require_terms(
+    synopsis: Synopsis, formula: Formula, effect: Grouping, by: Grouping | None
+) -> None:
     if effect.column not in formula.variables:
         raise UserError(f"--effect {effect.name}: add {effect.name} to the formula.")
     if by is None:
         return
     _require_different(effect, by)
+    if by.column in (SITE, ENVIRONMENT):
+        synopsis.require_crossed(effect.column, by.column)
     if not formula.crosses(effect.column, by.column):
         raise UserError(
             f"--by {by.name}: the effect can differ between subgroups only if the formula lets it. "

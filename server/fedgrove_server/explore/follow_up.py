@@ -7,6 +7,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.weighted_survival import people_at_risk
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.cohort import Cohort
@@ -28,15 +29,18 @@ def refuse_start_stop(study: Study, name: str) -> None:
         )
 
 
-def followed_times(outcome: SurvivalOutcome, spells: Spells, weights: Floats) -> Floats:
+def followed_times(outcome: SurvivalOutcome, spells: Spells, cohort: Cohort) -> Floats:
     """Return the times of a public grid from when enough people are at risk, while they stay so.
 
-    Risks are counted from the first. It is 0, unless people enter later.
+    Risks are counted from the first. It is 0, unless people enter later. Their number must stand
+    clear of its own error, since a synopsis leaves some at risk after all have truly left.
     """
     edges = outcome.edges
     is_horizon = np.isclose(edges[:, None], outcome.horizons, atol=0).any(axis=1)
     grid = np.union1d(edges[~is_horizon], outcome.horizons)
-    enough = people_at_risk(spells, weights, grid) >= ENOUGH
+    at_risk = people_at_risk(spells, cohort.weights, grid)
+    errors = np.sqrt(np.mean(people_at_risk(spells, cohort.errors, grid) ** 2, axis=1))
+    enough = at_risk - Z * errors >= ENOUGH
     has_begun = np.logical_or.accumulate(enough)
     has_ended = np.logical_or.accumulate(has_begun & ~enough)
     times: Floats = grid[has_begun & ~has_ended]

@@ -218,7 +218,7 @@ class ProportionalHazards(OutcomeModel):
         refuse_start_stop(scope.study, name)
         super().__init__(name, cohort, scope)
         self.spells = self.outcome.spells(self.values)
-        self.times = followed_times(self.outcome, self.spells, cohort.weights)
+        self.times = followed_times(self.outcome, self.spells, cohort)
 
     def on(self, x: Floats) -> Cox:
         return Cox(x, self.spells, self.cohort.weights)

@@ -72,6 +72,7 @@ def characteristics(table: Table1, heading: str) -> Grid:
             lines = {
                 words: [column.summary(table.overall, name, *keys) for column in columns]
                 for words, keys in _SUMMARIES.items()
+                if Line(name, "", keys[0]) in table.overall
             }
         else:
             each = zip(*(column.levels(name, variable.levels) for column in columns), strict=True)
@@ -187,7 +188,7 @@ def _columns(table: Table1, heading: str) -> list[_Shown]:
 
 def _spreads(overall: Column, name: str) -> Iterator[float]:
     """Yield how far apart everyone's quartiles are, and a normal number's with the same SD."""
-    q1, q3, sd = (overall[Line(name, "", key)] for key in ("q1", "q3", "sd"))
+    q1, q3, sd = (overall.get(Line(name, "", key)) for key in ("q1", "q3", "sd"))
     if q1 and q3:
         yield q3.high - q1.low
     if sd:

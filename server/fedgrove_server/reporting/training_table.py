@@ -1,6 +1,7 @@
 """A training run's Table 1, from the histograms that were taken to scale its model.
 
 They have a small part of the run's budget, and say nothing of pairs, so the table has one column.
+A number has no mean or SD, since the histograms lose its tails, to the noise or to coarsening.
 With exact sums it shows the counts that the model's file has, which are rounded to tens. Two ways
 of rounding one count, or an exact total beside rounded parts, could give a small count away.
 """
@@ -18,7 +19,7 @@ from fedgrove_shared.synopsis.fit import DRAWS
 from fedgrove_shared.synopsis.grids import cell_edges
 from fedgrove_shared.synopsis.stored import unit_of
 from fedgrove_shared.synopsis.summaries import Frequencies, count_of, in_tens, lines_of
-from fedgrove_shared.synopsis.table import EVERYONE, HEADCOUNT, Column, Table1, Tabulated
+from fedgrove_shared.synopsis.table import EVERYONE, HEADCOUNT, MOMENTS, Column, Table1, Tabulated
 from fedgrove_shared.variables import Binary, Number
 
 BULK = (0.005, 0.995)
@@ -33,7 +34,9 @@ def training_table(participants: Participants) -> Table1:
     variables = []
     for variable, frequencies in (*maker.features(), *maker.outcomes()):
         variables.append(variable)
-        column |= lines_of(variable, frequencies, partial(_plainest, frequencies.values))
+        tidy = partial(_in_bands, frequencies.values, whole=variable.variable.type == "count")
+        column |= lines_of(variable, frequencies, tidy)
+    column = {line: figure for line, figure in column.items() if line.statistic not in MOMENTS}
     for name in maker.uncounted:
         column |= {line: None for line in column if line.variable == name and line.level != "yes"}
     unit = unit_of(participants.study)
@@ -71,6 +74,8 @@ class _Maker:
             yield Tabulated(name, feature, name), self._frequencies(points, people, deviations)
 
     def outcomes(self) -> Iterator[tuple[Tabulated, Frequencies]]:
+        # A level is the difference of two counts, and the blanks are what both classes leave.
+        difference_noise = 2**0.5 * self._description.class_noise
         for name, family in self._study.outcomes.items():
             measures = [one.name for one in self._study.measures if one.outcome == name]
             counted = [self._participants.outcomes[measure] for measure in measures]
@@ -84,13 +89,12 @@ class _Maker:
                 points = origin + unit * (task.span or 1) * np.array(distribution.points)
                 noise = distribution.variance**0.5
                 people = np.r_[known * distribution.shares, missing]
-                deviations = np.r_[noise * _is_seen(distribution, noise), noise]
+                deviations = np.r_[noise * _is_seen(distribution, noise), difference_noise]
                 yield Tabulated(name, family, name), self._frequencies(points, people, deviations)
                 continue
             reached = [known, *(one.events.rounded for one in counted if one.events), 0]
             people = np.r_[-np.diff(reached), float(missing)].clip(0)
-            # A level is the difference of two counts, and the blanks are what both classes leave.
-            deviations = np.full(len(people), 2**0.5 * self._description.class_noise)
+            deviations = np.full(len(people), difference_noise)
             if isinstance(family, SurvivalOutcome):
                 title = f"{family.label or name}, seen by {family.horizons[-1]:g}"
                 variable = Tabulated(name, Binary(type="binary", label=title), name)
@@ -126,10 +130,16 @@ def _is_seen(distribution: Distribution, noise: float) -> Floats:
     return np.where(is_seen, 1.0, 0.0)
 
 
-def _plainest(points: Floats, values: Floats) -> Floats:
-    """Give the first value the fewest decimals that keep it in its band: 1.98 stands for 2."""
+def _in_bands(points: Floats, values: Floats, *, whole: bool) -> Floats:
+    """Return a quantile and its interval, given that only their bands are known.
+
+    The quantile has the fewest decimals that keep it in its band, so 1.98 stands for 2.
+    """
     edges = cell_edges(points)
-    band = np.searchsorted(edges[1:-1], values[0])
+    band, lowest, highest = np.searchsorted(edges[1:-1], values)
     candidates = (round(values[0], digits) for digits in range(16))
     fitting = (value for value in candidates if edges[band] <= value <= edges[band + 1])
-    return np.hstack([next(fitting, values[0]), values[1:]])
+    value = next(fitting, values[0])
+    if whole and value % 1:
+        value = round(points[band])
+    return np.array([value, edges[lowest], edges[highest + 1]])

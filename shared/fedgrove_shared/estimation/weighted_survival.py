@@ -125,14 +125,12 @@ class Cox:
 
 
 def people_at_risk(spells: Spells, weights: Floats, times: Floats) -> Floats:
-    """Return the weight that has entered by each time, and has not left before it."""
+    """Return the weight that has entered by each time, and has not left before it.
 
-    def up_to(moments: Floats, ends: Floats) -> Floats:
-        order = np.argsort(moments)
-        running = np.insert(weights[order].cumsum(), 0, 0)
-        return running[np.searchsorted(moments[order], ends, side="right")]
-
-    return (up_to(spells.entry, times) - up_to(spells.time, np.nextafter(times, -np.inf))).clip(0)
+    `weights` is rows, or rows × any number.
+    """
+    is_at_risk = (spells.entry <= times[:, None]) & (times[:, None] <= spells.time)
+    return (is_at_risk.astype(weights.dtype) @ weights).astype(np.float64)
 
 
 def aalen_johansen(spells: Spells, weights: Floats, times: Floats) -> tuple[Floats, Floats]:

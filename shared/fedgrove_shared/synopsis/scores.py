@@ -143,7 +143,7 @@ def _hazard_functions(margin: Margin, noise: float) -> list[Floats]:
 
     The first is the martingale residual δ − H(t), with δ the event's indicator and H the
     Nelson-Aalen cumulative hazard. With δ it is also what imputation needs (White and Royston,
-    2009). Then come any competing event, the event by the last horizon, the time's rank, and early
+    2009). Then come any competing event, the event by each horizon, the time's rank, and early
     events against late ones.
 
     H stands still once those at risk are lost in the `noise` of a count. It would otherwise soar
@@ -162,7 +162,7 @@ def _hazard_functions(margin: Margin, noise: float) -> list[Floats]:
         event - cumulative,
         event,
         (statuses == CENSORED).astype(float),
-        event * (times <= max(margin.variable.cuts, default=np.inf)),
+        *(event * (times <= horizon) for horizon in reversed(margin.variable.cuts)),
         np.tile(_cosines(ending / ending.sum(), 1)[0], len(counts)),
         event * early,
     ]

@@ -18,8 +18,8 @@ from fedgrove_shared.synopsis.grids import cell_edges
 from fedgrove_shared.synopsis.table import QUANTILES, SUMMARIES, Column, Line, Tabulated
 from fedgrove_shared.variables import Number
 
-STRETCH = 1.5
-"""A tail that the noise hides may well lie so many times as far from the median as it was put."""
+MAX_STRETCH = 3
+"""A tail that the noise hides is taken to lie up to so many times as far out as it was put."""
 
 Tidy = Callable[[Floats], Floats]
 """This turns values that were read from between points into ones that the variable could have."""
@@ -98,11 +98,16 @@ def _moments(
     """The noise hides where the outermost `unseen` share of people lie, at each end.
 
     So the move that a figure would make if either tail were stretched counts as a standard error.
+    A value at the distance d from the median, on a side where the range ends at the distance r, is
+    stretched to √(d·r). A skewed number thus has most allowance where its range leaves most room.
     """
     running = np.r_[0, shares.cumsum()]
     tails = np.array([np.diff(running.clip(max=unseen)), np.diff(running.clip(1 - unseen))])
     middle = np.interp(0.5, running, cell_edges(values))
-    stretched = (middle + STRETCH * (values - middle)).clip(*variable.range)
+    distances = values - middle
+    rooms = np.where(distances > 0, variable.range[1], variable.range[0]) - middle
+    stretches = np.sqrt(np.abs(rooms) / np.abs(distances).clip(1e-100)).clip(1, MAX_STRETCH)
+    stretched = middle + stretches * distances
 
     def estimate(terms: Floats, stretched_terms: Floats, low: float, high: float) -> Estimate:
         moves = tails @ (stretched_terms - terms)

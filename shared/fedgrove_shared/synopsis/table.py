@@ -12,7 +12,8 @@ from fedgrove_shared.synopsis.variables import MAX_FOLLOW_UP
 from fedgrove_shared.variables import Declared, Number
 
 QUANTILES = {"q1": 0.25, "median": 0.5, "q3": 0.75}
-SUMMARIES = ("mean", "sd", *QUANTILES)
+MOMENTS = ("mean", "sd")
+SUMMARIES = (*MOMENTS, *QUANTILES)
 EVERYONE = ("", "all")
 OTHER_SITES = "(other sites)"
 

@@ -21,6 +21,7 @@ from fedgrove_shared.synopsis.summaries import Frequencies, count_of, in_tens, l
 from fedgrove_shared.synopsis.table import (
     EVERYONE,
     HEADCOUNT,
+    MOMENTS,
     QUANTILES,
     SUMMARIES,
     Column,
@@ -33,6 +34,9 @@ from fedgrove_shared.synopsis.table import (
 )
 from fedgrove_shared.variables import Number
 
+MOST_UNSEEN = 0.05
+"""A number has no mean if the noise in one count passes this share of all who have a value. The
+first round then saw too little for the second's grid to follow a tail."""
 TIME_POINTS = 400
 """Times are summarised on so many of their quantiles."""
 
@@ -169,6 +173,7 @@ def _columns(
         both = np.hypot(hidden, dimension.hidden_blanks[0])
         people, errors = _totals(cohort, places * width + cells, (size + 1) * width, both)
         noisiest = noisiest_of(errors)
+        is_tail_lost = noisiest > MOST_UNSEEN * people.reshape(-1, width)[:, :-1].sum()
         is_time = variable.name != dimension.name
         tidy = dimension.tidied if not is_time or dimension.whole else np.asarray
         for place, column in enumerate(columns):
@@ -177,6 +182,8 @@ def _columns(
             lines = lines_of(variable, frequencies, tidy, noisiest)
             if most := min(dimension.hidden_blanks[1], people[span].sum()):
                 lines[Line(variable.name, "", "missing")] = Estimate(value=0, low=0, high=most)
+            if is_tail_lost:
+                lines |= {line: None for line in lines if line.statistic in MOMENTS}
             if dimension.is_faint:
                 lines |= _unless_ties(lines, dimension)
             if place in unmeasured and variable.owner != split.source:

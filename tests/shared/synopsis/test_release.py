@@ -200,3 +200,48 @@ def test_years_in_a_range_to_9999_are_refused_and_not_flattened(tmp_path):
         fedgrove.explore(tmp_path / "out", "y ~ year")
     found = fedgrove.explore(tmp_path / "out", "y ~ sodium").coefficients
     assert_agrees(found, smf.logit("y ~ sodium", table).fit(disp=0).params)
+
+
+def curves_by_arm(table, folder, horizons):
+    outcome = {"type": "survival", "time": "days", "event": "died", "horizons": horizons}
+    fedgrove.describe(study_of({"a": BINARY}, outcomes={"death": outcome}), table, folder)
+    return fedgrove.explore(folder, by="a").curves.set_index(["group", "time"])
+
+
+def test_early_harm_shows_at_an_early_horizon(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(8000, random)
+    late = random.exponential(np.where(table.a, 2500, 1200))
+    death = np.where(random.random(8000) < 0.08 * table.a, random.uniform(0, 30, 8000), late)
+    table = table.assign(days=np.ceil(death.clip(max=650)), died=1 * (death < 650))
+    curves = curves_by_arm(table, tmp_path / "out", [30, 365, 650])
+    truth = (table.days <= 30).groupby(table.a).mean().tolist()
+    assert curves.risk.xs(30, level="time").tolist() == pytest.approx(truth, abs=0.008)
+
+
+def test_a_curve_ends_with_its_own_groups_follow_up(tmp_path):
+    random = np.random.default_rng(0)
+    table = people(8000, random)
+    death = random.exponential(1500, 8000)
+    leaving = np.where(table.a, random.uniform(30, 500, 8000), random.uniform(1000, 2000, 8000))
+    table = table.assign(days=np.ceil(np.minimum(death, leaving)), died=1 * (death < leaving))
+    curves = curves_by_arm(table, tmp_path / "out", [180, 365, 1095])
+    assert curves.loc["a = no"].index.max() == 1095
+    assert 365 <= curves.loc["a = yes"].index.max() < 550
+
+
+@pytest.mark.parametrize("rows", [100, 400])
+def test_a_small_cohorts_skewed_mean_is_withheld_or_holds_the_truth(rows):
+    shown = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        table = people(rows, random).assign(
+            crp=random.lognormal(2, 1, rows).round(1),
+            oxygen=(100 - random.lognormal(1, 0.6, rows)).round(),
+        )
+        features = {"crp": number(0, 500), "oxygen": number(50, 100), "x": number(-9, 9)}
+        lines = described(study_of(features | {"a": BINARY}), table, seed=seed)
+        for name in ("crp", "oxygen"):
+            shown.append(not np.isnan(lines["all"][name, "", "mean"]))
+            assert not shown[-1] or holds(lines, (name, "", "mean"), table[name].mean())
+    assert all(shown) == (rows == 400)
