@@ -14,6 +14,7 @@ import numpy as np
 from fedgrove_server.reporting.participants import Count, Participants, apportioned
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Distribution
+from fedgrove_shared.outcomes.count import CountOutcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.synopsis.fit import DRAWS
 from fedgrove_shared.synopsis.grids import cell_edges
@@ -34,7 +35,8 @@ def training_table(participants: Participants) -> Table1:
     variables = []
     for variable, frequencies in (*maker.features(), *maker.outcomes()):
         variables.append(variable)
-        tidy = partial(_in_bands, frequencies.values, whole=variable.variable.type == "count")
+        is_count = isinstance(variable.variable, CountOutcome)
+        tidy = partial(_in_bands, frequencies.values, whole=is_count)
         column |= lines_of(variable, frequencies, tidy)
     column = {line: figure for line, figure in column.items() if line.statistic not in MOMENTS}
     for name in maker.uncounted:
