@@ -2,18 +2,22 @@
 
     python benchmarks/awkward_studies.py [STUDY ...] [--seeds 12] [--exact]
 
-For each study and method, it prints how often the coefficients' intervals hold the truth, and the
-least and greatest of the sites' mean predictions over the true mean, on fresh rows.
+For each study and method, it prints how often the coefficients' intervals hold the truth, and how
+often those of the reported AUC, Brier score and typical error hold the shared model's figure on
+fresh rows. For the sites' own models on those rows, it prints the mean prediction over the true
+mean, and a yes or no's calibration slope: each as its median, least and greatest.
 
 Each study's function takes a seed, and returns its study file's text, a table and the `Truth`. The
 sites' effects are fixed, so another seed gives fresh rows from the same population.
 """
 
 import argparse
+import sys
 import tempfile
 import tomllib
 import warnings
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +25,14 @@ import pandas as pd
 from scipy.special import expit
 
 import fedgrove
+from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.tables.reader import read_rows
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from known_truth import true_auc, true_slope
+
+FRESH_TABLES = 10
 AGE_SEX = 'age = { type = "number", range = [18, 110] }\nmale = { type = "binary" }\n'
 
 
@@ -334,11 +345,47 @@ def coverage(folder, truth):
     return held
 
 
-def mean_ratios(run, fresh, truth):
-    """Return the mean prediction over the true mean, for each prediction that has a truth."""
+def reported(run, fresh, truth):
+    """Yield each reported figure's key, its estimate, and the shared model's true figure."""
+    shared = SiteModel.public(run.coordinator_model)
+    study = shared.study
+    predicted = pd.DataFrame(
+        shared.probabilities(read_rows(fresh, study).values), columns=study.prediction_columns
+    )
+    for name, outcome in study.outcomes.items():
+        true = {}
+        if outcome.type == "binary":
+            risks, said = truth.expected[name].to_numpy(), predicted[name].to_numpy()
+            true["auc"] = true_auc(risks, said)
+            true["brier"] = np.mean((risks - said) ** 2 + risks * (1 - risks))
+        elif outcome.type == "number":
+            true["rmse"] = np.mean((fresh[name] - predicted[name]) ** 2) ** 0.5
+        for key, value in true.items():
+            if estimate := getattr(run.summary.performance[name], key):
+                yield key, estimate, value
+
+
+def calibration(run, fresh, truth):
+    """Yield the name and value of each ratio that is 1 if the sites' predictions are right."""
     predicted = pd.concat(run.models[site].predict(rows) for site, rows in fresh.groupby("site"))
-    names = [name for name in truth.expected if name in predicted]
-    return [*(predicted[names].mean() / truth.expected[names].mean())]
+    outcomes = run.coordinator_model.study.outcomes
+    for name, outcome in outcomes.items():
+        if outcome.type == "ordinal":
+            for place, level in enumerate(outcome.levels):
+                reached = [f"{name}_{higher}" for higher in outcome.levels[place:]]
+                predicted[f"{name}>={level}"] = predicted[reached].sum(axis=1)
+    for name in truth.expected.columns.intersection(predicted.columns):
+        true, said = truth.expected[name].to_numpy(), predicted[name].sort_index().to_numpy()
+        yield "mean prediction", said.mean() / true.mean()
+        if name in outcomes and outcomes[name].type == "binary" and np.ptp(true) > 0:
+            yield "slope", true_slope(true, said, np.full(len(true), 1 / len(true)))
+
+
+def fresh_rows(make, first_seed):
+    """Return a study's text, and many more of its rows with their `Truth`."""
+    texts, tables, truths = zip(*(make(first_seed + n) for n in range(FRESH_TABLES)), strict=True)
+    expected = pd.concat([truth.expected for truth in truths], ignore_index=True)
+    return texts[0], pd.concat(tables, ignore_index=True), replace(truths[0], expected=expected)
 
 
 def main():
@@ -350,22 +397,29 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     for name in options.studies:
-        text, fresh, truth = studies[name](options.seeds)
+        text, fresh, truth = fresh_rows(studies[name], options.seeds)
         fields = tomllib.loads(text) | {"privacy": {"noise": not options.exact}}
         study = fedgrove.Study.model_validate(fields)
         for method in truth.methods:
-            held = []
-            ratios = []
+            held = defaultdict(list)
+            ratios = defaultdict(list)
             for seed in range(options.seeds):
                 with tempfile.TemporaryDirectory() as scratch:
                     folder = Path(scratch) / "run"
                     table = studies[name](seed)[1]
                     run = fedgrove.simulate(study, table, folder, method=method, seed=seed)
-                    held += coverage(folder, truth)
-                ratios += mean_ratios(run, fresh, truth)
-            figures = [f"{sum(held)} of {len(held)} intervals hold"] if held else []
-            if ratios:
-                figures.append(f"mean predictions {min(ratios):.2f} to {max(ratios):.2f}")
+                    held["coefficients"] += coverage(folder, truth)
+                for key, estimate, true in reported(run, fresh, truth):
+                    held["reported figures"].append(estimate.low <= true <= estimate.high)
+                    if key == "rmse":
+                        ratios["reported error"].append(estimate.value / true)
+                for key, ratio in calibration(run, fresh, truth):
+                    ratios[key].append(ratio)
+            figures = [f"{key} {sum(each)} of {len(each)}" for key, each in held.items() if each]
+            figures += [
+                f"{key} {np.median(each):.2f} ({min(each):.2f} to {max(each):.2f})"
+                for key, each in ratios.items()
+            ]
             print(f"{name}, {method}: {'; '.join(figures) or 'no figure'}", flush=True)
 
 
