@@ -30,7 +30,7 @@ def aim(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
     made_up = scratch / "made-up.csv"
     driver = python_of(options.peers, "dpmm"), DRIVERS / "aim.py"
     yield "People", "Distance: fedgrove", "AIM", "Time: fedgrove", "AIM", "Times faster"
-    for rows in options.rows or (1400, 7000):
+    for rows in options.rows or (1400, 3000):
         distances = []
         costs = []
         for seed in range(options.repeats):
@@ -38,6 +38,8 @@ def aim(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
             exact = _logistic(table, study)
             described, _, ours = _describe_and_explore(scratch, study_file, table_file, seed)
             synthesised = measure(*driver, study_file, table_file, made_up, seed)
+            if synthesised.status:
+                raise SystemExit(f"AIM gave no table for {rows:,} people: {synthesised.problem}")
             theirs = _logistic(pd.read_csv(made_up), study).params
             gaps = [(found - exact.params) / exact.bse for found in (ours, theirs)]
             distances.append([np.mean(gap.drop("(intercept)") ** 2) for gap in gaps])

@@ -39,9 +39,10 @@ def validated(study, sites, seed, frozen):
     found = run(study, sites, seed, workflow="validate", frozen=frozen)[VALIDATION]
     figures = {(key, n): own for n, task in found.headlines.items() for key, own in task.items()}
     figures |= {("against", n): own and own.difference for n, own in found.comparisons.items()}
-    benefits = found.net_benefit.items()
     return figures | {
-        ("net benefit", (n, p.threshold)): p.model for n, own in benefits for p in own
+        ("net benefit", (place, decision.threshold)): decision.model
+        for place, question in enumerate(found.questions)
+        for decision in question.net_benefit
     }
 
 
@@ -50,7 +51,7 @@ def show(title, truth, repeats):
         (
             key[0],
             bool(own),
-            *((own.low <= exact.value <= own.high, own.high - own.low) if own else ()),
+            *((own.low <= exact.value <= own.high, own.high - own.low) if own else (None, None)),
         )
         for found in repeats
         for key, own in found.items()

@@ -111,10 +111,12 @@ class _Modelled:
             return
         self.flags[len(self.margins)] = len(self.margins) + 1
         everyone = np.r_[margin.people[:-1] * (known + blanks) / known, 0]
-        self._add(replace(margin, people=everyone), table[:, :-1], counts)
+        # Blanks that only the second round could see have no score.
+        is_of_blanks = table[-1] != 0
+        self._add(replace(margin, people=everyone), table[:, ~is_of_blanks], counts)
         flag = Variable("", "", "category", (0, 1))
         self.margins.append(Margin(flag, np.arange(2.0), np.r_[known, blanks, 0], True, (0, 0)))
-        self.tables.append(table[[0, -1, -1], -1:])
+        self.tables.append(table[[0, -1, -1]][:, is_of_blanks])
         self.sums.append(Sums(np.r_[0, counts.cells[-1]], np.r_[np.inf, counts.variance]))
 
     def observed(self, cells: Ints) -> Ints:

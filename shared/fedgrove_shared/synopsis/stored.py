@@ -53,6 +53,11 @@ class Synopsis(Schema):
         return float(self.populations[0].weights.sum())
 
     @property
+    def band_noise(self) -> float:
+        """Return the noise in one count of a number's finer histogram, or 0 if there is none."""
+        return float(self.sums["numbers"].variance ** 0.5) if "numbers" in self.sums else 0
+
+    @property
     def unit(self) -> str:
         return unit_of(self.study)
 

@@ -173,7 +173,8 @@ def _columns(
         both = np.hypot(hidden, dimension.hidden_blanks[0])
         people, errors = _totals(cohort, places * width + cells, (size + 1) * width, both)
         noisiest = noisiest_of(errors)
-        is_tail_lost = noisiest > MOST_UNSEEN * people.reshape(-1, width)[:, :-1].sum()
+        known = people.reshape(-1, width)[:, :-1].sum()
+        is_tail_lost = synopsis.band_noise > MOST_UNSEEN * known
         is_time = variable.name != dimension.name
         tidy = dimension.tidied if not is_time or dimension.whole else np.asarray
         for place, column in enumerate(columns):

@@ -245,3 +245,12 @@ def test_a_small_cohorts_skewed_mean_is_withheld_or_holds_the_truth(rows):
             shown.append(not np.isnan(lines["all"][name, "", "mean"]))
             assert not shown[-1] or holds(lines, (name, "", "mean"), table[name].mean())
     assert all(shown) == (rows == 400)
+
+
+@pytest.mark.parametrize("blanks", [25, 35, 45, 60])
+def test_a_few_blanks_are_counted_whichever_round_sees_them(blanks):
+    table = people(3000, np.random.default_rng(blanks))
+    table["x"] = np.exp(table.x / 2).where(table.index >= blanks)
+    lines = described(study_of({"x": number(0, 20), "a": BINARY}), table, seed=blanks)
+    assert lines["all"]["x", "", "missing_high"] < blanks + 30
+    assert holds(lines, ("x", "", "mean"), table.x[table.y == 1].mean(), "y=yes")
