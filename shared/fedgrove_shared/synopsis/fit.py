@@ -32,7 +32,8 @@ LEAST_EVENNESS = 0.3
 """In the search, a step must leave an effective sample size of this share of the rows."""
 SETTLED = 3.0
 """The search ends once two fresh samples in a row have a Newton decrement of under this many times
-the number of terms. The Monte Carlo errors of a sample and of the one before give about twice."""
+the number of terms. The Monte Carlo errors of a sample and of the one before give about twice.
+With little noise they give more, so the limit rises to the number of samples drawn."""
 FINAL_SLACK = 0.1
 """The final sample matches a sum no more closely than this share of its Monte Carlo error."""
 TOLERANCE = 1.0
@@ -177,7 +178,7 @@ def fit(model: LogLinear, prior: Prior, sums: Sums, people: float) -> Fitted:
             sample, theta = model.resampled(sample, theta, search_rows, 2, random)
         state = state_on(sample, theta, 1)
         factor = state.linearised()[1]
-        is_settled = state.newton_step(factor)[1] < SETTLED * model.size
+        is_settled = state.newton_step(factor)[1] < max(SETTLED, number) * model.size
         settled = settled + 1 if is_settled else 0
         state = state.descend(factor, LEAST_EVENNESS)
         sample = state.sample
