@@ -28,7 +28,8 @@ class Describe(Workflow):
         yield "To describe the study population: each variable, and how each pair goes together."
         yield (
             "From that synopsis the coordinator can read Table 1, fit exploratory regressions and "
-            "make up patients, as often as it likes and without asking this site again."
+            "make up patients, as often as it likes and without asking this site again. No "
+            "model is trained for prediction."
         )
         if crossed := self.plan.study.crossed:
             yield f"Crossed with each other variable and each outcome: {', '.join(crossed)}."

@@ -208,6 +208,9 @@ def test_a_synopsis_describes_the_sites_that_stayed(six, kind):
     lines = pd.read_csv(run.results / "table1.csv").set_index(["variable", "statistic"])
     counts = lines.loc["(records)"]
     assert "b" not in counts
-    assert counts["all"]["count"] == pytest.approx(sum(SIZES) - SIZES[1], abs=40)
-    assert counts["c"]["count_low"] - 10 < SIZES[2] < counts["c"]["count_high"] + 10
+    # Real sites' noise has no seed, so each count has twice its margin: about 4 standard errors.
+    widths = counts.loc["count_high"][["all", "c"]] - counts.loc["count_low"][["all", "c"]]
+    assert counts["all"]["count"] == pytest.approx(sum(SIZES) - SIZES[1], abs=widths["all"])
+    assert counts["c"]["count"] == pytest.approx(SIZES[2], abs=widths["c"])
+    assert widths["all"] < SIZES[1]
     assert counts[list("acdef")].loc["count"].sum() == pytest.approx(counts["all"]["count"], abs=1)

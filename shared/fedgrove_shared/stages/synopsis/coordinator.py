@@ -121,7 +121,8 @@ class Described:
             )
             for n in range(len(design.blocks))
         ]
-        everyone = count_everyone([*surveyed, *finer]) if self.is_survey_current else None
+        current = [*surveyed, *finer] if self.is_survey_current else finer
+        everyone = count_everyone(current) if current else None
         return Release(replace(design, margins=margins), histograms, blocks, setting, everyone)
 
 
