@@ -23,7 +23,9 @@ demo: $(VENV)/.product
 quick: $(VENV)/.tools
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -q $(QUICK)
 
+# Tests start hundreds of processes. Where Python writes no bytecode, each would compile the source.
 test: $(VENV)/.tools $(VENV)/node_modules/axe-core
+	$(BIN)/python -m compileall -q fedgrove client server shared simulation
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
 docs: $(VENV)/.tools
