@@ -40,7 +40,7 @@ def design():
 def model(design):
     """Its bounds clip about half of the people."""
     block = Block(
-        variables=(0, 1, 2), triples=((1, 2, 3),), pair_bound=6, triple_bound=0.8, setting_bound=1
+        variables=(0, 1, 2), triples=((1, 2, 3),), pair_bound=4, triple_bound=0.8, setting_bound=1
     )
     tables = [scores.table for scores in design.scores]
     pairs = design.columns(block.variables).pairs()
@@ -103,7 +103,8 @@ def test_the_jacobian_is_that_of_the_clipped_sums(model):
         rows.sums(weights * np.exp(0.01 * term)) - rows.sums(weights * np.exp(-0.01 * term))
         for term in rows.terms
     ]
-    assert (np.abs(rows.summands) < np.abs(rows.terms) / 2)[model.product_spans[0]].any()
+    is_halved = np.abs(rows.summands) < np.abs(rows.terms) / 2
+    assert is_halved[:, every_row(model)[0] == 0].any()  # nothing is hidden in these rows
     assert rows.jacobian(weights) == pytest.approx(np.transpose(moved) / 0.02, rel=0.002, abs=0.5)
 
 
