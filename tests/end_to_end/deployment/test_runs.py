@@ -23,14 +23,17 @@ from relay import Relay
 STUDY = small_study(noise=False)  # so that two runs give the same model
 MARKER = "zq7marker"
 
-# Python reports each of these events, whichever library causes it.
+# Python reports each of these events, whichever library causes it. Each is one write, on a line of
+# its own, since another thread may be logging to the same file.
 WATCH_THE_NETWORK = """
-import sys
+import os, sys
+def note(event, address):
+    os.write(1, " ".join(["\\nNETWORK", event, *map(str, address)]).encode() + b"\\n")
 def watch(event, details):
     if event in ("socket.connect", "socket.bind", "socket.sendto"):
-        print("NETWORK", event, *details[1][:2], flush=True)
+        note(event, details[1][:2])
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        print("NETWORK", event, *details[:2], flush=True)
+        note(event, details[:2])
 sys.addaudithook(watch)
 """
 
