@@ -1,22 +1,14 @@
-"""What all its runs have cost each cohort of a site's people, and the cap on that.
-
-Runs compose by adding μ². That stays valid when each run's budget is chosen in the light of the
-last, so long as the sum never passes a cap (Smith and Thakurta, 2022, "Fully adaptive composition
-for Gaussian differential privacy").
-"""
+"""What all its runs have cost each cohort of a site's people, and the cap on that."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.privacy.accountant import epsilon_of, mu_of
+from fedgrove_shared.privacy.budget import DEFAULT_CAP, cost_of, is_within, total_epsilon
 
 DEFAULT_COHORT = "default"
-DEFAULT_CAP = 10.0
-MAX_CAP = 200.0
-_ROUNDING = 1e-9
 
 State = Literal["open", "finished", "withdrawn", "damaged"]
 
@@ -32,14 +24,6 @@ class Entry:
     """This says why no ε bounds what the run sent, if none does."""
     problem: str = ""
     """This says what is damaged, and the remedy."""
-
-
-def cost_of(epsilon: float | None) -> float:
-    return mu_of(epsilon) ** 2 if epsilon else 0.0
-
-
-def total_epsilon(costs: Iterable[float]) -> float:
-    return epsilon_of(math.sqrt(math.fsum(costs)))
 
 
 @dataclass(frozen=True)
@@ -69,7 +53,7 @@ class Ledger:
     def require_room(self, cohort: str, epsilon: float | None) -> None:
         total = self.total(cohort, epsilon)
         cap = self.cap(cohort)
-        if epsilon is None or total <= cap + _ROUNDING:
+        if epsilon is None or is_within(total, cap):
             return
         waiting = [entry.run for entry in self.of(cohort) if entry.state == "open" and entry.cost]
         option = "" if cohort == DEFAULT_COHORT else f' --cohort "{cohort}"'

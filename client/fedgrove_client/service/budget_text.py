@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from fedgrove_client.guard.ledger import Entry, Ledger, total_epsilon
+from fedgrove_client.guard.ledger import Entry, Ledger
 from fedgrove_client.state.directory import Approval
 from fedgrove_shared.privacy.accountant import DELTA, DELTA_TEXT
+from fedgrove_shared.privacy.budget import total_epsilon
 from fedgrove_shared.service.text import Line, paragraphs
 
 

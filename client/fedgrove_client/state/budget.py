@@ -5,11 +5,12 @@ in the ledger, and it costs less than its whole ε only if its account is sound 
 """
 
 from fedgrove_client.guard.account import RunAccount
-from fedgrove_client.guard.ledger import DEFAULT_COHORT, MAX_CAP, Entry, Ledger, State, cost_of
+from fedgrove_client.guard.ledger import DEFAULT_COHORT, Entry, Ledger, State
 from fedgrove_client.guard.sent_log import SENT_FILE, Sent, SentLog, cost_in, finishing_request
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
+from fedgrove_shared.privacy.budget import DEFAULT_CAP, MAX_CAP, cost_of
 from fedgrove_shared.schema import Schema
 
 EXACT = "exact sums"
@@ -110,6 +111,17 @@ def set_cap(directory: SiteDirectory, cohort: str, cap: float) -> None:
     with directory.lock:
         caps = _Caps(caps={**_read_caps(directory), cohort: cap})
         storage.save(directory.folder / _CAPS_FILE, caps, durable=True)
+
+
+def announced_cap(directory: SiteDirectory) -> float | None:
+    """Return the default cohort's cap, which the coordinator is told, or None if it is unreadable.
+
+    The operator chose it, so unlike the ledger's totals it says nothing of the rows.
+    """
+    try:
+        return _read_caps(directory).get(DEFAULT_COHORT, DEFAULT_CAP)
+    except UserError:  # `site budget` and `site approve` name a damaged file
+        return None
 
 
 def _read_caps(directory: SiteDirectory) -> dict[str, float]:

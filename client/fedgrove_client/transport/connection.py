@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from socksio import SOCKSError
 
+from fedgrove_client.state.budget import announced_cap
 from fedgrove_client.state.directory import Secrets, SiteDirectory
 from fedgrove_client.transport.proxy import proxy_for
 from fedgrove_shared.files.storage import MAX_DOCUMENT_BYTES
@@ -68,9 +69,11 @@ class Connection:
             event_hooks={"response": [_refuse_unbounded]},
         )
 
-    def call(self, route: Route, body: bytes) -> httpx.Response:
+    def call(
+        self, route: Route, body: bytes, headers: dict[str, str] | None = None
+    ) -> httpx.Response:
         url = f"https://{self.invite.address}{route}"
-        return self._client.post(url, content=body).raise_for_status()
+        return self._client.post(url, content=body, headers=headers).raise_for_status()
 
     def apply(self) -> bool:
         """Ask to be admitted, and return whether the site already is."""
@@ -79,8 +82,11 @@ class Connection:
         return self.call(Route.APPLY, application.model_dump_json().encode()).status_code == 200
 
     def fetch_plans(self) -> None:
-        """Bring the site's copy of the open plans up to date."""
-        if text := self.call(Route.PLANS, self._directory.offers.digest().encode()).content:
+        """Bring the site's copy of the open plans up to date, and announce its cap on ε."""
+        cap = announced_cap(self._directory)
+        headers = {} if cap is None else {fleet.CAP_HEADER: repr(cap)}
+        digest = self._directory.offers.digest().encode()
+        if text := self.call(Route.PLANS, digest, headers).content:
             self._directory.keep(Offers.model_validate_json(text))
 
     def close(self) -> None:

@@ -49,6 +49,7 @@ def propose(
 ) -> None:
     """Make a plan: one run of a study, with its sites and their public keys."""
     from fedgrove_server.aggregation.forecast import noise_lines
+    from fedgrove_server.service.spending import refusal_warnings, spending_after, spending_lines
     from fedgrove_server.state import runs
     from fedgrove_shared.files import storage
     from fedgrove_shared.protocol.enrolment import Proposal
@@ -74,15 +75,17 @@ def propose(
         model = load_coordinator_model(validate)
         loaded = study_for(model.study, loaded, against)
         frozen = freeze(model, against)
-    proposal = runs.propose(
-        directory_at(folder),
+    directory = directory_at(folder)
+    run = runs.propose(
+        directory,
         loaded,
         site or (),
         quorum=quorum,
         deadline=seconds,
         workflow="describe" if describe else "validate" if validate else "train",
         frozen=frozen,
-    ).proposal
+    )
+    proposal = run.proposal
     if out:
         storage.save(out, proposal)
     named = {name for members in proposal.study.environments.values() for name in members}
@@ -91,6 +94,11 @@ def propose(
     if deadline and proposal.plan.min_members == len(proposal.sites):
         typer.echo("Note: the quorum is all the sites, so the deadline drops no one.", err=True)
     typer.echo(paragraphs([noise_lines(proposal.plan)]))
+    if proposal.plan.epsilon:
+        spending = spending_after(directory, run)
+        typer.echo(paragraphs([spending_lines(spending)]))
+        for warning in refusal_warnings(spending):
+            typer.echo(warning, err=True)
     typer.echo(f"Run {proposal.run} awaits the approval of {', '.join(proposal.plan.sites)}.")
     typer.echo("Connected sites fetch the plan." + (f" Send {out} to any other." if out else ""))
     typer.echo(f"Plan fingerprint: {proposal.fingerprint}")

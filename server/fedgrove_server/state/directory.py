@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from fedgrove_server.state.applicants import Applicants
+from fedgrove_server.state.caps import AnnouncedCaps
 from fedgrove_server.state.certificates import Credential, new_authority, new_server
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
@@ -35,6 +36,7 @@ class CoordinatorDirectory:
         self.server_file = folder / _SERVER_FILE
         self._sites = folder / "admitted"
         self.applicants = Applicants(folder / "applicants")
+        self.caps = AnnouncedCaps(folder / "caps")
         if not self.server_file.parent.is_dir() or not self._sites.is_dir():
             raise UserError(
                 f"{folder} is not a coordinator's folder. See `fedgrove coordinator init`."

@@ -21,6 +21,7 @@ from fedgrove_server.transport.link import Link, RegisteredNode
 from fedgrove_shared.protocol.enrolment import VERSION
 from fedgrove_shared.service.text import printable
 from fedgrove_shared.transport.fleet import (
+    CAP_HEADER,
     CLOCK_HEADER,
     KEY_HEADER,
     PATIENCE_SECONDS,
@@ -80,6 +81,7 @@ class Door:
             raise _RejectedError(Rejection.NOT_ADMITTED)
         body = await _body(request, MAX_CALL_BYTES)
         if route is Route.PLANS:
+            self._directory.caps.note(node.site, request.headers.get(CAP_HEADER, ""))
             # The body is the digest of the copy that the site already has.
             offers = self._offers.to(node.site)
             return Response(b"" if body == offers.digest().encode() else offers.model_dump_json())

@@ -13,6 +13,8 @@ TIMESTAMP_HEADER = "flwr-timestamp"
 VERSION_HEADER = "fedgrove-version"
 CLOCK_HEADER = "fedgrove-clock"
 """This header gives the coordinator's time on every response, in seconds since 1970."""
+CAP_HEADER = "fedgrove-cap"
+"""This header gives a site's cap on ε when it asks for the open plans."""
 
 PULL_SECONDS = 10.0
 HEARTBEAT_SECONDS = 3.0

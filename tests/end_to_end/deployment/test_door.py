@@ -17,7 +17,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from cohorts import small_table
-from consortium import COORDINATOR, HOST, Consortium, fedgrove, refused, wait_until
+from consortium import COORDINATOR, HOST, Consortium, fedgrove, refused, wait_until, write_study
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_client.transport import connection
 from fedgrove_server.service.daemon import serve
@@ -54,6 +54,22 @@ def site_with(served, name, **changes):
 def test_an_admitted_site_passes_both_checks(served):
     assert "a is admitted" in fedgrove("site", "check", served.folder / "a")
     assert "answers with this certificate" in fedgrove("coordinator", "check", served.hub)
+
+
+def test_propose_knows_the_cap_that_a_site_announced_when_it_last_called(served, study):
+    frugal = served.enrol("frugal")
+    served.enrol("silent")
+    file = write_study(study, served.folder / "capped.toml")
+    proposing = "coordinator", "propose", served.hub, file, "--site", "frugal", "--site", "silent"
+    fedgrove("site", "budget", frugal, "--cap", 3.5)
+    assert "Warning" not in fedgrove(*proposing)
+    fedgrove("site", "check", frugal)
+    said = fedgrove(*proposing)
+    assert "the cap of 3.5 at frugal would refuse this plan" in said
+    assert "silent: from ε = 0.00 to 4.00, of a cap of 10 (the default" in said
+    fedgrove("site", "budget", frugal, "--cap", 4)
+    fedgrove("site", "check", frugal)
+    assert "Warning" not in fedgrove(*proposing)
 
 
 def test_a_key_works_only_between_admission_and_revocation(served):
