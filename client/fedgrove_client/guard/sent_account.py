@@ -19,13 +19,17 @@ def sent_files(path: Path) -> list[Path]:
 
 
 def account(title: str, lines: list[Sent]) -> str:
+    return paragraphs(account_sections(title, lines))
+
+
+def account_sections(title: str, lines: list[Sent]) -> list[list[Line]]:
     answers = [line for line in lines if not (line.refusal or line.repeat)]
     sections: list[Iterable[Line]] = [
         [(0, title), *_overview(lines, answers)],
         *(_answers(same) for same in _grouped(answers, "kind")),
         _refusals([line for line in lines if line.refusal]),
     ]
-    return paragraphs(sections)
+    return [filled for section in sections if (filled := [*section])]
 
 
 def _overview(lines: list[Sent], answers: list[Sent]) -> Iterator[Line]:

@@ -8,22 +8,27 @@ from collections.abc import Iterator
 
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
-from fedgrove_shared.service.text import wrapped
+from fedgrove_shared.service.text import Line, paragraphs
 
 
 def changes(directory: SiteDirectory, proposal: Proposal) -> str:
     """Give a paragraph to follow the terms, if the operator has agreed to another plan's before."""
+    lines = change_lines(directory, proposal)
+    return "\n\n" + paragraphs([lines]) if lines else ""
+
+
+def change_lines(directory: SiteDirectory, proposal: Proposal) -> list[Line]:
     agreed = (
         approval.proposal for approval in directory.approvals().values() if not approval.model_only
     )
     approved = [other for other in agreed if other.run != proposal.run]
     if not approved:
-        return ""
+        return []
     earlier = approved[-1]
     lines = list(_differences("", _settings(earlier), _settings(proposal)))
     since = f"since {earlier.run}, the last plan that you approved"
     title = f"What has changed {since}" if lines else f"Nothing has changed {since}."
-    return "\n\n" + "\n".join([wrapped(0, title), *(wrapped(1, line) for line in lines)])
+    return [(0, title), *((1, line) for line in lines)]
 
 
 def _settings(proposal: Proposal) -> dict[str, object]:

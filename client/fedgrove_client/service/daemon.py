@@ -5,13 +5,15 @@ import time
 from contextlib import closing, suppress
 from typing import NoReturn
 
+from fedgrove_client.state.contact import Contact
+from fedgrove_client.state.decisions import decisions
 from fedgrove_client.state.directory import LOG_FILE, SiteDirectory
 from fedgrove_client.state.run_registry import RunRegistry
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import describe_skew, diagnose, is_rejection
 from fedgrove_client.transport.node import Node
 from fedgrove_shared.service.process import logging_to, sole_server_of
-from fedgrove_shared.transport.fleet import Rejection
+from fedgrove_shared.transport.fleet import Decisions, Rejection
 
 log = logging.getLogger("fedgrove.site")
 
@@ -23,6 +25,7 @@ _SECONDS_BETWEEN_APPLICATIONS = 300
 def serve(directory: SiteDirectory) -> None:
     """Serve until interrupted or revoked. It may be killed at any moment."""
     with sole_server_of(directory.folder), logging_to(directory.folder / LOG_FILE, echo=True):
+        Contact().save(directory)
         registry = RunRegistry(directory)
         registry.prepare()
         _Session(directory, Node(registry.respond)).stay_connected()
@@ -55,6 +58,8 @@ class _Session:
         self._outage = _Outage()
         self._next_application = time.monotonic()
         self._announced = set[str]()
+        self._contact = Contact()
+        self._told: Decisions | None = None
 
     def stay_connected(self) -> None:
         while True:
@@ -65,9 +70,13 @@ class _Session:
                     cause = diagnose(error, connection.invite)
                     if is_rejection(error, Rejection.REVOKED):
                         log.error("%s The site has stopped, and should not be restarted.", cause)
+                        self._note(Contact(state="revoked", cause=cause))
                         return
                     if is_rejection(error, Rejection.NOT_ADMITTED):
+                        self._note(Contact(state="not admitted", cause=cause))
                         self._apply(connection)
+                    else:
+                        self._note(Contact(state="lost", cause=cause))
             self._outage.wait(cause)
 
     def _answer(self, connection: Connection) -> NoReturn:
@@ -76,11 +85,18 @@ class _Session:
             log.info("%s is connected to %s.", name, connection.invite.address)
             if skew := describe_skew(connection.signer.clock_lead):
                 log.warning("%s", skew)
+            self._note(Contact(state="connected"))
+            self._told = None
             while True:
                 if not self._node.answer_next(connection):
                     self._look_for_plans(connection)
                 # Not on connecting: a proxy that drops every reply must not cause a storm of calls.
                 self._outage.end()
+
+    def _note(self, contact: Contact) -> None:
+        if contact != self._contact:
+            contact.save(self._directory)
+            self._contact = contact
 
     def _apply(self, connection: Connection) -> None:
         if time.monotonic() >= self._next_application:
@@ -95,3 +111,6 @@ class _Session:
         for run in sorted(offered - self._announced):
             log.info("%s awaits your approval. See `fedgrove site approve`.", run)
         self._announced = offered
+        if (decided := decisions(self._directory)) != self._told:
+            connection.tell(decided)
+            self._told = decided

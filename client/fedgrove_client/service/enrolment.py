@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from fedgrove_client.state.decisions import decisions
 from fedgrove_client.state.directory import REQUEST_FILE, SiteDirectory
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import diagnose, is_outage
@@ -28,6 +29,16 @@ def apply(directory: SiteDirectory) -> str:
     )
 
 
+def catch_up(directory: SiteDirectory) -> None:
+    """Fetch the open plans and tell the operator's decisions now, as `serve` does when idle."""
+    with closing(Connection(directory)) as connection:
+        try:
+            connection.fetch_plans()
+            connection.tell(decisions(directory))
+        except FAILURES as error:
+            raise UserError(diagnose(error, connection.invite)) from None
+
+
 def find_plan(directory: SiteDirectory, plan: str | None, warn: Callable[[str], None]) -> Proposal:
     """Find a plan in its file, by its run's name, or as the only one that awaits approval."""
     if plan and (Path(plan).is_file() or Path(plan).suffix):
@@ -39,9 +50,12 @@ def find_plan(directory: SiteDirectory, plan: str | None, warn: Callable[[str], 
             connection.fetch_plans()
         except FAILURES as error:
             warn(f"{diagnose(error, connection.invite)} Only plans fetched earlier are at hand.")
+    offered = {proposal.run: proposal for proposal in directory.offers.plans}
+    if plan in offered:
+        return offered[plan]
     waiting = directory.unapproved()
-    if plan in waiting or (not plan and len(waiting) == 1):
-        return waiting[plan or min(waiting)]
+    if not plan and len(waiting) == 1:
+        return waiting[min(waiting)]
     if waiting:
         raise UserError(f"Name one of the plans that await approval: {', '.join(waiting)}.")
     raise UserError("No plan awaits approval at this site. If you were sent one, name its file.")

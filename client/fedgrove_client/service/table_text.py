@@ -22,12 +22,12 @@ def table_text(approval: Approval, rows: Rows) -> str:
     sections = (
         "\n".join(summary_lines(summarise(study, {site: rows}))),
         "\n".join(attrition_lines({site: attrition(study, rows)})),
-        paragraphs([_table(approval, rows)]),
+        paragraphs([reading_lines(approval, rows)]),
     )
     return "\n\n".join(sections)
 
 
-def _table(approval: Approval, rows: Rows) -> Iterator[Line]:
+def reading_lines(approval: Approval, rows: Rows) -> Iterator[Line]:
     mapping = approval.mapping
     yield 0, f"{approval.table} matches: {len(rows)} rows, {rows.labelled} with an outcome."
     for name, convention in mapping.conventions.items():
@@ -51,8 +51,12 @@ def _table(approval: Approval, rows: Rows) -> Iterator[Line]:
 
 
 def repeats_text(evidence: Sequence[str], group: str | None) -> str:
+    return paragraphs([repeats_lines(evidence, group)])
+
+
+def repeats_lines(evidence: Sequence[str], group: str | None) -> list[Line]:
     unit = f"one {group}" if group else "one row"
-    lines = [
+    return [
         (0, "WARNING: some people seem to be in the table more than once"),
         *((1, sign) for sign in evidence),
         (
@@ -61,4 +65,3 @@ def repeats_text(evidence: Sequence[str], group: str | None) -> str:
             "plan whose `group` is the column that names the person, or keep one row for each.",
         ),
     ]
-    return paragraphs([lines])

@@ -22,6 +22,13 @@ from fedgrove_shared.workflows import WORKFLOWS, workflow_of
 
 def terms(proposal: Proposal, site: str, peers: Mapping[str, KeyStanding]) -> str:
     """`peers` gives the standing of each other site's key."""
+    return paragraphs(term_sections(proposal, site, peers))
+
+
+def term_sections(
+    proposal: Proposal, site: str, peers: Mapping[str, KeyStanding]
+) -> list[list[Line]]:
+    """Give the terms as sections, each of which opens with its heading."""
     study = proposal.study
     sections: list[Iterable[Line]] = [
         [(0, f'Run {proposal.run} of the study "{study.name}", for the site {site}')],
@@ -40,7 +47,7 @@ def terms(proposal: Proposal, site: str, peers: Mapping[str, KeyStanding]) -> st
             (1, "Every site must have the same one."),
         ],
     ]
-    return paragraphs(sections)
+    return [lines for section in sections if (lines := [*section])]
 
 
 def _purpose(plan: Plan) -> Iterator[Line]:
@@ -132,6 +139,7 @@ def _what_leaves(plan: Plan, site: str) -> Iterator[Line]:
         yield 1, request.purpose
     yield 1, f"It answers at most {most_rounds(plan)} requests for sums in the run."
     yield 1, "If something goes wrong, a numbered code leaves, and the detail stays in site.log."
+    yield 1, "The coordinator is told whether you have approved, declined or withdrawn, not why."
 
 
 def _protection(plan: Plan, site: str) -> Iterator[Line]:

@@ -210,6 +210,9 @@ def status_lines(directory: SiteDirectory) -> Iterator[str]:
         yield f"{run}: {state}"
     for run in directory.unapproved():
         yield f"{run}: awaits your approval. See `fedgrove site approve`."
+    for proposal in directory.offers.plans:
+        if directory.is_declined(proposal.run):
+            yield f"{proposal.run}: declined."
 
 
 def ending(directory: SiteDirectory, run: str) -> str:

@@ -149,8 +149,19 @@ class SiteDirectory:
         storage.save(self.folder / _OFFERS_FILE, offers)
 
     def unapproved(self) -> dict[str, Proposal]:
-        plans = self.offers.plans
-        return {plan.run: plan for plan in plans if not self.approval_file(plan.run).exists()}
+        """Give the offered plans that await a decision, being neither approved nor declined."""
+        return {
+            plan.run: plan
+            for plan in self.offers.plans
+            if not (self.approval_file(plan.run).exists() or self.is_declined(plan.run))
+        }
+
+    def declined_file(self, run: str) -> Path:
+        return self.folder / "declined" / run
+
+    def is_declined(self, run: str) -> bool:
+        """A later approval overrules a refusal."""
+        return self.declined_file(run).exists() and not self.approval_file(run).exists()
 
     def approval_file(self, run: str) -> Path:
         return self.folder / "approved" / f"{run}.json"

@@ -35,7 +35,8 @@ def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, KeyStan
     """Give the standing of the key of each of the plan's other sites."""
     confirmed = _confirmed(directory)
     approved = (approval.proposal for approval in directory.approvals().values())
-    seen = {site.name: site.fingerprint for plan in approved for site in plan.sites}
+    latest = {site.name: site for plan in approved for site in plan.sites}
+    seen = {name: site.fingerprint for name, site in latest.items()}
 
     def standing(name: str, fingerprint: str) -> KeyStanding:
         if name in confirmed:

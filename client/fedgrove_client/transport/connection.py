@@ -17,7 +17,7 @@ from fedgrove_client.transport.proxy import proxy_for
 from fedgrove_shared.files.storage import MAX_DOCUMENT_BYTES
 from fedgrove_shared.protocol.enrolment import VERSION
 from fedgrove_shared.transport import fleet
-from fedgrove_shared.transport.fleet import Application, Offers, Rejection, Route
+from fedgrove_shared.transport.fleet import Application, Decisions, Offers, Rejection, Route
 
 FAILURES = (httpx.HTTPError, httpx.InvalidURL, SOCKSError, ValueError)
 """A call raises one of these when the network, or whatever answered, is at fault."""
@@ -88,6 +88,9 @@ class Connection:
         digest = self._directory.offers.digest().encode()
         if text := self.call(Route.PLANS, digest, headers).content:
             self._directory.keep(Offers.model_validate_json(text))
+
+    def tell(self, decisions: Decisions) -> None:
+        self.call(Route.DECISIONS, decisions.model_dump_json().encode())
 
     def close(self) -> None:
         self._client.close()

@@ -1,7 +1,7 @@
 """Reading, approving and withdrawing from plans."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,11 +15,6 @@ from fedgrove.commands.site.options import (
     example,
 )
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.spelling import fold_name
-
-if TYPE_CHECKING:
-    from fedgrove_client.state.directory import Approval, SiteDirectory
-    from fedgrove_client.tables.rows import Rows
 
 app = typer.Typer()
 
@@ -73,94 +68,49 @@ def approve(
     yes: Yes = False,
 ) -> None:
     """Read a plan's terms, check the table against it, and allow that one run."""
-    from fedgrove_client.guard.sent_log import now
+    from fedgrove_client.service import approving
     from fedgrove_client.service.budget_text import cost_text
     from fedgrove_client.service.changes import changes
     from fedgrove_client.service.enrolment import find_plan
-    from fedgrove_client.service.table_text import table_text
+    from fedgrove_client.service.table_text import repeats_text, table_text
     from fedgrove_client.service.terms import terms
-    from fedgrove_client.state import approvals
-    from fedgrove_client.state.directory import Approval
-    from fedgrove_client.state.peers import KeyStanding, confirm_keys, standings
     from fedgrove_client.tables.mapping import load_mapping, mapping_beside
 
     directory = directory_at(folder)
     proposal = find_plan(directory, plan, warn)
-    vouched = {
-        site.name: site.fingerprint for site in proposal.sites if site.name in (new_key or ())
-    }
-    approvals.require_approvable(
-        directory, proposal, vouched, model_only=model_only, allow_exact=allow_exact
-    )
     site_mapping = load_mapping(mapping) if mapping else mapping_beside(data)
     if blank_invalid:
         site_mapping = site_mapping.model_copy(update={"blank_invalid": True})
-    approval = Approval(
-        proposal=proposal,
-        table=data.absolute(),
-        mapping=site_mapping,
-        approved=now(),
-        cohort=approvals.cohort_for(directory, proposal.run, cohort),
-        model_only=model_only,
-    )
-    if model_only:
+    choices = approving.Choices(new_key or (), cohort, model_only, allow_exact, max_rows)
+    review = approving.review(directory, proposal, data, site_mapping, choices)
+    if review.other_runs is None:
         text = f"This site will send no sum in {proposal.run}, and only receive its model."
     else:
-        cost = cost_text(approvals.require_affordable(directory, approval), approval)
-        peers = standings(directory, proposal)
-        peers |= dict.fromkeys(vouched.keys() & peers.keys(), KeyStanding.CONFIRMED)
-        agreement = terms(proposal, directory.secrets.name, peers)
+        cost = cost_text(review.other_runs, review.approval)
+        agreement = terms(proposal, directory.secrets.name, review.peers)
         text = f"{agreement}{changes(directory, proposal)}\n\n{cost}"
-    rows = _read_table(directory, approval)
-    approval = approvals.fixed_for(directory, approval, rows, max_rows)
-    typer.echo(f"{text}\n\n{table_text(approval, rows)}")
-    if not model_only:
-        _settle_repeats(directory, approval, rows, accepted=accept_repeats, can_ask=not yes)
+    typer.echo(f"{text}\n\n{table_text(review.approval, review.rows)}")
+    if review.repeats:
+        # Clear evidence of repeated people needs an answer of its own, which --yes does not give.
+        typer.echo(f"\n{repeats_text(review.repeats, proposal.study.columns.group)}")
+        if yes:
+            approving.require_repeats_accepted(review, accept_repeats)
+        confirm("Have you checked that, and do you want to go on?", accept_repeats)
     confirm(f"Approve {proposal.run}?", yes)
-    approvals.grant(directory, approval, rows)
-    if vouched:
-        confirm_keys(directory, vouched)
+    approving.approve(directory, review, allow_exact=allow_exact, accept_repeats=True)
     typer.echo(f"Approved {proposal.run}. It will use the rows as they are now.")
 
 
-def _read_table(directory: "SiteDirectory", approval: "Approval") -> "Rows":
-    from fedgrove_client.tables.findings import TableError
+@app.command(epilog=example("decline ward heart-1"))
+def decline(folder: Folder, run: RunName) -> None:
+    """Say no to a plan. The coordinator is told so, and you can still approve it later."""
+    from fedgrove_client.service.enrolment import find_plan
+    from fedgrove_client.state import decisions
 
-    try:
-        return directory.rows_for(approval)
-    except TableError as error:
-        faulty = {fold_name(problem.column or "") for problem in error.problems if problem.rows}
-        group = approval.proposal.study.columns.group or ""
-        # To blank a group's cell would only split its unit.
-        has_faulty_cells = faulty - {"", fold_name(approval.mapping.columns.get(group, group))}
-        if approval.mapping.blank_invalid or not has_faulty_cells:
-            raise
-        raise UserError(
-            f"{error}\nIf the study's ranges or levels leave out real values, then not approving "
-            "tells the coordinator that you hold one. --blank-invalid takes such cells as blank."
-        ) from None
-
-
-def _settle_repeats(
-    directory: "SiteDirectory", approval: "Approval", rows: "Rows", *, accepted: bool, can_ask: bool
-) -> None:
-    """Clear evidence of repeated people needs an answer of its own, which --yes does not give."""
-    from fedgrove_client.service.table_text import repeats_text
-    from fedgrove_client.tables import spill
-    from fedgrove_client.tables.repeats import evidence_of_repeats
-
-    study = approval.proposal.study
-    with spill.inside(directory.folder):
-        evidence = evidence_of_repeats(study, rows)
-    if not evidence:
-        return
-    typer.echo(f"\n{repeats_text(evidence, study.columns.group)}")
-    if not (accepted or can_ask):
-        raise UserError(
-            "Some people seem to be repeated, so nothing was approved. If you have checked that "
-            "they are not, or you accept their weaker guarantee, add --accept-repeats."
-        )
-    confirm("Have you checked that, and do you want to go on?", accepted)
+    directory = directory_at(folder)
+    proposal = find_plan(directory, run, warn)
+    decisions.decline(directory, proposal.run)
+    typer.echo(f"Declined {proposal.run}. To approve it after all, give its name to `approve`.")
 
 
 @app.command("confirm", epilog=example("confirm ward south 1f0c-77ab-…"))

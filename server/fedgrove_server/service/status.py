@@ -1,7 +1,7 @@
 """How the coordinator's sites and runs stand, read from the files that `serve` keeps."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from fedgrove_server.state.runs import Progress, StoredRun, all_runs
 from fedgrove_shared.files import storage
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.service.process import is_served
+from fedgrove_shared.transport.fleet import Decision
 
 _PRESENCE_FILE = "presence.json"
 
@@ -21,8 +22,13 @@ class Presence(Schema):
 
     @classmethod
     def load(cls, directory: CoordinatorDirectory) -> Self:
+        return cls.last_written(directory) if is_served(directory.folder) else cls()
+
+    @classmethod
+    def last_written(cls, directory: CoordinatorDirectory) -> Self:
+        """Return what `serve` last wrote, which is true only while it runs."""
         path = directory.folder / _PRESENCE_FILE
-        return storage.load(path, cls) if path.exists() and is_served(directory.folder) else cls()
+        return storage.load(path, cls) if path.exists() else cls()
 
     def save(self, directory: CoordinatorDirectory) -> None:
         storage.save(directory.folder / _PRESENCE_FILE, self)
@@ -59,10 +65,19 @@ def status_lines(directory: CoordinatorDirectory) -> Iterator[str]:
         yield f"Asking to be admitted: {', '.join(asking)}. See `fedgrove coordinator admit`."
     for run in all_runs(directory):
         yield f"{run.name}: {describe(run, served)}"
+        if run.state in ("proposed", "paused"):
+            yield from _decision_lines(run)
         if dropped := run.attendance.dropped():
             yield f"  Dropped: {', '.join(dropped)}."
         if owed := run.owed():
             yield f"  The model has yet to reach: {', '.join(owed)}."
+
+
+def _decision_lines(run: StoredRun) -> Iterator[str]:
+    decisions = run.decisions()
+    for decision in get_args(Decision):
+        if sites := sorted(site for site, said in decisions.items() if said == decision):
+            yield f"  {decision.capitalize()} by: {', '.join(sites)}."
 
 
 def describe(run: StoredRun, served: bool) -> str:

@@ -1,4 +1,4 @@
-"""The open plans, as each site may fetch them."""
+"""The open plans, as each site may fetch them, and what each site has decided on them."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_server.state.runs import StoredRun
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.enrolment import VERSION, SiteKeys
-from fedgrove_shared.transport.fleet import MAX_OFFERS, Offers
+from fedgrove_shared.transport.fleet import MAX_OFFERS, Decisions, Offers
 
 
 class OfferBoard:
@@ -27,3 +27,9 @@ class OfferBoard:
                 if wanted and run.proposal.version == VERSION:
                     plans.append(run.proposal)
         return Offers(plans=tuple(sorted(plans, key=lambda plan: plan.proposed)[-MAX_OFFERS:]))
+
+    def note(self, site: SiteKeys, decisions: Decisions) -> None:
+        """Record a site's decisions, on those plans alone that are offered to it."""
+        for proposal in self.to(site).plans:
+            if decision := decisions.by_run.get(proposal.run):
+                self._runs[proposal.run].note_decision(site.name, decision)

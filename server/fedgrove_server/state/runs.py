@@ -26,8 +26,11 @@ from fedgrove_shared.protocol.plan import MIN_SITES_IN_SUM, ValidationTarget, Wo
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import Finish
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.transport.fleet import Decision
 
 State = Literal["proposed", "running", "paused", "cancelled", "finished"]
+
+_DECISIONS_FILE = "decisions.json"
 
 
 class Progress(Schema):
@@ -40,6 +43,10 @@ class Progress(Schema):
     """These are the refusals, while a run with a deadline keeps asking."""
     problem: str = ""
     """This says why the run paused."""
+
+
+class _Decided(Schema):
+    by_site: dict[str, Decision]
 
 
 class StoredRun:
@@ -78,6 +85,19 @@ class StoredRun:
 
     def report(self, progress: Progress) -> None:
         storage.save(self.folder / "progress.json", progress)
+
+    def decisions(self) -> dict[str, Decision]:
+        """Return what each site has said of the plan. One that exchanges files says nothing."""
+        try:
+            return storage.load(self.folder / _DECISIONS_FILE, _Decided).by_site
+        except UserError:  # only a copy, which each site's next connection restores
+            return {}
+
+    def note_decision(self, site: str, decision: Decision) -> None:
+        earlier = self.decisions()
+        if earlier.get(site) != decision:
+            decided = _Decided(by_site=earlier | {site: decision})
+            storage.save(self.folder / _DECISIONS_FILE, decided)
 
     def require_runnable(self) -> None:
         require_deployable(self.proposal)

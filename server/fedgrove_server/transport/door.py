@@ -27,6 +27,7 @@ from fedgrove_shared.transport.fleet import (
     PATIENCE_SECONDS,
     VERSION_HEADER,
     Application,
+    Decisions,
     Rejection,
     Route,
 )
@@ -85,6 +86,9 @@ class Door:
             # The body is the digest of the copy that the site already has.
             offers = self._offers.to(node.site)
             return Response(b"" if body == offers.digest().encode() else offers.model_dump_json())
+        if route is Route.DECISIONS:
+            self._offers.note(node.site, Decisions.model_validate_json(body))
+            return Response()
         return await self._fleet.answer(route, node, body, request.receive)
 
     def _node_of(self, key: bytes, request: Request) -> RegisteredNode | None:

@@ -1,10 +1,12 @@
-"""The calls that a site makes to its coordinator: Flower's Fleet protocol, and two of our own."""
+"""The calls that a site makes to its coordinator: Flower's Fleet protocol, and three of our own."""
 
 from enum import IntEnum, StrEnum
+from typing import Literal
 
 from pydantic import Field
 
 from fedgrove_shared.protocol.enrolment import Proposal, SiteKeys
+from fedgrove_shared.protocol.messages import RunName
 from fedgrove_shared.schema import Schema
 
 KEY_HEADER = "flwr-public-key"
@@ -33,6 +35,7 @@ class Route(StrEnum):
     PULL_PIECE = "/v1/fleet/pull-object"
     PUSH_PIECE = "/v1/fleet/push-object"
     PLANS = "/v1/fedgrove/plans"
+    DECISIONS = "/v1/fedgrove/decisions"
     APPLY = "/v1/fedgrove/apply"
     """Only this path is open to a key which has not been admitted."""
 
@@ -50,6 +53,15 @@ class Offers(Schema):
     """These are the open plans that include one site."""
 
     plans: tuple[Proposal, ...] = Field(default=(), max_length=MAX_OFFERS)
+
+
+Decision = Literal["approved", "declined", "withdrawn"]
+
+
+class Decisions(Schema):
+    """This is what a site's operator has decided on each open plan. It gives no reason."""
+
+    by_run: dict[RunName, Decision] = Field(default_factory=dict, max_length=MAX_OFFERS)
 
 
 class Rejection(IntEnum):
