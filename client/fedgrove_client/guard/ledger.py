@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fedgrove_shared.errors import UserError
@@ -24,6 +24,8 @@ class Entry:
     """This says why no ε bounds what the run sent, if none does."""
     problem: str = ""
     """This says what is damaged, and the remedy."""
+    granted: float = 0.0
+    """This is the μ² that the run was approved for, where that may be more than its cost."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,18 @@ class Ledger:
 
     def without(self, run: str) -> "Ledger":
         return Ledger(tuple(entry for entry in self.entries if entry.run != run), self.caps)
+
+    def at_full_cost(self) -> "Ledger":
+        """Return the ledger as if each run that has any cost had spent all that it was granted.
+
+        What a run spends can depend on the rows, since a failure on them forfeits the rest. This
+        ledger cannot, so it is the one that may decide what is approved with no operator.
+        """
+        entries = (
+            replace(entry, cost=max(entry.cost, entry.granted)) if entry.cost else entry
+            for entry in self.entries
+        )
+        return Ledger(tuple(entries), self.caps)
 
     def total(self, cohort: str, more: float | None = None) -> float:
         """Return the total as ε, with one more run if its ε is given."""

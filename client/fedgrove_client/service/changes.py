@@ -19,7 +19,9 @@ def changes(directory: SiteDirectory, proposal: Proposal) -> str:
 
 def change_lines(directory: SiteDirectory, proposal: Proposal) -> list[Line]:
     agreed = (
-        approval.proposal for approval in directory.approvals().values() if not approval.model_only
+        approval.proposal
+        for approval in directory.approvals().values()
+        if not (approval.model_only or approval.standing)
     )
     approved = [other for other in agreed if other.run != proposal.run]
     if not approved:

@@ -5,6 +5,8 @@ import time
 from contextlib import closing, suppress
 from typing import NoReturn
 
+from fedgrove_client.responder import open_envelope
+from fedgrove_client.state import standing
 from fedgrove_client.state.contact import Contact
 from fedgrove_client.state.decisions import decisions
 from fedgrove_client.state.directory import LOG_FILE, SiteDirectory
@@ -12,6 +14,9 @@ from fedgrove_client.state.run_registry import RunRegistry
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import describe_skew, diagnose, is_rejection
 from fedgrove_client.transport.node import Node
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.protocol.codes import RefusalError
+from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.service.process import logging_to, sole_server_of
 from fedgrove_shared.transport.fleet import Decisions, Rejection
 
@@ -28,7 +33,7 @@ def serve(directory: SiteDirectory) -> None:
         Contact().save(directory)
         registry = RunRegistry(directory)
         registry.prepare()
-        _Session(directory, Node(registry.respond)).stay_connected()
+        _Session(directory, registry).stay_connected()
 
 
 class _Outage:
@@ -52,14 +57,16 @@ class _Outage:
 
 
 class _Session:
-    def __init__(self, directory: SiteDirectory, node: Node) -> None:
+    def __init__(self, directory: SiteDirectory, registry: RunRegistry) -> None:
         self._directory = directory
-        self._node = node
+        self._registry = registry
+        self._node = Node(self._respond)
         self._outage = _Outage()
         self._next_application = time.monotonic()
         self._announced = set[str]()
         self._contact = Contact()
         self._told: Decisions | None = None
+        self._standing_problem = ""
 
     def stay_connected(self) -> None:
         while True:
@@ -107,6 +114,7 @@ class _Session:
     def _look_for_plans(self, connection: Connection) -> None:
         with suppress(OSError):  # on a full disk they are fetched again later
             connection.fetch_plans()
+        self._use_standing_approvals()
         offered = set(self._directory.unapproved())
         for run in sorted(offered - self._announced):
             log.info("%s awaits your approval. See `fedgrove site approve`.", run)
@@ -114,3 +122,27 @@ class _Session:
         if (decided := decisions(self._directory)) != self._told:
             connection.tell(decided)
             self._told = decided
+
+    def _respond(self, request: bytes) -> Answer:
+        """A run may start before the site has seen its plan, which a standing approval covers."""
+        directory = self._directory
+        # Whatever goes wrong here, the registry still answers the request or refuses it.
+        with suppress(RefusalError, UserError, *FAILURES):
+            has_standing = bool(standing.in_force(directory))
+            if has_standing and not directory.approval_file(open_envelope(request).run).exists():
+                with closing(Connection(directory)) as connection:
+                    self._look_for_plans(connection)
+        return self._registry.respond(request)
+
+    def _use_standing_approvals(self) -> None:
+        """A damaged record or a full disk is logged once, and stops no approved run."""
+        directory = self._directory
+        problem = ""
+        try:
+            standing.approve_covered(directory, directory.unapproved().values())
+            standing.clear_rows(directory)
+        except (UserError, OSError) as error:
+            problem = str(error)
+        if problem and problem != self._standing_problem:
+            log.warning("%s", problem)
+        self._standing_problem = problem

@@ -1,9 +1,10 @@
 """`site exchange`: answer the requests in a box, and say what each reply holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from fedgrove_client.guard.sent_account import account
+from fedgrove_client.state import standing
 from fedgrove_client.state.approvals import ending, last_request
 from fedgrove_client.state.directory import LOG_FILE, SiteDirectory
 from fedgrove_client.state.run_registry import RunRegistry
@@ -11,6 +12,7 @@ from fedgrove_client.transport.box import Letter, SiteBox
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.service.process import logging_to, sole_server_of
+from fedgrove_shared.service.text import printable
 from fedgrove_shared.transport.signed_file import RefusedFileError
 
 Say = Callable[[str], None]
@@ -37,6 +39,7 @@ def exchange(directory: SiteDirectory, folder: Path, say: Say) -> None:
             say(str(error))
         if not letters:
             say(f"{folder} holds no request, so there is nothing to answer.")
+        _use_standing_approvals(directory, box, letters.values(), say)
         declined = [_answer(directory, box, letter, say) for letter in letters.values()]
     if any(declined):
         raise UserError("\n".join(filter(None, declined)))
@@ -53,6 +56,28 @@ def _objection(directory: SiteDirectory, letter: Letter, chosen: Letter | None) 
     if address.round < (last := max(answered, default=0)):
         return f"it is stale, since it is of round {address.round} and round {last} is answered"
     return None
+
+
+def _use_standing_approvals(
+    directory: SiteDirectory, box: SiteBox, letters: Iterable[Letter], say: Say
+) -> None:
+    """Approve the plans in the box that are asked about, if a standing approval covers them."""
+    unapproved = [
+        letter for letter in letters if not directory.approval_file(letter.address.run).exists()
+    ]
+    try:
+        if not (unapproved and standing.in_force(directory)):
+            return
+    except UserError as error:  # a damaged record must stop no approved run
+        say(str(error))
+        return
+    for plan in filter(None, map(box.plan_of, unapproved)):
+        if standing.approve_covered(directory, [plan]):
+            say(f"{plan.run} is approved by {directory.approval(plan.run).standing}.")
+            continue
+        for granted in standing.in_force(directory):
+            reason = standing.objection(directory, granted, plan)
+            say(printable(f"{granted.name} does not cover {plan.run}. {reason}"))
 
 
 def _answer(directory: SiteDirectory, box: SiteBox, letter: Letter, say: Say) -> str | None:

@@ -48,7 +48,7 @@ def _read_table(directory: SiteDirectory, approval: Approval) -> Finding:
         if not approval.model_only:
             sound_account(directory, proposal.run)
         with spill.inside(directory.folder):
-            rows = load_snapshot(directory.snapshot_file(proposal.run), approval.mapping)
+            rows = load_snapshot(directory.approved_rows_file(approval), approval.mapping)
     except (UserError, OSError) as error:
         return Finding("FAIL", f"{proposal.run}: {error}")
     return Finding("ok", f"{proposal.run}: {len(rows)} rows of {approval.table} are ready.")

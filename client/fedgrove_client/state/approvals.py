@@ -207,7 +207,8 @@ def status_lines(directory: SiteDirectory) -> Iterator[str]:
             state = f"round {sent[-1].round}, {sent[-1].refusal}. {sent[-1].purpose}"
         else:
             state = f"answered round {sent[-1].round} at {sent[-1].time:%Y-%m-%d %H:%M} UTC."
-        yield f"{run}: {state}"
+        origin = f" (by {approval.standing})" if approval.standing else ""
+        yield f"{run}{origin}: {state}"
     for run in directory.unapproved():
         yield f"{run}: awaits your approval. See `fedgrove site approve`."
     for proposal in directory.offers.plans:

@@ -74,7 +74,7 @@ def _entry(directory: SiteDirectory, run: str, approval: Approval | None) -> Ent
     may_spend = is_open and approval is not None and not approval.model_only
     cost = cost_of(epsilon) * (1 if may_spend or account.was_interrupted else account.spent)
     exact = EXACT * (epsilon is None and bool(may_spend or account.lines))
-    return Entry(run, cohort, "open" if is_open else over, cost, exact)
+    return Entry(run, cohort, "open" if is_open else over, cost, exact, granted=cost_of(epsilon))
 
 
 def _is_old(

@@ -77,6 +77,8 @@ class Approval(Schema):
     row_limit: int | None = added_key(None)
     """The public number of rows from which the time of each reply is set. A run in which the site
     sends exact sums has none."""
+    standing: str | None = added_key(None)
+    """This names the standing approval that gave it, if the operator did not."""
 
     @property
     def is_old(self) -> bool:
@@ -98,6 +100,7 @@ class SiteDirectory:
         self.folder = folder
         self.secrets_file = folder / _SECRETS_FILE
         self.ledger_folder = folder / "ledger"
+        self.standing_folder = folder / "standing"
         self.lock = FileLock(folder / "ledger.lock")
         """This is held to answer, approve or withdraw, so that none sees another half done."""
         if not self.secrets_file.exists():
@@ -196,6 +199,15 @@ class SiteDirectory:
 
     def snapshot_file(self, run: str) -> Path:
         return self.folder / "snapshots" / f"{run}.npz"
+
+    def standing_rows_file(self, name: str) -> Path:
+        return self.standing_folder / "rows" / f"{name}.npz"
+
+    def approved_rows_file(self, approval: Approval) -> Path:
+        """Give the copy of the rows that a run is answered from."""
+        if approval.standing:
+            return self.standing_rows_file(approval.standing)
+        return self.snapshot_file(approval.proposal.run)
 
     def delivery_file(self, run: str) -> Path:
         return self.folder / "runs" / run / "delivery"

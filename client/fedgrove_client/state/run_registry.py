@@ -17,6 +17,7 @@ from fedgrove_client.state.budget import log_of, sound_account
 from fedgrove_client.state.delivery import receive
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_client.state.snapshot import load_snapshot
+from fedgrove_client.state.standing import clear_rows
 from fedgrove_client.tables import spill
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
@@ -110,7 +111,7 @@ class RunRegistry:
         sent = log_of(directory, name)
         sent.catch_up(account.lines)
         try:
-            rows = load_snapshot(directory.snapshot_file(name), approval.mapping)
+            rows = load_snapshot(directory.approved_rows_file(approval), approval.mapping)
         except UserError as error:
             raise RefusalError(Code.BAD_TABLE, str(error)) from None
         # As in simulation, so that exact sums come out the same.
@@ -145,6 +146,8 @@ class RunRegistry:
                 or last_request(directory, run)
             ):
                 storage.remove(path)
+        with suppress(UserError):  # `site standing show` names a damaged record
+            clear_rows(directory)
 
     def note_stray(self, line: Sent, run: str | None) -> None:
         """Log a refusal under its run if that was ever approved, and else in the site's list."""

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedgrove_client.state.directory import SiteDirectory
+from fedgrove_shared.errors import UserError
+from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code
+from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.protocol.messages import Envelope
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.transport.signed_file import (
@@ -64,6 +67,16 @@ class SiteBox:
                 if (envelope.run, envelope.round, digest) == named:
                     return Letter(file.path, address, request)
         raise RefusedFileError(file.path, "it does not hold the request that it names")
+
+    def plan_of(self, letter: Letter) -> Proposal | None:
+        """Find the plan file that a request names. Only the request's signature vouches for it."""
+        envelope = Envelope.from_bytes(letter.request)
+        for path in files_in(self._folder, ".json"):
+            with suppress(UserError, ValueError):  # the box may hold other files
+                proposal = storage.load_received(path, Proposal)
+                if (proposal.run, proposal.plan.id) == (envelope.run, envelope.plan):
+                    return proposal
+        return None
 
     def reply_file(self, letter: Letter) -> Path:
         return self._folder / letter.address.file_name(REPLY)

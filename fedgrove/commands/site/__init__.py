@@ -2,7 +2,7 @@
 
 import typer
 
-from fedgrove.commands.site import enrolment, plans, serving
+from fedgrove.commands.site import enrolment, plans, serving, standing
 
 app = typer.Typer()
 group = typer.Typer(
@@ -11,5 +11,5 @@ group = typer.Typer(
     no_args_is_help=True,
 )
 app.add_typer(group, name="site")
-for module in (enrolment, serving, plans):
+for module in (enrolment, serving, plans, standing):
     group.add_typer(module.app)

@@ -12,7 +12,8 @@ from manual_pages import ROOT, commands
 
 
 def name_of(words):
-    return " ".join(words[:2] + [word for word in words if word == "--model-only"])
+    depth = 3 if words[1:2] == ["standing"] else 2
+    return " ".join(words[:depth] + [word for word in words if word == "--model-only"])
 
 
 class Reader:
@@ -37,6 +38,7 @@ class Reader:
     def words(self, name, where):
         self.done.add(name)
         own = {"study.example.org": HOST, "8443": str(self._port), "north": where.name}
+        own["2030-12-31"] = "2999-12-31"
         return [own.get(word, word) for word in self.commands[name]]
 
     def do(self, name, where=None, status=0):
@@ -87,6 +89,9 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         results = north / do("site status", north).split()[-1]
         assert {"model", "predictions.csv", "sent.jsonl"} <= {p.name for p in results.iterdir()}
         assert "differentially private" in do("sent ward", north)
+        do("site standing grant", north)
+        assert "for plans like flu-1: in force" in do("site standing show", north)
+        do("site standing end", north)
 
         join(east)
         do("coordinator deliver")
