@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 BLANK_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "."})
@@ -39,6 +40,7 @@ def fold(code: str) -> str:
     return code
 
 
+@lru_cache(maxsize=4096)
 def fold_name(column: str) -> str:
     """`Sore throat` and `sore-throat` both name the column `sore_throat`."""
     return fold(re.sub(r'[_"-]', " ", fold(column)))

@@ -49,6 +49,8 @@ class Variable(Schema):
 
     @model_validator(mode="after")
     def _no_level_is_missing(self) -> Self:
+        if not self.missing:
+            return self
         levels = level_codebook(getattr(self, "levels", ()))
         if both := [code for code in self.missing if code in levels]:
             raise ValueError(f"{both[0]!r} is both a level and a missing code")

@@ -24,6 +24,7 @@ def named(outcome: str, time: float) -> str:
 
 
 @lru_cache
+@lru_cache
 def evenly_chosen(times: tuple[float, ...], most: int) -> tuple[float, ...]:
     """Return at most so many of the times, evenly chosen, with the last among them."""
     return tuple(part[-1] for part in np.array_split(np.array(times), min(len(times), most)))

@@ -15,6 +15,7 @@ from fedgrove_shared.metrics.linearised import Ratio
 from fedgrove_shared.metrics.samples import Sample
 
 MIN_STUDIES = 3
+MAX_STEPS = 100
 LEVELS = (np.arange(100) + 1 / 2) / 100
 """The confidence distribution of τ² is taken at these quantiles."""
 
@@ -42,34 +43,41 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     from scipy.optimize import brentq  # slow to load, and few runs need it
 
     count = len(values)
-
-    def mean_at(between: float) -> float:
-        return float(np.average(values, weights=1 / (variances + between)))
-
-    def variance_at(between: float) -> float:
-        return float(1 / (1 / (variances + between)).sum())
-
-    def between_for(target: float) -> float:
-        def excess(between: float) -> float:
-            return float(((values - mean_at(between)) ** 2 / (variances + between)).sum() - target)
-
-        if excess(0) <= 0:
-            return 0.0
-        most = 2 * count * values.var() / target
-        return float(brentq(excess, 0, most, xtol=1e-12 * variances.min()))
-
-    between = between_for(count - 1)
-    variance = variance_at(between)
+    between = float(_between_for(np.array([count - 1]), values, variances)[0])
+    weights = 1 / (variances + between)
+    mean = float(np.average(values, weights=weights))
+    variance = float(1 / weights.sum())
     margin = stdtrit(count - 1, 0.975) * variance**0.5
 
-    plausible = [between_for(target) for target in chdtri(count - 1, LEVELS)]
-    deviations = np.sqrt([each + variance_at(each) for each in plausible])
+    plausible = _between_for(chdtri(count - 1, LEVELS), values, variances)
+    of_the_mean = 1 / (1 / (variances + plausible[:, None])).sum(axis=1)
+    deviations = np.sqrt(plausible + of_the_mean)
 
     def above(arm: float) -> float:
         return float(ndtr(-arm / deviations).mean() - 0.025)
 
     prediction_margin = max(brentq(above, 0, 2 * deviations.max()), margin)
-    return RandomEffects(mean_at(between), variance, between, margin, prediction_margin)
+    return RandomEffects(mean, variance, between, margin, prediction_margin)
+
+
+def _between_for(targets: Floats, values: Floats, variances: Floats) -> Floats:
+    """Return, for each target, the τ² at which Q equals it, or 0 if Q(0) is not above it.
+
+    Q has the derivative −Σ w²·(value − mean)². Its reciprocal is concave and nearly straight, so
+    Newton's method on 1 ÷ Q rises from 0 to the root in a few steps, and never passes it.
+    """
+    between = np.zeros(len(targets))
+    for _ in range(MAX_STEPS):
+        weights = 1 / (variances + between[:, None])
+        means = weights @ values / weights.sum(axis=1)
+        squares = weights * (values - means[:, None]) ** 2
+        q = squares.sum(axis=1)
+        short = q > targets * (1 + 1e-12)
+        if not short.any():
+            break
+        slopes = (weights * squares).sum(axis=1)
+        between[short] += (q * (q / targets - 1))[short] / slopes[short]
+    return between
 
 
 class Pooled(NamedTuple):

@@ -131,8 +131,8 @@ class SurvivalOutcome(Family):
 
     def follow_up(self, values: Floats) -> tuple[Floats, Ints]:
         """Return each row's time, or NaN if it is not known, and its `life_table` status."""
-        recorded = [values[:, 1] == 1, values[:, len(self.causes)] == 1]
-        status = np.select(recorded, [EVENT, COMPETING], CENSORED)
+        status = np.where(values[:, len(self.causes)] == 1, COMPETING, CENSORED)
+        status[values[:, 1] == 1] = EVENT
         unknown = np.isnan(values[:, 1]) & (status == CENSORED)
         if self.entry:
             unknown |= ~(values[:, -1] < values[:, 0])

@@ -5,7 +5,8 @@ array that no one declared is refused too, so a new field cannot slip past.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -52,17 +53,23 @@ def checked_arrays(
 
 
 def _leaves(message: Schema) -> Iterator[object]:
-    """Return the floats, arrays and packed records within a message."""
+    """Return the arrays and packed records within a message, and any float that may be wrong."""
     pending: list[object] = [message]
     while pending:
         value = pending.pop()
         if isinstance(value, float | np.ndarray):
             yield value
         elif isinstance(value, tuple | list):
-            pending += value
+            if not _only_finite_floats(value):
+                pending += value
         elif isinstance(value, dict):
             pending += value.values()
         elif isinstance(value, Packed):
             yield value
         elif isinstance(value, Schema):
             pending += (getattr(value, name) for name in type(value).model_fields)
+
+
+def _only_finite_floats(values: Sequence[Any]) -> bool:
+    """Check a long list of knots in one pass, which is much quicker than visiting each."""
+    return set(map(type, values)) == {float} and all(map(math.isfinite, values))

@@ -227,7 +227,15 @@ class Study(Schema):
 
     def column_positions(self, outcome: str) -> list[int]:
         """Return where the outcome's columns are among `outcome_columns`."""
-        return [*map(list(self.outcome_columns).index, self.outcomes[outcome].columns(outcome))]
+        return list(self._column_positions[outcome])
+
+    @cached_property
+    def _column_positions(self) -> dict[str, tuple[int, ...]]:
+        position_of = list(self.outcome_columns).index
+        return {
+            name: tuple(map(position_of, family.columns(name)))
+            for name, family in self.outcomes.items()
+        }
 
     def labels(self, outcomes: Floats) -> Floats:
         """Return rows × tasks of labels, from rows × `outcome_columns`."""
