@@ -28,11 +28,13 @@ class Database:
             schemas = {"schema": 'Our "CDM"', "vocabulary_schema": "words", "results_schema": "out"}
             self.run('CREATE SCHEMA "Our ""CDM"""', "CREATE SCHEMA words", "CREATE SCHEMA out")
         homes = {"concept": "vocabulary_schema", "cohort": "results_schema"}
-        for name, table in tables.items():
-            schema = schemas.get(homes.get(name.partition("_")[0], "schema"))
-            dated = table.select_dtypes("datetime")
-            types = {column: sqlalchemy.Date for column in dated if column.endswith("_date")}
-            table.to_sql(name, self.engine, schema=schema, index=False, dtype=types)
+        # One transaction is much quicker than a commit for each row.
+        with self.engine.execution_options(isolation_level="SERIALIZABLE").begin() as connection:
+            for name, table in tables.items():
+                schema = schemas.get(homes.get(name.partition("_")[0], "schema"))
+                dated = table.select_dtypes("datetime")
+                types = {column: sqlalchemy.Date for column in dated if column.endswith("_date")}
+                table.to_sql(name, connection, schema=schema, index=False, dtype=types)
         lines = [f"{key} = '{value}'" for key, value in {"database": self.url, **schemas}.items()]
         (self.folder / "ward.omop").write_text("\n".join([*lines, more]))
         return self.folder / "ward.omop"

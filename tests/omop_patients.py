@@ -1,6 +1,7 @@
 """Synthetic patients in the OMOP CDM 5.4, and a study of them. The concept ids are made up."""
 
 import tomllib
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -254,10 +255,17 @@ def _one_by_hand(person, own, index_dates):
         return None
     index, period_end = entry
 
+    @cache
+    def with_days(table):
+        _, date = DOMAINS[table]
+        return own[table].assign(day=(own[table][date] - index).dt.days)
+
     def between(table, concepts, first, last):
-        domain, date = DOMAINS[table]
-        dated = own[table].assign(day=(own[table][date] - index).dt.days)
-        return dated[dated[f"{domain}_concept_id"].isin(concepts) & dated.day.between(first, last)]
+        domain, _ = DOMAINS[table]
+        dated = with_days(table)
+        days = dated.day.to_numpy()
+        is_wanted = np.isin(dated[f"{domain}_concept_id"].to_numpy(), concepts)
+        return dated[is_wanted & (first <= days) & (days <= last)]
 
     def latest(table, results):
         order = ["day", f"{table}_datetime", f"{table}_id"]
@@ -287,8 +295,10 @@ def _one_by_hand(person, own, index_dates):
     operator = pressure.operator_concept_id.fillna(0)
     observed = between("observation", [700, 701], -20, 0)
     affirmed = observed[~observed.value_as_concept_id.isin([NO])]
-    coded = own["condition_occurrence"].query("condition_source_concept_id == 250")
-    falls = between("observation", [700, 701], 1, 15).query("value_as_concept_id == @YES").day
+    diagnoses = own["condition_occurrence"]
+    coded = diagnoses[diagnoses.condition_source_concept_id == 250]
+    asked = between("observation", [700, 701], 1, 15)
+    falls = asked.day[asked.value_as_concept_id == YES]
     readmissions = (atlas_entries(own, COHORT_IDS["readmitted"]) - index).dt.days
     month = 7 if pd.isna(person.month_of_birth) else person.month_of_birth
     day = 1 if pd.isna(person.day_of_birth) else person.day_of_birth

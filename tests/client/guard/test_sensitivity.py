@@ -8,6 +8,7 @@ person is as extreme as a table allows.
 import math
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, product
 
 import numpy as np
@@ -39,6 +40,8 @@ from hostile import altered, each_array_changed
 HOSTILE_FORMS = 10
 WATCHING = []
 """It is not empty while a handler runs."""
+LAST_BUILT = {}
+SITES_READ = {}
 PRIVATE = [name for name, method in METHODS.items() if method.private]
 FURTHER = {f"x{number}": {"type": "number", "range": (0, 1)} for number in range(12)}
 """NumPy adds fewer than eight numbers in one order, whatever their layout."""
@@ -60,6 +63,18 @@ def only_rising_knots(monkeypatch):
 
     monkeypatch.setattr(np, "interp", checking(np.interp, 1))
     monkeypatch.setattr(np, "searchsorted", checking(np.searchsorted, 0))
+
+
+def built_once(plan):
+    """The plan's workflow. Building one reads and checks its frozen model, which is slow."""
+    if LAST_BUILT.get("plan") is not plan:
+        LAST_BUILT.update(plan=plan, workflow=workflow_of(plan))
+    return LAST_BUILT["workflow"]
+
+
+@pytest.fixture(autouse=True)
+def one_workflow_for_a_plan(monkeypatch):
+    monkeypatch.setattr("fedgrove_client.guard.validation.workflow_of", built_once)
 
 
 def study_for(method, grouped, delayed=False):
@@ -95,12 +110,20 @@ def table_for(study, sizes, seed):
     return table.assign(person=table["site"] + people.astype(str), **further)
 
 
+def sites_for(study, size, seed):
+    """Four sites' rows. They are read once for all the studies that differ only in their method."""
+    key = study.model_dump_json(exclude={"model", "privacy"}), size, seed
+    if key not in SITES_READ:
+        SITES_READ[key] = sites_of(table_for(study, (size,) * 4, seed), study)
+    return SITES_READ[key]
+
+
 def honest_run(study, folder, **kind):
     """Its plan, its requests for sums, and one site's kept totals."""
     requests, kept = [], {}
     federation = convene(
         study,
-        sites_of(table_for(study, (500,) * 4, 0), study),
+        sites_for(study, 500, 0),
         folder,
         on_round=lambda number, request: requests.append(request),
         on_delivery=lambda site: lambda model, rows, data, *_: kept.update(data.kept),
@@ -111,7 +134,7 @@ def honest_run(study, folder, **kind):
 
 
 def frozen_model(study, folder):
-    trained = convene(study, sites_of(table_for(study, (300,) * 4, 2), study), folder)
+    trained = convene(study, sites_for(study, 300, 2), folder)
     against = None if "began" in study.outcome_columns else "pulse"
     return freeze(workflow_of(trained.plan).run(trained)[MODEL], against)
 
@@ -139,7 +162,8 @@ class Tables:
         unit = people["person" if study.columns.group else "id"]
         in_half = unit.isin(random.permutation(unit.unique())[: unit.nunique() // 2])
         self._study, self._people = study, people
-        self._fixed = [self._read(people).take(slice(0, 0))]
+        nobody = read_rows(people, study).each_alone(study, "a").take(slice(0, 0))
+        self._fixed = [nobody.for_methods(study, 0, True)]
         self._fixed += map(self._read, (people, people[in_half], people[~in_half]))
         self._extremes = [self._with(outlier(study, random)) for _ in range(8)]
 
@@ -150,21 +174,22 @@ class Tables:
         return self._read(person), self._read(pd.concat([self._people, person]))
 
     def _read(self, table):
-        return read_rows(table, self._study).each_alone(self._study, "a")
+        rows = read_rows(table, self._study).each_alone(self._study, "a")
+        return rows.for_methods(self._study, 0, True)
 
 
-def summed(plan, request, statistics, rows, kept):
+def summed(plan, handler, request, statistics, table, kept):
     """Each statistic's total in steps, as the gate has it before noise, or None for a refusal.
 
     Kept totals are outputs that have been paid for, so every table is given the same.
     """
-    data, totals = rows.for_methods(plan.study, 0, True), {}
-    data.kept = dict(kept)
+    data = replace(table, kept=dict(kept))
+    totals = {}
     drop_redrawn(data, statistics)
     WATCHING.append(True)
     try:
         with np.errstate(all="ignore"):
-            terms = workflow_of(plan).handlers[type(request)](request, data)
+            terms = handler(request, data)
             for name, contribution in chain(terms, [(HEADCOUNT, headcount(data))]):
                 totals[name] = plan.mechanism.encode(contribution, statistics[name])
                 if statistics[name].scope == "kept":
@@ -204,7 +229,8 @@ def greatest_move(plan, kind, packed, kept, tables):
     for array in arrays_in(request):
         assert array.dtype == np.float64 and np.isfinite(array).all(), kind.kind
 
-    each = [summed(plan, request, statistics, rows, kept) for rows in tables]
+    handler = built_once(plan).handlers[kind]
+    each = [summed(plan, handler, request, statistics, table, kept) for table in tables]
     assert len({totals is None for totals in each}) == 1, f"rows decide if {kind.kind} is refused"
     if each[0] is None:
         return None
@@ -221,8 +247,8 @@ def greatest_move(plan, kind, packed, kept, tables):
     return max(moves)
 
 
-def hold_to_the_bounds(plan, requests, kept, random):
-    tables, moves = Tables(plan.study, random), []
+def hold_to_the_bounds(plan, requests, kept, tables, random):
+    moves = []
     last_of_kind = {type(request): request for request in requests}
     for honest in requests:
         packed, kind = honest.pack(), type(honest)
@@ -254,13 +280,13 @@ def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, delayed, gr
     frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
     kind = {"workflow": workflow, "frozen": frozen}
     plan, requests, kept = honest_run(study, tmp_path / "noisy", **kind)
-    reached = hold_to_the_bounds(plan, requests, kept, random)
+    tables = Tables(study, random)
+    reached = hold_to_the_bounds(plan, requests, kept, tables, random)
     assert reached > 0.99, "no one was extreme enough to test the clipping"
 
     # A coordinator can also send what only an exact run would ask.
     exact = Study.model_validate(fields | {"privacy": {"noise": False}})
     borrowed = {type(it): it for it in honest_run(exact, tmp_path / "exact", **kind)[1]}
-    tables = Tables(study, random)
     for request in borrowed.values():
         greatest_move(plan, type(request), request.pack(), kept, tables.drawn(random))
     tried = {*map(type, requests), *borrowed} | ({Histograms} if not grouped else set())
@@ -276,7 +302,8 @@ def test_so_they_do_when_products_are_screened_and_join(grouped, tmp_path, monke
     plan, requests, kept = honest_run(Study.model_validate(fields), tmp_path)
     steps = [own for own in requests if own.kind == "joint-step"]
     assert steps[1].screen and steps[2].asks_for_gram and steps[2].nodes.encoder.products
-    assert hold_to_the_bounds(plan, steps[1:3], kept, np.random.default_rng(0)) > 0.99
+    random = np.random.default_rng(0)
+    assert hold_to_the_bounds(plan, steps[1:3], kept, Tables(plan.study, random), random) > 0.99
 
 
 @pytest.mark.parametrize("method", PRIVATE)
@@ -290,7 +317,7 @@ def test_so_they_do_when_the_frozen_model_is_hostile(method, tmp_path):
         hostile = None
         with suppress(ValueError, UserError), np.errstate(all="ignore"):
             model = freeze(form.unpack(CoordinatorModel), frozen.against)
-            workflow_of(candidate := plan.model_copy(update={"frozen": model}))
+            built_once(candidate := plan.model_copy(update={"frozen": model}))
             hostile = candidate
         for request in requests if hostile else ():
             move = greatest_move(hostile, type(request), request.pack(), kept, tables.drawn(random))
@@ -310,7 +337,7 @@ def first_terms(plan, request, rows, kept):
     """The bits of the first row's term in each sum, and of its person's norm, before rounding."""
     data, terms = rows.site_data(plan.study, 0, True, 0), {}
     data.kept = dict(kept)
-    for name, contribution in workflow_of(plan).handlers[type(request)](request, data):
+    for name, contribution in built_once(plan).handlers[type(request)](request, data):
         contribution = getattr(
             contribution, "terms", getattr(contribution, "with_rows", contribution)
         )
@@ -343,10 +370,11 @@ def test_not_one_bit_of_a_persons_terms_depends_on_their_company(
         person = labelled.take(labelled.split_keys == key)
         others = [it.take(it.split_keys != key) for it in (labelled, rows)]
         single = others[0].take(np.unique(others[0].split_keys, return_index=True)[1])
+        companies = [followed_by(person, company) for company in (*others, single)]
         for request in requests:
             alone = first_terms(plan, request, person, kept)
-            for company in (*others, single):
-                together = first_terms(plan, request, followed_by(person, company), kept)
+            for company in companies:
+                together = first_terms(plan, request, company, kept)
                 assert [name for name in alone if alone[name] != together[name]] == [], request.kind
 
 

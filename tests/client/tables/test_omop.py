@@ -144,12 +144,17 @@ def test_whole_numbers_that_are_stored_as_reals_give_the_same_rows(database, exp
     assert_same(read_rows(database.omop_file(tables), STUDY), expected)
 
 
-def test_an_extract_needs_no_concept_table_and_no_optional_column(database):
+@pytest.fixture(scope="module")
+def expected_with_blanks():
+    blank = TABLES["measurement"].assign(operator_concept_id=0, measurement_datetime=pd.NaT)
+    return by_hand(TABLES | {"measurement": blank})
+
+
+def test_an_extract_needs_no_concept_table_and_no_optional_column(database, expected_with_blanks):
     measured = TABLES["measurement"].drop(columns=["operator_concept_id", "measurement_datetime"])
     tables = {name: table for name, table in TABLES.items() if name != "concept"}
     source = database.omop_file(tables | {"measurement": measured})
-    blank = measured.assign(operator_concept_id=0, measurement_datetime=pd.NaT)
-    assert_same(read_rows(source, STUDY), by_hand(TABLES | {"measurement": blank}))
+    assert_same(read_rows(source, STUDY), expected_with_blanks)
     with pytest.raises(TableError, match=r"concept 300 is neither in .* nor in any record"):
         read_rows(source, edited("[600]", "[300]"))
 

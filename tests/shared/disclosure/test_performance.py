@@ -97,7 +97,7 @@ def numbers_in(folder):
         if path.suffix == ".npz":
             with np.load(path) as arrays:
                 for array in arrays.values():
-                    yield from ((path.name, float(number)) for number in array.flat)
+                    yield from ((path.name, float(number)) for number in np.unique(array))
         else:
             for number in re.findall(r"\d+\.\d{6,}(?:e-?\d+)?", path.read_text("utf-8")):
                 yield path.name, float(number)
@@ -117,7 +117,7 @@ def test_no_figure_gives_away_the_number_of_people_that_it_is_over(run, kind, tm
     assert len(numbers) > 10
     hidden = (439,) if kind == "describe" else (443, 439)  # Table 1 shows everyone's number
     telling = set()
-    for name, number in numbers:
+    for name, number in set(numbers):
         for people in hidden:
             fraction = Fraction(number * people).limit_denominator(500)
             is_whole = abs(fraction - Fraction(number * people)) < 1e-12 * abs(number)

@@ -7,34 +7,15 @@ import numpy as np
 import pytest
 
 import fedgrove
-from cohorts import mixed_study, mixed_table, sites_of
+from cohorts import mixed_study, mixed_table
 from fedgrove_shared.metrics import sample_size
 from fedgrove_shared.privacy.accountant import mu_of
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.workflows import workflow_of
-from fedgrove_shared.workflows.describe import DESCRIBED
-from fedgrove_simulation.simulate import convene
-
-NUMBERS = ("age", "pulse", "score", "days")
+from pooled_table import coverage, pooled
 
 
 def changed(study, **tables):
     return Study.model_validate(study.model_dump() | tables)
-
-
-def pooled(table):
-    lines = {("(records)", "", "count"): len(table)}
-    for name in NUMBERS:
-        values = table[name].astype(float)
-        q1, median, q3 = values.quantile([0.25, 0.5, 0.75])
-        found = {"count": values.count(), "missing": values.isna().sum(), "mean": values.mean()}
-        found |= {"sd": values.std(), "median": median, "q1": q1, "q3": q3}
-        lines |= {(name, "", statistic): value for statistic, value in found.items()}
-    for name in ("sex", "ward", "grade", "cough", "ill", "relapsed"):
-        levels = table[name].replace({"0": "no", "1": "yes"} if name != "grade" else {})
-        lines |= {(name, level, "count"): count for level, count in levels.value_counts().items()}
-        lines[name, "", "missing"] = levels.isna().sum()
-    return lines
 
 
 @pytest.mark.parametrize("group", [None, "person"])
@@ -59,18 +40,27 @@ def test_exact_table_is_that_of_the_pooled_rows(group, tmp_path):
     assert (summary["rounds"], summary["privacy"]) == (3, None)
 
 
-def test_intervals_cover_the_pooled_figures(tmp_path):
-    study, table = mixed_study(), mixed_table()
-    table["pulse"] = (20 + np.random.default_rng(0).lognormal(2, 0.8, len(table))).clip(20, 220)
-    sites, truth, covered, widths = sites_of(table, study), pooled(table), [], []
-    for seed in range(20):
-        federation = convene(study, sites, tmp_path / str(seed), seed=seed, workflow="describe")
-        found = workflow_of(federation.plan).run(federation)[DESCRIBED].table_and_sizes[0].overall
-        covered.append([found[line].low <= own <= found[line].high for line, own in truth.items()])
-        widths.append(found["age", "", "mean"].high - found["age", "", "mean"].low)
-    assert np.mean(covered) > 0.93
-    assert np.mean(covered, axis=0).min() >= 0.75
-    assert np.mean(widths) < 3
+@pytest.mark.parametrize(
+    ("features", "outcome", "columns"),
+    [(("age", "pulse", "ward"), "grade", {"grade"}), (("age",), "relapse", {"days", "relapsed"})],
+)
+def test_intervals_cover_the_pooled_figures(features, outcome, columns, tmp_path):
+    """A fit's time grows steeply with its terms, so the kinds of variable are tried a few at once.
+
+    `benchmarks/table1_coverage.py` tries them all together.
+    """
+    whole = mixed_study()
+    study = changed(
+        whole,
+        features={name: whole.features[name].model_dump() for name in features},
+        outcomes={outcome: whole.outcomes[outcome].model_dump()},
+        population={},
+    )
+    covered, widths = coverage(study, 20, tmp_path)
+    assert {line[0] for line in covered} == {"(records)", *features, *columns}
+    assert covered.mean(axis=None) > 0.93
+    assert covered.mean().min() >= 0.75
+    assert widths["age", "", "mean"].mean() < 1
 
 
 def test_it_spends_the_whole_epsilon_and_names_no_site(tmp_path):
