@@ -80,7 +80,7 @@ def main() -> None:
         # Windows gives a file or a pipe its old code page, which lacks most letters.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if "serve" not in sys.argv[2:3]:
+    if {"serve", "console", "--console"}.isdisjoint(sys.argv[2:]):
         gc.set_threshold(500_000)  # a short command makes many objects, and little garbage
     try:
         app(prog_name="fedgrove")

@@ -18,13 +18,13 @@ def budget_text(ledger: Ledger) -> str:
 def _cohort(ledger: Ledger, name: str) -> Iterator[Line]:
     yield 0, f"Cohort {name!r}: ε = {ledger.total(name):.2f} of a cap of {ledger.cap(name):g}"
     for entry in ledger.of(name):
-        yield 1, f"{entry.run}: {_cost(entry)}"
+        yield 1, f"{entry.run}: {entry_text(entry)}"
         if entry.problem:
             yield 2, entry.problem
     yield from _unaccounted(ledger, name)
 
 
-def _cost(entry: Entry) -> str:
+def entry_text(entry: Entry) -> str:
     if entry.unaccounted:
         return f"unaccounted ({entry.unaccounted})"
     verb = {"open": "reserved", "damaged": "counted"}.get(entry.state, "spent")

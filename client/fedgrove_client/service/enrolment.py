@@ -6,11 +6,12 @@ from pathlib import Path
 
 from fedgrove_client.state.decisions import decisions
 from fedgrove_client.state.directory import REQUEST_FILE, SiteDirectory
+from fedgrove_client.state.peers import tidied_fingerprint
 from fedgrove_client.transport.connection import FAILURES, Connection
 from fedgrove_client.transport.diagnosis import diagnose, is_outage
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
-from fedgrove_shared.protocol.enrolment import Proposal
+from fedgrove_shared.protocol.enrolment import Invite, Proposal
 
 
 def apply(directory: SiteDirectory) -> str:
@@ -27,6 +28,16 @@ def apply(directory: SiteDirectory) -> str:
         f"The coordinator has not had the request yet. {cause}\n`fedgrove site serve` asks again. "
         f"With no network, send {directory.folder / REQUEST_FILE} instead."
     )
+
+
+def renew(directory: SiteDirectory, invite: Invite, fingerprint: str) -> None:
+    """Take a new invitation, if it has the fingerprint that the coordinator has read out."""
+    if tidied_fingerprint(fingerprint) != invite.fingerprint:
+        raise UserError(
+            "That invitation has another fingerprint, so nothing was changed. Check what you "
+            "typed. If it is right, the file did not come from your coordinator."
+        )
+    directory.accept(invite)
 
 
 def catch_up(directory: SiteDirectory) -> None:

@@ -1,6 +1,7 @@
 """`site exchange`: answer the requests in a box, and say what each reply holds."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from fedgrove_client.guard.sent_account import account
@@ -10,10 +11,11 @@ from fedgrove_client.state.directory import LOG_FILE, SiteDirectory
 from fedgrove_client.state.run_registry import RunRegistry
 from fedgrove_client.transport.box import Letter, SiteBox
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.codes import Code
 from fedgrove_shared.service.process import logging_to, sole_server_of
 from fedgrove_shared.service.text import printable
-from fedgrove_shared.transport.signed_file import RefusedFileError
+from fedgrove_shared.transport.signed_file import REPLY, RefusedFileError, SignedFile, files_in
 
 Say = Callable[[str], None]
 
@@ -43,6 +45,19 @@ def exchange(directory: SiteDirectory, folder: Path, say: Say) -> None:
         declined = [_answer(directory, box, letter, say) for letter in letters.values()]
     if any(declined):
         raise UserError("\n".join(filter(None, declined)))
+
+
+def keep_replies(box: Path, folder: Path) -> None:
+    """Move a box's replies into a folder, in place of those to the same runs' earlier rounds."""
+    replies = [*files_in(box, REPLY)]
+    folder.mkdir(exist_ok=True)
+    answered = {SignedFile.open(path).address.run for path in replies}
+    for path in files_in(folder, REPLY):
+        with suppress(RefusedFileError):
+            if SignedFile.open(path).address.run in answered:
+                storage.remove(path)
+    for path in replies:
+        path.replace(folder / path.name)
 
 
 def _objection(directory: SiteDirectory, letter: Letter, chosen: Letter | None) -> str | None:

@@ -45,11 +45,11 @@ def standing_terms(directory: SiteDirectory, standing: StandingApproval) -> Iter
 
 def standing_text(directory: SiteDirectory) -> str:
     """List each standing approval with its log, and say why any plan still waits."""
-    sections = [_status(directory, standing) for standing in standing_approvals(directory)]
+    sections = [standing_lines(directory, standing) for standing in standing_approvals(directory)]
     return paragraphs(sections) or "This site has no standing approval."
 
 
-def _status(directory: SiteDirectory, standing: StandingApproval) -> Iterator[Line]:
+def standing_lines(directory: SiteDirectory, standing: StandingApproval) -> Iterator[Line]:
     if standing.ended:
         state = f"ended on {standing.ended:%Y-%m-%d}"
     elif standing.state == "expired":

@@ -99,12 +99,17 @@ class SiteDirectory:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.secrets_file = folder / _SECRETS_FILE
+        self.offers_file = folder / _OFFERS_FILE
         self.ledger_folder = folder / "ledger"
         self.standing_folder = folder / "standing"
         self.lock = FileLock(folder / "ledger.lock")
         """This is held to answer, approve or withdraw, so that none sees another half done."""
-        if not self.secrets_file.exists():
+        if not self.is_at(folder):
             raise UserError(f"{folder} is not a site's folder. Make one with `fedgrove site join`.")
+
+    @staticmethod
+    def is_at(folder: Path) -> bool:
+        return (folder / _SECRETS_FILE).exists()
 
     @classmethod
     def create(cls, folder: Path, name: str, invite: Invite) -> Self:
@@ -123,7 +128,7 @@ class SiteDirectory:
     @classmethod
     def join(cls, folder: Path, name: str, invite: Invite) -> Self:
         """Create the folder, or use it again if it was made in just this way."""
-        if (folder / _SECRETS_FILE).exists():
+        if cls.is_at(folder):
             directory = cls(folder)
             if (directory.secrets.name, directory.invite) == (name, invite):
                 return directory
@@ -144,12 +149,12 @@ class SiteDirectory:
     def offers(self) -> Offers:
         """Give the coordinator's latest offers. They allow nothing until they are approved."""
         try:
-            return storage.load(self.folder / _OFFERS_FILE, Offers)
+            return storage.load(self.offers_file, Offers)
         except UserError:  # only a copy, so it is fetched again
             return Offers()
 
     def keep(self, offers: Offers) -> None:
-        storage.save(self.folder / _OFFERS_FILE, offers)
+        storage.save(self.offers_file, offers)
 
     def unapproved(self) -> dict[str, Proposal]:
         """Give the offered plans that await a decision, being neither approved nor declined."""

@@ -5,13 +5,13 @@ those on. A key that no one has confirmed could be the coordinator's own.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
-from fedgrove_shared.protocol.enrolment import Proposal
+from fedgrove_shared.protocol.enrolment import Proposal, SiteKeys
 from fedgrove_shared.schema import Schema
 
 PEERS_FILE = "peers.json"
@@ -33,6 +33,10 @@ class _Peers(Schema):
 
 def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, KeyStanding]:
     """Give the standing of the key of each of the plan's other sites."""
+    return key_standings(directory, proposal.sites)
+
+
+def key_standings(directory: SiteDirectory, sites: Iterable[SiteKeys]) -> dict[str, KeyStanding]:
     confirmed = _confirmed(directory)
     approved = (approval.proposal for approval in directory.approvals().values())
     latest = {site.name: site for plan in approved for site in plan.sites}
@@ -45,13 +49,13 @@ def standings(directory: SiteDirectory, proposal: Proposal) -> dict[str, KeyStan
             return KeyStanding.UNCONFIRMED if seen[name] == fingerprint else KeyStanding.CHANGED
         return KeyStanding.NEW
 
-    peers = (site for site in proposal.sites if site.name != directory.secrets.name)
+    peers = (site for site in sites if site.name != directory.secrets.name)
     return {site.name: standing(site.name, site.fingerprint) for site in peers}
 
 
 def confirm_keys(directory: SiteDirectory, fingerprints: Mapping[str, str]) -> None:
     """Record fingerprints that their own sites gave, by name. They replace any earlier ones."""
-    tidied = {name: _tidied(text) for name, text in fingerprints.items()}
+    tidied = {name: tidied_fingerprint(text) for name, text in fingerprints.items()}
     with directory.lock:
         peers = _Peers(confirmed=_confirmed(directory) | tidied)
         storage.save(directory.folder / PEERS_FILE, peers, durable=True)
@@ -65,7 +69,7 @@ def _confirmed(directory: SiteDirectory) -> dict[str, str]:
         raise UserError(f"{error} Delete it, and confirm the other sites' keys again.") from None
 
 
-def _tidied(text: str) -> str:
+def tidied_fingerprint(text: str) -> str:
     """Spell a fingerprint as fedgrove prints it, however it was taken down."""
     digits = re.sub(r"[\s-]", "", text.lower())
     if not re.fullmatch("[0-9a-f]{32}", digits):

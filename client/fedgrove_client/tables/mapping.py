@@ -1,5 +1,6 @@
 """A site's mapping: how its own table differs from what the study describes."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,17 +8,19 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
 
+import tomlkit
 from pydantic import (
     AfterValidator,
     Field,
     FiniteFloat,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from fedgrove_client.tables.dictionary import ExportedField, read_dictionary
-from fedgrove_shared.files.toml_file import load_toml
+from fedgrove_shared.files.toml_file import in_plain_words, load_toml, refusal
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import fold, fold_name, is_number, level_codebook, suggestion
 from fedgrove_shared.study.definition import Study
@@ -133,6 +136,21 @@ class SiteMapping(Schema):
         """Give the REDCap event at which a column is read, if the mapping chooses one."""
         return self.events.get(name, self.baseline if name in study.feature_sources else None)
 
+    def with_entries(self, name: str, **entries: object) -> Self:
+        """Set one column's entry in each of these tables. An empty entry is removed."""
+        tables = {}
+        for table, entry in entries.items():
+            others = {key: value for key, value in getattr(self, table).items() if key != name}
+            tables[table] = others | {name: entry} if entry else others
+        return self.with_settings(**tables)
+
+    def with_settings(self, **settings: object) -> Self:
+        """Change some keys, which are checked as they would be in a file."""
+        try:
+            return self.model_validate(self.model_dump(exclude_defaults=True) | settings)
+        except ValidationError as error:
+            raise refusal("The mapping", in_plain_words(error, SiteMapping)) from None
+
     @field_validator("dictionary", mode="before")
     @classmethod
     def _read_dictionary(cls, given: object, info: ValidationInfo) -> object:
@@ -150,6 +168,16 @@ class SiteMapping(Schema):
 
 def load_mapping(path: Path) -> SiteMapping:
     return load_toml(path, SiteMapping)
+
+
+def mapping_text(mapping: SiteMapping) -> str:
+    """Give the file that `load_mapping` reads as this mapping."""
+    fields = mapping.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    for field in fields.get("dictionary", {}).values():
+        # TOML has no null, so an open end is written as infinite.
+        low, high = field["limits"]
+        field["limits"] = [-math.inf if low is None else low, math.inf if high is None else high]
+    return tomlkit.dumps(fields)
 
 
 def table_name(table: Path) -> str:

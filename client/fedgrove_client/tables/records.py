@@ -100,6 +100,11 @@ class RecordReader:
         self._inputs: dict[str, Floats] = {}
 
     @property
+    def names(self) -> list[str]:
+        """Give the study's name for each column that is looked for."""
+        return [*self._needs]
+
+    @property
     def wanted(self) -> Headings:
         required = (
             frozenset({fold_name(self._titles[name])})

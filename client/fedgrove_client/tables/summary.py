@@ -80,7 +80,7 @@ def summary_lines(summaries: Mapping[str, VariableSummary], site_count: int = 1)
             lines.append(stub)
             stub = ""
         start = f"{stub:<{name_width}}  {blanks[name]:>{blank_width}}  "
-        lines += _wrap_phrases(start, _value_phrases(summary))
+        lines += _wrap_phrases(start, value_phrases(summary))
     remarks = [
         line
         for name, summary in summaries.items()
@@ -133,7 +133,7 @@ def _summarise_variable(
     return summary
 
 
-def _value_phrases(summary: VariableSummary) -> list[str]:
+def value_phrases(summary: VariableSummary) -> list[str]:
     if summary.levels is not None:
         return _level_phrases(summary.levels)
     if summary.median is None or summary.minimum is None or summary.maximum is None:

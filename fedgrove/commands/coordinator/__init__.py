@@ -7,7 +7,7 @@ from fedgrove.commands.coordinator import enrolment, plans, runs, serving
 app = typer.Typer()
 group = typer.Typer(
     help="Run studies across real sites.",
-    epilog="In order: init, serve, admit, propose, run.",
+    epilog="Start with console. Or in order: init, serve, admit, propose, run.",
     no_args_is_help=True,
 )
 app.add_typer(group, name="coordinator")

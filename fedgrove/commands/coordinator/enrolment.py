@@ -97,17 +97,11 @@ def renew(
     ] = False,
 ) -> None:
     """Replace the certificate, or move to another host or port."""
-    from fedgrove_server.state import certificates
     from fedgrove_server.state.directory import INVITE_FILE
 
     directory = directory_at(folder)
     before = directory.invite
-    load = certificates.Credential.load
-    authority = certificates.new_authority() if new_authority else load(directory.authority_file)
-    directory.issue(
-        host or [before.host, *load(directory.server_file).hosts], port or before.port, authority
-    )
-    expires = load(directory.server_file).certificate.not_valid_after_utc
+    expires = directory.renew(host or (), port, replace_authority=new_authority)
     typer.echo(f"The certificate is valid until {expires:%Y-%m-%d}.")
     if directory.invite.address != before.address:
         typer.echo("Restart `fedgrove coordinator serve` for the new address.")

@@ -69,35 +69,25 @@ def cancel(folder: Folder, plan: PlanOrName) -> None:
 @app.command(epilog=example("drop hub heart-1 north"))
 def drop(folder: Folder, plan: RunName, site: SiteName) -> None:
     """Go on without a site, for the rest of the run. It gets the model if it comes back."""
+    from fedgrove_server.service import control
     from fedgrove_server.state.runs import find_run
-    from fedgrove_shared.proposals import require_deployable
     from fedgrove_shared.protocol.plan import EXACT_DROP
 
     stored = find_run(directory_at(folder), plan)
-    require_deployable(stored.proposal)
-    stored.drop([site])
-    agreed = stored.proposal.plan
-    left = len(agreed.members(stored.attendance.dropped()))
-    typer.echo(
-        f"{stored.name} goes on without {site}. {left} of its {len(agreed.sites)} sites are left."
-    )
-    if agreed.epsilon is None:
+    typer.echo(control.drop(stored, site))
+    if stored.proposal.plan.epsilon is None:
         warn(f"{EXACT_DROP} Keep {stored.folder} as private as the records themselves.")
-    if stored.state == "paused":
-        stored.enqueue()
 
 
 @app.command(epilog=example("deliver hub heart-1 newcomer"))
 def deliver(folder: Folder, plan: RunName, site: SiteName) -> None:
     """Give a finished run's model to a site that joined later. It needs no new run."""
+    from fedgrove_server.service import control
     from fedgrove_server.state.runs import find_run
 
     directory = directory_at(folder)
     stored = find_run(directory, plan)
-    stored.delivery()
-    if site not in directory.sites():
-        raise UserError(f"Not admitted: {site}.")
-    stored.attendance.note(site, owed=True)
+    control.deliver(directory, stored, site)
     typer.echo(
         f"{site} gets the model once it has run `fedgrove site approve --model-only`. If it is "
         f"offline, send it {stored.plan_file} and use `exchange`."

@@ -2,12 +2,22 @@
 
 import typer
 
+from fedgrove.commands.browser import ConsolePort, OpenBrowser, run_consoles
 from fedgrove.commands.console import BoxFolder, report, until_stopped
 from fedgrove.commands.coordinator.options import Folder, Listen, PlanOrName, directory_at, example
 
 app = typer.Typer()
 
 REPLIES_DUE = 3
+
+
+@app.command(epilog=example("console hub"))
+def console(folder: Folder, port: ConsolePort = None, browser: OpenBrowser = True) -> None:
+    """Admit sites, propose and follow runs in a browser. It also serves, until stopped."""
+    with until_stopped():
+        from fedgrove.console.coordinator import ROUTES, CoordinatorConsole
+
+        run_consoles([(CoordinatorConsole(folder), ROUTES)], port, browser)
 
 
 @app.command(epilog=example("check hub"))

@@ -7,7 +7,10 @@ from fedgrove.commands.site import enrolment, plans, serving, standing
 app = typer.Typer()
 group = typer.Typer(
     help="Take part in studies with your own table.",
-    epilog="In order: join, serve, approve. With no network: init, approve, exchange.",
+    epilog=(
+        "Start with console. Or in order: join, serve, approve. With no network: init, approve, "
+        "exchange."
+    ),
     no_args_is_help=True,
 )
 app.add_typer(group, name="site")

@@ -2,10 +2,20 @@
 
 import typer
 
+from fedgrove.commands.browser import ConsolePort, OpenBrowser, run_consoles
 from fedgrove.commands.console import BoxFolder, report, until_stopped
 from fedgrove.commands.site.options import Folder, directory_at, example
 
 app = typer.Typer()
+
+
+@app.command(epilog=example("console ward"))
+def console(folder: Folder, port: ConsolePort = None, browser: OpenBrowser = True) -> None:
+    """Join, approve and follow runs in a browser. It also serves, until stopped."""
+    with until_stopped():
+        from fedgrove.console.site import ROUTES, SiteConsole
+
+        run_consoles([(SiteConsole(folder), ROUTES)], port, browser)
 
 
 @app.command(epilog=example("check ward"))

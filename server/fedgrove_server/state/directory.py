@@ -20,6 +20,7 @@ from fedgrove_shared.schema import Schema
 INVITE_FILE = "invite.json"
 LOG_FILE = "coordinator.log"
 _AUTHORITY_FILE = "keys/authority.pem"
+_SITES_FOLDER = "admitted"
 _SERVER_FILE = "keys/server.pem"
 
 
@@ -34,19 +35,23 @@ class CoordinatorDirectory:
         self.folder = folder
         self.authority_file = folder / _AUTHORITY_FILE
         self.server_file = folder / _SERVER_FILE
-        self._sites = folder / "admitted"
+        self._sites = folder / _SITES_FOLDER
         self.applicants = Applicants(folder / "applicants")
         self.caps = AnnouncedCaps(folder / "caps")
-        if not self.server_file.parent.is_dir() or not self._sites.is_dir():
+        if not self.is_at(folder):
             raise UserError(
                 f"{folder} is not a coordinator's folder. See `fedgrove coordinator init`."
             )
+
+    @staticmethod
+    def is_at(folder: Path) -> bool:
+        return (folder / _SERVER_FILE).parent.is_dir() and (folder / _SITES_FOLDER).is_dir()
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str], port: int) -> Self:
         with storage.new_folder(folder, private=True) as draft:
             (draft / "keys").mkdir(mode=0o700)
-            (draft / "admitted").mkdir()
+            (draft / _SITES_FOLDER).mkdir()
             cls(draft).issue(hosts, port, new_authority())
         return cls(folder)
 
@@ -61,6 +66,16 @@ class CoordinatorDirectory:
         authority.save(self.authority_file)
         new_server(authority, hosts).save(self.server_file)
         storage.save(self.folder / INVITE_FILE, invite, durable=True)
+
+    def renew(
+        self, hosts: Sequence[str] = (), port: int | None = None, *, replace_authority: bool = False
+    ) -> datetime:
+        """Replace the certificate, and return when it expires. What is not given stays as it is."""
+        before = self.invite
+        authority = new_authority() if replace_authority else Credential.load(self.authority_file)
+        hosts = hosts or [before.host, *Credential.load(self.server_file).hosts]
+        self.issue(hosts, port or before.port, authority)
+        return Credential.load(self.server_file).certificate.not_valid_after_utc
 
     def admissions(self) -> list[Admission]:
         admissions = (storage.load(path, Admission) for path in self._sites.glob("*.json"))

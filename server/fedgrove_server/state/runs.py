@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fedgrove_server.aggregation.checkpoints import Checkpoints
 from fedgrove_server.state.attendance import Attendance
@@ -178,7 +178,7 @@ def find_run(directory: CoordinatorDirectory, plan: str | Path) -> StoredRun:
     return runs[proposal.run]
 
 
-def propose(
+def draft(
     directory: CoordinatorDirectory,
     study: Study,
     names: Sequence[str] = (),
@@ -187,11 +187,8 @@ def propose(
     deadline: float | None = None,
     workflow: WorkflowName = "train",
     frozen: ValidationTarget | None = None,
-) -> StoredRun:
-    """Propose a new run with these sites, or with all.
-
-    The same proposal, if still open, is not doubled.
-    """
+) -> Proposal:
+    """Make the plan of a new run with these sites, or with all. Nothing is stored."""
     # Imported here, since the methods take longer to load than most commands take to run.
     from fedgrove_server.aggregation.forecast import require_finishable
 
@@ -228,9 +225,24 @@ def propose(
         raise UserError("The study, with any model, is too large for the sites to fetch.")
     require_deployable(proposal)
     require_finishable(proposal.plan)
+    return proposal
+
+
+def submit(directory: CoordinatorDirectory, proposal: Proposal) -> StoredRun:
+    """Offer a drafted plan to its sites. The same proposal, if still open, is not doubled."""
     for earlier in all_runs(directory):
         same = (earlier.proposal.plan.id, earlier.proposal.version) == (proposal.plan.id, VERSION)
         if same and earlier.state not in ("finished", "cancelled"):
             return earlier
+    run = StoredRun(directory, proposal.run)
+    if run.folder.exists():
+        raise UserError(f"Another run has just taken the name {run.name}. Propose this one again.")
     storage.save(run.plan_file, proposal, durable=True)
     return run
+
+
+def propose(
+    directory: CoordinatorDirectory, study: Study, names: Sequence[str] = (), **options: Any
+) -> StoredRun:
+    """Draft a plan and submit it. The options are those of `draft`."""
+    return submit(directory, draft(directory, study, names, **options))

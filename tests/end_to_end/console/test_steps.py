@@ -1,0 +1,305 @@
+"""Each step that the test in a browser leaves out, with its failures. Files carry the messages."""
+
+import sqlite3
+import threading
+from contextlib import closing
+from datetime import date, timedelta
+
+import pandas as pd
+
+from console_study import SITES, STUDY, in_local_terms
+from consortium import wait_until
+from fedgrove_client.service import approving
+from fedgrove_client.state.contact import Contact
+from fedgrove_client.state.snapshot import load_snapshot
+from fedgrove_server.state.runs import Progress
+
+
+def approved_rows(visitor, run):
+    directory = visitor.console.directory
+    return load_snapshot(directory.snapshot_file(run), directory.approval(run).mapping)
+
+
+def test_a_study_is_described_by_files_and_its_synopsis_explored(consoles):
+    hub = consoles.hub
+    east, _ = consoles.enrol()
+    east.get("/connection")
+    east.sees("your request to be admitted", "connection-by-files")
+    for path, text in (("/sent", "Nothing about"), ("/tables", "no table"), ("/budget", "Nothing")):
+        east.get(path)
+        east.sees(text, f"{path[1:]}-empty")
+    run = consoles.propose(workflow="describe")
+    east.get(f"/runs/{run}/print")
+    east.sees("The board’s decision", "print")
+    consoles.approve(run)
+    consoles.exchange(run)
+    hub.sees("Round 2 waits for east, north.", "hub-exchange")
+    east.sees("Your latest reply", "site-exchange")
+    east.get(f"/runs/{run}")
+    east.sees("This site answered round 1", "site-running")
+    consoles.finish(run)
+
+    east.get(f"/runs/{run}/sent")
+    east.sees("differentially private for each person, with ε = 4.00", "sent-in-run")
+    east.get("/sent")
+    east.sees("3 messages", "sent")
+    east.get("/budget")
+    east.sees("ε = 4.00 of a cap of 10")
+    hub.get("/")
+    hub.sees("Finished", "runs")
+    hub.post(f"/runs/{run}/explore", {"formula": "ill ~ agee"})
+    hub.sees("did you mean 'age'", "explore-failed")
+    assert hub.form(f"/runs/{run}/explore")["formula"] == ["ill ~ agee"]
+    hub.submit(f"/runs/{run}/explore", formula="ill ~ age + cough", effect="cough")
+    assert "Written by fedgrove" in hub.text
+    hub.get(f"/runs/{run}/explore")
+    hub.sees("ill ~ age + cough, the effect of cough", "explore")
+    effects = hub.get(f"/runs/{run}/results/explored/1/effects.csv").text
+    assert "risk_difference" in effects
+
+
+def test_each_problem_is_shown_and_a_corrected_table_keeps_its_matches(consoles):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    table = in_local_terms(consoles.tables["east"]).rename(columns={"Swab": "ill"})
+    table["Cough"] = consoles.tables["east"]["cough"]
+    faulty = table.copy()
+    faulty.iloc[3, 1] = "445"
+    east.post(f"/runs/{run}/upload", files={"table": ("ward.csv", b"%PDF")})
+    east.sees("it is a document", "table-failed")
+    consoles.check("east", run, faulty)
+    east.sees("Age at visit 5'445' is outside the range 0 to 110", "problems")
+    east.submit(f"/runs/{run}/check", blank_invalid="yes")
+    east.sees("has no problems")
+    assert east.console.checks[run].variables["age"].blank == 1
+
+    east.post(f"/runs/{run}/mapping", {"text": "[units]\nage = 3"})
+    east.sees("The mapping: [units] age: must be a table", "mapping-failed")
+    east.post(f"/runs/{run}/upload", files={"table": ("new.csv", table.to_csv(index=False))})
+    assert "Suggested" not in east.text
+
+    # A console that is started again has lost only the check, which one press repeats.
+    again = consoles.open("east")
+    again.get(f"/runs/{run}/check")
+    again.sees("It approves nothing", "unchecked")
+    again.submit(f"/runs/{run}/check")
+    again.submit(f"/runs/{run}/approve")
+    temperatures = approved_rows(again, run).values[:, 3]
+    expected = consoles.tables["east"]["temperature"]
+    pd.testing.assert_series_equal(pd.Series(temperatures), expected, check_names=False)
+
+
+def test_a_yes_covers_only_what_its_own_page_showed(consoles, tmp_path):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    file = tmp_path / "ward.csv"
+    consoles.tables["east"].to_csv(file, index=False)
+    east.post(f"/runs/{run}/path", {"path": f'"{file}"'})
+    stale_columns = east.form(f"/runs/{run}/columns")
+    east.post(f"/runs/{run}/check")
+    stale_approval = east.form(f"/runs/{run}/approve")
+
+    east.post(f"/runs/{run}/mapping", {"text": 'not_collected = ["cough"]'})
+    east.post(f"/runs/{run}/columns", stale_columns)
+    east.sees("perhaps in another tab")
+    east.post(f"/runs/{run}/approve", stale_approval)
+    east.sees("Nothing was approved")
+    assert not east.console.directory.approvals()
+
+    consoles.tables["east"].head(50).to_csv(file, index=False)
+    east.submit(f"/runs/{run}/approve")
+    assert len(approved_rows(east, run)) == 120
+
+
+def test_exact_sums_and_repeated_people_each_need_an_answer_of_their_own(consoles):
+    east, _ = consoles.enrol()
+    run = consoles.propose(STUDY + "[privacy]\nnoise = false")
+    east.sees("There is no guarantee", "terms-exact")
+    table = consoles.tables["east"].assign(patient_id=[f"n{row // 3}" for row in range(120)])
+    consoles.check("east", run, table).sees("more than once", "approve-exact-repeats")
+    east.submit(f"/runs/{run}/approve", accept_repeats="yes")
+    east.sees("its sums are exact and have no privacy guarantee. Nothing was approved.")
+    east.submit(f"/runs/{run}/approve", allow_exact="yes", accept_repeats=[])
+    east.sees("seem to be repeated, so nothing was approved")
+    assert not east.console.directory.approvals()
+    east.submit(f"/runs/{run}/approve", allow_exact="yes", accept_repeats="yes")
+    assert run in east.console.directory.approvals()
+
+
+def test_a_cap_or_a_peers_wrong_key_stops_approval(consoles):
+    east, north = consoles.enrol()
+    run = consoles.propose()
+    east.post("/budget", {"cohort": "default", "cap": "3"})
+    consoles.check("east", run).sees("raise the cap under Budget", "past-cap")
+    east.post("/budget", {"cohort": "default", "cap": "nan"})
+    east.sees("The cap must be a number")
+    east.submit("/budget", cap="4")
+
+    east.post(f"/runs/{run}/check")
+    approval = east.form(f"/runs/{run}/approve")
+    east.post("/peers", {"site": "north", "fingerprint": "0" * 32})
+    east.sees("That is not the key which the plan gives north", "peers-wrong")
+    east.post(f"/runs/{run}/approve", approval)
+    east.sees("The key of north is not the one")
+    east.get("/peers")
+    east.submit("/peers", fingerprint=north.console.shown.secrets.public.fingerprint.upper())
+    east.sees("the key of north is confirmed")
+    east.post(f"/runs/{run}/approve", approval)
+    east.sees(f"You have approved {run}")
+
+
+def test_a_query_is_a_table_and_a_password_is_never_stored(consoles, tmp_path):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    with closing(sqlite3.connect(tmp_path / "ward.db")) as database:
+        consoles.tables["east"].to_sql("visits", database, index=False)
+    path = f"/runs/{run}/query"
+    east.post(path, {"database": "sqlite://user:hunter2@/ward.db", "query": "SELECT 1"})
+    east.sees("it holds a password")
+    address = f"sqlite:///{tmp_path / 'ward.db'}"
+    east.post(path, {"database": address, "query": "DELETE FROM visits"})
+    east.sees("query.sql: ")
+    east.post(path, {"database": address, "query": "SELECT * FROM visits LIMIT 70"})
+    east.submit(f"/runs/{run}/columns")
+    own_unit = {"ours-0-0": "0", "theirs-0-0": "1", "ours-0-1": "10", "theirs-0-1": "11"}
+    east.submit(f"/runs/{run}/codes", **{"unit-0": "own"}, **own_unit)
+    east.submit(f"/runs/{run}/approve")
+    ages = consoles.tables["east"]["age"].astype(float)[:70]
+    assert approved_rows(east, run).values[:, 0].tolist() == (ages + 1).tolist()
+
+
+def test_a_run_is_declined_withdrawn_from_cancelled_resumed_and_dropped_from(consoles):
+    hub = consoles.hub
+    east, north, south = consoles.enrol(SITES)
+    run = consoles.propose()
+    stored = hub.console.run(run)
+    south.submit(f"/runs/{run}/decline")
+    south.sees("Declined", "declined")
+    assert "A plan is waiting" not in south.html
+    for name in ("east", "north"):
+        consoles.check(name, run).submit(f"/runs/{run}/approve")
+    consoles.exchange(run)
+    hub.sees("south answered FG101")
+    hub.get(f"/runs/{run}")
+    hub.submit(f"/runs/{run}/cancel")
+    hub.sees("Cancelled", "run-cancelled")
+    hub.post(f"/runs/{run}/start")
+    assert stored.state == "running"
+
+    hub.get(f"/runs/{run}/drop")
+    hub.sees("The run needs 2 sites, and has 3", "drop")
+    hub.submit(f"/runs/{run}/drop", site="south")
+    hub.post(f"/runs/{run}/drop", {"site": "east"})
+    hub.sees("they approved a quorum of 2")
+    assert stored.attendance.dropped() == ["south"]
+
+    north.get(f"/runs/{run}")
+    north.submit(f"/runs/{run}/withdraw")
+    north.sees("You have withdrawn", "withdrawn")
+    assert not north.console.directory.snapshot_file(run).exists()
+    east.get("/tables")
+    east.sees("ward.csv", "tables")
+
+
+def test_a_standing_approval_is_granted_acts_and_is_ended(consoles):
+    east, _ = consoles.enrol()
+    first = consoles.propose()
+    consoles.approve(first)
+    until = str(date.today() + timedelta(days=9))
+    east.submit(f"/runs/{first}/standing", epsilon="6", until="soon")
+    east.sees("Give the last day as a date")
+    east.submit(f"/runs/{first}/standing", epsilon="6", until=until)
+    east.sees("may cost each person up to ε = 6", "standing")
+    east.submit(f"/runs/{first}/grant")
+
+    second = consoles.propose(STUDY.replace("logistic", "joint"))
+    consoles.hub.post(f"/runs/{second}/exchange")
+    files = [*consoles.hub.downloads(".request")]
+    files.append(("plan.json", consoles.hub.get(f"/runs/{second}/plan.json").content))
+    east.post("/exchange", files=[("requests", file) for file in files])
+    east.sees(f"{second} is approved by standing-1")
+    east.get("/budget")
+    east.sees(f"{second}: ε = 4, approved at", "budget")
+    east.submit("/standing/end")
+    east.sees(f"keep their approval until you withdraw: {second}")
+
+    third = consoles.propose(STUDY.replace("110", "120"))
+    east.sees("Changed features.age.range", "terms-changed")
+    east.get(f"/runs/{third}/table")
+    east.submit(f"/runs/{third}/earlier")
+    east.sees("ward.csv has 120 rows")
+
+
+def test_a_long_check_shows_its_progress_and_holds_up_no_other_page(consoles, monkeypatch):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    consoles.check("east", run)
+    may_end = threading.Event()
+    review = approving.review
+    monkeypatch.setattr(approving, "review", lambda *given: may_end.wait() and review(*given))
+    try:
+        east.send(f"/runs/{run}/check")
+        east.sees("Step 1 of 2, checking the 120 rows of ward.csv", "working")
+        east.send(f"/runs/{run}/check")
+        east.sees("still at work on that")
+        east.send("/budget", {"cohort": "default", "cap": "7"})
+        wait_until(lambda: len(east.console.jobs.unfinished()) == 1, "the cap")
+        east.get("/budget")
+        east.sees("of a cap of 7")
+        east.sees("Checking the table is under way")
+    finally:
+        may_end.set()
+
+
+def test_a_failure_is_in_the_title_of_every_page(consoles):
+    hub = consoles.hub
+    hub.post("/set-up", {"host": "https://study.example", "port": "8443"})
+    hub.sees("is not a host that sites can dial", "set-up-failed")
+    assert not hub.folder.exists()
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    east.post("/connection/way")
+    east.console.serving.is_served = True
+    Contact(state="lost", cause="Cannot reach the coordinator.").save(east.console.directory)
+    east.get("/connection")
+    east.sees("⚠ Not connected · Connection · east", "connection-lost")
+
+    hub.post("/connection", {"host": "127.0.0.1", "port": "1"})
+    hub.sees("Saved", "hub-connection")
+    hub.console.serving.is_served = True
+    stored = hub.console.run(run)
+    stored.enqueue()
+    stored.report(Progress(round=2, waiting=("north",), lost=("north",)))
+    hub.get(f"/runs/{run}")
+    hub.sees(f"● {run} is held up")
+    hub.sees("north No word yet Not connected Yet to answer", "run-held-up")
+    stored.report(Progress(round=2, problem="north answered FG101."))
+    stored.dequeue()
+    hub.get(f"/runs/{run}")
+    hub.sees(f"⚠ {run} has paused", "run-paused")
+
+    east.console.directory.approval_file(run).parent.mkdir()
+    east.console.directory.approval_file(run).write_text("{", encoding="utf-8")
+    assert east.get("/").status_code == 500
+    east.sees("Restore it from a backup", "damaged")
+
+
+def test_a_study_with_mistakes_never_replaces_the_last_sound_one(consoles):
+    hub = consoles.hub
+    consoles.enrol(["east"])
+    hub.get("/study")
+    hub.sees("A study file names the variables", "study-empty")
+    hub.post("/study", {"text": STUDY})
+    hub.post("/study/load", files={"study": ("study.toml", "name = ")})
+    hub.sees("is not valid TOML")
+    assert hub.get("/study.toml").text == STUDY
+    hub.post("/study/revert")
+    hub.get("/propose")
+    hub.sees("A study needs at least two sites", "propose-too-few")
+
+    consoles.enrol(["north"])
+    hub.post("/study", {"text": STUDY + "[privacy]\nepsilon = 12"})
+    hub.get("/propose")
+    hub.submit("/propose")
+    hub.sees("would refuse this plan", "cost-past-cap")
+    assert hub.console.shown.runs() == []
