@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from fedgrove_server.aggregation.federation import Round
 from fedgrove_server.reporting.description import write_description_files
 from fedgrove_server.reporting.forests import write_forests
+from fedgrove_server.reporting.funnels import write_funnels
 from fedgrove_server.reporting.report import write_coordinator_report
 from fedgrove_shared.files import storage
 from fedgrove_shared.metrics.intervals import Estimate
@@ -16,7 +17,7 @@ from fedgrove_shared.stages.deliver.messages import MODEL_FILE
 from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.validation_files import write_validation
 from fedgrove_shared.workflows.describe import DESCRIBED
-from fedgrove_shared.workflows.train import DESCRIPTION, EVALUATION, FIT, MODEL
+from fedgrove_shared.workflows.train import CROSS_VALIDATION, DESCRIPTION, EVALUATION, FIT, MODEL
 from fedgrove_shared.workflows.validate import VALIDATION
 
 SUMMARY_FILE = "run.json"
@@ -114,6 +115,7 @@ def write_training(
         results[DESCRIPTION],
         fit,
         evaluation,
+        results[CROSS_VALIDATION],
         history=record.history,
         dropped=record.dropped,
         max_bytes=record.bytes,
@@ -157,5 +159,6 @@ def write_validation_run(
         f"The shared model was tested at {where}, from {sums}.{without}",
         environments=[*plan.environments],
         forests=write_forests(folder, plan, validation.tasks, record.dropped),
+        funnels=write_funnels(folder, plan, validation.tasks, record.dropped),
     )
     return record

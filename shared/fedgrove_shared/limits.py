@@ -26,7 +26,11 @@ MAX_OMOP_VARIABLES = 400
 """Columns from OMOP. Each is a term of one compound SELECT, and SQLite allows 500."""
 MAX_ROUNDS = 32
 """Rounds that a site answers in one run, apart from those that a lost site repeats. An exact
-regression may take twice as many, and `transformer` its `max_rounds` more."""
+regression may take twice as many, and `transformer` its `max_rounds` more. Leaving each site
+out in turn doubles that."""
+MAX_REFITS = 10
+"""Models that one run fits without some of its sites. With more sites than that, several are left
+out at a time, as in ten-fold cross-validation."""
 MAX_PERSON_ROWS = 1_024
 """Rows of one `group` that enter a sum with noise. Of a larger one, an arbitrary choice does."""
 ROWS_PER_TERM = 3

@@ -71,6 +71,7 @@ def write_validation(
     *,
     environments: Sequence[str] = (),
     forests: Sequence[object] = (),
+    funnels: Sequence[object] = (),
     exact_counts: bool = False,
 ) -> ValidationSummary:
     summary = ValidationSummary(
@@ -99,6 +100,7 @@ def write_validation(
         setting=setting,
         environments=environments,
         forests=forests,
+        funnels=funnels,
     )
     storage.save(folder / VALIDATION_FILE, summary)
     return summary

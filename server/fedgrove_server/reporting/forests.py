@@ -13,6 +13,7 @@ from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.protocol.plan import Plan
 
 FORESTS_FILE = "by_site.csv"
+LEFT_OUT_FILE = "left_out.csv"
 
 
 class Forest(NamedTuple):
@@ -38,17 +39,21 @@ class Forest(NamedTuple):
 
 
 def write_forests(
-    folder: Path, plan: Plan, tasks: Sequence[Performance], dropped: Collection[str]
+    folder: Path,
+    plan: Plan,
+    tasks: Sequence[Performance],
+    dropped: Collection[str],
+    file: str = FORESTS_FILE,
 ) -> list[Forest]:
     """Return discrimination and then calibration for each task, if the sites were measured."""
     forests = [
         _forest(task, figure, plan.sites, dropped)
         for task in tasks
-        if task.by_site
-        for figure in (task.measure.score, task.measure.in_the_large)
+        for figure in task.measure.figures
+        if figure.key in task.pooled
     ]
     if forests:
-        write_table(folder / FORESTS_FILE, [line for forest in forests for line in _lines(forest)])
+        write_table(folder / file, [line for forest in forests for line in _lines(forest)])
     return forests
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedgrove_server.aggregation.federation import Round
 from fedgrove_server.reporting.adequacy import Size, parameters_of, people_needed, size_of
-from fedgrove_server.reporting.forests import write_forests
+from fedgrove_server.reporting.forests import LEFT_OUT_FILE, write_forests
 from fedgrove_server.reporting.participants import Participants
 from fedgrove_server.reporting.specification import public_specification
 from fedgrove_server.reporting.table1 import TABLE_FILE, table_lines
@@ -26,6 +26,7 @@ from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.evaluate.coordinator import Evaluation
 from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.workflows.cross_validation.coordinator import CrossValidation
 
 MIN_MAP_RADIUS = 0.3
 """This keeps outcomes that hardly differ from being drawn far apart."""
@@ -55,6 +56,7 @@ def write_coordinator_report(
     description: Description,
     fit: Fit,
     evaluation: Evaluation,
+    cross_validation: CrossValidation | None,
     *,
     history: Sequence[Round],
     dropped: Sequence[str],
@@ -72,6 +74,7 @@ def write_coordinator_report(
     tabulate = getattr(fit.parameters, "coefficient_table", None)
     if coefficients := tabulate and tabulate(study):
         write_table(folder / "coefficients.csv", coefficients)
+    left_out = cross_validation.tasks if cross_validation else ()
     write_report(
         folder,
         "fedgrove_server.reporting",
@@ -99,6 +102,8 @@ def write_coordinator_report(
         coefficients=coefficients,
         evaluation=evaluation,
         forests=write_forests(folder, plan, evaluation.tasks, dropped),
+        cross_validation=cross_validation,
+        left_out_forests=write_forests(folder, plan, left_out, dropped, LEFT_OUT_FILE),
         rounds=len(history),
         history=[list(same) for _, same in groupby(history, attrgetter("kind", "absent", "used"))],
         dropped=dropped,

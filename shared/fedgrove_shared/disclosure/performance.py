@@ -15,7 +15,7 @@ import numpy as np
 from fedgrove_shared.arrays import Flags
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.accuracy import COVERAGE
-from fedgrove_shared.metrics.calibration import CalibrationPoint
+from fedgrove_shared.metrics.calibration import BIAS, CalibrationPoint
 from fedgrove_shared.metrics.discrimination import RocPoint
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.measure import Bar, Curve, Plots
@@ -32,7 +32,22 @@ def guarded(tasks: Sequence[Performance]) -> tuple[Performance, ...]:
         task = _apart_from(task, siblings)
         task = _over_time(task) if task.horizons else _thinned(task)
         shown.append(replace(task, events=_events(task), by_site=_sites(task.by_site)))
-    return tuple(map(_rounded, shown))
+    return tuple(_with_funnel_as_shown(_rounded(task)) for task in shown)
+
+
+def withheld_alike(
+    tasks: Sequence[Performance], others: Sequence[Performance]
+) -> tuple[Performance, ...]:
+    """Return the performances with no figure for a site that has none in the `others`.
+
+    Both are of the same people, so a site that is withheld to hide another's count must stay so.
+    """
+    guarded_tasks = []
+    for task, other in zip(tasks, others, strict=True):
+        pairs = zip(task.by_site, other.by_site, strict=True)
+        by_site = tuple(site if elsewhere.score else _blank(site) for site, elsewhere in pairs)
+        guarded_tasks.append(replace(task, by_site=by_site))
+    return tuple(guarded_tasks)
 
 
 def coarse(estimate: Estimate, people: float, least_step: float = 0) -> Estimate:
@@ -173,6 +188,34 @@ def _sites(sites: Sequence[Performance]) -> tuple[Performance, ...]:
         return tuple(sites)
     smallest = min(shown, key=lambda site: site.records)
     return tuple(_blank(site) if site is smallest else site for site in sites)
+
+
+def _with_funnel_as_shown(task: Performance) -> Performance:
+    """A funnel has only the sites whose figure is shown, since a shrunk estimate gives it back."""
+    key = task.measure.in_the_large.key
+    if not (task.funnel and (pooled := task.pooled[key])):
+        return replace(task, funnel=None)
+    points = {}
+    for position, point in task.funnel.points.items():
+        site = task.by_site[position]
+        if not (figure := site.figures[key]):
+            continue
+        if key == BIAS.key:  # the size is then a count of people
+            size = float(to_tens(point.size))
+            one_case = 0.0
+        else:
+            size = _two_digits(point.size)
+            one_case = figure.value / max(site.cases or site.records, 1)
+        shrunk = coarse(point.shrunk, site.records, one_case)
+        points[position] = point._replace(size=size, value=figure.value, shrunk=shrunk)
+    funnel = task.funnel._replace(
+        centre=pooled.summary.value, sampling=_two_digits(task.funnel.sampling), points=points
+    )
+    return replace(task, funnel=funnel if points else None)
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def _blank(task: Performance) -> Performance:

@@ -64,6 +64,7 @@ METHODS = {
         "a Transformer encoder under the low-rank AUC head",
         private=False,
         survives_forking=False,
+        is_cross_validated=False,
         further_exact_rounds=lambda settings: settings.max_rounds,
     ),
 }

@@ -11,7 +11,7 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.metrics.figure import Figure
 from fedgrove_shared.metrics.follow_up import NO_ONE
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.metrics.linearised import Ratio
+from fedgrove_shared.metrics.linearised import Ratio, Variance
 from fedgrove_shared.metrics.samples import Sample
 
 MIN_STUDIES = 3
@@ -29,6 +29,8 @@ class RandomEffects(NamedTuple):
     margin: float
     prediction_margin: float
     """This is for the true value in a new study."""
+    plausible_between: Floats
+    """These are the quantiles `LEVELS` of the confidence distribution of τ²."""
 
 
 def random_effects(values: Floats, variances: Floats) -> RandomEffects:
@@ -57,7 +59,33 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
         return float(ndtr(-arm / deviations).mean() - 0.025)
 
     prediction_margin = max(brentq(above, 0, 2 * deviations.max()), margin)
-    return RandomEffects(mean, variance, between, margin, prediction_margin)
+    return RandomEffects(mean, variance, between, margin, prediction_margin, plausible)
+
+
+def shrunk_estimates(
+    values: Floats, variances: Floats, fit: RandomEffects
+) -> tuple[Floats, Floats]:
+    """Return each study's empirical Bayes estimate, and its mean squared error.
+
+    Given τ², a study with the value y and the variance v has the factor B = τ² ÷ (τ² + v). Its true
+    value then has the mean μ + B·(y − μ) and the variance B·v + (1 − B)²·var(μ), where μ is the
+    weighted mean (Morris, 1983). The estimate is that mean at the fitted τ². Its error is averaged
+    over the plausible τ², or it would be far too small whenever the fitted one is 0.
+    """
+
+    def posterior(between: float) -> tuple[Floats, Floats]:
+        weights = 1 / (variances + between)
+        mean = np.average(values, weights=weights)
+        factors = between * weights
+        variance = factors * variances + (1 - factors) ** 2 / weights.sum()
+        return mean + factors * (values - mean), variance
+
+    estimates, _ = posterior(fit.between)
+    squared_errors = [
+        variance + (mean - estimates) ** 2
+        for mean, variance in map(posterior, fit.plausible_between)
+    ]
+    return estimates, np.mean(squared_errors, axis=0)
 
 
 def _between_for(targets: Floats, values: Floats, variances: Floats) -> Floats:
@@ -89,18 +117,38 @@ class Pooled(NamedTuple):
 
 
 def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | None:
-    """Return the summary of a figure over every site that defines it, however few its events.
+    """Return the summary of a figure over its `site_values`, or None under three sites."""
+    observed = site_values(figure, whole, sites).values()
+    if len(observed) < MIN_STUDIES:
+        return None
+    values = np.array([site.value for site in observed])
+    variances = np.array([site.variance.total for site in observed])
+    fit = random_effects(values, variances)
+    summary, new_site = (
+        _interval(fit.mean, margin, figure.limits) for margin in (fit.margin, fit.prediction_margin)
+    )
+    return Pooled(summary, new_site, len(values))
+
+
+class SiteValue(NamedTuple):
+    value: float
+    variance: Variance
+
+
+def site_values(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> dict[int, SiteValue]:
+    """Return a figure at every site that defines it, however few its events, by position.
 
     Leaving out the sites with few events would leave out those whose outcomes were good. And
     weights that depend on a site's own result would favour some results over others. So each
     site's variance is that which it would have if its true value were the overall one.
     """
     overall = figure.definition(whole)
-    if not (isinstance(overall, Ratio) and figure.estimate(overall) and overall.variance.sampling):
-        return None
-    values = []
-    variances = []
-    for site in sites:
+    if not (overall and figure.estimate(overall) and overall.variance.sampling):
+        return {}
+    if not isinstance(overall, Ratio):
+        return _slopes(figure, sites) if figure.key == "slope" else {}
+    values = {}
+    for position, site in enumerate(sites):
         ratio = figure.definition(site)
         share = site.people.value / whole.people.value
         if not isinstance(ratio, Ratio) or share <= NO_ONE:
@@ -114,15 +162,22 @@ def pooled(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> Pooled | N
         if figure.is_over_pairs:  # pairs grow as events times people, and information as events
             information /= share
         excess = ratio.numerator - overall.value * ratio.denominator
-        values.append(overall.value + excess.value / denominator)
-        variances.append(overall.variance.sampling / information + excess.noise / denominator**2)
-    if len(values) < MIN_STUDIES:
-        return None
-    fit = random_effects(np.array(values), np.array(variances))
-    summary, new_site = (
-        _interval(fit.mean, margin, figure.limits) for margin in (fit.margin, fit.prediction_margin)
-    )
-    return Pooled(summary, new_site, len(values))
+        variance = Variance(overall.variance.sampling / information, excess.noise / denominator**2)
+        values[position] = SiteValue(overall.value + excess.value / denominator, variance)
+    return values
+
+
+def _slopes(figure: Figure, sites: Sequence[Sample]) -> dict[int, SiteValue]:
+    """Return the calibration slope that is fitted at each site, by position.
+
+    From a few events such a fit is far from normal, so only the sites that have enough are pooled.
+    """
+    values = {}
+    for position, site in enumerate(sites):
+        fitted = figure.definition(site) if site.is_enough else None
+        if fitted and math.isfinite(fitted.value) and fitted.variance.total > 0:
+            values[position] = SiteValue(fitted.value, fitted.variance)
+    return values
 
 
 def _share_of_events(site: Sample, whole: Sample) -> float:

@@ -10,6 +10,7 @@ from fedgrove_shared.metrics.calibration import (
     groups_by_score,
 )
 from fedgrove_shared.metrics.figure import Figure
+from fedgrove_shared.metrics.funnel import Funnel, funnel_of
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.measure import Measure, Plots
@@ -44,6 +45,8 @@ class Performance:
     by_site: tuple["Performance", ...] = ()
     """These are in the order of `Plan.sites`, and have only the figures that are `pooled`."""
     pooled: dict[str, Pooled | None] = field(default_factory=dict)
+    funnel: Funnel | None = None
+    """This is of the sites' `Measure.in_the_large`."""
 
     @property
     def score(self) -> Estimate | None:
@@ -76,12 +79,20 @@ class Setting(NamedTuple):
     """Each person was then scored by a model trained on the others, and not by a frozen one."""
     hides_small_counts: bool = False
     """The sums are then exact, and will be read by others than those who hold the records."""
+    site_slopes: bool = False
+    """Each site is then given its calibration slope too."""
+    site_funnel: bool = False
+    """The sites are then compared in a funnel plot."""
 
 
 def judge(measure: Measure, samples: Samples, setting: Setting) -> Performance:
     whole = samples.whole
     overall_score = measure.score.definition(whole) if whole.is_enough else None
-    site_figures = (measure.score, measure.in_the_large) if samples.sites else ()
+    site_figures = [measure.score, measure.in_the_large] if samples.sites else []
+    if setting.site_slopes and whole.is_enough:
+        slopes = (figure for figure in measure.figures if figure.key == "slope")
+        site_figures += [slope for slope in slopes if slope.definition(whole)]
+    has_funnel = setting.site_funnel and samples.sites and whole.is_enough
 
     def of_part(sample: Sample, figures: Sequence[Figure]) -> Performance:
         estimates = {
@@ -105,6 +116,7 @@ def judge(measure: Measure, samples: Samples, setting: Setting) -> Performance:
             figure.key: pooled(figure, whole, samples.sites) if whole.is_enough else None
             for figure in site_figures
         },
+        funnel=funnel_of(measure.in_the_large, whole, samples.sites) if has_funnel else None,
     )
 
 

@@ -88,8 +88,8 @@ class Chart:
         points = "%.1f,%.1f " * len(xs) % self._pixels(xs, ys)
         self.marks.append(f'<polyline class="{style}" points="{points[:-1]}"/>')
 
-    def dots(self, xs: Numbers, ys: Numbers, radius: float = 3) -> None:
-        circle = f'<circle class="dot" cx="%.1f" cy="%.1f" r="{radius}"/>'
+    def dots(self, xs: Numbers, ys: Numbers, radius: float = 3, style: str = "dot") -> None:
+        circle = f'<circle class="{style}" cx="%.1f" cy="%.1f" r="{radius}"/>'
         self.marks.append(circle * len(xs) % self._pixels(xs, ys))
 
     def draw(self, x_title: str, y_title: str, x_label: Label, y_label: Label) -> Drawing:

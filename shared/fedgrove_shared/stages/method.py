@@ -123,6 +123,8 @@ class Method:
     """If so, `SiteFit.borrowed` is without the whole site, and not just without each person."""
     survives_forking: bool = True
     """If so, simulated sites may answer in worker processes. torch has its own threads."""
+    is_cross_validated: bool = True
+    """If so, a run with exact sums and `by_site` fits it again without each site."""
     further_exact_rounds: Callable[[Any], int] = lambda settings: 0
     """From the settings, this gives the rounds that an exact run may take beyond `MAX_ROUNDS`."""
     budget_part: Callable[[Study], float] = lambda study: BUDGET_PART

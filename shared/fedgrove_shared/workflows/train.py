@@ -6,7 +6,9 @@ from typing import Any
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.features.description import Description
+from fedgrove_shared.limits import MAX_ROUNDS
 from fedgrove_shared.methods import METHODS, method_named, settings_of
+from fedgrove_shared.metrics.meta_analysis import MIN_STUDIES
 from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.protocol.messages import Federation
 from fedgrove_shared.protocol.plan import Plan
@@ -23,12 +25,16 @@ from fedgrove_shared.stages.evaluate import site as evaluate_site
 from fedgrove_shared.stages.method import Allowance, Fit
 from fedgrove_shared.stages.stage import ResultName, Results, Stage
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.size import fewest_for_exact_sums
+from fedgrove_shared.workflows.cross_validation import coordinator as cross_validation
+from fedgrove_shared.workflows.cross_validation import site as cross_validation_site
 from fedgrove_shared.workflows.workflow import Workflow
 
 DESCRIPTION = ResultName[Description]("description")
 FIT = ResultName[Fit]("fit")
 CALIBRATION = ResultName[Calibration]("calibration")
 EVALUATION = ResultName[evaluate.Evaluation]("evaluation")
+CROSS_VALIDATION = ResultName[cross_validation.CrossValidation | None]("cross-validation")
 MODEL = ResultName[CoordinatorModel]("model")
 
 ROUNDS_WITH_NOISE = 8
@@ -60,11 +66,32 @@ class Train(Workflow):
             Stage(FIT, self._site_part.handlers, self._fit),
             Stage(CALIBRATION, calibrate_site.handlers(self._site_part), self._calibrate),
             Stage(EVALUATION, evaluate_site.handlers(self._site_part), self._evaluate),
+            Stage(
+                CROSS_VALIDATION,
+                cross_validation_site.handlers(self.plan) if self.cross_validates else {},
+                self._cross_validate,
+            ),
             Stage(MODEL, deliver_site.HANDLERS, self._deliver),
         )
 
     def purpose(self) -> Iterator[str]:
         yield "To train a model, which this site then receives."
+        if self.cross_validates:
+            fewest = fewest_for_exact_sums(self.plan.study)
+            yield (
+                "With exact sums and by_site, the model is also fitted without each site in turn, "
+                "and tested there. By subtraction, the coordinator's checkpoints then hold this "
+                f"site's own sums for the model. A site with under {fewest} people with an outcome "
+                "is left out only together with others."
+            )
+
+    @property
+    def cross_validates(self) -> bool:
+        """Say whether the run also tests each site under a model that was fitted without it."""
+        plan = self.plan
+        shows_exact_sums_by_site = plan.study.report.by_site and not plan.epsilon
+        has_enough_sites = len(plan.sites) >= MIN_STUDIES
+        return shows_exact_sums_by_site and has_enough_sites and self._method.is_cross_validated
 
     @property
     def parameters(self) -> type[Shaped]:
@@ -76,7 +103,13 @@ class Train(Workflow):
 
     @property
     def further_exact_rounds(self) -> int:
-        return self._method.further_exact_rounds(self._settings)
+        for_the_model = self._method.further_exact_rounds(self._settings)
+        return for_the_model + (self._rounds_for_refits if self.cross_validates else 0)
+
+    @property
+    def _rounds_for_refits(self) -> int:
+        """The refits share their rounds, so together they need no more than the model does."""
+        return MAX_ROUNDS + self._method.further_exact_rounds(self._settings)
 
     def allowance(self, federation: Federation) -> Allowance:
         """Return the budget and the rounds that the fit may use, once the opening is done."""
@@ -98,6 +131,22 @@ class Train(Workflow):
 
     def _evaluate(self, federation: Federation, results: Results) -> evaluate.Evaluation:
         return evaluate.run(federation, results[DESCRIPTION], results[FIT], results[CALIBRATION])
+
+    def _cross_validate(
+        self, federation: Federation, results: Results
+    ) -> cross_validation.CrossValidation | None:
+        if not self.cross_validates:
+            return None
+        evaluation = results[EVALUATION]
+        return cross_validation.run(federation, evaluation, self._develop, self._rounds_for_refits)
+
+    def _develop(self, federation: Federation) -> cross_validation.Developed:
+        """Take some of the sites through the stages that make a model."""
+        results = Results()
+        results[DESCRIPTION] = self._describe(federation, results)
+        results[FIT] = self._fit(federation, results)
+        calibration = self._calibrate(federation, results)
+        return cross_validation.Developed(results[DESCRIPTION], results[FIT], calibration)
 
     def _deliver(self, federation: Federation, results: Results) -> CoordinatorModel:
         return deliver.run(federation, results[DESCRIPTION], results[FIT], results[CALIBRATION])

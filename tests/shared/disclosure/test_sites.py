@@ -18,5 +18,6 @@ def test_a_second_site_is_withheld_only_to_hide_a_small_count(events, shown, tmp
     table.loc[small[:events], outcome] = "1"
     fedgrove.simulate(study, table, tmp_path / "run")
 
-    found = pd.read_csv(tmp_path / "run/coordinator/by_site.csv").dropna()
-    assert set(found.query("kind == 'site' and task == @outcome")["site"]) == shown
+    for file in ("by_site.csv", "left_out.csv"):
+        found = pd.read_csv(tmp_path / "run/coordinator" / file).dropna()
+        assert set(found.query("kind == 'site' and task == @outcome")["site"]) == shown

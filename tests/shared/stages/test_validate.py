@@ -229,10 +229,20 @@ def test_each_sites_figures_and_their_summary(run, tmp_path):
     assert sites.value.min() < summary.value < sites.value.max()
     assert new_site.low < summary.low < summary.high < new_site.high
 
+    funnel = pd.read_csv(tmp_path / "out/coordinator/funnel.csv").query("task == 'ill'")
+    expected = risk.groupby(table.site).sum()
+    observed = (table.ill == "1").groupby(table.site).sum()
+    np.testing.assert_allclose(funnel["size"], expected, rtol=0.05)
+    np.testing.assert_allclose(funnel.value, observed / expected, atol=0.015)
+    assert funnel.place.iloc[0] == "below 99.8%"
+    assert "<li>ill: a" in (tmp_path / "out/coordinator/report.html").read_text("utf-8")
+
 
 def test_training_reports_show_the_sites_and_the_flow(run, folder):
     page = (folder / "coordinator/report.html").read_text(encoding="utf-8")
-    assert page.count("Random-effects summary") == 10
+    in_training, left_out = page.split('id="left-out"')
+    assert in_training.count("Random-effects summary") == 10
+    assert left_out.count("Random-effects summary") == 15
     young = (mixed_table((200,) * 4).age.astype(int) < 20).sum()
     assert re.search(r">(\d+) excluded", page)[1] == str(round(young, -1))
     assert "a model trained without us" in (folder / "sites/a/report.html").read_text("utf-8")

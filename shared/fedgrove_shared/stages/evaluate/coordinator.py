@@ -6,7 +6,7 @@ import numpy as np
 
 from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.metrics.bins import DEVIATES, NORMAL_SHARES
+from fedgrove_shared.metrics.bins import DEVIATES, NORMAL_SHARES, Bins
 from fedgrove_shared.metrics.discrimination import AUC
 from fedgrove_shared.metrics.measures.measure import Outlook
 from fedgrove_shared.metrics.performance import Headlines, Performance, Setting
@@ -31,6 +31,8 @@ class Evaluation(NamedTuple):
     """These are in the order of `Study.measures`."""
     withheld: bool = False
     """A site was lost in this round, and no budget was left to ask it again."""
+    site_bins: tuple[Bins, ...] = ()
+    """With `by_site`, each measure's people were counted in these at each site."""
 
     @property
     def headlines(self) -> Headlines:
@@ -63,7 +65,8 @@ def run(
         no_one = {"bands": Total(np.zeros(request.statistics(plan)["bands"].shape), 1, 1)}
         samples = samples_from_sums(no_one, layout, study)
         return Evaluation(performances(samples, study, setting), withheld=True)
-    return Evaluation(performances(samples_from_sums(totals, layout, study), study, setting))
+    tasks = performances(samples_from_sums(totals, layout, study), study, setting)
+    return Evaluation(tasks, site_bins=layout.sites)
 
 
 def _outlooks(

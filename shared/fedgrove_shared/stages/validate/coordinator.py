@@ -73,7 +73,7 @@ def run(
     return from_sums(
         federation.ask,
         model,
-        Setting(hides_small_counts=not plan.epsilon),
+        Setting(hides_small_counts=not plan.epsilon, site_funnel=True),
         outcome_scales(description, trained, noise),
         noise,
         sites=len(plan.sites) if plan.study.report.by_site else 0,
