@@ -52,3 +52,7 @@ MAX_SPLINE_DEGREES = 6
 """Degrees of freedom of one spline in a formula."""
 MAX_SYNTHETIC_CELLS = 50_000_000
 """Rows times columns in a table of made-up people."""
+MAX_ANALYSES = 50
+"""Analyses in one study."""
+MAX_ARMS = 12
+"""Levels of the variable that an analysis names as its `effect`."""

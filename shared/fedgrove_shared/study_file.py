@@ -85,6 +85,7 @@ def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
     fields = study.model_dump(exclude_defaults=True)
     document = tomlkit.document()
     document["name"] = fields.pop("name")
+    analyses = fields.pop("analysis", ())
     for name, entries in fields.items():
         document[name] = table = tomlkit.table()
         for key, value in entries.items():
@@ -92,6 +93,8 @@ def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
             if name in _VARIABLE_TABLES and (remark := (remarks or {}).get(key)):
                 entry.comment(remark)
                 entry.trivia.comment_ws = "  "
+    if analyses:
+        document["analysis"] = list(analyses)
     return document.as_string()
 
 

@@ -176,7 +176,7 @@ class Ordered(OutcomeModel):
 
     def on(self, x: Floats) -> WeightedModel:
         _, ranks = np.unique(self.values[:, 0], return_inverse=True)
-        return ProportionalOdds(x, ranks, self.cohort.weights)
+        return ProportionalOdds(x, ranks, self.cohort.weights, int(ranks.max()))
 
     def predictor(self, x: Floats, fit: WeightedFit, fitter: Fitter) -> Predictor:
         return _linear_predictor(BERNOULLI, fit, len(self.intercepts))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.splines import quantile_knots
 from fedgrove_shared.estimation.weighted import WeightedFit, WeightedModel, fit_weighted
-from fedgrove_shared.features.formula_design import Coefficient, FormulaDesign
+from fedgrove_shared.features.formula_design import Cell, Coefficient, FormulaDesign
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.methods.regression.coefficients import SEPARATION_DEVIATION, UNSURE_ERROR
 from fedgrove_shared.metrics.intervals import Z
@@ -228,21 +227,11 @@ def _error_standings(variances: Floats, noise: Floats, has_prior: Flags) -> list
 
 
 def _supports(design: FormulaDesign, cohort: Cohort, scope: Scope) -> Iterator[Standing]:
-    """Judge the intercept and then each coefficient, by the cells of people that it compares.
-
-    A coefficient compares its own levels with the references, among the people at the reference of
-    each category with which it interacts.
-    """
+    """Judge the intercept and then each coefficient, by the cells of people that it compares."""
 
     @cache
-    def judge(cell: tuple[tuple[str, int], ...]) -> Standing:
+    def judge(cell: Cell) -> Standing:
         return scope.cell_standing(cohort, dict(cell))
 
-    for _, term, levels, _ in (Coefficient("", (), {}), *design.coefficients):
-        cells: list[tuple[tuple[str, int], ...]] = []
-        for wider in design.formula.terms:
-            names = [factor.name for factor in wider]
-            if all(factor.name in names for factor in term):
-                categories = filter(design.levels.__contains__, names)
-                cells += product(*({(name, 0), (name, levels.get(name, 0))} for name in categories))
-        yield max(map(judge, cells))
+    for coefficient in (Coefficient("", (), {}), *design.coefficients):
+        yield max(map(judge, design.compared_cells(coefficient)))

@@ -6,12 +6,13 @@ a step in standard errors, is below the tolerance. If it runs out of steps, it s
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.dialogue import conducted
 
 log = logging.getLogger("fedgrove")
 
@@ -59,8 +60,21 @@ def newton(
     `what` names the problem in the warning that is logged if the steps run out. `solve` finds a
     step from a curvature and a gradient, where a dense solve will not do.
     """
+    steps = newton_steps(start, what=what, tolerance=tolerance, max_steps=max_steps, solve=solve)
+    return conducted(steps, expand)
+
+
+def newton_steps(
+    start: Floats,
+    *,
+    what: str,
+    tolerance: float,
+    max_steps: int,
+    solve: Callable[[Floats, Floats], Floats] | None,
+) -> Generator[Floats, Expansion, Solution]:
+    """Do as `newton` does, but yield each point and wait to be sent its expansion."""
     at = start
-    here = expand(start)
+    here = yield start
     decrements = []
     length = np.ones(np.shape(here.value))
     while True:
@@ -72,7 +86,7 @@ def newton(
             log.warning("%s did not converge in %d Newton steps.", what, max_steps)
             return Solution(at, at, here, False, tuple(decrements))
         trial = at + length[..., None] * step
-        there = expand(trial)
+        there = yield trial
         better = there.value >= here.value - ROUNDING * np.abs(here.value)
         at = _where(better, trial, at)
         length = np.where(better, 1.0, length / 2)

@@ -12,7 +12,8 @@ def natural_spline(values: Floats, knots: Floats) -> Floats:
     (d_j(x) − d_{k−1}(x))·(t_k − t_j) ÷ (t_k − t₁)². It is a straight line beyond the outer knots,
     and has the unit of x.
     """
-    cubes = (values[:, None] - knots).clip(0) ** 3
+    beyond = (values[:, None] - knots).clip(0)
+    cubes = beyond * beyond * beyond  # NumPy's power may round a row by its place in the array
     widths = knots[-1] - knots[:-1]
     divided = (cubes[:, :-1] - cubes[:, -1:]) / widths
     curves = (divided[:, :-1] - divided[:, -1:]) * widths[:-1] / widths[0] ** 2

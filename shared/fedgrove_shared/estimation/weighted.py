@@ -112,8 +112,10 @@ class ProportionalOdds:
     x: Floats
     """This is rows × coefficients, with no intercept's column."""
     levels: Ints
-    """These count from 0, and every level up to the highest has some weight."""
+    """These count from 0."""
     weights: Floats
+    cuts: int
+    """This is the number of intercepts. For `start`, every level up to this needs some weight."""
 
     def start(self) -> Floats:
         at_least = np.bincount(self.levels, self.weights)[::-1].cumsum()[::-1]
@@ -141,9 +143,8 @@ class ProportionalOdds:
 
     def _chances(self, parameters: Floats) -> tuple[Floats, Floats, Floats]:
         """Return F(a), F(b) and p, the last in a form that does not cancel when both are near 1."""
-        cuts = self.levels.max()
-        intercepts = np.concatenate([[np.inf], parameters[:cuts], [-np.inf]])
-        linear = self.x @ parameters[cuts:]
+        intercepts = np.concatenate([[np.inf], parameters[: self.cuts], [-np.inf]])
+        linear = self.x @ parameters[self.cuts :]
         upper = intercepts[self.levels] + linear
         lower = intercepts[self.levels + 1] + linear
         gaps = np.diff(intercepts).clip(max=0)[self.levels]
@@ -151,4 +152,4 @@ class ProportionalOdds:
 
     def _slopes(self, levels: Ints) -> Floats:
         """Return rows × parameters: the gradient of α_k + x·β, for each row's k."""
-        return np.hstack([levels[:, None] == np.arange(1, self.levels.max() + 1), self.x])
+        return np.hstack([levels[:, None] == np.arange(1, self.cuts + 1), self.x])

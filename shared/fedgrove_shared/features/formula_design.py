@@ -1,8 +1,8 @@
 """The columns of a formula. Its levels and knots are given, and never read from the rows."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -15,6 +15,11 @@ from fedgrove_shared.estimation.splines import natural_spline
 from fedgrove_shared.limits import MAX_COEFFICIENTS
 from fedgrove_shared.study.formula import Factor, Formula, Term
 
+BLANK = -1
+"""This stands for a blank among a variable's levels."""
+Cell = tuple[tuple[str, int], ...]
+"""This is the people who have each of these variables at this level. A number's only one is 0."""
+
 
 class Coefficient(NamedTuple):
     """This is one column of the design: the product of one column of each of a term's factors."""
@@ -25,6 +30,12 @@ class Coefficient(NamedTuple):
     """This holds the level that the column indicates, for each of the factors that has levels."""
     curves: frozenset[str] = frozenset()
     """These are the numbers of which it holds a spline's column other than the straight line."""
+    blanks: frozenset[str] = frozenset()
+    """These are the variables whose blank it indicates."""
+
+    @property
+    def is_indicator(self) -> bool:
+        return len(self.levels) + len(self.blanks) == len(self.term)
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,9 @@ class FormulaDesign:
     """These are the knots of each spline."""
     words: Mapping[str, str]
     """These are the words for any variable that is not shown by its name."""
+    fills: Mapping[str, float] = field(default_factory=dict)
+    """Each of these variables has one more column, for its blanks, which count as this value in its
+    others."""
 
     def __post_init__(self) -> None:
         count = sum(math.prod(map(self._width, term)) for term in self.formula.terms)
@@ -56,15 +70,33 @@ class FormulaDesign:
         )
 
     def matrix(self, columns: Mapping[str, Floats]) -> Floats:
-        """Return rows × `coefficients`, from variables that have no blanks."""
-        blocks = []
-        for first, *others in self.formula.terms:
-            block = self._columns(first, columns[first.name])
-            for factor in others:
-                products = block[:, :, None] * self._columns(factor, columns[factor.name])[:, None]
-                block = products.reshape(len(block), block.shape[1] * self._width(factor))
-            blocks.append(block)
-        return np.hstack(blocks)
+        """Return rows × `coefficients`. Only a variable in `fills` may have blanks."""
+        factors = {factor for term in self.formula.terms for factor in term}
+        by_factor = {factor: self._columns(factor, columns[factor.name]) for factor in factors}
+        parts = [
+            parts
+            for term in self.formula.terms
+            for parts in product(*(by_factor[factor] for factor in term))
+        ]
+        matrix = np.empty((len(parts), len(parts[0][0])))
+        for column, (first, *others) in zip(matrix, parts, strict=True):
+            column[:] = first
+            for other in others:
+                column *= other
+        return matrix.T
+
+    def compared_cells(self, coefficient: Coefficient) -> Iterator[Cell]:
+        """Yield the cells of people that a coefficient compares.
+
+        It compares its own levels with the references, among the people at the reference of each
+        category with which it interacts.
+        """
+        own = coefficient.levels | dict.fromkeys(coefficient.blanks, BLANK)
+        for wider in self.formula.terms:
+            names = [factor.name for factor in wider]
+            if all(factor.name in names for factor in coefficient.term):
+                divided = [name for name in names if name in self.levels or name in self.fills]
+                yield from product(*({(name, 0), (name, own.get(name, 0))} for name in divided))
 
     def title(self, term: Term) -> str:
         """Return a term as a formula would have it."""
@@ -75,22 +107,32 @@ class FormulaDesign:
         return f"spline({word}, {factor.degrees})" if factor.is_spline else word
 
     def _width(self, factor: Factor) -> int:
-        return len(self.levels[factor.name]) - 1 if factor.name in self.levels else factor.degrees
+        width = len(self.levels[factor.name]) - 1 if factor.name in self.levels else factor.degrees
+        return width + (factor.name in self.fills)
 
-    def _columns(self, factor: Factor, values: Floats) -> Floats:
+    def _columns(self, factor: Factor, values: Floats) -> list[Floats]:
+        blanks = []
+        if factor.name in self.fills:
+            blanks = [np.isnan(values).astype(float)]
+            values = np.where(np.isnan(values), self.fills[factor.name], values)
         if factor.name in self.levels:
-            return np.equal(values[:, None], np.arange(1, self._width(factor) + 1)).astype(float)
+            levels = range(1, len(self.levels[factor.name]))
+            return [*((values == level).astype(float) for level in levels), *blanks]
         if factor.is_spline:
-            return natural_spline(values, self.knots[factor])
-        return values[:, None]
+            return [*natural_spline(values, self.knots[factor]).T, *blanks]
+        return [values, *blanks]
 
     def _coefficient(self, term: Term, positions: tuple[int, ...]) -> Coefficient:
         names = []
         levels = {}
         curves = set()
+        blanks = set()
         for factor, position in zip(term, positions, strict=True):
             name = self._factor_title(factor)
-            if factor.name in self.levels:
+            if factor.name in self.fills and position == self._width(factor):
+                blanks.add(factor.name)
+                name = f"{factor.name} missing"
+            elif factor.name in self.levels:
                 levels[factor.name] = position
                 name += f" = {self.levels[factor.name][position]}"
             elif factor.is_spline:
@@ -98,4 +140,4 @@ class FormulaDesign:
                 if position > 1:
                     curves.add(factor.name)
             names.append(name)
-        return Coefficient(" : ".join(names), term, levels, frozenset(curves))
+        return Coefficient(" : ".join(names), term, levels, frozenset(curves), frozenset(blanks))

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import (
@@ -21,10 +21,14 @@ from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.schema import Schema, added_key
 from fedgrove_shared.spelling import is_number, level_codebook, suggestion
+from fedgrove_shared.study.analysis import Analysis
 from fedgrove_shared.study.derivation import Derivation, derive
 from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.study.omop import Omop
 from fedgrove_shared.variables import CodeText, Date, Declared, Feature, Input, Number, duplicates
+
+if TYPE_CHECKING:
+    from fedgrove_shared.study.protocol import ParsedAnalysis
 
 
 class ColumnRoles(Schema):
@@ -146,6 +150,8 @@ class Study(Schema):
     """What the coordinator may see."""
     synopsis: SynopsisChoice = added_key(SynopsisChoice())
     """What `describe` measures."""
+    analysis: tuple[Analysis, ...] = added_key(())
+    """The protocol that `analyse` runs. Each is a table of its own, headed `[[analysis]]`."""
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -195,6 +201,19 @@ class Study(Schema):
         columns = {name: attribute.column for name, attribute in self.population.items()}
         columns |= {name: name for name in self.features}
         return tuple(dict.fromkeys(columns.get(name, name) for name in self.synopsis.cross))
+
+    @cached_property
+    def protocol(self) -> tuple["ParsedAnalysis", ...]:
+        return tuple(parsed for parsed in self._parsed_protocol if not isinstance(parsed, str))
+
+    @cached_property
+    def _parsed_protocol(self) -> "list[ParsedAnalysis | str]":
+        if not self.analysis:
+            return []
+        # Imported here, since formulaic is slow to load and many studies have no analysis.
+        from fedgrove_shared.study.protocol import parse_protocol
+
+        return parse_protocol(self.analysis, self)
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
@@ -268,6 +287,7 @@ class Study(Schema):
             _unusable_population,
             _unusable_cohort,
             _unusable_synopsis,
+            _unusable_analyses,
             _shared_sites,
             _excesses,
         )
@@ -371,6 +391,10 @@ def _unusable_synopsis(study: Study) -> Iterator[str]:
             yield f"[synopsis] omit: {name!r} is also under `cross` or `curves`"
     if {*study.features, *study.outcomes} <= set(choice.omit):
         yield "[synopsis] omit: it leaves nothing to measure"
+
+
+def _unusable_analyses(study: Study) -> Iterator[str]:
+    return (problem for problem in study._parsed_protocol if isinstance(problem, str))
 
 
 def _shared_sites(study: Study) -> Iterator[str]:

@@ -2,14 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.spelling import suggestion
-from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.formula_syntax import Factor, Term, read_formula
-from fedgrove_shared.variables import Number
+from fedgrove_shared.variables import Declared, Feature, Input, Number
 
 __all__ = ["Factor", "Formula", "Term", "parse_formula"]
+
+
+class Declarations(Protocol):
+    """This is what a formula needs to know of a `Study`."""
+
+    features: dict[str, Feature]
+    outcomes: dict[str, Outcome]
+    inputs: dict[str, Input]
+    derived: dict[str, str]
+
+    @property
+    def outcome_columns(self) -> dict[str, Declared]: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +50,9 @@ class Formula:
         return any({first, second} <= {factor.name for factor in term} for term in self.terms)
 
 
-def parse_formula(text: str, study: Study, others: Mapping[str, str] | None = None) -> Formula:
+def parse_formula(
+    text: str, study: Declarations, others: Mapping[str, str] | None = None
+) -> Formula:
     """Return the formula, or raise a `UserError` that says how to mend it.
 
     `others` holds words that may name a category which is no feature, such as `site`, each with the
@@ -52,7 +67,7 @@ def parse_formula(text: str, study: Study, others: Mapping[str, str] | None = No
     return Formula(" ".join(text.split()), outcome, terms)
 
 
-def _check_outcome(name: str, study: Study) -> None:
+def _check_outcome(name: str, study: Declarations) -> None:
     if name in study.outcomes:
         return
     owners = [key for key, outcome in study.outcomes.items() if name in outcome.columns(key)]
@@ -63,7 +78,7 @@ def _check_outcome(name: str, study: Study) -> None:
     )
 
 
-def _resolved(factor: Factor, study: Study, others: Mapping[str, str]) -> Factor:
+def _resolved(factor: Factor, study: Declarations, others: Mapping[str, str]) -> Factor:
     name = factor.name
     if name not in study.features:
         if name in study.outcomes or name in study.outcome_columns:

@@ -7,7 +7,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.quadrature import intercept_for
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
-from fedgrove_shared.methods.regression import exact
+from fedgrove_shared.methods.regression import exact_model
 from fedgrove_shared.methods.regression.coefficients import UNSURE_ERROR, Regression, Status
 from fedgrove_shared.methods.regression.design import design_of, indicator_shares
 from fedgrove_shared.methods.regression.equations import equations_of, serving
@@ -51,7 +51,7 @@ def fit(
     if federation.plan.epsilon:
         solution = rounds.solve(federation, problem, allowance)
     else:
-        solution = exact.solve(federation, problem)
+        solution = exact_model.solve(federation, problem)
     if not solution.converged:
         raise UserError(NOT_CONVERGED)
 

@@ -5,12 +5,15 @@ is β ← β + I⁻¹·U. The covariance is I⁻¹·M·I⁻¹. The meat M is φ�
 trusted, and otherwise the sum of each person's gradient times itself (Liang and Zeger, 1986).
 """
 
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
+
 import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.dialogue import relayed
 from fedgrove_shared.estimation import newton
-from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.methods.regression.coefficients import SEPARATION_DEVIATION, Fitted, Status
+from fedgrove_shared.methods.regression.coefficients import SEPARATION_DEVIATION, Status
 from fedgrove_shared.methods.regression.design import spans_of
 from fedgrove_shared.methods.regression.equations.glm import MAX_LINK_STEP, TINY
 from fedgrove_shared.methods.regression.expansion import (
@@ -18,8 +21,12 @@ from fedgrove_shared.methods.regression.expansion import (
     Summary,
     from_two_words,
 )
-from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
-from fedgrove_shared.protocol.messages import Federation
+from fedgrove_shared.methods.regression.solution import RegressionProblem
+from fedgrove_shared.protocol.messages import Totals
+
+T = TypeVar("T")
+Asking = Generator[Expand, Totals, T]
+"""This yields each round's request, and is sent its totals."""
 
 MAX_STEPS = 30
 ROUGH = 1e-3
@@ -31,17 +38,44 @@ ROUNDING = 1e-10
 """A term is aliased if the terms before it leave only this share of its information."""
 
 
-def solve(federation: Federation, problem: RegressionProblem) -> RegressionSolution:
+class ExactFit(NamedTuple):
+    """This is one equation. Each vector has a value for each term, and each matrix is square."""
+
+    estimates: Floats
+    statuses: Floats
+    covariance: Floats
+    least_covariance: Floats
+    """No figure is given a smaller variance than this implies."""
+    response: Floats
+    """This is I⁻¹, with zeros for the terms that are not fitted."""
+    dispersion: float
+    sandwich_factor: float
+    relations: Floats
+    """This is terms × those aliased. Moving along any of its columns changes no prediction."""
+    summary: Summary
+    members: Floats
+    """So many people have each column that is an indicator."""
+
+
+class ExactSolution(NamedTuple):
+    fits: list[ExactFit]
+    converged: bool
+    decrements: list[float]
+    exact_ties: bool
+
+
+def fit_exactly(problem: RegressionProblem) -> Asking[ExactSolution]:
     """Return the maximum, with a weak prior on each term that would otherwise be infinite."""
-    likelihood = _PooledLikelihood(federation, problem)
-    spans = np.r_[1, spans_of(problem.encoder)]
+    likelihood = _PooledLikelihood(problem)
+    yield from likelihood.begin()
+    start = likelihood.start
+    spans = np.r_[1, spans_of(problem.encoder), np.ones(problem.equations[0].further_terms)]
     prior = (spans / SEPARATION_DEVIATION) ** 2
     can_separate = np.array([[equation.can_separate] for equation in problem.equations])
-    start = likelihood.start
     statuses = np.full(start.shape, Status.ESTIMATED)
     decrements: list[float] = []
     while True:  # a prior on some terms can leave others to drift instead
-        rough = likelihood.maximise(start, ROUGH)
+        rough = yield from likelihood.maximise(start, ROUGH)
         decrements += rough.decrements
         drifting = np.abs(rough.point - rough.at) * spans > DRIFT
         drifting &= can_separate & (likelihood.penalty == 0)
@@ -53,21 +87,17 @@ def solve(federation: Federation, problem: RegressionProblem) -> RegressionSolut
         likelihood.penalty += np.where(drifting, prior, 0)
         farthest = np.where(drifting, np.abs(rough.at) * spans, 0).max(axis=1, keepdims=True)
         start = np.where(drifting, rough.at / (farthest / SEPARATION_DEVIATION).clip(1), rough.at)
+        if not likelihood.is_possible(start):
+            start = likelihood.start
 
-    final = likelihood.maximise(rough.at, TOLERANCE) if rough.converged else rough
-    summary = Summary(*likelihood.sums_at(final.at)["summary"].T)
+    final = (yield from likelihood.maximise(rough.at, TOLERANCE)) if rough.converged else rough
+    yield from likelihood.move_to(final.at)
     estimates = likelihood.with_intercepts(final.point)
-    fitted = [
-        likelihood.fitted(place, estimates[place], statuses[place])
-        for place in range(len(estimates))
-    ]
-    means = summary.scores / summary.rows.clip(1)
-    variances = summary.squared_scores / summary.rows.clip(1) - means**2
-    return RegressionSolution(
-        fitted=fitted,
-        weights=np.array([each.estimates[1:] for each in fitted]),
-        score_means=means,
-        score_deviations=np.sqrt(variances.clip(0)),
+    return ExactSolution(
+        fits=[
+            likelihood.fit(place, estimates[place], statuses[place])
+            for place in range(len(estimates))
+        ],
         converged=final.converged,
         decrements=[*decrements, *final.decrements[1:]],
         exact_ties=likelihood.exact_ties,
@@ -81,51 +111,59 @@ class _PooledLikelihood:
     rounds, towards the value that predicts the mean outcome.
     """
 
-    def __init__(self, federation: Federation, problem: RegressionProblem) -> None:
-        self._federation = federation
+    def __init__(self, problem: RegressionProblem) -> None:
         self._problem = problem
-        moments = problem.description.moments(federation.plan.study)
-        first_tasks = [equation.tasks[0] for equation in problem.equations]
+        equations = problem.equations
+        moments = problem.description.moments(equations[0].study)
+        first_tasks = [equation.tasks[0] for equation in equations]
         self._dispersions = moments.dispersion[first_tasks]
-        spans = np.array([equation.task.span or 1 for equation in problem.equations])
+        spans = np.array([equation.task.span or 1 for equation in equations])
         self._square_units = spans * moments.units[first_tasks]
-        self._is_indicator = np.array(
-            [column.role != "linear" for column in problem.encoder.columns]
-        )
+        further = (0, equations[0].further_terms)
+        is_indicator = [column.role != "linear" for column in problem.encoder.columns]
+        self._is_indicator = np.pad(is_indicator, further)
 
-        ridge = np.r_[0, problem.ridge]
-        self.start = np.zeros((len(problem.equations), len(ridge)))
-        for start, equation in zip(self.start, problem.equations, strict=True):
-            if equation.has_intercept:
-                start[0] = equation.likelihood.link(moments.means[equation.tasks[0]])
-        self.penalty = np.zeros(self.start.shape) + ridge
-
+        width = problem.encoder.width
+        self.start = np.array([each.null_coefficients(moments.means, width) for each in equations])
+        self.penalty = np.zeros(self.start.shape) + np.pad(np.r_[0, problem.ridge], further)
         self.exact_ties = False
-        self._ask(self.start, self.start)
+
+    def begin(self) -> Asking[None]:
+        """Take the sums at the start, which choose the rule for ties and show what is aliased."""
+        problem = self._problem
+        yield from self._ask(self.start, self.start)
         if not problem.always_efron and (Summary(*self._sums["summary"].T).excess_ties > 0).any():
             self.exact_ties = True
-            self._ask(self.start, self.start)
+            yield from self._ask(self.start, self.start)
         rows = Summary(*self._sums["summary"].T).rows
-        informations = self._sums["information"] + np.diag(ridge)
+        informations = self._sums["information"] + np.diag(self.penalty[0])
         self._aliased = np.array([_aliased(*pair) for pair in zip(informations, rows, strict=True)])
         self._free = ~self._aliased
         if problem.site_intercepts:
             self._free[:, 0] = False
+        self._relations = [
+            _relations(*parts)
+            for parts in zip(informations, self._free, self._aliased, strict=True)
+        ]
 
-    def maximise(self, start: Floats, tolerance: float) -> newton.Solution:
-        return newton.newton(
-            self._expand,
+    def is_possible(self, point: Floats) -> bool:
+        pairs = zip(self._problem.equations, point, strict=True)
+        return all(equation.is_possible(coefficients) for equation, coefficients in pairs)
+
+    def maximise(self, start: Floats, tolerance: float) -> Asking[newton.Solution]:
+        steps = newton.newton_steps(
             start,
             what="The regression",
             tolerance=tolerance,
             max_steps=MAX_STEPS,
             solve=self._short_steps,
         )
+        return relayed(steps, self._expand)
 
-    def sums_at(self, point: Floats) -> dict[str, Floats]:
+    def move_to(self, point: Floats) -> Asking[None]:
+        """Take the sums at this point, unless they are the latest."""
         if not np.array_equal(point, self._point):
-            self._ask(point, self.with_intercepts(point))
-        return self._sums
+            yield from self._ask(point, self.with_intercepts(point))
 
     def with_intercepts(self, point: Floats) -> Floats:
         """Return the point, with each reported intercept one Newton step on from the last round."""
@@ -139,7 +177,7 @@ class _PooledLikelihood:
         steps = (residuals / intercept_rows[:, 0].clip(ROUNDING)).clip(-longest, longest)
         return np.column_stack([intercepts + steps, point[:, 1:]])
 
-    def fitted(self, place: int, estimates: Floats, statuses: Floats) -> Fitted:
+    def fit(self, place: int, estimates: Floats, statuses: Floats) -> ExactFit:
         """Return one equation's estimates with their covariance, from the last round's sums."""
         problem = self._problem
         equation = problem.equations[place]
@@ -159,42 +197,29 @@ class _PooledLikelihood:
         dispersion = equation.dispersion(summary.squared_residuals * square_unit / freedom)
         model_based = dispersion * response @ (sums["information"] + prior) @ response.T
         covariance = model_based
+        factor = equation.sandwich_factor(summary.people, summary.rows, freedom)
         if equation.uses_sandwich:
-            factor = equation.sandwich_factor(summary.people, summary.rows, freedom)
             meat = factor * sums["meat"] * square_unit
             covariance = response @ (meat + prior * dispersion) @ response.T
-        fitted = Fitted.of(
+        return ExactFit(
             estimates=estimates,
-            covariance=covariance,
             statuses=np.where(self._aliased[place], Status.ALIASED, statuses),
-            # No score needs the intercept's row, which would give away the number of records.
-            response=np.vstack([np.zeros(len(response)), response[1:]]),
+            covariance=covariance,
+            least_covariance=equation.errors_at_least(model_based),
+            response=response,
             dispersion=dispersion,
+            sandwich_factor=factor,
+            relations=self._relations[place],
+            summary=summary,
+            members=sums["members"],
         )
-        least = equation.errors_at_least(np.sqrt(model_based.diagonal().clip(0)))
-        fitted = fitted.model_copy(update={"errors": np.maximum(fitted.errors, least)})
-        return self._without_small_levels(fitted, sums["members"], summary.people)
 
-    def _without_small_levels(self, fitted: Fitted, members: Floats, people: float) -> Fitted:
-        """Return the fit with no trace of each indicator that has too few people on one side.
-
-        Those people were fitted with their own term, so the other coefficients are unchanged. In
-        the model that is left, everyone is on the indicator's larger side.
-        """
-        columns = self._problem.encoder.columns
-        few_inside = self._is_indicator & (members < MIN_COUNT)
-        few_outside = self._is_indicator & (people - members < MIN_COUNT) & ~few_inside
-        lows = np.array([min(column.heights) for column in columns])
-        larger_side = np.select([few_inside, few_outside], [lows, lows + 1])
-        fitted = fitted.without(few_inside | few_outside, Status.TOO_FEW, larger_side)
-        if not few_outside.any():
-            return fitted
-        # The intercept is that of people at the reference levels, who are now the few.
-        return fitted.model_copy(update={"statuses": np.r_[Status.TOO_FEW, fitted.statuses[1:]]})
-
-    def _expand(self, point: Floats) -> newton.Expansion:
+    def _expand(self, point: Floats) -> Asking[newton.Expansion]:
         """Return the penalised log-likelihoods, each over its rough dispersion."""
-        sums = self.sums_at(point)
+        if not self.is_possible(point):  # so Newton's method refuses the step, with no round
+            return newton.Expansion(np.full(len(point), -np.inf), point, self._sums["information"])
+        yield from self.move_to(point)
+        sums = self._sums
         pull = self.penalty * point
         values = Summary(*sums["summary"].T).log_likelihood - (pull * point).sum(axis=1) / 2
         information = sums["information"] + self.penalty[:, None] * np.eye(point.shape[1])
@@ -215,7 +240,7 @@ class _PooledLikelihood:
         shortened: Floats = steps / (longest / allowed).clip(1)[:, None]
         return shortened
 
-    def _ask(self, point: Floats, coefficients: Floats) -> None:
+    def _ask(self, point: Floats, coefficients: Floats) -> Asking[None]:
         request = Expand(
             encoder=self._problem.encoder,
             site_intercepts=self._problem.site_intercepts,
@@ -223,7 +248,7 @@ class _PooledLikelihood:
             square_units=self._square_units,
             exact_ties=self.exact_ties,
         )
-        totals = self._federation.ask(request, 0)
+        totals = yield request
         self._point = point
         self._asked = coefficients
         self._sums = {name: from_two_words(total.value) for name, total in totals.items()}
@@ -245,6 +270,13 @@ def _aliased(information: Floats, rows: float) -> Flags:
         if not aliased[term]:
             left -= np.outer(left[term], left[term]) / left[term, term]
     return aliased
+
+
+def _relations(information: Floats, free: Flags, aliased: Flags) -> Floats:
+    """Return for each aliased term the move of 1 in it, and of the free terms that undo that."""
+    moves = np.eye(len(free)) - _inverse(information, free) @ information
+    relations: Floats = moves[:, aliased]
+    return relations
 
 
 def _inverse(matrix: Floats, kept: Flags) -> Floats:

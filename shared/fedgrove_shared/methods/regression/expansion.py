@@ -1,13 +1,14 @@
 """The one request of a regression with exact sums, and a site's answer to it.
 
-Coefficients are on the *terms*: an intercept, and then each column.
+Coefficients are on the *terms*: an intercept, each column, and any of the equation's
+`further_terms`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.arrays import Floats, Shapes
+from fedgrove_shared.arrays import Flags, Floats, Shapes
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.methods.regression.design import terms_of
 from fedgrove_shared.methods.regression.equations import equations_of
@@ -58,13 +59,13 @@ class Expand(Request):
     """If so, Cox's likelihood takes tied events in every order, and otherwise by Efron's rule."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
-        equations = len(equations_of(sizes.study))
-        yield self.coefficients, (equations, 1 + self.encoder.width)
-        yield self.square_units, (equations,)
+        equations = equations_of(sizes.study)
+        yield self.coefficients, (len(equations), self._terms(equations))
+        yield self.square_units, (len(equations),)
 
     def statistics(self, plan: Plan) -> dict[str, Statistic]:
         equations = equations_of(plan.study)
-        terms = 1 + self.encoder.width
+        terms = self._terms(equations)
         triangle = terms * (terms + 1) // 2
         summary = "the log-likelihood, squared errors and scores, and numbers of records and ties"
         sizes = {
@@ -81,6 +82,9 @@ class Expand(Request):
             for name, (what, size) in sizes.items()
         }
 
+    def _terms(self, equations: list[Equation]) -> int:
+        return 1 + self.encoder.width + equations[0].further_terms
+
 
 def answer_expand(request: Expand, data: SiteData) -> Contributions:
     x = terms_of(data, request.encoder)
@@ -91,9 +95,12 @@ def answer_expand(request: Expand, data: SiteData) -> Contributions:
         for place, equation in enumerate(equations)
     ]
     for name in answers[0]:
-        sums = np.array([answer[name] for answer in answers])
-        coarse = np.rint(sums / COARSE) * COARSE
-        yield name, Unbounded(np.stack([coarse, (sums - coarse) * (COARSE / FINE)]))
+        yield name, in_two_words(np.array([answer[name] for answer in answers]))
+
+
+def in_two_words(sums: Floats) -> Unbounded:
+    coarse = np.rint(sums / COARSE) * COARSE
+    return Unbounded(np.stack([coarse, (sums - coarse) * (COARSE / FINE)]))
 
 
 def from_two_words(words: Floats) -> Floats:
@@ -121,13 +128,14 @@ def _sums(
 
     # The intercept that is reported is the one that fits all sites together, so its own row of the
     # gradient and of the information are taken without the site's intercept.
-    intercept_row = np.zeros(x.shape[1])
-    if equation.has_intercept:
-        means = equation.likelihood.mean(equation.tamed(x @ coefficients, observed))
+    intercept_row = np.zeros(len(coefficients))
+    linear = x @ coefficients[: x.shape[1]]
+    if equation.has_intercept and request.site_intercepts:
+        means = equation.likelihood.mean(equation.tamed(linear, observed))
         gradient[0] = observed.sizes @ (observed.labels - means)
-        intercept_row = (observed.sizes * equation.likelihood.variance(means)) @ x
+        intercept_row[: x.shape[1]] = (observed.sizes * equation.likelihood.variance(means)) @ x
 
-    scores = x[observed.known, 1:] @ coefficients[1:]
+    scores = linear[observed.known] - coefficients[0]
     residuals = profile.gradients[:, 0]
     summary = Summary(
         log_likelihood=profile.log_likelihood,
@@ -135,16 +143,14 @@ def _sums(
         scores=scores.sum(),
         squared_scores=scores @ scores,
         rows=len(scores),
-        people=len(np.unique(rows.people[observed.known])),
+        people=np.count_nonzero(np.bincount(rows.people[observed.known])),
         sites=observed.known.any(),
         excess_ties=equation.excess_ties(rows),
     )
-    tops = np.array([max(*column.heights, column.blank) for column in request.encoder.columns])
-    at_the_top = np.isclose(x[:, 1:], tops) & observed.known[:, None]
-    upper = np.triu_indices(x.shape[1])
+    upper = np.triu_indices(len(coefficients))
     sums = {
         "summary": np.array(summary),
-        "members": np.count_nonzero(person_sums(rows.people, at_the_top.astype(float)), axis=0),
+        "members": _members(request.encoder, rows, x[:, 1:], observed.known),
         "gradient": gradient,
         "intercept row": intercept_row,
         "information": profile.information[upper],
@@ -153,3 +159,13 @@ def _sums(
         gradients = person_sums(rows.people, profile.gradients)
         sums["meat"] = (gradients.T @ gradients)[upper] / square_unit
     return sums
+
+
+def _members(encoder: Encoder, rows: Sample, columns: Floats, known: Flags) -> Floats:
+    """Return how many people have each indicator at its top, and 0 for each number."""
+    members = np.zeros(encoder.width)
+    for place, column in enumerate(encoder.columns):
+        if column.role != "linear":
+            at_the_top = known & (columns[:, place] > max(*column.heights, column.blank) - COARSE)
+            members[place] = np.count_nonzero(np.bincount(rows.people[at_the_top]))
+    return members

@@ -12,7 +12,7 @@ from fedgrove_shared.methods.regression.equations.time_grid import MAX_CELLS, Ti
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
-from fedgrove_shared.schema import Array, Schema
+from fedgrove_shared.schema import Array, Schema, added_key
 from fedgrove_shared.study.dimensions import Dimensions
 
 GRADIENT = "observed less predicted outcomes, weighted by each column"
@@ -65,6 +65,8 @@ class Survey(Request):
     task_means: Array
     residual_bounds: Array
     """Each equation's residuals are sent in units of its bound."""
+    has_start: bool = added_key(False)
+    """If so, the coordinator has an estimate to start from, and needs no gradient."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.scales, (self.encoder.width,)
@@ -91,8 +93,10 @@ class Survey(Request):
             WEIGHTS["gram"],
             symmetric=True,
         )
-        bound = self.length * np.sqrt(len(equations))
-        statistics["start"] = Statistic(GRADIENT, (width, len(equations)), bound, WEIGHTS["start"])
+        if not self.has_start:
+            shape = (width, len(equations))
+            bound = self.length * np.sqrt(len(equations))
+            statistics["start"] = Statistic(GRADIENT, shape, bound, WEIGHTS["start"])
         for equation in equations:
             statistics |= equation.baseline_statistics(WEIGHTS["baseline"] / len(equations))
         return statistics

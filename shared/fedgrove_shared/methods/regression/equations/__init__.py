@@ -10,10 +10,13 @@ from fedgrove_shared.methods.regression.equations.glm import (
     Logistic,
     PoissonEquation,
 )
+from fedgrove_shared.methods.regression.equations.proportional_odds import ProportionalOdds
 from fedgrove_shared.outcomes.family import Task
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 
+ANALYSIS = "(analysis)"
+"""A study that is cut down to one `[[analysis]]` has this for its method."""
 BY_OUTCOME_TYPE = {
     "binary": Logistic,
     "ordinal": Logistic,
@@ -23,13 +26,17 @@ BY_OUTCOME_TYPE = {
 
 
 def equations_of(study: Study) -> list[Equation]:
-    """Return the equations in the order of their first tasks."""
+    """Return the equations in the order of their first tasks.
+
+    An analysis has just one: all its outcome's levels share it, and a competing event has none.
+    """
     by_name: dict[str, Equation] = {}
     for position, task in enumerate(study.tasks):
         new = _equation_for(task, study)
         equation = by_name.get(new.name, new)
         by_name[new.name] = replace(equation, tasks=(*equation.tasks, position))
-    return list(by_name.values())
+    equations = list(by_name.values())
+    return equations[:1] if study.model.method == ANALYSIS else equations
 
 
 def serving(equations: list[Equation]) -> list[int]:
@@ -40,6 +47,8 @@ def serving(equations: list[Equation]) -> list[int]:
 
 def _equation_for(task: Task, study: Study) -> Equation:
     outcome = study.outcomes[task.outcome]
+    if outcome.type == "ordinal" and study.model.method == ANALYSIS:
+        return ProportionalOdds(task.outcome, task.outcome, study)
     if not isinstance(outcome, SurvivalOutcome):
         return BY_OUTCOME_TYPE[outcome.type](task.name, task.outcome, study)
     kind = DelayedEntryCox if outcome.has_entry else Cox

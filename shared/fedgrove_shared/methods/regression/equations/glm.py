@@ -56,6 +56,10 @@ class Profile(NamedTuple):
     """These are rows × terms, less the mean row of those with whom each is compared."""
     variances: Floats
     """This is each row's v."""
+    shift: float = 0
+    """This is how far the site's own intercept lies above the one among the coefficients."""
+    centre: Floats | float = 0
+    """That shift falls by this much for each unit by which a coefficient rises."""
 
     @classmethod
     def empty(cls, x: Floats) -> "Profile":
@@ -142,6 +146,26 @@ class Equation:
     # With exact sums
 
     @property
+    def further_terms(self) -> int:
+        """Return how many coefficients follow those of the intercept and the columns."""
+        return 0
+
+    def null_coefficients(self, task_means: Floats, columns: int) -> Floats:
+        """Return the coefficients that fit best while every column's is 0."""
+        coefficients = np.zeros(1 + columns)
+        if self.has_intercept:
+            coefficients[0] = self.likelihood.link(task_means[self.tasks[0]])
+        return coefficients
+
+    def is_possible(self, coefficients: Floats) -> bool:
+        """Say whether the log-likelihood is finite at these coefficients."""
+        return True
+
+    def thresholds(self, coefficients: Floats) -> Floats:
+        """Return how far the linear predictor of each mean that it predicts lies above xᵀβ."""
+        return np.zeros(1)
+
+    @property
     def uses_sandwich(self) -> bool:
         return self.is_clustered or not self.trusts_variance
 
@@ -159,20 +183,20 @@ class Equation:
         if not observed.known.any() or (site_intercept and self.lacks_a_class(observed)):
             return Profile.empty(x)
         linear = x @ coefficients
-        if site_intercept:
-            linear += likeliest_shift(self.likelihood, linear, observed)
-        linear = self.tamed(linear, observed)
+        shift = likeliest_shift(self.likelihood, linear, observed) if site_intercept else 0
+        linear = self.tamed(linear + shift, observed)
         means = self.likelihood.mean(linear)
         variances = observed.sizes * self.likelihood.variance(means)
-        centred = x.copy()
-        if site_intercept:
-            centred[:, 1:] -= variances @ x[:, 1:] / (variances.sum() + TINY)
+        centre = variances @ x / (variances.sum() + TINY) * site_intercept
+        centred = x - np.r_[0, centre[1:]]
         return Profile(
             log_likelihood=float(observed.sizes @ self.log_likelihoods(observed.labels, linear)),
             gradients=centred * (observed.sizes * (observed.labels - means))[:, None],
             information=centred.T * variances @ centred,
             centred=centred,
             variances=variances,
+            shift=shift,
+            centre=centre,
         )
 
     def excess_ties(self, rows: Sample) -> float:
@@ -206,7 +230,7 @@ class Equation:
 
     def errors_at_least(self, model_based: Floats) -> Floats:
         """Return the least standard errors to report, given those from the model's variance."""
-        return np.zeros(len(model_based))
+        return np.zeros_like(model_based)
 
     # With noise
 
@@ -287,7 +311,7 @@ class Logistic(Equation):
     has_bounded_residuals = True
 
     def lacks_a_class(self, observed: Observed) -> bool:
-        return len(np.unique(observed.labels[observed.known])) < 2
+        return not np.ptp(observed.labels[observed.known])
 
 
 class Linear(Equation):
@@ -313,7 +337,7 @@ class Linear(Equation):
         The sandwich alone is far too narrow for a small level in which no one happens to have a
         large value, as when an outcome is mostly 0.
         """
-        return np.zeros(len(model_based)) if self.is_clustered else model_based
+        return np.zeros_like(model_based) if self.is_clustered else model_based
 
 
 class PoissonEquation(Equation):

@@ -1,15 +1,17 @@
 """The rounds of a regression with noise: a survey, and then as many steps as are allowed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods.regression.coefficients import Status
 from fedgrove_shared.methods.regression.design import deviations_of
 from fedgrove_shared.methods.regression.messages import Step, Survey
 from fedgrove_shared.methods.regression.noisy.estimator import COLLINEAR, Estimator
 from fedgrove_shared.methods.regression.noisy.pooling import level_mixing
-from fedgrove_shared.methods.regression.noisy.reference import independent_reference
+from fedgrove_shared.methods.regression.noisy.reference import Reference, independent_reference
 from fedgrove_shared.methods.regression.noisy.survey import space_of, survey_request
 from fedgrove_shared.methods.regression.solution import RegressionProblem, RegressionSolution
 from fedgrove_shared.privacy.mechanism import shares_of
@@ -26,6 +28,14 @@ MIN_FILL = 1e-3
 constant. It gets no weight, since a new patient could lie millions of its deviations away."""
 
 
+class Start(NamedTuple):
+    """This is what a synopsis says before any round."""
+
+    reference: Reference
+    weights: Floats
+    """These are equations × columns: an estimate of the coefficients."""
+
+
 class NoisyFit:
     """A fit as a series of requests and answers. It asks nothing itself, so fits can share rounds.
 
@@ -33,25 +43,36 @@ class NoisyFit:
     to `read_step`. The totals must include those that sites keep, for the sake of their variances.
     """
 
-    def __init__(self, problem: RegressionProblem, sites: int, noise: float) -> None:
+    def __init__(
+        self, problem: RegressionProblem, sites: int, noise: float, start: Start | None = None
+    ) -> None:
         """`noise` is the deviation of that in one equation's gradient, for a bound of 1."""
-        self._problem = problem
+        self.problem = problem
         self._sites = sites
         self._noise = noise
-        self._reference = independent_reference(problem.encoder, problem.description)
+        self._start = start
+        if start:
+            self._reference = start.reference
+        else:
+            self._reference = independent_reference(problem.encoder, problem.description)
         self._decrements: list[float] = []
         self.survey: Survey = survey_request(problem, self._reference, sites, noise)
+        if start:
+            self.survey = self.survey.model_copy(update={"has_start": True})
 
     def read_survey(self, totals: Totals) -> None:
-        problem = self._problem
+        problem = self.problem
         self._space = space_of(problem, self._reference, self.survey, totals, self._sites)
         self._estimators = []
-        start = totals["start"]
         for place, equation in enumerate(problem.equations):
             estimator = Estimator(problem, equation, self._space, totals, self._noise)
-            bound = self.survey.residual_bounds[place]
-            gradient = start.value[:, place] * bound
-            estimator.start(start._replace(value=gradient, variance=start.variance * bound**2))
+            if self._start:
+                estimator.move_to(np.linalg.solve(self._space.basis, self._start.weights[place]))
+            else:
+                start = totals["start"]
+                bound = self.survey.residual_bounds[place]
+                value = start.value[:, place] * bound
+                estimator.start(start._replace(value=value, variance=start.variance * bound**2))
             self._estimators.append(estimator)
 
     def step(self, *, last: bool) -> Step:
@@ -65,7 +86,7 @@ class NoisyFit:
 
     def read_step(self, step: Step, totals: Totals) -> None:
         self._last_step = step
-        parts = zip(self._problem.equations, self._estimators, step.points, strict=True)
+        parts = zip(self.problem.equations, self._estimators, step.points, strict=True)
         decrements = [
             estimator.read(point, _totals_of(equation.name, totals))
             for equation, estimator, point in parts
@@ -75,12 +96,12 @@ class NoisyFit:
     def solution(self) -> RegressionSolution:
         estimates = [estimator.estimate() for estimator in self._estimators]
         reliabilities = np.array([estimate.reliability for estimate in estimates])
-        mixing = level_mixing(self._problem.equations, reliabilities)
+        mixing = level_mixing(self.problem.equations, reliabilities)
         weights = mixing @ np.array([estimate.weights for estimate in estimates])
         variances = (weights @ self._space.reference.covariance * weights).sum(axis=1)
 
         statuses = np.array([estimate.fitted.statuses[1:] for estimate in estimates])
-        is_narrow = deviations_of(self._problem.encoder) < MIN_FILL
+        is_narrow = deviations_of(self.problem.encoder) < MIN_FILL
         constant = is_narrow & (statuses != Status.ESTIMATED).all(axis=0)
         of_the_site = self._space.within_shares < 1 / COLLINEAR
         constant |= of_the_site & (statuses == Status.COLLINEAR).all(axis=0)
@@ -107,14 +128,14 @@ def solve(
     noise = np.sqrt(plan.mechanism.variance(Statistic("", (), 1), share))
 
     fit = NoisyFit(problem, len(plan.sites), noise)
-    fit.read_survey(_ask(federation, fit.survey, survey_part))
+    fit.read_survey(ask_with_kept(federation, fit.survey, survey_part))
     for number, part in enumerate(step_parts, start=1):
         step = fit.step(last=number == len(step_parts))
-        fit.read_step(step, _ask(federation, step, part))
+        fit.read_step(step, ask_with_kept(federation, step, part))
     return fit.solution()
 
 
-def _ask(federation: Federation, request: Request, part: float) -> Totals:
+def ask_with_kept(federation: Federation, request: Request, part: float) -> Totals:
     """Return a round's totals. Those that stay at the sites have a variance, but no value."""
     statistics = request.statistics(federation.plan)
     shares = shares_of(statistics, part * federation.remaining)

@@ -74,9 +74,10 @@ def answer_survey(request: Survey, data: SiteData) -> Contributions:
     weighted = scaled / stretches(row_dots(scaled, scaled), request.length)[:, None] ** 2
     yield "gram", Outer(rows.people, weighted * shares[:, None], scaled)
 
-    by_task = np.nan_to_num(rows.labels - request.task_means) * rows.label_weights(data.study)
-    residuals = np.column_stack([row_sums(by_task[:, list(each.tasks)]) for each in equations])
-    yield "start", Outer(rows.people, weighted, residuals / request.residual_bounds)
+    if not request.has_start:
+        by_task = np.nan_to_num(rows.labels - request.task_means) * rows.label_weights(data.study)
+        residuals = np.column_stack([row_sums(by_task[:, list(each.tasks)]) for each in equations])
+        yield "start", Outer(rows.people, weighted, residuals / request.residual_bounds)
     for equation in equations:
         yield from equation.baseline_sums(rows)
 
@@ -93,7 +94,7 @@ def answer_step(request: Step, data: SiteData) -> Contributions:
         if request.survey.site_intercepts and kept not in data.summed:
             before = site.cell_terms(corrections=request.number)
             by_knot = CellTerms(*(rowwise(part, point.tents) for part in before))
-            yield kept, column_sums(people, _side_by_side(by_knot, point))
+            yield kept, column_sums(people, side_by_side(by_knot, point))
 
         terms = site.cell_terms(corrections=request.number + 1)
         gradients = person_sums(people, site.times_centred(terms.residuals))
@@ -101,7 +102,7 @@ def answer_step(request: Step, data: SiteData) -> Contributions:
         yield f"gradient: {name}", column_sums(persons, gradients)
         slopes = site.times_centred(terms.variances)
         yield f"information: {name}", Outer(people, slopes, site.from_middle)
-        yield f"level: {name}", column_sums(people, _side_by_side(terms, point))
+        yield f"level: {name}", column_sums(people, side_by_side(terms, point))
         drift = [site.times_centred(terms.variances * tent) for tent in point.tents.T]
         yield f"drift: {name}", column_sums(people, np.stack(drift, axis=1))
 
@@ -120,7 +121,7 @@ def answer_step(request: Step, data: SiteData) -> Contributions:
             yield f"meat: {name}", Outer(persons, scaled, scaled)
         if equation.has_intercept and request.last:
             pooled = site.under_one_intercept()
-            yield f"intercept: {name}", column_sums(people, _side_by_side(pooled, point))
+            yield f"intercept: {name}", column_sums(people, side_by_side(pooled, point))
 
 
 def stretches(squared_lengths: Floats, length: float) -> Floats:
@@ -191,10 +192,16 @@ class SiteEquation:
         rows: Floats = self._rows.whitened - self._centres.mean(axis=0)
         return rows
 
-    def cell_terms(self, corrections: int) -> CellTerms:
-        """Return w·r and w·v, after the site's corrections of its level in so many steps."""
+    def linear_predictors(self, corrections: int) -> Floats:
+        """Return rows × cells of η, after the site's corrections of its level in so many steps."""
         point = self._point
-        linear = self._scores + point.levels + point.tents @ self._level_shifts(corrections)
+        linear: Floats = self._scores + point.levels + point.tents @ self._level_shifts(corrections)
+        return linear
+
+    def cell_terms(self, corrections: int) -> CellTerms:
+        """Return w·r and w·v at those linear predictors."""
+        point = self._point
+        linear = self.linear_predictors(corrections)
         limits = point.variance_bound / self._stretches
         terms = self._equation.cell_terms(self._data.labelled, point.grid, linear, limits)
         return CellTerms(*(part / self._stretches[:, None] for part in terms))
@@ -290,6 +297,6 @@ class LevelErrors(NamedTuple):
         return likelihood.link(moved.clip(lowest, highest))
 
 
-def _side_by_side(terms: CellTerms, point: Point) -> Floats:
+def side_by_side(terms: CellTerms, point: Point) -> Floats:
     """Return rows × 2 × points in time: the residuals, and the variances on the same scale."""
     return np.stack([terms.residuals, terms.variances * point.variance_scales[-1]], axis=1)
