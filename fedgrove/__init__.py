@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 from fedgrove_shared.errors import UserError
 
 __all__ = [
+    "Analyses",
     "Exploration",
     "Model",
     "Run",
     "Study",
     "UserError",
     "adapt",
+    "analyse",
     "describe",
     "explore",
     "export",
@@ -32,6 +34,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from fedgrove.analysing import Analyses, analyse
     from fedgrove.api import (
         Model,
         Run,
@@ -52,6 +55,8 @@ else:
             raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
         of_a_synopsis = ("Exploration", "explore", "forecast", "load_synopsis", "synthesise")
         module = "fedgrove.exploring" if name in of_a_synopsis else "fedgrove.api"
+        if name in ("Analyses", "analyse"):
+            module = "fedgrove.analysing"
         return getattr(importlib.import_module(module), name)
 
     def __dir__():

@@ -101,7 +101,7 @@ class Model:
         if len(tasks) > 1:
             names = ", ".join(repr(self.study.tasks[task].name) for task in tasks)
             raise UserError(f"Say which to explain: {names}.")
-        return as_explanation(self._fitted, self._rows(_source(table)).values, tasks[0])
+        return as_explanation(self._fitted, self._rows(as_source(table)).values, tasks[0])
 
     def classifier(self, outcome: str | None = None) -> "Classifier":
         """A binary or ordinal outcome, for scikit-learn. A study's only one needs no name."""
@@ -147,7 +147,7 @@ class Model:
             warnings.warn(f"{self._fitted.why_unsure} {rows}", stacklevel=3)
 
     def _indexed(self, table: Table) -> tuple[Floats, pd.Index]:
-        source = _source(table)
+        source = as_source(table)
         rows = self._rows(source)
         if isinstance(source, pd.DataFrame) and len(source) == len(rows):
             return rows.values, source.index
@@ -201,7 +201,7 @@ def simulate(
 
     study = study.with_method(method) if method else study
     require_extra(study.model.method)
-    sites = read_sites(_source(table), study)
+    sites = read_sites(as_source(table), study)
     with tempfile.TemporaryDirectory(prefix="fedgrove-") as scratch:
         folder = Path(scratch if out is None else out)
         summary = simulation.simulate(study, sites, folder, seed=seed)
@@ -226,7 +226,7 @@ def describe(
 
     with tempfile.TemporaryDirectory(prefix="fedgrove-") as scratch:
         folder = Path(scratch if out is None else out)
-        summary = simulation.describe(study, read_sites(_source(table), study), folder, seed=seed)
+        summary = simulation.describe(study, read_sites(as_source(table), study), folder, seed=seed)
         text = dict.fromkeys(("variable", "level", "statistic"), str)
         file = folder / "coordinator" / TABLE_FILE
         lines = pd.read_csv(file, dtype=text, keep_default_na=False, na_values=[""])
@@ -254,7 +254,7 @@ def validate(
     with tempfile.TemporaryDirectory(prefix="fedgrove-") as scratch:
         return validation.validate(
             load_either_model(fitted) if isinstance(fitted, Path) else fitted,
-            _source(table),
+            as_source(table),
             Path(scratch if out is None else out),
             study=study,
             against=against,
@@ -276,7 +276,7 @@ def adapt(
         model.coordinator_model if isinstance(model, Run) else load_coordinator_model(Path(model))
     )
     _warn_of_unfitted(shared)
-    rows = read_rows(_source(table), shared.study, _mapping(mapping), outcomes="optional")
+    rows = read_rows(as_source(table), shared.study, _mapping(mapping), outcomes="optional")
     data = newcomer(shared, rows, name, environment)
     fitted = fit_site(shared, data, took_part=False)
     return Model(SiteModel.of(name, shared, fitted, data, rows.mapping))
@@ -308,7 +308,7 @@ def _fitted(model: Model | Run | FilePath) -> SiteModel | CoordinatorModel | Pat
     return Path(model)
 
 
-def _source(table: object) -> pd.DataFrame | Path:
+def as_source(table: object) -> pd.DataFrame | Path:
     if isinstance(table, str | PathLike):
         return Path(table)
     if isinstance(table, pd.Series):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fedgrove.commands import (
+    analyse,
     answers,
     check,
     compare,
@@ -40,6 +41,7 @@ for module in (
     omop,
     describe,
     explore,
+    analyse,
     simulate,
     validate,
     answers,

@@ -101,6 +101,11 @@ class DescriptionSummary(RunRecord):
     a count that Table 1 hides may be out by under 10 for each small count beside it."""
 
 
+class ProtocolSummary(RunRecord):
+    findings: dict[str, str]
+    """By analysis, its main finding in words, or why it has none."""
+
+
 def write_training(
     folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
 ) -> RunRecord:

@@ -12,7 +12,7 @@ from fedgrove_client.report.folder import write_results
 from fedgrove_client.site_run import OnDelivery
 from fedgrove_client.tables.rows import Rows
 from fedgrove_server.aggregation.federation import OnRound, SecureFederation
-from fedgrove_server.run_files import SUMMARY_FILE, DescriptionSummary, RunSummary
+from fedgrove_server.run_files import SUMMARY_FILE, DescriptionSummary, ProtocolSummary, RunSummary
 from fedgrove_server.study_run import run_study
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
@@ -21,6 +21,7 @@ from fedgrove_shared.protocol.plan import Plan, ValidationTarget, WorkflowName
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.describe.coordinator import NO_OUTCOMES
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.synopsis.stored import SYNOPSIS_FOLDER, Synopsis
 from fedgrove_shared.workflows import workflow_of
 from fedgrove_simulation.sites import RUN, LastStep, SimulatedSites, simulated_plan, site_folder
 from fedgrove_simulation.transport import InProcessTransport, Workers, shares
@@ -53,6 +54,29 @@ def describe(
     return storage.load(out / "coordinator" / SUMMARY_FILE, DescriptionSummary)
 
 
+def protocol_plan(
+    study: Study, sites: Mapping[str, Rows], synopsis: Synopsis | None, seed: int
+) -> Plan:
+    """Return the plan of an `analyse` run, which starts from this synopsis if there is one."""
+    if synopsis is None:
+        return simulated_plan(study, sites, seed, "analyse")
+    from fedgrove_shared.analysis.reuse import study_on
+
+    plan = simulated_plan(study_on(synopsis, study, sites), sites, seed, "analyse")
+    return plan.model_copy(update={"synopsis": synopsis.digest()})
+
+
+def analyse(
+    plan: Plan, sites: Mapping[str, Rows], out: Path, synopsis: Synopsis | None, seed: int
+) -> ProtocolSummary:
+    """Write the folder `out` of a `protocol_plan`, whole or not at all."""
+    with storage.new_folder(out) as folder:
+        if synopsis:
+            synopsis.save(folder / SYNOPSIS_FOLDER)
+        run_plan(plan, sites, folder, seed)
+    return storage.load(out / "coordinator" / SUMMARY_FILE, ProtocolSummary)
+
+
 def run_plan(
     plan: Plan, sites: Mapping[str, Rows], folder: Path, seed: int, on_round: OnRound | None = None
 ) -> None:
@@ -74,7 +98,7 @@ def assembled(
     on_round: OnRound | None = None,
 ) -> Iterator[tuple[SecureFederation, Callable[[], dict[str, T]]]]:
     """Yield the sites, on every usable core, and a call that waits for their last steps."""
-    workflow_of(plan)  # to refuse a bad plan, and load the method, once for all workers
+    _ = workflow_of(plan).handlers  # to refuse a bad plan, and load its code, once for all workers
     groups = shares({site: len(rows) for site, rows in sites.items()})
     # The matrices are small, and threads that wait for each other cost more than they give.
     with threadpool_limits(1, user_api="blas"):

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows, ranks_of
-from fedgrove_shared.arrays import Flags, Ints, Words
+from fedgrove_shared.arrays import Flags, Floats, Ints, Words
 from fedgrove_shared.limits import MAX_PERSON_ROWS
 from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.site_data import SiteData
@@ -45,8 +45,8 @@ class Blocks:
     ) -> None:
         """Order the rows. With `whole` there is one block, for sums that are not over people.
 
-        A run with noise has a `sampling_key`, which is the site's secret. Nothing is
-        kept from one request to the next, so none is quicker for an earlier one.
+        A run with noise has a `sampling_key`, which is the site's secret. It keeps
+        nothing from one request to the next, so none is quicker for an earlier one.
         """
         self._rows = rows.by_person()
         self._study = study
@@ -56,6 +56,7 @@ class Blocks:
         self._ranks = ranks_of(self._rows.split_keys)
         self._size = max(len(rows), 1) if whole else BLOCK_ROWS
         self._sampling_key = sampling_key
+        self._imputed: dict[tuple[str, int], dict[str, Floats]] | None = {} if whole else None
 
     def divided(self, share: float = 1.0) -> tuple[SiteData, list[Span]]:
         """Give the first block of this share of the people, and where the others lie."""
@@ -121,6 +122,8 @@ class Blocks:
         data = self._rows.take(rows).site_data(self._study, *self._setting)
         data.site = self._site
         data.kept = self._kept
+        if self._imputed is not None:
+            data.imputed = self._imputed
         return data
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fedgrove.commands.analyse import print_widenings
 from fedgrove.commands.coordinator.options import (
     Folder,
     directory_at,
@@ -46,6 +47,13 @@ def propose(
         Path | None, typer.Option(metavar="MODEL", help="Test this coordinator's model, frozen.")
     ] = None,
     against: Against = None,
+    analyse: Annotated[
+        bool, typer.Option("--analyse", help="Run the study's analyses, and train nothing.")
+    ] = False,
+    synopsis: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Start the analyses from this earlier run's synopsis."),
+    ] = None,
 ) -> None:
     """Make a plan: one run of a study, with its sites and their public keys."""
     from fedgrove_server.aggregation.forecast import noise_lines
@@ -53,11 +61,20 @@ def propose(
     from fedgrove_server.state import runs
     from fedgrove_shared.files import storage
     from fedgrove_shared.protocol.enrolment import Proposal
+    from fedgrove_shared.protocol.plan import WorkflowName
     from fedgrove_shared.service.text import paragraphs
     from fedgrove_shared.study_file import load_study
 
-    if describe and validate:
-        raise UserError("Give --describe or --validate. Each is a run of its own.")
+    kinds: dict[WorkflowName, object] = {
+        "describe": describe,
+        "validate": validate,
+        "analyse": analyse,
+    }
+    chosen = [kind for kind, is_given in kinds.items() if is_given]
+    if len(chosen) > 1:
+        raise UserError(f"Give --{chosen[0]} or --{chosen[1]}. Each is a run of its own.")
+    if synopsis and not analyse:
+        raise UserError("--synopsis names where analyses start from, so it needs --analyse.")
     if against and not validate:
         raise UserError("--against names a score to compare a model with, so it needs --validate.")
     if out and out.exists():
@@ -76,14 +93,16 @@ def propose(
         loaded = study_for(model.study, loaded, against)
         frozen = freeze(model, against)
     directory = directory_at(folder)
+    earlier = runs.synopsis_of(directory, synopsis) if synopsis else None
     run = runs.propose(
         directory,
         loaded,
         site or (),
         quorum=quorum,
         deadline=seconds,
-        workflow="describe" if describe else "validate" if validate else "train",
+        workflow=chosen[0] if chosen else "train",
         frozen=frozen,
+        synopsis=earlier,
     )
     proposal = run.proposal
     if out:
@@ -94,6 +113,8 @@ def propose(
     if deadline and proposal.plan.min_members == len(proposal.sites):
         typer.echo("Note: the quorum is all the sites, so the deadline drops no one.", err=True)
     typer.echo(paragraphs([noise_lines(proposal.plan)]))
+    if earlier:
+        print_widenings(proposal.plan, earlier)
     if proposal.plan.epsilon:
         spending = spending_after(directory, run)
         typer.echo(paragraphs([spending_lines(spending)]))

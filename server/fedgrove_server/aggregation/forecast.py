@@ -34,6 +34,8 @@ class _NoSites:
 
 def first_round(plan: Plan) -> tuple[dict[str, Statistic], float]:
     """Return the first round's statistics, and its share of the budget."""
+    if plan.synopsis:  # its first round is not one of counts, and depends on that synopsis
+        return {}, 0
     try:
         workflow_of(plan).run(_NoSites(plan))
     except _AskedError as asked:
@@ -58,11 +60,9 @@ def noise_lines(plan: Plan) -> Iterator[Line]:
         )
         return
     statistics, share = first_round(plan)
-    yield (
-        0,
-        f"The run costs ε = {plan.epsilon:.3g} at δ = {DELTA_TEXT}. The noise in a count of its "
-        "first round will have a standard deviation of about:",
-    )
+    cost = f"The run costs ε = {plan.epsilon:.3g} at δ = {DELTA_TEXT}."
+    noise = " The noise in a count of its first round will have a standard deviation of about:"
+    yield 0, cost + (noise if statistics else "")
     for name, its_share in shares_of(statistics, share).items():
         deviation = plan.mechanism.variance(statistics[name], its_share) ** 0.5
         decimals = 1 if deviation < 10 else 0

@@ -1,21 +1,40 @@
 """A regression's table of coefficients, and the joint tests of its terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
+from fedgrove_server.explore.inference import Line
+from fedgrove_server.explore.support import Standing
+from fedgrove_shared.features.formula_design import Coefficient, FormulaDesign
+from fedgrove_shared.metrics.wald import Estimates
 
-from fedgrove_server.explore.inference import Line, Wald, joint_test
-from fedgrove_server.explore.regression import Regression
+
+class FittedTerms(NamedTuple):
+    """Its terms are any intercepts and then the design's coefficients, on the study's own scale."""
+
+    analysis: str
+    ratio: str | None
+    """This names the exponential of a coefficient, if that has a meaning."""
+    design: FormulaDesign
+    terms: Sequence[str]
+    estimates: Estimates
+    standings: Sequence[Standing]
+    """A term's figures mean nothing unless its standing `is_shown`."""
+
+    @property
+    def coefficients(self) -> dict[int, Coefficient]:
+        """Return the design's coefficients, by their positions among the terms."""
+        coefficients = self.design.coefficients
+        return dict(enumerate(coefficients, start=len(self.terms) - len(coefficients)))
 
 
-def coefficient_lines(fitted: Regression) -> list[Line]:
+def coefficient_lines(fitted: FittedTerms) -> list[Line]:
     """Return the rows of `coefficients.csv`. `low` and `high` are the ratio's, if there is one."""
-    ratio = fitted.model.ratio
+    ratio = fitted.ratio
     coefficients = fitted.coefficients
-    errors = np.sqrt(fitted.covariance.diagonal().clip(0))
     lines = []
     for position, standing in enumerate(fitted.standings):
-        wald = Wald(float(fitted.estimates[position]), float(errors[position]))
+        wald = fitted.estimates.wald(position)
         value, low, high = (wald.ratios if ratio else wald.interval).tolist()
         figures = {
             "coefficient": wald.value,
@@ -27,11 +46,11 @@ def coefficient_lines(fitted: Regression) -> list[Line]:
         }
         categories = coefficients[position].levels if position in coefficients else ()
         line: Line = {
-            "analysis": fitted.design.formula.text,
-            "task": fitted.model.name,
+            "analysis": fitted.analysis,
+            "task": fitted.design.formula.outcome,
             "term": fitted.terms[position],
             **(figures if standing.is_shown else dict.fromkeys(figures)),
-            "blank_counts_as": None,
+            "blank_counts_as": _blank_counts_as(fitted, position),
             "note": standing.note,
             "reference": " : ".join(fitted.design.levels[name][0] for name in categories) or None,
         }
@@ -39,7 +58,15 @@ def coefficient_lines(fitted: Regression) -> list[Line]:
     return lines
 
 
-def joint_test_lines(fitted: Regression) -> list[Line]:
+def _blank_counts_as(fitted: FittedTerms, position: int) -> float | None:
+    """Return what a blank counts as in the term of a variable whose blanks have their own."""
+    coefficient = fitted.coefficients.get(position)
+    if coefficient is None or len(coefficient.term) > 1:
+        return None
+    return 1 if coefficient.blanks else fitted.design.fills.get(coefficient.term[0].name)
+
+
+def joint_test_lines(fitted: FittedTerms) -> list[Line]:
     """Return a Wald test of each hypothesis, over those of its coefficients that are shown."""
     lines: list[Line] = []
     for title, positions in _hypotheses(fitted):
@@ -47,13 +74,12 @@ def joint_test_lines(fitted: Regression) -> list[Line]:
         statistic = p_value = None
         note = max(fitted.standings[position] for position in shown or positions).note
         if shown:
-            covariance = fitted.covariance[np.ix_(shown, shown)]
-            statistic, p_value = joint_test(fitted.estimates[shown], covariance)
+            statistic, p_value = fitted.estimates.joint_test(shown)
             if len(shown) < len(positions):
                 note = "; ".join(filter(None, (note, "it leaves out terms that have no figure")))
         lines.append(
             {
-                "analysis": fitted.design.formula.text,
+                "analysis": fitted.analysis,
                 "term": title,
                 "chi_square": statistic,
                 "degrees_of_freedom": len(shown),
@@ -64,10 +90,11 @@ def joint_test_lines(fitted: Regression) -> list[Line]:
     return lines
 
 
-def _hypotheses(fitted: Regression) -> Iterator[tuple[str, list[int]]]:
+def _hypotheses(fitted: FittedTerms) -> Iterator[tuple[str, list[int]]]:
     """Yield the sets of coefficients whose test does not depend on any reference level.
 
-    So a term is tested together with the interactions that hold it.
+    So a term is tested together with the interactions that hold it. A term for its own blanks is
+    no part of its effect.
     """
     design = fitted.design
     for term in design.formula.terms:
@@ -75,7 +102,7 @@ def _hypotheses(fitted: Regression) -> Iterator[tuple[str, list[int]]]:
         holding = {
             position: coefficient
             for position, coefficient in fitted.coefficients.items()
-            if names <= {factor.name for factor in coefficient.term}
+            if names <= {factor.name for factor in coefficient.term} - coefficient.blanks
         }
         own = [position for position, coefficient in holding.items() if coefficient.term == term]
         title = design.title(term)

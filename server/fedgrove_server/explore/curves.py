@@ -7,13 +7,12 @@ import numpy as np
 
 from fedgrove_server.explore.follow_up import followed_times, outcome_values, refuse_start_stop
 from fedgrove_server.explore.grouping import Grouping, groups_of
-from fedgrove_server.explore.inference import Line, risk_interval
+from fedgrove_server.explore.inference import Line, curve_intervals
 from fedgrove_server.explore.support import Scope, Standing
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.weighted_survival import aalen_johansen, people_at_risk
-from fedgrove_shared.metrics.intervals import Z, wilson
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.small_counts import nearest_tens
 from fedgrove_shared.synopsis.cohort import Cohort
@@ -75,14 +74,4 @@ def _risks(cohort: Cohort, spells: Spells, times: Floats, at_risk: Floats) -> Fl
     since_start = spells._replace(status=np.where(spells.time > times[0], spells.status, CENSORED))
     risks, influence = aalen_johansen(since_start, cohort.weights, times)
     errors = np.sqrt(cohort.covariance(influence).diagonal())
-    fewest = np.minimum.accumulate(at_risk)
-    intervals = np.zeros((len(times), 3))
-    for point in range(1, len(times)):
-        risk = risks[point]
-        if Z * errors[point] < risk:
-            intervals[point] = risk_interval(risk, errors[point])
-        else:
-            # With so few events the logarithm means little, and with none the error is 0.
-            _, high = wilson(risk, fewest[point])
-            intervals[point] = risk, 0, min(max(high, risk + Z * errors[point]), 1)
-    return intervals
+    return curve_intervals(risks, errors, at_risk)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_server.explore.comparisons import ByArm, comparison_lines
 from fedgrove_server.explore.grouping import Group, Grouping, groups_of
-from fedgrove_server.explore.inference import Line, Wald, risk_interval
+from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.models import Predictor, Target
 from fedgrove_server.explore.regression import Regression
 from fedgrove_server.explore.support import Standing
 from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.metrics.wald import Estimates
 
 UNPREDICTED = 0.01
 """The model may lack a prediction for this share of the people, who are then not averaged."""
@@ -26,13 +28,6 @@ class Functional(NamedTuple):
 
     value: float
     influence: Floats
-
-    def minus(self, other: "Functional") -> "Functional":
-        return Functional(self.value - other.value, self.influence - other.influence)
-
-    def log(self) -> "Functional":
-        value = max(self.value, float(np.finfo(float).tiny))
-        return Functional(float(np.log(value)), self.influence / value)
 
 
 class Arm(NamedTuple):
@@ -122,7 +117,7 @@ def _term_standing(fitted: Regression, name: str, level: int) -> Standing:
     """
     standings = [
         fitted.standings[position]
-        for position, coefficient in fitted.coefficients.items()
+        for position, coefficient in fitted.fitted_terms.coefficients.items()
         if len(coefficient.term) == 1 and name in coefficient.levels
     ]
     standing = standings[level - 1] if level else min(standings)
@@ -130,50 +125,18 @@ def _term_standing(fitted: Regression, name: str, level: int) -> Standing:
 
 
 def _comparisons(fitted: Regression, arms: list[Arm]) -> Iterator[Line]:
-    """Yield each level's mean, and then its difference from the first level's and their ratio."""
     model = fitted.model
-    reference, *others = arms
 
-    def wald(figure: Functional) -> Wald:
-        variance = fitted.cohort.covariance(figure.influence[:, None]).item()
-        return Wald(figure.value, float(np.sqrt(variance)))
+    def by_arm(target: Target, figures: list[Functional]) -> ByArm:
+        values = np.array([figure.value for figure in figures])
+        influence = np.column_stack([figure.influence for figure in figures])
+        standings = [max(target.standing, arm.standing) for arm in arms]
+        estimates = Estimates.of(values, fitted.cohort.covariance(influence))
+        return ByArm(target.name, estimates, standings)
 
-    for arm in others if model.has_common_ratio else ():
-        contrast = wald(arm.linear.minus(reference.linear))
-        whole = Target(model.name, model.label)
-        yield _line(whole, str(model.ratio), [arm, reference], contrast.ratios, contrast.p_value)
-
-    for position, target in enumerate(model.targets):
-        base = reference.means[position]
-        for arm in arms:
-            mean = arm.means[position]
-            if model.quantity == "risk":
-                interval = risk_interval(*wald(mean))
-            else:
-                interval = wald(mean.log()).ratios if model.ratio else wald(mean).interval
-            yield _line(target, model.quantity, [arm], interval, None)
-        for arm in others:
-            pair = [arm, reference]
-            gap = wald(arm.means[position].minus(base))
-            yield _line(target, f"{model.quantity}_difference", pair, gap.interval, gap.p_value)
-            if model.ratio:
-                ratio = wald(arm.means[position].log().minus(base.log()))
-                yield _line(target, f"{model.quantity}_ratio", pair, ratio.ratios, ratio.p_value)
-
-
-def _line(
-    target: Target, measure: str, arms: list[Arm], interval: Floats, p_value: float | None
-) -> Line:
-    standing = max(target.standing, *(arm.standing for arm in arms))
-    figures = dict(zip(("value", "low", "high"), interval.tolist(), strict=True), p_value=p_value)
-    # Where a prior holds the coefficient, only a difference is sure to be about right.
-    rests_on_prior = standing == Standing.SEPARATED and not measure.endswith("_difference")
-    is_shown = standing.is_shown and not rests_on_prior
-    return {
-        "task": target.name,
-        "measure": measure,
-        "level": arms[0].label,
-        "reference": arms[1].label if len(arms) > 1 else None,
-        **(figures if is_shown else dict.fromkeys(figures)),
-        "note": "not estimable: almost no one informs it" if rests_on_prior else standing.note,
-    }
+    linear = by_arm(Target(model.name, model.label), [arm.linear for arm in arms])
+    means = [
+        by_arm(target, [arm.means[position] for arm in arms])
+        for position, target in enumerate(model.targets)
+    ]
+    return comparison_lines(type(model), [arm.label for arm in arms], linear, means)

@@ -93,8 +93,8 @@ def _regress(answer: Answer, formula: Formula) -> None:
         _tabulate(answer, answer.by)
 
     answer.fitted = regression(cohort, scope, formula)
-    answer.coefficients = coefficient_lines(answer.fitted)
-    answer.tests = joint_test_lines(answer.fitted)
+    answer.coefficients = coefficient_lines(answer.fitted.fitted_terms)
+    answer.tests = joint_test_lines(answer.fitted.fitted_terms)
     if effect is not None:
         answer.effects = effect_lines(answer.fitted, effect, by)
     outcomes = synopsis.study.outcomes

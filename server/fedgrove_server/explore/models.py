@@ -42,7 +42,6 @@ class Target(NamedTuple):
 class OutcomeModel(ABC):
     """This is one outcome in the rows of a cohort, all of which have it."""
 
-    title: ClassVar[str]
     ratio: ClassVar[str | None]
     """This names the exponential of a coefficient, if that has a meaning."""
     quantity: ClassVar[str] = "risk"
@@ -113,7 +112,6 @@ class _Generalised(OutcomeModel):
 
 
 class Logistic(_Generalised):
-    title = "logistic regression"
     ratio = "odds_ratio"
     likelihood = BERNOULLI
 
@@ -128,7 +126,6 @@ class Logistic(_Generalised):
 
 
 class Linear(_Generalised):
-    title = "linear regression"
     ratio = None
     quantity = "mean"
     likelihood = GAUSSIAN
@@ -148,7 +145,6 @@ class Linear(_Generalised):
 class PoissonRate(_Generalised):
     """A rate is standardised over the people's time at risk."""
 
-    title = "Poisson regression"
     ratio = "rate_ratio"
     quantity = "rate"
     likelihood = POISSON
@@ -169,7 +165,6 @@ class PoissonRate(_Generalised):
 class Ordered(OutcomeModel):
     """An odds ratio above 1 favours the higher levels. An empty level has no intercept."""
 
-    title = "proportional odds regression"
     ratio = "odds_ratio"
     has_common_ratio = True
     outcome: OrdinalOutcome
@@ -209,7 +204,6 @@ class ProportionalHazards(OutcomeModel):
     The risk is then the cumulative incidence of Benichou and Gail (1990).
     """
 
-    title = "Cox regression"
     ratio = "hazard_ratio"
     has_common_ratio = True
     outcome: SurvivalOutcome

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,12 +30,7 @@ def write_answer(folder: Path, answer: Answer) -> None:
             others=("fedgrove_server.reporting",),
             answer=answer,
             synopsis=answer.synopsis,
-            wording=wording,
-            interval=_interval,
-            p_value=_p_value,
-            forest=_forest,
-            curve_panels=curve_panels,
-            horizon_rows=horizon_rows,
+            **RESULT_CALLS,
         )
 
 
@@ -63,3 +59,14 @@ def _forest(heading: str, lines: Sequence[Line], null: float) -> tuple[str, Rang
     ends = np.array([null, *(line[end] for line in scaled for end in ("low", "high"))], float)
     margin = 0.05 * (float(np.ptp(ends)) or 1)
     return heading, (ends.min() - margin, ends.max() + margin), null
+
+
+RESULT_CALLS: dict[str, Any] = {
+    "wording": wording,
+    "interval": _interval,
+    "p_value": _p_value,
+    "forest": _forest,
+    "curve_panels": curve_panels,
+    "horizon_rows": horizon_rows,
+}
+"""These are what the macros of `result_parts.html` call."""

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from fedgrove_server.explore.basis import Basis
+from fedgrove_server.explore.coefficients import FittedTerms
 from fedgrove_server.explore.follow_up import outcome_values
 from fedgrove_server.explore.models import MODELS, OutcomeModel
 from fedgrove_server.explore.support import ENOUGH, Scope, Standing, word_for
@@ -18,6 +19,7 @@ from fedgrove_shared.features.formula_design import Cell, Coefficient, FormulaDe
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.methods.regression.coefficients import SEPARATION_DEVIATION, UNSURE_ERROR
 from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.metrics.wald import Estimates
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.formula import Formula
 from fedgrove_shared.synopsis.cohort import Cohort
@@ -80,10 +82,12 @@ class Regression:
         return float(self.cohort.weights.sum())
 
     @property
-    def coefficients(self) -> dict[int, Coefficient]:
-        """Return the design's coefficients, by their positions among the terms."""
-        coefficients = self.design.coefficients
-        return dict(enumerate(coefficients, start=len(self.terms) - len(coefficients)))
+    def fitted_terms(self) -> FittedTerms:
+        estimates = Estimates.of(self.estimates, self.covariance)
+        text = self.design.formula.text
+        return FittedTerms(
+            text, self.model.ratio, self.design, self.terms, estimates, self.standings
+        )
 
 
 def regression(cohort: Cohort, study: Study | Scope, formula: Formula) -> Regression:

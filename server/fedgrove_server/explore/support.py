@@ -28,7 +28,8 @@ class Standing(IntEnum):
     NOT_FOLLOWED = 3
     INESTIMABLE = 4
     UNMEASURED = 5
-    TOO_FEW = 6
+    TOO_NOISY = 6
+    TOO_FEW = 7
 
     @property
     def is_shown(self) -> bool:
@@ -46,6 +47,7 @@ _NOTES = {
     Standing.NOT_FOLLOWED: f"not estimable: fewer than {MIN_COUNT} people are at risk then",
     Standing.INESTIMABLE: "not estimable: constant, or cannot be told apart from other terms",
     Standing.UNMEASURED: "not estimable: it rests on a level too rare to have sums of its own",
+    Standing.TOO_NOISY: "not estimable within this privacy budget",
     Standing.TOO_FEW: f"not shown: it would rest on fewer than {MIN_COUNT} people",
 }
 

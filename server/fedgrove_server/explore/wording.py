@@ -7,6 +7,7 @@ from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.regression import Regression
 from fedgrove_shared.reporting.cells import figures
 from fedgrove_shared.small_counts import nearest_tens
+from fedgrove_shared.study.formula import MODEL_NAMES
 from fedgrove_shared.synopsis.stored import Synopsis
 
 CONFIDENTIAL = (
@@ -29,7 +30,7 @@ def p_text(p_value: float) -> str:
 
 def fitted_to(fitted: Regression, synopsis: Synopsis) -> str:
     """Return a sentence that names the model, and counts its complete cases."""
-    title = fitted.model.title
+    title = MODEL_NAMES[fitted.model.outcome.type]
     events = fitted.model.events
     return (
         f"{title[0].upper()}{title[1:]} of {fitted.model.label}, on the {synopsis.unit} with no "
@@ -53,16 +54,18 @@ def summary(answer: Answer) -> Iterator[str]:
     else:
         yield fitted_to(answer.fitted, synopsis)
         key = answer.fitted.model.ratio or "coefficient"
-        slopes = [answer.coefficients[position] for position in answer.fitted.coefficients]
-        yield from _aligned(
+        slopes = [
+            answer.coefficients[position] for position in answer.fitted.fitted_terms.coefficients
+        ]
+        yield from aligned(
             "Term", measure_title(key), [(line["term"], key, line) for line in slopes]
         )
     if contrasts := [line for line in answer.effects if line["reference"] is not None]:
-        rows = [(_contrast(line), "value", line) for line in contrasts]
-        yield from _aligned(f"Standardised effect of {answer.effect}", "Estimate", rows)
+        rows = [(contrast_title(line), "value", line) for line in contrasts]
+        yield from aligned(f"Standardised effect of {answer.effect}", "Estimate", rows)
     if answer.curves:
         ends = [[*curve.lines()][-1] for curve in answer.curves]
-        yield from _aligned("Curve", "Risk", [(_curve_end(end), "risk", end) for end in ends])
+        yield from aligned("Curve", "Risk", [(_curve_end(end), "risk", end) for end in ends])
     yield ""
     yield from answer.omissions
     yield f"These results are exploratory, and cost no privacy. {allowance(synopsis)}"
@@ -70,7 +73,7 @@ def summary(answer: Answer) -> Iterator[str]:
         yield CONFIDENTIAL
 
 
-def _contrast(line: Line) -> str:
+def contrast_title(line: Line) -> str:
     measure = measure_title(str(line["measure"])).lower()
     parts = (
         line["subgroup"],
@@ -86,7 +89,7 @@ def _curve_end(line: Line) -> str:
     return ": ".join(str(part) for part in parts if part)
 
 
-def _aligned(first: str, second: str, rows: Sequence[tuple[object, str, Line]]) -> Iterator[str]:
+def aligned(first: str, second: str, rows: Sequence[tuple[object, str, Line]]) -> Iterator[str]:
     """Yield a table. Each row is its name, the key of its estimate, and its line."""
     has_tests = "p_value" in rows[0][2]
     table = [[first, second, "95% interval", "p" if has_tests else "", ""]]

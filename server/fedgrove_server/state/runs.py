@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fedgrove_server.aggregation.checkpoints import Checkpoints
 from fedgrove_server.state.attendance import Attendance
@@ -27,6 +27,9 @@ from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import Finish
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.transport.fleet import Decision
+
+if TYPE_CHECKING:
+    from fedgrove_shared.synopsis.stored import Synopsis
 
 State = Literal["proposed", "running", "paused", "cancelled", "finished"]
 
@@ -178,6 +181,13 @@ def find_run(directory: CoordinatorDirectory, plan: str | Path) -> StoredRun:
     return runs[proposal.run]
 
 
+def synopsis_of(directory: CoordinatorDirectory, run: str) -> "Synopsis":
+    """Return the synopsis that a finished run released, given the run's name or its folder."""
+    from fedgrove_shared.synopsis.stored import load_synopsis
+
+    return load_synopsis(Path(run) if Path(run).is_dir() else find_run(directory, run).results)
+
+
 def draft(
     directory: CoordinatorDirectory,
     study: Study,
@@ -187,6 +197,7 @@ def draft(
     deadline: float | None = None,
     workflow: WorkflowName = "train",
     frozen: ValidationTarget | None = None,
+    synopsis: "Synopsis | None" = None,
 ) -> Proposal:
     """Make the plan of a new run with these sites, or with all. Nothing is stored."""
     # Imported here, since the methods take longer to load than most commands take to run.
@@ -205,6 +216,10 @@ def draft(
         raise UserError(
             f"The quorum must be from {MIN_SITES_IN_SUM} to the plan's {len(sites)} sites."
         )
+    if synopsis:
+        from fedgrove_shared.analysis.reuse import study_on
+
+        study = study_on(synopsis, study, [site.name for site in sites])
     letters = unicodedata.normalize("NFKD", study.name.casefold())
     unaccented = "".join(letter for letter in letters if not unicodedata.combining(letter))
     stem = re.sub("[^a-z0-9]+", "-", unaccented)[:40].strip("-") or "study"
@@ -220,6 +235,7 @@ def draft(
         deadline=deadline,
         workflow=workflow,
         frozen=frozen,
+        synopsis=synopsis.digest() if synopsis else None,
     )
     if len(proposal.to_bytes()) > storage.MAX_DOCUMENT_BYTES / 2:
         raise UserError("The study, with any model, is too large for the sites to fetch.")
@@ -228,7 +244,7 @@ def draft(
     return proposal
 
 
-def submit(directory: CoordinatorDirectory, proposal: Proposal) -> StoredRun:
+def submit(directory: CoordinatorDirectory, proposal: Proposal, synopsis: "Synopsis | None" = None) -> StoredRun:
     """Offer a drafted plan to its sites. The same proposal, if still open, is not doubled."""
     for earlier in all_runs(directory):
         same = (earlier.proposal.plan.id, earlier.proposal.version) == (proposal.plan.id, VERSION)
@@ -237,6 +253,8 @@ def submit(directory: CoordinatorDirectory, proposal: Proposal) -> StoredRun:
     run = StoredRun(directory, proposal.run)
     if run.folder.exists():
         raise UserError(f"Another run has just taken the name {run.name}. Propose this one again.")
+    if synopsis:
+        synopsis.save(run.folder / "synopsis")
     storage.save(run.plan_file, proposal, durable=True)
     return run
 
@@ -245,4 +263,4 @@ def propose(
     directory: CoordinatorDirectory, study: Study, names: Sequence[str] = (), **options: Any
 ) -> StoredRun:
     """Draft a plan and submit it. The options are those of `draft`."""
-    return submit(directory, draft(directory, study, names, **options))
+    return submit(directory, draft(directory, study, names, **options), options.get("synopsis"))

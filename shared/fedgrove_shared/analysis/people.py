@@ -16,7 +16,7 @@ from fedgrove_shared.study.definition import ModelChoice, Study
 from fedgrove_shared.study.protocol import ParsedAnalysis
 
 Columns = dict[str, Floats]
-"""Each is a variable, by its name. A level is its position among the study's, and a blank is NaN."""
+"""Each is a variable, by name. A level is its position among the study's, and a blank is NaN."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.people)
+
+    @property
+    def weights(self) -> Floats:
+        """A person's rows share a weight of 1."""
+        return 1 / np.bincount(self.people)[self.people]
 
     def outcome_values(self, study: Study, outcome: str) -> Floats:
         """Return rows × the outcome's columns."""
@@ -86,6 +91,13 @@ def cut_down(study: Study, outcome: str, cuts: tuple[int, ...] = ()) -> Study:
         family = family.model_copy(update={"levels": tuple(family.levels[k] for k in (0, *cuts))})
     parts = {"outcomes": {outcome: family}, "model": ModelChoice(method=ANALYSIS), "analysis": ()}
     return study.model_copy(update=parts)
+
+
+def outcome_sample(study: Study, outcome: str, rows: Rows, values: Floats) -> Sample:
+    """Return the rows with these values, and the labels of the whole study's outcome."""
+    outcomes = rows.outcome_values(study, outcome)
+    labels = study.outcomes[outcome].labels(outcomes)
+    return Sample(values, outcomes, labels, np.zeros(len(rows), np.int64), rows.people)
 
 
 class AnalysedData(SiteData):

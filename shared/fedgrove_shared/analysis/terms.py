@@ -7,12 +7,19 @@ otherwise be nearly collinear, which costs digits with exact sums, and precision
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fedgrove_shared.analysis.people import Columns, Rows, cut_down, is_analysed, only_needed
+from fedgrove_shared.analysis.people import (
+    Columns,
+    Rows,
+    cut_down,
+    is_analysed,
+    only_needed,
+    outcome_sample,
+)
 from fedgrove_shared.arrays import Floats, Shapes
 from fedgrove_shared.estimation.splines import quantile_knots
 from fedgrove_shared.features.encoder import Column, Encoder
@@ -70,7 +77,7 @@ class Model:
 
     @cached_property
     def design(self) -> FormulaDesign:
-        return _design(self.analysis, self.whole_study, self.terms.knots, self.terms.fills)
+        return design_of(self.analysis, self.whole_study, self.terms.knots, self.terms.fills)
 
     @property
     def width(self) -> int:
@@ -78,9 +85,8 @@ class Model:
 
     def shapes(self) -> Shapes:
         for name, degrees in self.analysis.formula.splines.items():
-            if len(set(self.terms.knots[name])) != len(self.terms.knots[name]) or (
-                len(self.terms.knots[name]) != degrees + 1
-            ):
+            knots = self.terms.knots[name]
+            if not len(knots) == len(set(knots)) == degrees + 1:
                 raise ValueError("a spline has the wrong number of knots")
         if self.terms.fills and self.analysis.declared.missing != "indicator":
             raise ValueError("the analysis has no terms for blanks")
@@ -106,18 +112,36 @@ class Model:
     def sample(self, rows: Rows) -> Sample:
         """Return the rows as a regression sees them, with z for their values."""
         outcome = self.analysis.formula.outcome
-        outcomes = rows.outcome_values(self.whole_study, outcome)
-        labels = self.whole_study.outcomes[outcome].labels(outcomes)
-        if self.terms.cuts:
-            labels = labels[:, np.array(self.terms.cuts) - 1]
-        folds = np.zeros(len(rows), np.int64)
-        return Sample(self.columns(rows.columns), outcomes, labels, folds, rows.people)
+        sample = outcome_sample(self.whole_study, outcome, rows, self.columns(rows.columns))
+        if not self.terms.cuts:
+            return sample
+        return replace(sample, labels=sample.labels[:, np.array(self.terms.cuts) - 1])
 
     @cached_property
     def encoder(self) -> Encoder:
         """Return what a regression needs to know of the columns. It encodes nothing here."""
         pairs = zip(self.design.coefficients, self.terms.centres, strict=True)
         return Encoder(columns=tuple(_column(place, *pair) for place, pair in enumerate(pairs)))
+
+    def to_study_scale(self, *, with_intercepts: bool) -> tuple[list[str], Floats, Floats]:
+        """Return the terms that are reported, and the matrix and offsets that give them from θ.
+
+        θ has an intercept, the columns' coefficients and any further thresholds. A reported
+        intercept is for every number at 0 and every category at its reference.
+        """
+        further = self.equation.further_terms
+        slopes = np.pad(self.terms.mixing, ((0, 0), (1, further)))
+        names = [coefficient.name for coefficient in self.design.coefficients]
+        origin, span = self.equation.task.line
+        if not with_intercepts:
+            return names, span * slopes, np.zeros(self.width)
+        intercepts = np.tile(-self.terms.centres @ slopes, (1 + further, 1))
+        intercepts[:, 0] = 1
+        intercepts[1:, 1 + self.width :] = np.eye(further)
+        titles = [f"(intercept) {task.name}" for task in self.study.tasks]
+        offsets = np.r_[np.full(1 + further, origin), np.zeros(self.width)]
+        names = (titles if self.terms.cuts else ["(intercept)"]) + names
+        return names, span * np.vstack([intercepts, slopes]), offsets
 
 
 def model_for(
@@ -139,7 +163,7 @@ def model_for(
             fills[name] = float(np.average(people[name][known], weights=weights[known]))
         elif name in flagged:
             fills[name] = 0.0
-    design = _design(analysis, study, knots, fills)
+    design = design_of(analysis, study, knots, fills)
     x = design.matrix(people)
     centres = np.average(x, axis=0, weights=weights)
     rooted = (x - centres) * np.sqrt(weights / weights.sum())[:, None]
@@ -148,16 +172,17 @@ def model_for(
     return Model(analysis, study, terms)
 
 
-def _design(
+def design_of(
     analysis: ParsedAnalysis,
     study: Study,
     knots: dict[str, tuple[float, ...]],
     fills: dict[str, float],
 ) -> FormulaDesign:
+    """Return the formula's own columns. Their names do not need the knots."""
     features = {name: study.features[name] for name in analysis.features}
     levels = {name: one.levels for name, one in features.items() if not isinstance(one, Number)}
     factors = (factor for term in analysis.formula.terms for factor in term if factor.is_spline)
-    by_factor = {factor: np.array(knots[factor.name]) for factor in factors}
+    by_factor = {factor: np.array(knots.get(factor.name, ())) for factor in factors}
     return FormulaDesign(analysis.formula, levels, by_factor, {}, fills)
 
 
@@ -169,7 +194,8 @@ def _knots(
     if len(knots) <= degrees:
         raise NoResultError(
             f"{name} takes too few distinct values for a spline with {degrees} degrees of freedom. "
-            "Give it fewer, or leave it as a straight line."
+            "Give it fewer, or leave it as a straight line. If its range is far wider than its "
+            "values, narrow that."
         )
     # A knot is rounded by under a twentieth of the least gap, so no two can meet.
     places = max(KNOT_DIGITS - np.ceil(np.log10(np.ptp(knots))), 1 - np.log10(np.diff(knots).min()))
@@ -184,8 +210,7 @@ def _mixing(coefficients: tuple[Coefficient, ...], rooted: Floats, sizes: Floats
     """
     names = [{factor.name for factor in coefficient.term} for coefficient in coefficients]
     lengths = np.linalg.norm(rooted, axis=0)
-    lengths = np.maximum(lengths, ROUNDING * sizes + np.finfo(float).tiny ** 0.25)
-    lengths = np.where(np.ptp(rooted, axis=0) > 0, lengths, np.maximum(sizes, 1))
+    lengths = np.where(lengths > ROUNDING * sizes, lengths, np.maximum(sizes, 1))
     standardised = rooted / lengths
     mixing = np.eye(len(coefficients))
     for position, coefficient in enumerate(coefficients):

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field
 
 from fedgrove_shared.protocol.messages import PROTOCOL_VERSION, RunName
 from fedgrove_shared.protocol.plan import (
+    Digest,
     Member,
     Plan,
     Quorum,
@@ -121,6 +122,7 @@ class Proposal(Schema):
     deadline: Seconds | None = added_key(None)
     workflow: WorkflowName = added_key("train")
     frozen: ValidationTarget | None = added_key(None)
+    synopsis: Digest | None = added_key(None)
 
     @property
     def protocol(self) -> int | None:
@@ -137,6 +139,7 @@ class Proposal(Schema):
             deadline=self.deadline,
             workflow=self.workflow,
             frozen=self.frozen,
+            synopsis=self.synopsis,
         )
 
     @property

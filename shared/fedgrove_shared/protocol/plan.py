@@ -27,8 +27,9 @@ EXACT_DROP = (
     "So dropping a site shows the coordinator that site's exact counts, small ones included."
 )
 
-WorkflowName = Literal["train", "describe", "validate"]
+WorkflowName = Literal["train", "describe", "validate", "analyse"]
 Quorum = Annotated[int, Field(ge=MIN_SITES_IN_SUM, le=MAX_SITES)]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 
@@ -56,6 +57,9 @@ class Plan(Schema):
     deadline: Seconds | None = added_key(None)
     """Each round may take this long. A site that has not answered by then is dropped."""
     frozen: ValidationTarget | None = added_key(None)
+    synopsis: Digest | None = added_key(None)
+    """The analyses start from the earlier synopsis with this digest, which stays with the
+    coordinator."""
 
     @property
     def epsilon(self) -> float | None:
@@ -172,6 +176,8 @@ class Plan(Schema):
         listed = [site for sites in self.study.environments.values() for site in set(sites)]
         if len(set(listed)) < len(listed):
             raise ValueError("a site belongs to two environments")
+        if self.synopsis and not (self.workflow == "analyse" and self.epsilon):
+            raise ValueError("only analyses with noise start from a synopsis")
         if self.min_members > len(self.roster):
             raise ValueError("the quorum is larger than the roster")
         return self

@@ -111,6 +111,8 @@ class SiteData:
     summed: Container[str] = ()
     """These are the request's statistics that are complete from an earlier pass, which a handler
     may skip."""
+    imputed: dict[tuple[str, int], dict[str, Floats]] = field(default_factory=dict)
+    """With exact sums, this holds each analysis's imputations from one request to the next."""
 
     @cached_property
     def labelled(self) -> Sample:

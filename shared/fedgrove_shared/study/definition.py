@@ -206,6 +206,11 @@ class Study(Schema):
     def protocol(self) -> tuple["ParsedAnalysis", ...]:
         return tuple(parsed for parsed in self._parsed_protocol if not isinstance(parsed, str))
 
+    @property
+    def arms(self) -> tuple[str, ...]:
+        """Return the features that some analysis names as its `effect`."""
+        return tuple(dict.fromkeys(each.effect for each in self.analysis if each.effect))
+
     @cached_property
     def _parsed_protocol(self) -> "list[ParsedAnalysis | str]":
         if not self.analysis:

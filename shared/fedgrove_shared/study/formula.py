@@ -10,16 +10,32 @@ from fedgrove_shared.spelling import suggestion
 from fedgrove_shared.study.formula_syntax import Factor, Term, read_formula
 from fedgrove_shared.variables import Declared, Feature, Input, Number
 
-__all__ = ["Factor", "Formula", "Term", "parse_formula"]
+__all__ = ["MODEL_NAMES", "Declarations", "Factor", "Formula", "Term", "parse_formula"]
+
+MODEL_NAMES = {
+    "binary": "logistic regression",
+    "ordinal": "proportional odds regression",
+    "number": "linear regression",
+    "count": "Poisson regression",
+    "survival": "Cox regression",
+}
+"""The outcome's type chooses the model."""
 
 
 class Declarations(Protocol):
     """This is what a formula needs to know of a `Study`."""
 
-    features: dict[str, Feature]
-    outcomes: dict[str, Outcome]
-    inputs: dict[str, Input]
-    derived: dict[str, str]
+    @property
+    def features(self) -> dict[str, Feature]: ...
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]: ...
+
+    @property
+    def inputs(self) -> dict[str, Input]: ...
+
+    @property
+    def derived(self) -> dict[str, str]: ...
 
     @property
     def outcome_columns(self) -> dict[str, Declared]: ...

@@ -20,6 +20,8 @@ class ParsedAnalysis:
     formula: Formula
     conditions: tuple[Expression, ...]
     """A row takes part if it makes them all true."""
+    arms: tuple[str, ...]
+    """These are the levels of its `effect`, if it has one."""
 
     @property
     def name(self) -> str:
@@ -29,9 +31,11 @@ class ParsedAnalysis:
     def features(self) -> tuple[str, ...]:
         return self.formula.variables
 
-    @property
-    def condition_columns(self) -> frozenset[str]:
-        return frozenset().union(*(condition.columns for condition in self.conditions))
+    def variables(self, study: Declarations) -> set[str]:
+        """Return the features and the outcomes that it reads, in its formula or its `where`."""
+        columns = {name for condition in self.conditions for name in condition.columns}
+        outcomes = {name for name, one in study.outcomes.items() if columns & {*one.columns(name)}}
+        return {self.formula.outcome, *self.features, *outcomes, *(columns & {*study.features})}
 
 
 def parse_protocol(analyses: Sequence[Analysis], study: Declarations) -> list[ParsedAnalysis | str]:
@@ -47,7 +51,9 @@ def parse_protocol(analyses: Sequence[Analysis], study: Declarations) -> list[Pa
             formula = parse_formula(analysis.formula, study)
             if problem := next(_problems(analysis, formula, study), None):
                 raise UserError(problem)
-            parsed.append(ParsedAnalysis(analysis, formula, _conditions(analysis.where, study)))
+            arms = getattr(study.features.get(analysis.effect or ""), "levels", ())
+            conditions = _conditions(analysis.where, study)
+            parsed.append(ParsedAnalysis(analysis, formula, conditions, arms))
         except UserError as error:
             parsed.append(f"[[analysis]] {analysis.name}: {str(error).removesuffix('.')}")
     return parsed

@@ -1,13 +1,14 @@
 """The kinds of run. Adding one takes a `Workflow`, its writer, and its name in `WorkflowName`."""
 
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.workflows.analyse import Analyse
 from fedgrove_shared.workflows.describe import Describe
 from fedgrove_shared.workflows.train import Train
 from fedgrove_shared.workflows.validate import ValidateModel
 from fedgrove_shared.workflows.workflow import Workflow
 
 WORKFLOWS: dict[str, type[Workflow]] = {
-    kind.name: kind for kind in (Train, Describe, ValidateModel)
+    kind.name: kind for kind in (Train, Describe, ValidateModel, Analyse)
 }
 
 

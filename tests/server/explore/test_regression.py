@@ -34,7 +34,7 @@ def fit(text, table=TABLE, scope=STUDY, **cohort):
 
 
 def lines(*arguments, **keys):
-    return pd.DataFrame(coefficient_lines(fit(*arguments, **keys))).set_index("term")
+    return pd.DataFrame(coefficient_lines(fit(*arguments, **keys).fitted_terms)).set_index("term")
 
 
 def design(table):
@@ -59,12 +59,12 @@ def test_a_generalised_linear_model_and_its_sandwich(outcome, family, exposure):
     np.testing.assert_allclose(fitted.estimates, oracle.params, rtol=1e-6)
     np.testing.assert_allclose(fitted.covariance, oracle.cov_params(), rtol=1e-5, atol=1e-10)
 
-    got = pd.DataFrame(coefficient_lines(fitted))
+    got = pd.DataFrame(coefficient_lines(fitted.fitted_terms))
     ends = oracle.conf_int() if outcome == "score" else np.exp(oracle.conf_int())
     np.testing.assert_allclose(got[["low", "high"]], ends, rtol=1e-5)
     np.testing.assert_allclose(got.p_value, oracle.pvalues, rtol=1e-4)
 
-    tests = {line["term"]: line for line in joint_test_lines(fitted)}
+    tests = {line["term"]: line for line in joint_test_lines(fitted.fitted_terms)}
     for title, positions in {
         "treated:stage": [5, 6],
         "stage, with its interactions": [3, 4, 5, 6],
@@ -140,7 +140,7 @@ def test_a_spline_is_the_natural_cubic_one_and_its_terms_are_not_taken_as_unsure
 
     slopes = np.diff(np.eye(6)[:5], axis=0) / np.diff(knots)[:, None]
     straight = oracle.wald_test(np.diff(slopes, axis=0), scalar=True)
-    tests = {line["term"]: line["p_value"] for line in joint_test_lines(fitted)}
+    tests = {line["term"]: line["p_value"] for line in joint_test_lines(fitted.fitted_terms)}
     assert tests["spline(age, 4), beyond a straight line"] == pytest.approx(straight.pvalue, 1e-4)
 
 

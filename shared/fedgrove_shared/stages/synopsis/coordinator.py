@@ -12,6 +12,7 @@ from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.describe.flow import flow_of
+from fedgrove_shared.stages.method import Allowance
 from fedgrove_shared.stages.synopsis.messages import (
     MeasureProducts,
     Survey,
@@ -126,23 +127,25 @@ class Described:
         return Release(replace(design, margins=margins), histograms, blocks, setting, everyone)
 
 
-def run(federation: Federation) -> Described:
+def run(federation: Federation, part: float = 1) -> Described:
+    """Ask the two rounds, on this part of the budget."""
     plan = federation.plan
-    surveyed = federation.ask(Survey(), SURVEY_PART)
+    survey_part, products_part = Allowance(part, 2).parts((SURVEY_PART, 1 - SURVEY_PART))
+    surveyed = federation.ask(Survey(), survey_part)
     first_absent = federation.absent
-    design = _design(plan, surveyed)
+    design = _design(plan, surveyed, part)
     axes = zip(design.margins, design.scores, strict=True) if design else ()
     request = MeasureProducts(
         axes=tuple(Axis(points=tuple(one.points), scores=scores.table) for one, scores in axes),
         blocks=tuple(design.blocks) if design else (),
         counted=None if plan.epsilon else request_for(surveyed.get("located"), plan),
     )
-    measured = federation.ask(request, 1)
+    measured = federation.ask(request, products_part)
     absent = federation.absent
     return Described(plan, absent, surveyed, absent == first_absent, design, request, measured)
 
 
-def _design(plan: Plan, surveyed: Totals) -> Design | None:
+def _design(plan: Plan, surveyed: Totals, part: float) -> Design | None:
     study = plan.study
     variables = variables_of(study)
     histograms = _survey_counts(plan, surveyed)
@@ -170,7 +173,7 @@ def _design(plan: Plan, surveyed: Totals) -> Design | None:
     ]
     setting = _setting(plan, surveyed, ())
     settings = int(np.count_nonzero(setting[0].people)) if setting else 0
-    noise = plan.mechanism.variance(Statistic("", (), 1), 1) ** 0.5
+    noise = plan.mechanism.variance(Statistic("", (), 1), part) ** 0.5
     return design_of(study, margins, settings, noise)
 
 

@@ -1,6 +1,6 @@
 """Table 1 from exact sums, as the coordinator asks and reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -36,15 +36,19 @@ Sizes = dict[str, tuple[float, float | None]]
 """For each measure, by name, this has the people with the outcome known, and any events."""
 
 
-def request_for(located: Total | None, plan: Plan) -> Tabulate:
-    """Return the second round's sums, given where the first found each number."""
+def request_for(located: Total | None, plan: Plan, by: Sequence[str] | None = None) -> Tabulate:
+    """Return the second round's sums, given where the first found each number.
+
+    The table is split `by` these features with levels, or else by the outcomes.
+    """
     study = plan.study
     grids = locating_grids(study)
     histograms = split_histograms(located, [*grids.values()]) if located else []
     counts = {name: histogram[:-1] for name, histogram in zip(grids, histograms, strict=True)}
     windows = {name: _window(grid, counts[name]) for name, grid in grids.items()}
     cuts: dict[str, tuple[float, ...]] = {}
-    for name, outcome in study.outcomes.items():
+    splitting = {name: study.features[name] for name in by} if by else study.outcomes
+    for name, outcome in splitting.items():
         if name in study.synopsis.omit:
             continue
         if isinstance(outcome, Number):
@@ -151,7 +155,11 @@ def _groups(
         "sites": ("site", [*plan.sites]),
     }
     for name, cuts in request.cuts.items():
-        named[f"by {name}"] = (outcome_heading(name), outcome_strata(study, name, cuts[0]))
+        if name in study.outcomes:
+            named[f"by {name}"] = (outcome_heading(name), outcome_strata(study, name, cuts[0]))
+        else:
+            levels = getattr(study.features[name], "levels", ())
+            named[f"by {name}"] = (name, [f"{name}={level}" for level in levels])
     for key, (heading, names) in named.items():
         if total := totals.get(key):
             yield heading, names, total

@@ -66,7 +66,7 @@ class Tabulate(Schema):
     windows: dict[str, Window]
     bands: int = Field(ge=1, le=MAX_BANDS)
     cuts: dict[str, tuple[FiniteFloat, ...]]
-    """The outcomes to tabulate by, each with the values at which its later strata start."""
+    """The outcomes or arms to tabulate by, each with the values at which its later strata start."""
 
     def layout(self, study: Study) -> Iterator[tuple[Tabulated, slice]]:
         variables = tabulated(study)
@@ -85,8 +85,8 @@ class Tabulate(Schema):
         """Those of the columns have no bound, so a site sends them only with exact sums."""
         study = plan.study
         size = self.size(study)
-        if not self.cuts.keys() <= study.outcomes.keys():
-            raise ValueError("there is no such outcome")
+        if not self.cuts.keys() <= {*study.outcomes, *study.arms}:
+            raise ValueError("there is no such outcome or arm")
         what = "rows in each level or band of each variable, and each number's sum and square"
         whole = Statistic(what, (size,), among=None)
         statistics = {"all": whole, "classes": class_statistic(study, 1)}

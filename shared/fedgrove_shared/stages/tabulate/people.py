@@ -58,7 +58,9 @@ def class_counts(rows: Sample, study: Study) -> Contribution:
 
 
 def stratifier(name: str, rows: Sample, study: Study) -> Floats:
-    """An outcome's value. For survival, whether the event was seen by the last horizon."""
+    """Return a variable's value, or for survival whether the event was seen by the last horizon."""
+    if name not in study.outcomes:
+        return rows.values[:, study.feature_names.index(name)]
     outcome = study.outcomes[name]
     values = rows.outcomes[:, study.column_positions(name)]
     if not isinstance(outcome, SurvivalOutcome):

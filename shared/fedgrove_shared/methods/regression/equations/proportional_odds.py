@@ -43,7 +43,7 @@ class ProportionalOdds(Equation):
 
     def levels(self, rows: Sample) -> Ints:
         """Return each row's level, counted from 0."""
-        return (rows.labels[:, list(self.tasks)] == 1).sum(axis=1)
+        return np.asarray((rows.labels[:, list(self.tasks)] == 1).sum(axis=1))
 
     # With exact sums
 
@@ -53,13 +53,13 @@ class ProportionalOdds(Equation):
 
     def null_coefficients(self, task_means: Floats, columns: int) -> Floats:
         first, *later = logit(task_means[list(self.tasks)])
-        return np.r_[first, np.zeros(columns), np.array(later) - first]
+        return np.concatenate([[first], np.zeros(columns), np.array(later) - first])
 
     def is_possible(self, coefficients: Floats) -> bool:
         return bool((np.diff(self.thresholds(coefficients)) < 0).all())
 
     def thresholds(self, coefficients: Floats) -> Floats:
-        return np.r_[0, coefficients[len(coefficients) - self.further_terms :]]
+        return np.insert(coefficients[len(coefficients) - self.further_terms :], 0, 0)
 
     def profile(
         self,

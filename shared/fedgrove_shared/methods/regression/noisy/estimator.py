@@ -91,10 +91,10 @@ class Estimator:
         variances = baseline.people * baseline.mean_size
         self._variances = float(variances * likelihood.variance(np.array(baseline.mean_label)))
         hidden = row_noise * self._least_residual_bound**2 / self._variances
-        self._dispersion = max(
+        self.dispersion = max(
             description.moments(equation.study).dispersion[equation.tasks[0]], hidden
         )
-        self._unit = float(likelihood.unit(np.array(self._dispersion)))
+        self._unit = float(likelihood.unit(np.array(self.dispersion)))
 
         self._ridge = space.basis.T * problem.ridge @ space.basis
         self._priors = Priors(problem.encoder, space.basis, self._unit)
@@ -120,7 +120,7 @@ class Estimator:
             gradient=gradient.value @ space.whitening,
             noise=gradient.variance * space.whitening.T @ space.whitening,
             information=Information(information, space.variance_errors, 0),
-            meat_root=np.sqrt(self._dispersion) * congruence(implied.information, information),
+            meat_root=np.sqrt(self.dispersion) * congruence(implied.information, information),
         )
         self._move_to_mode(evidence)
 
@@ -131,7 +131,7 @@ class Estimator:
             self._surrogate,
             people,
             earlier=self._bounds,
-            dispersion=self._dispersion,
+            dispersion=self.dispersion,
             noise=self._noise,
             prior=self._priors.of_effects(UNSURE_ERROR).diagonal(),
         )
@@ -201,7 +201,7 @@ class Estimator:
             covariance=covariance,
             statuses=np.r_[Status.ESTIMATED, statuses],
             response=np.insert(basis @ response, 0, 0, axis=0),
-            dispersion=self._equation.dispersion(self._dispersion),
+            dispersion=self._equation.dispersion(self.dispersion),
         )
         settled = bool(np.trace(extrapolated.precision) > LEAST_KEPT * np.trace(tangent.precision))
         reliability = np.trace(response @ tangent.jacobian) / len(basis)
@@ -273,10 +273,10 @@ class Estimator:
             bound = bounds.tail_bound(tail, self._noise * point.length, self._caution)
             bound = max(bound, self._least_residual_bound / point.residual_bound)
             self._bounds = self._bounds._replace(residual=bound * point.residual_bound)
-            self._dispersion = bounds.sum_of_squares(tail, bound) / np.trace(implied_meat)
+            self.dispersion = bounds.sum_of_squares(tail, bound) / np.trace(implied_meat)
         if trace := self._totals.get("meat size"):
-            self._dispersion = meat.measured_dispersion(trace, implied_meat, self._dispersion)
-        measured = self._dispersion * implied_meat
+            self.dispersion = meat.measured_dispersion(trace, implied_meat, self.dispersion)
+        measured = self.dispersion * implied_meat
         if total := self._totals.get("meat"):
             measured = meat.measured_meat(total, measured)
         return congruence(implied_meat, measured)
@@ -302,7 +302,7 @@ class Estimator:
         correction = (errors.corrected(self._equation.likelihood, guess) - guess)[0]
 
         # The correction is the residuals over the variances, and both of those are noisy.
-        sampling = variances[0] * self._dispersion * total.scale
+        sampling = variances[0] * self.dispersion * total.scale
         noise = total.variance * (1 + (correction / scale) ** 2)
         intercept = self._surrogate.level(estimates) + correction
         return float(intercept), float((sampling + noise) / variances[0] ** 2)

@@ -93,6 +93,11 @@ class NoisyFit:
         ]
         self._decrements.append(max(decrements))
 
+    @property
+    def dispersions(self) -> list[float]:
+        """Return each equation's φ, as the last step measured it."""
+        return [estimator.dispersion for estimator in self._estimators]
+
     def solution(self) -> RegressionSolution:
         estimates = [estimator.estimate() for estimator in self._estimators]
         reliabilities = np.array([estimate.reliability for estimate in estimates])

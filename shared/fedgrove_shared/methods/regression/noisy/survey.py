@@ -63,7 +63,7 @@ def survey_request(
     description = problem.description
     study = problem.equations[0].study
     width = problem.encoder.width
-    length = _upper_quartile_length(width)
+    length = upper_quartile_length(width)
     bounds = [each.first_residual_bound(description, noise * length) for each in problem.equations]
     return Survey(
         encoder=problem.encoder,
@@ -159,6 +159,6 @@ def _site_mean_variances(survey: Survey, totals: Totals, people: float) -> Float
     return np.array([shrinkage * errors, errors, left_shares])
 
 
-def _upper_quartile_length(width: int) -> float:
+def upper_quartile_length(width: int) -> float:
     """Return about that of a row of independent standard normal columns."""
     return float(np.sqrt(width + np.sqrt(width)))

@@ -1,0 +1,63 @@
+"""Each arm's curve, at the times at which it can be shown."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from fedgrove_server.explore.curves import Curve
+from fedgrove_server.explore.inference import curve_intervals
+from fedgrove_server.explore.support import ENOUGH, Standing
+from fedgrove_shared.analysis.life_tables import LifeTable
+from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.estimation.shrinkage import CLEAR
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.small_counts import nearest_tens, well_spaced
+from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.protocol import ParsedAnalysis
+
+
+def arm_curves(analysis: ParsedAnalysis, study: Study, tables: Sequence[LifeTable]) -> list[Curve]:
+    """Return the curves. Under delayed entry all start together, so that they can be compared."""
+    name = analysis.formula.outcome
+    outcome = study.outcomes[name]
+    if not isinstance(outcome, SurvivalOutcome):
+        return []
+    followed = [table.exposed >= ENOUGH + CLEAR * table.exposed_variance**0.5 for table in tables]
+    starts = [int(cells.argmax()) for cells in followed]
+    first = max(starts, default=0) if outcome.has_entry else 0
+    curves = []
+    for arm, table, cells in zip(analysis.arms, tables, followed, strict=False):
+        last = first + int(np.r_[cells[first:], False].argmin())
+        times = at_risk = np.zeros(0)
+        risks = np.zeros((0, 3))
+        standing = Standing.NOT_FOLLOWED
+        if last > first:
+            shown = _shown(table, first, last, outcome.horizons)
+            standing = Standing.SOUND if shown[1:].any() else Standing.TOO_FEW
+        if standing.is_shown:
+            times = table.edges[first : last + 1][shown]
+            at_risk = table.at_risk[first : last + 1].clip(0)[shown]
+            at_risk = at_risk.round() if table.event_variance else nearest_tens(at_risk)
+            risks = _risks(table, first, last)[shown]
+        group = f"{analysis.declared.effect} = {arm}"
+        curves.append(Curve(name, "", group, standing, times, at_risk, risks))
+    return curves
+
+
+def _shown(table: LifeTable, first: int, last: int, horizons: Sequence[float]) -> Flags:
+    """With exact sums no two points may differ by 1 to 9 events. Later horizons come first."""
+    if table.event_variance:
+        return np.ones(last + 1 - first, bool)
+    running = np.r_[0, table.events[0, first:last].cumsum()][:, None]
+    at_horizons = np.flatnonzero(np.isin(table.edges[first : last + 1], horizons))
+    return well_spaced(running, np.zeros((1, 1)), at_horizons[::-1])
+
+
+def _risks(table: LifeTable, first: int, last: int) -> Floats:
+    """Return times × 3. Where noise makes a risk fall with time, the nearest rising one is given."""
+    risks, variances = table.incidence(first, last)
+    if table.event_variance:
+        risks[1:] = isotonic_regression(risks[1:]).x.clip(0, 1)
+    exposed = table.exposed[first:last]
+    return curve_intervals(risks, np.sqrt(variances), np.r_[exposed[0], exposed])
