@@ -29,7 +29,7 @@ from fedgrove_client.report.page import SiteSummary
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.readers.omop.source import OmopSource
 from fedgrove_server.aggregation.federation import Round
-from fedgrove_server.run_files import DescriptionSummary, RunRecord, RunSummary
+from fedgrove_server.run_files import DescriptionSummary, ProtocolSummary, RunRecord, RunSummary
 from fedgrove_shared import limits, variables
 from fedgrove_shared.methods import METHODS
 from fedgrove_shared.methods.transformer.settings import PAPER
@@ -279,6 +279,7 @@ def json_files() -> Blocks:
     yield from ("A training run adds:", fields(RunSummary, without=RunRecord.model_fields))
     yield from ("`describe` adds:", fields(DescriptionSummary, without=RunRecord.model_fields))
     yield from ("Each entry of `history` has:", fields(Round))
+    yield from ("`analyse` adds:", fields(ProtocolSummary, without=RunRecord.model_fields))
     yield from ("## `validation.json`", fields(ValidationSummary))
     yield from ("## `summary.json`", fields(SiteSummary))
     yield from ("Each entry of `own_model` and `as_delivered` has:", fields(Check))

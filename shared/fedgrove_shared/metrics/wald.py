@@ -66,7 +66,7 @@ class Estimates:
     """This is imputations × k."""
     covariances: Floats
     """This is imputations × accounts × k × k. Where there are several accounts of the covariance,
-    each interval and test takes the most cautious."""
+    each interval and test takes the most cautious. A later one that is all 0 says nothing."""
 
     @classmethod
     def of(cls, values: Floats, *covariances: Floats) -> "Estimates":
@@ -121,7 +121,7 @@ class Estimates:
         means = chosen.values.mean(axis=0)
         withins, between = chosen._variances()
         tests = []
-        for within in withins:
+        for within in [withins[0], *filter(np.any, withins[1:])]:
             errors = np.sqrt(within.diagonal().clip(TINY**0.5))
             scaling = np.outer(errors, errors)
             precision = np.linalg.pinv(within / scaling, hermitian=True) / scaling

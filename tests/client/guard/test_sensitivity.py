@@ -98,6 +98,24 @@ def study_for(method, grouped, delayed=False):
     return Study.model_validate(fields | {"privacy": {"epsilon": 50}})
 
 
+def with_protocol(fields, delayed, grouped, where=None):
+    """Between them, the four kinds of study have an analysis of each type of outcome."""
+    wide = "cough * pulse + spline(age, 3)"
+    formulas = {
+        (False, False): [f"ill ~ {wide}", "grade ~ cough * sex"],
+        (False, True): [f"score ~ {wide}"],
+        (True, False): [f"relapse ~ {wide}"],
+        (True, True): ["relapse ~ cough + ward", "score ~ cough + pulse"],
+    }[delayed, grouped]
+    analysed = {formula.split()[0] for formula in formulas}
+    fields["synopsis"] = {"omit": sorted(fields["outcomes"].keys() - analysed)}
+    if delayed and grouped:
+        fields["outcomes"]["score"] = {"type": "count", "range": (0, 48), "exposure": "days"}
+    common = {"effect": "cough", "missing": "indicator", "where": where}
+    fields["analysis"] = [{"name": text, "formula": text, **common} for text in formulas]
+    return fields | {"report": {"by_site": True}}
+
+
 def table_for(study, sizes, seed):
     make = small_table if set(study.outcomes) <= {"ill", "grade"} else mixed_table
     table = make(sizes, seed=seed)
@@ -265,7 +283,7 @@ def hold_to_the_bounds(plan, requests, kept, tables, random):
 def plans_to_try():
     """A workflow whose requests are the same under every method is tried under just the first."""
     for workflow, method in product(WORKFLOWS, PRIVATE):
-        if workflow != "describe" or method == PRIVATE[0]:
+        if workflow not in ("describe", "analyse") or method == PRIVATE[0]:
             yield pytest.param(workflow, method, False, id=f"{workflow}-{method}")
             if "survival" in METHODS[method].outcome_types:
                 yield pytest.param(workflow, method, True, id=f"{workflow}-{method}-entry")
@@ -276,12 +294,15 @@ def plans_to_try():
 def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, delayed, grouped, tmp_path):
     random = np.random.default_rng([len(workflow), len(method), grouped])
     fields = study_for(method, grouped, delayed).model_dump() | (EVERY_OPTION if grouped else {})
+    if workflow == "analyse":
+        fields = with_protocol(fields, delayed, grouped, where="age > 20 OR sex = 'male'")
     study = Study.model_validate(fields)
-    frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
+    frozen = frozen_model(study, tmp_path / "trained") if workflow == "validate" else None
     kind = {"workflow": workflow, "frozen": frozen}
     plan, requests, kept = honest_run(study, tmp_path / "noisy", **kind)
     tables = Tables(study, random)
-    reached = hold_to_the_bounds(plan, requests, kept, tables, random)
+    own = requests[2:] if workflow == "analyse" else requests  # its first two are `describe`'s
+    reached = hold_to_the_bounds(plan, own, kept, tables, random)
     assert reached > 0.99, "no one was extreme enough to test the clipping"
 
     # A coordinator can also send what only an exact run would ask.
@@ -357,8 +378,12 @@ def test_not_one_bit_of_a_persons_terms_depends_on_their_company(
     """A request can magnify the last bit until it is the whole bound, for everyone at once."""
     monkeypatch.setattr("fedgrove_shared.methods.joint.constants.PEOPLE_TO_SCREEN", 0)
     fields = study_for(method, grouped, delayed).model_dump()
-    study = Study.model_validate(fields | {"features": fields["features"] | FURTHER})
-    frozen = None if workflow == "train" else frozen_model(study, tmp_path / "trained")
+    if workflow == "analyse":
+        fields = with_protocol(fields, delayed, grouped)
+    else:
+        fields["features"] |= FURTHER
+    study = Study.model_validate(fields)
+    frozen = frozen_model(study, tmp_path / "trained") if workflow == "validate" else None
     plan, requests, kept = honest_run(study, tmp_path / "run", workflow=workflow, frozen=frozen)
     for module in [*sys.modules.values()]:
         if module.__name__.startswith("fedgrove") and getattr(module, "rowwise", None) is rowwise:

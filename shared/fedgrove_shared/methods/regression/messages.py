@@ -65,8 +65,9 @@ class Survey(Request):
     task_means: Array
     residual_bounds: Array
     """Each equation's residuals are sent in units of its bound."""
-    has_start: bool = added_key(False)
-    """If so, the coordinator has an estimate to start from, and needs no gradient."""
+    is_analysis: bool = added_key(False)
+    """An analysis starts from a synopsis, so it needs no gradient at β = 0. Nor does it report an
+    intercept, unless that is the only one."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         yield self.scales, (self.encoder.width,)
@@ -93,7 +94,7 @@ class Survey(Request):
             WEIGHTS["gram"],
             symmetric=True,
         )
-        if not self.has_start:
+        if not self.is_analysis:
             shape = (width, len(equations))
             bound = self.length * np.sqrt(len(equations))
             statistics["start"] = Statistic(GRADIENT, shape, bound, WEIGHTS["start"])
@@ -183,6 +184,10 @@ class Step(Request):
             for key, statistic in self._statistics_of(equation, point).items()
         }
 
+    def measures_intercept(self, equation: Equation) -> bool:
+        has_others = self.survey.site_intercepts or equation.further_terms > 0
+        return self.last and equation.has_intercept and not (self.survey.is_analysis and has_others)
+
     def _statistics_of(self, equation: Equation, point: Point) -> dict[str, Statistic]:
         knots, width = point.centres.shape
         level_bound = WITH_COUNT * point.residual_bound
@@ -227,7 +232,7 @@ class Step(Request):
             what = "each person's squared errors, weighted by the columns"
             statistics["meat size"] = Statistic(what, (1,), 1, WEIGHTS["meat size"])
             statistics["meat"] = Statistic(MEAT, (width, width), 1, WEIGHTS["meat"], symmetric=True)
-        if equation.has_intercept and self.last:
+        if self.measures_intercept(equation):
             what = f"{residuals}, under one intercept for all sites"
             statistics["intercept"] = Statistic(what, (2, 1), level_bound, WEIGHTS["intercept"])
         return statistics

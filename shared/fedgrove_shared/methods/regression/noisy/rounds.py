@@ -58,7 +58,7 @@ class NoisyFit:
         self._decrements: list[float] = []
         self.survey: Survey = survey_request(problem, self._reference, sites, noise)
         if start:
-            self.survey = self.survey.model_copy(update={"has_start": True})
+            self.survey = self.survey.model_copy(update={"is_analysis": True})
 
     def read_survey(self, totals: Totals) -> None:
         problem = self.problem

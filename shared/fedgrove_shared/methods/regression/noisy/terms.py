@@ -74,7 +74,7 @@ def answer_survey(request: Survey, data: SiteData) -> Contributions:
     weighted = scaled / stretches(row_dots(scaled, scaled), request.length)[:, None] ** 2
     yield "gram", Outer(rows.people, weighted * shares[:, None], scaled)
 
-    if not request.has_start:
+    if not request.is_analysis:
         by_task = np.nan_to_num(rows.labels - request.task_means) * rows.label_weights(data.study)
         residuals = np.column_stack([row_sums(by_task[:, list(each.tasks)]) for each in equations])
         yield "start", Outer(rows.people, weighted, residuals / request.residual_bounds)
@@ -119,7 +119,7 @@ def answer_step(request: Step, data: SiteData) -> Contributions:
         if measures_meat(equation) and request.last:
             yield f"meat size: {name}", column_sums(persons, squares)
             yield f"meat: {name}", Outer(persons, scaled, scaled)
-        if equation.has_intercept and request.last:
+        if request.measures_intercept(equation):
             pooled = site.under_one_intercept()
             yield f"intercept: {name}", column_sums(people, side_by_side(pooled, point))
 
