@@ -42,5 +42,5 @@ def _fixed_keys(proposal: Proposal) -> dict[str, str]:
 
 def _is_cheaper_for_its_synopsis(approved: Proposal, offered: Proposal) -> bool:
     """Reusing a synopsis lowers a run's ε, so that is part of the same difference."""
-    reuses_synopsis = getattr(offered, "synopsis", None) is not None
+    reuses_synopsis = offered.synopsis is not None
     return reuses_synopsis and offered.study.privacy.epsilon < approved.study.privacy.epsilon

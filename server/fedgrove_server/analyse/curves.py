@@ -55,7 +55,7 @@ def _shown(table: LifeTable, first: int, last: int, horizons: Sequence[float]) -
 
 
 def _risks(table: LifeTable, first: int, last: int) -> Floats:
-    """Return times × 3. Where noise makes a risk fall with time, the nearest rising one is given."""
+    """Return times × 3. If noise makes a risk fall with time, the nearest rising one is given."""
     risks, variances = table.incidence(first, last)
     if table.event_variance:
         risks[1:] = isotonic_regression(risks[1:]).x.clip(0, 1)

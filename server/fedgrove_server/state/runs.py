@@ -244,7 +244,9 @@ def draft(
     return proposal
 
 
-def submit(directory: CoordinatorDirectory, proposal: Proposal, synopsis: "Synopsis | None" = None) -> StoredRun:
+def submit(
+    directory: CoordinatorDirectory, proposal: Proposal, synopsis: "Synopsis | None" = None
+) -> StoredRun:
     """Offer a drafted plan to its sites. The same proposal, if still open, is not doubled."""
     for earlier in all_runs(directory):
         same = (earlier.proposal.plan.id, earlier.proposal.version) == (proposal.plan.id, VERSION)

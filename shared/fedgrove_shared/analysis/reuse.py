@@ -15,7 +15,7 @@ from fedgrove_shared.synopsis.stored import Synopsis
 
 DEFAULT_EPSILON = 1.0
 TOO_WIDE = 2.0
-"""Noise that makes an interval so many times as wide is like losing three quarters of the people."""
+"""An interval that is so many times as wide is as if three quarters of the people were lost."""
 WITHOUT = "Leave out --synopsis, or run `describe` again."
 
 

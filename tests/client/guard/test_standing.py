@@ -4,7 +4,6 @@ import builtins
 import io
 import shutil
 from datetime import timedelta
-from typing import Literal
 
 import numpy as np
 import pytest
@@ -117,7 +116,6 @@ def test_any_other_difference_leaves_the_plan_to_the_operator(sites, first, ward
 
 
 class LaterStudy(Study):
-    analysis: tuple[str, ...] = added_key(())
     novelty: bool = added_key(False)
 
 
@@ -125,8 +123,6 @@ class LaterProposal(Proposal):
     """This is a plan of some later release, with keys that the comparison has never seen."""
 
     study: LaterStudy
-    workflow: Literal["train", "analyse"] = "train"
-    synopsis: str | None = added_key(None)
     novelty: bool = added_key(False)
 
 
@@ -137,8 +133,8 @@ def test_only_the_listed_keys_may_differ_whatever_keys_are_added(first):
         plan = LaterProposal.model_validate(fields | changes)
         return forbidden_differences(LaterProposal(**first.proposal.model_dump()), plan)
 
-    analysing = {"workflow": "analyse", "synopsis": "an earlier one"}
-    assert differences({"analysis": ["ill ~ age"]}, **analysing) == []
+    analysing = {"workflow": "analyse", "synopsis": "0" * 64}
+    assert differences({"analysis": [{"name": "main", "formula": "ill ~ age"}]}, **analysing) == []
     assert differences({"novelty": True}, **analysing) == ["study.novelty"]
     assert differences(novelty=True) == ["novelty"]
     assert differences({"privacy": {"epsilon": 1}}, **analysing) == []

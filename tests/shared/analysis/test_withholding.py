@@ -45,7 +45,8 @@ def test_a_rare_level_is_adjusted_for_and_not_shown():
     assert got.note["stage = III"].startswith("not shown")
     oracle = smf.ols("score ~ stage + age + hospital", table).fit()
     assert got.coefficient.age == pytest.approx(oracle.params.age, abs=1e-8)
-    assert got.coefficient.isna().tolist() == result.arms.value.isna().tolist()[1:] + [False]
+    assert got.coefficient.isna().tolist() == [False, True, False]
+    assert result.arms.value.isna().tolist() == [False, False, True]
     assert result.effects.value.isna().tolist() == [False, True]
     assert "stage = III" not in set(result.covariance.term)
 
