@@ -28,7 +28,7 @@ from fedgrove_simulation.comparison.compare import LABELS
 from fedgrove_simulation.comparison.models import task_means
 from fedgrove_simulation.comparison.splits import TrainTestSplit, split_at
 from fedgrove_simulation.simulate import assembled
-from fedgrove_simulation.sites import simulated_plan
+from fedgrove_simulation.sites import simulated_plan, without_refits
 
 TEST_PEOPLE = 20_000
 """Each rehearsal's models are scored on so many further made-up people."""
@@ -196,7 +196,7 @@ def _made_up(
 def _figures(study: Study, split: TrainTestSplit, seed: int) -> dict[Figure, float]:
     """Train on the split's training rows. Return the scores, and any terms' standard errors."""
     training = {site: rows.take(split.train[site]) for site, rows in split.sites.items()}
-    plan = simulated_plan(study, training, seed)
+    plan = simulated_plan(without_refits(study), training, seed)
     predict = partial(_predictions, split.sites)
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -29,7 +29,7 @@ from fedgrove_shared.protocol.plan import (
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.stages.site_data import SiteData
-from fedgrove_shared.study.definition import Study
+from fedgrove_shared.study.definition import Report, Study
 from fedgrove_shared.workflows import WORKFLOWS
 from fedgrove_simulation.memo import reusing_last
 
@@ -118,6 +118,14 @@ def simulated_plan(
         for site in sorted(sites)
     )
     return Plan(study=study, roster=roster, workflow=workflow, frozen=frozen)
+
+
+def without_refits(study: Study) -> Study:
+    """Return the study for a run whose report no one reads, so that it leaves no site out in turn.
+
+    With exact sums, `by_site` changes nothing in the model.
+    """
+    return study if study.privacy.noise else study.model_copy(update={"report": Report()})
 
 
 def simulated_identity(name: str, seed: int) -> Identity:

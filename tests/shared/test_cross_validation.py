@@ -30,6 +30,7 @@ from fedgrove_shared.workflows.cross_validation.folds import folds_of
 from fedgrove_shared.workflows.cross_validation.messages import Enclosed, EvaluateLeftOut, Refit
 from fedgrove_shared.workflows.cross_validation.refits import refit_without
 from fedgrove_shared.workflows.train import CALIBRATION, CROSS_VALIDATION, FIT, MODEL, Train
+from fedgrove_simulation.comparison.models import run_model
 from fedgrove_simulation.simulate import convene
 from fedgrove_simulation.sites import simulated_plan
 from outcome_studies import people, study_of
@@ -171,6 +172,15 @@ def test_too_few_people_for_three_folds_cost_no_round(tmp_path):
     run_study(federation, tmp_path, simulated=True)
     assert "refit" not in {past.kind for past in federation.history}
     assert "too few records to be left out" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_comparison_of_methods_does_not_count_the_refits():
+    study = study_for("logistic")
+    asked = []
+    sites = sites_of(table_for(rows=300), study)
+    run_model("logistic", study, sites, on_round=lambda _, request: asked.append(request.kind))
+    assert "evaluate" in asked
+    assert "refit" not in asked
 
 
 def test_an_outcome_that_one_site_alone_collects_gets_no_figure_there(tmp_path):

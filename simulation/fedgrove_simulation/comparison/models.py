@@ -22,7 +22,7 @@ from fedgrove_shared.workflows import workflow_of
 from fedgrove_shared.workflows.train import FIT
 from fedgrove_simulation.baselines import BASELINES
 from fedgrove_simulation.simulate import assembled
-from fedgrove_simulation.sites import simulated_plan
+from fedgrove_simulation.sites import simulated_plan, without_refits
 
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "joint-no-population": ("joint", {"population": False}),
@@ -111,7 +111,7 @@ def run_model(
             return Attempt(predict(study, sites, seed), time.perf_counter() - start)
     with tempfile.TemporaryDirectory() as scratch:
         start = time.perf_counter()
-        plan = simulated_plan(_study_for(name, study), sites, seed)
+        plan = simulated_plan(without_refits(_study_for(name, study)), sites, seed)
         with assembled(plan, sites, Path(scratch), seed, task_means, on_round) as (
             federation,
             last,
