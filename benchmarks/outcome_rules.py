@@ -17,13 +17,15 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from scipy.special import expit, rel_entr
+from scipy.special import expit, ndtr, rel_entr
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import delayed_entry
 from fedgrove_client.model.site_model import SiteModel
+from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.outcomes.timing import Timing
+from fedgrove_shared.stages.calibrate import coordinator as calibration
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows.train import MODEL
 from outcome_studies import people, study_of, trained
@@ -101,7 +103,7 @@ def unlike_sites(size, intercept, method, seed):
     return losses(Study.model_validate(fields).with_method(method), table, seed, loss)
 
 
-def number(size, kind, seed):
+def number(size, kind, noisy, seed):
     random = np.random.default_rng(seed)
     table = people(size, random)
 
@@ -110,6 +112,8 @@ def number(size, kind, seed):
         noise = random.normal(size=len(rows)) * np.where(rows.site == "a", 1.3, 1)
         if kind == "normal":
             return (100 + 10 * (mean + noise)).clip(0, 500)
+        if kind == "at a ceiling":
+            return (470 + 60 * (mean + noise)).clip(0, 500)
         if kind == "skewed":
             return np.exp(2 + mean + 0.6 * noise).clip(0, 500)
         return np.where(mean + noise > 2, random.gamma(2, 5, len(rows)), 0)
@@ -118,7 +122,7 @@ def number(size, kind, seed):
         return winkler(model.probabilities(rows[["x", "z"]].to_numpy(float)), rows.fresh)
 
     table = table.assign(y=draw(table), fresh=draw(table))
-    return losses(study_of({"type": "number", "range": [0, 500]}, noise=True), table, seed, loss)
+    return losses(study_of({"type": "number", "range": [0, 500]}, noisy), table, seed, loss)
 
 
 ages = delayed_entry.AGES._replace(people=2000)
@@ -139,19 +143,30 @@ SITES = {
     "rare": partial(unlike_sites, 1500, -5, "joint"),
     "large": partial(unlike_sites, 5000, -1.5, "joint"),
     "logistic": partial(unlike_sites, 2000, -1.5, "logistic"),
+    "low-rank-auc": partial(unlike_sites, 2000, -1.5, "low-rank-auc"),
 }
-NUMBERS = {kind: partial(number, 2000, kind) for kind in ("normal", "skewed", "mostly zero")}
+NUMBERS = {kind: partial(number, 2000, kind, True) for kind in ("normal", "skewed", "mostly zero")}
+NUMBERS |= {
+    f"{kind}, exact": partial(number, 2000, kind, False) for kind in ("skewed", "at a ceiling")
+}
 SETTINGS = ENTRY | ORIGIN | SITES | NUMBERS
+
+
+def normal_curve(total, *others, histogram=calibration._histogram):
+    """Endless noise leaves nothing of a histogram but its prior."""
+    return histogram(total._replace(variance=1e30), *others)
+
+
+def normal_errors(counts, noise, edges, error_shares=prediction_interval._error_shares):
+    _, people = error_shares(counts, noise, edges)
+    return np.diff(ndtr(edges)), people
 
 
 CALIBRATE = "stages.calibrate"
 DELAYED = "outcomes.delayed_entry"
 INTERVAL = "outcomes.prediction_interval"
 RULES = {
-    "The score's histogram": (
-        SITES,
-        {f"{CALIBRATE}.coordinator.shrunk": lambda part, *_: 0 * part},
-    ),
+    "The score's histogram": (SITES, {f"{CALIBRATE}.coordinator._histogram": normal_curve}),
     "Shrinking the level": (SITES | ENTRY, {f"{CALIBRATE}.coordinator.LEVEL_SD": 100}),
     "Fitting the slope": (
         SITES,
@@ -173,13 +188,9 @@ RULES = {
         ENTRY,
         {f"{DELAYED}.DelayedEntry._slopes": lambda self, logs, _: np.zeros(logs.shape)},
     ),
-    "`CALIBRATED_SD`, against 0.3": (ENTRY, {f"{DELAYED}.CALIBRATED_SD": 0.3}),
     "Each cell's own hazard": (ORIGIN, {"outcomes.cell_smoothing.HAZARD_SD": 1e-6}),
     "A site's own level": (ENTRY | ORIGIN, {"outcomes.timing.HAZARD_SD": 0}),
-    "The errors' own shape": (
-        NUMBERS,
-        {f"{INTERVAL}.stdtr": lambda _, edges: 0 * edges, f"{INTERVAL}.CLEAR": 1e6},
-    ),
+    "The errors' own shape": (NUMBERS, {f"{INTERVAL}._error_shares": normal_errors}),
     "A width that grows": (NUMBERS, {f"{INTERVAL}.MAX_KAPPA": 0}),
     "`MAX_KAPPA`": (NUMBERS, {f"{INTERVAL}.MAX_KAPPA": 100}),
     "A site's own width": (NUMBERS, {f"{INTERVAL}.SITE_SD": 1e-6}),

@@ -41,9 +41,6 @@ IN_ENTRIES = 0.6
 IN_OBSERVED = 0.6
 IN_EXPECTED = 0.5
 """Each part of a person's term is at most so long. Together they are within 1."""
-CALIBRATED_SD = 0.1
-"""This is the prior standard deviation of an interval's multiplier, as a share. It is small,
-since the same round has just calibrated the interval's task."""
 TOO_FEW_CELLS = 2
 """If people begin to enter within this many cells of an interval's end, its hazard is not used."""
 CLEAR_ENTRIES = 1.5
@@ -157,8 +154,9 @@ class DelayedEntry(Timing):
         # Before the tally is seen, m is expected to be 1, and so b to be this.
         prior = 1 / (1 + of_cases.clip(max=2) / 2)
         moved = prior * np.exp(self._by_interval(shift, 0))
-        # The last interval has no competing task, so nothing is known of its level beforehand.
-        level_sd = self._by_interval(np.full(len(shift), CALIBRATED_SD), TREND_SD)
+        # The same round has just calibrated each interval's level. Only the last has no competing
+        # task, so nothing is known of that level beforehand.
+        level_sd = self._by_interval(np.zeros(len(shift)), TREND_SD)
         error = noise / IN_OBSERVED**2 + noise * (moved / self._in_expected) ** 2
         expected = moved * expected
         widths = np.diff(self.edges[::CELLS])[:, None]
