@@ -109,6 +109,12 @@ class Bins(Schema):
         return values @ _projection(self.knots).T if self.kind == "smooth" else values
 
 
+def round_steps(size: float) -> Floats:
+    """Return 1, 2, 5 and 10 times the greatest power of ten that is not above this size."""
+    steps: Floats = np.array([1, 2, 5, 10]) * 10.0 ** math.floor(math.log10(size))
+    return steps
+
+
 def round_edges(start: float, horizons: tuple[float, ...], cells: float) -> tuple[float, ...]:
     """Return edges that include the horizons, and cut the time up to them into about so many cells.
 
@@ -118,7 +124,7 @@ def round_edges(start: float, horizons: tuple[float, ...], cells: float) -> tupl
     edges = set(ends)
     for low, high in pairwise(ends):
         width = (high - low) / max(cells / (len(ends) - 1), 1)
-        steps = np.array([1, 2, 5, 10]) * 10.0 ** math.floor(math.log10(width))
+        steps = round_steps(width)
         step = steps[np.abs(np.log(steps / width)).argmin()]
         multiples = step * np.arange(math.ceil(low / step), math.floor(high / step) + 1)
         rounded = (float(f"{multiple:.12g}") for multiple in multiples)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.newton import Expansion, newton
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.figure import Figure, ratio_arms, share_arms, student_arms
 from fedgrove_shared.metrics.intervals import Estimate
@@ -67,7 +68,7 @@ def calibration_slope(points: Points) -> Linearised | None:
         return Expansion(value, (outcomes - sizes * means) @ x, information)
 
     try:
-        fit = newton(expand, np.array([start, 0]), what="A calibration slope", tolerance=1e-12)
+        fit = newton(expand, np.array([start, 0]), what="A calibration slope", tolerance=ROUNDING)
     except np.linalg.LinAlgError:
         return None
     information = fit.expansion.curvature

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from fedgrove_shared.metrics.intervals import Estimate, Z, wilson
+from fedgrove_shared.metrics.intervals import TAIL, Estimate, Z, wilson
 from fedgrove_shared.metrics.linearised import Linearised, Ratio
 from fedgrove_shared.metrics.precision import is_clear
 
@@ -29,7 +29,7 @@ def normal_arms(value: float, variance: float, trials: float) -> tuple[float, fl
 def student_arms(value: float, variance: float, trials: float) -> tuple[float, float]:
     """Return those of Student's interval for the mean of so many people."""
     freedom = max(trials - 1, 1)
-    arm = float(stdtrit(freedom, 0.975)) * math.sqrt(variance * (freedom + 1) / freedom)
+    arm = float(stdtrit(freedom, 1 - TAIL)) * math.sqrt(variance * (freedom + 1) / freedom)
     return arm, arm
 
 

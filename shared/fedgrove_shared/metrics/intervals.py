@@ -7,7 +7,10 @@ from scipy.special import ndtri
 
 from fedgrove_shared.schema import Schema
 
+TAIL = 0.025
+"""An interval leaves out this chance on each side."""
 Z = 1.959964
+"""This is Φ⁻¹(1 − `TAIL`)."""
 
 
 def wilson(share: float, trials: float) -> tuple[float, float]:
@@ -55,7 +58,7 @@ class Estimate(Schema):
 
     def among(self, comparisons: int) -> "Estimate":
         """Return the interval after Bonferroni's correction for so many comparisons."""
-        stretch = float(-ndtri(0.025 / max(comparisons, 1))) / Z
+        stretch = float(-ndtri(TAIL / max(comparisons, 1))) / Z
         low = self.value - stretch * (self.value - self.low)
         high = self.value + stretch * (self.high - self.value)
         return Estimate(value=self.value, low=low, high=high)

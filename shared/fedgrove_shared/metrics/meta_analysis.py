@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import chdtri, expit, logit, ndtr, stdtrit
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.metrics.figure import Figure
 from fedgrove_shared.metrics.follow_up import NO_ONE
-from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import TAIL, Estimate
 from fedgrove_shared.metrics.linearised import Ratio, Variance
 from fedgrove_shared.metrics.samples import Sample
 
@@ -49,14 +50,14 @@ def random_effects(values: Floats, variances: Floats) -> RandomEffects:
     weights = 1 / (variances + between)
     mean = float(np.average(values, weights=weights))
     variance = float(1 / weights.sum())
-    margin = stdtrit(count - 1, 0.975) * variance**0.5
+    margin = stdtrit(count - 1, 1 - TAIL) * variance**0.5
 
     plausible = _between_for(chdtri(count - 1, LEVELS), values, variances)
     of_the_mean = 1 / (1 / (variances + plausible[:, None])).sum(axis=1)
     deviations = np.sqrt(plausible + of_the_mean)
 
     def above(arm: float) -> float:
-        return float(ndtr(-arm / deviations).mean() - 0.025)
+        return float(ndtr(-arm / deviations).mean() - TAIL)
 
     prediction_margin = max(brentq(above, 0, 2 * deviations.max()), margin)
     return RandomEffects(mean, variance, between, margin, prediction_margin, plausible)
@@ -100,7 +101,7 @@ def _between_for(targets: Floats, values: Floats, variances: Floats) -> Floats:
         means = weights @ values / weights.sum(axis=1)
         squares = weights * (values - means[:, None]) ** 2
         q = squares.sum(axis=1)
-        short = q > targets * (1 + 1e-12)
+        short = q > targets * (1 + ROUNDING)
         if not short.any():
             break
         slopes = (weights * squares).sum(axis=1)

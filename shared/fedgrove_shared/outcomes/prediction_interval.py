@@ -125,7 +125,7 @@ def typical_error(arms: Floats) -> float:
     """
     mean, low, high = limits(np.interp(_PLACES, _KNOTS, arms[0]), arms).T
     arms = np.maximum(mean - low, high - mean)
-    return float(np.sqrt(np.mean(arms**2) + 1e-24) / ndtri(COVERAGE))
+    return float(np.sqrt(np.mean(arms**2) + ROUNDING**2) / ndtri(COVERAGE))
 
 
 def mean_and_ends(algebra: Algebra[Value], linear: Value, arms: Floats) -> list[Value]:

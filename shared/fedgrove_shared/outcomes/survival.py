@@ -23,6 +23,7 @@ from fedgrove_shared.estimation import life_table
 from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.estimation.tally import LabelTotals, Scale, Scored, Tally
+from fedgrove_shared.metrics.bins import round_steps
 from fedgrove_shared.metrics.measures.delayed_entry import SurvivalAtRisk
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.measures.survival import Survival
@@ -266,8 +267,8 @@ class SurvivalOutcome(Family):
     ) -> dict[float, Floats]:
         last = self.horizons[-1]
         if not len(times):
-            sizes = np.array([1, 2, 5]) * 10 ** np.floor(np.log10(last / CURVE_STEPS))
-            step = sizes[max(np.searchsorted(sizes, last / CURVE_STEPS, "right") - 1, 0)]
+            sizes = round_steps(last / CURVE_STEPS)
+            step = sizes[sizes <= last / CURVE_STEPS].max(initial=sizes[0])
             steps = (float(f"{time:.12g}") for time in np.arange(0, last, step))
             times = sorted({*steps, *self.horizons})
         if outside := [time for time in times if not 0 <= time <= last]:

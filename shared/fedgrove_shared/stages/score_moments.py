@@ -12,7 +12,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.estimation.likelihoods import BERNOULLI
 from fedgrove_shared.estimation.quadrature import intercept_for
-from fedgrove_shared.estimation.shrinkage import shrunk
+from fedgrove_shared.estimation.shrinkage import ROUNDING, shrunk
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.privacy.contribution import column_sums, person_sums
@@ -86,7 +86,7 @@ class LineGuess(NamedTuple):
 
         `variance` and `mean` are the score's.
         """
-        slope = deviation / variance.clip(1e-24) ** 0.5
+        slope = deviation / variance.clip(ROUNDING**2) ** 0.5
         return cls(intercept_for(BERNOULLI, prevalence, deviation) - slope * mean, slope, deviation)
 
 
@@ -98,7 +98,7 @@ def first_guess(
     Its slope is gap ÷ σ², where σ² = variance − p(1 − p)·gap² is the variance within a class.
     """
     gap = gap.clip(0)
-    within = (variance - prevalence * (1 - prevalence) * gap**2).clip(1e-12)
+    within = (variance - prevalence * (1 - prevalence) * gap**2).clip(ROUNDING)
     deviation = np.minimum(gap / within * variance**0.5, MAX_DEVIATION)
     return LineGuess.of(prevalence, deviation, variance, mean)
 
@@ -114,7 +114,7 @@ def measure_scores(
     prevalence = description.prevalence
     people = description.known
     request = ScoreMoments(
-        parameters=model.pack(), prevalence=prevalence, scales=variance.clip(1e-12) ** -0.5
+        parameters=model.pack(), prevalence=prevalence, scales=variance.clip(ROUNDING) ** -0.5
     )
     totals = federation.ask(request, part)
     squares = totals["squares"]

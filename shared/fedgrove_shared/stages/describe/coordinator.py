@@ -5,6 +5,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure.description import coarsened
 from fedgrove_shared.errors import UserError
+from fedgrove_shared.estimation.shrinkage import ROUNDING
 from fedgrove_shared.features.description import (
     Description,
     Distribution,
@@ -58,7 +59,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         [heads.variance, *(len(own) * totals["values"].variance for own in counted)]
     )
     sums = [heads.value[0], *(own.sum() for own in counted)]
-    people = max(float(np.average(sums, weights=1 / (variances + 1e-12))), 1)
+    people = max(float(np.average(sums, weights=1 / (variances + ROUNDING))), 1)
     counts = denoised_counts(classes.value, classes.variance)
     labelled = min(max(float(heads.value[1]), np.median(counts.sum(axis=0))), people)
 
@@ -98,7 +99,7 @@ def describe(federation: Federation, part: float = PART, finer: float = FINER_PA
         found[place] = _unless_lost_in_noise(found[place], coarse[place])
         # On a generous range, a number's mean is clearer in its histogram than in its sum.
         known, own = max(counts[:, task].sum(), 1), found[place]
-        trust = classes.variance / (classes.variance + (known * own.deviation / 10) ** 2 + 1e-12)
+        trust = classes.variance / (classes.variance + (known * own.deviation / 10) ** 2 + ROUNDING)
         counts[:, task] += trust * (known * np.array([1 - own.mean, own.mean]) - counts[:, task])
 
     inside = [found[group.variable].count_in(group) for group in declared_subgroups(study)]

@@ -42,7 +42,7 @@ class CellProfile(Schema):
         width = counts.on.shape[-1]
         on = (counts.positives_on / counts.positives.clip(1e-9)).clip(0, 1)
         noise = max(counts.variance, counts.class_variance) ** 0.5
-        known = positives >= max(least_positives - 1e-6, noise / MAX_NOISE)
+        known = positives >= max(least_positives - SLACK, noise / MAX_NOISE)
         delta = np.abs(2 * on - 1).sum(axis=-1).T / max(width, 1)
         return cls(
             labelled=counts.labelled[..., 0].T,
@@ -68,7 +68,7 @@ class CellProfile(Schema):
         return type(self)(labelled=rounded.sum(axis=-1), positives=rounded[..., 1], delta=delta)
 
     def prevalence(self, least_labels: int) -> Floats:
-        known = self.labelled >= max(least_labels - 1e-6, self.noise / MAX_NOISE)
+        known = self.labelled >= max(least_labels - SLACK, self.noise / MAX_NOISE)
         return np.where(known, self.positives / self.labelled.clip(1), np.nan)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.metrics.bins import round_steps
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.small_counts import is_small, to_tens
 from fedgrove_shared.stages.tabulate.column import band_means, certain, column_of
@@ -176,8 +177,7 @@ def _rounded(value: float, least_step: float) -> float:
     if not least_step:
         return value
     exponent = math.floor(math.log10(least_step))
-    steps = (size * 10.0**exponent for size in (1, 2, 5, 10))
-    step = next(step for step in steps if step >= least_step)
+    step = next(float(step) for step in round_steps(least_step) if step >= least_step)
     return round(round(value / step) * step, -exponent)
 
 
