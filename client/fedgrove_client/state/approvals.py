@@ -107,7 +107,7 @@ def fixed_for(
 def _require_enough_for_exact_sums(approval: Approval, rows: "Rows") -> None:
     """If this site may be dropped, its own sums can be read. Otherwise only all sites' can."""
     plan = approval.proposal.plan
-    if not WORKFLOWS[plan.workflow].fits_model or plan.min_members == len(plan.sites):
+    if not WORKFLOWS[plan.workflow].sums_gradients or plan.min_members == len(plan.sites):
         return
     people = len(set(rows.persons(plan.study)[rows.has_outcome]))
     if 0 < people < (fewest := fewest_for_exact_sums(plan.study)):

@@ -25,7 +25,7 @@ def refuse_start_stop(study: Study, name: str) -> None:
         raise UserError(
             f"{name} has `entry` in a study with a `group`, so a person's features may change from "
             "row to row, and a synopsis keeps only their first. For hazard ratios and curves, run "
-            'the study with method = "cox".'
+            "an analysis with `fedgrove analyse`."
         )
 
 

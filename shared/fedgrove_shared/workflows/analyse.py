@@ -30,6 +30,7 @@ class Analyse(Workflow):
     name = "analyse"
     writer = "fedgrove_server.analyse.files:write_analyses"
     shown_by_site = "its Table 1, and the effect in each analysis that has one,"
+    sums_gradients = True
 
     def __init__(self, plan: Plan, earlier: Synopsis | None = None) -> None:
         """Only the coordinator has the `earlier` synopsis that the plan may name."""

@@ -51,6 +51,7 @@ class Train(Workflow):
     writer = "fedgrove_server.run_files:write_training"
     shown_by_site = "the shared model's performance"
     fits_model = True
+    sums_gradients = True
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)

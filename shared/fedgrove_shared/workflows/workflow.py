@@ -31,7 +31,9 @@ class Workflow(ABC):
     shown_by_site: ClassVar[str]
     """These words say what the coordinator sees of each site under `by_site`."""
     fits_model: ClassVar[bool] = False
-    """A run that fits a model delivers it, and with exact sums needs enough people for it."""
+    """A run that fits a model delivers it."""
+    sums_gradients: ClassVar[bool] = False
+    """If so, the exact sums of a site with few people would come close to being its records."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

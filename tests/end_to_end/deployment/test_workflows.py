@@ -1,4 +1,4 @@
-"""`describe` and `validate` between deployed sites, with their ledgers and masks."""
+"""`describe`, `validate` and `analyse` between deployed sites, with their ledgers and masks."""
 
 import json
 
@@ -101,5 +101,55 @@ def test_a_site_refuses_figures_by_site_that_it_did_not_approve(idle, model):
 def test_options_that_do_not_go_together(idle, model, tmp_path):
     propose = "coordinator", "propose", idle.hub, write_study(small_study(), tmp_path / "s.toml")
     assert "a run of its own" in refused(*propose, "--describe", "--validate", model)
+    assert "needs --analyse" in refused(*propose, "--synopsis", "small-1")
+    assert "no analysis" in refused(*propose, "--analyse")
     assert "needs --validate" in refused(*propose, "--against", "age")
     assert "one site's own model" in refused(*propose, "--validate", model.parents[1] / "sites/a")
+
+
+PROTOCOL = [
+    {"name": "main", "formula": "ill ~ cough * sex + spline(age, 2)", "effect": "cough"},
+    {"name": "grades", "formula": "grade ~ cough + pulse", "where": "age >= 30"},
+]
+
+
+def with_protocol(noise, **keys):
+    fields = small_study(noise=noise).model_dump(exclude={"privacy": {"epsilon"}})
+    return Study.model_validate(fields | {"analysis": [each | keys for each in PROTOCOL]})
+
+
+def test_a_protocol_has_one_approval_and_runs_by_files_as_in_simulation(idle, tmp_path):
+    study = with_protocol(noise=False)
+    run = idle.propose(study, approving="bc", options=["--analyse"])
+    terms = idle.approve("a", run)
+    assert "2. grades: Proportional odds regression of grade on cough and pulse" in terms
+    assert "only the records where age >= 30" in terms
+    idle.finish_by_files(run, tmp_path / "box")
+    simulated = fedgrove.analyse(study, pooled(idle))
+    for name in ("coefficients", "effects", "subgroups"):
+        found = pd.read_csv(run.results / f"{name}.csv")
+        assert found.high.notna().any()
+        assert found.high.to_numpy() == pytest.approx(getattr(simulated, name).high, nan_ok=True)
+
+
+def test_over_the_network_a_protocol_imputes_or_starts_from_a_synopsis(tmp_path):
+    tables = dict(list(small_table((900, 800), labelled=1).groupby("site")))
+    with ForkedConsortium(tmp_path, tables) as live:
+        live.start().wait_for_sites()
+        imputed = live.finish(
+            live.propose(with_protocol(False, missing="impute"), options=["--analyse"])
+        )
+        first = live.finish(live.propose(with_protocol(True), options=["--analyse"]))
+        again = ["--analyse", "--synopsis", first.name]
+        second = live.finish(live.propose(with_protocol(True), options=again))
+    assert pd.read_csv(imputed.results / "analyses.csv").imputations[1] == 20
+    exact, *noisy = (
+        pd.read_csv(run.results / "coefficients.csv").set_index("term").loc["pulse"]
+        for run in (imputed, first, second)
+    )
+    for found in noisy:
+        assert abs(found.coefficient - exact.coefficient) < 4 * found.standard_error
+    spent = budget(live)["runs"]
+    assert [spent[run.name]["epsilon"] for run in (first, second)] == pytest.approx(
+        [4, 1], abs=1e-3
+    )

@@ -13,6 +13,7 @@ from fedgrove_shared.methods.regression.equations import equations_of
 from fedgrove_shared.methods.regression.equations.glm import TINY, Equation, likeliest_shift
 from fedgrove_shared.methods.regression.messages import Step
 from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.metrics.wald import Wald
 from fedgrove_shared.model.scorer import PairwiseScorer
 from fedgrove_shared.privacy.contribution import person_sums
 from fedgrove_shared.protocol.well_formed import Shaped
@@ -254,7 +255,7 @@ class Regression(Shaped):
         if equation.ratio_name:
             ratio, low, high = np.exp(np.clip([value, low, high], -LARGEST_LOG, LARGEST_LOG))
             figures[equation.ratio_name] = ratio
-        figures |= {"low": low, "high": high}
+        figures |= {"low": low, "high": high, "p_value": Wald(value, error).p_value or 0}
         shown = {key: float(figure) if estimate else None for key, figure in figures.items()}
         words = {"blank_counts_as": blank, "note": note, "reference": reference}
         return {"task": equation.name, "term": name, **shown, **words}

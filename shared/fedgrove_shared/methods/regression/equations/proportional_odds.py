@@ -32,6 +32,10 @@ from fedgrove_shared.privacy.rowwise import row_sums
 from fedgrove_shared.protocol.messages import Totals
 from fedgrove_shared.stages.site_data import Sample
 
+KNOTS = 3
+"""Each threshold's rows are taken about their own centre, so that an error in that threshold does
+not move β. The centres lie on a broken line with so many knots."""
+
 
 @dataclass(frozen=True)
 class ProportionalOdds(Equation):
@@ -116,7 +120,8 @@ class ProportionalOdds(Equation):
         grid = TimeGrid(edges=np.arange(len(chances) + 1.0))
         timeline = CellTotals(grid, odds, odds, variances / variances.sum())
         size = variances.sum() / (middle * (1 - middle))
-        return NullModel(moments.known[self.tasks[0]], middle, size, timeline)
+        knots = min(len(chances), KNOTS)
+        return NullModel(moments.known[self.tasks[0]], middle, size, timeline, knots)
 
     def cell_terms(self, rows: Sample, grid: TimeGrid, linear: Floats, limits: Floats) -> CellTerms:
         known = self.observed(rows).sizes
