@@ -10,10 +10,10 @@ import pandas as pd
 
 from fedgrove.api import Table, as_source
 from fedgrove_client.tables.reader import read_sites
-from fedgrove_shared.analysis.reuse import shortfalls, widenings
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.stored import Synopsis, load_synopsis
 from fedgrove_simulation import simulate as simulation
+from fedgrove_simulation.protocol_forecast import shortfalls, widenings
 
 _TEXT_COLUMNS = (
     *("analysis", "task", "term", "other_term", "effect", "subgroup", "group", "site"),
@@ -72,7 +72,7 @@ def analyse(
     sites = read_sites(as_source(table), study)
     plan = simulation.protocol_plan(study, sites, synopsis, seed)
     for warning in shortfalls(plan, widenings(plan, synopsis)) if synopsis else ():
-        warnings.warn(warning.removeprefix("Warning: "), stacklevel=2)
+        warnings.warn(warning, stacklevel=2)
     with tempfile.TemporaryDirectory(prefix="fedgrove-") as scratch:
         folder = Path(scratch if out is None else out)
         summary = simulation.analyse(plan, sites, folder, synopsis, seed)

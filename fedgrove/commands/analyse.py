@@ -58,13 +58,9 @@ def analyse(
 
 
 def print_widenings(plan: "Plan", synopsis: "Synopsis") -> None:
-    from fedgrove_shared.analysis.reuse import shortfalls, widenings
+    from fedgrove_simulation.protocol_forecast import shortfalls, widening_lines, widenings
 
     by_analysis = widenings(plan, synopsis)
-    typer.echo("By the synopsis, noise will make the intervals about so many times as wide:")
-    for name, factor in by_analysis.items():
-        typer.echo(
-            f"  {factor:.1f} for {name}" if factor < float("inf") else f"  no result for {name}"
-        )
+    typer.echo("\n".join(widening_lines(by_analysis)))
     for warning in shortfalls(plan, by_analysis):
-        typer.echo(warning, err=True)
+        typer.echo(f"Warning: {warning}", err=True)

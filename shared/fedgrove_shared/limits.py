@@ -56,3 +56,5 @@ MAX_ANALYSES = 50
 """Analyses in one study."""
 MAX_ARMS = 12
 """Levels of the variable that an analysis names as its `effect`."""
+MAX_EPSILON = 50
+"""The ε of one run."""

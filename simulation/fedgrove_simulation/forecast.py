@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.tables.reader import read_sites
 from fedgrove_client.tables.rows import Rows
-from fedgrove_server.synthesis.table import synthetic_table
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.extras import require_extra
@@ -27,6 +25,7 @@ from fedgrove_simulation.comparison import metrics, text
 from fedgrove_simulation.comparison.compare import LABELS
 from fedgrove_simulation.comparison.models import task_means
 from fedgrove_simulation.comparison.splits import TrainTestSplit, split_at
+from fedgrove_simulation.made_up import made_up_sites
 from fedgrove_simulation.simulate import assembled
 from fedgrove_simulation.sites import simulated_plan, without_refits
 
@@ -181,15 +180,11 @@ def _made_up(
     synopsis: Synopsis, study: Study, people: int, seed: int
 ) -> tuple[Study, TrainTestSplit]:
     """Return the study at made-up sites, with about so many people to train on and more to test."""
-    table = synthetic_table(synopsis, people + TEST_PEOPLE, seed)
-    # Derived variables are in the table as they were drawn, so no input is needed.
-    declared = study.model_dump(exclude={"inputs", "derived", "omop", "cohort"})
-    declared["columns"] = {"site": table.site_column}
-    declared["environments"] = table.environments if study.environments else {}
-    rehearsed = Study.model_validate(declared)
-    sites = read_sites(pd.DataFrame(table.columns), rehearsed)
+    rehearsed, sites = made_up_sites(synopsis, study, people + TEST_PEOPLE, seed)
     random = np.random.default_rng(seed)
-    places = {site: random.uniform(0, table.rows, len(rows)) for site, rows in sites.items()}
+    places = {
+        site: random.uniform(0, people + TEST_PEOPLE, len(rows)) for site, rows in sites.items()
+    }
     return rehearsed, split_at(sites, places, train=people, validation=0)
 
 

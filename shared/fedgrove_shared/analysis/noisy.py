@@ -40,15 +40,15 @@ ROUND_WEIGHTS = {3: (0.1, 0.12, 0.78), 4: (0.1, 0.08, 0.32, 0.5)}
 
 def run(federation: Federation, synopsis: Synopsis) -> list[Result]:
     plan = federation.plan
-    previews, results = previews_of(plan, synopsis)
-    shares = budget_shares(previews)
+    previews, results = _previews_of(plan, synopsis)
+    shares = _budget_shares(previews)
     members = len(plan.members(federation.absent))
     fits = {
         position: _Analysis(
             preview,
             shares[position],
             members,
-            gradient_noise(plan, shares[position] * federation.remaining),
+            _gradient_noise(plan, shares[position] * federation.remaining),
         )
         for position, preview in previews.items()
     }
@@ -76,7 +76,7 @@ def table_by_arm(synopsis: Synopsis, study: Study) -> Table1:
         return table_one(synopsis)
 
 
-def previews_of(plan: Plan, synopsis: Synopsis) -> tuple[dict[int, Preview], dict[int, Result]]:
+def _previews_of(plan: Plan, synopsis: Synopsis) -> tuple[dict[int, Preview], dict[int, Result]]:
     """Return, by position, the analyses that can be tried, and the results of the others."""
     drawn = drawn_from(synopsis)
     previews = {}
@@ -89,7 +89,7 @@ def previews_of(plan: Plan, synopsis: Synopsis) -> tuple[dict[int, Preview], dic
     return previews, results
 
 
-def budget_shares(previews: dict[int, Preview]) -> dict[int, float]:
+def _budget_shares(previews: dict[int, Preview]) -> dict[int, float]:
     """Return shares in proportion to the squared length of a row, which the noise grows with.
 
     Analyses of the same people and outcome are then widened about alike.
@@ -101,7 +101,7 @@ def budget_shares(previews: dict[int, Preview]) -> dict[int, float]:
     return {position: square / sum(squares.values()) for position, square in squares.items()}
 
 
-def gradient_noise(plan: Plan, share: float) -> float:
+def _gradient_noise(plan: Plan, share: float) -> float:
     """Return the deviation of the noise in an analysis's gradient, for a bound of 1."""
     return float(np.sqrt(plan.mechanism.variance(Statistic("", (), 1), GRADIENT_PART * share)))
 

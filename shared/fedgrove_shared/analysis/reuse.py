@@ -1,21 +1,12 @@
-"""Starting a protocol from an earlier synopsis: whether it fits, and what the noise will cost."""
+"""Starting a protocol from an earlier synopsis, if that describes the same people."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-import numpy as np
-
-from fedgrove_shared.analysis.noisy import budget_shares, gradient_noise, previews_of
-from fedgrove_shared.analysis.preview import Preview
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.methods.regression.noisy.survey import upper_quartile_length
-from fedgrove_shared.privacy.accountant import epsilon_of, mu_of
-from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.stored import Synopsis
 
 DEFAULT_EPSILON = 1.0
-TOO_WIDE = 2.0
-"""An interval that is so many times as wide is as if three quarters of the people were lost."""
 WITHOUT = "Leave out --synopsis, or run `describe` again."
 
 
@@ -44,50 +35,6 @@ def study_on(synopsis: Synopsis, study: Study, sites: Collection[str]) -> Study:
         return study
     privacy = study.privacy.model_copy(update={"epsilon": DEFAULT_EPSILON})
     return study.model_copy(update={"privacy": privacy})
-
-
-def widenings(plan: Plan, synopsis: Synopsis) -> dict[str, float]:
-    """Return about how many times as wide as with exact sums each analysis's intervals will be.
-
-    It is infinite for an analysis whose people the synopsis cannot tell from none.
-    """
-    previews, _ = previews_of(plan, synopsis)
-    shares = budget_shares(previews)
-    return {
-        analysis.name: _widening(previews[position], gradient_noise(plan, shares[position]))
-        if position in previews
-        else np.inf
-        for position, analysis in enumerate(plan.study.protocol)
-    }
-
-
-def shortfalls(plan: Plan, widening: dict[str, float]) -> Iterator[str]:
-    """Yield a warning for each analysis that the plan's ε would serve badly."""
-    assert plan.epsilon
-    for name, factor in widening.items():
-        if np.isinf(factor):
-            yield f"Warning: {name} has too few people to be told from the synopsis's noise."
-        elif factor > TOO_WIDE:
-            # The noise's part of the variance falls as 1 ÷ μ².
-            needed = epsilon_of(mu_of(plan.epsilon) * np.sqrt((factor**2 - 1) / (TOO_WIDE**2 - 1)))
-            yield (
-                f"Warning: ε = {plan.epsilon:g} is too little for {name}. Its intervals would be "
-                f"about {factor:.1f} times as wide as with exact sums. To bring that to "
-                f"{TOO_WIDE:g}, set epsilon = {np.ceil(10 * needed) / 10:g} under [privacy], or "
-                "run fewer analyses or terms."
-            )
-
-
-def _widening(preview: Preview, noise: float) -> float:
-    """Return √(1 + (σ·c·L)² ÷ M), for the noise σ·c·L in a gradient of sampling variance M."""
-    model = preview.model
-    description = preview.description
-    moments = description.moments(model.study)
-    variance = (moments.known * moments.variances)[list(model.equation.tasks)]
-    sampling = variance.max() if model.terms.cuts else variance.sum()
-    length = upper_quartile_length(model.width)
-    bound = model.equation.first_residual_bound(description, noise * length)
-    return float(np.sqrt(1 + (noise * bound * length) ** 2 / sampling))
 
 
 def _people(study: Study) -> object:

@@ -15,7 +15,7 @@ from pydantic import (
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import Likelihood, side_by_side
-from fedgrove_shared.limits import MAX_FEATURES, MAX_SITES, MAX_TASKS
+from fedgrove_shared.limits import MAX_EPSILON, MAX_FEATURES, MAX_SITES, MAX_TASKS
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes import Outcome
 from fedgrove_shared.outcomes.family import Task
@@ -93,7 +93,7 @@ class Privacy(Schema):
     noise: bool = True
     """With `false`, sums are exact and unclipped. There is then no differential privacy, and a
     coordinator can rebuild records."""
-    epsilon: float = added_key(4.0, ge=0.1, le=50)
+    epsilon: float = added_key(4.0, ge=0.1, le=MAX_EPSILON)
     """The ε that one run may cost each person. Without noise it has no meaning."""
 
 

@@ -142,7 +142,7 @@ def test_an_exact_synopsis_hides_a_few_people_and_text_stays_text(exact, tmp_pat
 
 
 def test_start_stop_rows_have_table_1_but_no_hazard_ratio_or_curve(exact):
-    with pytest.raises(fedgrove.UserError, match='method = "cox"'):
+    with pytest.raises(fedgrove.UserError, match="fedgrove analyse"):
         fedgrove.explore(exact, "relapse ~ age")
     answer = fedgrove.explore(exact, by="site")
     assert answer.curves is None

@@ -144,10 +144,11 @@ def test_a_synopsis_of_other_people_or_variables_is_refused(synopsis, tmp_path):
 
 def test_an_analysis_of_no_one_or_without_a_converged_step_has_no_estimate(synopsis, monkeypatch):
     nobody = {"formula": "ill ~ treated", "where": "age > 115"}
-    with pytest.warns(UserWarning, match="a1 has too few people"):
+    with pytest.warns(UserWarning, match="a1, which would probably have no result"):
         result = analysed(TABLE, "ill ~ age", nobody, synopsis=synopsis, noise=True, **ONLY_ILL)
     assert result.coefficients.coefficient.notna().tolist() == [True, False]
     monkeypatch.setattr("fedgrove_shared.methods.regression.noisy.estimator.LEAST_KEPT", 2)
-    result = analysed(TABLE, "ill ~ age", synopsis=synopsis, noise=True, **ONLY_ILL)
+    with pytest.warns(UserWarning, match="a0, which would probably have no result"):
+        result = analysed(TABLE, "ill ~ age", synopsis=synopsis, noise=True, **ONLY_ILL)
     assert pd.isna(result.coefficients.coefficient[0])
     assert "did not converge" in result.findings["a0"]
