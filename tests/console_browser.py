@@ -24,7 +24,7 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 @contextmanager
 def open_browser():
     """Yield Chromium, or Firefox if FEDGROVE_FIREFOX gives its program's path."""
-    flags = ["--disable-gpu", "--no-proxy-server"]
+    flags = ["--disable-gpu", "--no-proxy-server", "--disable-smooth-scrolling"]
     flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with sync_playwright() as playwright:
         if program := os.environ.get("FEDGROVE_FIREFOX"):
@@ -62,9 +62,11 @@ class ConsoleProcess:
 class Person:
     """Every control is reached with Tab and worked with a key, so a step that cannot be fails."""
 
-    def __init__(self, browser, address, inspect, width=PHONE):
+    def __init__(self, window, address, inspect, *, uses_tab=True):
+        """Someone who only repeats another's steps need not use Tab, which is slow."""
         self.address = address
-        self.page = browser.new_page(viewport={"width": width, "height": 800})
+        self._uses_tab = uses_tab
+        self.page = window.new_page()
         self.page.set_default_timeout(PATIENCE_SECONDS * 1000)
         self._inspect = inspect
         self.requests = []
@@ -90,7 +92,9 @@ class Person:
         return self.page.locator(selector).inner_text()
 
     def _reach(self, control):
-        control.wait_for()
+        if not self._uses_tab:
+            control.focus()
+            return
         for _ in range(MOST_TABS):
             steps = control.evaluate(_TABS_TO)
             if not steps:

@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 from cohorts import small_table
-from console_browser import ConsoleProcess, Person
+from console_browser import PHONE, ConsoleProcess, Person
 from consortium import HOST, free_port
 
 SITES = ("east", "north", "south")
@@ -50,7 +50,7 @@ def in_local_terms(table):
 
 
 @contextmanager
-def consoles(folder, browser, inspect, **options):
+def consoles(folder, browser, inspect):
     """Yield the people at four consoles, whose folders do not exist yet."""
     with ExitStack() as running:
         roles = {"hub": "coordinator", **dict.fromkeys(SITES, "site")}
@@ -58,8 +58,11 @@ def consoles(folder, browser, inspect, **options):
             name: running.enter_context(ConsoleProcess(role, folder / name))
             for name, role in roles.items()
         }
+        window = running.enter_context(
+            browser.new_context(viewport={"width": PHONE, "height": 400})
+        )
         people = {
-            name: Person(browser, process.address(), inspect, **options)
+            name: Person(window, process.address(), inspect, uses_tab=name in ("hub", "north"))
             for name, process in processes.items()
         }
         yield SimpleNamespace(**people, people=people, processes=processes, folder=folder)

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedgrove.commands.browser import OpenBrowser, run_consoles
+from fedgrove.commands.console import until_stopped
 from fedgrove.commands.simulate import warn_not_converged
 
 if TYPE_CHECKING:
+    from fedgrove.console.pages import Console, Routes
     from fedgrove_simulation.demo import Demonstration
 
 FOLDER = "fedgrove-demo"
@@ -24,14 +27,44 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help=f"A new folder. By default, a fresh {FOLDER} here.")
     ] = None,
+    console: Annotated[
+        bool,
+        typer.Option(
+            "--console", help="Instead, open a coordinator and sites with a plan waiting."
+        ),
+    ] = False,
+    browser: OpenBrowser = True,
 ) -> None:
     """Run two synthetic studies, and compare each site alone with the federated model."""
+    if console:
+        _open_consoles(out or _fresh_folder(), browser)
+    else:
+        _simulate(out or _fresh_folder())
+
+
+def _open_consoles(out: Path, browser: bool) -> None:
+    with until_stopped():
+        from fedgrove.console import coordinator, site
+        from fedgrove.console.demo import prepare
+
+        hub, sites = prepare(out)
+        typer.echo(
+            "The data are synthetic. Approve the plan at each site, whose table is already chosen, "
+            "and then start the run as the coordinator."
+        )
+        consoles: list[tuple[Console, list[Routes]]] = [
+            (coordinator.CoordinatorConsole(hub), coordinator.ROUTES),
+            *((site.SiteConsole(folder), site.ROUTES) for folder in sites),
+        ]
+        run_consoles(consoles, None, browser)
+
+
+def _simulate(out: Path) -> None:
     from fedgrove import progress
     from fedgrove_shared.files import storage
     from fedgrove_simulation.demo import LABELLED, RUN_FOLDER, STUDY_FILE, TABLE_FILE, demonstrate
     from fedgrove_simulation.synthetic import flu_cohort, stroke_cohort
 
-    out = out or _fresh_folder()
     runs = []
     with storage.new_folder(out) as draft:
         for name, cohort in (

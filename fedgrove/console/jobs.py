@@ -49,6 +49,8 @@ class Job:
     step: str = ""
     warnings: list[str] = field(default_factory=list)
     outcome: Done | None = None
+    outlived_its_form: bool = False
+    """The browser was sent to wait for it, and may have been closed since."""
     ended: threading.Event = field(default_factory=threading.Event)
 
     @property
@@ -95,6 +97,7 @@ _WARNINGS = _Warnings(logging.WARNING)
 class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
+        self._last_to_end: Job | None = None
         logging.getLogger("fedgrove").addHandler(_WARNINGS)
 
     def find(self, job_id: str | None) -> Job | None:
@@ -103,10 +106,16 @@ class Jobs:
     def unfinished(self) -> list[Job]:
         return [job for job in [*self._jobs.values()] if job.outcome is None]
 
+    def unseen_failure(self) -> Job | None:
+        """Give the last job to end, if it failed at a time when no one may have been looking."""
+        job = self._last_to_end
+        has_failed = job and job.outcome and job.outcome.is_failure
+        return job if job and has_failed and job.outlived_its_form else None
+
     def start(self, job: Job, work: Callable[[], Done], back: str) -> None:
         """Start a job. If it fails, the page `back` says why."""
         self._keep(job)
-        threading.Thread(target=_run, args=(job, work, back), daemon=True).start()
+        threading.Thread(target=self._run, args=(job, work, back), daemon=True).start()
 
     def refuse(self, job: Job, reason: str, back: str) -> None:
         job.outcome = Done(back, reason, is_failure=True)
@@ -119,14 +128,15 @@ class Jobs:
             del self._jobs[job_id]
         self._jobs[job.id] = job
 
-
-def _run(job: Job, work: Callable[[], Done], back: str) -> None:
-    _current.job = job
-    try:
-        job.outcome = work()
-    except Exception as error:  # noqa: BLE001
-        job.outcome = Done(back, in_words(error), is_failure=True)
-    job.ended.set()
+    def _run(self, job: Job, work: Callable[[], Done], back: str) -> None:
+        _current.job = job
+        try:
+            outcome = work()
+        except Exception as error:  # noqa: BLE001
+            outcome = Done(back, in_words(error), is_failure=True)
+        self._last_to_end = job
+        job.outcome = outcome
+        job.ended.set()
 
 
 def in_words(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -126,6 +126,9 @@ class Console(ABC):
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.serving.kept_up():
+            # Every plan is read now, or the first page would wait for that. It names a damaged one.
+            with suppress(UserError, OSError):
+                list(self.alerts() if self.is_set_up() else ())
             yield
 
 
@@ -136,7 +139,7 @@ def application(console: Console, groups: list[Routes], port: int) -> ASGIApp:
         Route(
             "/script.js", lambda _: Response(_static("console.js"), media_type="text/javascript")
         ),
-        Route("/alerts", router.showing(lambda _: Page("page.html"), needs_set_up=False)),
+        Route("/alerts{page:path}", router.showing(_alerts, needs_set_up=False)),
         Route("/working/{job}", router.waiting),
     ]
     for group in groups:
@@ -148,6 +151,11 @@ def application(console: Console, groups: list[Routes], port: int) -> ASGIApp:
         routes=[Mount(router.root, routes=routes)], exception_handlers={404: router.not_found}
     )
     return guard.Guard(app, console.secret, port)
+
+
+def _alerts(console: Console, page: str) -> Page:
+    """Give an empty page with another's alerts, which is all that the other needs to follow."""
+    return Page("page.html", here=page)
 
 
 class _Router:
@@ -192,7 +200,9 @@ class _Router:
                 return Response(status_code=400)
             else:
                 jobs.start(job, lambda: action.work(self._console, form, **parts), back)
-                await run_in_threadpool(job.ended.wait, _PATIENCE_SECONDS)
+                job.outlived_its_form = not await run_in_threadpool(
+                    job.ended.wait, _PATIENCE_SECONDS
+                )
             return self._after(job) or self._redirect(f"/working/{job.id}")
 
         return answer
@@ -229,11 +239,14 @@ class _Router:
         except (UserError, OSError) as error:
             alerts = [Alert("bad", "A file is damaged", in_words(error), "/")]
         job = self._job_of(request)
+        if (missed := console.jobs.unseen_failure()) and missed is not job:
+            title = f"{missed.title} failed"
+            alerts.insert(0, Alert("bad", title, "Open it to see why.", f"/working/{missed.id}"))
         has_failed = job and job.outcome and job.outcome.is_failure
         template = _templates().get_template(page.template)
         html = template.render(
             root=self.root,
-            here=request.url.path.removeprefix(self.root),
+            here=page.facts.pop("here", request.url.path.removeprefix(self.root)),
             console=console,
             name=name,
             alerts=alerts,
@@ -257,6 +270,7 @@ def _templates() -> Environment:
     environment.filters.update(
         words=wording.words,
         sentence=wording.sentence,
+        unwrapped=wording.unwrapped,
         counted=wording.counted,
         printable=printable,
         some=some,

@@ -52,6 +52,12 @@ def words(text: str) -> Markup:
     )
 
 
+def unwrapped(text: str) -> list[str]:
+    """Give a message's lines. A terminal's continuation lines, indented twice, are joined again."""
+    lines = re.sub(r"\n {4,}", " ", text).split("\n")
+    return [line.strip().removeprefix("- ") for line in lines if line.strip()]
+
+
 def sentence(text: str) -> str:
     """Start with a capital a message that elsewhere follows a colon."""
     return text[:1].upper() + text[1:]

@@ -1,6 +1,6 @@
 """What protects a site's patients over all its runs: its budget, its log and its peers' keys."""
 
-from fedgrove.console.forms import Form
+from fedgrove.console.forms import Form, without_folder
 from fedgrove.console.jobs import Done
 from fedgrove.console.pages import Page, Routes
 from fedgrove.console.site.console import SiteConsole
@@ -19,8 +19,11 @@ routes = Routes()
 
 @routes.page("/budget")
 def budget(site: SiteConsole) -> Page:
-    granted = standing_approvals(site.shown)
-    standing = [(one, [*standing_lines(site.shown, one)]) for one in reversed(granted)]
+    standing = []
+    for granted in reversed(standing_approvals(site.shown)):
+        folder = granted.basis.table.parent
+        lines = standing_lines(site.shown, granted)
+        standing.append((granted, [(depth, without_folder(text, folder)) for depth, text in lines]))
     ledger = read_ledger(site.shown)
     return Page("site/budget.html", ledger=ledger, entry_text=entry_text, standing=standing)
 

@@ -2,9 +2,11 @@
 "use strict";
 
 const LOOK_MILLISECONDS = 1500;
+const NOTICE_MILLISECONDS = 30000;
 const ownTitle = document.body.dataset.title;
 const liveParts = [...document.querySelectorAll("[data-live]")];
 const asServed = new Map(liveParts.map((part) => [part.id, part.innerHTML]));
+let hasMovedOn = false;
 
 function replace(part, fresh) {
   // What the person has ticked, opened or focused must survive the change.
@@ -26,7 +28,14 @@ async function look() {
   document.title = latest.body.dataset.alert + ownTitle;
   for (const part of liveParts) {
     const fresh = latest.getElementById(part.id);
-    if (fresh && fresh.innerHTML !== asServed.get(part.id)) replace(part, fresh);
+    if (fresh && fresh.innerHTML !== asServed.get(part.id)) {
+      replace(part, fresh);
+      hasMovedOn ||= part.id !== "alerts";
+    }
+  }
+  // "You have proposed it" would mislead above a run that has long since finished.
+  if (hasMovedOn && performance.now() > NOTICE_MILLISECONDS) {
+    document.querySelector("#notice.good")?.remove();
   }
 }
 

@@ -26,6 +26,7 @@ outcomes = { ill = { type = "binary" } }
 age = { type = "number", range = [0, 110] }
 sex = { type = "category", levels = ["female", "male"] }
 temperature = { type = "number", range = [30, 45] }
+weight = { type = "number", range = [2, 400], unit = "kg" }
 ward = { type = "category", levels = ["east", "west"] }
 """)
 )
@@ -65,10 +66,11 @@ def test_headings_are_suggested_by_their_words_or_cells_and_never_twice(surveyed
         "age": None,
         "sex": "Gender",
         "temperature": "Temp (F)",
+        "weight": None,
         "ward": "Where",
         "ill": "ILL",
     }
-    assert [name for name in matches if not matches[name].is_suggested] == ["age", "ill"]
+    assert [name for name in matches if not matches[name].is_suggested] == ["age", "weight", "ill"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,9 @@ def test_each_code_is_read_as_the_form_gave_it(tmp_path, meanings, is_labelled):
         pyreadstat.write_sav(frame, table, variable_value_labels=labels)
     else:
         frame.to_csv(table, index=False)
-    mapping = with_columns(NO_MAPPING, dict.fromkeys(("id", "sex", "temperature", "ward")))
+    mapping = with_columns(
+        NO_MAPPING, dict.fromkeys(("id", "sex", "temperature", "weight", "ward"))
+    )
     column = survey(table, mapping).by_heading["ill"]
     mapping = with_codes(STUDY, "ill", column, mapping, dict(zip("012", meanings, strict=True)))
 
@@ -113,6 +117,8 @@ def test_each_code_is_read_as_the_form_gave_it(tmp_path, meanings, is_labelled):
     [
         ("temperature", "Temp", [97, 99, 104, 999], "°F to °C", ("999",), True),
         ("temperature", "Temp (F)", [36, 37, 39], None, (), True),
+        ("weight", "Weight (lb)", [120, 150, 210], "pounds to kg", (), True),
+        ("weight", "Weight", [120, 150, 210], None, (), True),
         ("age", "Age in months", [200, 600, 900], "months to years", (), True),
         ("age", "Age", [200, 600, 900], None, (), False),  # months or days
         ("age", "Age", [20, 45, 70, 4500], None, (), False),  # one cell is mistyped

@@ -1,5 +1,6 @@
 """Each step that the test in a browser leaves out, with its failures. Files carry the messages."""
 
+import errno
 import sqlite3
 import threading
 from contextlib import closing
@@ -9,10 +10,15 @@ import pandas as pd
 
 from console_study import SITES, STUDY, in_local_terms
 from consortium import wait_until
+from fedgrove.console import demo, pages
+from fedgrove_client.guard.sent_log import Sent
 from fedgrove_client.service import approving
+from fedgrove_client.state.budget import log_of
 from fedgrove_client.state.contact import Contact
 from fedgrove_client.state.snapshot import load_snapshot
 from fedgrove_server.state.runs import Progress
+from fedgrove_shared.protocol.codes import Code
+from fedgrove_simulation.synthetic import flu_cohort
 
 
 def approved_rows(visitor, run):
@@ -235,10 +241,17 @@ def test_a_long_check_shows_its_progress_and_holds_up_no_other_page(consoles, mo
     run = consoles.propose()
     consoles.check("east", run)
     may_end = threading.Event()
-    review = approving.review
-    monkeypatch.setattr(approving, "review", lambda *given: may_end.wait() and review(*given))
+
+    def review(*_):
+        may_end.wait()
+        raise OSError(errno.ENOSPC, "No space left on device", "scratch")
+
+    monkeypatch.setattr(approving, "review", review)
+    monkeypatch.setattr(pages, "_PATIENCE_SECONDS", 0)
     try:
-        east.send(f"/runs/{run}/check")
+        waiting = east.send(f"/runs/{run}/check").url
+        wait_until(lambda: "Step" in east.client.get(waiting).text, "the check to begin")
+        east.get(waiting.path.removeprefix(f"/{east.console.secret}"))
         east.sees("Step 1 of 2, checking the 120 rows of ward.csv", "working")
         east.send(f"/runs/{run}/check")
         east.sees("still at work on that")
@@ -249,6 +262,12 @@ def test_a_long_check_shows_its_progress_and_holds_up_no_other_page(consoles, mo
         east.sees("Checking the table is under way")
     finally:
         may_end.set()
+
+    # Someone who closed the tab meanwhile still learns how it ended.
+    wait_until(lambda: not east.console.jobs.unfinished(), "the check")
+    east.get("/")
+    east.sees("⚠ Checking the table failed")
+    assert "scratch: No space left on device." in east.client.get(waiting).text
 
 
 def test_a_failure_is_in_the_title_of_every_page(consoles):
@@ -278,7 +297,16 @@ def test_a_failure_is_in_the_title_of_every_page(consoles):
     hub.get(f"/runs/{run}")
     hub.sees(f"⚠ {run} has paused", "run-paused")
 
-    east.console.directory.approval_file(run).parent.mkdir()
+    east.post("/connection/way", {"by_files": "yes"})
+    consoles.check("east", run).submit(f"/runs/{run}/approve")
+    refusal = Sent.refusing(Code.BAD_TABLE, "", "survey", 1)
+    later = refusal.model_copy(update={"time": refusal.time + timedelta(seconds=1)})
+    log_of(east.console.directory, run).append(later)
+    east.get(f"/runs/{run}")
+    east.sees("Round 1: FG104", "site-refused")
+    east.get("/budget")
+    east.sees("A run has stopped")
+
     east.console.directory.approval_file(run).write_text("{", encoding="utf-8")
     assert east.get("/").status_code == 500
     east.sees("Restore it from a backup", "damaged")
@@ -303,3 +331,19 @@ def test_a_study_with_mistakes_never_replaces_the_last_sound_one(consoles):
     hub.submit("/propose")
     hub.sees("would refuse this plan", "cost-past-cap")
     assert hub.console.shown.runs() == []
+
+
+def test_the_demo_has_a_plan_waiting_that_its_suggestions_alone_can_approve(consoles, tmp_path):
+    _, sites = demo.prepare(tmp_path / "demo")
+    assert [folder.name for folder in sites] == [*SITES]
+    north = consoles.open("demo/north")
+    north.get("/")
+    north.sees("● A plan is waiting")
+    (run,) = north.console.plans()
+    north.get(f"/runs/{run}/columns")
+    for step in ("columns", "codes", "approve"):
+        north.submit(f"/runs/{run}/{step}")
+    table = flu_cohort()[1].query("site == 'citizen-2'")
+    rows = approved_rows(north, run)
+    assert rows.values[:, 0].round(9).tolist() == table["age"].tolist()
+    assert rows.outcomes[:, 0].tolist() == table["flu"].tolist()

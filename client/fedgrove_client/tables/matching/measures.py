@@ -12,48 +12,73 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
 
+class Unit(NamedTuple):
+    name: str
+    spellings: str
+    """A heading, a label or a study's `unit` may name it by any of these words."""
+
+    def is_named_in(self, text: str) -> bool:
+        return not set(self.spellings.split()).isdisjoint(words_of(text.lower()).split())
+
+
 class UnitChange(NamedTuple):
-    title: str
+    source: Unit
+    target: Unit
     conversion: Conversion
-    signs: str
-    """A heading in the first unit may have one of these words."""
-    needs: str
-    """A variable in the second unit has one of these words in its name, label or unit."""
+    quantities: str = ""
+    """Variables with one of these words are often in the target unit, without saying so."""
+    substance: str = ""
+    """Between mass and moles, the factor holds only for the substance in this word."""
+
+    @property
+    def title(self) -> str:
+        change = f"{self.source.name} to {self.target.name}"
+        return f"{self.substance}, {change}" if self.substance else change
+
+    def suits(self, about: str) -> bool:
+        """Tell whether a variable with this name, label and unit may be in the target unit."""
+        words = words_of(about.lower()).split()
+        if self.source.is_named_in(about) or (self.substance and self.substance not in words):
+            return False
+        is_usual = any(word in words for word in (*self.quantities.split(), self.substance))
+        return is_usual or self.target.is_named_in(about)
 
 
 def _scaled(site: float, study: float) -> Conversion:
     return Conversion(site=(0, site), study=(0, study))
 
 
+_CELSIUS = Unit("°C", "c degc celsius")
+_FAHRENHEIT = Unit("°F", "f degf fahrenheit")
+_YEARS = Unit("years", "year years yrs")
+_MONTHS = Unit("months", "month months mo")
+_DAYS = Unit("days", "day days")
+_KILOGRAMS = Unit("kg", "kg kilograms")
+_CENTIMETRES = Unit("cm", "cm")
+_METRES = Unit("metres", "m metres meters")
+_MASS = Unit("mg/dL", "mg mgdl")
+_MILLIMOLES = Unit("mmol/L", "mmol")
+_MICROMOLES = Unit("µmol/L", "umol µmol μmol")
+
 UNIT_CHANGES = (
-    UnitChange(
-        "°F to °C",
-        Conversion(site=(32, 212), study=(0, 100)),
-        "f degf fahrenheit",
-        "c celsius temp temperature",
-    ),
-    UnitChange(
-        "°C to °F",
-        Conversion(site=(0, 100), study=(32, 212)),
-        "c degc celsius",
-        "f fahrenheit temp temperature",
-    ),
-    UnitChange("months to years", _scaled(12, 1), "month months mo", "year years age"),
-    UnitChange("days to years", _scaled(365.25, 1), "day days", "year years age"),
-    UnitChange("years to days", _scaled(1, 365.25), "year years", "day days"),
-    UnitChange("months to days", _scaled(12, 365.25), "month months", "day days"),
-    UnitChange("pounds to kg", _scaled(1, 0.45359237), "lb lbs pounds", "kg weight"),
-    UnitChange("grams to kg", _scaled(1000, 1), "g grams", "kg weight"),
-    UnitChange("inches to cm", _scaled(1, 2.54), "in inch inches", "cm height"),
-    UnitChange("metres to cm", _scaled(1, 100), "m metres meters", "cm height"),
-    UnitChange("cm to metres", _scaled(100, 1), "cm", "m height"),
-    UnitChange("a fraction to per cent", _scaled(1, 100), "fraction", "percent"),
-    UnitChange("glucose, mg/dL to mmol/L", _scaled(18.016, 1), "mg", "glucose"),
-    UnitChange("glucose, mmol/L to mg/dL", _scaled(1, 18.016), "mmol", "glucose"),
-    UnitChange("cholesterol, mg/dL to mmol/L", _scaled(38.67, 1), "mg", "cholesterol hdl ldl"),
-    UnitChange("cholesterol, mmol/L to mg/dL", _scaled(1, 38.67), "mmol", "cholesterol hdl ldl"),
-    UnitChange("creatinine, mg/dL to µmol/L", _scaled(1, 88.42), "mg", "creatinine"),
-    UnitChange("creatinine, µmol/L to mg/dL", _scaled(88.42, 1), "umol µmol", "creatinine"),
+    UnitChange(_FAHRENHEIT, _CELSIUS, Conversion(site=(32, 212), study=(0, 100)), "temperature"),
+    UnitChange(_CELSIUS, _FAHRENHEIT, Conversion(site=(0, 100), study=(32, 212)), "temperature"),
+    UnitChange(_MONTHS, _YEARS, _scaled(12, 1), "age"),
+    UnitChange(_DAYS, _YEARS, _scaled(365.25, 1), "age"),
+    UnitChange(_YEARS, _DAYS, _scaled(1, 365.25)),
+    UnitChange(_MONTHS, _DAYS, _scaled(12, 365.25)),
+    UnitChange(Unit("pounds", "lb lbs pounds"), _KILOGRAMS, _scaled(1, 0.45359237), "weight"),
+    UnitChange(Unit("grams", "g grams"), _KILOGRAMS, _scaled(1000, 1), "weight"),
+    UnitChange(Unit("inches", "inch inches"), _CENTIMETRES, _scaled(1, 2.54), "height"),
+    UnitChange(_METRES, _CENTIMETRES, _scaled(1, 100), "height"),
+    UnitChange(_CENTIMETRES, _METRES, _scaled(100, 1), "height"),
+    UnitChange(Unit("a fraction", "fraction"), Unit("per cent", "percent"), _scaled(1, 100)),
+    UnitChange(_MASS, _MILLIMOLES, _scaled(18.016, 1), substance="glucose"),
+    UnitChange(_MILLIMOLES, _MASS, _scaled(1, 18.016), substance="glucose"),
+    UnitChange(_MASS, _MILLIMOLES, _scaled(38.67, 1), substance="cholesterol"),
+    UnitChange(_MILLIMOLES, _MASS, _scaled(1, 38.67), substance="cholesterol"),
+    UnitChange(_MASS, _MICROMOLES, _scaled(1, 88.42), substance="creatinine"),
+    UnitChange(_MICROMOLES, _MASS, _scaled(88.42, 1), substance="creatinine"),
 )
 
 
@@ -102,27 +127,24 @@ def match_measure(
 
 
 def _guess_unit(name: str, variable: Number, column: SurveyedColumn) -> Conversion | None:
-    """Suggest a change only if the values need one, and just one that suits the variable mends it.
-
-    Where several would, the heading must name the unit.
-    """
+    """Suggest a change that brings the values into range, if there is reason for just one."""
     values = [value for value in column.extremes if value not in column.customary_codes]
-    if all(_is_in_range(value, variable, None) for value in values):
-        return None
-    about = set(words_of(f"{name} {variable.label or ''} {variable.unit or ''}").split())
-    mending = [
+    about = f"{name} {variable.label or ''} {variable.unit or ''}"
+    possible = [
         change
         for change in UNIT_CHANGES
-        if about & set(change.needs.split())
+        if change.suits(about)
+        and not change.target.is_named_in(column.heading)
         and all(_is_in_range(value, variable, change.conversion) for value in values)
     ]
-    heading = set(words_of(column.heading).split())
-    named = [change for change in mending if heading & set(change.signs.split())]
-    # One mistyped cell is no reason to convert the rest, whose median would then be in range.
-    is_mostly_outside = column.median is not None and not _is_in_range(
-        column.median, variable, None
-    )
-    choices = named or (mending if is_mostly_outside else [])
+    named = [change for change in possible if change.source.is_named_in(column.heading)]
+    if all(_is_in_range(value, variable, None) for value in values):
+        # Pounds can pass for kilograms, so both sides naming their unit is reason enough.
+        choices = [change for change in named if change.target.is_named_in(about)]
+    elif column.median is not None and _is_in_range(column.median, variable, None):
+        choices = named  # one mistyped cell is no reason to convert the rest
+    else:
+        choices = named or possible
     return choices[0].conversion if len(choices) == 1 else None
 
 
