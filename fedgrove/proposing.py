@@ -6,12 +6,16 @@ It stands above the server's code, since a validation reads a model with the cli
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedgrove_server.state import runs
 from fedgrove_server.state.directory import CoordinatorDirectory
 from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.protocol.plan import WorkflowName
 from fedgrove_shared.study.definition import Study
+
+if TYPE_CHECKING:
+    from fedgrove_shared.synopsis.stored import Synopsis
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class RunOptions:
     model: Path | None = None
     """A validation tests this model."""
     against: str | None = None
+    synopsis: "Synopsis | None" = None
+    """The analyses start from this. `runs.submit` must be given it too."""
 
 
 def draft(directory: CoordinatorDirectory, study: Study, options: RunOptions) -> Proposal:
@@ -44,6 +50,7 @@ def draft(directory: CoordinatorDirectory, study: Study, options: RunOptions) ->
         deadline=options.deadline,
         workflow=options.workflow,
         frozen=frozen,
+        synopsis=options.synopsis,
     )
 
 

@@ -25,6 +25,7 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 def open_browser():
     """Yield Chromium, or Firefox if FEDGROVE_FIREFOX gives its program's path."""
     flags = ["--disable-gpu", "--no-proxy-server", "--disable-smooth-scrolling"]
+    flags += ["--renderer-process-limit=1", "--disable-site-isolation-trials", "--in-process-gpu"]
     flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with sync_playwright() as playwright:
         if program := os.environ.get("FEDGROVE_FIREFOX"):

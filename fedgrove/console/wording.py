@@ -33,6 +33,8 @@ _REWORDINGS = {
     r"own address with --listen": "own address under Connection",
     r"--listen takes": "This machine's own address is",
     r"the same command answers the request": "give the request again",
+    r"Leave out --synopsis": "Start from no earlier synopsis",
+    r"or run `describe` again": "or describe the cohort again",
     r"--effect needs": "An effect needs",
 }
 

@@ -8,6 +8,7 @@ from fedgrove_client.state.peers import KeyStanding
 from fedgrove_client.tables.findings import some
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.service.text import printable
 from fedgrove_shared.workflows import workflow_of
 
 
@@ -15,6 +16,7 @@ class Fact(NamedTuple):
     question: str
     answer: str
     detail: str
+    """It may have several lines."""
     tone: Literal["plain", "caution", "bad"] = "plain"
 
 
@@ -24,7 +26,7 @@ def key_facts(
     """`other_runs` is the site's ledger without this run, which would be charged to `cohort`."""
     purpose, *more = workflow_of(plan).purpose()
     return [
-        Fact("What is it for?", purpose, " ".join(more)),
+        Fact("What is it for?", purpose, "\n".join(map(printable, more))),
         _what_leaves(plan),
         _cost(plan, other_runs, cohort),
         _protected_unit(plan),
@@ -36,7 +38,7 @@ def _what_leaves(plan: Plan) -> Fact:
     study = plan.study
     question = "What leaves this site?"
     answer = "Only sums over your patients. No record, id or prediction leaves."
-    variables = f"The sums are of {some([*study.features, *study.outcomes])}."
+    variables = f"The sums are of {printable(some([*study.features, *study.outcomes]))}."
     if study.report.by_site:
         detail = f"{variables} The coordinator also sees some figures for this site by name."
         return Fact(question, answer, detail, "caution")

@@ -56,6 +56,7 @@ def propose(
     ] = None,
 ) -> None:
     """Make a plan: one run of a study, with its sites and their public keys."""
+    from fedgrove import proposing
     from fedgrove_server.aggregation.forecast import noise_lines
     from fedgrove_server.service.spending import refusal_warnings, spending_after, spending_lines
     from fedgrove_server.state import runs
@@ -84,34 +85,23 @@ def propose(
             raise UserError(f"{out} exists and is not a plan. Choose another name.") from None
     seconds = None if deadline is None else parse_duration(deadline)
     loaded = load_study(study)
-    frozen = None
-    if validate:
-        from fedgrove_client.model.files import load_coordinator_model
-        from fedgrove_shared.stages.validate.frozen_model import freeze, study_for
-
-        model = load_coordinator_model(validate)
-        loaded = study_for(model.study, loaded, against)
-        frozen = freeze(model, against)
     directory = directory_at(folder)
     earlier = runs.synopsis_of(directory, synopsis) if synopsis else None
-    run = runs.propose(
-        directory,
-        loaded,
-        site or (),
+    options = proposing.RunOptions(
+        workflow=chosen[0] if chosen else "train",
+        sites=site or (),
         quorum=quorum,
         deadline=seconds,
-        workflow=chosen[0] if chosen else "train",
-        frozen=frozen,
+        model=validate,
+        against=against,
         synopsis=earlier,
     )
+    run = runs.submit(directory, proposing.draft(directory, loaded, options), earlier)
     proposal = run.proposal
     if out:
         storage.save(out, proposal)
-    named = {name for members in proposal.study.environments.values() for name in members}
-    if absent := sorted(named - set(proposal.plan.sites)):
-        typer.echo(f"Note: named in the study, and not in the plan: {', '.join(absent)}.", err=True)
-    if deadline and proposal.plan.min_members == len(proposal.sites):
-        typer.echo("Note: the quorum is all the sites, so the deadline drops no one.", err=True)
+    for remark in proposing.remarks(proposal):
+        typer.echo(remark, err=True)
     typer.echo(paragraphs([noise_lines(proposal.plan)]))
     if earlier:
         print_widenings(proposal.plan, earlier)

@@ -23,6 +23,7 @@ from fedgrove_server.state.runs import StoredRun
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.service.text import Line
+from fedgrove_shared.synopsis.stored import Synopsis
 
 
 class ShownDirectory(CoordinatorDirectory):
@@ -55,6 +56,9 @@ class Preview:
     noise: list[Line]
     spending: dict[str, Spending]
     remarks: list[str]
+    synopsis: Synopsis | None
+    widenings: dict[str, float]
+    """By analysis, noise will make its intervals so many times as wide, by the synopsis."""
     token: str = field(default_factory=partial(secrets.token_hex, 8))
 
 

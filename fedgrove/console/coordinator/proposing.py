@@ -9,12 +9,14 @@ from fedgrove.console.forms import Form
 from fedgrove.console.jobs import Done
 from fedgrove.console.pages import Elsewhere, Page, Routes
 from fedgrove_server.aggregation.forecast import noise_lines
+from fedgrove_server.service.explorations import synopsis_of
 from fedgrove_server.service.spending import UNKNOWN, forecast_spending, refusal_warnings
 from fedgrove_server.state import runs
 from fedgrove_server.state.study_draft import StudyDraft
 from fedgrove_shared.duration import parse_duration
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.storage import MAX_DOCUMENT_BYTES
+from fedgrove_shared.synopsis.stored import load_synopsis
 from fedgrove_shared.workflows import WORKFLOWS
 
 routes = Routes()
@@ -75,7 +77,9 @@ def choosing(hub: CoordinatorConsole) -> Page | Elsewhere:
         study=loaded,
         sites=[*hub.shown.sites()],
         models=[run.name for run in finished if run.proposal.workflow == "train"],
-        synopses=[run.name for run in finished if run.proposal.workflow == "describe"],
+        synopses=[
+            run.name for run in finished if synopsis_of(run) and run.proposal.study.privacy.noise
+        ],
         earlier=hub.preview.form if hub.preview else None,
     )
 
@@ -83,10 +87,18 @@ def choosing(hub: CoordinatorConsole) -> Page | Elsewhere:
 @routes.action("/propose", "Working out the cost")
 def preview(hub: CoordinatorConsole, form: Form) -> Done:
     directory = hub.directory
-    proposal = proposing.draft(directory, StudyDraft(directory).study(), _options(hub, form))
+    options = _options(hub, form)
+    proposal = proposing.draft(directory, StudyDraft(directory).study(), options)
     spending = forecast_spending(directory, proposal.sites, proposal.plan.epsilon, hub.shown.runs())
     remarks = [*refusal_warnings(spending), *proposing.remarks(proposal)]
-    hub.preview = Preview(proposal, form, [*noise_lines(proposal.plan)], spending, remarks)
+    widenings = {}
+    if options.synopsis:
+        from fedgrove_shared.analysis import reuse  # which is slow to load
+
+        widenings = reuse.widenings(proposal.plan, options.synopsis)
+        remarks += reuse.shortfalls(proposal.plan, widenings)
+    noise = [*noise_lines(proposal.plan)]
+    hub.preview = Preview(proposal, form, noise, spending, remarks, options.synopsis, widenings)
     return Done("/propose/cost")
 
 
@@ -96,7 +108,9 @@ def _options(hub: CoordinatorConsole, form: Form) -> proposing.RunOptions:
     if not form.all("sites"):
         raise UserError("Tick the sites that take part. A study needs at least two.")
     is_validation = workflow.name == "validate"
+    earlier = form.text("synopsis") if workflow.name == "analyse" else ""
     return proposing.RunOptions(
+        synopsis=load_synopsis(hub.run(earlier).results) if earlier else None,
         workflow=workflow.name,
         sites=form.all("sites"),
         quorum=form.whole_number("quorum", "The quorum"),
@@ -118,7 +132,7 @@ def propose(hub: CoordinatorConsole, form: Form) -> Done:
     shown = hub.preview
     if shown is None or shown.token != form.text("token"):
         raise UserError("Nothing was proposed, since that page showed an earlier plan.")
-    run = runs.submit(hub.directory, shown.proposal)
+    run = runs.submit(hub.directory, shown.proposal, shown.synopsis)
     hub.preview = None
     if run.name != shown.proposal.run:
         return Done(f"/runs/{run.name}", f"{run.name} is the same plan, and is still open.")

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from fedgrove_server.aggregation.checkpoints import Checkpoints
 from fedgrove_server.state.attendance import Attendance
@@ -259,10 +259,3 @@ def submit(
         synopsis.save(run.folder / "synopsis")
     storage.save(run.plan_file, proposal, durable=True)
     return run
-
-
-def propose(
-    directory: CoordinatorDirectory, study: Study, names: Sequence[str] = (), **options: Any
-) -> StoredRun:
-    """Draft a plan and submit it. The options are those of `draft`."""
-    return submit(directory, draft(directory, study, names, **options), options.get("synopsis"))

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import date, timedelta
 
 import pandas as pd
+import pytest
 
 from console_study import SITES, STUDY, in_local_terms
 from consortium import wait_until
@@ -26,7 +27,7 @@ def approved_rows(visitor, run):
     return load_snapshot(directory.snapshot_file(run), directory.approval(run).mapping)
 
 
-def test_a_study_is_described_by_files_and_its_synopsis_explored(consoles):
+def test_a_study_is_described_by_files_and_then_explored_and_analysed(consoles):
     hub = consoles.hub
     east, _ = consoles.enrol()
     east.get("/connection")
@@ -62,6 +63,20 @@ def test_a_study_is_described_by_files_and_its_synopsis_explored(consoles):
     hub.sees("ill ~ age + cough, the effect of cough", "explore")
     effects = hub.get(f"/runs/{run}/results/explored/1/effects.csv").text
     assert "risk_difference" in effects
+
+    analysis = '[[analysis]]\nname = "main"\nformula = "ill ~ age + cough"\n'
+    hub.post("/study", {"text": STUDY + analysis})
+    hub.get("/propose")
+    hub.sees("Run the analyses", "propose-analyses")
+    hub.submit("/propose", workflow="analyse", synopsis=run)
+    hub.sees("times as wide", "cost-analyses")
+    assert hub.console.preview.spending["east"].before == pytest.approx(4, abs=0.01)
+    analysed = consoles.propose(STUDY + analysis, workflow="analyse", synopsis=run)
+    east.sees("ε = 1 for each patient", "terms-analyses")
+    consoles.approve(analysed)
+    consoles.finish(analysed)
+    hub.get(f"/runs/{analysed}")
+    assert b"cough = yes" in dict(hub.downloads(".csv"))["coefficients.csv"]
 
 
 def test_each_problem_is_shown_and_a_corrected_table_keeps_its_matches(consoles):
