@@ -34,7 +34,7 @@ NAVIGATION = {
     ],
     "Reference": [
         *_pages("reference/generated", "commands study-file methods mapping python json codes"),
-        *_pages("reference", "files tables expressions sums network"),
+        *_pages("reference", "files tables expressions sums network console"),
         "CHANGELOG",
     ],
     "Examples": ["examples/*/README"],

@@ -14,6 +14,9 @@ from consortium import PATIENCE_SECONDS, direct_environment
 from fedgrove.console.pages import style_sheet
 
 AXE = Path(sys.prefix, "node_modules/axe-core/axe.min.js")
+FIREFOX = os.environ.get("FEDGROVE_FIREFOX")
+"""This is the path of a Firefox to use in place of Chromium. Only its foremost window takes Enter
+and Space, so there a control is reached with Tab and then clicked."""
 PHONE = 390
 DESK = 1000
 MOST_TABS = 120
@@ -23,13 +26,12 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 @contextmanager
 def open_browser():
-    """Yield Chromium, or Firefox if FEDGROVE_FIREFOX gives its program's path."""
     flags = ["--disable-gpu", "--no-proxy-server", "--disable-smooth-scrolling"]
     flags += ["--renderer-process-limit=1", "--disable-site-isolation-trials", "--in-process-gpu"]
     flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with sync_playwright() as playwright:
-        if program := os.environ.get("FEDGROVE_FIREFOX"):
-            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+        if FIREFOX:
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
         else:
             program = shutil.which("chromium")
             browser = playwright.chromium.launch(executable_path=program, args=flags)
@@ -110,18 +112,24 @@ class Person:
 
     def presses(self, name):
         """Follow the link, or press the button, whose words start so."""
-        self._reach(self._control(name))
-        with self.page.expect_navigation():
-            self.page.keyboard.press("Enter")
+        control = self._control(name)
+        self._reach(control)
+        # Playwright misses some of Firefox's navigations, so the page that is left gets a mark.
+        self.page.evaluate("document.body.dataset.left = ''")
+        self._activate(control)
+        self.page.locator("body:not([data-left])").wait_for()
 
-    def unfolds(self, name):
-        self._reach(self.page.locator("summary", has_text=name).first)
-        self.page.keyboard.press("Enter")
+    def _activate(self, control, key="Enter"):
+        if FIREFOX:
+            control.evaluate("control => control.click()")
+        else:
+            self.page.keyboard.press(key)
 
     def downloads(self, name, folder):
-        self._reach(self._control(name))
+        control = self._control(name)
+        self._reach(control)
         with self.page.expect_download() as download:
-            self.page.keyboard.press("Enter")
+            self._activate(control)
         path = folder / download.value.suggested_filename
         download.value.save_as(path)
         return path
@@ -139,12 +147,14 @@ class Person:
         self.page.keyboard.insert_text(text)
 
     def ticks(self, label):
-        self._field(label)
-        self.page.keyboard.press("Space")
+        self._activate(self._field(label), "Space")
 
     def selects(self, label, option):
         field = self._field(label)
-        self.page.keyboard.type(option)
+        if FIREFOX:
+            field.select_option(label=option)
+        else:
+            self.page.keyboard.type(option)
         assert field.locator("option:checked").inner_text().startswith(option)
 
     def chooses(self, label, *files):

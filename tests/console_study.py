@@ -92,6 +92,7 @@ def enrol(study):
         assert site.reads("#coordinator-fingerprint") == ours
         study.fingerprints[name] = site.reads("#own-fingerprint")
     # No one reloads a page: each site appears by itself.
+    hub.sees(study.fingerprints[SITES[-1]])
     for name, fingerprint in study.fingerprints.items():
         hub.ticks(f"{name} {fingerprint}")
     hub.sees_title("Asking to be admitted")

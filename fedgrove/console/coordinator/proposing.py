@@ -108,7 +108,9 @@ def _options(hub: CoordinatorConsole, form: Form) -> proposing.RunOptions:
     if not form.all("sites"):
         raise UserError("Tick the sites that take part. A study needs at least two.")
     is_validation = workflow.name == "validate"
-    earlier = form.text("synopsis") if workflow.name == "analyse" else ""
+    earlier = form.text("synopsis")
+    if earlier and workflow.name != "analyse":
+        raise UserError("Only the analyses start from a synopsis. Choose them, or no synopsis.")
     return proposing.RunOptions(
         synopsis=load_synopsis(hub.run(earlier).results) if earlier else None,
         workflow=workflow.name,

@@ -23,7 +23,7 @@ def test_a_coordinator_and_three_sites_go_from_empty_folders_to_reports(tmp_path
         console_study.enrol(study)
         console_study.propose(study)
         console_study.approve_in_local_terms(study, tables["north"])
-        hub.sees("Yet to approve: east, south.")
+        hub.sees("Yet to approve: east, south.", "run-part-approved")
         for name in ("east", "south"):
             console_study.approve(study, name, tables[name])
         console_study.finish(study)

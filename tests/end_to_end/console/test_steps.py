@@ -10,12 +10,13 @@ import pandas as pd
 import pytest
 
 from console_study import SITES, STUDY, in_local_terms
-from consortium import wait_until
+from consortium import free_port, wait_until
 from fedgrove.console import demo, pages
 from fedgrove_client.guard.sent_log import Sent
 from fedgrove_client.service import approving
 from fedgrove_client.state.budget import log_of
 from fedgrove_client.state.contact import Contact
+from fedgrove_client.state.directory import Secrets
 from fedgrove_client.state.snapshot import load_snapshot
 from fedgrove_server.state.runs import Progress
 from fedgrove_shared.protocol.codes import Code
@@ -68,7 +69,9 @@ def test_a_study_is_described_by_files_and_then_explored_and_analysed(consoles):
     hub.post("/study", {"text": STUDY + analysis})
     hub.get("/propose")
     hub.sees("Run the analyses", "propose-analyses")
-    hub.submit("/propose", workflow="analyse", synopsis=run)
+    hub.submit("/propose", synopsis=run)
+    hub.sees("Only the analyses start from a synopsis")
+    hub.submit("/propose", workflow="analyse")
     hub.sees("times as wide", "cost-analyses")
     assert hub.console.preview.spending["east"].before == pytest.approx(4, abs=0.01)
     analysed = consoles.propose(STUDY + analysis, workflow="analyse", synopsis=run)
@@ -362,3 +365,55 @@ def test_the_demo_has_a_plan_waiting_that_its_suggestions_alone_can_approve(cons
     rows = approved_rows(north, run)
     assert rows.values[:, 0].round(9).tolist() == table["age"].tolist()
     assert rows.outcomes[:, 0].tolist() == table["flu"].tolist()
+
+
+def test_a_coordinator_moves_renews_dismisses_and_revokes(consoles):
+    hub = consoles.hub
+    east, _ = consoles.enrol()
+    before = hub.console.directory.server_file.read_bytes()
+    hub.post("/connection/renew")
+    assert hub.console.directory.server_file.read_bytes() != before
+    port = free_port()
+    hub.submit("/connection", port=str(port))
+    hub.sees("Send each site the new invitation")
+    hub.post("/connection/check")
+    hub.sees(f"Port {port} is free", "hub-checked")
+
+    invitation = {"invitation": ("invite.json", hub.get("/invite.json").content)}
+    east.post("/connection/invitation", {"fingerprint": "0" * 32}, invitation)
+    east.sees("That invitation has another fingerprint")
+    assert east.console.directory.invite.port != port
+    fingerprint = hub.console.directory.invite.fingerprint
+    east.post("/connection/invitation", {"fingerprint": fingerprint}, invitation)
+    assert east.console.directory.invite.port == port
+
+    impostor = Secrets(name="east", seed="ab" * 32).public
+    hub.console.directory.applicants.add(impostor)
+    hub.post("/sites/admit", {"fingerprint": impostor.fingerprint})
+    hub.sees("Another key already has the name east")
+    hub.post("/sites/dismiss", {"fingerprint": impostor.fingerprint})
+    assert hub.console.directory.applicants.waiting() == []
+    hub.submit("/sites/revoke", site="north")
+    hub.sees("You have revoked north", "revoked")
+    assert [*hub.console.directory.sites()] == ["east"]
+
+
+def test_a_redcap_export_is_matched_by_its_dictionary(consoles):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    dictionary = """Variable / Field Name,Form Name,Field Type,Field Label,Choices
+id,visit,text,Record,
+age,visit,text,Age,
+sex,visit,radio,Sex,"1, male | 2, female"
+cough,visit,yesno,Cough,
+temperature,visit,text,Temperature,
+ill,visit,yesno,Ill,
+"""
+    table = consoles.tables["east"]
+    export = table.assign(sex=table["sex"].map({"male": 1, "female": 2})).to_csv(index=False)
+    files = {"table": ("export.csv", export), "dictionary": ("dictionary.csv", dictionary)}
+    east.post(f"/runs/{run}/upload", files=files)
+    east.submit(f"/runs/{run}/check")
+    assert east.console.checks[run].variables["sex"].levels == dict(table["sex"].value_counts())
+    east.submit(f"/runs/{run}/approve")
+    east.sees(f"You have approved {run}")

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import httpx
+
 from cohorts import small_study, small_table
 from consortium import HOST, attempt, direct_environment, free_port, wait_until, write_study
 from manual_pages import ROOT, commands
@@ -54,8 +56,11 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
 
     def serve(name, where):
         command = [sys.executable, "-m", "fedgrove", *reader.words(name, where)]
-        output = running.enter_context((where / "output").open("wb"))
-        process = subprocess.Popen(command, cwd=where, env=direct_environment(), stderr=output)
+        command += ["--no-browser"] if name.endswith("console") else []
+        output = running.enter_context((where / "output").open("ab"))
+        process = subprocess.Popen(
+            command, cwd=where, env=direct_environment(), stdout=output, stderr=output
+        )
         running.callback(process.wait)
         running.callback(process.terminate)
         return process
@@ -63,7 +68,7 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
     def join(*sites):
         for site in sites:
             do("site join", site)
-            servers.append(serve("site serve", site))
+            servers.append(serve("site console" if site == east else "site serve", site))
         assert sites[-1].name in do("coordinator list")
         do("coordinator admit")
 
@@ -78,6 +83,7 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         do("coordinator check")
         servers = [serve("coordinator serve", centre)]
         wait_until(lambda: b"Serving" in (centre / "output").read_bytes(), "the coordinator")
+        serve("coordinator console", centre)
         join(north, south)
         reader.commands["site confirm"][-1] = re.search(r"\((.+?)\)", do("site status", south))[1]
         do("site confirm", north)
@@ -93,12 +99,19 @@ def test_the_two_guides_take_a_study_from_nothing_to_results(tmp_path):
         assert "for plans like flu-1: in force" in do("site standing show", north)
         do("site standing end", north)
 
+        # The console works beside the `serve` that was already running.
+        address = wait_until(lambda: re.search(rb"(?m)^http\S+", (centre / "output").read_bytes()))
+        with httpx.Client(trust_env=False, timeout=None) as browser:
+            wait_until(lambda: "Open to sites" in browser.get(address[0].decode()).text)
+            assert "2 of 2" in browser.get(address[0].decode()).text
+
         join(east)
         do("coordinator deliver")
         do("site approve --model-only", east)
         wait_until(lambda: any(east.glob("ward/runs/flu-1/**/predictions.csv")), "the late site")
 
         propose_and_approve()
+        do("site decline", east)
         do("coordinator drop")
         do("coordinator cancel")
         do("site withdraw", north)
