@@ -126,8 +126,10 @@ class Console(ABC):
     @contextmanager
     def running(self) -> Iterator[None]:
         with self.serving.kept_up():
-            # Every plan is read now, or the first page would wait for that. It names a damaged one.
-            with suppress(UserError, OSError):
+            # The first page would otherwise wait for what every page needs.
+            for template in ("page.html", "parts.html", f"{self.role}/parts.html"):
+                _templates().get_template(template)
+            with suppress(UserError, OSError):  # that page will name a damaged file
                 list(self.alerts() if self.is_set_up() else ())
             yield
 

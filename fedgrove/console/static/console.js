@@ -3,6 +3,8 @@
 
 const LOOK_MILLISECONDS = 1500;
 const NOTICE_MILLISECONDS = 30000;
+const STOPPED =
+  "The console has stopped. Nothing is lost. Start it again, and open the new address that it prints.";
 const ownTitle = document.body.dataset.title;
 const liveParts = [...document.querySelectorAll("[data-live]")];
 const asServed = new Map(liveParts.map((part) => [part.id, part.innerHTML]));
@@ -46,6 +48,7 @@ async function keepLooking() {
     stopped.hidden = true;
   } catch {
     stopped.hidden = false;
+    stopped.textContent ||= STOPPED;
     document.title = `⚠ Console stopped · ${ownTitle}`;
   }
   setTimeout(keepLooking, pause);
