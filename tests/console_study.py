@@ -59,7 +59,7 @@ def consoles(folder, browser, inspect):
             for name, role in roles.items()
         }
         window = running.enter_context(
-            browser.new_context(viewport={"width": PHONE, "height": 400})
+            browser.new_context(viewport={"width": PHONE, "height": 400}, reduced_motion="reduce")
         )
         people = {
             name: Person(window, process.address(), inspect, uses_tab=name in ("hub", "north"))

@@ -128,11 +128,15 @@ class Consoles(ExitStack):
         return [self.sites[name] for name in names]
 
     def propose(self, study=STUDY, **choices):
-        """Propose a run, give each site its plan, and return its name."""
         hub = self.hub
         hub.post("/study", {"text": study})
         hub.get("/propose")
         hub.submit("/propose", **choices)
+        return self.hand_out()
+
+    def hand_out(self):
+        """Propose the run whose cost is shown, give each site its plan, and return its name."""
+        hub = self.hub
         run = hub.console.preview.proposal.run
         hub.submit("/propose/cost")
         plan = hub.get(f"/runs/{run}/plan.json").content

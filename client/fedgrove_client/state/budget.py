@@ -20,7 +20,7 @@ _REMEDY = (
     "copy of that file, or ask the coordinator to go on without this site. With `fedgrove site "
     "approve --model-only` it still receives the model."
 )
-_CAPS_FILE = "caps.json"
+CAPS_FILE = "caps.json"
 
 
 class _Caps(Schema):
@@ -110,7 +110,7 @@ def set_cap(directory: SiteDirectory, cohort: str, cap: float) -> None:
         raise UserError(f"A cap is an ε from 0 to {MAX_CAP:g}.")
     with directory.lock:
         caps = _Caps(caps={**_read_caps(directory), cohort: cap})
-        storage.save(directory.folder / _CAPS_FILE, caps, durable=True)
+        storage.save(directory.folder / CAPS_FILE, caps, durable=True)
 
 
 def announced_cap(directory: SiteDirectory) -> float | None:
@@ -125,7 +125,7 @@ def announced_cap(directory: SiteDirectory) -> float | None:
 
 
 def _read_caps(directory: SiteDirectory) -> dict[str, float]:
-    path = directory.folder / _CAPS_FILE
+    path = directory.folder / CAPS_FILE
     try:
         return storage.load(path, _Caps).caps if path.exists() else {}
     except UserError as error:

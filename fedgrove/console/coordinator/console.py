@@ -57,8 +57,8 @@ class Preview:
     spending: dict[str, Spending]
     remarks: list[str]
     synopsis: Synopsis | None
-    widenings: dict[str, float]
-    """By analysis, noise will make its intervals so many times as wide, by the synopsis."""
+    widenings: list[str]
+    """These lines say how much the noise will widen each analysis's intervals."""
     token: str = field(default_factory=partial(secrets.token_hex, 8))
 
 

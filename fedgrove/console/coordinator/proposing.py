@@ -6,7 +6,7 @@ from fedgrove import proposing
 from fedgrove.console.coordinator.console import CoordinatorConsole, Preview
 from fedgrove.console.downloads import download
 from fedgrove.console.forms import Form
-from fedgrove.console.jobs import Done
+from fedgrove.console.jobs import Done, begin_step
 from fedgrove.console.pages import Elsewhere, Page, Routes
 from fedgrove_server.aggregation.forecast import noise_lines
 from fedgrove_server.service.explorations import synopsis_of
@@ -91,12 +91,15 @@ def preview(hub: CoordinatorConsole, form: Form) -> Done:
     proposal = proposing.draft(directory, StudyDraft(directory).study(), options)
     spending = forecast_spending(directory, proposal.sites, proposal.plan.epsilon, hub.shown.runs())
     remarks = [*refusal_warnings(spending), *proposing.remarks(proposal)]
-    widenings = {}
+    widenings = []
     if options.synopsis:
-        from fedgrove_shared.analysis import reuse  # which is slow to load
+        from fedgrove_simulation import protocol_forecast  # which is slow to load
 
-        widenings = reuse.widenings(proposal.plan, options.synopsis)
-        remarks += reuse.shortfalls(proposal.plan, widenings)
+        begin_step("Rehearsing the analyses on the synopsis")
+        by_analysis = protocol_forecast.widenings(proposal.plan, options.synopsis)
+        widenings = [*protocol_forecast.widening_lines(by_analysis)]
+        shortfalls = protocol_forecast.shortfalls(proposal.plan, by_analysis)
+        remarks += [f"Warning: {shortfall}" for shortfall in shortfalls]
     noise = [*noise_lines(proposal.plan)]
     hub.preview = Preview(proposal, form, noise, spending, remarks, options.synopsis, widenings)
     return Done("/propose/cost")

@@ -9,7 +9,7 @@ from fedgrove_client.guard.sent_account import account_sections
 from fedgrove_client.guard.sent_log import SENT_FILE, read_sent
 from fedgrove_client.service.budget_text import entry_text
 from fedgrove_client.service.standing_text import standing_lines
-from fedgrove_client.state.budget import read_ledger, set_cap
+from fedgrove_client.state.budget import set_cap
 from fedgrove_client.state.peers import KeyStanding, confirm_keys, key_standings
 from fedgrove_client.state.standing import standing_approvals
 from fedgrove_shared.protocol.enrolment import SiteKeys
@@ -24,7 +24,7 @@ def budget(site: SiteConsole) -> Page:
         folder = granted.basis.table.parent
         lines = standing_lines(site.shown, granted)
         standing.append((granted, [(depth, without_folder(text, folder)) for depth, text in lines]))
-    ledger = read_ledger(site.shown)
+    ledger = site.shown.ledger()
     return Page("site/budget.html", ledger=ledger, entry_text=entry_text, standing=standing)
 
 

@@ -11,12 +11,14 @@ from typing import ClassVar
 from starlette.exceptions import HTTPException
 
 from fedgrove.console.pages import Alert, Console
-from fedgrove.console.remembering import Remembered
+from fedgrove.console.remembering import Remembered, stamp_of
 from fedgrove.console.serving import serve_site
+from fedgrove_client.guard.ledger import Ledger
 from fedgrove_client.guard.sent_log import SENT_FILE, Sent
 from fedgrove_client.service.approving import Choices, Review
 from fedgrove_client.service.plans import PlanStatus, plan_statuses
 from fedgrove_client.state import standing
+from fedgrove_client.state.budget import CAPS_FILE, read_ledger
 from fedgrove_client.state.contact import Contact
 from fedgrove_client.state.directory import Approval, SiteDirectory
 from fedgrove_client.state.drafts import Draft, Drafts
@@ -35,6 +37,7 @@ class ShownDirectory(SiteDirectory):
         self._offers = Remembered[Offers]()
         self._approvals = Remembered[Approval]()
         self._logs = Remembered[list[Sent]]()
+        self._ledgers = Remembered[Ledger]()
 
     @property
     def offers(self) -> Offers:
@@ -45,6 +48,14 @@ class ShownDirectory(SiteDirectory):
 
     def sent_in(self, run: str) -> list[Sent]:
         return self._logs.of_file(self.results(run) / SENT_FILE, partial(super().sent_in, run))
+
+    def ledger(self) -> Ledger:
+        """Give the ledger, read again whenever an approval, an account, a log or a cap changes."""
+        accounts = [*self.ledger_folder.glob("*")]
+        logs = (self.results(account.name) / SENT_FILE for account in accounts)
+        sources = [self.folder / CAPS_FILE, *self.folder.glob("approved/*"), *accounts, *logs]
+        stamp = [stamp_of(path) for path in sources]
+        return self._ledgers.under("ledger", tuple(stamp), partial(read_ledger, self))
 
 
 @dataclass

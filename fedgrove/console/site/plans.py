@@ -16,7 +16,6 @@ from fedgrove_client.service.key_facts import key_facts
 from fedgrove_client.service.plans import receive_plan
 from fedgrove_client.service.terms import term_sections
 from fedgrove_client.state import approvals, decisions, delivery
-from fedgrove_client.state.budget import read_ledger
 from fedgrove_client.state.drafts import require_table
 from fedgrove_client.state.peers import standings
 from fedgrove_shared.errors import UserError
@@ -79,7 +78,7 @@ def agreement_of(
 ) -> dict[str, Any]:
     """Give what each page shows of a plan's terms."""
     peers = standings(site.shown, proposal)
-    other_runs = read_ledger(site.shown).without(proposal.run)
+    other_runs = site.shown.ledger().without(proposal.run)
     cohort = approvals.cohort_for(site.shown, proposal.run, cohort)
     return {
         "facts": key_facts(proposal.plan, peers, other_runs, cohort),
