@@ -21,7 +21,7 @@ from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.stages.stage import Results
 from fedgrove_shared.synopsis.stored import SYNOPSIS_FOLDER
-from fedgrove_shared.synopsis.table import HEADCOUNT
+from fedgrove_shared.synopsis.table import HEADCOUNT, Table1
 from fedgrove_shared.workflows.analyse import ANALYSED
 
 ANALYSES_FILE = "analyses.csv"
@@ -54,7 +54,7 @@ def write_analyses(
         record=record,
         simulated=simulated,
         analyses=findings,
-        table_one=analysed.table,
+        table_one=_without_places(analysed.table),
         headcount=headcount(analysed.table),
         took_part=everyone and everyone.value,
         flow_counts=analysed.flow,
@@ -64,6 +64,13 @@ def write_analyses(
     )
     headlines = {finding.analysis.name: sentences.headline(finding) for finding in findings}
     return ProtocolSummary(**dict(record), findings=headlines)
+
+
+def _without_places(table: Table1) -> Table1:
+    """Return Table 1 without its columns for sites and environments, which can be very many."""
+    places = ("site", "environment")
+    groups = {heading: one for heading, one in table.groups.items() if heading not in places}
+    return table._replace(groups=groups)
 
 
 def _tables(findings: Sequence[Finding]) -> dict[str, list[Line]]:

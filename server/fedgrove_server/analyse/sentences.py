@@ -29,7 +29,7 @@ def headline(finding: Finding) -> str:
             test = finding.tests[0]
             if test["p_value"] is None:
                 return f"The curve in {first[0].name} is {test['note']}."
-            return f"For {outcome}, the test of {test['term']} gives {_p(test)}."
+            return f"For {outcome}, the test of {test['term']} gives {p_words(test)}."
         named = [
             (_term_title(finding.coefficients[place]), measure, finding.coefficients[place])
             for place, coefficient in finding.terms.coefficients.items()
@@ -82,11 +82,14 @@ def _term_title(line: Line) -> str:
 def _estimate(line: Line, key: str) -> str:
     if line[key] is None:
         return str(line["note"])
-    value, low, high = (figures(float(line[end] or 0)) for end in (key, "low", "high"))
-    remarks = [f"{low} to {high}", *([_p(line)] if line["p_value"] is not None else [])]
+    is_risk = line.get("measure") == "risk_difference"
+    scale = 100 if is_risk else 1
+    value, low, high = (figures(scale * float(line[end] or 0)) for end in (key, "low", "high"))
+    value += " percentage points" if is_risk else ""
+    remarks = [f"{low} to {high}", *([p_words(line)] if line["p_value"] is not None else [])]
     return f"{value} ({'; '.join(remarks + ['unsure'] * bool(line['note']))})"
 
 
-def _p(line: Line) -> str:
+def p_words(line: Line) -> str:
     text = p_text(float(line["p_value"] or 0))
     return f"p {text[0]} {text[1:]}" if text.startswith("<") else f"p = {text}"

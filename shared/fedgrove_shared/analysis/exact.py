@@ -41,6 +41,7 @@ from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.small_counts import SLACK, is_small, to_tens
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.tabulate.coordinator import counted_table, request_for
+from fedgrove_shared.synopsis.table import HEADCOUNT
 
 MOST_STEPS = 2 * MAX_ROUNDS - 2
 """An analysis is given up before it could take the run past the sites' limit."""
@@ -79,7 +80,18 @@ def run(federation: Federation) -> Analysed:
         ask({})
     people = round(overlaps[0, 0])
     table, _ = counted_table(rounds[0], tabulate, plan, people, federation.absent)
-    return Analysed(list(results.values()), table, flow_of(counted), None)
+    everyone = table.overall[HEADCOUNT]
+    most = everyone.value if everyone else np.inf
+    within = [_at_most(result, most) for result in results.values()]
+    return Analysed(within, table, flow_of(counted), None)
+
+
+def _at_most(result: Result, everyone: float) -> Result:
+    """Return the result, with no count rounded up past the number that Table 1 shows."""
+    if result.fit is None:
+        return result
+    counts = Headcounts(*(count and min(count, everyone) for count in result.fit.counts))  # type: ignore[arg-type]
+    return result._replace(fit=replace(result.fit, counts=counts))
 
 
 def _result(

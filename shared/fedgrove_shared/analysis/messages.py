@@ -29,7 +29,8 @@ from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.dimensions import Dimensions
 
 HEADCOUNT_WEIGHT = 0.5
-"""This is beside the weights of a regression's survey."""
+RECOUNT_WEIGHT = 0.1
+"""These are beside the weights of a regression's survey, and of its last step."""
 
 T = TypeVar("T")
 
@@ -172,6 +173,8 @@ class NoisyPart(Schema):
             statistics["people"] = Statistic("people", (1,), 1, HEADCOUNT_WEIGHT)
         if self.step:
             statistics = self.step.statistics(single)
+        if self.is_last:
+            statistics["people"] = Statistic("people", (1,), 1, RECOUNT_WEIGHT)
         if self.comparison:
             statistics |= self.comparison.statistics()
         if self.step and self.is_last and model.analysis.arms:

@@ -18,7 +18,6 @@ from fedgrove_shared.analysis.preview import Preview, drawn_from
 from fedgrove_shared.analysis.results import NOT_CONVERGED, Fit, Result
 from fedgrove_shared.analysis.terms import NoResultError
 from fedgrove_shared.errors import UserError
-from fedgrove_shared.estimation.ratios import updated_ratios
 from fedgrove_shared.methods.regression.noisy.rounds import GRADIENT_PART, NoisyFit, ask_with_kept
 from fedgrove_shared.methods.regression.noisy.survey import upper_quartile_length
 from fedgrove_shared.methods.regression.solution import RegressionProblem
@@ -142,23 +141,13 @@ class _Analysis:
 
     def read(self, part: NoisyPart, totals: Totals) -> None:
         self._last = part, totals
+        if counted := totals.get("people"):
+            self._preview = self._preview.recounted(counted)
         if part.step:
             self._fit.read_step(part.step, totals)
-            return
-        # The sites may have gained or lost people since the synopsis was released.
-        preview = self._preview
-        counted = totals["people"]
-        ratios, _ = updated_ratios(
-            counted.value / preview.people,
-            np.asarray(counted.variance / preview.people**2),
-            (preview.count_noise / preview.people) ** 2,
-        )
-        ratio = float(ratios[0])
-        self._preview = replace(
-            preview, people=ratio * preview.people, eligible=ratio * preview.eligible
-        )
-        self._fit.problem = self._fit.problem._replace(description=self._preview.description)
-        self._fit.read_survey(totals)
+        else:
+            self._fit.problem = self._fit.problem._replace(description=self._preview.description)
+            self._fit.read_survey(totals)
 
     def result(self, sites: dict[str, int]) -> Result:
         model = self._preview.model

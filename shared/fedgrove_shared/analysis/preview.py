@@ -1,7 +1,7 @@
 """What a synopsis says of one analysis before any of its rounds: its people, and a first fit."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from fedgrove_shared.analysis.people import (
 from fedgrove_shared.analysis.results import Headcounts
 from fedgrove_shared.analysis.terms import Model, NoResultError, model_for
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.ratios import updated_ratios
 from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.limits import MIN_COUNT
@@ -27,6 +28,7 @@ from fedgrove_shared.methods.regression.equations.time_grid import MAX_CELLS
 from fedgrove_shared.methods.regression.exact import ROUGH
 from fedgrove_shared.methods.regression.noisy.reference import ROWS, Reference
 from fedgrove_shared.methods.regression.noisy.rounds import Start
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.stages.describe.site import class_counts, shares_of_span
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
@@ -75,6 +77,19 @@ class Preview:
         model = model_for(analysis, study, *padded, flagged, cuts)
         eligible = per_row * np.count_nonzero(meets_conditions(analysis, drawn))
         return cls(model, rows, people, eligible, noise)
+
+    def recounted(self, counted: Total) -> "Preview":
+        """Return the preview, given a noisy count of its people.
+
+        The sites may have gained or lost some since the synopsis, or one may have been dropped.
+        """
+        ratios, _ = updated_ratios(
+            counted.value / self.people,
+            np.asarray(counted.variance / self.people**2),
+            (self.count_noise / self.people) ** 2,
+        )
+        ratio = float(ratios[0])
+        return replace(self, people=ratio * self.people, eligible=ratio * self.eligible)
 
     @cached_property
     def sample(self) -> Sample:

@@ -72,13 +72,14 @@ def _exact_sums(model: Model, part: ExactPart, data: SiteData) -> Contributions:
 
 
 def _noisy_sums(model: Model, part: NoisyPart, rows: Rows, view: SiteData) -> Contributions:
+    step = part.step
     if part.survey:
         yield from terms.answer_survey(part.survey, view)
+    if step:
+        yield from terms.answer_step(step, view)
+    if part.survey or part.is_last:
         yield "people", column_sums(rows.people, rows.weights[:, None])
-    if (step := part.step) is None:
-        return
-    yield from terms.answer_step(step, view)
-    if not (step.last and model.analysis.arms):
+    if not (step and step.last and model.analysis.arms):
         return
     (point,) = step.points
     site = terms.SiteEquation(step, model.equation, point, view, terms.whitened_rows(step, view))

@@ -214,3 +214,24 @@ def test_a_synopsis_describes_the_sites_that_stayed(six, kind):
     assert counts["c"]["count"] == pytest.approx(SIZES[2], abs=widths["c"])
     assert widths["all"] < SIZES[1]
     assert counts[list("acdef")].loc["count"].sum() == pytest.approx(counts["all"]["count"], abs=1)
+
+
+@pytest.mark.parametrize("noise", [True, False])
+def test_a_protocol_describes_the_sites_that_are_left(six, noise):
+    main = {"name": "main", "formula": "ill ~ cough + age", "effect": "cough"}
+    fields = {"name": f"protocol {noise}", "privacy": {"noise": noise, "epsilon": 20}}
+    study = Study.model_validate(small_study().model_dump() | fields | {"analysis": [main]})
+    run = six.propose(study, options=["--analyse", "--quorum", 4])
+    record = finished(six, run, **{"analysis_step" if noise else "analysis_newton": "b"})
+    assert record["dropped"] == ["b"]
+    left = pd.concat(pd.read_csv(six.table(site)) for site in six.sites if site != "b")
+    analysed = pd.read_csv(run.results / "analyses.csv").analysed[0]
+    assert analysed == pytest.approx(left.ill.count(), rel=0.08)
+    risks = pd.read_csv(run.results / "arms.csv").value
+    assert risks.mean() == pytest.approx(left.ill.mean(), abs=0.04)
+
+    # Resuming replays the stored totals, and so must ask the very same questions.
+    first = (run.results / "effects.csv").read_bytes()
+    transport = Losing(six, run, {})
+    run_study(transport.federation(), run.results)
+    assert (transport.asked, (run.results / "effects.csv").read_bytes()) == (0, first)
