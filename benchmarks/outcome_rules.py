@@ -1,6 +1,6 @@
 """What each rule of calibration, survival curves and prediction intervals buys.
 
-    python benchmarks/outcome_rules.py [WORD ...] [--studies 12]
+    python benchmarks/outcome_rules.py [WORD ...] [--studies 12] [--first-seed 3000]
 
 WORDs pick rules by name. A simulated study is fitted with and without a rule under the same seed.
 A risk's loss is its Kullback-Leibler divergence from the true one, over all horizons. An interval's
@@ -29,8 +29,6 @@ from fedgrove_shared.stages.calibrate import coordinator as calibration
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows.train import MODEL
 from outcome_studies import people, study_of, trained
-
-FIRST_SEED = 3000
 
 
 def divergence(predicted, true):
@@ -143,13 +141,13 @@ SITES = {
     "rare": partial(unlike_sites, 1500, -5, "joint"),
     "large": partial(unlike_sites, 5000, -1.5, "joint"),
     "logistic": partial(unlike_sites, 2000, -1.5, "logistic"),
-    "low-rank-auc": partial(unlike_sites, 2000, -1.5, "low-rank-auc"),
 }
+RANKING = {method: partial(unlike_sites, 2000, -1.5, method) for method in ("low-rank-auc", "hier")}
 NUMBERS = {kind: partial(number, 2000, kind, True) for kind in ("normal", "skewed", "mostly zero")}
-NUMBERS |= {
+EXACT_NUMBERS = {
     f"{kind}, exact": partial(number, 2000, kind, False) for kind in ("skewed", "at a ceiling")
 }
-SETTINGS = ENTRY | ORIGIN | SITES | NUMBERS
+SETTINGS = ENTRY | ORIGIN | SITES | RANKING | NUMBERS | EXACT_NUMBERS
 
 
 def normal_curve(total, *others, histogram=calibration._histogram):
@@ -169,7 +167,7 @@ RULES = {
     "The score's histogram": (SITES, {f"{CALIBRATE}.coordinator._histogram": normal_curve}),
     "Shrinking the level": (SITES | ENTRY, {f"{CALIBRATE}.coordinator.LEVEL_SD": 100}),
     "Fitting the slope": (
-        SITES,
+        SITES | RANKING,
         {f"{CALIBRATE}.line.{name}_SLOPE_SD": 1e-6 for name in ("SHARED", "TASK")},
     ),
     "Shrinking the slope": (SITES, {f"{CALIBRATE}.line.TASK_SLOPE_SD": 10}),
@@ -190,7 +188,10 @@ RULES = {
     ),
     "Each cell's own hazard": (ORIGIN, {"outcomes.cell_smoothing.HAZARD_SD": 1e-6}),
     "A site's own level": (ENTRY | ORIGIN, {"outcomes.timing.HAZARD_SD": 0}),
-    "The errors' own shape": (NUMBERS, {f"{INTERVAL}._error_shares": normal_errors}),
+    "The errors' own shape": (
+        NUMBERS | EXACT_NUMBERS,
+        {f"{INTERVAL}._error_shares": normal_errors},
+    ),
     "A width that grows": (NUMBERS, {f"{INTERVAL}.MAX_KAPPA": 0}),
     "`MAX_KAPPA`": (NUMBERS, {f"{INTERVAL}.MAX_KAPPA": 100}),
     "A site's own width": (NUMBERS, {f"{INTERVAL}.SITE_SD": 1e-6}),
@@ -198,27 +199,29 @@ RULES = {
 """Each rule has the settings that it bears on, and the patches that turn it off."""
 
 
-def measured(setting, studies, patches):
+def measured(setting, seeds, patches):
     with ExitStack() as stack:
         for target, replacement in patches.items():
             stack.enter_context(patch(f"fedgrove_shared.{target}", replacement))
-        return np.array([SETTINGS[setting](FIRST_SEED + study) for study in range(studies)])
+        return np.array([SETTINGS[setting](seed) for seed in seeds])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*")
     parser.add_argument("--studies", type=int, default=12)
+    parser.add_argument("--first-seed", type=int, default=3000)
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.studies)
     logging.disable(logging.WARNING)
-    with_rule = cache(lambda setting: measured(setting, options.studies, {}))
+    with_rule = cache(lambda setting: measured(setting, seeds, {}))
     for rule, (settings, patches) in RULES.items():
         if options.words and not any(word in rule for word in options.words):
             continue
         print(rule)
         for setting in settings:
             kept = with_rule(setting)
-            rises = 100 * (measured(setting, options.studies, patches) - kept) / kept.mean(axis=0)
+            rises = 100 * (measured(setting, seeds, patches) - kept) / kept.mean(axis=0)
             errors = rises.std(axis=0, ddof=1) / np.sqrt(len(rises))
             figures = (
                 f"{a:+7.1f} ± {b:<5.1f}" for a, b in zip(rises.mean(axis=0), errors, strict=True)

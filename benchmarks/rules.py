@@ -128,6 +128,7 @@ RULES = {
         (*PRODUCTS[:2], Setting("large, rare", 2, False)),
         {"constants.FALSE_DISCOVERIES": 0},
     ),
+    "`SCREEN_WEIGHT`, against 1": (PRODUCTS, {"constants.SCREEN_WEIGHT": 1}),
     "Tukey's correction": (PRODUCTS, {"interactions._misfit": lambda *_: 0}),
     "`PEOPLE_TO_SCREEN`": (REAL, {"constants.PEOPLE_TO_SCREEN": 0}),
     "`SIGNAL_WIDTH`, against 1": (

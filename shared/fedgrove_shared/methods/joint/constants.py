@@ -3,8 +3,9 @@
 # The budget
 
 SIDE_WEIGHT = 0.25
-"""Beside the root's gradient, which has the weight 1, each other sum has this weight. The
-sum that screens pairs is the exception, and has the weight 1 too."""
+"""Beside the root's gradient, which has the weight 1, each other sum has this weight."""
+SCREEN_WEIGHT = 2.0
+"""The sum that screens pairs has this weight instead."""
 MAX_NODE_NOISE = 4.0
 """A level of nodes is fitted only if its noise is under so many times its sampling variance."""
 CLIP = 0.5

@@ -42,7 +42,7 @@ def fit(
 
     screen_round = (rounds + 1) // 2 if _should_screen(state, rounds) else None
     numbers = range(1, rounds + 1)
-    weights = {1: 2, screen_round: 2}
+    weights = {1: 2, screen_round: 1 + constants.SCREEN_WEIGHT}
     parts = allowance.parts([weights.get(number, 1) for number in numbers])
     typical_information = np.median(state.observation_model.information)
     early_sample = min(constants.ENOUGH_INFORMATION / typical_information, 1)

@@ -149,6 +149,7 @@ class GradientRequest(Request):
                 "ranking errors, weighted by each pair of variables",
                 (factors, factors),
                 self.screen.length**2,
+                constants.SCREEN_WEIGHT,
                 symmetric=True,
             )
         if len(self.nodes.environments):
