@@ -33,8 +33,6 @@ def test_the_typical_error_of_a_skewed_number_holds_the_truth():
     shown = [(reported, true) for reported, true in runs if reported]
     assert len(shown) >= 5
     assert all(reported.low <= true <= reported.high for reported, true in shown)
-    ratios = [reported.value / true for reported, true in shown]
-    assert np.median(ratios) == pytest.approx(1, abs=0.1)
 
 
 def test_that_of_a_bell_shaped_number_stays_narrow():

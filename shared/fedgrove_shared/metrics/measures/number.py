@@ -19,7 +19,7 @@ from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.amount import TAIL_INDEX, Amount
 from fedgrove_shared.metrics.measures.measure import Bar, Plots, Predicted, Predicts, joined
-from fedgrove_shared.metrics.precision import CLEAR, MAX_NOISE, is_clear
+from fedgrove_shared.metrics.precision import CLEAR, MAX_NOISE
 from fedgrove_shared.metrics.samples import Amounts, Points, Sample
 from fedgrove_shared.privacy.knots import Knots
 
@@ -40,8 +40,7 @@ class Numbers(Amounts):
     is_ratio_scale: bool
     """Observed ÷ expected has a meaning only for a number that cannot be negative."""
     bars: tuple[Bar, ...] = ()
-    extremes: tuple[Sample, ...] = ()
-    """These are what `unclipped` returns."""
+    clipped: Clipped | None = None
 
     @property
     def expected(self) -> Linearised | None:
@@ -49,31 +48,19 @@ class Numbers(Amounts):
 
     @property
     def unclipped(self) -> tuple[Sample, ...]:
-        return self.extremes
-
-    def with_tail(self, clipped: Clipped) -> "Numbers":
-        """Return it with an allowance for the tail that was clipped from the errors.
-
-        At one extreme nothing was lost. At the others the most was lost, above the predictions or
-        below them. The sum of squares is taken to lie midway, less the 95% margin of its noise,
-        since noise that raises it also passes for a tail. It is never lowered.
-        """
+        """Return it with the clipped tail put back above the predictions, and then below them."""
+        if self.clipped is None:
+            return ()
         errors = self.totals["error"]
         squares = self.totals["error²"]
-
-        def restored(to_errors: float, to_squares: float) -> Numbers:
-            totals = {
-                "error": errors.mapped(errors.value + to_errors, 1),
-                "error²": squares.mapped(squares.value + to_squares, 1),
+        extremes = []
+        for shift in (self.clipped.errors, -self.clipped.errors):
+            restored = {
+                "error": errors.mapped(errors.value + shift, 1),
+                "error²": squares.mapped(squares.value + self.clipped.squares, 1),
             }
-            return replace(self, totals={**self.totals, **totals})
-
-        above = restored(clipped.errors, clipped.squares)
-        below = restored(-clipped.errors, clipped.squares)
-        likely = clipped.squares / 2 - Z * math.sqrt(squares.noise)
-        if likely > 0 and is_clear(squares):
-            return replace(restored(0, likely), extremes=(self, above, below))
-        return replace(self, extremes=(above, below))
+            extremes.append(replace(self, totals={**self.totals, **restored}, clipped=None))
+        return tuple(extremes)
 
 
 @dataclass(frozen=True)
@@ -176,8 +163,9 @@ class Errors(Amount):
         assert isinstance(sample, Numbers)
         counts = sums[-BARS:] / BAR_GAIN
         count_noise = noise / BAR_GAIN**2
-        if not bins.is_exact and (tail := _clipped(sample, counts, count_noise, bins.error_limit)):
-            sample = sample.with_tail(tail)
+        if not bins.is_exact:
+            clipped = _clipped(sample, counts, count_noise, bins.error_limit)
+            sample = replace(sample, clipped=clipped)
         return _with_bars(sample, counts, count_noise, bins.error_limit)
 
     def error_scale(self, sample: Sample, predicted: float) -> float:
