@@ -96,7 +96,7 @@ def _errors(
     for analysis, fit, _ in results:
         errors[analysis.name] = np.array([np.inf])
         if fit:
-            deviations = np.sqrt(fit.coefficients.covariance.diagonal())
+            deviations = np.sqrt(fit.parameters.mapped(fit.scale.matrix).covariance.diagonal())
             errors[analysis.name] = np.where(
                 np.isin(fit.statuses, WITHOUT_FIGURES), np.inf, deviations
             )

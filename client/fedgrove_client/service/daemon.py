@@ -94,6 +94,7 @@ class _Session:
                 log.warning("%s", skew)
             self._note(Contact(state="connected"))
             self._told = None
+            self._look_for_plans(connection)
             while True:
                 if not self._node.answer_next(connection):
                     self._look_for_plans(connection)

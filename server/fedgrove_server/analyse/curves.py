@@ -11,6 +11,8 @@ from fedgrove_server.explore.support import ENOUGH, Standing
 from fedgrove_shared.analysis.life_tables import LifeTable
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation.shrinkage import CLEAR
+from fedgrove_shared.limits import MIN_COUNT
+from fedgrove_shared.methods.regression.equations.cox import INSTANT
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.small_counts import nearest_tens, well_spaced
 from fedgrove_shared.study.definition import Study
@@ -47,11 +49,21 @@ def arm_curves(analysis: ParsedAnalysis, study: Study, tables: Sequence[LifeTabl
 
 def _shown(table: LifeTable, first: int, last: int, horizons: Sequence[float]) -> Flags:
     """With exact sums no two points may differ by 1 to 9 events. Later horizons come first."""
+    edges = table.edges[first : last + 1]
     if table.event_variance:
-        return np.ones(last + 1 - first, bool)
-    running = np.r_[0, table.events[0, first:last].cumsum()][:, None]
-    at_horizons = np.flatnonzero(np.isin(table.edges[first : last + 1], horizons))
-    return well_spaced(running, np.zeros((1, 1)), at_horizons[::-1])
+        return np.asarray(edges != INSTANT)
+    events = table.events[:, first:last]
+    running = np.r_[0, events[0].cumsum()]
+    running[edges == INSTANT] = 0
+
+    # Where next to no one is censored, a risk is a count of events, and Table 1 has the total.
+    outlasting = table.exposed[last - 1] - events[:, -1].sum()
+    is_a_count = abs(table.exposed[first] - events.sum() - outlasting) < MIN_COUNT
+    known = np.array([[0], [table.all_events * is_a_count]])
+    at_horizons = np.flatnonzero(np.isin(edges, horizons))
+    shown: Flags = well_spaced(running[:, None], known, at_horizons[::-1]) & (edges != INSTANT)
+    shown[0] = True
+    return shown
 
 
 def _risks(table: LifeTable, first: int, last: int) -> Floats:

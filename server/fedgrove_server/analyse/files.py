@@ -20,7 +20,7 @@ from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.stages.stage import Results
-from fedgrove_shared.synopsis.stored import SYNOPSIS_FOLDER
+from fedgrove_shared.synopsis.stored import SYNOPSIS_FOLDER, unit_of
 from fedgrove_shared.synopsis.table import HEADCOUNT, Table1
 from fedgrove_shared.workflows.analyse import ANALYSED
 
@@ -58,6 +58,7 @@ def write_analyses(
         headcount=headcount(analysed.table),
         took_part=everyone and everyone.value,
         flow_counts=analysed.flow,
+        unit=unit_of(plan.study),
         sentences=sentences,
         in_words=in_words,
         **RESULT_CALLS,

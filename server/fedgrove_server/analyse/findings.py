@@ -48,7 +48,7 @@ class Finding:
 
     @property
     def imputations(self) -> int:
-        return len(self.fit.coefficients.values) if self.fit else 0
+        return len(self.fit.parameters.values) if self.fit else 0
 
     @property
     def outcome_titles(self) -> dict[str, str]:
@@ -61,17 +61,18 @@ class Finding:
     def terms(self) -> FittedTerms:
         """With no fit, the formula's terms keep their rows."""
         name = self.analysis.name
+        ratio = self.model.ratio
         if fit := self.fit:
+            scale = (fit.parameters, fit.scale.matrix, fit.scale.offsets)
             standings = standings_of(fit.statuses)
-            design = fit.model.design
-            return FittedTerms(
-                name, self.model.ratio, design, fit.terms, fit.coefficients, standings
-            )
+            return FittedTerms(name, ratio, fit.model.design, fit.scale.terms, *scale, standings)
         design = design_of(self.analysis, self.study, {}, {})
         terms = [coefficient.name for coefficient in design.coefficients]
-        nothing = Estimates.of(np.zeros(len(terms)), np.zeros((len(terms), len(terms))))
+        nothing = Estimates.of(np.zeros(1), np.zeros((1, 1)))
         standings = [Standing.INESTIMABLE] * len(terms)
-        return FittedTerms(name, self.model.ratio, design, terms, nothing, standings)
+        return FittedTerms(
+            name, ratio, design, terms, nothing, np.zeros((len(terms), 1)), 0, standings
+        )
 
     @property
     def summary(self) -> Line:
@@ -91,7 +92,7 @@ class Finding:
                 f"{name}: {' '.join(f'{knot:.15g}' for knot in each)}"
                 for name, each in knots.items()
             ),
-            "note": self.result.problem,
+            "note": self.fit.advice if self.fit else self.result.problem,
         }
 
     @cached_property
@@ -166,4 +167,4 @@ class Finding:
 
 
 def _by_arm(task: str, arms: Arms) -> ByArm:
-    return ByArm(task, arms.estimates, standings_of(arms.statuses))
+    return ByArm(task, arms.estimates, standings_of(arms.statuses), arms.hides_levels)

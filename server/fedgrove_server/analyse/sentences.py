@@ -35,6 +35,8 @@ def headline(finding: Finding) -> str:
             for place, coefficient in finding.terms.coefficients.items()
             if coefficient.term == first and not coefficient.blanks
         ]
+    if measure == "rate_difference" and (exposure := getattr(finding.outcome, "exposure", None)):
+        outcome += f", per unit of {exposure}"
     parts = [f"{name}, {_estimate(line, key)}" for name, key, line in named[:MOST_NAMED]]
     more = f"; and {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
     return f"{measure_title(measure)} for {outcome}: {'; '.join(parts)}{more}."
@@ -50,6 +52,8 @@ def people(finding: Finding, unit: str) -> str:
     if finding.imputations > 1:
         some = f"{counts.incomplete:,.0f}" if counts.incomplete else "a few"
         sentence += f". Blanks were imputed for {some}"
+    if finding.analysis.declared.missing == "impute":
+        sentence += ". Any site with too few values to impute from left its incomplete records out"
     return f"{sentence}."
 
 

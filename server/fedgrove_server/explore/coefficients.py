@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.support import Standing
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.formula_design import Coefficient, FormulaDesign
 from fedgrove_shared.metrics.wald import Estimates
 
@@ -17,9 +18,17 @@ class FittedTerms(NamedTuple):
     """This names the exponential of a coefficient, if that has a meaning."""
     design: FormulaDesign
     terms: Sequence[str]
-    estimates: Estimates
+    parameters: Estimates
+    """These are as they were fitted. A calendar year can make the terms' own nearly collinear."""
+    to_terms: Floats
+    offsets: Floats | float
+    """The terms are `to_terms` times the parameters, plus these."""
     standings: Sequence[Standing]
     """A term's figures mean nothing unless its standing `is_shown`."""
+
+    @property
+    def estimates(self) -> Estimates:
+        return self.parameters.mapped(self.to_terms, self.offsets)
 
     @property
     def coefficients(self) -> dict[int, Coefficient]:
@@ -32,9 +41,10 @@ def coefficient_lines(fitted: FittedTerms) -> list[Line]:
     """Return the rows of `coefficients.csv`. `low` and `high` are the ratio's, if there is one."""
     ratio = fitted.ratio
     coefficients = fitted.coefficients
+    estimates = fitted.estimates
     lines = []
     for position, standing in enumerate(fitted.standings):
-        wald = fitted.estimates.wald(position)
+        wald = estimates.wald(position)
         value, low, high = (wald.ratios if ratio else wald.interval).tolist()
         figures = {
             "coefficient": wald.value,
@@ -74,7 +84,7 @@ def joint_test_lines(fitted: FittedTerms) -> list[Line]:
         statistic = p_value = None
         note = max(fitted.standings[position] for position in shown or positions).note
         if shown:
-            statistic, p_value = fitted.estimates.joint_test(shown)
+            statistic, p_value = fitted.parameters.joint_test(fitted.to_terms[shown])
             if len(shown) < len(positions):
                 note = "; ".join(filter(None, (note, "it leaves out terms that have no figure")))
         lines.append(

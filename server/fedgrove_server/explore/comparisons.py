@@ -16,6 +16,8 @@ class ByArm(NamedTuple):
     task: str
     estimates: Estimates
     standings: Sequence[Standing]
+    hides_levels: bool = False
+    """If so, only its differences are shown."""
 
 
 def comparison_lines(
@@ -27,6 +29,8 @@ def comparison_lines(
         figure: ByArm, measure: str, compared: list[int], interval: Floats, p_value: float | None
     ) -> Line:
         standing = max(figure.standings[arm] for arm in compared)
+        if figure.hides_levels and not measure.endswith("_difference"):
+            standing = max(standing, Standing.COMPLEMENT)
         figures = dict(
             zip(("value", "low", "high"), interval.tolist(), strict=True), p_value=p_value
         )
@@ -43,7 +47,7 @@ def comparison_lines(
         }
 
     later = range(1, len(arms))
-    for arm in later if model.has_common_ratio else ():
+    for arm in later if model.has_common_ratio or not means else ():
         contrast = linear.estimates.wald(arm, less=0)
         yield line(linear, str(model.ratio), [arm, 0], contrast.ratios, contrast.p_value)
 

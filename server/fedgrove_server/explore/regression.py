@@ -83,10 +83,15 @@ class Regression:
 
     @property
     def fitted_terms(self) -> FittedTerms:
-        estimates = Estimates.of(self.estimates, self.covariance)
-        text = self.design.formula.text
         return FittedTerms(
-            text, self.model.ratio, self.design, self.terms, estimates, self.standings
+            analysis=self.design.formula.text,
+            ratio=self.model.ratio,
+            design=self.design,
+            terms=self.terms,
+            parameters=Estimates.of(self.estimates, self.covariance),
+            to_terms=np.eye(len(self.terms)),
+            offsets=0,
+            standings=self.standings,
         )
 
 

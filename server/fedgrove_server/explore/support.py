@@ -29,7 +29,8 @@ class Standing(IntEnum):
     INESTIMABLE = 4
     UNMEASURED = 5
     TOO_NOISY = 6
-    TOO_FEW = 7
+    COMPLEMENT = 7
+    TOO_FEW = 8
 
     @property
     def is_shown(self) -> bool:
@@ -48,6 +49,7 @@ _NOTES = {
     Standing.INESTIMABLE: "not estimable: constant, or cannot be told apart from other terms",
     Standing.UNMEASURED: "not estimable: it rests on a level too rare to have sums of its own",
     Standing.TOO_NOISY: "not estimable within this privacy budget",
+    Standing.COMPLEMENT: f"not shown: subtraction would show fewer than {MIN_COUNT} people",
     Standing.TOO_FEW: f"not shown: it would rest on fewer than {MIN_COUNT} people",
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from fedgrove_shared.analysis.people import Columns
 from fedgrove_shared.analysis.terms import Model
 from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.estimation.likelihoods import POISSON
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import Subgroup
 from fedgrove_shared.methods.regression.coefficients import WITHOUT_FIGURES, Status
@@ -72,8 +73,14 @@ def under_each_arm(model: Model, variables: Columns) -> Iterator[Floats]:
 
 
 def target_count(model: Model) -> int:
-    """Return how many means the model predicts. Cox's predicts none without each site's hazard."""
-    return 1 + model.equation.further_terms if model.equation.has_intercept else 0
+    """Return how many means are standardised.
+
+    Cox's model predicts none without each site's hazard. With noise a rate is left out too, since
+    the bounds that hold a count and its exposure leave their level far less sure than any ratio.
+    """
+    equation = model.equation
+    is_noisy_rate = model.study.privacy.noise and equation.likelihood == POISSON
+    return 1 + equation.further_terms if equation.has_intercept and not is_noisy_rate else 0
 
 
 def arm_statuses(model: Model, statuses: Ints) -> Ints:

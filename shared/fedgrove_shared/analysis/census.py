@@ -23,6 +23,7 @@ from fedgrove_shared.analysis.people import (
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.features.formula_design import Cell
+from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.methods.regression.equations import equations_of
 from fedgrove_shared.methods.regression.expansion import from_two_words, in_two_words
 from fedgrove_shared.privacy.contribution import Unbounded
@@ -56,9 +57,11 @@ def overlap_statistic(study: Study) -> Statistic:
 def census_statistics(analysis: ParsedAnalysis, study: Study) -> dict[str, Statistic]:
     single = cut_down(study, analysis.formula.outcome)
     cells = sum(math.prod(_shape(study, term)) for term in analysis.formula.terms)
+    arms = len(analysis.arms)
     statistics = {
         "people": Statistic("people, their events, and those with a blank", (3,)),
         "cells": Statistic("people in each level of each term", (cells,)),
+        "left out": Statistic("people who have the outcome and are not analysed", (2, arms + 1)),
         "classes": Statistic("the outcome's sum and square", (2, 3, len(single.tasks))),
         **exposure_statistics(single),
     }
@@ -77,6 +80,7 @@ def count_analyses(data: SiteData) -> Iterator[tuple[int | None, Contributions]]
         sets += [meets_conditions(analysis, everyone), taken]
         rows = only_needed(analysis, study, everyone).where(taken)
         yield position, _count(analysis, study, rows)
+        yield position, _count_left_out(analysis, study, everyone.where(~taken))
     members = np.array(sets, float)
     yield None, iter([("overlaps", Unbounded(members * everyone.weights @ members.T))])
 
@@ -109,6 +113,17 @@ def _count(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
         yield f"bands {name}", Unbounded(counts[:-1].astype(float))
 
 
+def _count_left_out(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
+    """Yield those without and with an event, in each arm and then in all."""
+    outcome = analysis.formula.outcome
+    sample = outcome_sample(study, outcome, rows, np.zeros((len(rows), 0)))
+    observed = equations_of(cut_down(study, outcome))[0].observed(sample)
+    kinds = observed.known * np.array([observed.labels == 0, observed.labels > 0])
+    arms = rows.columns.get(analysis.declared.effect or "", np.zeros(len(rows)))
+    members = np.insert(arms[:, None] == np.arange(len(analysis.arms)), len(analysis.arms), 1, 1)
+    yield "left out", Unbounded(kinds * rows.weights @ members)
+
+
 @dataclass(frozen=True)
 class Census:
     """This is what the round says of one analysis."""
@@ -130,6 +145,37 @@ class Census:
     def incomplete(self) -> float:
         """Return the people with a blank in some feature."""
         return round(float(self.totals["people"].value[2]))
+
+    @property
+    def has_plain_means(self) -> bool:
+        """Say whether its means are close to plain sums of the outcome, as those of Table 1 are.
+
+        They are if the model is linear, or if it has only categories.
+        """
+        features = (self.study.features[name] for name in self.analysis.features)
+        is_linear = self.study.outcomes[self.analysis.formula.outcome].type == "number"
+        return is_linear or not any(isinstance(feature, Number) for feature in features)
+
+    @property
+    def leaves_out_a_few(self) -> bool:
+        """Say whether Table 1 less its means would describe 1 to 9 people, or so few events."""
+        left_out = self.totals["left out"].value
+        is_linear = self.study.outcomes[self.analysis.formula.outcome].type == "number"
+        counts = left_out.sum(axis=0) if is_linear else left_out
+        return self.has_plain_means and bool(is_small(counts).any())
+
+    @property
+    def lacking_references(self) -> list[str]:
+        """Return the categories whose first level too few people have, though others have more."""
+        levels = {
+            name: getattr(self.study.features[name], "levels", ())
+            for name in self.analysis.features
+        }
+        return [
+            name
+            for name in levels
+            if len(levels[name]) > 2 and self.count(((name, 0),)) < MIN_COUNT
+        ]
 
     def count(self, cell: Cell) -> float:
         """Return the people in a cell, whose variables must all be in one term."""
@@ -196,7 +242,8 @@ class Census:
                 counts = np.r_[bands * counts[0] / max(bands.sum(), SLACK), counts[-1]]
             cells = np.searchsorted(counts.cumsum(), evenly * counts.sum())
             values = np.r_[points, np.nan][cells]
-            if name in grids and np.count_nonzero(counts[:-1] > SLACK) <= FEW_POINTS:
+            is_straight = name in grids and name not in self.analysis.formula.splines
+            if is_straight and np.count_nonzero(counts[:-1] > SLACK) <= FEW_POINTS:
                 values += np.r_[np.gradient(points), 0][cells] * random.uniform(-1, 1, len(cells))
             columns[name] = random.permutation(values)
         return columns

@@ -16,7 +16,6 @@ from fedgrove_shared.analysis.census import Census, near_copies
 from fedgrove_shared.analysis.exact_effects import NEGLIGIBLE, Conclusion, effects_of
 from fedgrove_shared.analysis.imputation import IMPUTATIONS
 from fedgrove_shared.analysis.life_tables import life_tables_of
-from fedgrove_shared.analysis.made_up import with_every_level
 from fedgrove_shared.analysis.messages import CountAnalyses, ExactPart, FitExactly, part_of
 from fedgrove_shared.analysis.results import (
     NOT_CONVERGED,
@@ -27,7 +26,7 @@ from fedgrove_shared.analysis.results import (
     Headcounts,
     Result,
 )
-from fedgrove_shared.analysis.terms import Model, NoResultError, model_for
+from fedgrove_shared.analysis.terms import Model, NoResultError, StudyScale, model_for
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.dialogue import conducted, relayed, together
 from fedgrove_shared.features.formula_design import BLANK, Coefficient
@@ -123,9 +122,9 @@ def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
         raise NoResultError(NOT_CONVERGED)
 
     fits = [solution.fits[0] for solution in solutions.values()]
-    names, matrix, offsets = model.to_study_scale(with_intercepts=not declared.site_intercepts)
+    scale = model.to_study_scale(with_intercepts=not declared.site_intercepts)
     each = [Estimates.of(fit.estimates, fit.covariance, fit.least_covariance) for fit in fits]
-    statuses = np.max([_statuses(model, census, fit, len(names)) for fit in fits], axis=0)
+    statuses = np.max([_statuses(model, census, fit, scale) for fit in fits], axis=0)
     has_events = model.equation.can_separate and not model.terms.cuts
     fit = Fit(
         model=model,
@@ -135,15 +134,21 @@ def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
             events=float(to_tens(census.events)) if has_events else None,
             incomplete=float(to_tens(census.incomplete)),
         ),
-        terms=names,
-        coefficients=Estimates.over_imputations(each).mapped(matrix, offsets),
+        parameters=Estimates.over_imputations(each),
+        scale=scale,
         statuses=statuses,
         exact_ties=solutions[0].exact_ties,
+        advice=" ".join(
+            f"Too few people have the first level of {name}, with which its others are compared. "
+            "Declare a commoner level first."
+            for name in census.lacking_references
+        ),
     )
     if not census.analysis.arms:
         return fit
     exposure = problem.description.exposures.get(0, 1.0)
-    return (yield from _with_effects(fit, solutions, exposure, sites))
+    fit = yield from _with_effects(fit, solutions, exposure, sites)
+    return replace(fit, effects=_without_complements(fit.effects, census))
 
 
 def _model(census: Census) -> Model:
@@ -164,8 +169,8 @@ def _model(census: Census) -> Model:
     flagged = []
     if analysis.declared.missing == "indicator":
         flagged = [name for name in analysis.features if census.count(((name, BLANK),)) > SLACK]
-    people = with_every_level(census.study, census.made_up(flagged), census.people, flagged)
-    model = model_for(analysis, census.study, *people, flagged, census.cuts)
+    features = census.made_up(flagged)
+    model = model_for(analysis, census.study, features, census.people, flagged, census.cuts)
     terms = 1 + model.width + model.equation.further_terms
     if census.people < ROWS_PER_TERM * terms:
         raise NoResultError(
@@ -186,10 +191,10 @@ def _expanded(
     return {number: part_of(totals, number) for number in expansions}
 
 
-def _statuses(model: Model, census: Census, fit: ExactFit, terms: int) -> Ints:
-    """Return the status of each of the last so many terms: any intercepts, and the columns'."""
-    intercepts = terms - model.width
-    _, matrix, _ = model.to_study_scale(with_intercepts=intercepts > 0)
+def _statuses(model: Model, census: Census, fit: ExactFit, scale: StudyScale) -> Ints:
+    """Return the status of each of the scale's terms."""
+    matrix = scale.matrix
+    intercepts = len(matrix) - model.width
     statuses = np.r_[np.full(intercepts, fit.statuses[0]), fit.statuses[1 : 1 + model.width]]
 
     # A column is dropped in favour of an earlier one, whose coefficient then stands for both.
@@ -200,6 +205,8 @@ def _statuses(model: Model, census: Census, fit: ExactFit, terms: int) -> Ints:
     for position, coefficient in enumerate(coefficients):
         if any(is_small(census.count(cell)) for cell in model.design.compared_cells(coefficient)):
             statuses[position] = Status.TOO_FEW
+    if census.leaves_out_a_few:
+        statuses[:intercepts] = Status.TOO_FEW
     if model.terms.cuts and intercepts:
         levels = census.outcome_levels[census.outcome_levels > SLACK]
         is_few = is_small(levels[:-1]) | is_small(levels[1:])
@@ -234,6 +241,28 @@ def _with_effects(
         sites=site_effects.exact_site_effects(model, sites, at_sites) if at_sites else [],
         life_tables=life_tables_of(model.analysis, model.whole_study, totals),
     )
+
+
+def _without_complements(effects: list[GroupEffects], census: Census) -> list[GroupEffects]:
+    """Return the effects, less each mean from which subtraction would give a small count.
+
+    An arm's events are Table 1's less the other arms'. Where means are plain sums, a subgroup's are
+    everyone's less the other subgroups', and those of the people left out are Table 1's less all.
+    """
+
+    def has_a_few(group: GroupEffects) -> bool:
+        return any((arms.statuses == Status.TOO_FEW).any() for arms in group.means)
+
+    hides_subgroups = census.has_plain_means and any(map(has_a_few, effects[1:]))
+    kept = []
+    for group in effects:
+        is_hidden = census.leaves_out_a_few or (hides_subgroups and bool(group.title))
+        means = [
+            arms._replace(hides_levels=is_hidden or bool((arms.statuses == Status.TOO_FEW).any()))
+            for arms in group.means
+        ]
+        kept.append(group._replace(means=means))
+    return kept
 
 
 def _over_imputations(each: tuple[GroupEffects, ...]) -> GroupEffects:

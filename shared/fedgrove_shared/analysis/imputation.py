@@ -3,7 +3,9 @@
 Each incomplete feature is imputed in turn by predictive mean matching. The rows that have it are
 resampled, so that the imputations differ as much as the model is in doubt (Rubin and Schenker,
 1986). It is regressed on the formula's other terms and on the outcome. Each blank then takes the
-value of one of the resampled rows whose predictions are nearest to its own.
+value of one of the resampled rows whose predictions are nearest to its own. A number is also moved
+by the gap between those two predictions, which matters where donors are few. That is the local
+residual draw of Schenker and Taylor (1996).
 
 Donors share the recipient's class of outcome where enough do. That keeps a relation between the
 feature and the outcome that is not a straight line.
@@ -28,6 +30,8 @@ IMPUTATIONS = 20
 CYCLES = 5
 DONORS = 5
 """These three are the customary numbers (van Buuren, 2018, sections 2.8, 4.5.2 and 3.4.3)."""
+DONORS_PER_TERM = 10
+"""With fewer rows for each term a site would impute too weakly, and leave confounding behind."""
 OUTCOME_CLASSES = 5
 """An outcome with more values than this is divided at its quantiles."""
 TIE = 1e-9
@@ -37,8 +41,7 @@ TIE = 1e-9
 def exactly_analysed(analysis: ParsedAnalysis, data: SiteData) -> Rows:
     """Return the rows that an analysis takes with exact sums, with their blanks as they are.
 
-    A site cannot impute a feature that fewer than `MIN_COUNT` of those rows have. It leaves out the
-    rows that lack it.
+    A site that has too few values of a feature to impute it leaves out the rows that lack it.
     """
     study = data.study
     everyone = Rows.of(data.everyone, study)
@@ -49,12 +52,13 @@ def is_taken(analysis: ParsedAnalysis, study: Study, everyone: Rows) -> Flags:
     """Say of each row whether it is among those `exactly_analysed`."""
     missing = analysis.declared.missing
     may_be_blank = set() if missing == "complete" else set(analysis.features)
+    fewest = DONORS_PER_TERM * (1 + len(analysis.formula.terms))
     while True:
         chosen = is_analysed(analysis, study, everyone, may_be_blank)
         scarce = {
             name
             for name in (may_be_blank if missing == "impute" else ())
-            if np.count_nonzero(~np.isnan(everyone.columns[name][chosen])) < MIN_COUNT
+            if np.count_nonzero(~np.isnan(everyone.columns[name][chosen])) < fewest
         }
         if not scarce:
             return chosen
@@ -94,10 +98,15 @@ def _imputed(
         for name, is_blank in blanks.items():
             predictors = _predictors(analysis, name, blocks, outcome)
             pool = random.choice(np.flatnonzero(~is_blank), np.count_nonzero(~is_blank))
-            predictions = _ridge_predictions(predictors, blocks[name], pool)
+            predictions = _predictions(predictors, blocks[name], pool)
             donors = _donors(predictions, pool, np.flatnonzero(is_blank), classes, random)
-            values[name][is_blank] = values[name][donors]
-            blocks[name][is_blank] = blocks[name][donors]
+            drawn = values[name][donors]
+            if isinstance(feature := study.features[name], Number):
+                drawn = (drawn + predictions[is_blank, 0] - predictions[donors, 0]).clip(
+                    *feature.range
+                )
+            values[name][is_blank] = drawn
+            blocks[name] = _block(study, name, values[name])
     return {name: values[name][is_blank] for name, is_blank in blanks.items()}
 
 
@@ -152,17 +161,13 @@ def _predictors(analysis: ParsedAnalysis, name: str, blocks: Columns, outcome: F
     return np.hstack(columns)
 
 
-def _ridge_predictions(predictors: Floats, targets: Floats, fitted: Ints) -> Floats:
-    """Return every row's prediction, from a regression on the rows at `fitted`.
-
-    The ridge is that of a prior under which the predictors together explain half the variance. It
-    lets a site with few rows impute too.
-    """
+def _predictions(predictors: Floats, targets: Floats, fitted: Ints) -> Floats:
+    """Return every row's prediction, by least squares on the rows at `fitted`."""
     deviations = predictors.std(axis=0)
     varying = deviations > TIE * np.abs(predictors).max(axis=0)
     x = (predictors - predictors[fitted].mean(axis=0))[:, varying] / deviations[varying]
-    gram = x[fitted].T @ x[fitted] + x.shape[1] * np.eye(x.shape[1])
-    predictions: Floats = x @ np.linalg.solve(gram, x[fitted].T @ targets[fitted])
+    inverse = np.linalg.pinv(x[fitted].T @ x[fitted], TIE, hermitian=True)
+    predictions: Floats = x @ (inverse @ x[fitted].T @ targets[fitted])
     return predictions
 
 

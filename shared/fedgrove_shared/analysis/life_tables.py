@@ -7,6 +7,7 @@ import numpy as np
 from fedgrove_shared.analysis.people import Rows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import life_table
+from fedgrove_shared.methods.regression.equations.cox import INSTANT
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.privacy.contribution import Outer
 from fedgrove_shared.privacy.statistic import Statistic
@@ -35,6 +36,8 @@ class LifeTable(NamedTuple):
     event_variance: float
     exposed_variance: float
     """These two are the variances of the noise in one count."""
+    all_events: float
+    """With exact sums this counts those after the grid too, as Table 1 does. Otherwise it is 0."""
 
     def incidence(self, first: int, last: int) -> tuple[Floats, Floats]:
         """Return the risk F since the edge `first` at each edge up to `last`, and its variance.
@@ -80,6 +83,7 @@ def life_table_statistics(analysis: ParsedAnalysis, study: Study) -> dict[str, S
     }
     if not study.privacy.noise:
         statistics["at risk"] = Statistic(exposed, (arms, cells + 1))
+        statistics["all events"] = Statistic("people with the event in each arm", (arms, 1))
     return statistics
 
 
@@ -92,6 +96,8 @@ def life_table_sums(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contr
     edges = _edges(family, study)
     values = rows.outcome_values(study, analysis.formula.outcome)
     spells = family.spells(values)
+    if not family.has_entry:
+        spells = spells._replace(time=np.maximum(spells.time, INSTANT))
     in_arm = rows.columns[str(analysis.declared.effect)][:, None] == np.arange(len(analysis.arms))
     weights = in_arm * family.weights(values, rows.people)[:, None]
 
@@ -104,6 +110,8 @@ def life_table_sums(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contr
     if not study.privacy.noise:
         at_risk = (spells.entry[:, None] <= edges) & (edges <= spells.time[:, None])
         yield "at risk", Outer(rows.people, weights, at_risk.astype(float))
+        has_event = spells.status[:, None] == life_table.EVENT
+        yield "all events", Outer(rows.people, weights, has_event.astype(float))
 
 
 def life_tables_of(analysis: ParsedAnalysis, study: Study, totals: Totals) -> list[LifeTable]:
@@ -121,16 +129,26 @@ def life_tables_of(analysis: ParsedAnalysis, study: Study, totals: Totals) -> li
             outlasting = exposed - events.sum(axis=0)
             at_risk = (np.r_[exposed[0], outlasting] + np.r_[exposed, outlasting[-1]]) / 2
         variances = totals["events"].variance, totals["exposed"].variance
-        tables.append(LifeTable(edges, events, exposed, at_risk, *variances))
+        all_events = totals["all events"].value[arm, 0] if "all events" in totals else 0
+        tables.append(LifeTable(edges, events, exposed, at_risk, *variances, all_events))
     return tables
 
 
 def _edges(family: SurvivalOutcome, study: Study) -> Floats:
-    """Return the grid, on which the horizons lie exactly."""
+    """Return the grid. The horizons lie on it, and the events at time 0 have a cell of their own.
+
+    Times are often whole numbers, and those censored at one were at risk for its events. So each
+    edge is whole, or else each whole number is an edge.
+    """
     edges = family.edges
     horizons = family.horizons
     if study.privacy.noise:
         edges = life_table.grid(family.ends, NOISY_CELLS)
         horizons = life_table.evenly_chosen(horizons, NOISY_HORIZONS)
+    last = horizons[-1]
+    parts = np.ceil((len(edges) - 1) / last)
+    wholes = np.arange(np.floor(last) + 1 if parts > 1 else 0)
+    edges = np.union1d(np.rint(edges * parts) / parts, wholes)
     is_horizon = np.isclose(edges[:, None], horizons, atol=0).any(axis=1)
-    return np.union1d(edges[~is_horizon], horizons)
+    instant = [] if family.has_entry else [INSTANT]
+    return np.unique(np.r_[edges[~is_horizon & (edges < last)], horizons, instant])

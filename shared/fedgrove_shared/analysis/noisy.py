@@ -158,14 +158,14 @@ class _Analysis:
         # A threshold of proportional odds is only a nuisance here, and has no estimate.
         (fitted,) = solution.fitted
         has_intercept = not model.analysis.declared.site_intercepts and not model.terms.cuts
-        names, matrix, offsets = model.to_study_scale(with_intercepts=has_intercept)
+        scale = model.to_study_scale(with_intercepts=has_intercept)
         estimates = Estimates.of(fitted.estimates, fitted.covariance)
         fit = Fit(
             model=model,
             counts=self._preview.counts,
-            terms=names,
-            coefficients=estimates.mapped(matrix[:, : 1 + model.width], offsets),
-            statuses=fitted.statuses[-len(names) :].astype(np.int64),
+            parameters=estimates,
+            scale=scale._replace(matrix=scale.matrix[:, : 1 + model.width]),
+            statuses=fitted.statuses[-len(scale.terms) :].astype(np.int64),
         )
         if self._standardiser:
             columns = estimates.chosen(list(range(1, 1 + model.width)))

@@ -28,7 +28,7 @@ from fedgrove_shared.analysis.people import Rows
 from fedgrove_shared.analysis.results import Arms, GroupEffects
 from fedgrove_shared.analysis.terms import Model
 from fedgrove_shared.arrays import Floats, Ints, Shapes
-from fedgrove_shared.methods.regression.coefficients import Status
+from fedgrove_shared.methods.regression.coefficients import UNSURE_ERROR, Status
 from fedgrove_shared.methods.regression.equations.glm import TINY, Observed, likeliest_shift
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.wald import Estimates
@@ -163,8 +163,10 @@ class Standardiser:
         implied = self._implied(coefficients.values[0])
         of_arms = arm_statuses(self._model, statuses)
         is_faint = real.people * self._arm_shares < Z * real.count_noise
-        judged = np.where(is_faint & (of_arms == Status.ESTIMATED), Status.UNSURE, of_arms)
-        judged = np.where(self._are_aliased(statuses), Status.COLLINEAR, judged)
+        judged = np.where(self._are_aliased(statuses), Status.COLLINEAR, of_arms)
+
+        of_means = np.where(is_faint & (judged == Status.ESTIMATED), Status.UNSURE, judged)
+        of_means = np.where(self._is_too_rough(coefficients), Status.TOO_NOISY, of_means)
 
         effects = []
         contrasts = self.contrasts()
@@ -172,7 +174,7 @@ class Standardiser:
             means = []
             for target in range(target_count(self._model)):
                 estimates = self._means(group, target, implied, coefficients, totals, real)
-                possible = self._unless_impossible(estimates, judged[group])
+                possible = self._unless_impossible(estimates, of_means[group])
                 means.append(Arms(estimates.mapped(span * np.eye(len(of_arms)), origin), possible))
             linear = Arms(coefficients.mapped(span * contrasts[group]), judged[group])
             effects.append(GroupEffects(title, means, linear))
@@ -213,13 +215,22 @@ class Standardiser:
         covariance += level_variance * np.outer(levels, levels)
         return Estimates.of(values, covariance + to_arms * noise @ to_arms.T)
 
+    def _is_too_rough(self, coefficients: Estimates) -> bool:
+        """Say whether a typical linear predictor is so unsure that the delta method fails.
+
+        Under the logit link, a risk is then far from linear in the coefficients.
+        """
+        spread = np.cov(self._sample.values.T, ddof=0)
+        variance = np.vdot(coefficients.covariance, spread)
+        return self._model.equation.can_separate and bool(variance > UNSURE_ERROR**2)
+
     def _are_aliased(self, statuses: Ints) -> Floats:
         """Return groups × arms: whether the contrast rests on a column that has no estimate."""
         lost = np.abs(self.contrasts()[:, :, statuses == Status.COLLINEAR])
         return np.asarray((lost > LEAST_BOUND).any(axis=2))
 
     def _unless_impossible(self, means: Estimates, statuses: Ints) -> Ints:
-        """Mark a risk or a rate that the noise has carried out of its range, or nearly so."""
+        """Mark a risk that the noise has carried out of its range, or nearly so."""
         likelihood = self._model.equation.likelihood
         errors = np.sqrt(means.covariance.diagonal())
         ends = means.values + np.array([-errors, errors])

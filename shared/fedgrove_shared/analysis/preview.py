@@ -73,8 +73,7 @@ class Preview:
             )
         features = {name: rows.columns[name] for name in analysis.features}
         cuts = _cuts(analysis, study, rows, max(MIN_COUNT, noise) / per_row)
-        padded = with_every_level(study, features, people, flagged)
-        model = model_for(analysis, study, *padded, flagged, cuts)
+        model = model_for(analysis, study, features, people, flagged, cuts)
         eligible = per_row * np.count_nonzero(meets_conditions(analysis, drawn))
         return cls(model, rows, people, eligible, noise)
 

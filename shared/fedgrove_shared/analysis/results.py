@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedgrove_shared.analysis.life_tables import LifeTable
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.terms import Model, StudyScale
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.methods.regression.coefficients import Status
 from fedgrove_shared.metrics.wald import Estimates, Wald
@@ -24,6 +24,8 @@ class Arms(NamedTuple):
     estimates: Estimates
     statuses: Ints
     """There is one for each arm."""
+    hides_levels: bool = False
+    """If so, only differences may be shown. A ratio beside one would give the levels back."""
 
 
 class GroupEffects(NamedTuple):
@@ -60,15 +62,17 @@ class Headcounts(NamedTuple):
 class Fit:
     model: Model
     counts: Headcounts
-    terms: list[str]
-    """These are any intercepts, and then the design's coefficients."""
-    coefficients: Estimates
+    parameters: Estimates
+    """These are θ."""
+    scale: StudyScale
     statuses: Ints
+    """There is one for each of the scale's terms."""
     effects: list[GroupEffects] = field(default_factory=list)
     sites: list[SiteEffect] = field(default_factory=list)
     life_tables: list[LifeTable] = field(default_factory=list)
     """There is one for each arm."""
     exact_ties: bool = False
+    advice: str = ""
 
 
 class Result(NamedTuple):

@@ -9,9 +9,11 @@ otherwise be nearly collinear, which costs digits with exact sums, and precision
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from fedgrove_shared.analysis.made_up import with_every_level
 from fedgrove_shared.analysis.people import (
     Columns,
     Rows,
@@ -35,7 +37,7 @@ from fedgrove_shared.variables import Number
 
 KNOT_DIGITS = 3
 """Knots are rounded to so many digits of their own span, so that a report can print them whole."""
-ROUNDING = 1e-9
+ROUNDING = 1e-11
 """A column that keeps only this share of its deviation is taken to be fixed by its lower terms."""
 
 
@@ -54,6 +56,15 @@ class Terms(Schema):
     """This is c."""
     mixing: Array
     """This is T, which is upper triangular."""
+
+
+class StudyScale(NamedTuple):
+    """The terms that are reported are `matrix`·θ + `offsets`."""
+
+    terms: list[str]
+    """These are any intercepts, and then the design's coefficients."""
+    matrix: Floats
+    offsets: Floats
 
 
 @dataclass(frozen=True)
@@ -123,8 +134,8 @@ class Model:
         pairs = zip(self.design.coefficients, self.terms.centres, strict=True)
         return Encoder(columns=tuple(_column(place, *pair) for place, pair in enumerate(pairs)))
 
-    def to_study_scale(self, *, with_intercepts: bool) -> tuple[list[str], Floats, Floats]:
-        """Return the terms that are reported, and the matrix and offsets that give them from θ.
+    def to_study_scale(self, *, with_intercepts: bool) -> StudyScale:
+        """Return how the terms that are reported come from θ.
 
         θ has an intercept, the columns' coefficients and any further thresholds. A reported
         intercept is for every number at 0 and every category at its reference.
@@ -134,37 +145,37 @@ class Model:
         names = [coefficient.name for coefficient in self.design.coefficients]
         origin, span = self.equation.task.line
         if not with_intercepts:
-            return names, span * slopes, np.zeros(self.width)
+            return StudyScale(names, span * slopes, np.zeros(self.width))
         intercepts = np.tile(-self.terms.centres @ slopes, (1 + further, 1))
         intercepts[:, 0] = 1
         intercepts[1:, 1 + self.width :] = np.eye(further)
         titles = [f"(intercept) {task.name}" for task in self.study.tasks]
         offsets = np.r_[np.full(1 + further, origin), np.zeros(self.width)]
         names = (titles if self.terms.cuts else ["(intercept)"]) + names
-        return names, span * np.vstack([intercepts, slopes]), offsets
+        return StudyScale(names, span * np.vstack([intercepts, slopes]), offsets)
 
 
 def model_for(
     analysis: ParsedAnalysis,
     study: Study,
-    people: Columns,
-    weights: Floats,
+    features: Columns,
+    people: float,
     flagged: Collection[str],
     cuts: tuple[int, ...],
 ) -> Model:
-    """Return the terms that suit these made-up people, with a column for the `flagged` blanks."""
-    knots = {}
-    fills = {}
-    for name in analysis.features:
-        known = ~np.isnan(people[name])
-        if name in analysis.formula.splines:
-            knots[name] = _knots(name, people[name][known], weights[known], analysis)
-        if name in flagged and isinstance(study.features[name], Number):
-            fills[name] = float(np.average(people[name][known], weights=weights[known]))
-        elif name in flagged:
-            fills[name] = 0.0
+    """Return the terms that suit some made-up rows, which stand for so many people.
+
+    Each of the `flagged` features gets a column for its blanks.
+    """
+    splines = analysis.formula.splines
+    knots = {name: _knots(name, features[name], degrees) for name, degrees in splines.items()}
+    padded, weights = with_every_level(study, features, people, flagged)
+    fills = {
+        name: float(np.nanmean(padded[name])) if isinstance(study.features[name], Number) else 0.0
+        for name in flagged
+    }
     design = design_of(analysis, study, knots, fills)
-    x = design.matrix(people)
+    x = design.matrix(padded)
     centres = np.average(x, axis=0, weights=weights)
     rooted = (x - centres) * np.sqrt(weights / weights.sum())[:, None]
     mixing = _mixing(design.coefficients, rooted, np.abs(centres))
@@ -186,11 +197,9 @@ def design_of(
     return FormulaDesign(analysis.formula, levels, by_factor, {}, fills)
 
 
-def _knots(
-    name: str, values: Floats, weights: Floats, analysis: ParsedAnalysis
-) -> tuple[float, ...]:
-    degrees = analysis.formula.splines[name]
-    knots = quantile_knots(values, weights, degrees)
+def _knots(name: str, values: Floats, degrees: int) -> tuple[float, ...]:
+    known = values[~np.isnan(values)]
+    knots = quantile_knots(known, np.ones(len(known)), degrees) if len(known) else known
     if len(knots) <= degrees:
         raise NoResultError(
             f"{name} takes too few distinct values for a spline with {degrees} degrees of freedom. "
@@ -217,9 +226,9 @@ def _mixing(coefficients: tuple[Coefficient, ...], rooted: Floats, sizes: Floats
         if coefficient.is_indicator:
             continue
         lower = [place for place in range(position) if names[place] <= names[position]]
-        slopes = np.linalg.lstsq(standardised[:, lower], standardised[:, position], ROUNDING)[0]
+        slopes = np.linalg.lstsq(standardised[:, lower], standardised[:, position])[0]
         deviation = np.linalg.norm(standardised[:, position] - standardised[:, lower] @ slopes)
-        if deviation > ROUNDING**0.5:
+        if deviation > ROUNDING:
             mixing[lower, position] = -slopes / lengths[lower] / (2 * deviation)
         else:
             deviation = np.float64(1)

@@ -110,14 +110,17 @@ class Estimates:
             freedom = (len(self.values) - 1) * (1 + within / between) ** 2
         return Wald(float(figure.values.mean()), math.sqrt(within + between), freedom)
 
-    def joint_test(self, positions: list[int]) -> tuple[float, float]:
-        """Return χ² = θᵀ·V⁻¹·θ and its p-value, for the hypothesis that these figures are all 0.
+    def joint_test(self, hypothesis: Floats) -> tuple[float, float]:
+        """Return Wald's χ² and its p-value, for the `hypothesis` L·θ = 0.
+
+        L's rows are first made orthonormal, which changes nothing but the rounding. For those
+        figures with the covariance V, χ² = θᵀ·V⁻¹·θ.
 
         Over imputations V is (1 + r)·W, where r is the mean relative increase in variance, and
         χ² ÷ k follows an F distribution. That is D₁ of Li, Raghunathan and Rubin (1991).
         """
-        count = len(positions)
-        chosen = self.chosen(positions)
+        count = len(hypothesis)
+        chosen = self.mapped(np.linalg.qr(hypothesis.T)[0].T)
         means = chosen.values.mean(axis=0)
         withins, between = chosen._variances()
         tests = []

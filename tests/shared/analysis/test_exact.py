@@ -218,8 +218,7 @@ def test_sites_whose_effects_differ_have_a_tau_squared():
 
 
 def test_curves_are_kaplan_meiers_and_aalen_johansens_where_times_lie_on_the_grid():
-    table = TABLE.assign(stop=np.ceil(TABLE.stop * 5) / 5, until=np.ceil(TABLE.until), start=0.0)
-    table["stop"] = np.where(table.stop > 2, np.ceil(table.stop), table.stop)
+    table = TABLE.assign(stop=np.ceil(TABLE.stop), until=np.ceil(TABLE.until), start=0.0)
     outcomes = {
         "death": {"type": "survival", "time": "stop", "event": "died", "horizons": [2, 3, 4, 5]},
         "relapse": {
@@ -360,3 +359,31 @@ def test_many_analyses_take_the_rounds_of_the_slowest(found, tmp_path):
         analysed(TABLE, {"formula": f"{name} ~ {RIGHT}", "effect": "treated"}, out=tmp_path / name)
         alone.append(rounds(tmp_path / name / "coordinator"))
     assert min(alone) < rounds(found[1]) == max(alone)
+
+
+def test_a_calendar_year_in_an_interaction_costs_no_digits():
+    random = np.random.default_rng(0)
+    year = random.integers(2010, 2024, len(TABLE))
+    table = TABLE.assign(year=year, ph=random.normal(7.4, 0.08, len(TABLE)))
+    features = {
+        "treated": {"type": "binary"},
+        "ph": {"type": "number", "range": (6, 8)},
+        "year": {"type": "number", "range": (1900, 2100)},
+    }
+    tests = analysed(table, "ill ~ treated * ph * year", features=features, population={}).tests
+    centred = table.assign(ph=(table.ph - 7.4) / 0.08, year=(table.year - 2016) / 4)
+    fit = sm.Logit.from_formula("ill ~ treated * ph * year + hospital", centred).fit(disp=0)
+    held = np.eye(len(fit.params))[fit.params.index.str.contains("treated")]
+    assert tests.chi_square[0] == close(fit.wald_test(held, scalar=True).statistic)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_those_censored_at_a_whole_time_were_at_risk_for_its_events(noise):
+    table = hospitals(6000).assign(stop=lambda rows: np.floor(rows.stop))
+    keys = {"formula": "death ~ treated", "effect": "treated"}
+    outcomes = {"death": {"type": "survival", "time": "stop", "event": "died", "horizons": [4]}}
+    privacy = {"noise": noise, "epsilon": 50}
+    last = analysed(table, keys, outcomes=outcomes, privacy=privacy).curves.iloc[-1]
+    meier = SurvfuncRight(*table[table.treated == 1][["stop", "died"]].to_numpy().T)
+    expected = 1 - meier.surv_prob[meier.surv_times == 4].item()
+    assert last.risk == pytest.approx(expected, abs=0.005 if noise else 1e-6)

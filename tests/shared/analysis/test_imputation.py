@@ -25,7 +25,7 @@ def test_rubins_rules_and_the_pooled_test():
     mean = values.mean(axis=0)
     f = mean @ np.linalg.inv(within) @ mean / (2 * (1 + increase))
     freedom = 4 + 34 * (1 + (1 - 2 / 38) / increase) ** 2
-    assert estimates.joint_test([0, 1]) == pytest.approx((2 * f, stats.f.sf(f, 2, freedom)))
+    assert estimates.joint_test(np.eye(2)) == pytest.approx((2 * f, stats.f.sf(f, 2, freedom)))
 
 
 @pytest.mark.parametrize(("outcome", "bad"), [("ill", "ill == 1"), ("death", "stop < 2")])
@@ -66,3 +66,18 @@ def test_a_site_that_never_recorded_a_feature_is_left_out():
     complete = analysed(table, "ill ~ treated + age")
     assert imputed.coefficients.equals(complete.coefficients)
     assert imputed.analyses.analysed[0] == 1600
+
+
+@pytest.mark.parametrize("people", [25, 60])
+def test_small_sites_leave_no_confounding_behind(people):
+    random = np.random.default_rng(3)
+    table = TABLE.head(25 * people)
+    age = random.normal(60, 12, len(table)).clip(0, 120)
+    table = table.assign(
+        hospital=(table.index // people).astype(str),
+        age=np.where(random.random(len(table)) < 0.35, np.nan, age),
+        treated=random.random(len(table)) < expit((age - 60) / 8),
+        score=(age - 60) / 4 + random.normal(size=len(table)),
+    )
+    got = analysed(table, {"formula": "score ~ treated + age", "missing": "impute"}).coefficients
+    assert (np.abs(got.coefficient - [0, 0.25]) < 2.5 * got.standard_error).all()

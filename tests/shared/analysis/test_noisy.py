@@ -74,6 +74,13 @@ def test_the_intervals_widen_by_as_much_as_the_noise_moves_the_figures(pair, nam
     assert 0.2 < ratio < 1.5
 
 
+def test_a_count_has_its_rate_ratio_and_no_rates(pair):
+    _, result, _ = pair
+    (effect,) = result.effects[result.effects.analysis == "visits"].itertuples()
+    assert effect.measure == "rate_ratio"
+    assert "visits" not in set(result.arms.analysis)
+
+
 def test_one_budget_pays_for_all_in_six_rounds(pair):
     _, result, folder = pair
     assert spent(folder) == pytest.approx(mu_of(4) ** 2)

@@ -46,7 +46,7 @@ def test_a_rare_level_is_adjusted_for_and_not_shown():
     oracle = smf.ols("score ~ stage + age + hospital", table).fit()
     assert got.coefficient.age == pytest.approx(oracle.params.age, abs=1e-8)
     assert got.coefficient.isna().tolist() == [False, True, False]
-    assert result.arms.value.isna().tolist() == [False, False, True]
+    assert result.arms.value.isna().all()
     assert result.effects.value.isna().tolist() == [False, True]
     assert "stage = III" not in set(result.covariance.term)
 
@@ -60,6 +60,7 @@ def test_an_empty_reference_or_a_feature_of_the_site_has_no_estimate():
     oracle = smf.logit("ill ~ stage + age + hospital", table).fit(disp=0)
     assert got.coefficient.age == pytest.approx(oracle.params.age, abs=1e-7)
     assert result.effects.value.isna().all()
+    assert "the first level of stage" in notes(result)["a0"]
 
 
 def test_an_analysis_that_fails_costs_the_others_nothing(monkeypatch):
@@ -116,3 +117,48 @@ def test_an_oversized_formula_or_a_repeated_name_is_refused():
 def test_imputation_with_noise_is_refused_with_the_other_two_rules():
     with pytest.raises(fedgrove.UserError, match=r'exact sums.*"complete" or "indicator"'):
         analysed(TABLE, {"formula": "ill ~ age", "missing": "impute"}, noise=True)
+
+
+def shown_measures(result):
+    lines = [*result.arms.itertuples(), *result.effects.itertuples()]
+    return {line.measure for line in lines if not np.isnan(line.value) and not line.subgroup}
+
+
+def test_no_mean_gives_back_the_few_whom_table_1_has_and_the_analysis_lacks():
+    table = TABLE.assign(stage=TABLE.stage.mask(TABLE.index == 0))
+    keys = {"formula": "score ~ treated * stage", "effect": "treated", "site_intercepts": False}
+    result = analysed(table, keys)
+    assert shown_measures(result) == {"mean_difference"}
+    assert result.arms.value.isna().all()
+    assert result.coefficients.coefficient.isna().tolist() == [True] + [False] * 5
+    assert shown_measures(analysed(TABLE, keys)) == {"mean", "mean_difference"}
+
+    table = TABLE.assign(ill=TABLE.ill.where((TABLE.age < 70) | (TABLE.index % 40 == 0), 0))
+    assert 0 < table.ill[table.age >= 70].sum() < 10
+    keys = {"formula": "ill ~ treated", "effect": "treated", "where": "age < 70"}
+    assert shown_measures(analysed(table, keys)) == {"risk_difference"}
+
+
+def test_an_arm_with_a_few_events_hides_the_other_arms_risk_too():
+    is_kept = (TABLE.treated == 0) | ((TABLE.ill * TABLE.treated).cumsum() <= 4)
+    result = analysed(
+        TABLE.assign(ill=TABLE.ill * is_kept), {"formula": "ill ~ treated", "effect": "treated"}
+    )
+    assert shown_measures(result) == set()
+
+
+def test_a_curve_does_not_give_back_the_few_events_after_it():
+    late = (TABLE.died == 0) & (TABLE.treated == 1)
+    late &= late.cumsum() <= 2
+    table = TABLE.assign(stop=TABLE.stop.where(TABLE.died == 1, 6), died=TABLE.died.mask(late, 1))
+    curves = analysed(table, {"formula": "death ~ treated", "effect": "treated"}).curves
+    assert curves.groupby("group").time.max().tolist()[0] == 5
+    last = curves[curves.group == "treated = yes"].iloc[-1]
+    treated = table[table.treated == 1]
+    assert treated.died.sum() - last.risk * len(treated) > 9.99
+
+
+def test_a_spline_of_a_number_that_its_range_hides_has_no_result():
+    result = analysed(TABLE.assign(age=60 + TABLE.age / 1e4), "ill ~ spline(age, 3)", "score ~ age")
+    assert "too few distinct values" in notes(result)["a0"]
+    assert result.coefficients.coefficient.notna().tolist() == [False] * 3 + [True]

@@ -190,7 +190,8 @@ class _PooledLikelihood:
             parameters += summary.sites
         if problem.site_intercepts and not self._aliased[place, 0]:
             intercept_row = sums["intercept row"]
-            response[0] = np.r_[1, -intercept_row[1:] @ response[1:, 1:]] / intercept_row[0]
+            response[0] = np.r_[1, -intercept_row[1:] @ response[1:, 1:]]
+            response[0] /= max(intercept_row[0], ROUNDING)
 
         square_unit = self._square_units[place]
         freedom = max(summary.rows - parameters, 1)
