@@ -226,7 +226,7 @@ def test_what_has_no_answer_is_refused(monkeypatch):
         fit("ill ~ age", TABLE.assign(ill=0))
     with pytest.raises(UserError, match="Fewer than 10 people"):
         fit("ill ~ age", TABLE.assign(age=np.nan))
-    with pytest.raises(UserError, match='method = "cox"'):
+    with pytest.raises(UserError, match="fedgrove analyse"):
         fit("relapse ~ age", scope=every_outcome(columns={"group": "person"}))
     monkeypatch.setattr(weighted, "TOLERANCE", 0)
     with pytest.raises(UserError, match="did not converge"):
