@@ -14,7 +14,7 @@ from fedgrove_server.explore.curves import Curve
 from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.models import MODELS, OutcomeModel
 from fedgrove_server.explore.support import Standing
-from fedgrove_shared.analysis.results import Arms, Fit, Headcounts, Result
+from fedgrove_shared.analysis.results import AnalysisFit, Arms, Headcounts, Result
 from fedgrove_shared.analysis.terms import design_of
 from fedgrove_shared.metrics.wald import Estimates
 from fedgrove_shared.outcomes.family import Family
@@ -35,7 +35,7 @@ class Finding:
         return self.result.analysis
 
     @property
-    def fit(self) -> Fit | None:
+    def fit(self) -> AnalysisFit | None:
         return self.result.fit
 
     @property

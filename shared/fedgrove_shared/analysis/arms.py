@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedgrove_shared.analysis.people import Columns
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.terms import FormulaModel
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.likelihoods import POISSON
 from fedgrove_shared.features.description import declared_subgroups
@@ -43,13 +43,13 @@ def subgroups_of(analysis: ParsedAnalysis, study: Study) -> list[Subgroup]:
     return subgroups
 
 
-def group_titles(model: Model) -> list[str]:
+def group_titles(model: FormulaModel) -> list[str]:
     """Return that of everyone, which is empty, and then each subgroup's."""
     subgroups = subgroups_of(model.analysis, model.whole_study)
     return ["", *(f"{subgroup.attribute} = {subgroup.name}" for subgroup in subgroups)]
 
 
-def group_members(model: Model, variables: Columns) -> Floats:
+def group_members(model: FormulaModel, variables: Columns) -> Floats:
     """Return rows × groups: 1 if the row is in the group, and otherwise 0."""
     study = model.whole_study
     members = [np.ones(len(variables[model.analysis.features[0]]), bool)]
@@ -59,20 +59,20 @@ def group_members(model: Model, variables: Columns) -> Floats:
     return np.array(members, float).T
 
 
-def arm_members(model: Model, variables: Columns) -> Floats:
+def arm_members(model: FormulaModel, variables: Columns) -> Floats:
     """Return rows × arms in the same way, for the arm that each row really has."""
     arms = variables[str(model.analysis.declared.effect)]
     return np.equal(arms[:, None], np.arange(len(model.analysis.arms))).astype(float)
 
 
-def under_each_arm(model: Model, variables: Columns) -> Iterator[Floats]:
+def under_each_arm(model: FormulaModel, variables: Columns) -> Iterator[Floats]:
     """Yield rows × columns of z, as if every row had each arm in turn."""
     effect = str(model.analysis.declared.effect)
     for arm in range(len(model.analysis.arms)):
         yield model.columns(variables | {effect: np.full(len(variables[effect]), float(arm))})
 
 
-def target_count(model: Model) -> int:
+def target_count(model: FormulaModel) -> int:
     """Return how many means are standardised.
 
     Cox's model predicts none without each site's hazard. With noise a rate is left out too, since
@@ -83,7 +83,7 @@ def target_count(model: Model) -> int:
     return 1 + equation.further_terms if equation.has_intercept and not is_noisy_rate else 0
 
 
-def arm_statuses(model: Model, statuses: Ints) -> Ints:
+def arm_statuses(model: FormulaModel, statuses: Ints) -> Ints:
     """Return each arm's, from that of its own coefficient among the design's.
 
     The reference has no coefficient, so it is in doubt only if all the other arms are.

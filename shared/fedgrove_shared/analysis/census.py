@@ -6,14 +6,13 @@ Every count here is of people. A person's rows share a weight of 1.
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations, product
 
 import numpy as np
 
 from fedgrove_shared.analysis.imputation import is_taken
 from fedgrove_shared.analysis.people import (
     Columns,
-    Rows,
+    NamedRows,
     analysed_data,
     cut_down,
     meets_conditions,
@@ -73,7 +72,7 @@ def census_statistics(analysis: ParsedAnalysis, study: Study) -> dict[str, Stati
 def count_analyses(data: SiteData) -> Iterator[tuple[int | None, Contributions]]:
     """Yield each analysis's position and sums, and last the sums that are of them all."""
     study = data.study
-    everyone = Rows.of(data.everyone, study)
+    everyone = NamedRows.of(data.everyone, study)
     sets = [np.ones(len(everyone), bool)]
     for position, analysis in enumerate(study.protocol):
         taken = is_taken(analysis, study, everyone)
@@ -85,7 +84,7 @@ def count_analyses(data: SiteData) -> Iterator[tuple[int | None, Contributions]]
     yield None, iter([("overlaps", Unbounded(members * everyone.weights @ members.T))])
 
 
-def _count(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
+def _count(analysis: ParsedAnalysis, study: Study, rows: NamedRows) -> Contributions:
     weights = rows.weights
     single = cut_down(study, analysis.formula.outcome)
     sample = outcome_sample(study, analysis.formula.outcome, rows, np.zeros((len(rows), 0)))
@@ -113,7 +112,7 @@ def _count(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
         yield f"bands {name}", Unbounded(counts[:-1].astype(float))
 
 
-def _count_left_out(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
+def _count_left_out(analysis: ParsedAnalysis, study: Study, rows: NamedRows) -> Contributions:
     """Yield those without and with an event, in each arm and then in all."""
     outcome = analysis.formula.outcome
     sample = outcome_sample(study, outcome, rows, np.zeros((len(rows), 0)))
@@ -247,50 +246,6 @@ class Census:
                 values += np.r_[np.gradient(points), 0][cells] * random.uniform(-1, 1, len(cells))
             columns[name] = random.permutation(values)
         return columns
-
-
-def near_copies(study: Study, overlaps: Floats) -> dict[int, str]:
-    """Return why each analysis that would single out 1 to 9 people has no result, by position.
-
-    Results subtract as their people do. With G the overlaps of some sets of people, the sum or
-    difference c of up to three of them holds cᵀ·G·c people. The sets are everyone, those who meet
-    each `where`, and those analysed for one outcome. Of two analyses, the earlier is kept.
-    """
-    reasons = {}
-    chosen = {0: "the whole study"}
-    analysed: dict[str, dict[int, str]] = {}
-    for position, analysis in enumerate(study.protocol):
-        meeting = 1 + 2 * position
-        alike = analysed.setdefault(analysis.formula.outcome, {})
-        near_where = _near(overlaps, meeting, chosen)
-        near_analysed = _near(overlaps, meeting + 1, alike)
-        if near_where is not None and not near_where:
-            reasons[position] = "Its `where` holds for fewer than 10 people."
-        elif near_where:
-            reasons[position] = (
-                f"Its `where` differs by fewer than 10 people from {' with '.join(near_where)}, so "
-                "the results together would describe those few. Change it by more, or not at all."
-            )
-        elif near_analysed:
-            reasons[position] = (
-                f"Its people differ by fewer than 10 from those of {' with '.join(near_analysed)}, "
-                "so the results together would describe those few. Give both the same people, with "
-                '`where` or with missing = "impute".'
-            )
-        else:
-            chosen[meeting] = alike[meeting + 1] = f"the analysis {analysis.name}"
-    return reasons
-
-
-def _near(overlaps: Floats, new: int, earlier: dict[int, str]) -> list[str] | None:
-    """Return the names of the fewest earlier sets that leave a few people of the new one."""
-    for count in range(3):
-        signs = np.array([(1, *others) for others in product((1, -1), repeat=count)])
-        for others in combinations(earlier, count):
-            block = overlaps[np.ix_((new, *others), (new, *others))]
-            if is_small((signs @ block * signs).sum(axis=1)).any():
-                return [earlier[other] for other in others]
-    return None
 
 
 def _grids(analysis: ParsedAnalysis, study: Study) -> dict[str, Floats]:

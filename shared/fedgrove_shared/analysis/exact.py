@@ -4,7 +4,7 @@ After one round of counts, every analysis takes its Newton steps in the same rou
 more for its effects. So the run is as long as its slowest analysis.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedgrove_shared.analysis import site_effects
-from fedgrove_shared.analysis.census import Census, near_copies
+from fedgrove_shared.analysis.census import Census
 from fedgrove_shared.analysis.exact_effects import NEGLIGIBLE, Conclusion, effects_of
 from fedgrove_shared.analysis.imputation import IMPUTATIONS
 from fedgrove_shared.analysis.life_tables import life_tables_of
@@ -20,24 +20,33 @@ from fedgrove_shared.analysis.messages import CountAnalyses, ExactPart, FitExact
 from fedgrove_shared.analysis.results import (
     NOT_CONVERGED,
     Analysed,
+    AnalysisFit,
     Arms,
-    Fit,
     GroupEffects,
     Headcounts,
     Result,
 )
-from fedgrove_shared.analysis.terms import Model, NoResultError, StudyScale, model_for
+from fedgrove_shared.analysis.terms import FormulaModel, NoResultError, StudyScale, model_for
+from fedgrove_shared.analysis.withholding import (
+    at_most,
+    near_copies,
+    require_enough_people,
+    require_small_model,
+    rests_on_a_few,
+    without_complements,
+)
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.dialogue import conducted, relayed, together
-from fedgrove_shared.features.formula_design import BLANK, Coefficient
-from fedgrove_shared.limits import MAX_ROUNDS, MIN_COUNT, ROWS_PER_TERM
+from fedgrove_shared.features.formula_design import BLANK
+from fedgrove_shared.limits import MAX_ROUNDS
 from fedgrove_shared.methods.regression.coefficients import Status
 from fedgrove_shared.methods.regression.exact import ExactFit, ExactSolution, fit_exactly
 from fedgrove_shared.methods.regression.expansion import Expand
 from fedgrove_shared.methods.regression.solution import RegressionProblem
 from fedgrove_shared.metrics.wald import Estimates
+from fedgrove_shared.privacy.statistic import Total
 from fedgrove_shared.protocol.messages import Federation, Totals
-from fedgrove_shared.small_counts import SLACK, is_small, to_tens
+from fedgrove_shared.small_counts import SLACK, to_tens
 from fedgrove_shared.stages.describe.flow import flow_of
 from fedgrove_shared.stages.tabulate.coordinator import counted_table, request_for
 from fedgrove_shared.synopsis.table import HEADCOUNT
@@ -67,30 +76,25 @@ def run(federation: Federation) -> Analysed:
     }
 
     tabulate = request_for(counted.get("located"), plan, by=study.arms or None)
-    rounds: list[Totals] = []
+    first_totals: dict[str, Total] = {}
 
     def ask(parts: dict[int, ExactPart]) -> dict[int, Totals]:
-        totals = federation.ask(FitExactly(parts=parts, table=None if rounds else tabulate), 0)
-        rounds.append({} if rounds else totals)
+        """Ask one round. The first also counts Table 1."""
+        request = FitExactly(parts=parts, table=None if first_totals else tabulate)
+        totals = federation.ask(request, 0)
+        if request.table:
+            first_totals.update(totals)
         return {position: part_of(totals, position) for position in parts}
 
     results = conducted(together(dialogues), ask)
-    if not rounds:
+    if not first_totals:
         ask({})
     people = round(overlaps[0, 0])
-    table, _ = counted_table(rounds[0], tabulate, plan, people, federation.absent)
+    table, _ = counted_table(first_totals, tabulate, plan, people, federation.absent)
     everyone = table.overall[HEADCOUNT]
     most = everyone.value if everyone else np.inf
-    within = [_at_most(result, most) for result in results.values()]
+    within = [at_most(result, most) for result in results.values()]
     return Analysed(within, table, flow_of(counted), None)
-
-
-def _at_most(result: Result, everyone: float) -> Result:
-    """Return the result, with no count rounded up past the number that Table 1 shows."""
-    if result.fit is None:
-        return result
-    counts = Headcounts(*(count and min(count, everyone) for count in result.fit.counts))  # type: ignore[arg-type]
-    return result._replace(fit=replace(result.fit, counts=counts))
 
 
 def _result(
@@ -104,7 +108,7 @@ def _result(
         return Result(census.analysis, None, str(error))
 
 
-def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
+def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[AnalysisFit]:
     declared = census.analysis.declared
     model = _model(census)
     problem = RegressionProblem(
@@ -117,7 +121,7 @@ def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
     )
     imputations = IMPUTATIONS if declared.missing == "impute" and census.incomplete else 1
     steps = together({number: fit_exactly(problem) for number in range(imputations)})
-    solutions = yield from relayed(steps, partial(_expanded, model, []))
+    solutions = yield from relayed(steps, partial(_expanded, model, iter(range(MOST_STEPS))))
     if not all(solution.converged for solution in solutions.values()):
         raise NoResultError(NOT_CONVERGED)
 
@@ -126,7 +130,7 @@ def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
     each = [Estimates.of(fit.estimates, fit.covariance, fit.least_covariance) for fit in fits]
     statuses = np.max([_statuses(model, census, fit, scale) for fit in fits], axis=0)
     has_events = model.equation.can_separate and not model.terms.cuts
-    fit = Fit(
+    fit = AnalysisFit(
         model=model,
         counts=Headcounts(
             eligible=float(to_tens(eligible)),
@@ -148,50 +152,33 @@ def _fit(census: Census, sites: dict[str, int], eligible: float) -> Asking[Fit]:
         return fit
     exposure = problem.description.exposures.get(0, 1.0)
     fit = yield from _with_effects(fit, solutions, exposure, sites)
-    return replace(fit, effects=_without_complements(fit.effects, census))
+    return replace(fit, effects=without_complements(fit.effects, census))
 
 
-def _model(census: Census) -> Model:
+def _model(census: Census) -> FormulaModel:
     """Return the analysis's model, unless its sums would come close to being its records."""
     analysis = census.analysis
-    outcome = analysis.formula.outcome
-    kind = census.study.outcomes[outcome].type
-    if census.people < MIN_COUNT:
-        raise NoResultError(
-            f"Fewer than {MIN_COUNT} people have {outcome} and all else that the analysis needs."
-        )
-    if kind in ("binary", "ordinal") and census.people - census.outcome_levels.max() < MIN_COUNT:
-        raise NoResultError(f"Fewer than {MIN_COUNT} people differ from the rest in {outcome}.")
-    if census.events < MIN_COUNT:
-        what = "its event" if kind == "survival" else "more than the least of it"
-        raise NoResultError(f"The outcome is {outcome}, and fewer than {MIN_COUNT} have {what}.")
-
+    require_enough_people(census)
     flagged = []
     if analysis.declared.missing == "indicator":
         flagged = [name for name in analysis.features if census.count(((name, BLANK),)) > SLACK]
     features = census.made_up(flagged)
     model = model_for(analysis, census.study, features, census.people, flagged, census.cuts)
-    terms = 1 + model.width + model.equation.further_terms
-    if census.people < ROWS_PER_TERM * terms:
-        raise NoResultError(
-            f"With exact sums, a model of {terms} terms needs at least {ROWS_PER_TERM * terms} "
-            "people, or its sums could give their records away. Use fewer terms."
-        )
+    require_small_model(census, model)
     return model
 
 
 def _expanded(
-    model: Model, earlier: list[None], expansions: dict[int, Expand]
+    model: FormulaModel, steps_left: Iterator[int], expansions: dict[int, Expand]
 ) -> Asking[Mapping[int, Totals]]:
-    """Ask for each imputation's sums. `earlier` has an entry for each step so far."""
-    if len(earlier) == MOST_STEPS:
+    """Ask for each imputation's sums, if a step is left."""
+    if next(steps_left, None) is None:
         raise NoResultError(NOT_CONVERGED)
-    earlier.append(None)
     totals = yield ExactPart(terms=model.terms, expansions=expansions)
     return {number: part_of(totals, number) for number in expansions}
 
 
-def _statuses(model: Model, census: Census, fit: ExactFit, scale: StudyScale) -> Ints:
+def _statuses(model: FormulaModel, census: Census, fit: ExactFit, scale: StudyScale) -> Ints:
     """Return the status of each of the scale's terms."""
     matrix = scale.matrix
     intercepts = len(matrix) - model.width
@@ -201,22 +188,13 @@ def _statuses(model: Model, census: Census, fit: ExactFit, scale: StudyScale) ->
     moves = matrix @ fit.relations / np.linalg.norm(matrix, axis=1, keepdims=True)
     statuses[(np.abs(moves) > NEGLIGIBLE).any(axis=1)] = Status.COLLINEAR
 
-    coefficients = [Coefficient("", (), {})] * intercepts + list(model.design.coefficients)
-    for position, coefficient in enumerate(coefficients):
-        if any(is_small(census.count(cell)) for cell in model.design.compared_cells(coefficient)):
-            statuses[position] = Status.TOO_FEW
-    if census.leaves_out_a_few:
-        statuses[:intercepts] = Status.TOO_FEW
-    if model.terms.cuts and intercepts:
-        levels = census.outcome_levels[census.outcome_levels > SLACK]
-        is_few = is_small(levels[:-1]) | is_small(levels[1:])
-        statuses[:intercepts][is_few] = Status.TOO_FEW
+    statuses[rests_on_a_few(census, model, intercepts)] = Status.TOO_FEW
     return np.asarray(statuses, np.int64)
 
 
 def _with_effects(
-    fit: Fit, solutions: Mapping[int, ExactSolution], exposure: float, sites: dict[str, int]
-) -> Asking[Fit]:
+    fit: AnalysisFit, solutions: Mapping[int, ExactSolution], exposure: float, sites: dict[str, int]
+) -> Asking[AnalysisFit]:
     model = fit.model
     conclusions = {
         number: Conclusion(
@@ -241,28 +219,6 @@ def _with_effects(
         sites=site_effects.exact_site_effects(model, sites, at_sites) if at_sites else [],
         life_tables=life_tables_of(model.analysis, model.whole_study, totals),
     )
-
-
-def _without_complements(effects: list[GroupEffects], census: Census) -> list[GroupEffects]:
-    """Return the effects, less each mean from which subtraction would give a small count.
-
-    An arm's events are Table 1's less the other arms'. Where means are plain sums, a subgroup's are
-    everyone's less the other subgroups', and those of the people left out are Table 1's less all.
-    """
-
-    def has_a_few(group: GroupEffects) -> bool:
-        return any((arms.statuses == Status.TOO_FEW).any() for arms in group.means)
-
-    hides_subgroups = census.has_plain_means and any(map(has_a_few, effects[1:]))
-    kept = []
-    for group in effects:
-        is_hidden = census.leaves_out_a_few or (hides_subgroups and bool(group.title))
-        means = [
-            arms._replace(hides_levels=is_hidden or bool((arms.statuses == Status.TOO_FEW).any()))
-            for arms in group.means
-        ]
-        kept.append(group._replace(means=means))
-    return kept
 
 
 def _over_imputations(each: tuple[GroupEffects, ...]) -> GroupEffects:

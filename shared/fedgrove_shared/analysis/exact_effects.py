@@ -23,9 +23,9 @@ from fedgrove_shared.analysis.arms import (
     target_count,
     under_each_arm,
 )
-from fedgrove_shared.analysis.people import Rows
+from fedgrove_shared.analysis.people import NamedRows
 from fedgrove_shared.analysis.results import Arms, GroupEffects
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.terms import FormulaModel
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.estimation.likelihoods import BERNOULLI
 from fedgrove_shared.methods.regression.coefficients import Status
@@ -53,7 +53,7 @@ class Conclusion(Schema):
     exact_ties: bool
 
 
-def effect_statistics(model: Model) -> dict[str, Statistic]:
+def effect_statistics(model: FormulaModel) -> dict[str, Statistic]:
     groups = len(group_titles(model))
     arms = len(model.analysis.arms)
     targets = target_count(model)
@@ -80,7 +80,7 @@ def effect_statistics(model: Model) -> dict[str, Statistic]:
 
 
 def effect_sums(
-    model: Model, request: Conclusion, rows: Rows, sample: Sample
+    model: FormulaModel, request: Conclusion, rows: NamedRows, sample: Sample
 ) -> Iterator[tuple[str, Floats]]:
     sizes = model.equation.observed(sample).sizes
     members = group_members(model, rows.columns)
@@ -122,7 +122,7 @@ def effect_sums(
 
 
 def _arm_sums(
-    model: Model,
+    model: FormulaModel,
     coefficients: Floats,
     profile: Profile,
     sample: Sample,
@@ -148,7 +148,7 @@ def _arm_sums(
 
 
 def effects_of(
-    model: Model, request: Conclusion, fit: ExactFit, statuses: Ints, totals: Totals
+    model: FormulaModel, request: Conclusion, fit: ExactFit, statuses: Ints, totals: Totals
 ) -> list[GroupEffects]:
     """Return one imputation's effects. `statuses` are those of the design's coefficients."""
     sums = {name: from_two_words(totals[name].value) for name in effect_statistics(model)}
@@ -179,7 +179,7 @@ def effects_of(
 _MEANS = ("observed", "means", "slopes", "direct", "direct meat", "cross meat")
 
 
-def _summed_means(model: Model, fit: ExactFit, sums: dict[str, Floats]) -> Estimates:
+def _summed_means(model: FormulaModel, fit: ExactFit, sums: dict[str, Floats]) -> Estimates:
     """Return Σ m·μ under each arm, for one group and one target."""
     slopes = sums["slopes"]
     direct = fit.dispersion * sums["direct"]
@@ -190,7 +190,7 @@ def _summed_means(model: Model, fit: ExactFit, sums: dict[str, Floats]) -> Estim
     return Estimates.of(sums["means"], slopes @ fit.covariance @ slopes.T + direct, least)
 
 
-def _is_few(model: Model, observed: Floats, people: Floats) -> Flags:
+def _is_few(model: FormulaModel, observed: Floats, people: Floats) -> Flags:
     """Say of each arm whether its mean, times its people, would tell a count of 1 to 9."""
     if model.equation.likelihood == BERNOULLI:
         return is_small(observed) | is_small(people - observed)

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedgrove_shared.analysis.people import Columns, Rows, is_analysed, only_needed
+from fedgrove_shared.analysis.people import Columns, NamedRows, is_analysed, only_needed
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.estimation.life_table import CENSORED, EVENT
 from fedgrove_shared.limits import MIN_COUNT
@@ -38,17 +38,17 @@ TIE = 1e-9
 """Predictions are moved at random by this share of their spread, so that ties fall at random."""
 
 
-def exactly_analysed(analysis: ParsedAnalysis, data: SiteData) -> Rows:
+def exactly_analysed(analysis: ParsedAnalysis, data: SiteData) -> NamedRows:
     """Return the rows that an analysis takes with exact sums, with their blanks as they are.
 
     A site that has too few values of a feature to impute it leaves out the rows that lack it.
     """
     study = data.study
-    everyone = Rows.of(data.everyone, study)
+    everyone = NamedRows.of(data.everyone, study)
     return only_needed(analysis, study, everyone).where(is_taken(analysis, study, everyone))
 
 
-def is_taken(analysis: ParsedAnalysis, study: Study, everyone: Rows) -> Flags:
+def is_taken(analysis: ParsedAnalysis, study: Study, everyone: NamedRows) -> Flags:
     """Say of each row whether it is among those `exactly_analysed`."""
     missing = analysis.declared.missing
     may_be_blank = set() if missing == "complete" else set(analysis.features)
@@ -65,7 +65,9 @@ def is_taken(analysis: ParsedAnalysis, study: Study, everyone: Rows) -> Flags:
         may_be_blank -= scarce
 
 
-def completed(analysis: ParsedAnalysis, data: SiteData, rows: Rows, imputation: int) -> Rows:
+def completed(
+    analysis: ParsedAnalysis, data: SiteData, rows: NamedRows, imputation: int
+) -> NamedRows:
     """Return the rows that are `exactly_analysed`, as one imputation completes them."""
     if analysis.declared.missing != "impute":
         return rows
@@ -81,7 +83,7 @@ def completed(analysis: ParsedAnalysis, data: SiteData, rows: Rows, imputation: 
 
 
 def _imputed(
-    analysis: ParsedAnalysis, study: Study, rows: Rows, random: np.random.Generator
+    analysis: ParsedAnalysis, study: Study, rows: NamedRows, random: np.random.Generator
 ) -> Columns:
     """Return a value for each blank of each incomplete feature."""
     blanks = {name: np.isnan(rows.columns[name]) for name in analysis.features}
@@ -120,7 +122,7 @@ def _block(study: Study, name: str, values: Floats) -> Floats:
     return centred
 
 
-def _outcome_predictors(study: Study, name: str, rows: Rows) -> tuple[Floats, Ints]:
+def _outcome_predictors(study: Study, name: str, rows: NamedRows) -> tuple[Floats, Ints]:
     """Return rows × columns that stand for the outcome, and each row's class of outcome.
 
     A time to an event is its status and its cumulative hazard (White and Royston, 2009).

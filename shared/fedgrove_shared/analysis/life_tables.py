@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_shared.analysis.people import Rows
+from fedgrove_shared.analysis.people import NamedRows
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation import life_table
 from fedgrove_shared.methods.regression.equations.cox import INSTANT
@@ -87,7 +87,7 @@ def life_table_statistics(analysis: ParsedAnalysis, study: Study) -> dict[str, S
     return statistics
 
 
-def life_table_sums(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Contributions:
+def life_table_sums(analysis: ParsedAnalysis, study: Study, rows: NamedRows) -> Contributions:
     """Yield the sums. A row whose arm is blank is in none."""
     if not life_table_statistics(analysis, study):
         return

@@ -15,7 +15,7 @@ from fedgrove_shared.analysis.exact_effects import Conclusion, effect_statistics
 from fedgrove_shared.analysis.imputation import IMPUTATIONS
 from fedgrove_shared.analysis.life_tables import life_table_statistics
 from fedgrove_shared.analysis.noisy_effects import Comparison
-from fedgrove_shared.analysis.terms import Model, Terms
+from fedgrove_shared.analysis.terms import FormulaModel, Terms
 from fedgrove_shared.arrays import Shapes
 from fedgrove_shared.methods.regression.expansion import Expand
 from fedgrove_shared.methods.regression.messages import Step, Survey
@@ -48,10 +48,10 @@ def part_of(named: Mapping[str, T], part: int | str) -> dict[str, T]:
     }
 
 
-def model_at(study: Study, position: int, terms: Terms) -> Model:
+def model_at(study: Study, position: int, terms: Terms) -> FormulaModel:
     if position < 0:
         raise IndexError("there is no such analysis")
-    return Model(study.protocol[position], study, terms)
+    return FormulaModel(study.protocol[position], study, terms)
 
 
 def _titled(study: Study, position: int, parts: Mapping[str, Statistic]) -> dict[str, Statistic]:
@@ -62,7 +62,7 @@ def _titled(study: Study, position: int, parts: Mapping[str, Statistic]) -> dict
     }
 
 
-def _require_columns(model: Model, request: Expand | Survey) -> None:
+def _require_columns(model: FormulaModel, request: Expand | Survey) -> None:
     if request.encoder.width != model.width:
         raise ValueError("the columns are not those of the formula")
     if request.site_intercepts != model.analysis.declared.site_intercepts:
@@ -89,7 +89,7 @@ class ExactPart(Schema):
     expansions: dict[int, Expand] = Field(default_factory=dict)
     conclusions: dict[int, Conclusion] = Field(default_factory=dict)
 
-    def shapes(self, model: Model, sizes: Dimensions) -> Shapes:
+    def shapes(self, model: FormulaModel, sizes: Dimensions) -> Shapes:
         yield from model.shapes()
         count = IMPUTATIONS if model.analysis.declared.missing == "impute" else 1
         if not {*self.expansions, *self.conclusions} <= set(range(count)):
@@ -102,7 +102,7 @@ class ExactPart(Schema):
         for conclusion in self.conclusions.values():
             yield conclusion.coefficients, (1 + model.width + model.equation.further_terms,)
 
-    def statistics(self, model: Model, plan: Plan) -> Iterator[tuple[str, Statistic]]:
+    def statistics(self, model: FormulaModel, plan: Plan) -> Iterator[tuple[str, Statistic]]:
         single = plan.model_copy(update={"study": model.study})
         parts = {number: each.statistics(single) for number, each in self.expansions.items()}
         for number in self.conclusions:
@@ -153,7 +153,7 @@ class NoisyPart(Schema):
     def is_last(self) -> bool:
         return self.step is not None and self.step.last
 
-    def shapes(self, model: Model, sizes: Dimensions) -> Shapes:
+    def shapes(self, model: FormulaModel, sizes: Dimensions) -> Shapes:
         yield from model.shapes()
         request = self.survey or self.step
         if request is None or (self.survey and self.step):
@@ -165,7 +165,7 @@ class NoisyPart(Schema):
                 raise ValueError("effects come with the last step, and need an `effect`")
             yield from self.comparison.shapes(model)
 
-    def statistics(self, model: Model, plan: Plan) -> dict[str, Statistic]:
+    def statistics(self, model: FormulaModel, plan: Plan) -> dict[str, Statistic]:
         single = plan.model_copy(update={"study": model.study})
         statistics = {}
         if self.survey:

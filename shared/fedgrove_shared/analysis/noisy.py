@@ -15,7 +15,7 @@ from fedgrove_shared.analysis.life_tables import life_tables_of
 from fedgrove_shared.analysis.messages import FitWithNoise, NoisyPart, part_of
 from fedgrove_shared.analysis.noisy_effects import RealPeople, Standardiser
 from fedgrove_shared.analysis.preview import Preview, drawn_from
-from fedgrove_shared.analysis.results import NOT_CONVERGED, Fit, Result
+from fedgrove_shared.analysis.results import NOT_CONVERGED, AnalysisFit, Result
 from fedgrove_shared.analysis.terms import NoResultError
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods.regression.noisy.rounds import GRADIENT_PART, NoisyFit, ask_with_kept
@@ -160,7 +160,7 @@ class _Analysis:
         has_intercept = not model.analysis.declared.site_intercepts and not model.terms.cuts
         scale = model.to_study_scale(with_intercepts=has_intercept)
         estimates = Estimates.of(fitted.estimates, fitted.covariance)
-        fit = Fit(
+        fit = AnalysisFit(
             model=model,
             counts=self._preview.counts,
             parameters=estimates,
@@ -173,8 +173,12 @@ class _Analysis:
         return Result(model.analysis, fit)
 
     def _with_effects(
-        self, fit: Fit, standardiser: Standardiser, columns: Estimates, sites: dict[str, int]
-    ) -> Fit:
+        self,
+        fit: AnalysisFit,
+        standardiser: Standardiser,
+        columns: Estimates,
+        sites: dict[str, int],
+    ) -> AnalysisFit:
         model = fit.model
         assert self._last
         part, totals = self._last

@@ -24,9 +24,9 @@ from fedgrove_shared.analysis.arms import (
     target_count,
     under_each_arm,
 )
-from fedgrove_shared.analysis.people import Rows
+from fedgrove_shared.analysis.people import NamedRows
 from fedgrove_shared.analysis.results import Arms, GroupEffects
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.terms import FormulaModel
 from fedgrove_shared.arrays import Floats, Ints, Shapes
 from fedgrove_shared.methods.regression.coefficients import UNSURE_ERROR, Status
 from fedgrove_shared.methods.regression.equations.glm import TINY, Observed, likeliest_shift
@@ -57,7 +57,7 @@ class Comparison(Schema):
     difference_bound: float
     residual_bound: float
 
-    def shapes(self, model: Model) -> Shapes:
+    def shapes(self, model: FormulaModel) -> Shapes:
         arms = len(model.analysis.arms)
         yield self.implied, (len(group_titles(model)), arms, target_count(model))
 
@@ -75,7 +75,12 @@ class Comparison(Schema):
 
 
 def comparison_sums(
-    model: Model, request: Comparison, rows: Rows, sample: Sample, linear: Floats, weights: Floats
+    model: FormulaModel,
+    request: Comparison,
+    rows: NamedRows,
+    sample: Sample,
+    linear: Floats,
+    weights: Floats,
 ) -> Contributions:
     """Yield the sums, given rows × targets of the linear predictor and the columns' `weights`."""
     likelihood = model.equation.likelihood
@@ -115,7 +120,7 @@ class _Implied(NamedTuple):
 class Standardiser:
     """This holds the synopsis's people, who each stand for as many of the real ones."""
 
-    def __init__(self, model: Model, rows: Rows, sample: Sample) -> None:
+    def __init__(self, model: FormulaModel, rows: NamedRows, sample: Sample) -> None:
         self._model = model
         self._sample = sample
         self._sizes = model.equation.observed(sample).sizes

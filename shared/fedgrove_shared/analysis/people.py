@@ -20,7 +20,7 @@ Columns = dict[str, Floats]
 
 
 @dataclass(frozen=True)
-class Rows:
+class NamedRows:
     """These are some rows, with each person's together."""
 
     columns: Columns
@@ -28,7 +28,7 @@ class Rows:
     """This is each row's person, counted from 0."""
 
     @classmethod
-    def of(cls, sample: Sample, study: Study) -> "Rows":
+    def of(cls, sample: Sample, study: Study) -> "NamedRows":
         names = [*study.feature_names, *study.outcome_columns]
         columns = dict(zip(names, [*sample.values.T, *sample.outcomes.T], strict=True))
         return cls(columns, sample.people)
@@ -45,15 +45,17 @@ class Rows:
         """Return rows × the outcome's columns."""
         return np.array([self.columns[name] for name in study.outcomes[outcome].columns(outcome)]).T
 
-    def where(self, chosen: Flags) -> "Rows":
+    def where(self, chosen: Flags) -> "NamedRows":
         if chosen.all():
             return self
         people = self.people[chosen]
         renumbered = np.cumsum(np.diff(people, prepend=people[:1]) != 0)
-        return Rows({name: values[chosen] for name, values in self.columns.items()}, renumbered)
+        return NamedRows(
+            {name: values[chosen] for name, values in self.columns.items()}, renumbered
+        )
 
 
-def meets_conditions(analysis: ParsedAnalysis, rows: Rows) -> Flags:
+def meets_conditions(analysis: ParsedAnalysis, rows: NamedRows) -> Flags:
     meets = np.ones(len(rows), bool)
     for condition in analysis.conditions:
         meets &= condition.evaluate(rows.columns, len(rows)) == 1
@@ -61,7 +63,7 @@ def meets_conditions(analysis: ParsedAnalysis, rows: Rows) -> Flags:
 
 
 def is_analysed(
-    analysis: ParsedAnalysis, study: Study, rows: Rows, may_be_blank: Container[str]
+    analysis: ParsedAnalysis, study: Study, rows: NamedRows, may_be_blank: Container[str]
 ) -> Flags:
     """Say of each row whether it meets `where`, and has the outcome and every feature it needs."""
     outcome = analysis.formula.outcome
@@ -73,11 +75,11 @@ def is_analysed(
     return chosen
 
 
-def only_needed(analysis: ParsedAnalysis, study: Study, rows: Rows) -> Rows:
+def only_needed(analysis: ParsedAnalysis, study: Study, rows: NamedRows) -> NamedRows:
     """Return the rows with just the columns of the analysis's formula."""
     outcome = analysis.formula.outcome
     names = [*analysis.features, *study.outcomes[outcome].columns(outcome)]
-    return Rows({name: rows.columns[name] for name in names}, rows.people)
+    return NamedRows({name: rows.columns[name] for name in names}, rows.people)
 
 
 def cut_down(study: Study, outcome: str, cuts: tuple[int, ...] = ()) -> Study:
@@ -93,7 +95,7 @@ def cut_down(study: Study, outcome: str, cuts: tuple[int, ...] = ()) -> Study:
     return study.model_copy(update=parts)
 
 
-def outcome_sample(study: Study, outcome: str, rows: Rows, values: Floats) -> Sample:
+def outcome_sample(study: Study, outcome: str, rows: NamedRows, values: Floats) -> Sample:
     """Return the rows with these values, and the labels of the whole study's outcome."""
     outcomes = rows.outcome_values(study, outcome)
     labels = study.outcomes[outcome].labels(outcomes)

@@ -9,14 +9,14 @@ import numpy as np
 from fedgrove_shared.analysis.local_fit import maximised
 from fedgrove_shared.analysis.made_up import with_every_level
 from fedgrove_shared.analysis.people import (
-    Rows,
+    NamedRows,
     analysed_data,
     is_analysed,
     meets_conditions,
     only_needed,
 )
 from fedgrove_shared.analysis.results import Headcounts
-from fedgrove_shared.analysis.terms import Model, NoResultError, model_for
+from fedgrove_shared.analysis.terms import FormulaModel, NoResultError, model_for
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.ratios import updated_ratios
 from fedgrove_shared.estimation.shrinkage import CLEAR
@@ -40,15 +40,15 @@ JITTER = 1e-3
 """A reference row is moved by this share of each column's deviation, so that none is aliased."""
 
 
-def drawn_from(synopsis: Synopsis) -> Rows:
+def drawn_from(synopsis: Synopsis) -> NamedRows:
     """Return made-up people. The seed is fixed, so that a resumed run asks the same questions."""
-    return Rows(synopsis.draw(DRAWN_ROWS, np.random.default_rng(0)), np.arange(DRAWN_ROWS))
+    return NamedRows(synopsis.draw(DRAWN_ROWS, np.random.default_rng(0)), np.arange(DRAWN_ROWS))
 
 
 @dataclass(frozen=True)
 class Preview:
-    model: Model
-    rows: Rows
+    model: FormulaModel
+    rows: NamedRows
     """These are made-up people whom the analysis would take. Each stands for as many real ones."""
     people: float
     eligible: float
@@ -57,7 +57,7 @@ class Preview:
 
     @classmethod
     def of(
-        cls, analysis: ParsedAnalysis, study: Study, synopsis: Synopsis, drawn: Rows
+        cls, analysis: ParsedAnalysis, study: Study, synopsis: Synopsis, drawn: NamedRows
     ) -> "Preview":
         """Return the preview, or raise `NoResultError` if noise hides the analysis's people."""
         per_row = synopsis.people / len(drawn)
@@ -189,7 +189,9 @@ def _count_noise(synopsis: Synopsis, outcome: str) -> float:
     return float(np.sqrt(np.mean(population.errors[cells == commonest].sum(axis=0) ** 2)))
 
 
-def _flagged(analysis: ParsedAnalysis, study: Study, drawn: Rows, least: float) -> Collection[str]:
+def _flagged(
+    analysis: ParsedAnalysis, study: Study, drawn: NamedRows, least: float
+) -> Collection[str]:
     """Return the features whose blanks get a term: those with so many rows of each kind."""
     if analysis.declared.missing != "indicator":
         return ()
@@ -198,7 +200,7 @@ def _flagged(analysis: ParsedAnalysis, study: Study, drawn: Rows, least: float) 
     return [name for name, blank in blanks.items() if min(blank.sum(), (~blank).sum()) >= least]
 
 
-def _cuts(analysis: ParsedAnalysis, study: Study, rows: Rows, least: float) -> tuple[int, ...]:
+def _cuts(analysis: ParsedAnalysis, study: Study, rows: NamedRows, least: float) -> tuple[int, ...]:
     """Return the levels of an ordinal outcome that start a class of at least so many rows."""
     outcome = analysis.formula.outcome
     if study.outcomes[outcome].type != "ordinal":

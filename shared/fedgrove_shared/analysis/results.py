@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fedgrove_shared.analysis.life_tables import LifeTable
-from fedgrove_shared.analysis.terms import Model, StudyScale
+from fedgrove_shared.analysis.terms import FormulaModel, StudyScale
 from fedgrove_shared.arrays import Ints
 from fedgrove_shared.methods.regression.coefficients import Status
 from fedgrove_shared.metrics.wald import Estimates, Wald
@@ -59,8 +59,8 @@ class Headcounts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fit:
-    model: Model
+class AnalysisFit:
+    model: FormulaModel
     counts: Headcounts
     parameters: Estimates
     """These are θ."""
@@ -77,7 +77,7 @@ class Fit:
 
 class Result(NamedTuple):
     analysis: ParsedAnalysis
-    fit: Fit | None
+    fit: AnalysisFit | None
     problem: str = ""
     """This says why there is no fit."""
 

@@ -15,8 +15,8 @@ from fedgrove_shared.analysis.messages import (
     prefix_of,
 )
 from fedgrove_shared.analysis.noisy_effects import comparison_sums
-from fedgrove_shared.analysis.people import Rows, analysed_data
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.people import NamedRows, analysed_data
+from fedgrove_shared.analysis.terms import FormulaModel
 from fedgrove_shared.methods.regression.expansion import answer_expand, in_two_words
 from fedgrove_shared.methods.regression.noisy import terms
 from fedgrove_shared.privacy.contribution import column_sums
@@ -43,7 +43,7 @@ def fit_exactly(request: FitExactly, data: SiteData) -> Contributions:
 
 
 def fit_with_noise(request: FitWithNoise, data: SiteData) -> Contributions:
-    everyone = Rows.of(data.everyone, data.study)
+    everyone = NamedRows.of(data.everyone, data.study)
     for position, part in request.parts.items():
         model = model_at(data.study, position, part.terms)
         # An analysis's sums are all complete together, in a pass after its last kept total.
@@ -54,7 +54,7 @@ def fit_with_noise(request: FitWithNoise, data: SiteData) -> Contributions:
             yield from _prefixed(position, _noisy_sums(model, part, rows, view))
 
 
-def _exact_sums(model: Model, part: ExactPart, data: SiteData) -> Contributions:
+def _exact_sums(model: FormulaModel, part: ExactPart, data: SiteData) -> Contributions:
     analysis = model.analysis
     incomplete = exactly_analysed(analysis, data)
     for number, expansion in part.expansions.items():
@@ -71,7 +71,9 @@ def _exact_sums(model: Model, part: ExactPart, data: SiteData) -> Contributions:
         yield from life_table_sums(analysis, data.study, incomplete)
 
 
-def _noisy_sums(model: Model, part: NoisyPart, rows: Rows, view: SiteData) -> Contributions:
+def _noisy_sums(
+    model: FormulaModel, part: NoisyPart, rows: NamedRows, view: SiteData
+) -> Contributions:
     step = part.step
     if part.survey:
         yield from terms.answer_survey(part.survey, view)

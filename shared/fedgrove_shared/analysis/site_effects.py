@@ -11,9 +11,9 @@ import numpy as np
 from fedgrove_shared.analysis.arms import arm_members
 from fedgrove_shared.analysis.exact_effects import Conclusion
 from fedgrove_shared.analysis.local_fit import maximised
-from fedgrove_shared.analysis.people import Rows
+from fedgrove_shared.analysis.people import NamedRows
 from fedgrove_shared.analysis.results import SiteEffect
-from fedgrove_shared.analysis.terms import Model
+from fedgrove_shared.analysis.terms import FormulaModel
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import BERNOULLI
 from fedgrove_shared.estimation.shrinkage import CLEAR
@@ -37,12 +37,14 @@ FAINT_PRECISION = 1e-9
 _LINES = ("δ", "its variance over φ", "its sandwich", "whether there is one", "status")
 
 
-def exact_statistic(model: Model) -> Statistic:
+def exact_statistic(model: FormulaModel) -> Statistic:
     shape = (2, len(_LINES), len(model.analysis.arms) - 1)
     return Statistic("this site's own effect, and its variance", shape, scope="site", among=None)
 
 
-def exact_departures(model: Model, request: Conclusion, rows: Rows, sample: Sample) -> Floats:
+def exact_departures(
+    model: FormulaModel, request: Conclusion, rows: NamedRows, sample: Sample
+) -> Floats:
     """Return `_LINES` × later arms. An arm that cannot be compared with the first has zeros."""
     equation = model.equation
     in_arm = arm_members(model, rows.columns)
@@ -91,7 +93,7 @@ def exact_departures(model: Model, request: Conclusion, rows: Rows, sample: Samp
 
 
 def exact_site_effects(
-    model: Model,
+    model: FormulaModel,
     sites: dict[str, int],
     imputations: list[tuple[ExactFit, Estimates, Total]],
 ) -> list[SiteEffect]:
@@ -124,20 +126,20 @@ def exact_site_effects(
     return effects
 
 
-def noisy_statistic(model: Model, point: Point) -> Statistic:
+def noisy_statistic(model: FormulaModel, point: Point) -> Statistic:
     what = "observed less predicted outcomes in each arm at this site, and their variance"
     shape = (len(model.analysis.arms), 2)
     return Statistic(what, shape, WITH_COUNT * point.residual_bound, WEIGHT, "site")
 
 
-def noisy_sums(model: Model, point: Point, rows: Rows, terms: CellTerms) -> Outer:
+def noisy_sums(model: FormulaModel, point: Point, rows: NamedRows, terms: CellTerms) -> Outer:
     variances = row_sums(terms.variances) * point.variance_scales[-1]
     both = np.column_stack([row_sums(terms.residuals), variances])
     return Outer(rows.people, arm_members(model, rows.columns), both)
 
 
 def noisy_site_effects(
-    model: Model,
+    model: FormulaModel,
     sites: dict[str, int],
     point: Point,
     contrasts: Floats,

@@ -16,7 +16,7 @@ import numpy as np
 from fedgrove_shared.analysis.made_up import with_every_level
 from fedgrove_shared.analysis.people import (
     Columns,
-    Rows,
+    NamedRows,
     cut_down,
     is_analysed,
     only_needed,
@@ -68,7 +68,7 @@ class StudyScale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class FormulaModel:
     """This is an analysis with its terms."""
 
     analysis: ParsedAnalysis
@@ -104,7 +104,7 @@ class Model:
         yield self.terms.centres, (self.width,)
         yield self.terms.mixing, (self.width, self.width)
 
-    def analysed(self, rows: Rows) -> Rows:
+    def analysed(self, rows: NamedRows) -> NamedRows:
         """Return those of these rows that the analysis takes, as they are without imputation."""
         chosen = is_analysed(self.analysis, self.whole_study, rows, self.terms.fills)
         return only_needed(self.analysis, self.whole_study, rows).where(chosen)
@@ -120,7 +120,7 @@ class Model:
                 x[position] += factors[lower] * x[lower]
         return x.T
 
-    def sample(self, rows: Rows) -> Sample:
+    def sample(self, rows: NamedRows) -> Sample:
         """Return the rows as a regression sees them, with z for their values."""
         outcome = self.analysis.formula.outcome
         sample = outcome_sample(self.whole_study, outcome, rows, self.columns(rows.columns))
@@ -162,7 +162,7 @@ def model_for(
     people: float,
     flagged: Collection[str],
     cuts: tuple[int, ...],
-) -> Model:
+) -> FormulaModel:
     """Return the terms that suit some made-up rows, which stand for so many people.
 
     Each of the `flagged` features gets a column for its blanks.
@@ -180,7 +180,7 @@ def model_for(
     rooted = (x - centres) * np.sqrt(weights / weights.sum())[:, None]
     mixing = _mixing(design.coefficients, rooted, np.abs(centres))
     terms = Terms(knots=knots, fills=fills, cuts=cuts, centres=centres, mixing=mixing)
-    return Model(analysis, study, terms)
+    return FormulaModel(analysis, study, terms)
 
 
 def design_of(

@@ -13,6 +13,10 @@ from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.study.formula import Declarations, Factor, Formula, parse_formula
 from fedgrove_shared.variables import Number, duplicates
 
+SLOW_OPERATORS = {"power", "log", "ln", "exp", "round"}
+"""These take time for each distinct value. A `where` is worked out for every request, so with them
+it could make a reply's time depend on one patient."""
+
 
 @dataclass(frozen=True)
 class ParsedAnalysis:
@@ -108,4 +112,14 @@ def _conditions(where: str | None, study: Declarations) -> tuple[Expression, ...
         raise UserError(f"where: {problem}") from None
     if ambiguity := next(ambiguities(where), None):
         raise UserError(f"where: {ambiguity}")
+    if slow := sorted(SLOW_OPERATORS & _operators(*conditions.values())):
+        raise UserError(
+            f"where: it cannot use {slow[0].upper()}. Work the value out under [derived], and "
+            "declare it as a feature"
+        )
     return tuple(conditions.values())
+
+
+def _operators(*expressions: Expression) -> set[str]:
+    within = (_operators(*expression.operands) for expression in expressions)
+    return {expression.operator for expression in expressions}.union(*within)

@@ -98,6 +98,7 @@ def test_no_two_points_of_a_curve_differ_by_a_few_events():
         ({"formula": "ill ~ age", "effect": "treated"}, "not on the right"),
         ({"formula": "ill ~ age", "where": "height > 2"}, "not a feature or an outcome"),
         ({"formula": "ill ~ age", "where": "age >"}, "where"),
+        ({"formula": "ill ~ age", "where": "1 + LN(age) > 5"}, "cannot use LN"),
         ({"formula": "death ~ age", "site_intercepts": False}, "stratum"),
     ],
 )
