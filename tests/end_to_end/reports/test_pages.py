@@ -20,6 +20,7 @@ from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
 AXE = Path(sys.prefix, "node_modules/axe-core/axe.min.js")
 LONG = "Universitätsklinikum_" + "Wiederaufnahme" * 5
 KINDS = ("site", "coordinator", "describe", "validate")
+EACH_WAY = [f"{how} {kind}" for how in ("simulated", "deployed") for kind in KINDS]
 POINTS_IN_A_MILLIMETRE = 72 / 25.4
 
 
@@ -49,7 +50,14 @@ def simulated(tmp_path_factory):
     study = changed(study, report=by_site)
     fedgrove.validate(run, table, out / "validate", study=study, against="age")
     folders = ("train/sites/a", "train/coordinator", "describe/coordinator", "validate")
-    return {kind: out / folder for kind, folder in zip(KINDS, folders, strict=True)}
+    analyses = [
+        {"name": LONG[:80], "formula": "ill ~ cough * sex + spline(age, 2)", "effect": "cough"},
+        {"name": "relapse", "formula": "relapse ~ cough", "effect": "cough"},
+        {"name": "<no one>", "formula": "score ~ sex", "where": "age > 100"},
+    ]
+    fedgrove.analyse(changed(study, analysis=analyses), table, out / "analyse")
+    reports = {kind: out / folder for kind, folder in zip(KINDS, folders, strict=True)}
+    return reports | {"analyse": out / "analyse/coordinator"}
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +79,7 @@ def deployed(tmp_path_factory):
     return dict(zip(KINDS, folders, strict=True))
 
 
-@pytest.fixture(
-    scope="module", params=[f"{how} {kind}" for how in ("simulated", "deployed") for kind in KINDS]
-)
+@pytest.fixture(scope="module", params=[*EACH_WAY, "simulated analyse"])
 def report(request):
     how, kind = request.param.split()
     return request.getfixturevalue(how)[kind] / "report.html"
