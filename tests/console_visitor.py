@@ -27,6 +27,8 @@ class _Forms(HTMLParser):
         given = dict(attributes)
         if tag == "form":
             self._fields = self.by_action[given["action"]] = {}
+        elif tag == "button" and "formaction" in given:
+            self.by_action[given["formaction"]] = self._fields
         elif tag == "select":
             self._select = given["name"]
         elif tag == "option" and ("selected" in given or self._select not in self._fields):

@@ -12,6 +12,7 @@ from fedgrove_client.service.approving import Choices, ForbiddenCellsError
 from fedgrove_client.service.table_text import reading_lines, repeats_lines
 from fedgrove_client.state.drafts import Draft
 from fedgrove_client.tables.attrition import attrition
+from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.summary import summarise, value_phrases
 from fedgrove_shared.errors import UserError
 
@@ -54,12 +55,17 @@ def _check_of(site: SiteConsole, run: str, draft: Draft) -> Check | None:
 @routes.action("/runs/{run}/check", "Checking the table")
 def check_with_options(site: SiteConsole, form: Form, run: str) -> Done:
     proposal = site.proposal(run)
+    choices, mapping = _options(form, site.drafts.require(proposal).mapping)
+    site.drafts.revise(proposal, mapping)
+    return _check(site, run, choices)
+
+
+def _options(form: Form, mapping: SiteMapping) -> tuple[Choices, SiteMapping]:
     choices = Choices(
         cohort=form.text("cohort") or None,
         model_only=form.is_ticked("model_only"),
         max_rows=form.whole_number("max_rows", "The limit on rows"),
     )
-    mapping = site.drafts.require(proposal).mapping
     if form.is_ticked("multiline_cells") != bool(mapping.multiline_cells):
         mapping = mapping.with_settings(multiline_cells=form.is_ticked("multiline_cells") or None)
     mapping = mapping.with_settings(
@@ -67,8 +73,7 @@ def check_with_options(site: SiteConsole, form: Form, run: str) -> Done:
         header_row=form.whole_number("header_row", "The header's row"),
         date_format=form.text("date_format") or None,
     )
-    site.drafts.revise(proposal, mapping)
-    return _check(site, run, choices)
+    return choices, mapping
 
 
 def check_again(site: SiteConsole, run: str) -> Done:
@@ -106,6 +111,12 @@ def approve(site: SiteConsole, form: Form, run: str) -> Done:
     if check is None or check.review is None or check.token != form.text("check"):
         raise UserError(
             "Nothing was approved, since that page showed an earlier check. This is the latest."
+        )
+    if _options(form, check.draft.mapping) != (check.choices, check.draft.mapping):
+        check_with_options(site, form, run)
+        raise UserError(
+            "Nothing was approved yet, since you had changed an option. The table has now been "
+            "checked with it. Read this page again before you approve."
         )
     begin_step("Keeping a private copy of the rows")
     approving.approve(

@@ -135,6 +135,19 @@ def test_a_yes_covers_only_what_its_own_page_showed(consoles, tmp_path):
     assert len(approved_rows(east, run)) == 120
 
 
+def test_an_option_that_was_changed_but_not_checked_is_never_passed_over(consoles):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    consoles.check("east", run)
+    assert "cohort" in east.form(f"/runs/{run}/approve")
+    east.submit(f"/runs/{run}/approve", model_only="yes")
+    east.sees("Nothing was approved yet")
+    east.sees("will send no sum")
+    assert not east.console.directory.approvals()
+    east.submit(f"/runs/{run}/approve")
+    assert east.console.directory.approval(run).model_only
+
+
 def test_exact_sums_and_repeated_people_each_need_an_answer_of_their_own(consoles):
     east, _ = consoles.enrol()
     run = consoles.propose(STUDY + "[privacy]\nnoise = false")
