@@ -18,6 +18,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.files import storage
 from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_shared.schema import Schema
+from fedgrove_shared.spelling import fold_name
 
 _OPENING_KEYS = {"encoding", "sheet", "database", "decimal"}
 """If one of these keys of a mapping changes, the table must be surveyed again."""
@@ -80,9 +81,15 @@ class Drafts:
         earlier = draft.mapping
         if mapping.model_dump(include=_OPENING_KEYS) != earlier.model_dump(include=_OPENING_KEYS):
             draft = draft.model_copy(update={"survey": self._survey(draft.table, mapping)})
-        if matched is not None:
-            draft = draft.model_copy(update={"matched": matched})
-        self._save(proposal.run, draft.model_copy(update={"mapping": mapping}))
+        if matched is None:
+            # A name that leaves its column loses its codes and unit, and must be asked again.
+            matched = {
+                name: heading
+                for name, heading in draft.matched.items()
+                if fold_name(mapping.columns.get(name, name)) == fold_name(heading)
+                and name not in mapping.not_collected
+            }
+        self._save(proposal.run, draft.model_copy(update={"mapping": mapping, "matched": matched}))
 
     def close(self, run: str) -> None:
         """Delete the cells that a draft quotes. Its mapping stays, for the operator to keep."""

@@ -127,13 +127,26 @@ def _answered(
         return mapping
     missing = tuple(filter(None, map(str.strip, form.text(f"missing-{key}").split(";"))))
     entries = {"missing": missing, "conventions": form.text(f"convention-{key}")}
-    return mapping.with_entries(name, units=_conversion(form, key, name), **entries)
+    conversion = _conversion(form, key, name, mapping.units.get(name))
+    return mapping.with_entries(name, units=conversion, **entries)
 
 
-def _conversion(form: Form, key: str, name: str) -> Conversion | None:
+def _conversion(form: Form, key: str, name: str, earlier: Conversion | None) -> Conversion | None:
     choice = form.text(f"unit-{key}")
-    if choice != _OWN_UNIT:
-        return {str(at): change.conversion for at, change in enumerate(UNIT_CHANGES)}.get(choice)
+    if choice == _OWN_UNIT:
+        return _own_conversion(form, key, name)
+    fields = (f"{side}-{key}-{at}" for side in ("ours", "theirs") for at in (0, 1))
+    typed = [form.text(field) for field in fields]
+    shown = [f"{value:.15g}" for value in (*earlier.site, *earlier.study)] if earlier else []
+    if any(typed) and typed != shown:
+        raise UserError(
+            f"Nothing was saved. To use the values that you gave for {name}, choose “Another "
+            "conversion” as its unit. Otherwise, clear them."
+        )
+    return {str(at): change.conversion for at, change in enumerate(UNIT_CHANGES)}.get(choice)
+
+
+def _own_conversion(form: Form, key: str, name: str) -> Conversion:
     title = f"Each of the four values that convert {name}"
     ours = form.number(f"ours-{key}-0", title), form.number(f"ours-{key}-1", title)
     theirs = form.number(f"theirs-{key}-0", title), form.number(f"theirs-{key}-1", title)

@@ -148,6 +148,27 @@ def test_an_option_that_was_changed_but_not_checked_is_never_passed_over(console
     assert east.console.directory.approval(run).model_only
 
 
+def test_no_conversion_is_lost_without_a_word(consoles):
+    east, _ = consoles.enrol()
+    run = consoles.propose()
+    columns = f"/runs/{run}/columns"
+    codes = f"/runs/{run}/codes"
+    table = consoles.tables["east"].assign(temperature=98.6)
+    consoles.check("east", run, table)
+    for choice in ("none", "4"):
+        east.get(columns)
+        east.submit(columns, **{"column-4": choice})
+    east.sees("A conversion is suggested")
+
+    own_unit = {"ours-0-0": "0", "theirs-0-0": "1", "ours-0-1": "10", "theirs-0-1": "11"}
+    east.submit(codes, **own_unit)
+    east.sees("To use the values that you gave for age")
+    east.submit(codes, **{"unit-0": "own"})
+    east.get(codes)
+    east.submit(codes, **{"unit-0": ""})
+    assert [*east.console.checks[run].draft.mapping.units] == ["temperature"]
+
+
 def test_exact_sums_and_repeated_people_each_need_an_answer_of_their_own(consoles):
     east, _ = consoles.enrol()
     run = consoles.propose(STUDY + "[privacy]\nnoise = false")
