@@ -74,6 +74,30 @@ def test_headings_are_suggested_by_their_words_or_cells_and_never_twice(surveyed
 
 
 @pytest.mark.parametrize(
+    ("name", "headings", "suggested"),
+    [
+        ("diabetes", ["No diabetes"], None),
+        ("diabetes", ["Diabetes yes/no"], "Diabetes yes/no"),
+        ("diabetes", ["Diabetis"], "Diabetis"),
+        ("no_gain", ["Gain"], None),
+        ("vaccinated", ["Unvaccinated"], None),
+        ("type1_diabetes", ["type2_diabetes"], None),
+        ("death_30d", ["Death (90 days)", "Death"], "Death"),
+        ("hypertension", ["Hypotension"], None),
+        ("systolic_blood_pressure", ["Diastolic blood pressure"], None),
+        ("heart_failure", ["Heart rate"], None),
+        ("score_before", ["Score after"], None),
+        ("weight", ["Birth weight", "weight_lbs"], "weight_lbs"),
+    ],
+)
+def test_a_heading_that_means_something_else_is_not_suggested(surveyed, name, headings, suggested):
+    study = Study(name="s", features={name: {"type": "binary"}}, outcomes=STUDY.outcomes)
+    table = surveyed({heading: [0, 1] for heading in headings})
+    match = match_columns(study, table, NO_MAPPING)[0]
+    assert (match.name, match.column and match.column.heading) == (name, suggested)
+
+
+@pytest.mark.parametrize(
     ("name", "meanings"),
     [
         ("sex", {"F": 0, "M": 1, "Unknown": "blank"}),

@@ -7,6 +7,8 @@ from difflib import SequenceMatcher
 
 from fedgrove_client.tables.headings import may_name_a_person, words_of
 from fedgrove_client.tables.mapping import SiteMapping
+from fedgrove_client.tables.matching.measures import UNIT_WORDS
+from fedgrove_client.tables.matching.opposites import are_at_odds, is_one_negated
 from fedgrove_client.tables.matching.survey import Survey, SurveyedColumn
 from fedgrove_client.tables.records import RecordReader
 from fedgrove_shared.spelling import fold_name, is_number, level_codebook
@@ -137,6 +139,12 @@ def _likeness(study: Study, name: str, column: SurveyedColumn) -> float:
     variable = study.variables.get(name)
     titles = [name, variable.label] if variable and variable.label else [name]
     by_words = max(_likeness_of_words(_bare(title), _bare(column.heading)) for title in titles)
+    is_binary = variable is not None and variable.type == "binary"
+    if is_binary and by_words < 1 and is_one_negated(name, column.heading):
+        return 0
+    is_a_title = fold_name(column.heading) in map(fold_name, titles)
+    if not is_a_title and any(are_at_odds(title, column.heading) for title in titles):
+        return 0
     return max(by_words, LEAST_LIKENESS if _holds_the_levels(variable, column) else 0)
 
 
@@ -154,11 +162,16 @@ def _likeness_of_words(ours: str, theirs: str) -> float:
         return 0.9
     our_words = set(ours.split())
     their_words = set(theirs.split())
+    if our_words == their_words - UNIT_WORDS:
+        return 0.95
     if our_words <= their_words or their_words <= our_words:
         return 0.85
-    if any(len(word) >= 4 and ours.startswith(word) for word in their_words):
+    # A word that both have says nothing of the rest: a heart rate is no heart failure.
+    our_rest = " ".join(word for word in ours.split() if word not in their_words)
+    their_rest = " ".join(word for word in theirs.split() if word not in our_words)
+    if any(len(word) >= 4 and our_rest.startswith(word) for word in their_rest.split()):
         return 0.8
-    return 0.9 * SequenceMatcher(None, ours, theirs).ratio()
+    return 0.9 * SequenceMatcher(None, our_rest, their_rest).ratio()
 
 
 def _holds_the_levels(variable: Declared | Date | None, column: SurveyedColumn) -> bool:

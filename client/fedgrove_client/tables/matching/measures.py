@@ -80,6 +80,12 @@ UNIT_CHANGES = (
     UnitChange(_MASS, _MICROMOLES, _scaled(1, 88.42), substance="creatinine"),
     UnitChange(_MICROMOLES, _MASS, _scaled(88.42, 1), substance="creatinine"),
 )
+UNIT_WORDS = frozenset(
+    word
+    for change in UNIT_CHANGES
+    for unit in (change.source, change.target)
+    for word in unit.spellings.split()
+)
 
 
 @dataclass(frozen=True)
