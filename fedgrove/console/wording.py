@@ -18,6 +18,7 @@ _REWORDINGS = {
     r"add --accept-repeats": "tick the box that says so",
     r"add --model-only": "choose that under More options, when you check the table",
     r"To choose it, use --max-rows": "You can choose it under More options",
+    r"(?<=the month first\. Say which )in the mapping, .*": "under Codes and units.",
     r"--max-rows must": "The limit on rows must",
     r"raise the cap: `fedgrove site budget .*?`": "raise the cap under Budget",
     r"name another with --cohort": "name another under More options",

@@ -15,6 +15,7 @@ from fedgrove_client.tables.matching.measures import UNIT_CHANGES, match_measure
 from fedgrove_client.tables.matching.survey import survey
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Number
 
 STUDY = Study.model_validate(
     tomllib.loads("""
@@ -156,6 +157,28 @@ def test_a_unit_is_suggested_only_if_the_values_need_just_that_one(
     match = match_measure(STUDY, name, STUDY.features[name], column, NO_MAPPING, suggest=True)
     by_title = {change.title: change.conversion for change in UNIT_CHANGES}
     assert (match.conversion, match.missing, match.fits) == (by_title.get(unit), missing, fits)
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "is_converted", "is_in_doubt"),
+    [
+        ("Height (in)", [60, 74], True, False),
+        ("Height in the clinic", [150, 190], False, False),
+        ("Height", [1.5, 1.9], False, True),
+    ],
+)
+def test_a_wide_range_does_not_hide_another_unit(
+    surveyed, heading, values, is_converted, is_in_doubt
+):
+    height = Number(type="number", range=(0, 250), label="Height (cm)")
+    column = surveyed({heading: values}).columns[0]
+    match = match_measure(STUDY, "height", height, column, NO_MAPPING, suggest=True)
+    assert (match.is_unit_suggested, match.is_unit_in_doubt) == (is_converted, is_in_doubt)
+
+
+def test_a_survey_finds_dates_that_could_be_of_either_order(surveyed):
+    table = surveyed({"either": ["01/02/2024"], "day": ["13/02/2024"], "iso": ["2024-01-02"]})
+    assert [column.has_dates_of_either_order for column in table.columns] == [True, False, False]
 
 
 def test_a_name_that_moves_to_another_column_leaves_its_codes_and_unit_behind():

@@ -1,5 +1,6 @@
 """Matching a column of numbers with a variable's unit, and finding its missing codes."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +19,9 @@ class Unit(NamedTuple):
     """A heading, a label or a study's `unit` may name it by any of these words."""
 
     def is_named_in(self, text: str) -> bool:
-        return not set(self.spellings.split()).isdisjoint(words_of(text.lower()).split())
+        # Only as the last word is "in" a unit, as in "Height (in)".
+        words = re.sub(r"\bin$", "inches", words_of(text.lower())).split()
+        return not set(self.spellings.split()).isdisjoint(words)
 
 
 class UnitChange(NamedTuple):
@@ -99,6 +102,8 @@ class MeasureMatch:
     """These two are in the table's own unit, and leave the missing codes out."""
     fits: bool
     """Once converted, they lie within the study's range."""
+    is_unit_in_doubt: bool
+    """No conversion is suggested, though the heading or the values hint at another unit."""
 
 
 def match_measure(
@@ -129,13 +134,30 @@ def match_measure(
         lowest=min(values, default=None),
         highest=max(values, default=None),
         fits=all(_is_in_range(value, variable, conversion) for value in values),
+        is_unit_in_doubt=suggest and not conversion and _hints_at_a_unit(name, variable, column),
+    )
+
+
+def _about(name: str, variable: Number) -> str:
+    return f"{name} {variable.label or ''} {variable.unit or ''}"
+
+
+def _hints_at_a_unit(name: str, variable: Number, column: SurveyedColumn) -> bool:
+    """A range that starts at 0 lets metres pass for centimetres, but they fill little of it."""
+    low, high = variable.range
+    is_tiny = column.median is not None and column.median < low + (high - low) / 100
+    return any(
+        change.suits(_about(name, variable))
+        and not change.target.is_named_in(column.heading)
+        and (is_tiny or change.source.is_named_in(column.heading))
+        for change in UNIT_CHANGES
     )
 
 
 def _guess_unit(name: str, variable: Number, column: SurveyedColumn) -> Conversion | None:
     """Suggest a change that brings the values into range, if there is reason for just one."""
     values = [value for value in column.extremes if value not in column.customary_codes]
-    about = f"{name} {variable.label or ''} {variable.unit or ''}"
+    about = _about(name, variable)
     possible = [
         change
         for change in UNIT_CHANGES

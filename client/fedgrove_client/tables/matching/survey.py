@@ -3,6 +3,7 @@
 A survey quotes cells, so like the table itself it must stay at the site.
 """
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from fedgrove_shared.schema import Schema
 MOST_CODES = 100
 """A column with more different cells than this is not taken for a column of codes."""
 EXAMPLES = 8
+_EITHER_ORDER = re.compile(r"(0?[1-9]|1[0-2])[-./](0?[1-9]|1[0-2])[-./]\d\d")
 
 
 class SurveyedColumn(Schema):
@@ -39,6 +41,11 @@ class SurveyedColumn(Schema):
     @property
     def lists_every_cell(self) -> bool:
         return len(self.counts) == self.different
+
+    @property
+    def has_dates_of_either_order(self) -> bool:
+        """Tell whether a cell such as 01/02/2024 is among those listed."""
+        return any(_EITHER_ORDER.match(cell) for cell in self.counts)
 
     @property
     def customary_codes(self) -> list[float]:
