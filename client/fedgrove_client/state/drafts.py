@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from fedgrove_client.state.directory import SiteDirectory
@@ -111,6 +112,13 @@ class Drafts:
         """Give each uploaded table, oldest first, under the name of its folder."""
         tables = [path for path in self._uploads.glob("*/*") if path.suffix.lower() in READERS]
         return {path.parent.name: path for path in sorted(tables, key=os.path.getmtime)}
+
+    def copied_at(self, table: Path) -> datetime | None:
+        """Say when a table was uploaded, if reading it again gives only the rows of that time."""
+        is_live = table.suffix.lower() in (".sql", OMOP_SUFFIX)
+        if is_live or table not in self.uploads().values():
+            return None
+        return datetime.fromtimestamp(table.stat().st_mtime, UTC)
 
     def delete_upload(self, name: str) -> Path:
         """Delete a table, and each draft that quotes it. An approved run has a copy of its own."""

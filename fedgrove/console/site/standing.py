@@ -39,6 +39,7 @@ def terms(site: SiteConsole, run: str) -> Page | Elsewhere:
         run=run,
         token=token,
         drafted=drafted,
+        copied=site.drafts.copied_at(drafted.standing.basis.table),
         terms=[*standing_terms(site.shown, drafted.standing)],
         repeats=repeats_lines(drafted.repeats, group),
     )

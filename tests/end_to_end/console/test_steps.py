@@ -268,6 +268,7 @@ def test_a_standing_approval_is_granted_acts_and_is_ended(consoles):
     east.sees("Give the last day as a date")
     east.submit(f"/runs/{first}/standing", epsilon="6", until=until)
     east.sees("may cost each person up to ε = 6", "standing")
+    east.sees("These are the rows that you gave the console on")
     east.submit(f"/runs/{first}/grant")
 
     second = consoles.propose(STUDY.replace("logistic", "joint"))
