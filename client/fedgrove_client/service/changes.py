@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
 from fedgrove_shared.service.text import Line, paragraphs
+from fedgrove_shared.study.definition import Study
 
 
 def changes(directory: SiteDirectory, proposal: Proposal) -> str:
@@ -28,6 +29,7 @@ def change_lines(directory: SiteDirectory, proposal: Proposal) -> list[Line]:
         return []
     earlier = approved[-1]
     lines = list(_differences("", _settings(earlier), _settings(proposal)))
+    lines += _analysis_differences(earlier.study, proposal.study)
     since = f"since {earlier.run}, the last plan that you approved"
     title = f"What has changed {since}" if lines else f"Nothing has changed {since}."
     return [(0, title), *((1, line) for line in lines)]
@@ -36,10 +38,38 @@ def change_lines(directory: SiteDirectory, proposal: Proposal) -> list[Line]:
 def _settings(proposal: Proposal) -> dict[str, object]:
     """Give a plan's settings, under the study file's own keys."""
     fields = proposal.model_dump(mode="json", exclude={"run", "proposed"})
+    fields["study"].pop("analysis", None)
     if proposal.frozen:
         fields["frozen"]["model"] = fingerprint(proposal.frozen.model.encode())
     sites = {site.name: site.fingerprint for site in proposal.sites}
     return {**fields.pop("study"), **fields, "sites": sites}
+
+
+def _analysis_differences(before: Study, after: Study) -> Iterator[str]:
+    earlier = {analysis.name: analysis for analysis in before.analysis}
+    later = {analysis.name: analysis for analysis in after.analysis}
+    for name, analysis in later.items():
+        if name not in earlier:
+            yield f'Added the analysis "{name}": {_in_words(after, name)}'
+        elif analysis != earlier[name]:
+            keys = [key for key, value in analysis if value != getattr(earlier[name], key)]
+            yield (
+                f'Changed {", ".join(keys)} in the analysis "{name}". '
+                f"It was: {_in_words(before, name)} It is now: {_in_words(after, name)}"
+            )
+    for name in earlier:
+        if name not in later:
+            yield f'Removed the analysis "{name}": {_in_words(before, name)}'
+    if earlier == later and [*earlier] != [*later]:
+        yield "Changed the order of the analyses."
+
+
+def _in_words(study: Study, name: str) -> str:
+    # Imported here, since formulaic is slow to load and many studies have no analysis.
+    from fedgrove_shared.analysis.wording import in_words
+
+    analysis = next(analysis for analysis in study.protocol if analysis.name == name)
+    return " ".join(in_words(analysis, study))
 
 
 def _differences(key: str, before: object, after: object) -> Iterator[str]:

@@ -289,6 +289,19 @@ def test_a_standing_approval_is_granted_acts_and_is_ended(consoles):
     east.sees("ward.csv has 120 rows")
 
 
+def test_a_change_to_the_analyses_is_told_in_words(consoles):
+    east, _ = consoles.enrol()
+    analysis = '[[analysis]]\nname = "{}"\nformula = "ill ~ {}"\n'.format
+    first = consoles.propose(STUDY + analysis("main", "age") + analysis("old", "sex"))
+    consoles.check("east", first).submit(f"/runs/{first}/approve")
+    consoles.propose(STUDY + analysis("main", "age + sex") + analysis("new", "cough"))
+    east.sees('Changed formula in the analysis "main". It was: Logistic regression of ill on age,')
+    east.sees("It is now: Logistic regression of ill on age and sex,")
+    east.sees('Added the analysis "new": Logistic regression of ill on cough,')
+    east.sees('Removed the analysis "old": Logistic regression of ill on sex,')
+    assert "{" not in east.text
+
+
 def test_a_long_check_shows_its_progress_and_holds_up_no_other_page(consoles, monkeypatch):
     east, _ = consoles.enrol()
     run = consoles.propose()
