@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedgrove.commands.browser import OpenBrowser, run_consoles
-from fedgrove.commands.console import until_stopped
 from fedgrove.commands.simulate import warn_not_converged
+from fedgrove.commands.terminal import until_stopped
 
 if TYPE_CHECKING:
     from fedgrove.console.pages import Console, Routes

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from fedgrove.commands.console import Yes, confirm, warn
 from fedgrove.commands.coordinator.options import (
     HOST_HELP,
     Folder,
     directory_at,
     example,
 )
+from fedgrove.commands.terminal import Yes, confirm, warn
 
 app = typer.Typer()
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from fedgrove.commands.console import warn
 from fedgrove.commands.coordinator.options import (
     Detach,
     Folder,
@@ -12,6 +11,7 @@ from fedgrove.commands.coordinator.options import (
     directory_at,
     example,
 )
+from fedgrove.commands.terminal import warn
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer()

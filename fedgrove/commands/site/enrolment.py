@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedgrove.commands.console import Yes, confirm
 from fedgrove.commands.site.options import Folder, InviteFile, directory_at, example
+from fedgrove.commands.terminal import Yes, confirm
 
 if TYPE_CHECKING:
     from fedgrove_client.state.directory import SiteDirectory

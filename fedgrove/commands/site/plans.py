@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from fedgrove.commands.console import Yes, confirm, warn
 from fedgrove.commands.site.options import (
     Cohort,
     Folder,
@@ -14,6 +13,7 @@ from fedgrove.commands.site.options import (
     directory_at,
     example,
 )
+from fedgrove.commands.terminal import Yes, confirm, warn
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer()

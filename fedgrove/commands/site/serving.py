@@ -3,8 +3,8 @@
 import typer
 
 from fedgrove.commands.browser import ConsolePort, OpenBrowser, run_consoles
-from fedgrove.commands.console import BoxFolder, report, until_stopped
 from fedgrove.commands.site.options import Folder, directory_at, example
+from fedgrove.commands.terminal import BoxFolder, report, until_stopped
 
 app = typer.Typer()
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fedgrove.commands.console import Yes, confirm
 from fedgrove.commands.site.options import Folder, RunName, directory_at, example
+from fedgrove.commands.terminal import Yes, confirm
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer()
