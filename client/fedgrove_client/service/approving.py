@@ -4,10 +4,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedgrove_client.guard.ledger import Ledger
+from fedgrove_client.guard.ledger import DEFAULT_COHORT, Ledger
 from fedgrove_client.guard.sent_log import now
 from fedgrove_client.state import approvals
 from fedgrove_client.state.directory import Approval, SiteDirectory
+from fedgrove_client.state.drafts import Draft
 from fedgrove_client.state.peers import KeyStanding, confirm_keys, standings
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.findings import Problem, TableError
@@ -55,6 +56,23 @@ class ForbiddenCellsError(UserError):
             "tells the coordinator that you hold one. --blank-invalid takes such cells as blank."
         )
         self.problems: tuple[Problem, ...] = error.problems
+
+
+def choices_as_before(directory: SiteDirectory, run: str, draft: Draft) -> Choices:
+    """Give what was chosen when this run, or else this table, was last approved.
+
+    Otherwise the same people would be charged to two budgets, and a hidden size would show.
+    """
+    approved = directory.approvals()
+    same_table = [approval for approval in approved.values() if approval.table == draft.table]
+    if (earlier := approved.get(run) or next(reversed(same_table), None)) is None:
+        return Choices()
+    is_outgrown = draft.survey is not None and draft.survey.rows > (earlier.row_limit or 0)
+    return Choices(
+        cohort=None if earlier.cohort == DEFAULT_COHORT else earlier.cohort,
+        model_only=run in approved and earlier.model_only,
+        max_rows=None if is_outgrown else earlier.row_limit,
+    )
 
 
 def review(

@@ -25,7 +25,7 @@ def checked(site: SiteConsole, run: str) -> Page | Elsewhere:
     if (draft := site.drafts.find(proposal)) is None:
         return Elsewhere(f"/runs/{run}/table")
     check = _check_of(site, run, draft)
-    facts = {"run": run, "draft": draft, "check": check}
+    facts = {"run": run, "draft": draft, "check": check, "choices": _choices(site, run, draft)}
     if check is None or check.review is None:
         refusal = check and check.refusal
         return Page(
@@ -78,8 +78,13 @@ def _options(form: Form, mapping: SiteMapping) -> tuple[Choices, SiteMapping]:
 
 def check_again(site: SiteConsole, run: str) -> Done:
     """Check the table with the options that were last chosen for it."""
+    draft = site.drafts.require(site.proposal(run))
+    return _check(site, run, _choices(site, run, draft))
+
+
+def _choices(site: SiteConsole, run: str, draft: Draft) -> Choices:
     earlier = site.checks.get(run)
-    return _check(site, run, earlier.choices if earlier else Choices())
+    return earlier.choices if earlier else approving.choices_as_before(site.shown, run, draft)
 
 
 def _check(site: SiteConsole, run: str, choices: Choices) -> Done:

@@ -148,6 +148,19 @@ def test_an_option_that_was_changed_but_not_checked_is_never_passed_over(console
     assert east.console.directory.approval(run).model_only
 
 
+def test_a_table_that_is_used_again_keeps_its_cohort_and_its_limit_on_rows(consoles):
+    east, _ = consoles.enrol()
+    first = consoles.propose()
+    consoles.check("east", first).submit(f"/runs/{first}/check", cohort="kids", max_rows="5000")
+    east.submit(f"/runs/{first}/approve")
+    second = consoles.propose(workflow="describe")
+    east.post(f"/runs/{second}/earlier", {"earlier": first})
+    for step in ("columns", "codes", "approve"):
+        east.submit(f"/runs/{second}/{step}")
+    approval = east.console.directory.approval(second)
+    assert (approval.cohort, approval.row_limit) == ("kids", 5000)
+
+
 def test_no_conversion_is_lost_without_a_word(consoles):
     east, _ = consoles.enrol()
     run = consoles.propose()
