@@ -5,6 +5,9 @@ The two plans are compared key by key, so a change cannot hide where the terms a
 
 import json
 from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
 
 from fedgrove_client.state.directory import SiteDirectory
 from fedgrove_shared.protocol.enrolment import Proposal, fingerprint
@@ -37,12 +40,24 @@ def change_lines(directory: SiteDirectory, proposal: Proposal) -> list[Line]:
 
 def _settings(proposal: Proposal) -> dict[str, object]:
     """Give a plan's settings, under the study file's own keys."""
-    fields = proposal.model_dump(mode="json", exclude={"run", "proposed"})
+    fields = proposal.model_dump(mode="json")
+    _restore_defaults(proposal, fields)
+    del fields["run"], fields["proposed"]
     fields["study"].pop("analysis", None)
     if proposal.frozen:
         fields["frozen"]["model"] = fingerprint(proposal.frozen.model.encode())
     sites = {site.name: site.fingerprint for site in proposal.sites}
     return {**fields.pop("study"), **fields, "sites": sites}
+
+
+def _restore_defaults(settings: BaseModel, fields: dict[str, Any]) -> None:
+    """Add the keys that are not written at their defaults, or a rise in ε could seem a removal."""
+    for key in type(settings).model_fields:
+        value = getattr(settings, key)
+        if isinstance(value, BaseModel) and key in fields:
+            _restore_defaults(value, fields[key])
+        elif isinstance(value, str | int | float):
+            fields.setdefault(key, value)
 
 
 def _analysis_differences(before: Study, after: Study) -> Iterator[str]:

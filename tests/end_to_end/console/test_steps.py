@@ -315,6 +315,15 @@ def test_a_change_to_the_analyses_is_told_in_words(consoles):
     assert "{" not in east.text
 
 
+def test_a_change_to_a_default_is_told_with_its_value(consoles):
+    east, _ = consoles.enrol()
+    first = consoles.propose(STUDY + "[privacy]\nepsilon = 1", workflow="describe")
+    consoles.check("east", first).submit(f"/runs/{first}/approve")
+    consoles.propose()
+    east.sees("Changed privacy.epsilon: from 1.0 to 4.0")
+    east.sees('Changed workflow: from "describe" to "train"')
+
+
 def test_a_long_check_shows_its_progress_and_holds_up_no_other_page(consoles, monkeypatch):
     east, _ = consoles.enrol()
     run = consoles.propose()
