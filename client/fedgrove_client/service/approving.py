@@ -58,19 +58,26 @@ class ForbiddenCellsError(UserError):
         self.problems: tuple[Problem, ...] = error.problems
 
 
-def choices_as_before(directory: SiteDirectory, run: str, draft: Draft) -> Choices:
+def takes_part(directory: SiteDirectory, proposal: Proposal) -> bool:
+    """A site that the plan does not name can only receive its model."""
+    return any(site.name == directory.secrets.public.name for site in proposal.sites)
+
+
+def choices_as_before(directory: SiteDirectory, proposal: Proposal, draft: Draft) -> Choices:
     """Give what was chosen when this run, or else this table, was last approved.
 
     Otherwise the same people would be charged to two budgets, and a hidden size would show.
     """
     approved = directory.approvals()
     same_table = [approval for approval in approved.values() if approval.table == draft.table]
-    if (earlier := approved.get(run) or next(reversed(same_table), None)) is None:
-        return Choices()
+    own = approved.get(proposal.run)
+    model_only = not takes_part(directory, proposal) or bool(own and own.model_only)
+    if (earlier := own or next(reversed(same_table), None)) is None:
+        return Choices(model_only=model_only)
     is_outgrown = draft.survey is not None and draft.survey.rows > (earlier.row_limit or 0)
     return Choices(
         cohort=None if earlier.cohort == DEFAULT_COHORT else earlier.cohort,
-        model_only=run in approved and earlier.model_only,
+        model_only=model_only,
         max_rows=None if is_outgrown else earlier.row_limit,
     )
 

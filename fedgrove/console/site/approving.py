@@ -83,8 +83,9 @@ def check_again(site: SiteConsole, run: str) -> Done:
 
 
 def _choices(site: SiteConsole, run: str, draft: Draft) -> Choices:
-    earlier = site.checks.get(run)
-    return earlier.choices if earlier else approving.choices_as_before(site.shown, run, draft)
+    if earlier := site.checks.get(run):
+        return earlier.choices
+    return approving.choices_as_before(site.shown, site.plan(run).proposal, draft)
 
 
 def _check(site: SiteConsole, run: str, choices: Choices) -> Done:

@@ -11,6 +11,7 @@ from fedgrove.console.jobs import Done, begin_step
 from fedgrove.console.pages import Page, Routes
 from fedgrove.console.site.console import SiteConsole
 from fedgrove_client.service import enrolment, predicting
+from fedgrove_client.service.approving import takes_part
 from fedgrove_client.service.changes import change_lines
 from fedgrove_client.service.key_facts import key_facts
 from fedgrove_client.service.plans import receive_plan
@@ -83,6 +84,7 @@ def agreement_of(
     return {
         "facts": key_facts(proposal.plan, peers, other_runs, cohort),
         "terms": term_sections(proposal, site.name, peers),
+        "takes_part": takes_part(site.shown, proposal),
         "changes": change_lines(site.shown, proposal),
     }
 

@@ -161,6 +161,15 @@ def test_a_table_that_is_used_again_keeps_its_cohort_and_its_limit_on_rows(conso
     assert (approval.cohort, approval.row_limit) == ("kids", 5000)
 
 
+def test_a_site_that_is_not_in_a_plan_is_offered_only_its_model(consoles):
+    *_, south = consoles.enrol(SITES)
+    run = consoles.propose(sites=["east", "north"])
+    south.sees("it can only receive the finished model")
+    assert "What is the privacy risk?" not in south.text
+    consoles.check("south", run).submit(f"/runs/{run}/approve")
+    assert south.console.directory.approval(run).model_only
+
+
 def test_no_conversion_is_lost_without_a_word(consoles):
     east, _ = consoles.enrol()
     run = consoles.propose()
