@@ -311,10 +311,11 @@ def test_a_standing_approval_is_granted_acts_and_is_ended(consoles):
     east.sees("ward.csv has 120 rows")
 
 
-def test_a_change_to_the_analyses_is_told_in_words(consoles):
+def test_a_change_is_told_in_words_and_a_default_with_its_value(consoles):
     east, _ = consoles.enrol()
     analysis = '[[analysis]]\nname = "{}"\nformula = "ill ~ {}"\n'.format
-    first = consoles.propose(STUDY + analysis("main", "age") + analysis("old", "sex"))
+    earlier = STUDY + analysis("main", "age") + analysis("old", "sex")
+    first = consoles.propose(earlier + "[privacy]\nepsilon = 1", workflow="describe")
     consoles.check("east", first).submit(f"/runs/{first}/approve")
     consoles.propose(STUDY + analysis("main", "age + sex") + analysis("new", "cough"))
     east.sees('Changed formula in the analysis "main". It was: Logistic regression of ill on age,')
@@ -322,13 +323,6 @@ def test_a_change_to_the_analyses_is_told_in_words(consoles):
     east.sees('Added the analysis "new": Logistic regression of ill on cough,')
     east.sees('Removed the analysis "old": Logistic regression of ill on sex,')
     assert "{" not in east.text
-
-
-def test_a_change_to_a_default_is_told_with_its_value(consoles):
-    east, _ = consoles.enrol()
-    first = consoles.propose(STUDY + "[privacy]\nepsilon = 1", workflow="describe")
-    consoles.check("east", first).submit(f"/runs/{first}/approve")
-    consoles.propose()
     east.sees("Changed privacy.epsilon: from 1.0 to 4.0")
     east.sees('Changed workflow: from "describe" to "train"')
 
