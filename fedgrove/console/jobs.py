@@ -81,24 +81,24 @@ def take_warnings() -> list[str]:
 
 
 class _Warnings(logging.Handler):
-    """A command prints fedgrove's warnings. Here they go to the job whose thread gave them."""
+    """A command prints fedgrove's warnings. Here those of one job's thread go to that job."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(logging.WARNING)
+        self._job = job
 
     def emit(self, record: logging.LogRecord) -> None:
-        if _current.job and not record.exc_info:
-            _current.job.warnings.append(record.getMessage())
-        else:
+        if _current.job is self._job and not record.exc_info:
+            self._job.warnings.append(record.getMessage())
+        elif _current.job in (self._job, None):
             assert logging.lastResort
             logging.lastResort.handle(record)
-
-
-_WARNINGS = _Warnings(logging.WARNING)
 
 
 class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
         self._last_to_end: Job | None = None
-        logging.getLogger("fedgrove").addHandler(_WARNINGS)
 
     def find(self, job_id: str | None) -> Job | None:
         return self._jobs.get(job_id or "")
@@ -130,10 +130,14 @@ class Jobs:
 
     def _run(self, job: Job, work: Callable[[], Done], back: str) -> None:
         _current.job = job
+        logger = logging.getLogger("fedgrove")
+        logger.addHandler(warnings := _Warnings(job))
         try:
             outcome = work()
         except Exception as error:  # noqa: BLE001
             outcome = Done(back, in_words(error), is_failure=True)
+        finally:
+            logger.removeHandler(warnings)
         self._last_to_end = job
         job.outcome = outcome
         job.ended.set()
