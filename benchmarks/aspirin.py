@@ -98,9 +98,8 @@ def print_comparison(folder, table):
     for name, pooled in pooled_fits(table, np.array(knots, float)).items():
         ours = coefficients.loc["aspirin = yes", name][["coefficient", "standard_error"]]
         cells = [f"{value:.5f} ± {error:.5f}" for value, error in (ours, pooled)]
-        print(
-            f"| {name} | {' | '.join(cells)} | {np.abs(ours.to_numpy(float) - pooled).max():.0e} |"
-        )
+        gap = np.abs(ours.to_numpy(float) - pooled).max()
+        print(f"| {name} | {' | '.join(cells)} | {gap:.0e} |")
     curves = pd.read_csv(folder / "curves.csv").set_index(["group", "time"]).risk
     for arm, rows in table.dropna(subset="days").groupby(table.RXASP.map({"Y": "yes", "N": "no"})):
         meier = SurvfuncRight(rows.days, rows.died)

@@ -33,11 +33,13 @@ from fedgrove_shared.stages.describe.site import headcount
 from fedgrove_shared.stages.validate.frozen_model import freeze, thaw
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import WORKFLOWS, workflow_of
+from fedgrove_shared.workflows.cross_validation.messages import EvaluateLeftOut, Refit
 from fedgrove_shared.workflows.train import MODEL
 from fedgrove_simulation.simulate import convene
 from hostile import altered, each_array_changed
 
 HOSTILE_FORMS = 10
+CROSS_VALIDATION = {Refit, EvaluateLeftOut}
 WATCHING = []
 """It is not empty while a handler runs."""
 LAST_BUILT = {}
@@ -308,7 +310,9 @@ def test_halves_add_up_and_no_one_passes_the_bound(workflow, method, delayed, gr
     # A coordinator can also send what only an exact run would ask.
     exact = Study.model_validate(fields | {"privacy": {"noise": False}})
     borrowed = {type(it): it for it in honest_run(exact, tmp_path / "exact", **kind)[1]}
-    for request in borrowed.values():
+    # With noise a site has no handler for cross-validation, and so refuses those requests unread.
+    assert not CROSS_VALIDATION & workflow_of(plan).handlers.keys()
+    for request in (it for it in borrowed.values() if type(it) not in CROSS_VALIDATION):
         greatest_move(plan, type(request), request.pack(), kept, tables.drawn(random))
     tried = {*map(type, requests), *borrowed} | ({Histograms} if not grouped else set())
     assert all(it in tried or it.kind == Finish.kind for it in workflow_of(plan).handlers)
