@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +14,7 @@ from pydantic import (
 
 from fedgrove_shared.limits import MAX_LEVELS
 from fedgrove_shared.schema import Schema, added_key
-from fedgrove_shared.spelling import level_codebook
+from fedgrove_shared.spelling import level_codebook, suggestion
 
 
 def _code_as_text(code: object) -> object:
@@ -36,6 +36,9 @@ def _usable_levels(levels: tuple[str, ...]) -> tuple[str, ...]:
         raise ValueError(f"duplicate level {', '.join(map(repr, repeated))}")
     return levels
 
+
+WORDING_KEYS = frozenset({"label", "labels", "unit", "good"})
+"""These keys change what reports say, and never what is read or computed."""
 
 CodeText = Annotated[str, BeforeValidator(_code_as_text)]
 Levels = Annotated[tuple[CodeText, ...], AfterValidator(_usable_levels)]
@@ -73,7 +76,41 @@ class Number(Variable):
         return self
 
 
-class Binary(Variable):
+class Levelled(Variable):
+    """A variable whose value is one of its `levels`."""
+
+    labels: dict[CodeText, str] = added_key({})
+    """Words for reports, by level, such as `{ F = "alert", D = "drowsy" }`. A level with none is
+    shown as it is. Tables and data files still hold the levels."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def levels(self) -> tuple[str, ...]: ...
+
+    def __hash__(self) -> int:
+        """Pydantic's own would fail on `labels`, which is a dictionary."""
+        return hash((self.label, self.levels, self.level_words))
+
+    @property
+    def level_words(self) -> tuple[str, ...]:
+        """Return what a report calls each of the levels."""
+        return tuple(self.labels.get(level, level) for level in self.levels)
+
+    @model_validator(mode="after")
+    def _labels_name_levels(self) -> Self:
+        for level, words in self.labels.items():
+            if level not in self.levels:
+                hint = suggestion(level, self.levels)
+                raise ValueError(f"labels: {level!r} is not one of its levels{hint}")
+            if not words.strip():
+                raise ValueError(f"labels: the label of {level!r} is blank")
+        if repeated := duplicates(map(str.strip, self.level_words)):
+            raise ValueError(f"labels: two levels would both be called {repeated[0]!r}")
+        return self
+
+
+class Binary(Levelled):
     """A yes or no."""
 
     type: Literal["binary"]
@@ -83,7 +120,7 @@ class Binary(Variable):
         return ("no", "yes")
 
 
-class Category(Variable):
+class Category(Levelled):
     """One of several levels that have no order."""
 
     type: Literal["category"]
@@ -91,7 +128,7 @@ class Category(Variable):
     """Two or more, as text or numbers."""
 
 
-class Ordinal(Variable):
+class Ordinal(Levelled):
     """One of several levels that have an order."""
 
     type: Literal["ordinal"]

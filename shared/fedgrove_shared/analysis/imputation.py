@@ -136,7 +136,7 @@ def _outcome_predictors(study: Study, name: str, rows: NamedRows) -> tuple[Float
         hazards = sets.while_at_risk(sets.ties[:, None] / at_risk)
         events = np.column_stack([spells.status == EVENT, spells.status == CENSORED])
         return np.hstack([events, hazards]), (spells.status == EVENT).astype(np.int64)
-    labels = family.labels(values).sum(axis=1)
+    labels = family.task_labels(values).sum(axis=1)
     predictors = values
     if family.type == "count":
         predictors = np.log(np.column_stack([values[:, 0] + 1 / 2, family.label_sizes(values)]))

@@ -98,7 +98,7 @@ def cut_down(study: Study, outcome: str, cuts: tuple[int, ...] = ()) -> Study:
 def outcome_sample(study: Study, outcome: str, rows: NamedRows, values: Floats) -> Sample:
     """Return the rows with these values, and the labels of the whole study's outcome."""
     outcomes = rows.outcome_values(study, outcome)
-    labels = study.outcomes[outcome].labels(outcomes)
+    labels = study.outcomes[outcome].task_labels(outcomes)
     return Sample(values, outcomes, labels, np.zeros(len(rows), np.int64), rows.people)
 
 

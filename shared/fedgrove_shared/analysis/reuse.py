@@ -5,6 +5,7 @@ from collections.abc import Collection
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.stored import Synopsis
+from fedgrove_shared.variables import WORDING_KEYS
 
 DEFAULT_EPSILON = 1.0
 WITHOUT = "Leave out --synopsis, or run `describe` again."
@@ -47,4 +48,4 @@ def _meaning(name: str, study: Study) -> object:
     variable = (study.features | study.outcomes).get(name)
     columns = study.outcomes[name].columns(name) if name in study.outcomes else [name]
     derived = {used: study.derived.get(used) for used in study.derivation.needed_for(columns)}
-    return variable and variable.model_dump(exclude={"label", "unit"}), derived
+    return variable and variable.model_dump(exclude={*WORDING_KEYS}), derived

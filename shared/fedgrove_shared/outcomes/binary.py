@@ -15,7 +15,7 @@ class BinaryOutcome(Binary, Family):
     def tasks(self, name: str) -> tuple[Task, ...]:
         return (Task(name, name, 1, self.label or name),)
 
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         return values
 
     def prediction_columns(self, name: str) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ class CountOutcome(Number, Family):
     def columns(self, name: str) -> dict[str, Declared]:
         if self.exposure == name:
             raise ValueError(f"[outcomes] {name}: exposure needs a column of its own")
-        count = Number(type="number", **self.model_dump(exclude={"type", "exposure"}))
+        count = Number(type="number", **self.model_dump(exclude={"type", "exposure", "good"}))
         if self.exposure is None:
             return {name: count}
         exposure = Number(type="number", range=(0, MAX_EXPOSURE), missing=self.missing)
@@ -73,7 +73,7 @@ class CountOutcome(Number, Family):
         )
         return (task,)
 
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         exposures = self.label_sizes(values)
         return values[:, :1] / np.where(exposures > 0, exposures, np.nan)
 

@@ -13,6 +13,7 @@ from fedgrove_shared.metrics.measures.classification import Classification
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes.algebra import ARRAYS, Algebra, Value
 from fedgrove_shared.privacy.statistic import Total
+from fedgrove_shared.schema import added_key
 from fedgrove_shared.variables import Declared, Variable
 
 LOG_ODDS = "log-odds"
@@ -61,7 +62,16 @@ class PooledSums(NamedTuple):
 class Family(Variable, ABC):
     """An entry under `[outcomes]`. Where a method takes `name`, that is the entry's key."""
 
+    good: bool = added_key(False)
+    """Whether it is something to hope for, such as recovery, or for levels and numbers whether
+    higher is better. Reports then speak of a chance, and not of a risk."""
+
     likelihood: ClassVar[Likelihood] = BERNOULLI
+
+    @property
+    def risk_word(self) -> str:
+        """Return what a report calls the outcome's probability."""
+        return "chance" if self.good else "risk"
 
     @abstractmethod
     def columns(self, name: str) -> dict[str, Declared]:
@@ -80,7 +90,7 @@ class Family(Variable, ABC):
     def tasks(self, name: str) -> tuple[Task, ...]: ...
 
     @abstractmethod
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         """Turn rows × `columns` into rows × `tasks`, with NaN where a label is not known."""
 
     @property

@@ -27,7 +27,7 @@ class NumberOutcome(Number, Family):
         line = (low, high - low)
         return (Task(name, name, 1, title, GAUSSIAN, unit="own units", line=line, span=1),)
 
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         low, high = self.range
         return (values - low) / (high - low)
 
@@ -77,4 +77,4 @@ class NumberOutcome(Number, Family):
         return [(1 - share) * low + share * high for share in shares]
 
     def _flat(self, rows: Scored) -> tuple[Floats, Floats, Floats]:
-        return self.labels(rows.values)[:, 0], rows.linear[:, 0], rows.weights
+        return self.task_labels(rows.values)[:, 0], rows.linear[:, 0], rows.weights

@@ -21,12 +21,14 @@ class OrdinalOutcome(Ordinal, Family):
         return {name: self}
 
     def tasks(self, name: str) -> tuple[Task, ...]:
+        title = self.label or name
+        levels = list(enumerate(zip(self.levels, self.level_words, strict=True)))
         return tuple(
-            Task(f"{name}>={level}", name, position, f"{self.label or name} ≥ {level}")
-            for position, level in enumerate(self.levels[1:], start=1)
+            Task(f"{name}>={level}", name, position, f"{title} ≥ {words}")
+            for position, (level, words) in levels[1:]
         )
 
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         return np.where(np.isnan(values), np.nan, values >= np.arange(1, len(self.levels)))
 
     def prediction_columns(self, name: str) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
+from fedgrove_shared.amounts import amount
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation import life_table
@@ -68,6 +69,8 @@ class SurvivalOutcome(Family):
     horizons: tuple[FiniteFloat, ...] = Field(min_length=1, max_length=MAX_HORIZONS)
     """The rising times by which risks are predicted, in the unit of `time`. An event exactly at
     a horizon counts by that horizon."""
+    unit: str | None = added_key(None)
+    """The unit of `time`, such as "days". Reports show it; nothing is converted."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -82,6 +85,10 @@ class SurvivalOutcome(Family):
     @property
     def causes(self) -> tuple[str, ...]:
         return (self.event,) if self.competing is None else (self.event, self.competing)
+
+    def time_words(self, time: float) -> str:
+        """Return a time with its unit, such as "90 days"."""
+        return amount(time, self.unit)
 
     @property
     def ends(self) -> Floats:
@@ -178,7 +185,7 @@ class SurvivalOutcome(Family):
                     name=life_table.named(key, end),
                     outcome=name,
                     level=len(tasks) + 1,
-                    title=f"{words}, {start:g} to {end:g}",
+                    title=f"{words}, {start:g} to {self.time_words(end)}",
                     likelihood=timing.likelihood,
                     series=series,
                     unit=timing.unit,
@@ -186,7 +193,7 @@ class SurvivalOutcome(Family):
                 tasks.append(task)
         return tuple(tasks)
 
-    def labels(self, values: Floats) -> Floats:
+    def task_labels(self, values: Floats) -> Floats:
         cases, controls = self.timing.cases_and_controls(self.spells(values))
         sizes = cases + controls
         return cases / np.where(sizes > 0, sizes, np.nan)

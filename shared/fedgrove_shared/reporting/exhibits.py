@@ -58,6 +58,14 @@ def section(
     return html.format(anchor, heading, tone, caller())
 
 
+def folded(summary: str, *, caller: Callable[[], str]) -> Markup:
+    """Return the calling block behind one line that opens it. It is printed only when open."""
+    content = caller()
+    if not content.strip():
+        return Markup()
+    return Markup("<details><summary>{}</summary>\n{}</details>\n").format(summary, content)
+
+
 def table(
     name: str,
     caption: str,

@@ -18,22 +18,23 @@ from jinja2 import (
 )
 from jinja2.bccache import Bucket
 
+from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.files.storage import remove, write_atomically
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.precision import WIDEST
-from fedgrove_shared.reporting import cells, charts, findings, tripod
+from fedgrove_shared.reporting import cells, charts, findings, titles, tripod
 from fedgrove_shared.reporting.exhibits import (
     EXHIBITS_FOLDER,
     ReportContents,
     current,
     figure,
+    folded,
     section,
     table,
 )
 from fedgrove_shared.reporting.flow import flow_diagram
 from fedgrove_shared.reporting.theme import page_style
-from fedgrove_shared.reporting.titles import task_titles
 from fedgrove_shared.reporting.withholding import (
     brier_of_prevalence,
     informative,
@@ -53,8 +54,19 @@ _FILTERS = (
     cells.listed,
     cells.mid_sentence,
     cells.number,
+    with_unit,
 )
-_CALLS = (cells.estimate, cells.shown, cells.withheld, figure, flow_diagram, result, section, table)
+_CALLS = (
+    cells.estimate,
+    cells.shown,
+    cells.withheld,
+    figure,
+    flow_diagram,
+    folded,
+    result,
+    section,
+    table,
+)
 
 
 def write_report(
@@ -76,7 +88,7 @@ def write_report(
     page = _environment(package, *others).get_template(template)
     text = page.render(
         study=study,
-        titles=task_titles(study),
+        titles=titles.task_titles(study),
         subgroups=declared_subgroups(study),
         report=report,
         date=f"{(today := datetime.now(UTC)).day} {today:%B %Y}",
@@ -128,6 +140,7 @@ def _environment(*packages: str) -> Environment:
         slope=slope,
         charts=charts,
         findings=findings,
+        words=titles,
         style=page_style(),
         version=release,
         MIN_COUNT=MIN_COUNT,

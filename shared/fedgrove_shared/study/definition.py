@@ -264,7 +264,7 @@ class Study(Schema):
     def labels(self, outcomes: Floats) -> Floats:
         """Return rows × tasks of labels, from rows × `outcome_columns`."""
         labels = [
-            family.labels(outcomes[:, self.column_positions(name)])
+            family.task_labels(outcomes[:, self.column_positions(name)])
             for name, family in self.outcomes.items()
         ]
         return np.hstack(labels)

@@ -104,7 +104,7 @@ def _tasks(
 ) -> Iterator[tuple[Measure, Predicted]]:
     """Yield each yes-or-no task, under the risks as the model gave them."""
     for task, labels, of_task in zip(
-        family.tasks(name), family.labels(values).T, risks.T, strict=True
+        family.tasks(name), family.task_labels(values).T, risks.T, strict=True
     ):
         if isinstance(family, Ordinal) and np.nansum(labels) <= RARE_LEVEL:
             continue
@@ -125,7 +125,9 @@ def _whole_outcome(
     if pooled := family.pooled_sums:
         training = rows.where(train)
         middle = linear.mean(axis=0)
-        errors = np.nan_to_num(family.labels(training.values) - likelihood.mean(training.linear))
+        errors = np.nan_to_num(
+            family.task_labels(training.values) - likelihood.mean(training.linear)
+        )
         typical_error = np.sqrt((errors**2).sum(axis=0) / max(len(errors), 1))
         scale = Scale(middle, linear.std(axis=0) + 1e-6, typical_error + 1e-6)
         sums = family.pooled_tally(training, scale).total(pooled.size)

@@ -146,7 +146,7 @@ def test_labels_at_zero_times_ties_and_blanks():
         ([25, nan, 0], [nan, nan, nan]),
     ]
     values, expected = np.array(cases).swapaxes(0, 1)
-    np.testing.assert_array_equal(family.labels(values), expected)
+    np.testing.assert_array_equal(family.task_labels(values), expected)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 9), st.booleans(), st.sampled_from([0, 1, 400]))

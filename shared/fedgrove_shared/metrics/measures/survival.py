@@ -62,6 +62,8 @@ TABLE_GAIN = math.sqrt(1 - TIE_GAIN**2)
 class TimeToEvent(Protocol):
     """A survival outcome provides these."""
 
+    def time_words(self, time: float) -> str: ...
+
     @property
     def horizons(self) -> tuple[float, ...]: ...
 
@@ -211,7 +213,7 @@ class Survival(Horizon):
             self.horizon_type(
                 name=life_table.named(self.name, time),
                 outcome=self.outcome,
-                title=f"{self.title} by {time:g}",
+                title=f"{self.title} by {self.family.time_words(time)}",
                 columns=(self.family.horizons.index(time),),
                 family=self.family,
                 time=time,

@@ -9,7 +9,7 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.plan import ValidationTarget
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.variables import Binary, Number
+from fedgrove_shared.variables import WORDING_KEYS, Binary, Number
 
 ANY_SCORE = Number(type="number", range=(-1e9, 1e9))
 
@@ -67,7 +67,7 @@ def study_for(trained: Study, given: Study | None, against: str | None) -> Study
 
 def require_testable(trained: Study, study: Study, against: str | None) -> None:
     """A study for validation may differ in all but the model's features and outcomes."""
-    free = {"missing", "label", "range", "unit"}
+    free = {"missing", "range", *WORDING_KEYS}
     for name, feature in trained.features.items():
         declared = study.features.get(name)
         if not declared or declared.model_dump(exclude=free) != feature.model_dump(exclude=free):

@@ -1,0 +1,24 @@
+"""A number with its unit, as a sentence has it."""
+
+_SINGULARS = {
+    f"{word}s": word for word in ("minute", "hour", "day", "week", "month", "year", "point")
+}
+
+
+def with_unit(text: str, unit: str | None) -> str:
+    """Return a number that is already text, followed by its unit if it has one."""
+    if not unit:
+        return text
+    if unit == "%":
+        return f"{text}%"
+    return f"{text} {singular(unit) if text == '1' else unit}"
+
+
+def amount(value: float, unit: str | None) -> str:
+    """Return a declared value, such as a horizon or a cut, in full: "1 year" or "2.5 mg/dL"."""
+    return with_unit(f"{value:z.10g}".replace("-", "−"), unit)
+
+
+def singular(unit: str) -> str:
+    """Return "year" for "years". A unit that is no common English plural stays as it is."""
+    return _SINGULARS.get(unit, unit)
