@@ -14,6 +14,8 @@ Value = str | float | None
 
 LONGEST_WORD = 16
 """A longer one may be broken, so that no name can widen a page."""
+_SMALLEST = 1e-5
+_LARGEST = 1e7
 
 
 @dataclass(slots=True)
@@ -82,11 +84,39 @@ def to_within(value: float, error: float) -> str:
 
 def figures(value: float) -> str:
     """Return three significant figures, or three decimals for a ratio that is just over 1."""
-    if not 1e-5 < abs(value) < 1e7:
+    if not _is_ordinary(value):
         return f"{value:z.2g}".replace("-", "−")
     significant = 4 if 1 <= abs(value) < 1.1 else 3
     digits = significant - 1 - math.floor(math.log10(abs(value)))
     return f"{round(value, digits):,.{max(digits, 0)}f}".replace("-", "−")
+
+
+def alike(value: float, low: float, high: float, *, is_ratio: bool = False) -> list[str]:
+    """Return an estimate and the ends of its interval, all with the same decimals.
+
+    There are enough for two significant figures of the interval's width. A ratio has
+    at least two, and enough that its low end does not read as 0.
+    """
+    ends = (value, low, high)
+    smallest = min(high - low, low) if is_ratio else high - low
+    if not (_is_ordinary(smallest) and all(abs(end) < _LARGEST for end in ends)):
+        return [figures(end) for end in ends]
+    digits = max(1 - math.floor(math.log10(high - low)), 0)
+    if is_ratio:
+        digits = max(digits, 2 if low < 10 else 0, -math.floor(math.log10(low)))
+    return [f"{end:z,.{digits}f}".replace("-", "−") for end in ends]
+
+
+def interval(value: float, low: float, high: float, *, is_ratio: bool = False) -> Cell:
+    """Return a cell for an estimate of unknown size, with its interval."""
+    middle, least, most = alike(value, low, high, is_ratio=is_ratio)
+    html = f"<b>{middle}</b> <small>({least} to {most})</small>"
+    return Cell(html, {"": value, "low": low, "high": high}, len(least) + len(most) + 3)
+
+
+def _is_ordinary(value: float) -> bool:
+    """Say whether it can be written without an exponent."""
+    return _SMALLEST < abs(value) < _LARGEST
 
 
 def cell(value: Value) -> str:

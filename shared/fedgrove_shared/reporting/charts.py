@@ -27,31 +27,34 @@ def roc(points: Sequence[RocPoint]) -> Drawing:
     return chart.draw("1 − specificity", "Sensitivity", percent, percent)
 
 
-def calibration(points: Sequence[CalibrationPoint]) -> Drawing:
+def calibration(points: Sequence[CalibrationPoint], risk_word: str = "risk") -> Drawing:
     top = min(1.05 * max(max(point.predicted, point.observed.high) for point in points), 1)
-    return _against_diagonal(points, (0, top)).draw("Predicted risk", "Observed", percent, percent)
+    chart = _against_diagonal(points, (0, top))
+    return chart.draw(f"Predicted {risk_word}", "Observed", percent, percent)
 
 
-def means(points: Sequence[CalibrationPoint]) -> Drawing:
+def means(points: Sequence[CalibrationPoint], unit: str = "") -> Drawing:
     ends = np.array(
         [(point.predicted, point.observed.low, point.observed.high) for point in points]
     )
     margin = 0.05 * (np.ptp(ends) or 1)
     chart = _against_diagonal(points, (ends.min() - margin, ends.max() + margin))
-    return chart.draw("Predicted", "Observed mean", plain, plain)
+    return chart.draw(
+        axis_title("Predicted", unit), axis_title("Observed mean", unit), plain, plain
+    )
 
 
-def residuals(bars: Sequence[Bar]) -> Drawing:
+def residuals(bars: Sequence[Bar], unit: str = "") -> Drawing:
     chart = Chart((bars[0].low, bars[-1].high), (0, 1.05 * max(bar.share for bar in bars)))
     for low, high, share in bars:
         left = low + (high - low) / 20
         right = high - (high - low) / 20
         chart.line([left, left, right, right], [0, share, share, 0], "bars")
     chart.line([0, 0], chart.y, "guide")
-    return chart.draw("Observed − predicted", "People", plain, percent)
+    return chart.draw(axis_title("Observed − predicted", unit), "People", plain, percent)
 
 
-def incidence(task: Performance) -> Drawing:
+def incidence(task: Performance, time_unit: str | None = None) -> Drawing:
     """Draw the observed curve in its 95% band, and the mean predicted risk at each horizon."""
     curve = task.plots.incidence
     assert curve is not None
@@ -65,10 +68,10 @@ def incidence(task: Performance) -> Drawing:
     _band(chart, times, lows, highs)
     chart.line(times, values, "curve")
     chart.dots(list(predicted), list(predicted.values()), 4)
-    return chart.draw("Time", "Had the event", plain, percent)
+    return chart.draw(axis_title("Time", time_unit), "Had the event", plain, percent)
 
 
-def incidences(curves: Sequence[Curve]) -> Drawing:
+def incidences(curves: Sequence[Curve], time_unit: str | None = None) -> Drawing:
     top = min(1.05 * max(curve.risks[-1].high for curve in curves), 1)
     chart = Chart((0, 1.03 * max(curve.times[-1] for curve in curves)), (0, top))
     for shade, curve in zip(np.linspace(0.3, 1, len(curves)), curves, strict=True):
@@ -77,10 +80,10 @@ def incidences(curves: Sequence[Curve]) -> Drawing:
         chart.line([0, *curve.times], [0, *(risk.value for risk in curve.risks)], "curve")
         chart.line([curve.times[-1]] * 2, [last.low, last.high], "whisker")
         chart.marks.append("</g>")
-    return chart.draw("Time", "Had the event", plain, percent)
+    return chart.draw(axis_title("Time", time_unit), "Had the event", plain, percent)
 
 
-def decision(curve: Sequence[Decision]) -> Drawing:
+def decision(curve: Sequence[Decision], risk_word: str = "risk") -> Drawing:
     prevalence = curve[0].prevalence
     risks = np.array([point.threshold for point in curve])
     values, lows, highs = 100 * _ends([point.model for point in curve])
@@ -93,7 +96,8 @@ def decision(curve: Sequence[Decision]) -> Drawing:
     chart.line(chart.x, [0, 0], "baseline")
     chart.line(risks, values, "curve")
     chart.dots(risks, values, 2)
-    return chart.draw("Risk at which to act", "Net benefit per 100", percent, plain)
+    threshold = f"{risk_word.capitalize()} at which to act"
+    return chart.draw(threshold, "Net benefit per 100", percent, plain)
 
 
 def convergence(progress: Sequence[float], name: str) -> Drawing | None:
@@ -124,6 +128,10 @@ def task_map(places: Floats) -> Drawing:
     for number, (x, y) in enumerate(points, start=1):
         marks += [dot(x, y, 9), f'<g class="numeral">{text(x, y + 4, str(number))}</g>']
     return Drawing(300, 300, marks)
+
+
+def axis_title(words: str, unit: str | None) -> str:
+    return f"{words} ({unit})" if unit else words
 
 
 def _ends(estimates: Sequence[Estimate]) -> Floats:

@@ -26,6 +26,12 @@ TOP = 8
 BOTTOM = 40
 CHARACTER = 8
 """A bold character in a wide font is this many pixels wide."""
+SMALL_CHARACTER = 6.5
+"""A character of an axis is this many pixels wide."""
+LINE = 13
+"""An axis title's lines are this many pixels apart."""
+NARROW = 270
+"""A drawing up to this wide can be enlarged on a phone."""
 PANELS_ACROSS = 3
 
 
@@ -41,7 +47,8 @@ class Drawing(NamedTuple):
 
     def inline(self) -> str:
         """A screen reader gets the caption, or the row of the table, in its place."""
-        return f'<svg {self._size} aria-hidden="true">{"".join(self.marks)}</svg>'
+        kind = ' class="narrow"' if self.width <= NARROW else ""
+        return f'<svg {self._size}{kind} aria-hidden="true">{"".join(self.marks)}</svg>'
 
     def at(self, left: float, top: float) -> str:
         """Return this as a mark of another drawing."""
@@ -93,9 +100,13 @@ class Chart:
         self.marks.append(circle * len(xs) % self._pixels(xs, ys))
 
     def draw(self, x_title: str, y_title: str, x_label: Label, y_label: Label) -> Drawing:
+        """Add the axes. The drawing grows to hold long titles and labels, and never cuts them."""
         frame = self.width - RIGHT, self.height - BOTTOM
-        axes = _x_axis(self.x, x_title, x_label, *frame), _y_axis(self.y, y_title, y_label, *frame)
-        return Drawing(self.width, self.height, ["".join((*axes, *self.marks))])
+        x_axis, deeper = _x_axis(self.x, x_title, x_label, *frame)
+        y_axis, wider = _y_axis(self.y, y_title, y_label, *frame)
+        marks = "".join((x_axis, y_axis, *self.marks))
+        drawing = Drawing(self.width + wider, self.height + deeper, [marks])
+        return drawing._replace(marks=[drawing.at(wider, 0)]) if wider else drawing
 
     def _pixels(self, xs: Numbers, ys: Numbers) -> tuple[float, ...]:
         """Return the first point's two coordinates, then the next one's, and so on."""
@@ -106,21 +117,35 @@ class Chart:
 
 
 @lru_cache(maxsize=256)
-def _x_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str:
-    marks = [text((LEFT + edge) / 2, floor + BOTTOM - 7, title)]
+def _x_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> tuple[str, int]:
+    """Return the axis, and how much more height it needs."""
+    lines = _wrapped(title, edge - LEFT + 2 * RIGHT)
+    top = floor + BOTTOM - 7
+    marks = [text((LEFT + edge) / 2, top + LINE * row, line) for row, line in enumerate(lines)]
     for tick in ticks(span, (edge - LEFT) / 36):
         x = place(tick, span, LEFT, edge)
         marks += [rule(x, TOP, x, floor), text(x, floor + 15, label(tick))]
-    return "".join(marks)
+    return "".join(marks), LINE * (len(lines) - 1)
 
 
 @lru_cache(maxsize=256)
-def _y_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> str:
-    marks = [f'<g transform="rotate(-90)">{text(-(TOP + floor) / 2, 11, title)}</g>']
-    for tick in ticks(span):
+def _y_axis(span: Range, title: str, label: Label, edge: int, floor: int) -> tuple[str, int]:
+    """Return the axis, and how far it reaches to the left of 0."""
+    lines = _wrapped(title, floor + TOP)
+    labels = {tick: label(tick) for tick in ticks(span)}
+    widest = SMALL_CHARACTER * max(map(len, labels.values()), default=0)
+    wider = max(math.ceil(LINE * len(lines) + widest + 8 - LEFT), 0)
+    middle = -(TOP + floor) / 2
+    heading = "".join(text(middle, 11 - wider + LINE * row, line) for row, line in enumerate(lines))
+    marks = [f'<g transform="rotate(-90)">{heading}</g>']
+    for tick, words in labels.items():
         y = place(tick, span, floor, TOP)
-        marks += [rule(LEFT, y, edge, y), text(LEFT - 6, y + 4, label(tick), "end")]
-    return "".join(marks)
+        marks += [rule(LEFT, y, edge, y), text(LEFT - 6, y + 4, words, "end")]
+    return "".join(marks), wider
+
+
+def _wrapped(title: str, pixels: int) -> list[str]:
+    return textwrap.wrap(title, int(pixels / SMALL_CHARACTER)) or [""]
 
 
 @lru_cache(maxsize=256)

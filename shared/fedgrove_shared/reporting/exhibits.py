@@ -30,19 +30,25 @@ class ReportContents:
     numbers: Counter[str] = field(default_factory=Counter)
 
     def attach(self, name: str, kind: str, content: str) -> str:
-        """Return a link to a new file. Its name is safe on any system, whatever `name` holds."""
+        """Return the path of a new file. Its name is safe on any system, whatever `name` holds."""
         stem = "_".join(re.findall("[a-z0-9]+", name.lower()))[:60]
         if (file := f"{stem}.{kind}") in self.files:
             file = f"{stem}-{len(self.files)}.{kind}"
         self.files[file] = content
-        return f' <a class="file" href="{EXHIBITS_FOLDER}/{file}">{kind.upper()}</a>'
+        return f"{EXHIBITS_FOLDER}/{file}"
 
-    def caption(self, kind: str, words: str, links: str) -> tuple[str, str]:
-        """Its id, and its HTML."""
+    def caption(self, kind: str, words: str, paths: Sequence[str]) -> tuple[str, str]:
+        """Return the id and the HTML of the next caption, with a link to each of its files."""
         self.numbers[kind] += 1
         label = f"{kind.lower()}-{self.numbers[kind]}"
-        title = f"{kind} {self.numbers[kind]}."
-        return label, f'<figcaption id="{label}"><b>{title}</b> {escape(words)}{links}</figcaption>'
+        title = f"{kind} {self.numbers[kind]}"
+        links = "".join(
+            f' <a class="file" href="{path}">{title} as {path[-3:].upper()}</a>' for path in paths
+        )
+        return (
+            label,
+            f'<figcaption id="{label}"><b>{title}.</b> {escape(words)}{links}</figcaption>',
+        )
 
 
 # Imported macros do not see the variables of the template that calls them.
@@ -91,10 +97,10 @@ def table(
         return Markup()
     report = current.get()
     whole = ReportTable([*columns], lines, keys, Plot(*plot) if plot else None)
-    links = report.attach(name, "csv", whole.csv())
+    paths = [report.attach(name, "csv", whole.csv())]
     if whole.plot:
-        links += report.attach(name, "svg", whole.forest(whole.plot).standalone(caption))
-    label, heading = report.caption("Table", caption, links)
+        paths.append(report.attach(name, "svg", whole.forest(whole.plot).standalone(caption)))
+    label, heading = report.caption("Table", caption, paths)
     below = f'<p class="note">{note}</p>' if note else ""
     return Markup(f'<figure class="table">{heading}{whole.html(label)}{below}</figure>\n')
 
@@ -104,8 +110,8 @@ def figure(name: str, caption: str, *panels: Drawing) -> Markup:
     if not panels:
         return Markup()
     report = current.get()
-    link = report.attach(name, "svg", tiled(panels).standalone(caption))
-    label, heading = report.caption("Figure", caption, link)
+    path = report.attach(name, "svg", tiled(panels).standalone(caption))
+    label, heading = report.caption("Figure", caption, [path])
     drawn = "".join(panel.inline() for panel in panels)
     picture = f'<div class="panels" role="img" aria-labelledby="{label}">{drawn}</div>'
     return Markup(f'<figure class="chart">{picture}{heading}</figure>\n')

@@ -58,6 +58,7 @@ _FILTERS = (
 )
 _CALLS = (
     cells.estimate,
+    cells.interval,
     cells.shown,
     cells.withheld,
     figure,

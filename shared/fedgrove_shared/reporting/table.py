@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -57,6 +57,7 @@ class ReportTable:
         self.numeric = [
             not any(entry for entry in column if isinstance(entry, str)) for column in entries
         ]
+        self.repeats = self._repeats()
         self.plotted = self.cells[columns.index(plot.column)] if plot else ()
         self.strips = [plot.strip(result) for result in self.plotted] if plot else []
 
@@ -135,13 +136,33 @@ class ReportTable:
             bodies.append([f"<td class=strip>{strip.inline()}" for strip in self.strips])
         html = ["<thead><tr>", *heads]
         group = None
-        for row, line in zip(self.rows, zip(*bodies, strict=True), strict=True):
+        lines = zip(self.rows, self.repeats, zip(*bodies, strict=True), strict=True)
+        for row, repeated, (first, *others) in lines:
             if row.group != group:
                 group = row.group
                 heading = f"<tr><th scope=rowgroup colspan={len(heads)}>{breakable(group)}"
                 html.append(f"<tbody class=group>{heading}" if group else "<tbody>")
-            html += ["<tr class=total>" if row.total else "<tr>", *line]
+            if repeated:
+                html.append(f'<tr class=more><th scope=row data-name="{escaped(repeated)}">')
+            else:
+                html += ["<tr class=total>" if row.total else "<tr>", first]
+            html += others
         return [*html, "</table>"]
+
+    def _repeats(self) -> list[str]:
+        """Return each row's first key if it only repeats the row above, and otherwise nothing.
+
+        Such rows, like a variable's levels, are named once and stay on one sheet of paper.
+        """
+        repeats = [""] * len(self.rows)
+        if self.keys > 1:
+            names = [
+                (row.group, key.value) for row, key in zip(self.rows, self.cells[0], strict=True)
+            ]
+            for place, (above, (group, name)) in enumerate(pairwise(names), start=1):
+                if above == (group, name) and not self.rows[place].total:
+                    repeats[place] = cell(name)
+        return repeats
 
 
 def _as_cell(entry: Entry) -> Cell:

@@ -97,7 +97,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def opened(browser, report):
-    """The report is loaded once, and shown at any width and in either theme."""
+    """The report is loaded once, and shown at any width and in either theme, all unfolded."""
 
     def show(width=1100, theme="light"):
         page.set_viewport_size({"width": width, "height": 200})
@@ -106,6 +106,7 @@ def opened(browser, report):
 
     with browser.new_page() as page:
         page.goto(report.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
         yield show
 
 
@@ -113,7 +114,7 @@ def test_every_table_is_a_csv_file_and_every_figure_an_svg_file(report):
     html, folder = report.read_text("utf-8"), report.parent / EXHIBITS_FOLDER
     exhibits = re.findall("<figure.*?</figure>", html, re.DOTALL)
     assert exhibits
-    assert not re.search("<(table|svg|img|details)", re.sub("(?s)<figure.*?</figure>", "", html))
+    assert not re.search("<(table|svg|img)", re.sub("(?s)<figure.*?</figure>", "", html))
     linked = []
     for exhibit in exhibits:
         files = re.findall(f'href="{EXHIBITS_FOLDER}/([^"]+)"', exhibit)
@@ -204,14 +205,18 @@ def test_the_dark_theme_has_light_text_and_figures_on_a_dark_page(opened):
 
 def test_the_keyboard_reaches_every_link_and_the_menu_goes_to_each_section(opened):
     page, reached = opened(390), []
-    links = page.evaluate("[...document.links].map(link => link.href)")
-    page.evaluate("""addEventListener("focusin", ({target}) => {
-        const style = getComputedStyle(target);
-        (window.reached ??= []).push(style.outlineStyle === "none" ? "unmarked" : target.href);
-    })""")
-    for _ in links:
+    stops = page.evaluate("""() => {
+        const stops = [...document.querySelectorAll("a, summary, input, select, button")];
+        window.reached = [];
+        addEventListener("focusin", ({target}) => {
+            const isMarked = getComputedStyle(target).outlineStyle !== "none";
+            window.reached.push(isMarked ? stops.indexOf(target) : "unmarked");
+        });
+        return stops.length;
+    }""")
+    for _ in range(stops):
         page.keyboard.press("Tab")
-    assert page.evaluate("reached") == links
+    assert page.evaluate("reached") == list(range(stops))
     for place in range(page.locator("nav a").count()):
         page.evaluate("place => document.links[place].focus({preventScroll: true})", place)
         page.keyboard.press("Enter")
@@ -253,3 +258,18 @@ def test_paper_holds_every_row_of_every_table_at_8_points(opened):
         place = printed.find(row, place)
         assert place >= 0, row
         place += len(row)
+
+
+def test_no_two_links_to_files_have_the_same_name(opened):
+    names = opened().locator("a.file").all_inner_texts()
+    assert len(names) == len(set(names)) > 0
+
+
+def test_a_long_table_keeps_its_headings_in_view(opened):
+    in_view = opened().evaluate("""() => {
+        const tables = [...document.querySelectorAll("table")];
+        const longest = tables.reduce((a, b) => a.clientHeight > b.clientHeight ? a : b);
+        scrollTo(0, scrollY + longest.getBoundingClientRect().top + 30);
+        return longest.tHead.getBoundingClientRect().top;
+    }""")
+    assert abs(in_view) < 2
