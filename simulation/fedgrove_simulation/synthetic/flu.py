@@ -15,7 +15,12 @@ from scipy.special import expit
 
 from fedgrove_shared.study.definition import Study
 
-SYMPTOMS = ("fever", "cough", "muscle_pain", "sore_throat")
+SYMPTOMS = {
+    "fever": "Fever",
+    "cough": "Cough",
+    "muscle_pain": "Muscle pain",
+    "sore_throat": "Sore throat",
+}
 AGE_EDGES = np.array([0, 5, 16, 45, 65, 91])
 RISK = np.array([[0.58, 0.62], [0.71, 0.73], [0.59, 0.57], [0.25, 0.23], [0.14, 0.14]])
 """This is age bands × (female, male)."""
@@ -70,15 +75,15 @@ def flu_cohort(seed: int = 0) -> tuple[Study, pd.DataFrame]:
             for environment in OVER_REPORTING
         },
         "features": {
-            "age": {"type": "number", "range": [0, 110]},
-            "sex": {"type": "category", "levels": ["female", "male"]},
-            **{symptom: {"type": "binary"} for symptom in SYMPTOMS},
+            "age": {"type": "number", "range": [0, 110], "label": "Age", "unit": "years"},
+            "sex": {"type": "category", "levels": ["female", "male"], "label": "Sex"},
+            **{name: {"type": "binary", "label": label} for name, label in SYMPTOMS.items()},
         },
         "population": {
             "age": {"column": "age", "cuts": AGE_EDGES[1:-1].tolist()},
             "sex": {"column": "sex"},
         },
-        "outcomes": {"flu": {"type": "binary"}},
+        "outcomes": {"flu": {"type": "binary", "label": "Flu"}},
     }
     return Study.model_validate(study), table
 

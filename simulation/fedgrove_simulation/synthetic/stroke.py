@@ -11,26 +11,35 @@ from scipy.special import expit
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.study.definition import Study
+from fedgrove_shared.variables import Number
 
 REGIONS = ("north", "south", "west")
 STROKE_TYPES = ("lacunar", "posterior", "partial anterior", "total anterior")
 NUMBERS = {
-    "age": (18, 105),
-    "nihss": (0, 42),
-    "delay_hours": (0, 6),
-    "systolic_bp": (70, 260),
-    "glucose": (2, 30),
-    "infarct_size": (0, 4),
+    "age": Number(type="number", range=(18, 105), label="Age", unit="years"),
+    "nihss": Number(type="number", range=(0, 42), label="NIH Stroke Scale", unit="points"),
+    "delay_hours": Number(type="number", range=(0, 6), label="Delay to treatment", unit="hours"),
+    "systolic_bp": Number(type="number", range=(70, 260), label="Systolic pressure", unit="mmHg"),
+    "glucose": Number(type="number", range=(2, 30), label="Blood glucose", unit="mmol/L"),
+    "infarct_size": Number(type="number", range=(0, 4), label="Infarct size", unit="points"),
 }
-BINARIES = (
-    "thrombolysis",
-    "atrial_fibrillation",
-    "previous_stroke",
-    "lives_alone",
-    "weak_leg",
-    "lifts_arms_day_7",
-    "walks_day_7",
-)
+BINARIES = {
+    "thrombolysis": "Thrombolysis",
+    "atrial_fibrillation": "Atrial fibrillation",
+    "previous_stroke": "Previous stroke",
+    "lives_alone": "Living alone",
+    "weak_leg": "Weak leg",
+    "lifts_arms_day_7": "Lifting both arms on day 7",
+    "walks_day_7": "Walking on day 7",
+}
+QUESTIONS = {
+    "mobility": "Mobility",
+    "self_care": "Self-care",
+    "usual_activities": "Usual activities",
+    "pain": "Pain",
+    "anxiety": "Anxiety",
+}
+PROBLEMS = {1: "no problems", 2: "some problems", 3: "extreme problems"}
 ANSWERS = {
     # Loadings on disability and distress, then the thresholds of "some" and "extreme" problems.
     "mobility": (1.0, 0.1, -0.3, 3.2),
@@ -40,12 +49,20 @@ ANSWERS = {
     "anxiety": (0.2, 1.0, 0.2, 3.1),
 }
 FOLLOW_UP = {
-    "health": {"type": "number", "range": [0, 100]},
+    "health": {
+        "type": "number",
+        "range": [0, 100],
+        "label": "Self-rated health",
+        "unit": "points",
+        "good": True,
+    },
     "readmission": {
         "type": "survival",
         "time": "days",
         "event": "readmitted",
         "horizons": [90, 180, 365],
+        "label": "Readmission",
+        "unit": "days",
     },
 }
 
@@ -74,7 +91,8 @@ def stroke_cohort(
     table.insert(0, "site", np.array(names)[hospital])
     table.insert(0, "id", [f"S{number:05}" for number in range(1, patients + 1)])
     outcomes: dict[str, object] = {
-        name: {"type": "ordinal", "levels": [1, 2, 3]} for name in ANSWERS
+        name: {"type": "ordinal", "levels": [*PROBLEMS], "label": label, "labels": PROBLEMS}
+        for name, label in QUESTIONS.items()
     }
     if follow_up:
         table = table.assign(**_draw_follow_up(table, random))
@@ -84,10 +102,10 @@ def stroke_cohort(
         "columns": {"id": "id", "site": "site"},
         "environments": {region: names[i :: len(REGIONS)] for i, region in enumerate(REGIONS)},
         "features": {
-            **{name: {"type": "number", "range": ends} for name, ends in NUMBERS.items()},
-            "sex": {"type": "category", "levels": ["female", "male"]},
-            "stroke_type": {"type": "category", "levels": STROKE_TYPES},
-            **{name: {"type": "binary"} for name in BINARIES},
+            **NUMBERS,
+            "sex": {"type": "category", "levels": ["female", "male"], "label": "Sex"},
+            "stroke_type": {"type": "category", "levels": STROKE_TYPES, "label": "Stroke subtype"},
+            **{name: {"type": "binary", "label": label} for name, label in BINARIES.items()},
         },
         "population": {"age": {"column": "age", "cuts": [65, 80]}, "sex": {"column": "sex"}},
         "outcomes": outcomes,
@@ -104,7 +122,7 @@ def _draw_patients(case_mix: Floats, random: np.random.Generator) -> pd.DataFram
     def around(centre: Floats | float, deviation: float) -> Floats:
         return random.normal(centre, deviation, count)
 
-    age = np.clip(100 - random.gamma(4, 6, count), *NUMBERS["age"]).astype(int)
+    age = np.clip(100 - random.gamma(4, 6, count), *NUMBERS["age"].range).astype(int)
     older = (age - 76) / 12
     severity = around(case_mix + 0.2 * older, 1)
     treated = chance(0)
@@ -130,7 +148,9 @@ def _draw_patients(case_mix: Floats, random: np.random.Generator) -> pd.DataFram
             "walks_day_7": chance(-0.4 - 2 * day_7),
         }
     )
-    return table.assign(**{name: table[name].clip(*ends) for name, ends in NUMBERS.items()})
+    for name, number in NUMBERS.items():
+        table[name] = table[name].clip(*number.range).astype(table[name].dtype)
+    return table
 
 
 def _draw_answers(
