@@ -183,6 +183,16 @@ class Regression(Shaped):
                 table.append(row | {"term": "(this site's intercept)"})
         return table
 
+    def model_coefficients(self, study: Study, line: Floats) -> Floats:
+        """Return columns × tasks: the coefficients that predict, on the study's own scale.
+
+        `line` is tasks × 2: a model's calibration intercepts and slopes. These differ from the
+        estimates in `coefficient_table` by that slope, and in a run with noise by shrinkage too.
+        """
+        spans = np.array([task.line[1] for task in study.tasks])
+        coefficients: Floats = self._to_study_scale()[1:, 1:] @ self.weights * line[:, 1] * spans
+        return coefficients
+
     def _site_intercept(
         self, equation: Equation, fitted: Fitted, data: SiteData, origin: Floats
     ) -> tuple[_Estimate | None, str]:
