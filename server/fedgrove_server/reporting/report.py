@@ -20,6 +20,8 @@ from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import suppressed
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.methods import method_named, settings_of
+from fedgrove_shared.methods.regression.coefficients import Regression
+from fedgrove_shared.methods.regression.ratios import ratios_of
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
@@ -71,9 +73,11 @@ def write_coordinator_report(
     encoder = method.site.public(fit.parameters, None).structure().encoder
     has_nodes = study.model.method in ("joint", "hier-pop")
     factors = getattr(fit.parameters, "task_factors", None)
-    tabulate = getattr(fit.parameters, "coefficient_table", None)
-    if coefficients := tabulate and tabulate(study):
+    ratios = None
+    if isinstance(fit.parameters, Regression):
+        coefficients = fit.parameters.coefficient_table(study)
         write_table(folder / "coefficients.csv", coefficients)
+        ratios = ratios_of(study, fit.parameters, coefficients, model.calibration.public_line(None))
     left_out = cross_validation.tasks if cross_validation else ()
     write_report(
         folder,
@@ -99,7 +103,7 @@ def write_coordinator_report(
         fit=fit,
         tree=getattr(fit.parameters, "tree", ()),
         task_map=task_map(factors) if factors is not None and len(factors) > 1 else None,
-        coefficients=coefficients,
+        ratios=ratios,
         evaluation=evaluation,
         forests=write_forests(folder, plan, evaluation.tasks, dropped),
         cross_validation=cross_validation,
