@@ -52,7 +52,7 @@ def write_description_files(
         table_one=table,
         headcount=headcount(table),
         took_part=everyone and everyone.value,
-        missing=missing_values(table),
+        missing=missing_values(study, table),
         sizes=sizes,
         parameters=parameters_of(study),
         synopsis=synopsis,

@@ -1,15 +1,18 @@
 """Table 1 as a page shows it, and as the lines of `table1.csv`."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedgrove_server.reporting.table1_titles import column_title, row_title, split_title
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
-from fedgrove_shared.reporting.cells import Cell, shown, to_within, withheld
+from fedgrove_shared.reporting.cells import Cell, shown, withheld
 from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.reporting.withholding import fewer_than
+from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.table import (
     EVERYONE,
     HEADCOUNT,
@@ -58,14 +61,30 @@ def _stored(line: Line, figure: Estimate | None, end: str) -> float | None:
     return value if line.statistic in SUMMARIES else round(value, 1)
 
 
-def characteristics(table: Table1, heading: str) -> Grid:
+def leading_headings(study: Study, table: Table1) -> list[str]:
+    """Return the headings of the tables that a page shows first, with "" for everyone alone.
+
+    They are a trial's arms, or else the only split that was asked for.
+    """
+    if arms := [heading for heading in table.groups if heading in study.arms]:
+        return arms
+    return [*table.groups] if len(table.groups) == 1 else [""]
+
+
+def caption_of(study: Study, heading: str) -> str:
+    by = f", by {split_title(study, heading)}" if heading else ""
+    return f"Characteristics of the participants{by}"
+
+
+def characteristics(study: Study, table: Table1, heading: str) -> Grid:
     """Return the table under one heading, or "" for everyone alone.
 
     Nothing is tabulated against itself.
     """
     columns = _columns(table, heading)
     rows = [Row(["Number", "", *(column.headcount() for column in columns)], total=True)]
-    for name, variable, _ in table.variables:
+    for tabulated in table.variables:
+        name, variable, _ = tabulated
         if heading in (name, outcome_heading(name)) and not isinstance(variable, Number):
             continue
         if isinstance(variable, Number):
@@ -76,19 +95,20 @@ def characteristics(table: Table1, heading: str) -> Grid:
             }
         else:
             each = zip(*(column.levels(name, variable.levels) for column in columns), strict=True)
-            lines = dict(zip(variable.levels, map(list, each), strict=True))
-        title = variable.label or name
+            lines = dict(zip(variable.level_words, map(list, each), strict=True))
+        title = row_title(study, tabulated)
         for place, (words, entries) in enumerate(lines.items()):
             rows.append(Row([shown("", title) if place else title, words, *entries]))
-    return ["Characteristic", "Level", "Everyone", *table.groups.get(heading, {})], rows
+    names = [column_title(study, heading, name) for name in table.groups.get(heading, {})]
+    return ["Characteristic", "Level", "Everyone", *names], rows
 
 
-def missing_values(table: Table1) -> Grid:
+def missing_values(study: Study, table: Table1) -> Grid:
     heading = "site" if table.groups.get("site") else "environment"
     columns = _columns(table, heading)
     rows = [
-        Row([variable.label or name, *(column.blanks(name) for column in columns)])
-        for name, variable, _ in table.variables
+        Row([row_title(study, variable), *(column.blanks(variable.name) for column in columns)])
+        for variable in table.variables
     ]
     return ["Variable", "Everyone", *table.groups.get(heading, {})], rows
 
@@ -145,21 +165,27 @@ class _Shown(NamedTuple):
         if count and count.value < MIN_COUNT and self.kind != "noisy":
             return withheld()
         if [*figures] == ["mean"]:
-            return shown(_digits(figures["mean"]), figures["mean"].value, "(hidden)")
+            mean = figures["mean"]
+            return shown(_fixed(mean.value, _decimals(mean, 0)), mean.value, "(hidden)")
         if len(figures) < len(keys):
             return withheld("mostly noise" if self.kind == "noisy" else "hidden")
         middle = figures.pop(keys[0])
         if middle.high - middle.low > max(_spreads(overall, name), default=np.inf):
             return withheld("mostly noise")
         others: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
-        aside = f"({' to '.join(map(_digits, figures.values()))})"
+        spread = others["sd"] if "sd" in others else others["q3"] - others["q1"]
+        decimals = _decimals(middle, spread)
         if (sd := figures.get("sd")) and sd.high and not sd.low:
-            aside = "(unclear)"
             others = {}
+        if not sd:
+            decimals = _without_zeros([middle.value, *others.values()], decimals)
+        ends = " to ".join(_fixed(value, decimals) for value in others.values())
+        aside = f"({ends or 'unclear'})"
         if self.kind != "counted" and (margin := _margin(middle)):
-            aside += f" ±{to_within(margin, margin / 2)}"
+            rounded_up = math.ceil(margin * 10**decimals) / 10**decimals
+            aside += f" ±{_fixed(rounded_up, decimals)}"
             others["within"] = margin
-        return shown(_digits(middle), middle.value, aside, **others)
+        return shown(_fixed(middle.value, decimals), middle.value, aside, **others)
 
     def _count(self, line: Line, count: int, among: float) -> Cell:
         """Return a count with its share of `among`, unless that is 0, and its margin of error."""
@@ -203,7 +229,24 @@ def _margin(estimate: Estimate) -> float:
     return max(estimate.high - estimate.value, estimate.value - estimate.low)
 
 
-def _digits(estimate: Estimate) -> str:
-    """Return an estimate to the precision that it has, and to three figures at most."""
-    error = max((estimate.high - estimate.low) / 2, abs(estimate.value) / 100)
-    return to_within(estimate.value, error) if error else "0"
+def _decimals(middle: Estimate, spread: float) -> int:
+    """Return the decimals for a whole cell.
+
+    They give the middle three significant figures and the spread two, but none finer than the
+    middle's error.
+    """
+    steps = [step for step in (abs(middle.value) / 100, spread / 10) if step > 0]
+    error = max((middle.high - middle.low) / 2, min(steps, default=1))
+    return max(-math.floor(math.log10(error)), 0)
+
+
+def _without_zeros(values: Sequence[float], decimals: int) -> int:
+    """Return fewer decimals if the last is 0 in every value, as for quartiles of whole years."""
+    rounded = [round(value, decimals) for value in values]
+    while decimals and all(value == round(value, decimals - 1) for value in rounded):
+        decimals -= 1
+    return decimals
+
+
+def _fixed(value: float, decimals: int) -> str:
+    return f"{value:z,.{decimals}f}".replace("-", "−")

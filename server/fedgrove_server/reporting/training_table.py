@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from fedgrove_server.reporting.participants import Count, Participants, apportioned
+from fedgrove_server.reporting.table1_titles import NOT_SEEN, split_title
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Distribution
 from fedgrove_shared.outcomes.count import CountOutcome
@@ -20,7 +21,14 @@ from fedgrove_shared.synopsis.fit import DRAWS
 from fedgrove_shared.synopsis.grids import cell_edges
 from fedgrove_shared.synopsis.stored import unit_of
 from fedgrove_shared.synopsis.summaries import Frequencies, count_of, in_tens, lines_of
-from fedgrove_shared.synopsis.table import EVERYONE, HEADCOUNT, MOMENTS, Column, Table1, Tabulated
+from fedgrove_shared.synopsis.table import (
+    EVERYONE,
+    HEADCOUNT,
+    Column,
+    Table1,
+    Tabulated,
+    outcome_heading,
+)
 from fedgrove_shared.variables import Binary, Number
 
 BULK = (0.005, 0.995)
@@ -37,8 +45,7 @@ def training_table(participants: Participants) -> Table1:
         variables.append(variable)
         is_count = isinstance(variable.variable, CountOutcome)
         tidy = partial(_in_bands, frequencies.values, whole=is_count)
-        column |= lines_of(variable, frequencies, tidy)
-    column = {line: figure for line, figure in column.items() if line.statistic not in MOMENTS}
+        column |= lines_of(variable, frequencies, tidy, with_moments=False)
     for name in maker.uncounted:
         column |= {line: None for line in column if line.variable == name and line.level != "yes"}
     unit = unit_of(participants.study)
@@ -98,8 +105,9 @@ class _Maker:
             people = np.r_[-np.diff(reached), float(missing)].clip(0)
             deviations = np.full(len(people), difference_noise)
             if isinstance(family, SurvivalOutcome):
-                title = f"{family.label or name}, seen by {family.horizons[-1]:g}"
-                variable = Tabulated(name, Binary(type="binary", label=title), name)
+                title = split_title(self._study, outcome_heading(name))
+                seen = Binary(type="binary", label=title, labels={"no": NOT_SEEN})
+                variable = Tabulated(name, seen, name)
                 self.uncounted += [] if counted[0].known.is_counted else [name]
             else:
                 variable = Tabulated(name, family.columns(name)[name], name)

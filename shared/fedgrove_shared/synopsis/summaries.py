@@ -55,7 +55,12 @@ def noisiest_of(errors: Floats) -> float:
 
 
 def lines_of(
-    tabulated: Tabulated, frequencies: Frequencies, tidy: Tidy, noisiest: float = 0
+    tabulated: Tabulated,
+    frequencies: Frequencies,
+    tidy: Tidy,
+    noisiest: float = 0,
+    *,
+    with_moments: bool = True,
 ) -> Column:
     name, variable, _ = tabulated
     values, people, errors = frequencies
@@ -72,9 +77,11 @@ def lines_of(
     if known.low > 1:
         shares = people[:-1] / known.value
         share_errors = (errors[:-1] - np.outer(shares, errors[:-1].sum(axis=0))) / known.value
-        summaries |= _moments(values, shares, share_errors, variable, noisiest / known.value)
+        if with_moments:
+            summaries |= _moments(values, shares, share_errors, variable, noisiest / known.value)
         summaries |= _quantiles(values, shares, share_errors, tidy)
-    return column | {Line(name, "", key): summaries.get(key) for key in SUMMARIES}
+    keys = SUMMARIES if with_moments else QUANTILES
+    return column | {Line(name, "", key): summaries.get(key) for key in keys}
 
 
 def in_tens(column: Column) -> Column:

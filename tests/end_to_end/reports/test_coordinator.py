@@ -193,7 +193,7 @@ def test_a_coarse_histogram_claims_no_more_digits_than_it_has(tmp_path):
     )
     fedgrove.simulate(study, table, tmp_path)
     rows = page_of(tmp_path).tables["Characteristics of the participants"]
-    assert "0.5 (0 to 1.5)" in [row["Everyone"].split(" ±")[0] for row in rows]
+    assert "0.5 (0.0 to 1.5)" in [row["Everyone"].split(" ±")[0] for row in rows]
 
 
 @given(st.lists(st.floats(0, 500), min_size=1, max_size=12))
