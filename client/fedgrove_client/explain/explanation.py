@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import shap
+from slicer import Obj
 
 from fedgrove_client.explain.tables import explain_task
 from fedgrove_client.model.site_model import SiteModel
@@ -16,16 +17,22 @@ def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
     """Return a `shap.Explanation` of one task, whose `display_data` holds the study's levels."""
     study = model.study
     effects, base = explain_task(model, values, task)
-    shown = values.astype(object)
+    shown = np.empty(values.shape, object, order="F")
     for column, name in enumerate(study.feature_names):
-        # Numbers stay numbers, since shap takes any text for a category.
-        if not isinstance(feature := study.features[name], Number):
+        feature = study.features[name]
+        if isinstance(feature, Number):
+            # Numbers stay numbers, since shap takes any text for a category.
+            shown[:, column] = values[:, column]
+        else:
             places = np.nan_to_num(values[:, column], nan=-1).astype(int)
             shown[:, column] = np.array([*feature.levels, "missing"], dtype=object)[places]
+    # Given objects, shap would visit every cell to count the axes. It reads them off the numbers.
+    display_data = Obj(values)
+    display_data.o = shown
     return shap.Explanation(
         effects,
         base_values=np.full(len(values), base),
         data=values,
-        display_data=shown,
+        display_data=display_data,
         feature_names=variable_titles(study),
     )

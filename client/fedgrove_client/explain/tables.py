@@ -53,8 +53,8 @@ def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, f
     block, threads = _division(model)
 
     def explained(start: int) -> tuple[Floats, float]:
-        part = model.explain(values[start : start + block])
-        return part.values[:, :, task].copy(), part.base[task]
+        part = model.task_shap_values(values[start : start + block], task)
+        return part.values[:, :, 0], part.base[0]
 
     parts, bases = zip(*in_order(explained, range(0, len(values), block), threads), strict=True)
     return np.concatenate(parts), bases[0]

@@ -18,7 +18,7 @@ from fedgrove_shared.estimation.life_table import named
 from fedgrove_shared.files import storage
 from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.model.scorer import Scorer
+from fedgrove_shared.model.scorer import Attribution, Scorer
 from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
@@ -177,10 +177,18 @@ class SiteModel(Schema):
     def explain(self, values: Floats) -> Explained:
         """Calibration is a straight line, so the score's SHAP values carry over exactly."""
         origin, span = np.array([task.line for task in self.study.tasks]).T
-        intercept, slope = span * self.line.T
-        raw = self.scorer.shap_values(values)
-        base = origin + intercept + slope * raw.base
-        return Explained(slope * raw.values, base, origin + span * self.linear(values))
+        shap = self._in_units(self.scorer.shap_values(values), slice(None))
+        return Explained(shap.values, shap.base, origin + span * self.linear(values))
+
+    def task_shap_values(self, values: Floats, task: int) -> Attribution:
+        """Return the SHAP values and the base of `explain`, for just one task."""
+        return self._in_units(self.scorer.task_shap_values(values, task), slice(task, task + 1))
+
+    def _in_units(self, raw: Attribution, tasks: slice) -> Attribution:
+        """Carry these tasks' SHAP values from the raw score to each `Task.unit`."""
+        origin, span = np.array([task.line for task in self.study.tasks[tasks]]).T
+        intercept, slope = span * self.line[tasks].T
+        return Attribution(slope * raw.values, origin + intercept + slope * raw.base)
 
 
 def fit_site(shared: CoordinatorModel, data: SiteData, *, took_part: bool) -> SiteFit:

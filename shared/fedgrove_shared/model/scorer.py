@@ -50,6 +50,11 @@ class Scorer(Schema, ABC):
     def shap_values(self, values: Floats) -> Attribution:
         """Return each row's SHAP values, once `with_background` has been called."""
 
+    def task_shap_values(self, values: Floats, task: int) -> Attribution:
+        """Return `shap_values` with only this task on the last axis."""
+        every_task = self.shap_values(values)
+        return Attribution(every_task.values[..., [task]], every_task.base[[task]])
+
     @property
     def unsure_terms(self) -> list[str]:
         """Return the names of the levels whose weights are little more than a guess."""
@@ -159,6 +164,12 @@ class PairwiseScorer(TermScorer):
         base = self.offset + background.columns @ self.weights
         base += np.einsum("gd,gdt->t", background.columns_in_subgroups, self.subgroup_weights)
         return Attribution(phi.transpose(1, 0, 2), base)
+
+    def task_shap_values(self, values: Floats, task: int) -> Attribution:
+        """Tasks share no weights, so the others need not be worked out."""
+        by_task = ("offset", "weights", "subgroup_weights")
+        alone = {name: getattr(self, name)[..., [task]] for name in by_task}
+        return self.model_copy(update=alone).shap_values(values)
 
     def _add_columns_and_subgroups(
         self, phi: Floats, x: Floats, values: Floats, background: Background
