@@ -347,7 +347,7 @@ def coverage(folder, truth):
 
 def reported(run, fresh, truth):
     """Yield each reported figure's key, its estimate, and the shared model's true figure."""
-    shared = SiteModel.public(run.coordinator_model)
+    shared = SiteModel.public(run.coordinator_model.stored)
     study = shared.study
     predicted = pd.DataFrame(
         shared.probabilities(read_rows(fresh, study).values), columns=study.prediction_columns
@@ -368,7 +368,7 @@ def reported(run, fresh, truth):
 def calibration(run, fresh, truth):
     """Yield the name and value of each ratio that is 1 if the sites' predictions are right."""
     predicted = pd.concat(run.models[site].predict(rows) for site, rows in fresh.groupby("site"))
-    outcomes = run.coordinator_model.study.outcomes
+    outcomes = run.coordinator_model.stored.study.outcomes
     for name, outcome in outcomes.items():
         if outcome.type == "ordinal":
             for place, level in enumerate(outcome.levels):

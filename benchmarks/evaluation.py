@@ -42,7 +42,7 @@ def sample_of(study, table):
 
 def against_unseen(run, unseen):
     """A line for each reported figure, with the shared model's exact one on rows not in the run."""
-    shared = run.coordinator_model
+    shared = run.coordinator_model.stored
     study, rows = shared.study, sample_of(shared.study, unseen)
     linear = SiteModel.public(shared).linear(rows.values)
     for node, name in enumerate(shared.environments):
@@ -97,7 +97,7 @@ def shuffled(arguments):
             **found.model_dump(),
         }
         for repeat, (run, _) in enumerate(repeats(arguments, shuffle=True))
-        for own in run.coordinator_model.study.measures
+        for own in run.coordinator_model.stored.study.measures
         if (found := getattr(run.summary.performance[own.name], own.score_key))
     )
     print(frame.groupby(["score", "repeat"]).value.mean().groupby("score").agg(["mean", "sem"]))
@@ -129,7 +129,9 @@ def coverage(arguments):
                 folder = Path(scratch, "sites", site)
                 if found := json.loads((folder / "summary.json").read_text())["benefit"]["overall"]:
                     own = (part[part[study.columns.site] == site] for part in (studied, unseen))
-                    truth = true_gain(run.coordinator_model, SiteModel.load(folder / "model"), *own)
+                    truth = true_gain(
+                        run.coordinator_model.stored, SiteModel.load(folder / "model"), *own
+                    )
                     gains.append(found["gain"]["low"] <= truth <= found["gain"]["high"])
         frames.append(against_unseen(run, unseen))
     by_figure(frames)

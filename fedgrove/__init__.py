@@ -1,7 +1,6 @@
 """Train one prediction model across sites that cannot pool their records.
 
-    study = fedgrove.load_study("flu.toml")
-    run = fedgrove.simulate(study, table)
+    run = fedgrove.simulate("flu.toml", table)
     risks = run.models["leeds"].predict(new_patients)
 
 The names below load on first use, so that the command line starts at once.
@@ -17,8 +16,11 @@ __all__ = [
     "Exploration",
     "Model",
     "Run",
+    "SharedModel",
     "Study",
+    "TableOne",
     "UserError",
+    "Validation",
     "adapt",
     "analyse",
     "describe",
@@ -26,6 +28,7 @@ __all__ = [
     "export",
     "forecast",
     "load_model",
+    "load_run",
     "load_study",
     "load_synopsis",
     "simulate",
@@ -33,31 +36,32 @@ __all__ = [
     "validate",
 ]
 
+_MODULES = {
+    "fedgrove.analysing": ("Analyses", "analyse"),
+    "fedgrove.api": ("adapt", "export", "simulate", "validate"),
+    "fedgrove.arguments": ("Study", "load_study"),
+    "fedgrove.describing": ("TableOne", "describe", "load_synopsis"),
+    "fedgrove.exploring": ("Exploration", "explore", "forecast", "synthesise"),
+    "fedgrove.models": ("Model", "SharedModel", "load_model"),
+    "fedgrove.runs": ("Run", "Validation", "load_run"),
+}
+
 if TYPE_CHECKING:
     from fedgrove.analysing import Analyses, analyse
-    from fedgrove.api import (
-        Model,
-        Run,
-        adapt,
-        describe,
-        export,
-        load_model,
-        load_study,
-        simulate,
-        validate,
-    )
-    from fedgrove.exploring import Exploration, explore, forecast, load_synopsis, synthesise
+    from fedgrove.api import adapt, export, simulate, validate
+    from fedgrove.arguments import load_study
+    from fedgrove.describing import TableOne, describe, load_synopsis
+    from fedgrove.exploring import Exploration, explore, forecast, synthesise
+    from fedgrove.models import Model, SharedModel, load_model
+    from fedgrove.runs import Run, Validation, load_run
     from fedgrove_shared.study.definition import Study
 else:
 
     def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
-        of_a_synopsis = ("Exploration", "explore", "forecast", "load_synopsis", "synthesise")
-        module = "fedgrove.exploring" if name in of_a_synopsis else "fedgrove.api"
-        if name in ("Analyses", "analyse"):
-            module = "fedgrove.analysing"
-        return getattr(importlib.import_module(module), name)
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
+        raise AttributeError(f"module 'fedgrove' has no attribute {name!r}")
 
     def __dir__():
         return __all__

@@ -1,24 +1,17 @@
 """The Python call that runs a study's analyses."""
 
-import tempfile
 import warnings
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 
-from fedgrove.api import Table, as_source
+from fedgrove.arguments import FilePath, Table, as_source, as_study, run_folder
+from fedgrove.describing import AnySynopsis, as_synopsis
+from fedgrove.frames import read_frame
 from fedgrove_client.tables.reader import read_sites
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.synopsis.stored import Synopsis, load_synopsis
 from fedgrove_simulation import simulate as simulation
 from fedgrove_simulation.protocol_forecast import shortfalls, widenings
-
-_TEXT_COLUMNS = (
-    *("analysis", "task", "term", "other_term", "effect", "subgroup", "group", "site"),
-    *("level", "reference", "variable", "note"),
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,11 +48,11 @@ class Analyses:
 
 
 def analyse(
-    study: Study,
+    study: Study | FilePath,
     table: Table,
-    out: str | PathLike[str] | None = None,
+    out: FilePath | None = None,
     *,
-    synopsis: Synopsis | str | PathLike[str] | None = None,
+    synopsis: AnySynopsis | None = None,
     seed: int = 0,
 ) -> Analyses:
     """The `Analyses` of the study's protocol, simulated on a table with a site column.
@@ -67,23 +60,14 @@ def analyse(
     The run folder, with its report, is kept only if `out` names it. With an earlier `synopsis` the
     run costs ε = 1 unless the study sets another, and it warns where that is too little.
     """
-    if isinstance(synopsis, str | PathLike):
-        synopsis = load_synopsis(Path(synopsis))
+    study = as_study(study)
+    synopsis = None if synopsis is None else as_synopsis(synopsis)
     sites = read_sites(as_source(table), study)
     plan = simulation.protocol_plan(study, sites, synopsis, seed)
     for warning in shortfalls(plan, widenings(plan, synopsis)) if synopsis else ():
         warnings.warn(warning, stacklevel=2)
-    with tempfile.TemporaryDirectory(prefix="fedgrove-") as scratch:
-        folder = Path(scratch if out is None else out)
+    with run_folder(out) as folder:
         summary = simulation.analyse(plan, sites, folder, synopsis, seed)
         names = Analyses.__dataclass_fields__.keys() - {"findings"}
-        frames = {name: _frame(folder / "coordinator" / f"{name}.csv") for name in names}
+        frames = {name: read_frame(folder / "coordinator" / f"{name}.csv") for name in names}
     return Analyses(findings=summary.findings, **frames)  # type: ignore[arg-type]
-
-
-def _frame(file: Path) -> pd.DataFrame | None:
-    if not file.exists():
-        return None
-    text = dict.fromkeys(_TEXT_COLUMNS, str)
-    lines = pd.read_csv(file, dtype=text, keep_default_na=False, na_values=[""])
-    return lines.fillna(dict.fromkeys(lines.columns.intersection([*_TEXT_COLUMNS]), ""))

@@ -2,11 +2,12 @@
 
 import warnings
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from fedgrove.arguments import FilePath, as_study
+from fedgrove.describing import AnySynopsis, as_synopsis
 from fedgrove_server.explore import exploration, wording
 from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.page import write_answer
@@ -15,8 +16,6 @@ from fedgrove_server.synthesis.table import require_csv, synthetic_table
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.synopsis import stored
-from fedgrove_shared.synopsis.stored import Synopsis
 
 _FIGURES = ("coefficient", "standard_error", "value", "low", "high", "p_value", "chi_square")
 _FIGURES_OF_CURVES = ("time", "at_risk", "risk")
@@ -43,18 +42,10 @@ class Exploration:
         return self.summary
 
 
-def load_synopsis(path: str | PathLike[str]) -> Synopsis:
-    """The synopsis in the folder that `describe` was given as `out`, or in `coordinator/synopsis`.
-
-    `explore` and `synthesise` take it in place of a path, which saves reading it each time.
-    """
-    return stored.load_synopsis(Path(path))
-
-
 def explore(
-    synopsis: Synopsis | str | PathLike[str],
+    synopsis: AnySynopsis,
     formula: str | None = None,
-    out: str | PathLike[str] | None = None,
+    out: FilePath | None = None,
     *,
     effect: str | None = None,
     by: str | None = None,
@@ -66,7 +57,7 @@ def explore(
     for name, text in {"formula": formula, "effect": effect, "by": by}.items():
         if not isinstance(text, str | None):
             raise UserError(f"`{name}` must be text, not {type(text).__name__}.")
-    answer = exploration.explore(_loaded(synopsis), formula, effect, by)
+    answer = exploration.explore(as_synopsis(synopsis), formula, effect, by)
     if out is not None:
         write_answer(Path(out), answer)
     frames = {name: _frame(lines) for name, lines in answer.tables.items()}
@@ -81,8 +72,8 @@ def explore(
 
 
 def synthesise(
-    synopsis: Synopsis | str | PathLike[str],
-    out: str | PathLike[str] | None = None,
+    synopsis: AnySynopsis,
+    out: FilePath | None = None,
     *,
     rows: int | None = None,
     seed: int = 0,
@@ -97,7 +88,7 @@ def synthesise(
         require_csv(Path(out), overwrite)
     if not isinstance(rows, int | None):
         raise UserError(f"`rows` must be a whole number, not {type(rows).__name__}.")
-    table = synthetic_table(_loaded(synopsis), rows, seed)
+    table = synthetic_table(as_synopsis(synopsis), rows, seed)
     for warning in table.warnings:
         warnings.warn(warning, stacklevel=2)
     if out is not None:
@@ -108,8 +99,8 @@ def synthesise(
 
 
 def forecast(
-    synopsis: Synopsis | str | PathLike[str],
-    study: Study | None = None,
+    synopsis: AnySynopsis,
+    study: Study | FilePath | None = None,
     *,
     rehearsals: int = 5,
     seed: int = 0,
@@ -122,20 +113,8 @@ def forecast(
     """
     from fedgrove_simulation import forecast as rehearsal
 
-    if not isinstance(study, Study | None):
-        raise UserError("`study` must be a Study. Read its file with `load_study`.")
-    return rehearsal.forecast(_loaded(synopsis), study, rehearsals, seed).table
-
-
-def _loaded(synopsis: object) -> Synopsis:
-    if isinstance(synopsis, Synopsis):
-        return synopsis
-    if not isinstance(synopsis, str | PathLike):
-        raise UserError(
-            f"A synopsis must be a path or a loaded one, not {type(synopsis).__name__}. Give "
-            "`describe` a folder as `out`, and then give that folder here."
-        )
-    return load_synopsis(synopsis)
+    study = None if study is None else as_study(study)
+    return rehearsal.forecast(as_synopsis(synopsis), study, rehearsals, seed).table
 
 
 def _frame(lines: list[Line]) -> pd.DataFrame:

@@ -181,7 +181,12 @@ def true_slope(risks, predicted, weights):
 def judge(world, folder, seed=0):
     """Run the study, and score what its users receive."""
     run = fedgrove.simulate(world.study, world.table, folder, seed=seed)
-    study, shared, risks, weights = world.study, run.coordinator_model, world.risks, world.weights
+    study, shared, risks, weights = (
+        world.study,
+        run.coordinator_model.stored,
+        world.risks,
+        world.weights,
+    )
     values, tasks = read_rows(world.fresh, study).values, range(len(world.outcomes))
     own, public, alone = np.zeros((3, *risks.shape))
     encoder = shared.alone_encoder

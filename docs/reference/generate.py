@@ -239,12 +239,15 @@ def call(level: str, name: str, function: Any) -> Blocks:
 
 def members(owner: type) -> Blocks:
     for name in vars(owner).get("__dataclass_fields__", ()):
-        yield from (f"### `{owner.__name__}.{name}`", meaning(owner, name))
+        if not name.startswith("_"):
+            yield from (f"### `{owner.__name__}.{name}`", meaning(owner, name))
     for name, member in vars(owner).items():
         title = f"{owner.__name__}.{name}"
+        if name.startswith("_"):
+            continue
         if isinstance(member, property):
             yield from (f"### `{title}`", described(title, member.__doc__))
-        elif inspect.isfunction(member) and not name.startswith("_"):
+        elif inspect.isfunction(member):
             yield from call("###", title, member)
 
 

@@ -48,9 +48,9 @@ def test_the_file_marks_just_those_rows(columns, outcome, added, command, tmp_pa
 @pytest.mark.filterwarnings("error")
 def test_python_warns_only_of_such_a_row():
     model = fedgrove.Model(model_with((1,)))
-    assert list(model.predict(PATIENTS.drop("b"))) == ["dead"]
+    assert list(model.predict(PATIENTS.drop(["b", "c"]))) == ["dead"]
     with pytest.warns(UserWarning, match="state = coma, .* 1 of these rows, the first being b"):
-        model.predict(PATIENTS)
+        model.predict(PATIENTS.drop("c"))
 
 
 def test_an_export_names_the_level(tmp_path):

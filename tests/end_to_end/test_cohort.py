@@ -28,7 +28,7 @@ def test_rows_that_are_left_out_change_no_model_and_still_get_a_risk(run):
     changed = TABLE.copy()
     changed.loc[TABLE.index.difference(ADULTS.index), ["beats", "ill", "sex"]] = "199", "1", "male"
     first, second = run(TABLE), run(changed)
-    assert first.coordinator_model.digest() == second.coordinator_model.digest()
+    assert first.coordinator_model.stored.digest() == second.coordinator_model.stored.digest()
     for site in "ad":
         risks = first.models[site].predict(TABLE[["age", "sex", "cough", "ward", "beats"]])
         assert np.isfinite(risks).all(axis=None) and risks.ill.nunique() > 100

@@ -10,7 +10,7 @@ import pytest
 
 from archives import assert_same, predicted, unpack, unpack_deployment
 from consortium import fedgrove, refused
-from fedgrove import load_model, load_study
+from fedgrove import load_model, load_run, load_study
 
 ARCHIVE = Path(__file__).with_name("format_1") / "written.tar.xz"
 METHODS = ["joint", "hier-pop", "hier", "logistic", "low-rank-auc", "transformer"]
@@ -59,6 +59,14 @@ def test_a_study_loads(stored, case):
     assert study.privacy.noise == written["privacy"]["noise"]
     assert list(study.features) == list(written["features"])
     assert "700 rows" in fedgrove("check", path, stored / "tables/pooled.csv")
+
+
+@every_case
+def test_a_run_loads(stored, case):
+    run = load_run(stored / f"runs/{case}")
+    written = json.loads((stored / f"runs/{case}/coordinator/run.json").read_text())
+    assert set(run.performance.task) == set(written["performance"])
+    assert "a" in run.models
 
 
 @every_case

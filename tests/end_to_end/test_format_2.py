@@ -9,6 +9,7 @@ import pytest
 
 from archives import assert_same, predicted, unpack, unpack_deployment
 from consortium import fedgrove, refused
+from fedgrove import load_run
 from fedgrove_client.model.files import load_coordinator_model
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.state.delivery import _Delivery, refit
@@ -69,6 +70,12 @@ def test_a_stored_life_table_gives_the_risks_that_it_gave(stored, case, risks):
     shared = load_coordinator_model(stored / f"runs/{case}")
     patient = np.ones((1, len(shared.study.features)))
     assert SiteModel.public(shared).probabilities(patient)[0, -3:] == pytest.approx(risks, abs=1e-9)
+
+
+def test_a_real_coordinators_run_loads(deployment):
+    run = load_run(deployment / "hub/runs" / FINISHED)
+    assert run.summary.sites == ("a", "b")
+    assert run.performance.value.notna().any()
 
 
 def test_a_sites_folder_keeps_its_runs_budget_and_model(deployment, tmp_path):

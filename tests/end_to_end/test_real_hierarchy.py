@@ -32,7 +32,7 @@ def held_out_loss(flu, run, leaves=False):
     """On the last 30% of the rows."""
     table = flu[1]
     test = table[(table.draw >= 70) & table.flu.notna()].sort_values("site")
-    model, risks = run.coordinator_model, []
+    model, risks = run.coordinator_model.stored, []
     for site, rows in test.groupby("site"):
         if leaves:
             risks.extend(run.models[site].predict(rows).flu)
@@ -55,7 +55,7 @@ def test_each_level_improves_the_risks_of_people_who_were_held_out(flu):
 
 def test_with_noise_and_every_label_both_levels_are_fitted(flu):
     run = run_with(flu, 100)
-    model = run.coordinator_model.parameters.unpack(JointModel)
+    model = run.coordinator_model.stored.parameters.unpack(JointModel)
     assert model.tree == ("population", "environment", "site")
     assert model.nodes.environments.any() and model.nodes.population.any()
     assert run.summary.chosen["environment nodes"].startswith("Fitted")

@@ -12,7 +12,7 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
 from fedgrove_client.tables.rows import Rows
-from fedgrove_shared.arrays import Floats, Ints
+from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation.life_table import named
 from fedgrove_shared.files import storage
@@ -25,6 +25,8 @@ from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
 from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
+
+ALL_BLANK = "A prediction for a row with no value at all says nothing about that patient."
 
 
 class Explained(NamedTuple):
@@ -123,6 +125,11 @@ class SiteModel(Schema):
             f"Predictions are unsure for anyone with {' or '.join(self.scorer.unsure_terms)}, "
             "since the study had too few such people to measure the effect."
         )
+
+    def doubts(self, values: Floats) -> dict[str, Flags]:
+        """Return each reason to doubt a prediction, with the rows for which it holds."""
+        is_blank = np.asarray(np.isnan(values).all(axis=1))
+        return {self.why_unsure: self.scorer.unsure(values), ALL_BLANK: is_blank}
 
     def linear(self, values: Floats) -> Floats:
         """Return the calibrated linear predictor, as rows × tasks."""

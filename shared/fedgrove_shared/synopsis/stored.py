@@ -48,6 +48,28 @@ class Synopsis(Schema):
     populations: tuple[Population, ...]
     """There is one, unless the study was too wide for its variables to be measured together."""
 
+    def __repr__(self) -> str:
+        """Say what it holds in words, since its arrays would fill many screens."""
+        study = self.study
+        sites = len(set(self.sites) - set(self.dropped))
+        cost = "Its sums are exact, so it is confidential."
+        if self.epsilon is not None:
+            cost = f"It cost ε = {self.epsilon:.3g}, and exploring it costs nothing more."
+        names = {
+            "Features": [name for name in study.features if self.has(name)],
+            "Outcomes": [name for name in study.outcomes if self.has(name)],
+            "Measured for interactions": study.crossed,
+            "Measured for splines": study.synopsis.curves,
+        }
+        lines = [
+            f"Synopsis of {study.name}: about {self.people:,.0f} {self.unit} at {sites} sites",
+            cost,
+            *(f"{heading}: {', '.join(listed)}" for heading, listed in names.items() if listed),
+        ]
+        return "\n".join(lines)
+
+    __str__ = __repr__
+
     @property
     def people(self) -> float:
         return float(self.populations[0].weights.sum())

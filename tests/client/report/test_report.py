@@ -195,7 +195,7 @@ def test_after_adapt_both_models_are_shown_and_named(command, run, run_folder, t
     new = small_table((900,), labelled=1, seed=3)
     new.loc[np.random.default_rng(0).random(len(new)) < 0.4, "ill"] = "1"
     site, cases = adapted(command, run_folder, new, tmp_path), (new.ill == "1").sum()
-    shared = SiteModel.public(run.coordinator_model)
+    shared = SiteModel.public(run.coordinator_model.stored)
     delivered = cases / shared.probabilities(read_rows(new, shared.study).values)[:, 0].sum()
     refitted = cases / fedgrove.load_model(site).predict(new).ill.sum()
     pattern = r"expected is (\S+) as delivered, and (\S+) as refitted"

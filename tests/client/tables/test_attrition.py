@@ -158,7 +158,7 @@ def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tm
     assert tuple(federation.ask(CountMarginals(), 0)["flow"].value) == expected
     # An exact run stores them rounded, and without those that are small.
     stored = tuple(round(count, -1) if count >= 10 else 0 for count in expected)
-    assert run.coordinator_model.description.flow == stored
+    assert run.coordinator_model.stored.description.flow == stored
     assert len(pd.read_csv(tmp_path / "run/sites/ward/predictions.csv")) == len(cohort)
     page = (tmp_path / "run/coordinator/report.html").read_text(encoding="utf-8")
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())

@@ -45,7 +45,7 @@ def test_the_errors_of_a_number_that_is_mostly_zero(noise):
     study = study_of({"type": "number", "range": [0, 200]}, noise)
     run = fedgrove.simulate(study, mostly_zero(25_000, random))
     fresh = mostly_zero(200_000, random)
-    means = shared_predictions(run.coordinator_model, fresh)
+    means = shared_predictions(run.coordinator_model.stored, fresh)
     truth = {
         "rmse": np.sqrt(np.mean((fresh.y - means) ** 2)),
         "r2": r2_score(fresh.y, means),
@@ -104,7 +104,7 @@ def test_there_is_one_c_with_tied_times_and_a_competing_event(noise):
     expected = wolbers_c(fresh.t, status, model.predict(fresh).y_5, 5)
     assert model.survival().score(fresh, fresh) == pytest.approx(expected)
     assert fedgrove.validate(model, fresh).performance["y"]["c"].value == pytest.approx(expected)
-    shared = wolbers_c(fresh.t, status, shared_predictions(run.coordinator_model, fresh), 5)
+    shared = wolbers_c(fresh.t, status, shared_predictions(run.coordinator_model.stored, fresh), 5)
     summed = fedgrove.validate(run, fresh).performance["y"]["c"]
     assert summed.value == pytest.approx(shared, abs=0.012 if noise else 0.001)
     with pytest.raises(fedgrove.UserError, match="needs the column 'k'"):
@@ -164,7 +164,7 @@ def test_a_count_is_judged_as_a_rate_with_its_exposure(noise, tmp_path):
     assert check["observed"]["value"] == pytest.approx(here.y.sum() / here.years.sum())
 
     busier = with_counts(5000, random, level=2.25).assign(x_again=lambda rows: rows.x)
-    rates = shared_predictions(run.coordinator_model, busier)
+    rates = shared_predictions(run.coordinator_model.stored, busier)
     validation = fedgrove.validate(run, busier, against="x_again")
     ratio = validation.performance["y"]["observed_expected"]
     assert holds(ratio, busier.y.sum() / (rates @ busier.years)) and ratio.low > 1.3

@@ -56,7 +56,7 @@ def test_every_figure_describes_the_public_model(tmp_path):
     run = fedgrove.simulate(study, table, tmp_path)
     values = read_rows(table, study).values
     north, south = (
-        SiteModel.public(run.coordinator_model, n).probabilities(values) for n in (0, 1)
+        SiteModel.public(run.coordinator_model.stored, n).probabilities(values) for n in (0, 1)
     )
     public = np.where((table.site < "c").to_numpy()[:, None], north, south)
     public = pd.DataFrame(public, columns=study.prediction_columns)

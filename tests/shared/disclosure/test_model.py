@@ -115,7 +115,7 @@ def test_no_share_in_a_model_gives_a_count_back(method, tmp_path):
     text = (tmp_path / "run/coordinator/model/model.json").read_text()
     numbers = [float(number) for number in re.findall(r"0\.\d{9,}", text)]
     numbers += [
-        number for array in run.coordinator_model.parameters.arrays for number in array.flat
+        number for array in run.coordinator_model.stored.parameters.arrays for number in array.flat
     ]
     coughs, ill = (table.cough == "1").sum(), (table.ill == "1").sum()
     for share in (coughs / 499, (ill + 0.5) / 504, (table.ward == "west").sum() / 503):
@@ -142,7 +142,7 @@ def test_a_site_cannot_take_its_own_counts_from_a_subgroup(tmp_path):
     older_men = (table.age.astype(int) >= 50) & (table.sex == "male")
     table.loc[table.index[older_men & (table.site != "a")][3:], "sex"] = "female"
     run = fedgrove.simulate(small_study(False, "hier-pop"), table, tmp_path / "run")
-    everywhere = parameters_of(run.coordinator_model).subgroups.everywhere
+    everywhere = parameters_of(run.coordinator_model.stored).subgroups.everywhere
     assert not np.mod(everywhere.positives[0], 10).any()
     assert not np.mod(everywhere.labelled[0], 10).any()
 

@@ -46,9 +46,9 @@ def test_a_decision_table_gives_no_small_count(run, summary, table):
     """A net benefit and its interval give the true and false positives, to within a person."""
     points = summary.net_benefit["ill"]
     assert len(points) >= 3
-    values = read_rows(table, run.coordinator_model.study).values
+    values = read_rows(table, run.coordinator_model.stored.study).values
     north, south = (
-        SiteModel.public(run.coordinator_model, n).probabilities(values) for n in (0, 1)
+        SiteModel.public(run.coordinator_model.stored, n).probabilities(values) for n in (0, 1)
     )
     risks = np.where(table.site < "c", north[:, 0], south[:, 0])
     classes = np.array([table.ill == "0", table.ill == "1"], int)
@@ -111,7 +111,7 @@ def test_no_figure_gives_away_the_number_of_people_that_it_is_over(run, kind, tm
     table.loc[:3, ["grade", "score", "days", "relapsed", "died"]] = None
     table.loc[table.days.astype(float) < 365, "relapsed"] = "1"
     table.loc[table.relapsed == "1", "died"] = "0"
-    first = run if kind == "validate" else run.coordinator_model.study
+    first = run if kind == "validate" else run.coordinator_model.stored.study
     getattr(fedgrove, kind)(first, table, tmp_path / "out")
     numbers = list(numbers_in(tmp_path / "out/coordinator"))
     assert len(numbers) > 10

@@ -54,7 +54,7 @@ def later(sizes=(400, 300, 300, 200), seed=5):
 
 
 def shared_predictions(run, table):
-    shared = run.coordinator_model
+    shared = run.coordinator_model.stored
     values = read_rows(table, shared.study).values
     north, south = (SiteModel.public(shared, node).probabilities(values) for node in (0, 1))
     chosen = np.where((table.site < "c").to_numpy()[:, None], north, south)
@@ -154,7 +154,7 @@ def test_a_score_that_runs_the_other_way_is_turned_round(run, whose, tmp_path):
 
 def test_intervals_cover_with_noise(run, tmp_path):
     """The truth is the exact figure on a far larger table, from which each run draws its own."""
-    everyone, shared = later((6000,) * 4), run.coordinator_model
+    everyone, shared = later((6000,) * 4), run.coordinator_model.stored
     noisy = shared.study.model_dump() | {"privacy": {"noise": True}, "report": {}}
 
     def figures(study, sites, seed):
@@ -208,7 +208,7 @@ def test_the_command_writes_both_files_in_three_rounds(run, folder, tmp_path):
 
 
 def test_a_study_must_keep_the_models_features(run):
-    fields = run.coordinator_model.study.model_dump()
+    fields = run.coordinator_model.stored.study.model_dump()
     fields["features"]["ward"]["levels"] = ["west", "east", "annex"]
     with pytest.raises(fedgrove.UserError, match="ward must be declared as it was"):
         fedgrove.validate(run, later(), study=Study.model_validate(fields))
@@ -219,7 +219,9 @@ def test_each_sites_figures_and_their_summary(run, tmp_path):
     table.loc[(table.site == "a") & (table.index % 4 > 0), "ill"] = "0"
     fedgrove.validate(run, table, tmp_path / "out")
     lines = pd.read_csv(tmp_path / "out/coordinator/by_site.csv")
-    assert len(lines.groupby(["task", "figure"])) == 2 * len(run.coordinator_model.study.measures)
+    assert len(lines.groupby(["task", "figure"])) == 2 * len(
+        run.coordinator_model.stored.study.measures
+    )
     lines = lines[(lines.task == "ill") & (lines.figure == "auc")].set_index("kind")
     sites, risk = lines.loc["site"], shared_predictions(run, table).ill
     for site, value in zip(sites.site, sites.value, strict=True):
@@ -253,7 +255,7 @@ def test_a_few_awkward_rows_give_few_figures_and_no_error(run, noise):
     """No one is ill, relapses or is followed for long, and the other score is the same in all."""
     table = later((12, 9, 1, 3)).assign(ill="0", relapsed="0", grade=None, published=1, age="50")
     table.loc[1:, "days"], table.loc[0, "days"] = "3", "400"
-    study = run.coordinator_model.study.model_dump() | {"privacy": {"noise": noise}}
+    study = run.coordinator_model.stored.study.model_dump() | {"privacy": {"noise": noise}}
     study = Study.model_validate(study)
     for model in (run, run.models["a"]):
         found = fedgrove.validate(model, table, against="published", study=study)

@@ -53,7 +53,7 @@ def test_an_outcome_may_fill_a_minute_part_of_its_range(noise):
     scenario = Scenario(rows=400, sites=2, visits=2)
     study = study_of("linear", scenario, {"noise": noise, "epsilon": 50}, {"range": [-20, 1e6]})
     table = table_of("linear", scenario, 0)
-    shared = SiteModel.public(simulate(study, table).coordinator_model)
+    shared = SiteModel.public(simulate(study, table).coordinator_model.stored)
     predicted = shared.probabilities(read_rows(table, study).values)[:, 0]
     assert predicted.mean() == pytest.approx(
         table.y.mean(), abs=2 * table.y.std() if noise else 0.1
