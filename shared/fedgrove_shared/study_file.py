@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import tomlkit
 from pydantic import ValidationError
 
 from fedgrove_shared.files.toml_file import in_plain_words, read_toml, refusal
@@ -82,6 +81,8 @@ def _hidden_problems(fields: dict[str, Any], error: ValidationError) -> list[str
 
 def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
     """Return the study as TOML, with a line for each variable, and any remark beside it."""
+    import tomlkit  # slow to load, and most commands only read a study
+
     fields = study.model_dump(exclude_defaults=True)
     document = tomlkit.document()
     document["name"] = fields.pop("name")
@@ -100,6 +101,8 @@ def study_text(study: Study, remarks: Mapping[str, str] | None = None) -> str:
 
 def _on_one_line(value: Any) -> Any:
     """Write it as a person would: `type` first, and whole numbers without a point."""
+    import tomlkit
+
     if isinstance(value, dict):
         table = tomlkit.inline_table().add(tomlkit.ws(" "))
         for key in sorted(value, key=lambda key: key != "type"):

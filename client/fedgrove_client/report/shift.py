@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from fedgrove_client.report.outcome_notes import EventCounts, event_notes
 from fedgrove_client.tables.rows import Rows
@@ -120,7 +120,7 @@ class Sampled(NamedTuple):
 def _without_rounding(rest: Floats) -> Floats:
     """A coarsened histogram has moved people into nearby bands, which leaves rises and dips where
     only this site has values. They cancel in the running total, which is made to rise."""
-    running = isotonic_regression(rest.cumsum()).x.clip(0)
+    running = scipy.optimize.isotonic_regression(rest.cumsum()).x.clip(0)
     return np.diff(running, prepend=0)
 
 

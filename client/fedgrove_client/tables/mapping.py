@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
 
-import tomlkit
 from pydantic import (
     AfterValidator,
     Field,
@@ -172,6 +171,8 @@ def load_mapping(path: Path) -> SiteMapping:
 
 def mapping_text(mapping: SiteMapping) -> str:
     """Give the file that `load_mapping` reads as this mapping."""
+    import tomlkit  # slow to load, and most commands only read a mapping
+
     fields = mapping.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     for field in fields.get("dictionary", {}).values():
         # TOML has no null, so an open end is written as infinite.

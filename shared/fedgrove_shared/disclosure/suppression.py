@@ -7,13 +7,13 @@ within what the reader knows of it. For each small count that has no such d yet,
 programme finds the d that disturbs the least, and the cells that it moves are hidden too.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, OptimizeResult, milp
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.limits import MIN_COUNT
@@ -98,7 +98,9 @@ class _Search:
         equations, members = self._matrix[:, cells].nonzero()
         nodes = len(cells) + self._matrix.shape[0]
         edges = np.ones(len(members)), (members, len(cells) + equations)
-        labels = connected_components(sparse.csr_array(edges, shape=(nodes, nodes)), directed=False)
+        labels = scipy.sparse.csgraph.connected_components(
+            scipy.sparse.csr_array(edges, shape=(nodes, nodes)), directed=False
+        )
         blocks = np.full(len(self.hidden), -1)
         blocks[cells] = labels[1][: len(cells)]
         return blocks
@@ -109,10 +111,10 @@ class _Search:
         cells = np.flatnonzero(self.hidden)
         while (exposed := self._exposed.sum()) > 0:
             pushes = random.normal(size=len(cells)) * self._exposed[cells]
-            moves = milp(
+            moves = scipy.optimize.milp(
                 pushes,
-                constraints=LinearConstraint(self._matrix[:, cells], 0, 0),
-                bounds=Bounds(
+                constraints=scipy.optimize.LinearConstraint(self._matrix[:, cells], 0, 0),
+                bounds=scipy.optimize.Bounds(
                     -self._room_below[cells].clip(0, 1), self._room_above[cells].clip(0, 1)
                 ),
             ).x
@@ -127,7 +129,7 @@ class _Search:
         block = self._matrix[:, cells]
         block = block[np.unique(block.indices)]
         # Each move is a rise less a fall, so that its size is linear in the unknowns.
-        balance = LinearConstraint(sparse.hstack([block, -block]), 0, 0)
+        balance = scipy.optimize.LinearConstraint(scipy.sparse.hstack([block, -block]), 0, 0)
         costs = np.where(self.hidden[cells], 0, self._table.costs[cells])
         room = np.r_[self._room_above[cells], self._room_below[cells]]
         rise = int(np.searchsorted(cells, cell))
@@ -140,7 +142,9 @@ class _Search:
             least[forced] = 1
             most = room.copy()
             most[barred] = 0
-            solution = _whole_solution(np.tile(costs, 2), balance, Bounds(least, most))
+            solution = _whole_solution(
+                np.tile(costs, 2), balance, scipy.optimize.Bounds(least, most)
+            )
             if solution.success and (best is None or solution.fun < best.fun):
                 best = solution
         if best is not None:
@@ -150,22 +154,26 @@ class _Search:
             self._exposed[moved] = False
 
 
-def _whole_solution(costs: Floats, balance: LinearConstraint, bounds: Bounds) -> OptimizeResult:
+def _whole_solution(
+    costs: Floats, balance: scipy.optimize.LinearConstraint, bounds: scipy.optimize.Bounds
+) -> scipy.optimize.OptimizeResult:
     """The linear programme is far quicker, and its solution is nearly always whole already."""
-    solution = milp(costs, constraints=balance, bounds=bounds)
+    solution = scipy.optimize.milp(costs, constraints=balance, bounds=bounds)
     if solution.success and not np.allclose(solution.x, solution.x.round()):
-        return milp(costs, constraints=balance, bounds=bounds, integrality=np.ones(len(costs), int))
+        return scipy.optimize.milp(
+            costs, constraints=balance, bounds=bounds, integrality=np.ones(len(costs), int)
+        )
     return solution
 
 
-def _matrix(table: CountTable) -> sparse.csc_array:
+def _matrix(table: CountTable) -> scipy.sparse.csc_array:
     """Return equations × cells: 1 for a cell on the left, and −1 for one on the right."""
     lengths = [len(side) for equation in table.equations for side in equation]
     sides = np.arange(len(lengths)).repeat(lengths)
     cells = np.concatenate([side for equation in table.equations for side in equation])
     signs = np.where(sides % 2 == 0, 1.0, -1.0)
     shape = len(table.equations), len(table.counts)
-    matrix = sparse.csc_array((signs, (sides // 2, cells.astype(np.int64))), shape=shape)
+    matrix = scipy.sparse.csc_array((signs, (sides // 2, cells.astype(np.int64))), shape=shape)
     if (matrix @ table.counts).any():
         raise ValueError("the table's counts do not add up as its equations say")
     return matrix

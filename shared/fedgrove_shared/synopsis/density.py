@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.synopsis.grids import (
@@ -75,7 +75,7 @@ class Mixtures:
         chosen = _forward_selection(design[:, :-1], observed[:-1])
         people = np.zeros(len(self.values))
         if chosen:
-            people += nnls(design[chosen].T, observed)[0] @ self._parts[chosen]
+            people += scipy.optimize.nnls(design[chosen].T, observed)[0] @ self._parts[chosen]
         ties = self.ties[[part for part in chosen if part < len(self.ties)]]
         is_faint = len(ties) == len(chosen)
         if is_faint:
@@ -141,7 +141,7 @@ def _forward_selection(design: Floats, observed: Floats) -> list[int]:
         # The earlier parts were chosen to explain the new one's people too, so each is tried anew.
         for _ in trial[1:] * 2:
             trial = [*trial[1:], int(_gains(design, observed, trial[1:]).argmax())]
-        sizes, distance = nnls(design[trial].T, observed)
+        sizes, distance = scipy.optimize.nnls(design[trial].T, observed)
         if distance**2 > misfit - threshold:
             break
         chosen = [part for part, size in zip(trial, sizes, strict=True) if size > 0]

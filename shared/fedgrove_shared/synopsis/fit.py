@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
+import scipy
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.synopsis.design import APPROXIMATION
@@ -108,11 +108,13 @@ class _State:
         hessian = jacobian.T @ jacobian
         self.prior.add_curvature(hessian, self.theta)
         hessian[np.diag_indices_from(hessian)] *= 1 + 1e-11
-        return jacobian, cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
+        return jacobian, scipy.linalg.cholesky(
+            hessian.T, lower=True, overwrite_a=True, check_finite=False
+        )
 
     def newton_step(self, factor: Floats) -> tuple[Floats, float]:
         """Return the step, and the Newton decrement."""
-        step = cho_solve((factor, True), self.descent, check_finite=False)
+        step = scipy.linalg.cho_solve((factor, True), self.descent, check_finite=False)
         return step, float(step @ self.descent)
 
     def descend(self, factor: Floats, least_evenness: float) -> Self:
@@ -218,6 +220,6 @@ def _errors(
     noise = deviations * random.standard_normal((len(deviations), DRAWS))
     misfits = (state.rows.sums(departures) + noise) * np.sqrt(state.precisions)[:, None]
     pulls = jacobian.T @ misfits + state.prior.random_pulls(state.theta, DRAWS, random)
-    moves = cho_solve((factor, True), pulls, check_finite=False)
+    moves = scipy.linalg.cho_solve((factor, True), pulls, check_finite=False)
     errors: Floats = weights * state.rows.tilts(moves) - departures
     return errors

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
@@ -245,7 +245,7 @@ def _totals(cohort: Cohort, places: Ints, size: int, hidden: float) -> tuple[Flo
     About so many `hidden` blanks were spread over the other cells, which is an error in each.
     """
     rows = len(places)
-    membership = sparse.csc_array(
+    membership = scipy.sparse.csc_array(
         (np.ones(rows, np.float32), places, np.arange(rows + 1)), shape=(size, rows)
     )
     people = np.bincount(places, cohort.weights, size).astype(np.float64)

@@ -6,7 +6,6 @@ from typing import Any
 
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import method_named
-from fedgrove_shared.protocol.enrolment import fingerprint
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import checked_arrays
 from fedgrove_shared.stages.stage import ResultName, Stage
@@ -53,6 +52,8 @@ class ValidateModel(Workflow):
         return validation, CLOSE
 
     def purpose(self) -> Iterator[str]:
+        from fedgrove_shared.protocol.enrolment import fingerprint  # certificates are slow to load
+
         trained = self.model.study
         yield "To validate a frozen model on this site's records. Nothing is fitted to them."
         yield f'It is part of the plan: {trained.model.method}, from the study "{trained.name}".'
