@@ -77,8 +77,11 @@ class Alone(NamedTuple):
     held_out: Floats
 
 
-def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
-    """Fit a ridge model of each task to one site's rows alone, with the likeliest penalty."""
+def fit_alone(encoder: Encoder, rows: Sample, study: Study, *, refit: bool = True) -> Alone:
+    """Fit a ridge model of each task to one site's rows alone, with the likeliest penalty.
+
+    Unless it is `refit` without each fold, `held_out` is only the fit to all the rows.
+    """
     likelihood = study.likelihood
     columns = scaled_columns(encoder)
     scales = columns.scales * np.sqrt(columns.prior)
@@ -105,7 +108,7 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study) -> Alone:
     level = likelihood.link(mean)
     design = np.insert((x - centre) @ axes, 0, 1, axis=1)
     model = local_glm(design, np.broadcast_to(level, known.shape), rows, study, dispersion)
-    fit = model.fit(prior, rows.folds)
+    fit = model.fit(prior, rows.folds if refit else None)
     weights = axes @ fit.weights[:, 1:].T
     scorer = PairwiseScorer.linear(
         Encoder(columns=encoder.columns),

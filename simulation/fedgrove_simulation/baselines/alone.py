@@ -14,6 +14,6 @@ def target_only(study: Study, sites: Mapping[str, Rows], seed: int) -> dict[str,
     encoder = exact_encoder(study, sites, ALONE_CURVES)
     means = {}
     for name, rows in sites.items():
-        alone = fit_alone(encoder, rows.for_methods(study, None).labelled, study)
+        alone = fit_alone(encoder, rows.for_methods(study, None).labelled, study, refit=False)
         means[name] = study.likelihood.mean(alone.scorer.scores(rows.values))
     return means

@@ -20,7 +20,9 @@ def likeliest_classes(at_least: Floats) -> Ints:
 
 def classes_at(at_least: Floats, thresholds: Floats) -> Ints:
     """The highest level whose probability of being reached is above its threshold."""
-    classes: Ints = ((at_least > thresholds) * np.arange(1, len(thresholds) + 1)).max(axis=1)
+    classes = np.zeros(len(at_least), np.int64)
+    for level, (risk, threshold) in enumerate(zip(at_least.T, thresholds, strict=True), start=1):
+        np.maximum(classes, level * (risk > threshold), out=classes)
     return classes
 
 
@@ -29,6 +31,7 @@ def choose_thresholds(at_least: Floats, truth: Ints) -> Floats:
     thresholds = np.full(at_least.shape[1], 0.5)
     levels = at_least.shape[1] + 1
     for _ in range(SWEEPS):
+        before = thresholds
         for task, risk in enumerate(at_least.T):
             if not (positives := risk[truth > task]).size:
                 continue
@@ -38,6 +41,8 @@ def choose_thresholds(at_least: Floats, truth: Ints) -> Floats:
             trials[1:, task] = under
             tables = [confusion(truth, classes_at(at_least, trial), levels) for trial in trials]
             thresholds = trials[class_scores(np.array(tables))["f1"].argmax()]
+        if np.array_equal(thresholds, before):
+            break
     return thresholds
 
 

@@ -26,7 +26,7 @@ class Trial(Schema):
     scores: dict[str, Array]
     """These have classes from thresholds chosen on the validation rows."""
     untuned: dict[str, Array]
-    """These have the likeliest classes."""
+    """These are the scores of the likeliest classes."""
     seconds: float
     rounds: int | None
     bytes: int | None
@@ -37,7 +37,7 @@ def run_trial(name: str, study: Study, split: TrainTestSplit, seed: int) -> Tria
     attempt = run_model(name, study, split.training, seed)
     return Trial(
         scores=metrics.score(study, split, attempt.probabilities),
-        untuned=metrics.score(study, split, attempt.probabilities, tuned=False),
+        untuned=metrics.class_scores(study, split, attempt.probabilities, tuned=False),
         seconds=attempt.seconds,
         rounds=attempt.rounds,
         bytes=attempt.bytes,

@@ -1,9 +1,10 @@
 """Scores of a model's probabilities on a split's test rows, and intervals for their differences."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
@@ -51,23 +52,20 @@ def score(
     `only` names the outcomes to score, if not all.
     """
     rows, site = concatenate(split.sites)
-    risks = np.concatenate([probabilities[name] for name in split.sites])
-    train, test, validation = (
-        np.concatenate([role[name] for name in split.sites])
-        for role in (split.train, split.test, split.validation)
-    )
-    # A group is in the same block in every split, since splits share their people.
-    blocks = (shuffled_keys(rows.split_keys, -1) % np.uint64(BLOCKS)).astype(np.int64)
-    parts: dict[str, list[Floats]] = {name: [] for name in ("auc", "brier", *classes.CLASS_METRICS)}
+    risks = _site_after_site(split, probabilities)
+    train = _site_after_site(split, split.train)
+    test = _site_after_site(split, split.test)
+    blocks = _blocks(split)
+    parts: dict[str, list[Floats]] = {"auc": [], "brier": []}
+    for metric, scores in class_scores(study, split, probabilities, tuned=tuned, only=only).items():
+        parts[metric] = [scores]
     for name, family in study.outcomes.items():
         if only is not None and name not in only:
             continue
         values = rows.outcomes[:, study.column_positions(name)]
         means = risks[:, study.task_positions(name)]
-        if isinstance(family.measures(name)[0], Classification):
+        if _has_classes(name, family):
             judged = _tasks(name, family, values, means)
-            for metric, scores in _class_scores(values, means, test, validation & tuned, blocks):
-                parts[metric].append(scores)
         else:
             people = people_of(study, rows, site) if family.has_entry else np.arange(len(rows))
             judged = _whole_outcome(name, family, values, means, people, train)
@@ -75,6 +73,30 @@ def score(
             tested = predicted.where(test)
             for metric, scores in _figures(measure, tested, site[test], blocks[test]):
                 parts.setdefault(metric, []).append(scores)
+    return {metric: mean_of_defined(values) for metric, values in parts.items()}
+
+
+def class_scores(
+    study: Study,
+    split: TrainTestSplit,
+    probabilities: Mapping[str, Floats],
+    *,
+    tuned: bool,
+    only: Container[str] | None = None,
+) -> Scores:
+    """Return the `classes.CLASS_METRICS` of `score`, which takes the same arguments."""
+    outcomes = np.concatenate([rows.outcomes for rows in split.sites.values()])
+    risks = _site_after_site(split, probabilities)
+    test = _site_after_site(split, split.test)
+    validation = _site_after_site(split, split.validation) & tuned
+    blocks = _blocks(split)
+    parts: dict[str, list[Floats]] = {metric: [] for metric in classes.CLASS_METRICS}
+    for name, family in study.outcomes.items():
+        if _has_classes(name, family) and (only is None or name in only):
+            values = outcomes[:, study.column_positions(name)]
+            at_least = risks[:, study.task_positions(name)]
+            for metric, scores in _outcome_classes(values, at_least, test, validation, blocks):
+                parts[metric].append(scores)
     return {metric: mean_of_defined(values) for metric, values in parts.items()}
 
 
@@ -97,6 +119,20 @@ def interval(scores: Sequence[Floats]) -> Interval:
 def paired_interval(first: Sequence[Floats], second: Sequence[Floats]) -> Interval:
     """Return that of `first` less `second`, which were scored on the same splits."""
     return interval([ours - other for ours, other in zip(first, second, strict=True)])
+
+
+def _site_after_site(split: TrainTestSplit, by_site: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate([by_site[name] for name in split.sites])
+
+
+def _blocks(split: TrainTestSplit) -> Ints:
+    """A group is in the same block in every split, since splits share their people."""
+    keys = np.concatenate([rows.split_keys for rows in split.sites.values()])
+    return (shuffled_keys(keys, -1) % np.uint64(BLOCKS)).astype(np.int64)
+
+
+def _has_classes(name: str, family: Family) -> bool:
+    return isinstance(family.measures(name)[0], Classification)
 
 
 def _tasks(
@@ -159,7 +195,7 @@ def _jackknifed(figure: Figure, measure: Measure, rows: Predicted, blocks: Ints)
     return statistic.value - np.insert(by_block * BLOCKS / (BLOCKS - 1), 0, 0)
 
 
-def _class_scores(
+def _outcome_classes(
     values: Floats, at_least: Floats, test: Flags, validation: Flags, blocks: Ints
 ) -> Iterable[tuple[str, Floats]]:
     truth = values[:, 0]

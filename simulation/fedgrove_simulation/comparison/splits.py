@@ -42,16 +42,17 @@ def draws(sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
     Groups with an outcome are evenly spaced within a site, so even a small one gets its share of
     each role. A group at several sites takes its place from the first of them by name.
     """
-    places: dict[int, float] = {}
-    for _, rows in sorted(sites.items()):
-        labelled = rows.split_keys[~np.isnan(rows.outcomes).all(axis=1)]
-        keys = np.unique(labelled)
-        new = [k for k in keys[np.argsort(shuffled_keys(keys, seed))].tolist() if k not in places]
-        places |= {key: 100 * (rank + 0.5) / len(new) for rank, key in enumerate(new)}
-    return {
-        name: np.array([places.get(key, 0.0) for key in rows.split_keys.tolist()])
-        for name, rows in sites.items()
-    }
+    every_key = np.concatenate([rows.split_keys for rows in sites.values()])
+    keys, groups = np.unique(every_key, return_inverse=True)
+    ends = np.cumsum([len(rows) for rows in sites.values()])
+    groups_at = dict(zip(sites, np.split(groups, ends[:-1]), strict=True))
+    places = np.zeros(len(keys))  # a group keeps this place only if it has no outcome
+    for name, rows in sorted(sites.items()):
+        labelled = np.unique(groups_at[name][rows.has_outcome])
+        new = labelled[places[labelled] == 0]
+        in_order = new[np.argsort(shuffled_keys(keys[new], seed))]
+        places[in_order] = 100 * (np.arange(len(new)) + 0.5) / len(new)
+    return {name: places[of_site] for name, of_site in groups_at.items()}
 
 
 def split_at(
