@@ -109,7 +109,7 @@ def export(
     model: Model | Run | FilePath,
     out: FilePath,
     *,
-    format: Literal["sql", "pmml"],
+    format: Literal["html", "sql", "pmml"],
     environment: str | None = None,
     keep: Sequence[str] = (),
     overwrite: bool = False,

@@ -10,6 +10,7 @@ app = typer.Typer()
 
 
 class Format(StrEnum):
+    HTML = "html"
     SQL = "sql"
     PMML = "pmml"
 
@@ -19,7 +20,10 @@ class Format(StrEnum):
 )
 def export(
     model: Annotated[Path, typer.Argument(help="A site's model folder, or the coordinator's.")],
-    file_format: Annotated[Format, typer.Option("--format", help="One query, or PMML 4.4.")],
+    file_format: Annotated[
+        Format,
+        typer.Option("--format", help="A calculator for one patient, one query, or PMML 4.4."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     environment: Annotated[
         str | None, typer.Option(help="For the coordinator's model: where it will be used.")
@@ -30,7 +34,7 @@ def export(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier files.")] = False,
 ) -> None:
-    """Write a model as SQL or PMML, to run without Python, with made-up patients to test it on."""
+    """Write a model as a calculator, SQL or PMML, with made-up patients to test it on."""
     from fedgrove_client.export.files import write_export
 
     written = write_export(

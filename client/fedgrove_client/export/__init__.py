@@ -1,1 +1,1 @@
-"""A fitted model as a program of plain arithmetic, and that program as SQL or as PMML."""
+"""A fitted model as a file that runs without Python: a calculator, SQL or PMML."""

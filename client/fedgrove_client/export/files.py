@@ -1,31 +1,28 @@
 """The exported model, and the test patients that go beside it."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_client.export.algebra import TermAlgebra
+from fedgrove_client.calculator.page import as_html
 from fedgrove_client.export.patients import made_up_patients
 from fedgrove_client.export.pmml import as_pmml
-from fedgrove_client.export.program import Program
-from fedgrove_client.export.scores import linear_predictors
 from fedgrove_client.export.sql import as_sql
-from fedgrove_client.export.terms import BLANK, case
-from fedgrove_client.export.variables import values_of
 from fedgrove_client.model.files import load_either_model, model_file
 from fedgrove_client.model.site_model import SiteModel
+from fedgrove_client.program.steps import Program
+from fedgrove_client.program.translation import program_of
 from fedgrove_client.report.adaptation import node_of
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.reader import read_rows
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import write_csv
 from fedgrove_shared.files.storage import require_free, write_atomically
-from fedgrove_shared.model.terms import TermTable
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 
+FORMATS = ("html", "sql", "pmml")
 TOLERANCE = 1e-6
 
 _OF_A_SITE = (
@@ -60,10 +57,12 @@ def write_export(
         stored = model_file(model)
         inputs = [stored, stored.with_suffix(".npz")]
         model = load_either_model(model)
-    if file_format not in ("sql", "pmml"):
-        raise UserError(f"There is no format {file_format!r}. Choose from: sql, pmml.")
+    if file_format not in FORMATS:
+        raise UserError(f"There is no format {file_format!r}. Choose from: {', '.join(FORMATS)}.")
     if keep and file_format != "sql":
-        raise UserError("Only SQL can keep columns of the table. PMML scores one row at a time.")
+        raise UserError(
+            "Only SQL can keep columns of the table. The others score one row at a time."
+        )
     if both := sorted(set(keep) & set(model.study.prediction_columns)):
         raise UserError(f"{both[0]!r} cannot be kept, since a prediction has that name.")
     if isinstance(model, CoordinatorModel):
@@ -75,38 +74,21 @@ def write_export(
         notice = _OF_A_SITE + _WITHOUT_MAPPING if mapped else _OF_A_SITE
     else:
         raise UserError("A site's model has its environment. Only the coordinator's takes one.")
-    notice = f"{notice} {fitted.why_unsure}".strip()
     require_free(out, inputs, overwrite)
-    export = Export(out, out.with_name(f"{out.name}.patients.csv"), notice)
+    patients = out.with_name(f"{out.name}.patients.csv")
+    export = Export(out, patients, f"{notice} {fitted.why_unsure}".strip())
     require_free(export.patients, inputs, overwrite)
 
-    program = program_of(fitted)
-    text = as_sql(program, notice, keep) if file_format == "sql" else as_pmml(program, notice)
+    program = program_of(fitted, arrays=file_format == "html")
+    if file_format == "html":  # A calculator says of each patient whether the figures are unsure.
+        text = as_html(fitted, program, notice, environment)
+    elif file_format == "sql":
+        text = as_sql(program, export.notice, keep)
+    else:
+        text = as_pmml(program, export.notice)
     write_csv(export.patients.resolve(), _test_patients(fitted, program))
     write_atomically(out.resolve(), text)
     return export
-
-
-def program_of(model: SiteModel) -> Program:
-    """Return the model as steps. A row that `predict` would refuse gets blanks."""
-    study = model.study
-    table = model.scorer.structure()
-    if not isinstance(table, TermTable):
-        raise UserError(
-            f"A {study.model.method} model cannot be exported. Use `fedgrove predict`, or train "
-            "with another method."
-        )
-    program = Program(study)
-    features, program.faults = values_of(program, study, study.feature_names)
-    linear = linear_predictors(program, study, table.rescaled(model.line), features)
-    for name, outcome in study.outcomes.items():
-        predictors = [linear[task] for task in study.task_positions(name)]
-        nuisance = model.nuisance.get(name, np.zeros(0))
-        terms = outcome.formula(TermAlgebra(partial(program.define, name)), predictors, nuisance)
-        for column, term in zip(outcome.prediction_columns(name), terms, strict=True):
-            checked = case((program.faults > 0, BLANK), otherwise=term)
-            program.outputs[column] = program.define(column, checked)
-    return program
 
 
 def _test_patients(model: SiteModel, program: Program) -> dict[str, list[object]]:

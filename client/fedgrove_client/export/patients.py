@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from fedgrove_client.export.program import InputColumn, Program
+from fedgrove_client.program.steps import InputColumn, Program
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.variables import Date, Number
 

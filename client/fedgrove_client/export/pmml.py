@@ -8,7 +8,7 @@ import re
 from importlib import metadata
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from fedgrove_client.export.program import UNREADABLE, InputColumn, Program, spellings
+from fedgrove_client.program.steps import UNREADABLE, InputColumn, Program, spellings
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.variables import Date, Number

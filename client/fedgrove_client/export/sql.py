@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fedgrove_client.export.program import Program
 from fedgrove_client.export.sql_cells import as_double, case_text, cell_text, cell_value
+from fedgrove_client.program.steps import Program
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.study.expression import Expression
 

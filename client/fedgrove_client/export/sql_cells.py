@@ -3,7 +3,7 @@
 import string
 from collections import defaultdict
 
-from fedgrove_client.export.program import UNREADABLE, InputColumn, spellings
+from fedgrove_client.program.steps import UNREADABLE, InputColumn, spellings
 from fedgrove_shared.variables import Date, Number
 
 _LINE = 80

@@ -105,6 +105,11 @@ def write_report(
     write_atomically(folder / REPORT_FILE, text)
 
 
+def rendered(package: str, template: str, **facts: Any) -> str:
+    """Return a page that stands alone, and so declares no sections, tables or figures."""
+    return _environment(package).get_template(template).render(**facts)
+
+
 class _CompiledTemplates(FileSystemBytecodeCache):
     """Compiling takes far longer than rendering. Like Python's own compiled files, these are kept
     in `__pycache__`, if that can be written."""

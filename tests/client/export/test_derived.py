@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from fedgrove_client.export.pmml import as_pmml
-from fedgrove_client.export.program import Program
 from fedgrove_client.export.sql import as_sql
-from fedgrove_client.export.variables import values_of
+from fedgrove_client.program.steps import Program
+from fedgrove_client.program.variables import values_of
 from shared.study import test_expressions as cases
 
 RANDOM = Random(1)

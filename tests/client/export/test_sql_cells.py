@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from export_engines import in_postgres, in_sqlite
-from fedgrove_client.export.program import UNREADABLE, InputColumn
 from fedgrove_client.export.sql_cells import cell_value
+from fedgrove_client.program.steps import UNREADABLE, InputColumn
 from fedgrove_shared.variables import Number
 
 SHORT_TEXTS = [

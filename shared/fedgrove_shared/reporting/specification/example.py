@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.features.encoder import Column
 from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows, legible
 from fedgrove_shared.reporting.specification.lines import Lines
+from fedgrove_shared.reporting.specification.typical import typical_values
 from fedgrove_shared.reporting.specification.weights import PrintedTable, Weights
 from fedgrove_shared.reporting.table import Entry, Row
-from fedgrove_shared.variables import Feature, Number
+from fedgrove_shared.variables import Number
+
+_ABOVE_AVERAGE = 0.5
+"""The person's numbers are so many standard deviations up, or else their weights would be 0."""
 
 
 class Example(NamedTuple):
@@ -25,20 +28,15 @@ class Example(NamedTuple):
 
 
 class _Person:
-    """This person is made from the encoder, which is public, and so from no one's record."""
-
     def __init__(self, lines: Lines) -> None:
         variables = lines.variables
-        values = [
-            _typical(variable.feature, [lines.encoder.columns[at] for at in variable.columns])
-            for variable in variables
-        ]
+        declared = [variable.feature for variable in variables]
+        values = typical_values(declared, lines.encoder, _ABOVE_AVERAGE)
         self.values = np.array([values], float)
         self.x = lines.encoder.encode(self.values)[0]
-        features = (variable.feature for variable in variables)
         self.words = [
             exactly(value) if isinstance(feature, Number) else feature.levels[int(value)]
-            for feature, value in zip(features, values, strict=True)
+            for feature, value in zip(declared, values, strict=True)
         ]
         self.shapes = [
             lines.shape_cells(self.x[None, variable.shapes])[0] for variable in variables
@@ -100,18 +98,3 @@ def _working(weights: Weights, groups: list[int], person: _Person) -> PrintedTab
     rows.append(Row(["Sum", None, *total, *none], total=True))
     names = [weights.groups[groups[place]] for place in adding]
     return PrintedTable(["Predictor", "Value", *names, *lines.shape_columns], rows)
-
-
-def _typical(feature: Feature, columns: list[Column]) -> float:
-    """Return the level nearest the average, or a round number a little above the average."""
-    if not isinstance(feature, Number):
-        sizes = np.zeros(len(feature.levels))
-        for column in columns:
-            sizes += np.interp(range(len(sizes)), column.knots, column.heights) ** 2
-        return int(np.argmin(sizes))
-    value = sum(feature.range) / 2
-    if columns and (first := columns[0]).role == "linear":
-        value = float(np.interp(first.spread / 2, first.heights, first.knots))
-    elif columns:
-        value = float(np.median(columns[0].knots))
-    return float(np.clip(float(f"{value:.3g}"), *feature.range))

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from fedgrove_client.export.calendar import days_of, parts_of
-from fedgrove_client.export.program import UNREADABLE, Program
-from fedgrove_client.export.terms import BLANK, Term, as_term, case, clip, total
+from fedgrove_client.program.calendar import days_of, parts_of
+from fedgrove_client.program.steps import UNREADABLE, Program
+from fedgrove_client.program.terms import BLANK, Term, as_term, case, clip, total
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.expression import Expression
 from fedgrove_shared.variables import Date, Number
@@ -27,28 +27,30 @@ _LENIENT = ("literal", "is_null", "coalesce", "case", "and", "or")
 
 def values_of(program: Program, study: Study, names: Sequence[str]) -> tuple[list[Term], Term]:
     """Return the variables, and a count of the values for which `predict` would refuse the row."""
-    values = dict[str, Term]()
-    faults = list[Term]()
+    values = program.variables
+    checks = program.checks
+    unreadable = list[Term]()
     for column in study.derivation.sources(names):
-        values[column], unreadable = _read(program, column)
-        faults.append(unreadable)
-    faults = [program.define("unreadable", total(faults))]
+        values[column], fault = _read(program, column)
+        unreadable.append(fault)
+    any_unreadable = program.define("unreadable", total(unreadable))
     needed = study.derivation.needed_for(names)
     for name, formula in study.derivation.formulas.items():
         if name not in needed:
             continue
         translation = _FormulaSteps(program, values, name)
-        values[name] = translation.step(formula)
+        values[name] = program.define(name, translation.step(formula))
         if name in study.features and formula.operator == "lookup":
             no_level = case((values[name].is_null(), 1), otherwise=0)
             code = translation.step(formula.operands[0])
-            faults.append(case((code.is_null(), 0), otherwise=no_level))
+            checks[name] = case((code.is_null(), 0), otherwise=no_level)
     for name, value in values.items():
         if isinstance(variable := study.variables.get(name), Number):
             low, high = variable.range
             outside = [(value.is_null(), 0), (value < low, 1), (value > high, 1)]
-            faults.append(case(*outside, otherwise=0))
-    return [values[name] for name in names], program.define("faults", total(faults))
+            checks[name] = case(*outside, otherwise=0)
+    faults = program.define("faults", total([any_unreadable, *checks.values()]))
+    return [values[name] for name in names], faults
 
 
 def _read(program: Program, column: str) -> tuple[Term, Term]:

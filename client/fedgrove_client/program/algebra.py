@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedgrove_client.export.terms import BLANK, Define, Term, as_term, case, clip, interpolated
+from fedgrove_client.program.terms import BLANK, Define, Term, as_term, case, clip, interpolated
 from fedgrove_shared.arrays import Floats
 
 _MAX_EXPONENT = 40

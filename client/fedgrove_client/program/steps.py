@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgrove_client.export.terms import BLANK, Term
+from fedgrove_client.program.terms import BLANK, Term
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.spelling import BLANK_WORDS, TRUTH_WORDS, fold, is_number, level_codebook
 from fedgrove_shared.study.definition import Study
@@ -34,6 +34,10 @@ class Program:
         """This holds the step that gives each prediction column."""
         self.faults: Term = BLANK
         """This is the step that counts a row's values for which `predict` would refuse it."""
+        self.variables: dict[str, Term] = {}
+        """This holds the value of each variable that is read or derived, by the study's name."""
+        self.checks: dict[str, Term] = {}
+        """Each of these is 1 where its variable is outside its range or has none of its levels."""
         self._study = study
         self._count = 0
         self._taken = {*study.variables, *study.prediction_columns}

@@ -4,7 +4,7 @@ Years start in March, so that a leap day comes last (Hinnant, "chrono-Compatible
 Algorithms").
 """
 
-from fedgrove_client.export.terms import Define, Term, case
+from fedgrove_client.program.terms import Define, Term, case
 
 _MARCH_OF_YEAR_0 = 719_468
 """The first of March of year 0 was this many days before 1970."""
