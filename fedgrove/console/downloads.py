@@ -5,10 +5,13 @@ from pathlib import Path
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 
+from fedgrove_client.calculator.script import script_source
+
 _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
-    "frame-ancestors 'none'; base-uri 'none'"
+    f"frame-ancestors 'none'; base-uri 'none'; {script_source()}"
 )
+"""A script here could act as the console's user, so only this release's calculator may run."""
 
 
 def files_under(folder: Path) -> dict[str, Path]:

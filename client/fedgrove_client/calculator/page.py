@@ -17,9 +17,6 @@ from fedgrove_shared.model.scorer import TermScorer
 from fedgrove_shared.reporting.page import rendered
 from fedgrove_shared.spelling import PLAIN_NUMBER
 
-TEMPLATES = "fedgrove_client.calculator"
-"""A report that includes `calculator.html` names this package among its `others`."""
-
 
 class Calculator(NamedTuple):
     fields: list[Field]
@@ -41,7 +38,7 @@ def calculator_of(model: SiteModel) -> Calculator | None:
 def as_html(model: SiteModel, program: Program, notice: str, environment: str | None) -> str:
     shared = f"the shared model, in {environment}" if environment else "the shared model"
     return rendered(
-        TEMPLATES,
+        "fedgrove_client.calculator",
         "calculator_page.html",
         study=model.study,
         calculator=_calculator(model, program),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from fedgrove_client.calculator.page import calculator_of
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.report import lines, panels
 from fedgrove_client.report.accuracy import Accuracy
@@ -130,6 +131,8 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         "site.html",
         study,
         exact_counts=True,
+        others=("fedgrove_client.calculator",),
+        calculator=calculator_of(model),
         summary=summary,
         took_part=review.took_part,
         without_site=method_named(study.model.method).leaves_site_out,

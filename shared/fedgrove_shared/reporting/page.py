@@ -1,4 +1,7 @@
-"""A report: one HTML file that loads nothing and runs nothing, with a file for each exhibit."""
+"""A report: one HTML file that loads nothing, with a file for each exhibit.
+
+It runs no script, except that of a `calculator` among its facts.
+"""
 
 from contextlib import suppress
 from datetime import UTC, datetime

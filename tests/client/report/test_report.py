@@ -255,7 +255,7 @@ ODD = {
 def test_an_odd_site_still_gets_a_whole_report(command, mixed_folder, tmp_path, kind):
     site = adapted(command, mixed_folder, ODD[kind](mixed_table((120,), 1, 1)), tmp_path)
     page = (site / "report.html").read_text(encoding="utf-8")
-    assert page.count('<div class="conclusion') == page.count("<h2") == 6
+    assert page.count('<div class="conclusion') == page.count("<h2") == 7
     assert not re.search(r"\b(nan|inf|None)\b(?! of our)", page)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, small_study, small_table
+from fedgrove_client.calculator.script import script
 from fedgrove_server.reporting.participants import Count
 from fedgrove_server.reporting.report import task_map
 
@@ -21,6 +22,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.attributes, self.text = set(), [], ""
+        self.scripts = []
         self.feed(path.read_text(encoding="utf-8"))
         self.text = " ".join(self.text.split())
 
@@ -29,7 +31,10 @@ class Page(HTMLParser):
         self.attributes += [(name, value or "") for name, value in attributes]
 
     def handle_data(self, data):
-        self.text += f" {data}"
+        if self.cdata_elem == "script":
+            self.scripts.append(data)
+        else:
+            self.text += f" {data}"
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +67,15 @@ def test_names_stay_text_and_nothing_is_fetched(awkward):
     assert len(reports) == 1 + len(SITES)
     assert list(out.parent.iterdir()) == [out]
     assert {path.parent.parent.name for path in reports} == {"run", "sites"}
-    for page in map(Page, reports):
+    for path in reports:
+        page = Page(path)
         assert MARKUP in page.text
-        assert not page.tags & {"script", "img", "iframe", "object"}
+        assert not page.tags & {"img", "iframe", "object"}
+        if path.parent.name == "coordinator":
+            assert "script" not in page.tags
+        else:
+            model, code = page.scripts
+            assert "<" not in model and code == script()
         links = [value for name, value in page.attributes if name in ("href", "src")]
         assert all(link.startswith(("#", "data:", "report_files/")) for link in links)
         assert not re.search(r"\b(nan|inf|None)\b", f"{page.text} {page.attributes}")
