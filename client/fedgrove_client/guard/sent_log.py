@@ -34,7 +34,7 @@ class SentSum(Schema):
 
 
 class Sent(Schema):
-    format: Literal[1, 2] = storage.FORMAT_VERSION
+    format: Literal[1, 2, 3] = storage.FORMAT_VERSION
     """The version of the line's format."""
     time: datetime
     """When the line was written, in UTC."""

@@ -25,7 +25,7 @@ from pydantic import ConfigDict, TypeAdapter
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.schema import R, Schema
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 """Every earlier format can be read too."""
 MAX_DOCUMENT_BYTES = 2**24
 """A plan, an invitation or a request to be admitted may be this large."""

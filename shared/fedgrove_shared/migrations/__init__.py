@@ -24,8 +24,8 @@ MIGRATIONS: dict[tuple[str, int], str] = {
 }
 """This names a `module:function` for each method and format that needs one.
 
-The function takes the stored `Packed` parameters and returns today's. Files are still written in
-format 2, so a function for that format must also accept parameters that are already current.
+The function takes the stored `Packed` parameters and returns today's. A model that waits at
+a site to be fitted names no format, so a function for format 2 must also accept today's parameters.
 """
 
 
