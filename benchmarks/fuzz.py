@@ -1,6 +1,7 @@
 """Feed damaged bytes to every decoder of what another party sends.
 
     python benchmarks/fuzz.py [--cases 2000] [--seed 0] [--only NAME] [--method joint]
+        [--kind train] [--exact]
 
 Each input is a genuine one from a small run, with one seeded change. It must be used, or be refused
 in the way that its decoder promises, within the caps on memory and CPU time. Nothing is dialled but
@@ -31,6 +32,8 @@ from flwr.common.serde import message_from_proto
 from flwr.proto import fleet_pb2
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from kinds_of_run import KINDS, options_for, study_for, with_noise
 
 from bare_line import listening
 from cohorts import small_study, small_table
@@ -68,11 +71,12 @@ class OverTheCap(BaseException):
 class Decoders:
     """Each public method damages a genuine input, and returns whether it was still accepted."""
 
-    def __init__(self, folder, study, stack):
+    def __init__(self, folder, study, kind, stack):
         self._stack, self._scratch = stack, folder / "scratch"
         self._all = Consortium(folder, dict(list(small_table((150, 120)).groupby("site"))))
         self._site, self._hub = SiteDirectory(folder / "a"), CoordinatorDirectory(self._all.hub)
-        self._run = self._all.propose(study)
+        options = options_for(kind, lambda: self._trained(study))
+        self._run = self._all.propose(study, options=options)
         self._plan = self._run.proposal.plan
         self._rows = self._site.rows_for(self._site.approvals()[self._run.name])
         self._requests, self._replies, box = [], [], folder / "box"
@@ -88,6 +92,11 @@ class Decoders:
         assert self._run.state == "finished", self._run.progress.problem
         self._requests.append(self._run.mailbox.pending())
         self._kept, self._line = sound_account(self._site, self._run.name).kept, None
+
+    def _trained(self, study):
+        run = self._all.propose(study)
+        self._all.finish_by_files(run, self._all.folder / "training")
+        return run
 
     def request(self, random):
         def fit(model, rows, data, took_part):
@@ -278,6 +287,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=names, action="append")
     parser.add_argument("--method", default="joint")
+    parser.add_argument("--kind", choices=KINDS[:-1], default="train")
+    parser.add_argument("--exact", action="store_true")
     options = parser.parse_args()
     for name in [name for name in os.environ if "proxy" in name.lower()]:
         del os.environ[name]
@@ -286,7 +297,8 @@ def main():
     logging.getLogger("flwr").disabled = True
     signal.signal(signal.SIGPROF, _over_the_cap)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        decoders = Decoders(Path(folder), small_study(method=options.method), stack)
+        study = with_noise(small_study(method=options.method), not options.exact)
+        decoders = Decoders(Path(folder), study_for(options.kind, study), options.kind, stack)
         mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (mapped + MAX_EXTRA_BYTES,) * 2)
         failures = [
