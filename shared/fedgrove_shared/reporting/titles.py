@@ -5,6 +5,7 @@ here.
 """
 
 import math
+import re
 
 from fedgrove_shared.amounts import amount, singular
 from fedgrove_shared.features.description import declared_subgroups
@@ -30,6 +31,21 @@ def title_of(study: Study, name: str) -> str:
     """Return the label of an outcome, a feature or an input, or else its name."""
     declared = study.outcomes.get(name) or study.variables.get(name)
     return (declared and declared.label) or name
+
+
+def title_in_sentence(study: Study, name: str) -> str:
+    """Return a title as the middle of a sentence has it: "age" for the label "Age".
+
+    A name keeps its case, as does a label that starts with an abbreviation or a possessive, or that
+    has other capitalised words: "NIHSS", "Crohn's disease" and "Glasgow Coma Scale".
+    """
+    title = title_of(study, name)
+    first, *others = re.findall(r"[\w'\N{RIGHT SINGLE QUOTATION MARK}]+", title) or [""]
+    is_ordinary = first.isalpha() and first.istitle() and (len(first) > 1 or first == "A")
+    is_proper = any(word.istitle() and len(word) > 1 for word in others)
+    if title != name and is_ordinary and not is_proper:
+        return title[0].lower() + title[1:]
+    return title
 
 
 def unit_of(study: Study, name: str) -> str:
