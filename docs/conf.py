@@ -23,15 +23,16 @@ def _pages(folder, names):
 
 
 NAVIGATION = {
-    "Start here": ["docs/tutorial", "docs/glossary"],
+    "Start here": ["docs/tutorial", "docs/questions", "docs/glossary"],
     "Guides for researchers": _pages(
         "guides", "study data databases describe-validate explore analyse model compare python"
     ),
     "Guides for real sites": _pages("guides", "site coordinator offline services"),
     "Explanation": [
         *_pages("explanation", "privacy reports statistics synopsis joint outcomes regression"),
-        *_pages("explanation", "analyses papers performance measurements deployment architecture"),
+        *_pages("explanation", "analyses papers performance measurements deployment"),
     ],
+    "For developers": _pages("explanation", "architecture ablations"),
     "Reference": [
         *_pages("reference/generated", "commands study-file methods mapping python json codes"),
         *_pages("reference", "files tables expressions sums network console"),

@@ -35,3 +35,10 @@ def test_the_generated_reference_is_that_of_this_code():
     pages = runpy.run_path(str(ROOT / "docs/reference/generate.py"))["pages"]()
     for path, text in pages.items():
         assert path.read_text(encoding="utf-8") == text, "run `make docs`, and commit the result"
+
+
+@pytest.mark.parametrize("words", ["IRB", "ethics committee", "no internet", "how many analyses"])
+def test_a_heading_has_the_words_that_users_search_for(words):
+    """The manual's search ranks a heading above all else."""
+    lines = [line for page in PAGES for line in page.read_text("utf-8").splitlines()]
+    assert any(line.startswith("#") and words.lower() in line.lower() for line in lines)

@@ -14,6 +14,7 @@ import pytest
 from matplotlib import pyplot
 
 from consortium import fedgrove
+from fedgrove import load_study
 from manual_pages import ROOT, blocks
 
 INSTALLING = ("python3", "source", "pip", "make")
@@ -32,8 +33,10 @@ def follow(page):
             for line in text.splitlines():
                 run(line)
         else:
-            name, content = re.fullmatch(r"(?:#|--) (\S+)\n(.*)", text, re.DOTALL).groups()
-            Path(name).write_text(content, encoding="utf-8")
+            heading = r"(?:#|--) (add to )?(\S+)\n(.*)"
+            adds, name, content = re.fullmatch(heading, text, re.DOTALL).groups()
+            with Path(name).open("a" if adds else "w", encoding="utf-8") as file:
+                file.write(content)
     return names
 
 
@@ -69,7 +72,10 @@ def read_json(path):
 
 def test_the_tutorial_ends_in_the_reports_and_risks_that_it_describes():
     text = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    assert [Path(name).exists() for name in re.findall(r"`(run/\S+)`", text)] == [True, True]
+    assert [Path(name).exists() for name in re.findall(r"`(\S+/report.html)`", text)] == [True] * 4
+    effects = pd.read_csv("paper/coordinator/effects.csv", index_col="measure")
+    assert effects.low["risk_difference"] > 0, "the tutorial says that confusion raises the risk"
+    assert "Oxygen saturation" in Path("calculator.html").read_text(encoding="utf-8")
     low, high = map(float, re.search(r"between (\S+) and (\S+),", " ".join(text.split())).groups())
     assert low < read_json("run/coordinator/run.json")["auc"] < high
     gain = read_json("run/sites/elstow/summary.json")["benefit"]["overall"]["gain"]
@@ -77,12 +83,12 @@ def test_the_tutorial_ends_in_the_reports_and_risks_that_it_describes():
     assert pd.read_csv("risks.csv").intensive_care.between(0, 1).tolist() == [True] * 5
 
 
-def test_the_readme_predicts_from_an_unedited_draft(tutorial, tmp_path, monkeypatch):
+def test_the_readme_goes_from_an_unedited_draft_to_a_calculator(tutorial, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(tutorial / "patients.xlsx", ".")
-    shutil.copy(tutorial / "patients.xlsx", "today.xlsx")
     follow("README.md")
-    assert len(pd.read_csv("risks.csv")) == 4000
+    assert len(pd.read_csv("run/sites/elstow/predictions.csv")) == 150
+    assert "<form" in Path("calculator.html").read_text(encoding="utf-8")
 
 
 def test_writing_a_study():
@@ -94,6 +100,7 @@ def test_writing_a_study():
     Path("spells.csv").write_text("patient,start,stop,treated,died\n17,0,90,0,0\n17,90,200,1,1\n")
     assert "No problems: 2 rows" in fedgrove("check", "spells.toml", "spells.csv")
     assert "No problems: 1 row" in fedgrove("check", "hip.toml", "hip.csv")
+    assert load_study("words.toml").features["conscious"].level_words == ("alert", "drowsy")
     odds = pd.read_csv("odds/coordinator/coefficients.csv").set_index("term").odds_ratio
     assert odds["age"] > 1 > odds["oxygen"]
 
