@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.limits import MIN_COUNT
-from fedgrove_shared.metrics.precision import CLEAR, least_count
+from fedgrove_shared.metrics.precision import least_count
 from fedgrove_shared.privacy.contribution import person_sums
 from fedgrove_shared.stages.describe.site import class_counts
 from fedgrove_shared.stages.site_data import Sample, SiteData

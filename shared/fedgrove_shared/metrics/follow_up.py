@@ -14,10 +14,11 @@ import numpy as np
 
 from fedgrove_shared.arrays import Flags, Floats, Ints
 from fedgrove_shared.estimation.life_table import CENSORED, COMPETING, EVENT
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.estimation.spells import Spells
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.linearised import Linearised, Reweighted
-from fedgrove_shared.metrics.precision import CLEAR, is_clear, is_enough, least_count
+from fedgrove_shared.metrics.precision import is_clear, is_enough, least_count
 from fedgrove_shared.metrics.samples import Correction, Risks
 from fedgrove_shared.small_counts import SLACK
 

@@ -1,5 +1,6 @@
 """When a count or an estimate is so uncertain that it would mislead more than inform."""
 
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate, Z
 from fedgrove_shared.metrics.linearised import Linearised
@@ -7,8 +8,6 @@ from fedgrove_shared.small_counts import SLACK
 
 MAX_NOISE = 0.2
 """No figure rests on a count whose noise has a standard deviation above this share of it."""
-CLEAR = 3
-"""A sum can be told from 0 once it is so many standard deviations of its noise."""
 WIDEST = {
     "auc": 0.3,
     "c": 0.3,

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.estimation.likelihoods import GAUSSIAN, Likelihood
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.estimation.tally import Tally
 from fedgrove_shared.metrics.accuracy import COVERAGE, R2, RMSE, WIDTH, total_squares
 from fedgrove_shared.metrics.bins import Bins
@@ -19,7 +20,7 @@ from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.amount import TAIL_INDEX, Amount
 from fedgrove_shared.metrics.measures.measure import Bar, Plots, Predicted, Predicts, joined
-from fedgrove_shared.metrics.precision import CLEAR, MAX_NOISE
+from fedgrove_shared.metrics.precision import MAX_NOISE
 from fedgrove_shared.metrics.samples import Amounts, Points, Sample
 from fedgrove_shared.privacy.knots import Knots
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.disclosure.performance import coarse
+from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.metrics.bins import MAX_FINE_KNOTS
 from fedgrove_shared.metrics.measures.measure import Outlook
 from fedgrove_shared.metrics.performance import Headlines, Performance, Setting
-from fedgrove_shared.metrics.precision import CLEAR
 from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Request, Totals
 from fedgrove_shared.small_counts import evened

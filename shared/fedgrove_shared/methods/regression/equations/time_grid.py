@@ -28,7 +28,7 @@ ON_THE_TICK = 0.75
 ROUNDING = 1e-6
 """A time that is within this share of a tick from one is on it."""
 MAX_CELLS = 32
-CLEAR = 2.0
+NOISE_MARGIN = 2.0
 """A count is more than noise if it passes so many of the noise's standard deviations."""
 
 
@@ -77,7 +77,7 @@ def tick_of(votes: Total, horizon: float) -> float:
     `votes` counts the events by `coarsest_ticks`. A time on one tick is on all that divide it.
     """
     ticks = candidate_ticks(horizon)
-    noise = CLEAR * np.sqrt(votes.variance)
+    noise = NOISE_MARGIN * np.sqrt(votes.variance)
     counts = np.where(votes.value > noise, votes.value, 0)
     on_each = counts[:-1] @ _are_multiples(ticks, ticks)
     supported = ticks[on_each > ON_THE_TICK * counts.sum() + noise]
@@ -100,7 +100,7 @@ def timeline_of(
     """
     band_edges = np.r_[0, BAND_ENDS] * horizon
     noise = np.sqrt(at_risk.variance)
-    peopled = np.flatnonzero(at_risk.value >= min(2 * CLEAR * noise, at_risk.value.max()))
+    peopled = np.flatnonzero(at_risk.value >= min(2 * NOISE_MARGIN * noise, at_risk.value.max()))
     bands = slice(peopled[0], peopled[-1] + 1)
     ends = band_edges[bands.start : bands.stop + 1]
     total = max(events.value[bands].sum(), np.sqrt(events.variance))
@@ -126,7 +126,7 @@ def timeline_of(
     whole = seen * np.diff(stretched) / np.diff(edges)
 
     # Where times are rounded down, the events at 0 are those of a whole tick.
-    if tick > band_edges[1] and events.value[0] > 2 * CLEAR * np.sqrt(events.variance):
+    if tick > band_edges[1] and events.value[0] > 2 * NOISE_MARGIN * np.sqrt(events.variance):
         stretched = np.r_[-tick, stretched]
         whole = np.r_[hazards[1], whole]
         seen = np.r_[hazards[1], seen]
