@@ -1,5 +1,9 @@
-"""A reader who has only a report, and follows its words. It imports nothing of fedgrove's."""
+"""A reader who has only a report and its files, and follows its words.
 
+People and predictions are in the report's words. Nothing of fedgrove's is imported.
+"""
+
+import csv
 import math
 import re
 from html import unescape
@@ -63,12 +67,25 @@ class Page(HTMLParser):
         return next((rows for name, rows in self.tables.items() if name.startswith(start)), [])
 
 
-def by_heading(rows):
-    """A heading is a name, or a label with the name in brackets."""
+def filed_tables(html, folder):
+    """The tables of which the page has only a caption and a link, as `Page.tables` has the rest."""
+    tables = {}
+    for caption, path in re.findall(
+        r'table filed">.*?</b> (.*?) <a class="file" href="(.*?)"', html
+    ):
+        with (folder / path).open(encoding="utf-8-sig", newline="") as file:
+            tables[unescape(caption)] = [
+                {column: cell.replace("−", "-") for column, cell in row.items()}
+                for row in csv.DictReader(file)
+            ]
+    return tables
+
+
+def grouped(rows, column="Predictor"):
     found = {}
     for row in rows:
-        found.setdefault(row["heading"], []).append(row)
-    return {heading.removesuffix(")").split(" (")[-1]: own for heading, own in found.items()}
+        found.setdefault(row[column], []).append(row)
+    return found
 
 
 def read_off(rows, column, value):
@@ -91,7 +108,7 @@ def read_off(rows, column, value):
 def holds(words, value):
     if value is None or isinstance(value, str) or words == BLANK:
         return words == (BLANK if value is None else value)
-    band = re.fullmatch(r"(?:(\S+) (?:to |and over))?(?:under (.+))?", words)
+    band = re.fullmatch(r"(?:([\d.]+) (?:to |.*and over))?(?:under (\S+).*)?", words)
     return float(band[1] or "-inf") <= value < float(band[2] or "inf")
 
 
@@ -117,11 +134,14 @@ def worked_out(formula, linear):
 
 
 class Reader:
-    def __init__(self, html, arrays=None):
+    def __init__(self, folder, arrays=None):
         """Only a network needs `arrays`, those of the file that the page names."""
+        html = (folder / "report.html").read_text("utf-8")
         self.page, self.arrays = Page(html), arrays
-        self.tasks = {row["Name"]: row for row in self.page.table("The linear predictors")}
-        self.weights = by_heading(self.page.table("Weights for everyone"))
+        self.page.tables |= filed_tables(html, folder)
+        tasks = self.page.table("The linear predictors")
+        self.tasks = {row["Linear predictor"]: row for row in tasks}
+        self.weights = grouped(self.page.table("Weights for everyone"))
         self.formulas = dict(re.findall(r"<code>(\S+) = ([^<]*L\[[^<]*)</code>", html))
 
     def linear(self, person, environment=None):
@@ -148,27 +168,31 @@ class Reader:
         ):
             for name in self._outcomes(kind):
                 found |= predict(name, linear)
+        by_name = {row["Name"]: linear[task] for task, row in self.tasks.items()}
         for column, formula in self.formulas.items():
-            found[column] = worked_out(unescape(formula), linear)
+            found[column] = worked_out(unescape(formula), by_name)
         return found
 
     def risk_by(self, name, linear, time):
         rows = self.page.tables[f"The multipliers and the baseline hazard of {name}"]
         start, share, risk = 0, 1, 0
-        for task, own in by_heading(rows).items():
+        for task, own in grouped(rows, "Linear predictor").items():
             times = [start, *(float([*row.values()][1]) for row in own)]
             multiplier = np.interp(time, times, [0, *(float(row["Multiplier"]) for row in own)])
             hazard = math.log(1 + math.exp(linear[task])) * multiplier
             risk += share * (1 - math.exp(-hazard))
             if rival := own[-1].get("Competing multiplier"):
-                competing = linear[task.replace(name, f"{name}_competing", 1)]
+                interval = task.removeprefix(name)
+                [competing] = (
+                    linear[other] for other in linear if other.endswith(f" before {name}{interval}")
+                )
                 hazard += math.log(1 + math.exp(competing)) * float(rival)
             start, share = times[-1], share * math.exp(-hazard)
         return risk
 
     def _outcomes(self, kind):
         found = re.search(rf"{kind} \((.*?)\)\. T", self.page.text)
-        return found[1].split(", ") if found else []
+        return found[1].split("; ") if found else []
 
     def _terms(self, task, person, environment):
         def shape(words):
@@ -176,14 +200,14 @@ class Reader:
             return read_off(self.weights[name], f"Shape{number}", person[name])
 
         def columns(rows):
-            for column in [*rows[0]][2:] if rows else ():
+            for column in rows[0] if rows else ():
                 name, _, group = column.partition(": ")
                 if name == task and is_in(group or "Everyone", person, environment):
                     yield column
 
         total = 0
         for rows in map(self.page.table, ("Weights for everyone", "Adjustments to the weights")):
-            for (name, own), column in product(by_heading(rows).items(), columns(rows)):
+            for (name, own), column in product(grouped(rows).items(), columns(rows)):
                 total += read_off(own, column, person[name])
         for rows in map(
             self.page.table, ("Weights of the products", "Adjustments to the products")
@@ -194,7 +218,7 @@ class Reader:
 
     def _levels(self, name, linear):
         rows = [row for row in self.page.table("Offsets") if row["heading"] == name]
-        offsets = {row["Name"]: float(row["Offset"]) for row in rows if row["Name"]}
+        offsets = {row["Linear predictor"]: float(row["Offset"]) for row in rows[1:]}
         sums = [linear[task] + offset for task, offset in offsets.items()]
         ordered = [
             (min(sums[: place + 1]) + max(sums[place:])) / 2 - offset
@@ -217,7 +241,7 @@ class Reader:
     def _risks(self, name, linear):
         horizons = re.search(rf"horizons of {name} are (.*?)\.(?: |$)", self.page.text)[1]
         return {
-            f"{name}_{time}": self.risk_by(name, linear, float(time))
+            f"{name}_{time}": self.risk_by(name, linear, float(time.split()[0]))
             for time in horizons.split(", ")
         }
 
@@ -234,7 +258,7 @@ class Reader:
         state = np.zeros(
             (int(stated(r"(\d+) tokens")), int(stated(r"and (\d+) columns\. A token")))
         )
-        for name, rows in by_heading(self.page.table("The network's inputs")).items():
+        for name, rows in grouped(self.page.table("The network's inputs")).items():
             for token, number in {(row["Token"], row["Input"]) for row in rows}:
                 value = read_off([r for r in rows if r["Input"] == number], "Is", person[name])
                 state[int(token) - 1] += value * part["embedding"][int(number) - 1]

@@ -30,7 +30,7 @@ def test_a_prediction_is_a_rate_and_needs_no_exposure(fitted):
 
 def test_a_reader_of_the_report_gets_the_rate(fitted):
     folder, model, rows = fitted
-    reader = Reader((folder / "sites/a/report.html").read_text("utf-8"))
+    reader = Reader(folder / "sites/a")
     people = rows[["x"]].assign(z=rows.z.map({0: "no", 1: "yes"})).to_dict("records")
     by_hand = [reader.predictions(person)["y"] for person in people]
     np.testing.assert_allclose(by_hand, model.predict(rows).y, rtol=1e-3)

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -86,10 +86,7 @@ class ReportTable:
             [as_text(value) if isinstance(value, str) else value for value in column]
             for column in columns
         ]
-        content = io.StringIO()
-        content.write("\N{BYTE ORDER MARK}")  # Excel needs it to read ≥ and ÷
-        csv.writer(content).writerows(zip(*safe, strict=True))
-        return content.getvalue()
+        return csv_text(zip(*safe, strict=True))
 
     def forest(self, plot: Plot) -> Drawing:
         names = [
@@ -163,6 +160,13 @@ class ReportTable:
                 if above == (group, name) and not self.rows[place].total:
                     repeats[place] = cell(name)
         return repeats
+
+
+def csv_text(rows: Iterable[Sequence[Value]]) -> str:
+    content = io.StringIO()
+    content.write("\N{BYTE ORDER MARK}")  # Excel needs it to read ≥ and ÷
+    csv.writer(content).writerows(rows)
+    return content.getvalue()
 
 
 def _as_cell(entry: Entry) -> Cell:

@@ -118,14 +118,17 @@ def test_every_table_is_a_csv_file_and_every_figure_an_svg_file(report):
     linked = []
     for exhibit in exhibits:
         files = re.findall(f'href="{EXHIBITS_FOLDER}/([^"]+)"', exhibit)
-        kinds = ["csv"] * ("<table" in exhibit) + ["svg"] * ("<svg" in exhibit)
+        kinds = ["csv"] * exhibit.startswith('<figure class="table') + ["svg"] * ("<svg" in exhibit)
         assert [name[-3:] for name in files] == kinds
         linked += files
-        if "<table" in exhibit:
+        if "csv" in kinds:
             with (folder / files[0]).open(encoding="utf-8-sig", newline="") as file:
                 heading, *lines = csv.reader(file)
             first = exhibit.split("</table>")[0]
-            assert len(lines) == len(re.findall("<tr[^>]*><th scope=row[ >]", first))
+            if "<table" in exhibit:
+                assert len(lines) == len(re.findall("<tr[^>]*><th scope=row[ >]", first))
+            else:  # Its rows are only in the file.
+                assert re.search(f"Its ({len(lines):,} rows are|one row is) in", exhibit)
             assert {len(line) for line in lines} == {len(heading)}
         if "<svg" in exhibit:
             root = ElementTree.parse(folder / files[-1]).getroot()

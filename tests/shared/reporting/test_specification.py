@@ -1,9 +1,13 @@
-"""A reader with the page alone gets the model's predictions, whatever kinds of term it has."""
+"""A reader with the report alone gets the model's predictions, whatever kinds of term it has."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from archives import unpack
 from cohorts import mixed_study, small_study
+from end_to_end.test_format_2 import ARCHIVE
+from fedgrove_client.model.site_model import SiteModel
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import Column, Encoder
 from fedgrove_shared.methods.hier.scorer import CellScorer
@@ -13,7 +17,7 @@ from fedgrove_shared.reporting.specification import Environment, specification_o
 from fedgrove_shared.reporting.specification.formula import written_formulas
 from fedgrove_shared.stages.subgroups.cells import CellGrid
 from fedgrove_shared.study.definition import Study
-from printed_model import Reader, worked_out
+from printed_model import Page, Reader, worked_out
 
 STUDY = mixed_study()
 AGE, COUGH, PULSE, SEX, WARD = range(5)
@@ -23,7 +27,7 @@ TASKS = len(STUDY.tasks)
 def printed(folder, study, *model):
     facts = {"specification": specification_of(study, *model)}
     write_report(folder, "fedgrove_shared.reporting", "specification.html", study, **facts)
-    return (folder / "report.html").read_text("utf-8")
+    return folder
 
 
 def column(variable, role, knots, random, blank=0.0):
@@ -91,14 +95,14 @@ def people(random, rows=60):
     return values, [dict(zip(names, map(read, names, row), strict=True)) for row in values]
 
 
-def assert_rebuilt(reader, scorer, line, nuisance, environment=None, within=3e-4):
+def assert_rebuilt(reader, scorer, line, nuisance, environment=None):
     values, persons = people(np.random.default_rng(5))
     expected = STUDY.predictions(line[:, 0] + line[:, 1] * scorer.scores(values), nuisance)
     found = [reader.predictions(person, environment) for person in persons]
     assert {*found[0]} == {*STUDY.prediction_columns}
     found = [[own[name] for name in STUDY.prediction_columns] for own in found]
     spans = [48 if name.startswith("score") else 1 for name in STUDY.prediction_columns]
-    assert (np.abs(found - expected) / spans).max() < within
+    assert (np.abs(found - expected) / spans).max() < 3e-4
 
 
 @pytest.mark.parametrize("kind", [pairwise, by_cell])
@@ -149,12 +153,12 @@ def test_an_environment_adds_to_the_model_for_other_sites(tmp_path):
     assert terms[:-1].sum(axis=0) == pytest.approx(terms[-1], abs=5e-4)
 
 
-def test_groups_that_hardly_differ_are_left_out(tmp_path):
+def test_groups_whose_adjustments_round_to_nothing_are_left_out(tmp_path):
     random = np.random.default_rng(2)
-    scorer, (line, nuisance) = pairwise(random, departure=3e-4), calibration(random)
+    scorer, (line, nuisance) = pairwise(random, departure=3e-6), calibration(random)
     reader = Reader(printed(tmp_path, STUDY, scorer, line, nuisance))
     assert not reader.page.table("Adjustments")
-    assert_rebuilt(reader, scorer, line, nuisance, within=1e-3)
+    assert_rebuilt(reader, scorer, line, nuisance)
 
 
 def test_a_number_that_fills_little_of_its_range_keeps_its_precision(tmp_path):
@@ -183,7 +187,9 @@ def test_the_baseline_is_that_of_the_constants(tmp_path):
     reader = Reader(printed(tmp_path, study, scorer.model_copy(update=parts), line[kept], nuisance))
     constants = {task: float(reader.page.tables["Constants"][0][task]) for task in reader.tasks}
     rows = reader.page.table("The multipliers")
-    risks = np.array([reader.risk_by("relapse", constants, float(row["days"])) for row in rows])
+    risks = np.array(
+        [reader.risk_by("relapse", constants, float(row["Time (days)"])) for row in rows]
+    )
     assert len(rows) == 30 and risks[-1] > 0.5
     assert [float(row["Baseline risk"]) for row in rows] == pytest.approx(risks, abs=1e-4)
     hazards = [float(row["Baseline cumulative hazard"]) for row in rows]
@@ -207,7 +213,77 @@ def test_the_studys_words_stay_text_and_its_formulas_are_given(tmp_path):
     fields |= {"derived": {"pulse": "beats * 4", "fast": "beats > 30"}}
     study, scorer = Study.model_validate(fields), by_cell(np.random.default_rng(4))
     scorer = scorer.model_copy(update={"weights": scorer.weights[..., :3]})
-    html = printed(tmp_path, study, scorer, np.ones((3, 2)), {"grade": np.ones(1)})
+    reader = Reader(printed(tmp_path, study, scorer, np.ones((3, 2)), {"grade": np.ones(1)}))
+    html = (tmp_path / "report.html").read_text("utf-8")
     assert "<script>" not in html and "<b>east" not in html
     assert "pulse = beats * 4" in html and "fast" not in html
-    assert [row["Value"] for row in Reader(html).weights["ward"]][:2] == ["<b>east", "=1+1"]
+    assert [row["Value"] for row in reader.weights["<script>"]][:2] == ["<b>east", "'=1+1"]
+
+
+@pytest.mark.parametrize("kind", [pairwise, by_cell])
+def test_the_model_can_be_read_in_the_studys_words_and_units(kind, tmp_path):
+    fields = STUDY.model_dump()
+    features, outcomes = fields["features"], fields["outcomes"]
+    for name, declared in (features | outcomes).items():
+        declared["label"] = name.upper()
+    features["age"]["unit"] = "years"
+    features["sex"]["labels"] = {"female": "woman", "male": "man"}
+    features["cough"]["labels"] = {"no": "absent", "yes": "present"}
+    outcomes["grade"]["labels"] = {"1": "mild", "2": "moderate", "3": "severe"}
+    outcomes["score"]["unit"] = "points"
+    outcomes["relapse"]["unit"] = "weeks"
+    random = np.random.default_rng(8)
+    scorer, (line, nuisance) = kind(random), calibration(random)
+    reader = Reader(printed(tmp_path, Study.model_validate(fields), scorer, line, nuisance))
+
+    values, persons = people(random)
+    words = features["sex"]["labels"] | features["cough"]["labels"]
+    found = pd.DataFrame(
+        reader.predictions(
+            {name.upper(): words.get(value, value) for name, value in person.items()}
+        )
+        for person in persons
+    )
+    columns = ["ILL", "GRADE_mild", "GRADE_moderate", "GRADE_severe"]
+    columns += ["SCORE", "SCORE_low", "SCORE_high"]
+    columns += [f"RELAPSE_{time} weeks" for time in (30, 180, 365)]
+    expected = STUDY.predictions(line[:, 0] + line[:, 1] * scorer.scores(values), nuisance)
+    spans = [48 if name.startswith("SCORE") else 1 for name in columns]
+    assert (np.abs(found[columns] - expected) / spans).max(axis=None) < 3e-4
+    assert "AGE is under 50 years" in reader.page.text + str(reader.page.tables)
+    assert "range is 0 to 48 points" in reader.page.text
+    assert "Time (weeks)" in reader.page.table("The multipliers")[0]
+
+
+def test_two_outcomes_with_one_label_keep_their_own_weights(tmp_path):
+    fields = small_study().model_dump()
+    fields["outcomes"] = {name: {"type": "binary", "label": "Death"} for name in ("early", "late")}
+    scorer = by_cell(np.random.default_rng(9))
+    scorer = scorer.model_copy(update={"weights": scorer.weights[..., :2]})
+    line = np.array([[0.0, 1.0]] * 2)
+    reader = Reader(printed(tmp_path, Study.model_validate(fields), scorer, line, {}))
+    values, persons = people(np.random.default_rng(9))
+    found = pd.DataFrame(map(reader.linear, persons))[["Death [early]", "Death [late]"]]
+    np.testing.assert_allclose(found, scorer.scores(values), atol=1e-3)
+
+
+def test_a_network_can_be_rebuilt_from_its_steps_and_its_file(tmp_path):
+    folder = unpack(ARCHIVE, tmp_path, "runs/transformer-exact/sites/a/model")
+    model = SiteModel.load(folder)
+    printed(tmp_path, model.study, model.scorer, model.line, model.nuisance)
+    with np.load(folder / "model.npz") as arrays:
+        reader = Reader(tmp_path, list(arrays.values()))
+    values, persons = people(np.random.default_rng(10), rows=10)
+    found = pd.DataFrame(map(reader.linear, persons))
+    np.testing.assert_allclose(found, model.linear(values), atol=1e-3)
+
+
+def test_the_page_is_folded_and_leaves_the_weights_to_its_files(tmp_path):
+    random = np.random.default_rng(0)
+    printed(tmp_path, STUDY, pairwise(random), *calibration(random))
+    html = (tmp_path / "report.html").read_text("utf-8")
+    before, _ = html.split("<details>")
+    assert "<table" not in before and html.rstrip().endswith("</details>")
+    bulk = Reader(tmp_path).page.tables.keys() - Page(html).tables.keys()
+    assert {caption.split()[0] for caption in bulk} == {"Weights", "Adjustments", "The"}
+    assert len(bulk) == 4

@@ -1,8 +1,9 @@
-"""A model printed whole, so that a reader can rebuild its predictions from the page.
+"""A model given whole, so that a reader can rebuild its predictions from a report.
 
 Pass `specification_of(...)` to a report as `specification`, and include `specification.html`. The
 linear predictors are printed from the scorer's table of terms. An outcome type is printed as its
-own formula, unless it has a template that puts the steps in words.
+own formula, unless it has a template that puts the steps in words. The page has the steps
+and a worked example, and each long table is only a CSV file.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,15 +17,15 @@ from fedgrove_shared.model.terms import Architecture, TermTable
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.reporting.specification.digits import decimals_by_task
 from fedgrove_shared.reporting.specification.example import Example, worked_example
+from fedgrove_shared.reporting.specification.filed import FiledTable
 from fedgrove_shared.reporting.specification.formula import written_formulas
 from fedgrove_shared.reporting.specification.lines import lines_of
 from fedgrove_shared.reporting.specification.supplements import (
     PrintedNetwork,
-    baseline_rows,
+    baseline_table,
     printed_network,
 )
 from fedgrove_shared.reporting.specification.weights import Weights
-from fedgrove_shared.reporting.table import Row
 from fedgrove_shared.study.definition import Study
 
 
@@ -50,12 +51,14 @@ class Specification(NamedTuple):
         family = self.weights.study.outcomes[outcome]
         return written_formulas(outcome, family, self.nuisance.get(outcome, np.zeros(0)))
 
-    def baseline_rows(self, outcome: str) -> list[Row]:
+    def baseline(self, outcome: str) -> FiledTable:
         """Return the table of a survival outcome's course in time."""
         study = self.weights.study
-        constants = self.weights.constants[0, study.task_positions(outcome)]
+        positions = study.task_positions(outcome)
+        constants = self.weights.constants[0, positions]
+        titles = [self.weights.tasks[position] for position in positions]
         family = cast(SurvivalOutcome, study.outcomes[outcome])
-        return baseline_rows(outcome, family, constants, self.nuisance[outcome])
+        return baseline_table(family, titles, constants, self.nuisance[outcome])
 
 
 def specification_of(

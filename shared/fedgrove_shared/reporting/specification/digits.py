@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -29,7 +28,8 @@ def decimals_by_task(study: Study, nuisance: Mapping[str, Floats]) -> list[int]:
 
 
 def fixed(value: float, decimals: int = DECIMALS) -> Cell:
-    return _in_last_places(round(value * 10.0**decimals), decimals)
+    text = number(value, decimals)
+    return Cell(text, {"": round(float(value), decimals) + 0.0}, len(text))
 
 
 def legible(value: float, decimals: int) -> Cell:
@@ -41,19 +41,16 @@ def legible(value: float, decimals: int) -> Cell:
 
 def fixed_rows(values: Floats, decimals: Sequence[int] | int = DECIMALS) -> list[list[Cell]]:
     """Return cells with one number of decimals, or with one for each column."""
-    each = np.broadcast_to(decimals, values.shape[1])
-    units = np.rint(values * 10.0**each).tolist()
-    places = each.tolist()
-    return [[*map(_in_last_places, row, places)] for row in units]
+    places = np.broadcast_to(decimals, values.shape[1]).tolist()
+    return [[*map(fixed, row, places)] for row in values.tolist()]
+
+
+def rounded_rows(values: Floats, decimals: Sequence[int] | int = DECIMALS) -> list[list[float]]:
+    """Return the numbers of a file, with one number of decimals or with one for each column."""
+    scales = 10.0 ** np.asarray(decimals)
+    rows: list[list[float]] = (np.rint(values * scales) / scales + 0.0).tolist()
+    return rows
 
 
 def exactly(value: float) -> str:
     return f"{value:z.12g}".replace("-", "−")
-
-
-@lru_cache(maxsize=1 << 15)
-def _in_last_places(units: float, decimals: int) -> Cell:
-    """This is cached, since a simulation prints millions of weights, and most are small."""
-    value = units / 10.0**decimals + 0.0
-    text = number(value, decimals)
-    return Cell(text, {"": value}, len(text))

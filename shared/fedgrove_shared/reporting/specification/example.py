@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.reporting.specification.digits import exactly, fixed_rows, legible
+from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows, legible
 from fedgrove_shared.reporting.specification.lines import Lines
 from fedgrove_shared.reporting.specification.typical import typical_values
 from fedgrove_shared.reporting.specification.weights import PrintedTable, Weights
 from fedgrove_shared.reporting.table import Entry, Row
-from fedgrove_shared.variables import Number
+from fedgrove_shared.reporting.titles import value_words
 
 _ABOVE_AVERAGE = 0.5
 """The person's numbers are so many standard deviations up, or else their weights would be 0."""
@@ -34,13 +34,11 @@ class _Person:
         values = typical_values(declared, lines.encoder, _ABOVE_AVERAGE)
         self.values = np.array([values], float)
         self.x = lines.encoder.encode(self.values)[0]
-        self.words = [
-            exactly(value) if isinstance(feature, Number) else feature.levels[int(value)]
-            for feature, value in zip(declared, values, strict=True)
-        ]
-        self.shapes = [
-            lines.shape_cells(self.x[None, variable.shapes])[0] for variable in variables
-        ]
+        self.words = [*map(value_words, declared, values)]
+        self.shapes: list[list[Entry]] = []
+        for variable in variables:
+            spare = len(lines.shape_columns) - len(variable.shapes)
+            self.shapes.append([*map(fixed, self.x[variable.shapes]), *[None] * spare])
         self.owners = np.r_[lines.encoder.variables, np.full(len(lines.products), len(variables))]
         """This is each column's variable. A product's is one past the last variable."""
 
@@ -55,7 +53,7 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
     groups = np.flatnonzero(weights.table.members(person.values)).tolist()
     if len(weights.groups) > len(weights.table.groups):
         groups.append(len(weights.table.groups))
-    linear = (weights.constants[groups] + person.x @ weights.printed[groups]).sum(axis=0)
+    linear = (weights.constants[groups] + person.x @ weights.weights[groups]).sum(axis=0)
     origin, span = np.array([task.line for task in study.tasks], float).T
     predictions = study.predictions((linear[None] - origin) / span, nuisance)[0].tolist()
     predicted = dict(zip(study.prediction_columns, predictions, strict=True))
@@ -67,7 +65,10 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
     for name, outcome in study.outcomes.items():
         decimals = weights.decimals[study.task_positions(name)[0]]
         results += [
-            Row([column, legible(predicted[column], decimals)], "Predictions")
+            Row(
+                [column, legible(predicted[column], decimals)],
+                "Predictions, by their columns in predictions.csv",
+            )
             for column in outcome.prediction_columns(name)
             if not np.isnan(predicted[column])
         ]
@@ -80,7 +81,7 @@ def _working(weights: Weights, groups: list[int], person: _Person) -> PrintedTab
     lines = weights.lines
     parts = np.zeros((3 + len(lines.variables), len(groups)))
     parts[0] = weights.constants[groups, 0]
-    np.add.at(parts, 1 + person.owners, (person.x * weights.printed[groups, :, 0]).T)
+    np.add.at(parts, 1 + person.owners, (person.x * weights.weights[groups, :, 0]).T)
     parts[-1] = parts.sum(axis=0)
     adding = [0, *1 + np.flatnonzero(parts[:, 1:].round(weights.decimals[0]).any(axis=0))]
 
@@ -88,7 +89,7 @@ def _working(weights: Weights, groups: list[int], person: _Person) -> PrintedTab
     none: list[Entry] = [None] * len(lines.shape_columns)
     rows = [Row(["Constant", None, *constant, *none])]
     rows += [
-        Row([variable.heading, value, *terms, *shapes])
+        Row([variable.title, value, *terms, *shapes])
         for variable, value, terms, shapes in zip(
             lines.variables, person.words, cells, person.shapes, strict=True
         )

@@ -10,14 +10,12 @@ from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.model.terms import Condition, Group, TermTable
 from fedgrove_shared.reporting.cells import Cell
-from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows
-from fedgrove_shared.reporting.specification.lines import BLANK, Lines
+from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows, rounded_rows
+from fedgrove_shared.reporting.specification.filed import FiledTable
+from fedgrove_shared.reporting.specification.lines import BLANK, KEY_COLUMNS, Lines, distinct_titles
 from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.reporting.titles import subgroup_words
 from fedgrove_shared.study.definition import Study
-
-NEGLIGIBLE = 10
-"""A subgroup's weights are left out if all are under this, in the last decimal place. A subgroup
-that does not differ from everyone would have pages of such weights."""
 
 
 class PrintedTable(NamedTuple):
@@ -26,7 +24,7 @@ class PrintedTable(NamedTuple):
 
 
 class Weights:
-    """This is a table of terms, rounded and laid out for the page."""
+    """This is a table of terms, rounded and laid out for a report."""
 
     def __init__(
         self,
@@ -41,23 +39,18 @@ class Weights:
         self.lines = lines
         self.table = table
         self.decimals = decimals
-        self.tasks = [task.name for task in study.tasks]
-        self.groups = [_name_of(group, study) for group in table.groups]
+        self.tasks = distinct_titles({task.name: task.title for task in study.tasks})
+        self.groups = [_name_of(group, study, lines) for group in table.groups]
         self.groups += [f"The site is in {name}" for name in environments]
 
         others = environments.values()
         self.constants = np.concatenate(
             [table.constants, *(other.constants[:1] - table.constants[:1] for other in others)]
         )
-        weights = np.concatenate(
+        self.weights = np.concatenate(
             [table.weights, *(other.weights[:1] - table.weights[:1] for other in others)]
         )
-        self._of_values, self._of_products = lines.weights(weights)
-        largest = np.abs(np.hstack([self._of_values, self._of_products])).max(axis=1, initial=0)
-        least = np.repeat([0, NEGLIGIBLE, 0.5], [1, len(table.groups) - 1, len(environments)])
-        self._adjusts = largest * 10.0 ** np.array(self.decimals) >= least[:, None]
-        self.printed = weights * self._adjusts[:, None]
-        """These are the weights of the columns and products, with 0 for those left out."""
+        self._of_values, self._of_products = lines.weights(self.weights)
 
     def fixed(self, value: float, task: int) -> Cell:
         return fixed(value, self.decimals[task])
@@ -69,59 +62,62 @@ class Weights:
         has_any = [True, *(any(cell.values[""] for cell in constants) for constants in cells[1:])]
         return PrintedTable(["Group", *self.tasks], list(compress(rows, has_any)))
 
-    def by_value(self) -> PrintedTable:
+    def by_value(self) -> FiledTable:
         """Return everyone's weight for each value of each variable."""
         lines = self.lines
-        cells = fixed_rows(self._of_values[0], self.decimals)
-        by_line = zip(lines.values, cells, lines.shapes, strict=True)
-        rows = [
-            Row([value, *weights, *shapes], heading)
-            for (heading, value), weights, shapes in by_line
+        most = len(lines.shape_columns)
+        weights = rounded_rows(self._of_values[0], self.decimals)
+        figures = [
+            [*row, *shapes, *[None] * (most - len(shapes))]
+            for row, shapes in zip(weights, lines.shapes, strict=True)
         ]
-        return PrintedTable(["Value", *self.tasks, *lines.shape_columns], rows)
+        return FiledTable([*KEY_COLUMNS, *self.tasks, *lines.shape_columns], lines.keys, figures)
 
-    def by_product(self) -> PrintedTable:
+    def by_product(self) -> FiledTable:
         """Return everyone's weight for each product."""
-        cells = fixed_rows(self._of_products[0], self.decimals)
-        by_line = zip(self.lines.products, cells, strict=True)
-        rows = [Row([name, *weights]) for name, weights in by_line]
-        return PrintedTable(["Product", *self.tasks], rows)
+        figures = rounded_rows(self._of_products[0], self.decimals)
+        return FiledTable(["Product", *self.tasks], self._product_keys(), figures)
 
-    def adjustments_by_value(self) -> PrintedTable:
-        names, cells = self._adjustments(self._of_values)
-        by_line = zip(self.lines.values, cells, strict=False)
-        rows = [Row([value, *weights], heading) for (heading, value), weights in by_line]
-        return PrintedTable(["Value", *names], rows)
+    def adjustments_by_value(self) -> FiledTable:
+        names, figures = self._adjustments(self._of_values)
+        return FiledTable([*KEY_COLUMNS, *names], self.lines.keys, figures)
 
-    def adjustments_by_product(self) -> PrintedTable:
-        names, cells = self._adjustments(self._of_products)
-        by_line = zip(self.lines.products, cells, strict=False)
-        rows = [Row([name, *weights]) for name, weights in by_line]
-        return PrintedTable(["Product", *names], rows)
+    def adjustments_by_product(self) -> FiledTable:
+        names, figures = self._adjustments(self._of_products)
+        return FiledTable(["Product", *names], self._product_keys(), figures)
 
-    def _adjustments(self, weights: Floats) -> tuple[list[str], list[list[Cell]]]:
-        """Return a column for each task and group that has any. With no column, there is no row."""
-        tasks, groups = np.nonzero((self._adjusts & weights.any(axis=1))[1:].T)
+    def _product_keys(self) -> list[tuple[str]]:
+        return [(product,) for product in self.lines.products]
+
+    def _adjustments(self, weights: Floats) -> tuple[list[str], list[list[float]]]:
+        """Return a column for each task and group whose weights do not all round to 0.
+
+        With no column, there is no row.
+        """
+        in_last_places = np.rint(weights * 10.0 ** np.array(self.decimals))
+        tasks, groups = np.nonzero(in_last_places.any(axis=1)[1:].T)
         groups = groups + 1  # Everyone was passed over.
         names = [
             f"{self.tasks[task]}: {self.groups[group]}"
             for task, group in zip(tasks, groups, strict=True)
         ]
         decimals = [self.decimals[task] for task in tasks]
-        return names, fixed_rows(weights[groups, :, tasks].T, decimals) if names else []
+        return names, rounded_rows(weights[groups, :, tasks].T, decimals) if names else []
 
 
-def _name_of(group: Group, study: Study) -> str:
+def _name_of(group: Group, study: Study, lines: Lines) -> str:
     def words(condition: Condition) -> str:
         first = condition.subgroups[0]
-        values = [subgroup.name for subgroup in condition.subgroups]
-        if not condition.inside:
+        if condition.inside:
+            values = [subgroup_words(study, subgroup) for subgroup in condition.subgroups]
+        else:
+            excluded = [subgroup.name for subgroup in condition.subgroups]
             others = [
-                subgroup.name
+                subgroup_words(study, subgroup)
                 for subgroup in declared_subgroups(study)
-                if subgroup.attribute == first.attribute and subgroup.name not in values
+                if subgroup.attribute == first.attribute and subgroup.name not in excluded
             ]
             values = [*others, BLANK]
-        return f"{study.feature_names[first.variable]} is {' or '.join(values)}"
+        return f"{lines.variables[first.variable].title} is {' or '.join(values)}"
 
     return "; ".join(map(words, group)) or "Everyone"
