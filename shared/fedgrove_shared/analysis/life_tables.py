@@ -109,6 +109,11 @@ def life_table_sums(analysis: ParsedAnalysis, study: Study, rows: NamedRows) -> 
     yield "exposed", Outer(rows.people, weights, within.exposed(edges).shares(edges))
     if not study.privacy.noise:
         at_risk = (spells.entry[:, None] <= edges) & (edges <= spells.time[:, None])
+        # Where one of a person's rows stops and the next starts, they count only in the first.
+        stops = (spells.time[:, None] == edges) & in_arm.any(axis=1, keepdims=True)
+        has_stop = np.zeros((rows.people.max(initial=0) + 1, len(edges)), bool)
+        np.logical_or.at(has_stop, rows.people, stops)
+        at_risk &= stops | ~has_stop[rows.people]
         yield "at risk", Outer(rows.people, weights, at_risk.astype(float))
         has_event = spells.status[:, None] == life_table.EVENT
         yield "all events", Outer(rows.people, weights, has_event.astype(float))
