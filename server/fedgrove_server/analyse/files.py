@@ -1,9 +1,10 @@
 """The files that an `analyse` run leaves."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedgrove_server.analyse import sentences
+from fedgrove_server.analyse import methods, sentences
 from fedgrove_server.analyse.findings import Finding
 from fedgrove_server.explore.exploration import (
     COEFFICIENTS_FILE,
@@ -12,10 +13,8 @@ from fedgrove_server.explore.exploration import (
     TESTS_FILE,
 )
 from fedgrove_server.explore.inference import Line
-from fedgrove_server.explore.page import RESULT_CALLS
 from fedgrove_server.reporting.table1 import TABLE_FILE, headcount, table_lines
 from fedgrove_server.run_files import ProtocolSummary, RunRecord
-from fedgrove_shared.analysis.wording import in_words
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
@@ -36,14 +35,16 @@ def write_analyses(
     folder: Path, plan: Plan, results: Results, record: RunRecord, simulated: bool
 ) -> RunRecord:
     analysed = results[ANALYSED]
-    findings = [Finding(result, plan.study) for result in analysed.results]
+    everyone = analysed.table.overall[HEADCOUNT]
+    # An earlier synopsis's Table 1 does not count anyone whom the sites have gained since.
+    most = everyone.value if everyone and not plan.synopsis else math.inf
+    findings = [Finding(result, plan.study, most) for result in analysed.results]
     if analysed.synopsis:
         analysed.synopsis.save(folder / SYNOPSIS_FOLDER)
     write_table(folder / TABLE_FILE, table_lines(analysed.table))
     for name, lines in _tables(findings).items():
         if lines:
             write_table(folder / name, lines)
-    everyone = analysed.table.overall[HEADCOUNT]
     write_report(
         folder,
         "fedgrove_server.analyse",
@@ -60,8 +61,7 @@ def write_analyses(
         flow_counts=analysed.flow,
         unit=unit_of(plan.study),
         sentences=sentences,
-        in_words=in_words,
-        **RESULT_CALLS,
+        methods=methods,
     )
     headlines = {finding.analysis.name: sentences.headline(finding) for finding in findings}
     return ProtocolSummary(**dict(record), findings=headlines)

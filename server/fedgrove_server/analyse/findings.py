@@ -1,5 +1,6 @@
 """One analysis's result, as the rows of each table."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,16 +9,21 @@ import numpy as np
 from fedgrove_server.analyse.curves import arm_curves
 from fedgrove_server.analyse.heterogeneity import heterogeneity_lines, site_lines
 from fedgrove_server.analyse.standings import standings_of
+from fedgrove_server.explore import vocabulary
+from fedgrove_server.explore.account import Account
 from fedgrove_server.explore.coefficients import FittedTerms, coefficient_lines, joint_test_lines
 from fedgrove_server.explore.comparisons import ByArm, comparison_lines
+from fedgrove_server.explore.curve_chart import CurveSet
 from fedgrove_server.explore.curves import Curve
 from fedgrove_server.explore.inference import Line
+from fedgrove_server.explore.listings import Entry, Listing
 from fedgrove_server.explore.models import MODELS, OutcomeModel
 from fedgrove_server.explore.support import Standing
+from fedgrove_shared.analysis.arms import group_title, subgroups_of
 from fedgrove_shared.analysis.results import AnalysisFit, Arms, Headcounts, Result
 from fedgrove_shared.analysis.terms import design_of
 from fedgrove_shared.metrics.wald import Estimates
-from fedgrove_shared.outcomes.family import Family
+from fedgrove_shared.reporting import titles
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.formula import MODEL_NAMES
 from fedgrove_shared.study.protocol import ParsedAnalysis
@@ -29,6 +35,8 @@ NO_RESULT = "no result: analyses.csv says why"
 class Finding:
     result: Result
     study: Study
+    everyone: float = math.inf
+    """This is Table 1's number of people, if that is known and describes the same run."""
 
     @property
     def analysis(self) -> ParsedAnalysis:
@@ -39,10 +47,6 @@ class Finding:
         return self.result.fit
 
     @property
-    def outcome(self) -> Family:
-        return self.study.outcomes[self.analysis.formula.outcome]
-
-    @property
     def model(self) -> type[OutcomeModel]:
         return MODELS[self.study.outcomes[self.analysis.formula.outcome].type]
 
@@ -50,12 +54,34 @@ class Finding:
     def imputations(self) -> int:
         return len(self.fit.parameters.values) if self.fit else 0
 
-    @property
-    def outcome_titles(self) -> dict[str, str]:
-        """Return the words for the outcome, and for each mean that is standardised."""
-        name = self.analysis.formula.outcome
-        tasks = self.fit.model.study.tasks if self.fit else ()
-        return {task.name: task.title for task in tasks} | {name: self.outcome.label or name}
+    @cached_property
+    def counts(self) -> Headcounts:
+        """Return the counts for the page. None passes the one that it is a part of."""
+        assert self.fit
+        counts = self.fit.counts
+        eligible = round(min(counts.eligible, self.everyone))
+        analysed = min(round(counts.analysed), eligible)
+        events = None if counts.events is None else min(round(counts.events), analysed)
+        return Headcounts(eligible, analysed, events, min(round(counts.incomplete), analysed))
+
+    @cached_property
+    def account(self) -> Account:
+        """Return the fit as a reader is told of it."""
+        assert self.fit
+        subgroups = {}
+        for subgroup in subgroups_of(self.analysis, self.study):
+            feature = self.study.features[self.study.feature_names[subgroup.variable]]
+            words = titles.subgroup_words(self.study, subgroup)
+            subgroups[group_title(subgroup)] = (feature.label or subgroup.attribute, words)
+        return Account(
+            study=self.study,
+            fitted=self.terms,
+            test_lines=self.tests,
+            effect=self.analysis.declared.effect,
+            effect_lines=self.effects,
+            task_titles={task.name: task.title for task in self.fit.model.study.tasks},
+            subgroups=subgroups,
+        )
 
     @cached_property
     def terms(self) -> FittedTerms:
@@ -99,10 +125,6 @@ class Finding:
     def coefficients(self) -> list[Line]:
         lines = coefficient_lines(self.terms)
         return lines if self.fit else [line | {"note": NO_RESULT} for line in lines]
-
-    @property
-    def slopes(self) -> list[Line]:
-        return [self.coefficients[position] for position in self.terms.coefficients]
 
     @cached_property
     def tests(self) -> list[Line]:
@@ -148,13 +170,44 @@ class Finding:
         return lines
 
     @property
+    def standardises(self) -> bool:
+        """Say whether each arm has a mean of its own. Some models give only a ratio."""
+        return any(not line["reference"] for line in self.effects)
+
+    @property
     def contrasts(self) -> list[Line]:
         """Return the contrasts for everyone."""
         return [line for line in self.effects if line["reference"] and not line["subgroup"]]
 
     @cached_property
     def curves(self) -> list[Curve]:
-        return arm_curves(self.analysis, self.study, self.fit.life_tables) if self.fit else []
+        if self.fit is None:
+            return []
+        return arm_curves(self.analysis, self.study, self.fit.life_tables, self.counts.analysed)
+
+    @property
+    def curve_set(self) -> CurveSet:
+        return CurveSet(self.study, self.analysis.formula.outcome, self.curves)
+
+    def site_listings(self) -> list[Listing]:
+        """Return a table of the sites' effects for each arm but the first."""
+        account = self.account
+        measure = account.own_measure
+        outcome = vocabulary.phrase(self.study, self.analysis.formula.outcome)
+        effect = vocabulary.title(self.study, str(account.effect))
+        listings = []
+        for pooled in self.heterogeneity:
+            lines = [line for line in self.sites if line["level"] == pooled["level"]]
+            group = f"{effect}: {account.arm_words(pooled)}"
+            entries = [Entry((str(line["site"]),), account.figure(line), group) for line in lines]
+            # Its p-value tests whether the sites differ, and not whether their mean does from 0.
+            mean = account.figure(pooled)._replace(p_value=None)
+            entries.append(Entry(("Mean of the sites",), mean, group, total=True))
+            caption = f"The {measure.name} for {outcome} at each site"
+            listings.append(
+                Listing("sites", caption, ("Site",), measure.heading, entries, is_plotted=True)
+            )
+        return listings
 
     @cached_property
     def sites(self) -> list[Line]:

@@ -6,13 +6,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fedgrove_server.analyse.standings import standings_of
+from fedgrove_server.explore.account import DIFFERENCE
 from fedgrove_server.explore.inference import Line
 from fedgrove_shared.analysis.results import SiteEffect
 from fedgrove_shared.metrics.meta_analysis import MIN_STUDIES, random_effects
 from fedgrove_shared.study.protocol import ParsedAnalysis
-
-DIFFERENCE = "mean_difference"
-"""This is the measure of a model whose coefficients give no ratio."""
 
 
 def site_lines(

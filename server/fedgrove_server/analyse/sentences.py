@@ -1,99 +1,81 @@
-"""An analysis's result in sentences, for the report and for the terminal."""
+"""An analysis's results in sentences, for the report and for the terminal."""
+
+from collections.abc import Iterator
 
 from fedgrove_server.analyse.findings import Finding
+from fedgrove_server.explore import statements, vocabulary
+from fedgrove_server.explore.figures import lacking_words, p_words
 from fedgrove_server.explore.inference import Line
-from fedgrove_server.explore.wording import measure_title, p_text
-from fedgrove_shared.reporting.cells import figures
-
-MOST_NAMED = 3
-"""A headline gives at most so many figures."""
+from fedgrove_shared.amounts import with_unit
+from fedgrove_shared.reporting.cells import alike, figures
 
 
 def headline(finding: Finding) -> str:
-    """Return the effect if there is one, and otherwise the formula's first term."""
     if finding.fit is None:
         return f"No result. {finding.result.problem}"
-    declared = finding.analysis.declared
-    outcome = finding.outcome_titles[finding.analysis.formula.outcome]
-    if contrasts := finding.contrasts:
-        lines = [line for line in contrasts if line["measure"] == contrasts[0]["measure"]]
-        measure = str(lines[0]["measure"])
-        named = [
-            (f"{declared.effect} = {line['level']} against {line['reference']}", "value", line)
-            for line in lines
-        ]
-    else:
-        measure = finding.model.ratio or "coefficient"
-        first = finding.analysis.formula.terms[0]
-        if first[0].is_spline:
-            test = finding.tests[0]
-            if test["p_value"] is None:
-                return f"The curve in {first[0].name} is {test['note']}."
-            return f"For {outcome}, the test of {test['term']} gives {p_words(test)}."
-        named = [
-            (_term_title(finding.coefficients[place]), measure, finding.coefficients[place])
-            for place, coefficient in finding.terms.coefficients.items()
-            if coefficient.term == first and not coefficient.blanks
-        ]
-    if measure == "rate_difference" and (exposure := getattr(finding.outcome, "exposure", None)):
-        outcome += f", per unit of {exposure}"
-    parts = [f"{name}, {_estimate(line, key)}" for name, key, line in named[:MOST_NAMED]]
-    more = f"; and {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
-    return f"{measure_title(measure)} for {outcome}: {'; '.join(parts)}{more}."
+    return statements.headline(finding.account)
 
 
-def people(finding: Finding, unit: str) -> str:
-    """Return a sentence that counts those whom the analysis took."""
-    assert finding.fit
-    counts = finding.fit.counts
-    sentence = f"It took about {counts.analysed:,.0f} of the {counts.eligible:,.0f} eligible {unit}"
+def results(finding: Finding, unit: str) -> Iterator[str]:
+    """Yield a paper's paragraph of results. `unit` is what its counts are of."""
+    yield _people(finding, unit)
+    yield from statements.results(finding.account)
+    yield from _last_horizon(finding)
+    for pooled in finding.heterogeneity:
+        yield _between_sites(finding, pooled)
+
+
+def _people(finding: Finding, unit: str) -> str:
+    counts = finding.counts
+    sentence = f"The analysis included about {counts.analysed:,.0f}"
+    if counts.eligible > counts.analysed:
+        sentence += f" of the {counts.eligible:,.0f} eligible"
+    sentence += f" {unit}"
     if counts.events is not None:
-        sentence += f", of whom {counts.events:,.0f} had an event"
+        # A count from 1 to 9 is rounded to 0, so that does not mean none.
+        some = f"about {counts.events:,.0f}" if counts.events else "few"
+        sentence += f", {some} of them with an event"
     if finding.imputations > 1:
-        some = f"{counts.incomplete:,.0f}" if counts.incomplete else "a few"
-        sentence += f". Blanks were imputed for {some}"
-    if finding.analysis.declared.missing == "impute":
-        sentence += ". Any site with too few values to impute from left its incomplete records out"
+        some = f"about {counts.incomplete:,.0f}" if counts.incomplete else "a few"
+        sentence += f". Missing values were imputed for {some}"
     return f"{sentence}."
 
 
-def errors(finding: Finding) -> str:
-    """Return a sentence that says where the standard errors come from."""
-    assert finding.fit
-    equation = finding.fit.model.equation
-    sentence = "Standard errors are the model's own"
-    if finding.study.privacy.noise:
-        sentence = "Standard errors allow for the noise"
-    elif equation.is_clustered:
-        sentence = f"Standard errors are robust, and clustered by {finding.study.columns.group}"
-    elif equation.uses_sandwich:
-        sentence = "Standard errors are robust"
-    if finding.imputations > 1:
-        sentence += f", and joined over {finding.imputations} imputations by Rubin's rules"
-    if finding.fit.exact_ties:
-        sentence += ". Many times are tied, so the fit is by the exact partial likelihood"
-    return f"{sentence}."
+def _last_horizon(finding: Finding) -> Iterator[str]:
+    """Yield each arm's risk by the last horizon at which all have one, if there is any."""
+    if not finding.curves:
+        return
+    curves = finding.curve_set
+    by_arm = [{line["time"]: line for line in curve.lines()} for curve in finding.curves]
+    shared = [time for time in curves.outcome.horizons if all(time in lines for lines in by_arm)]
+    if not shared or shared[-1] == finding.curves[0].times[0]:
+        return
+    effect = str(finding.analysis.declared.effect)
+    parts = []
+    for arm, lines in zip(finding.analysis.arms, by_arm, strict=True):
+        whom = vocabulary.level_phrase(finding.study, effect, arm)
+        parts.append(f"{curves.figure(lines[shared[-1]]).words} {whom}")
+    period = curves.period(finding.curves[0], shared[-1])
+    yield f"The unadjusted {curves.subject} {period} was {statements.series(parts)}."
 
 
-def _term_title(line: Line) -> str:
-    return (
-        f"{line['term']} against {line['reference']}"
-        if line["reference"]
-        else f"one unit of {line['term']}"
+def _between_sites(finding: Finding, pooled: Line) -> str:
+    """Return how much one contrast differs between the sites, and what a new site may expect."""
+    measure = finding.account.own_measure
+    effect = str(finding.analysis.declared.effect)
+    arms = vocabulary.level_phrase(
+        finding.study, effect, str(pooled["level"]), str(pooled["reference"])
     )
-
-
-def _estimate(line: Line, key: str) -> str:
-    if line[key] is None:
-        return str(line["note"])
-    is_risk = line.get("measure") == "risk_difference"
-    scale = 100 if is_risk else 1
-    value, low, high = (figures(scale * float(line[end] or 0)) for end in (key, "low", "high"))
-    value += " percentage points" if is_risk else ""
-    remarks = [f"{low} to {high}", *([p_words(line)] if line["p_value"] is not None else [])]
-    return f"{value} ({'; '.join(remarks + ['unsure'] * bool(line['note']))})"
-
-
-def p_words(line: Line) -> str:
-    text = p_text(float(line["p_value"] or 0))
-    return f"p {text[0]} {text[1:]}" if text.startswith("<") else f"p = {text}"
+    if pooled["value"] is None:
+        lacking = lacking_words(str(pooled["note"]))
+        return f"The variation between sites in the {measure.name} {arms} was {lacking}."
+    keys = ("value", "prediction_low", "prediction_high", "tau_squared", "p_value")
+    mean, least, most, variance, p_value = (float(pooled[key] or 0) for key in keys)
+    _, low, high = alike(mean, least, most, is_ratio=measure.is_ratio)
+    scale = " on the log scale" if measure.is_ratio else ""
+    scale += f" ({measure.unit})²" if measure.unit else ""
+    return (
+        f"Across {pooled['sites']} sites, the test for heterogeneity in the {measure.name} {arms} "
+        f"gave {p_words(p_value)}, with τ² = {figures(variance)}{scale}. The 95% prediction "
+        f"interval for a new site was {low} to {with_unit(high, measure.unit)}."
+    )

@@ -8,6 +8,7 @@ from fedgrove_server.explore.support import Standing
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.formula_design import Coefficient, FormulaDesign
 from fedgrove_shared.metrics.wald import Estimates
+from fedgrove_shared.study.formula import Term
 
 
 class FittedTerms(NamedTuple):
@@ -35,6 +36,15 @@ class FittedTerms(NamedTuple):
         """Return the design's coefficients, by their positions among the terms."""
         coefficients = self.design.coefficients
         return dict(enumerate(coefficients, start=len(self.terms) - len(coefficients)))
+
+
+class Hypothesis(NamedTuple):
+    """This says that some coefficients are all 0."""
+
+    term: Term
+    extent: str
+    """These words follow the term's title, if the coefficients are not just its own."""
+    positions: list[int]
 
 
 def coefficient_lines(fitted: FittedTerms) -> list[Line]:
@@ -79,7 +89,7 @@ def _blank_counts_as(fitted: FittedTerms, position: int) -> float | None:
 def joint_test_lines(fitted: FittedTerms) -> list[Line]:
     """Return a Wald test of each hypothesis, over those of its coefficients that are shown."""
     lines: list[Line] = []
-    for title, positions in _hypotheses(fitted):
+    for term, extent, positions in hypotheses(fitted):
         shown = [position for position in positions if fitted.standings[position].is_shown]
         statistic = p_value = None
         note = max(fitted.standings[position] for position in shown or positions).note
@@ -90,7 +100,7 @@ def joint_test_lines(fitted: FittedTerms) -> list[Line]:
         lines.append(
             {
                 "analysis": fitted.analysis,
-                "term": title,
+                "term": fitted.design.title(term) + extent,
                 "chi_square": statistic,
                 "degrees_of_freedom": len(shown),
                 "p_value": p_value,
@@ -100,14 +110,13 @@ def joint_test_lines(fitted: FittedTerms) -> list[Line]:
     return lines
 
 
-def _hypotheses(fitted: FittedTerms) -> Iterator[tuple[str, list[int]]]:
+def hypotheses(fitted: FittedTerms) -> Iterator[Hypothesis]:
     """Yield the sets of coefficients whose test does not depend on any reference level.
 
     So a term is tested together with the interactions that hold it. A term for its own blanks is
     no part of its effect.
     """
-    design = fitted.design
-    for term in design.formula.terms:
+    for term in fitted.design.formula.terms:
         names = {factor.name for factor in term}
         holding = {
             position: coefficient
@@ -115,11 +124,10 @@ def _hypotheses(fitted: FittedTerms) -> Iterator[tuple[str, list[int]]]:
             if names <= {factor.name for factor in coefficient.term} - coefficient.blanks
         }
         own = [position for position, coefficient in holding.items() if coefficient.term == term]
-        title = design.title(term)
         if len(holding) > len(own):
-            yield f"{title}, with its interactions", list(holding)
+            yield Hypothesis(term, ", with its interactions", list(holding))
         elif len(own) > 1 or len(term) > 1:
-            yield title, own
+            yield Hypothesis(term, "", own)
         if len(term) == 1 and term[0].is_spline:
             curved = [position for position, column in holding.items() if names <= column.curves]
-            yield f"{title}, beyond a straight line", curved
+            yield Hypothesis(term, ", beyond a straight line", curved)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedgrove_server.explore.follow_up import followed_times, outcome_values, refuse_start_stop
+from fedgrove_server.explore.follow_up import followed, outcome_values, refuse_start_stop
 from fedgrove_server.explore.grouping import Grouping, groups_of
 from fedgrove_server.explore.inference import Line, curve_intervals
 from fedgrove_server.explore.support import Scope, Standing
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.life_table import CENSORED
 from fedgrove_shared.estimation.spells import Spells
-from fedgrove_shared.estimation.weighted_survival import aalen_johansen, people_at_risk
+from fedgrove_shared.estimation.weighted_survival import aalen_johansen
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.small_counts import nearest_tens
 from fedgrove_shared.synopsis.cohort import Cohort
@@ -30,6 +30,9 @@ class Curve:
     at_risk: Floats
     risks: Floats
     """This is times × 3: the risk, and the ends of its 95% interval."""
+    subgroup_words: str
+    group_words: str
+    """A reader is told these for `subgroup` and `group`, which hold names and codes."""
 
     def lines(self) -> Iterator[Line]:
         """Yield the rows of `curves.csv`. A curve that is not shown keeps one, with its note."""
@@ -55,17 +58,18 @@ def curves(
             standing = max(subgroup.standing, group.standing, scope.standing(cohort, rows))
             members = cohort.where(rows)
             spells = outcome.spells(outcome_values(members, scope.study, name))
-            times = followed_times(outcome, spells, members)
+            times, at_risk = followed(outcome, spells, members)
             if len(times) < 2:
                 standing = max(standing, Standing.NOT_FOLLOWED)
             if standing.is_shown:
-                at_risk = people_at_risk(spells, members.weights, times)
                 risks = _risks(members, spells, times, at_risk)
                 at_risk = nearest_tens(at_risk) if scope.is_exact else at_risk.round()
             else:
                 times = at_risk = np.zeros(0)
                 risks = np.zeros((0, 3))
-            drawn.append(Curve(name, subgroup.title, group.title, standing, times, at_risk, risks))
+            titles = (name, subgroup.title, group.title)
+            words = (subgroup.words, group.words)
+            drawn.append(Curve(*titles, standing, times, at_risk, risks, *words))
     return drawn
 
 

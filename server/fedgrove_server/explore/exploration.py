@@ -1,8 +1,13 @@
 """One question to a synopsis, and its answer. What the synopsis did not measure is refused."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 
+from fedgrove_server.explore import vocabulary
+from fedgrove_server.explore.account import Account
 from fedgrove_server.explore.coefficients import coefficient_lines, joint_test_lines
+from fedgrove_server.explore.curve_chart import CurveSet
 from fedgrove_server.explore.curves import Curve, curves
 from fedgrove_server.explore.effects import effect_lines
 from fedgrove_server.explore.follow_up import refuse_start_stop
@@ -35,8 +40,15 @@ class Answer:
     effects: list[Line] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
     table: Table1 | None = None
+    account: Account | None = None
+    """This is the regression as a reader is told of it."""
     omissions: list[str] = field(default_factory=list)
     """Each says why something that would have come unasked is not here."""
+
+    @property
+    def curve_sets(self) -> list[CurveSet]:
+        by_outcome = groupby(self.curves, attrgetter("outcome"))
+        return [CurveSet(self.synopsis.study, name, [*curves]) for name, curves in by_outcome]
 
     @property
     def tables(self) -> dict[str, list[Line]]:
@@ -97,6 +109,15 @@ def _regress(answer: Answer, formula: Formula) -> None:
     answer.tests = joint_test_lines(answer.fitted.fitted_terms)
     if effect is not None:
         answer.effects = effect_lines(answer.fitted, effect, by)
+    answer.account = Account(
+        study=synopsis.study,
+        fitted=answer.fitted.fitted_terms,
+        test_lines=answer.tests,
+        effect=effect.column if effect else None,
+        effect_lines=answer.effects,
+        task_titles={target.name: target.title for target in answer.fitted.model.targets},
+        subgroups=by.wording if by else {},
+    )
     outcomes = synopsis.study.outcomes
     has_groups = effect is not None or answer.by not in (None, *outcomes)
     if outcomes[formula.outcome].type == "survival" and has_groups:
@@ -133,7 +154,8 @@ def _draw_curves(answer: Answer, outcome: str, *, is_asked_for: bool) -> None:
     except UserError as error:
         if is_asked_for:
             raise
-        answer.omissions.append(f"There are no curves for {outcome}. {error}")
+        words = vocabulary.phrase(synopsis.study, outcome)
+        answer.omissions.append(f"There are no curves for {words}. {error}")
     else:
         answer.curves += curves(cohort, scope, outcome, effect or by, by if effect else None)
 

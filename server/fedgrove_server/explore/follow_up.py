@@ -1,5 +1,7 @@
 """A survival outcome's rows, and the span of time over which enough people are followed."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fedgrove_server.explore.support import ENOUGH
@@ -11,6 +13,12 @@ from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.cohort import Cohort
+
+
+class FollowUp(NamedTuple):
+    times: Floats
+    at_risk: Floats
+    """So many people are at risk at each time."""
 
 
 def outcome_values(cohort: Cohort, study: Study, name: str) -> Floats:
@@ -29,7 +37,7 @@ def refuse_start_stop(study: Study, name: str) -> None:
         )
 
 
-def followed_times(outcome: SurvivalOutcome, spells: Spells, cohort: Cohort) -> Floats:
+def followed(outcome: SurvivalOutcome, spells: Spells, cohort: Cohort) -> FollowUp:
     """Return the times of a public grid from when enough people are at risk, while they stay so.
 
     Risks are counted from the first. It is 0, unless people enter later. Their number must stand
@@ -43,5 +51,5 @@ def followed_times(outcome: SurvivalOutcome, spells: Spells, cohort: Cohort) -> 
     enough = at_risk - Z * errors >= ENOUGH
     has_begun = np.logical_or.accumulate(enough)
     has_ended = np.logical_or.accumulate(has_begun & ~enough)
-    times: Floats = grid[has_begun & ~has_ended]
-    return times
+    is_followed = has_begun & ~has_ended
+    return FollowUp(grid[is_followed], at_risk[is_followed])

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fedgrove_server.explore.follow_up import followed_times, outcome_values, refuse_start_stop
+from fedgrove_server.explore.follow_up import followed, outcome_values, refuse_start_stop
 from fedgrove_server.explore.support import Scope, Standing
 from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.estimation import life_table
@@ -212,7 +212,7 @@ class ProportionalHazards(OutcomeModel):
         refuse_start_stop(scope.study, name)
         super().__init__(name, cohort, scope)
         self.spells = self.outcome.spells(self.values)
-        self.times = followed_times(self.outcome, self.spells, cohort)
+        self.times = followed(self.outcome, self.spells, cohort).times
 
     def on(self, x: Floats) -> Cox:
         return Cox(x, self.spells, self.cohort.weights)
@@ -234,11 +234,11 @@ class ProportionalHazards(OutcomeModel):
 
     @property
     def targets(self) -> list[Target]:
-        start = f" from {self.times[0]:g}" if self.times[:1].any() else ""
+        start = f" from {self.outcome.time_words(self.times[0])}" if self.times[:1].any() else ""
         return [
             Target(
                 life_table.named(self.name, horizon),
-                f"{self.label}{start} by {horizon:g}",
+                f"{self.label}{start} by {self.outcome.time_words(horizon)}",
                 Standing.SOUND if horizon in self.times[1:] else Standing.NOT_FOLLOWED,
             )
             for horizon in self.outcome.horizons

@@ -46,7 +46,11 @@ def subgroups_of(analysis: ParsedAnalysis, study: Study) -> list[Subgroup]:
 def group_titles(model: FormulaModel) -> list[str]:
     """Return that of everyone, which is empty, and then each subgroup's."""
     subgroups = subgroups_of(model.analysis, model.whole_study)
-    return ["", *(f"{subgroup.attribute} = {subgroup.name}" for subgroup in subgroups)]
+    return ["", *map(group_title, subgroups)]
+
+
+def group_title(subgroup: Subgroup) -> str:
+    return f"{subgroup.attribute} = {subgroup.name}"
 
 
 def group_members(model: FormulaModel, variables: Columns) -> Floats:

@@ -16,6 +16,7 @@ from fedgrove_shared.stages.evaluate.messages import SumsLayout
 from fedgrove_shared.stages.validate.messages import Validate
 from fedgrove_shared.study.definition import Study
 from forked import ForkedConsortium
+from result_pages import page_text, require_a_sound_protocol
 from sites import budget, federation_of
 
 
@@ -115,6 +116,7 @@ PROTOCOL = [
 
 def with_protocol(noise, **keys):
     fields = small_study(noise=noise).model_dump(exclude={"privacy": {"epsilon"}})
+    fields["features"]["age"] |= {"label": "Age on arrival", "unit": "years"}
     return Study.model_validate(fields | {"analysis": [each | keys for each in PROTOCOL]})
 
 
@@ -126,6 +128,8 @@ def test_a_protocol_has_one_approval_and_runs_by_files_as_in_simulation(idle, tm
     assert "only the records where age >= 30" in terms
     idle.finish_by_files(run, tmp_path / "box")
     simulated = fedgrove.analyse(study, pooled(idle))
+    require_a_sound_protocol(run.results)
+    assert "“age” is age on arrival in years" in page_text(run.results)
     for name in ("coefficients", "effects", "subgroups"):
         found = pd.read_csv(run.results / f"{name}.csv")
         assert found.high.notna().any()
@@ -142,6 +146,8 @@ def test_over_the_network_a_protocol_imputes_or_starts_from_a_synopsis(tmp_path)
         first = live.finish(live.propose(with_protocol(True), options=["--analyse"]))
         again = ["--analyse", "--synopsis", first.name]
         second = live.finish(live.propose(with_protocol(True), options=again))
+    for run in (imputed, first):
+        require_a_sound_protocol(run.results)
     assert pd.read_csv(imputed.results / "analyses.csv").imputations[1] == 20
     exact, *noisy = (
         pd.read_csv(run.results / "coefficients.csv").set_index("term").loc["pulse"]

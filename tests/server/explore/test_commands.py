@@ -1,5 +1,7 @@
 """`explore`, from `describe` to its files, on the command line and from Python."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +13,10 @@ from fedgrove.cli import app
 from fedgrove_server.explore import page
 from fedgrove_server.explore.regression import regression
 from fedgrove_shared.study.formula import parse_formula
+from result_pages import CODES, page_text, require_sentences_agree, require_words, worded
 
 TABLE = people(3000)
-STUDY = every_outcome(synopsis={"cross": ["treated"]})
+STUDY = worded(synopsis={"cross": ["treated"]})
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -79,10 +82,23 @@ def test_each_outcome_type_gives_about_the_real_rows_answer(outcome, folder, tmp
     assert (tmp_path / "curves.csv").exists() == (outcome in ("death", "relapse"))
 
 
+@pytest.mark.parametrize("outcome", STUDY.outcomes)
+def test_the_page_and_the_terminal_agree_in_words_and_units(outcome, synopsis, tmp_path):
+    formula = f"{outcome} ~ treated * age + stage"
+    answer = fedgrove.explore(synopsis, formula, tmp_path, effect="treated", by="ages")
+    text = page_text(tmp_path).replace(formula, "")
+    require_words(text, outcome)
+    assert require_sentences_agree(text, text)
+    assert require_sentences_agree(answer.summary, text)
+    assert "per 10 years" in answer.summary
+    assert not re.findall(CODES, answer.summary)
+
+
 def test_with_no_formula_there_is_table_1_and_curves(folder, synopsis, tmp_path):
     run("explore", folder, "--by", "ages", "--out", tmp_path)
     answer = fedgrove.explore(synopsis, by="ages")
     assert answer.coefficients is None
+    assert "by Age." in answer.summary
     assert list(answer.table1.columns[-2:]) == ["ages=under 60", "ages=60 and over"]
     assert list(pd.read_csv(tmp_path / "table1.csv").columns) == list(answer.table1.columns)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "curves.csv").risk, answer.curves.risk)
@@ -106,6 +122,7 @@ def test_with_no_formula_there_is_table_1_and_curves(folder, synopsis, tmp_path)
         ("ill ~ treated + stage", {"effect": "treated", "by": "stage"}, r"treated \* stage"),
         ("ill ~ treated", {"effect": "treated", "by": "treated"}, "only one"),
         ("ill ~ treated", {"effect": "treated", "by": "ill"}, "it is an outcome"),
+        (None, {"by": "site"}, "by_site"),
         (None, {"by": "age"}, r"\[population\]"),
         (None, {"effect": "stage", "by": "ages"}, "cross = "),
     ],
@@ -141,10 +158,15 @@ def test_an_exact_synopsis_hides_a_few_people_and_text_stays_text(exact, tmp_pat
     assert effects.value.isna().any()
 
 
+def test_an_effect_is_not_split_by_site_since_no_sum_measured_that(exact):
+    with pytest.raises(fedgrove.UserError, match="how an effect differs between settings"):
+        fedgrove.explore(exact, "ill ~ treated + site", effect="treated", by="site")
+
+
 def test_start_stop_rows_have_table_1_but_no_hazard_ratio_or_curve(exact):
     with pytest.raises(fedgrove.UserError, match="fedgrove analyse"):
         fedgrove.explore(exact, "relapse ~ age")
     answer = fedgrove.explore(exact, by="site")
     assert answer.curves is None
-    assert "There are no curves for relapse" in answer.summary
+    assert "There are no curves for recurrence" in answer.summary
     assert any("leeds" in column for column in answer.table1)
