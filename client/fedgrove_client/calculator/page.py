@@ -1,6 +1,7 @@
 """A model's calculator, for a report to include or as a page of its own."""
 
 import json
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -28,26 +29,35 @@ class Calculator(NamedTuple):
     """These directives let a page run the script, and keep the form from being sent anywhere."""
 
 
-def calculator_of(model: SiteModel) -> Calculator | None:
-    """Return the fact `calculator` of a report, which is None if the model cannot be exported."""
+def calculator_of(model: SiteModel, unfitted: Collection[str] = ()) -> Calculator | None:
+    """Return the fact `calculator` of a report, which is None if the model cannot be exported.
+
+    `unfitted` names the tasks for which the whole study had too few records.
+    """
     if not isinstance(model.scorer, TermScorer):
         return None
-    return _calculator(model, program_of(model, arrays=True))
+    return _calculator(model, program_of(model, arrays=True), unfitted)
 
 
-def as_html(model: SiteModel, program: Program, notice: str, environment: str | None) -> str:
+def as_html(
+    model: SiteModel,
+    program: Program,
+    unfitted: Collection[str],
+    notice: str,
+    environment: str | None,
+) -> str:
     shared = f"the shared model, in {environment}" if environment else "the shared model"
     return rendered(
         "fedgrove_client.calculator",
         "calculator_page.html",
         study=model.study,
-        calculator=_calculator(model, program),
+        calculator=_calculator(model, program, unfitted),
         whose=model.site or shared,
         notice=notice,
     )
 
 
-def _calculator(model: SiteModel, program: Program) -> Calculator:
+def _calculator(model: SiteModel, program: Program, unfitted: Collection[str]) -> Calculator:
     study = model.study
     fields = fields_of(study)
     # The form says which value it refuses, so each check becomes a step.
@@ -60,7 +70,7 @@ def _calculator(model: SiteModel, program: Program) -> Calculator:
         "fields": field_data(study, program, fields),
         "variables": variable_data(model, program, fields),
         "results": [
-            result_data(study, name, model.nuisance.get(name, np.zeros(0)), outputs)
+            result_data(study, name, model.nuisance.get(name, np.zeros(0)), outputs, unfitted)
             for name in study.outcomes
         ],
     }

@@ -1,7 +1,7 @@
 """How the calculator words each type of outcome. Every figure is one of the program's outputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import singledispatch
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.ordinal import OrdinalOutcome
 from fedgrove_shared.outcomes.prediction_interval import COVERAGE
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.reporting.cells import listed
 from fedgrove_shared.reporting.titles import title_of, unit_of
 from fedgrove_shared.study.definition import Study
 
@@ -42,7 +43,7 @@ class Result(NamedTuple):
 
 
 def result_data(
-    study: Study, name: str, nuisance: Floats, steps: Mapping[str, str]
+    study: Study, name: str, nuisance: Floats, steps: Mapping[str, str], unfitted: Collection[str]
 ) -> dict[str, object]:
     """Return an outcome's card as `results.js` reads it. `steps` is by prediction column."""
     result = _result(study.outcomes[name], name, nuisance, study)
@@ -62,7 +63,16 @@ def result_data(
         "suffix": with_unit("", result.unit),
         "measured_in": f", in {measured_in}" if measured_in else "",
         "notes": result.notes,
+        "warning": _unfitted_warning(study, name, unfitted),
     }
+
+
+def _unfitted_warning(study: Study, name: str, unfitted: Collection[str]) -> str:
+    titles = [task.title for task in study.tasks if task.outcome == name and task.name in unfitted]
+    if not titles:
+        return ""
+    what = "this" if len(titles) == len(study.task_positions(name)) else listed(titles)
+    return f"The study had too few records to fit {what}, so the prediction is rough at best."
 
 
 @singledispatch
@@ -87,16 +97,13 @@ def _ordinal(outcome: OrdinalOutcome, name: str, nuisance: Floats, study: Study)
     explained is that of reaching a level."""
     columns = outcome.prediction_columns(name)
     levels = outcome.level_words
-    lines = [
-        Line(f"Chance of “{level}”", (column,))
-        for level, column in zip(levels, columns, strict=True)
-    ]
+    lines = [Line(level, (column,)) for level, column in zip(levels, columns, strict=True)]
     explained = {
         f"the {outcome.risk_word} of “{level}” or a later level": columns[place:]
         for place, level in enumerate(levels[1:-1], start=1)
     }
     explained[f"the {outcome.risk_word} of “{levels[-1]}”"] = columns[-1:]
-    return Result(lines, explained)
+    return Result(lines, explained, notes=("Each figure is the probability of that level.",))
 
 
 @_result.register
@@ -140,7 +147,7 @@ def _survival(outcome: SurvivalOutcome, name: str, nuisance: Floats, study: Stud
     """What is explained is the last horizon that has a figure."""
 
     def time_words(time: float) -> str:
-        return outcome.time_words(time) if outcome.unit else f"{outcome.time} = {time:.10g}"
+        return outcome.time_words(time) if outcome.unit else f"{time:.10g} ({outcome.time})"
 
     start = outcome.start(nuisance)
     blank = outcome.blank_horizons(nuisance)

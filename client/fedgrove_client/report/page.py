@@ -132,7 +132,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         study,
         exact_counts=True,
         others=("fedgrove_client.calculator",),
-        calculator=calculator_of(model),
+        calculator=calculator_of(model, unfitted),
         summary=summary,
         took_part=review.took_part,
         without_site=method_named(study.model.method).leaves_site_out,

@@ -46,6 +46,8 @@ def test_a_coordinator_and_three_sites_go_from_empty_folders_to_reports(tmp_path
 
         north.presses("Open your report")
         north.sees("Written by fedgrove")
+        north.page.get_by_role("button", name="Calculate").click()
+        north.sees("no patient's predictions")
         hub.presses("Open the report")
         hub.sees("Written by fedgrove")
 

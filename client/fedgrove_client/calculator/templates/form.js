@@ -54,10 +54,11 @@ function update(isAsked) {
     showStatus("warning", `No prediction. Correct ${wrong.join("; ") || "the values above"}.`);
   } else if (!isEmpty) {
     showStatus("", "Predictions for this patient:");
-    part("remarks").append(...remarksOn(patient));
+    part("remarks").append(...unsureOf(patient), ...gapsOf(patient));
     showResults(patient, patient.alternatives());
   } else if (isAsked) {
     showStatus("warning", NO_PATIENT);
+    part("remarks").append(...unsureOf(patient));
     showResults(patient, null);
   } else {
     showStatus("note", "The predictions appear here as you fill in the form.");

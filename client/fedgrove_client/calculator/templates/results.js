@@ -88,39 +88,44 @@ function cardOf(result, patient, alternatives) {
     "div",
     { class: "result" },
     element("h3", {}, result.title),
+    ...(result.warning ? [paragraph("warning", result.warning)] : []),
     element("dl", {}, ...result.lines.flatMap((line) => lineOf(result, line, patient.values))),
     ...result.notes.map((note) => paragraph("note", note)),
     ...(alternatives ? driversOf(result, patient, alternatives) : []),
   );
 }
 
-// Returns what must be read before the figures: what is unsure, blank or worked out.
-function remarksOn(patient) {
+function stated(patient, variables) {
+  const words = (variable) => `${variable.title}: ${valueWords(variable, patient.value(variable))}`;
+  return variables.map(words).join("; ");
+}
+
+function unsureOf(patient) {
+  const unsure = patient.model.variables.filter((variable) => patient.isUnsure(variable));
+  if (!unsure.length) return [];
+  const what = `These predictions are unsure (${stated(patient, unsure)}).`;
+  const why = "The study had too few such people to measure the effect.";
+  return [paragraph("warning", `${what} ${why}`)];
+}
+
+// Says what was left blank, and what was or could not be worked out from the rest.
+function gapsOf(patient) {
   const { fields, variables } = patient.model;
   const titles = (some) => some.map((variable) => variable.title).join("; ");
-  const stated = (variable) => `${variable.title}: ${valueWords(variable, patient.value(variable))}`;
-  const unsure = variables.filter((variable) => patient.isUnsure(variable));
   const blank = fields.filter((field) => patient.isBlank(field));
   const derived = variables.filter((variable) => variable.is_derived);
-  const workedOut = derived.filter((variable) => !patient.isBlank(variable));
   const unknown = derived.filter((variable) => patient.isBlank(variable));
+  const workedOut = derived.filter((variable) => !patient.isBlank(variable));
 
-  const remarks = [];
-  if (unsure.length) {
-    const what = `These predictions are unsure (${unsure.map(stated).join("; ")}).`;
-    const why = "The study had too few such people to measure the effect.";
-    remarks.push(paragraph("warning", `${what} ${why}`));
-  }
   const gaps = [];
   if (blank.length) gaps.push(`Left blank (${blank.length} of ${fields.length}): ${titles(blank)}.`);
   if (unknown.length) gaps.push(`Could not be worked out: ${titles(unknown)}.`);
+  const remarks = [];
   if (gaps.length) {
     const meaning = "A blank counts as not recorded, and the figures may change once it is known.";
     remarks.push(paragraph("conclusion caution", `${gaps.join(" ")} ${meaning}`));
   }
-  if (workedOut.length) {
-    remarks.push(paragraph("", `Worked out: ${workedOut.map(stated).join("; ")}.`));
-  }
+  if (workedOut.length) remarks.push(paragraph("", `Worked out: ${stated(patient, workedOut)}.`));
   return remarks;
 }
 
