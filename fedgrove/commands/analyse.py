@@ -47,7 +47,7 @@ def analyse(
     if earlier:
         print_widenings(plan, earlier)
     summary = simulate.analyse(plan, sites, out, earlier, seed)
-    cost = f"for ε = {summary.privacy.epsilon:.3g}" if summary.privacy else "with exact sums"
+    cost = summary.privacy_in_words
     typer.echo(
         f"{summary.study}: {len(sites)} sites analysed in {summary.rounds} rounds, {cost}.\n"
     )

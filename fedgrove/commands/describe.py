@@ -29,10 +29,12 @@ def describe(
     loaded = load_study(study)
     sites = given_sites(data, loaded, mapping)
     summary = simulate.describe(loaded, sites, out, seed=seed)
-    cost = f"for ε = {summary.privacy.epsilon:.3g}" if summary.privacy else "with exact sums"
+    cost = summary.privacy_in_words
     typer.echo(f"{summary.study}: {len(sites)} sites described in {summary.rounds} rounds, {cost}.")
-    if short := [name for name, size in summary.sample_size.items() if size.known < size.needed]:
-        typer.echo(f"By the criteria of Riley and others, it is too small for: {', '.join(short)}.")
+    titles = {measure.name: measure.title for measure in loaded.measures}
+    sizes = summary.sample_size
+    if short := [titles[name] for name, size in sizes.items() if size.known < size.needed]:
+        typer.echo(f"By the criteria of Riley and others, it is too small for: {'; '.join(short)}.")
     else:
         typer.echo("By the criteria of Riley and others, it is large enough for every outcome.")
     folder = out / "coordinator"

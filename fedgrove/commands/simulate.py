@@ -53,9 +53,9 @@ def simulate(
     with progress.rounds(loaded.name) as on_round:
         summary = simulate(loaded, sites, out, seed=seed, on_round=on_round)
     warnings = _far_sites(out, summary)
-    if summary.unfitted:
+    if unfitted := [task.title for task in loaded.tasks if task.name in summary.unfitted]:
         warnings.append(
-            f"too few records to fit {', '.join(summary.unfitted)}. Those predictions are rough, "
+            f"too few records to fit {'; '.join(unfitted)}. Those predictions are rough, "
             "and mean nothing if no site records the outcome."
         )
     if as_json:
@@ -100,16 +100,13 @@ def _far_sites(out: Path, summary: "RunSummary") -> list[str]:
 
 
 def _performance(summary: "RunSummary", study: "Study") -> str:
-    width = max(len(measure.name) for measure in study.measures)
+    width = max(len(measure.title) for measure in study.measures[:TASKS_SHOWN])
+    lacking = "too noisy to tell" if summary.noise else "too few records"
     lines = ["The shared model, with each person scored as if absent from training (95% interval):"]
     for measure in study.measures[:TASKS_SHOWN]:
         score = getattr(summary.performance[measure.name], measure.score_key)
-        shown = (
-            f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f})"
-            if score
-            else "too few records"
-        )
-        lines.append(f"  {measure.name:{width}}  {measure.score_name:3}  {shown}")
+        shown = f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f})" if score else lacking
+        lines.append(f"  {measure.title:{width}}  {measure.score_name:3}  {shown}")
     if (rest := len(study.measures) - TASKS_SHOWN) > 0:
         lines.append(f"  and {rest} more in the report")
     return "\n".join(lines)

@@ -40,19 +40,26 @@ def validate(
 ) -> None:
     """Test a frozen model on new patients, before any recalibration."""
     from fedgrove_client.model.files import load_either_model
+    from fedgrove_shared.reporting.titles import title_of
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import validation
 
+    frozen = load_either_model(model)
+    replacement = load_study(study) if study else None
     summary = validation.validate(
-        load_either_model(model),
+        frozen,
         data,
         out,
-        study=load_study(study) if study else None,
+        study=replacement,
         against=against,
         mapping=given_mapping(mapping),
         seed=seed,
     )
     typer.echo(f"{summary.study}: the frozen model, with 95% intervals.")
+    worded = replacement or frozen.study
+    measures = (part for measure in worded.measures for part in (measure, *measure.horizons))
+    titles = {measure.name: measure.title for measure in measures}
+    score = against and title_of(worded, against)
     for name, performance in summary.performance.items():
         shown = [
             f"{title} {_text(performance[key])}"
@@ -60,9 +67,9 @@ def validate(
             if key in performance
         ]
         if comparison := summary.comparison.get(name):
-            other = f"{against}, which runs the other way," if comparison.reversed else against
+            other = f"{score}, which runs the other way," if comparison.reversed else score
             shown.append(f"AUC less that of {other} {_text(comparison.difference)}")
-        typer.echo(f"  {name}: {', '.join(shown)}")
+        typer.echo(f"  {titles[name]}: {', '.join(shown)}")
     typer.echo(f"\nReport: {out / 'report.html'}\nFigures: {out / 'validation.json'}")
 
 

@@ -9,6 +9,7 @@ from fedgrove_server.reporting.description import write_description_files
 from fedgrove_server.reporting.forests import write_forests
 from fedgrove_server.reporting.funnels import write_funnels
 from fedgrove_server.reporting.report import write_coordinator_report
+from fedgrove_server.reporting.site_review import review_of
 from fedgrove_shared.files import storage
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.protocol.plan import Plan, WorkflowName
@@ -64,6 +65,11 @@ class RunRecord(Schema):
     """How many rounds were asked, counting set-up and any that were given up."""
     bytes: int
     """The most that one site sent."""
+
+    @property
+    def privacy_in_words(self) -> str:
+        """Return what the run cost, to end a sentence."""
+        return f"for ε = {self.privacy.epsilon:.3g}" if self.privacy else "with exact sums"
 
 
 class RunSummary(RunRecord):
@@ -153,17 +159,19 @@ def write_validation_run(
 ) -> RunRecord:
     validation = results[VALIDATION]
     sites = len(plan.members(record.dropped))
-    sums = f"sums with noise, for ε = {plan.epsilon:.3g}" if plan.epsilon else "exact sums"
     where = f"{sites} simulated sites" if simulated else f"{sites} sites"
     without = f" The run went on without {', '.join(record.dropped)}." if record.dropped else ""
+    forests = write_forests(folder, plan, validation.tasks, record.dropped)
+    funnels = write_funnels(folder, plan, validation.tasks)
     write_validation(
         folder,
         plan.study,
         validation,
         plan.frozen.against if plan.frozen else None,
-        f"The shared model was tested at {where}, from {sums}.{without}",
-        environments=[*plan.environments],
-        forests=write_forests(folder, plan, validation.tasks, record.dropped),
-        funnels=write_funnels(folder, plan, validation.tasks, record.dropped),
+        f"The shared model was tested at {where}, {record.privacy_in_words}.{without}",
+        plan=plan,
+        dropped=record.dropped,
+        simulated=simulated,
+        at_sites=review_of(validation.tasks, forests, funnels),
     )
     return record

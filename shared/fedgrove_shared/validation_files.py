@@ -8,6 +8,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.metrics.calibration import CalibrationPoint
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.utility import Decision
+from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.reporting.page import write_report
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.validate.comparison import ScoreComparison
@@ -69,11 +70,16 @@ def write_validation(
     against: str | None,
     setting: str,
     *,
-    environments: Sequence[str] = (),
-    forests: Sequence[object] = (),
-    funnels: Sequence[object] = (),
+    plan: Plan | None = None,
+    dropped: Sequence[str] = (),
+    simulated: bool = False,
+    at_sites: object = None,
     exact_counts: bool = False,
 ) -> ValidationSummary:
+    """Write the report and `validation.json`. Only a run across sites has a `plan`.
+
+    `at_sites` is the coordinator's review of the sites, if they were measured one by one.
+    """
     summary = ValidationSummary(
         study=study.name,
         performance=validation.headlines,
@@ -98,9 +104,11 @@ def write_validation(
         validation=validation,
         against=against,
         setting=setting,
-        environments=environments,
-        forests=forests,
-        funnels=funnels,
+        plan=plan,
+        environments=[*plan.environments] if plan else [],
+        dropped=dropped,
+        simulated=simulated,
+        at_sites=at_sites,
     )
     storage.save(folder / VALIDATION_FILE, summary)
     return summary

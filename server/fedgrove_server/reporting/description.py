@@ -7,6 +7,7 @@ from fedgrove_server.reporting.participants import Count
 from fedgrove_server.reporting.table1 import TABLE_FILE, headcount, missing_values, table_lines
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.reporting.page import write_report
+from fedgrove_shared.reporting.titles import title_of
 from fedgrove_shared.stages.synopsis.coordinator import Described
 from fedgrove_shared.synopsis.design import COLUMN_OUTCOMES
 from fedgrove_shared.synopsis.stored import SYNOPSIS_FOLDER
@@ -53,6 +54,7 @@ def write_description_files(
         headcount=headcount(table),
         took_part=everyone and everyone.value,
         missing=missing_values(study, table),
+        omitted=[title_of(study, name) for name in study.synopsis.omit],
         sizes=sizes,
         parameters=parameters_of(study),
         synopsis=synopsis,

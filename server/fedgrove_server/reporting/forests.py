@@ -11,6 +11,8 @@ from fedgrove_shared.metrics.figure import Figure
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.reporting.charts import axis_title
+from fedgrove_shared.reporting.findings import digits_of, unit_of
 
 FORESTS_FILE = "by_site.csv"
 LEFT_OUT_FILE = "left_out.csv"
@@ -29,6 +31,19 @@ class Forest(NamedTuple):
     """This is the 95% prediction interval."""
     pooled: int = 0
     """So many sites are in the summary."""
+    digits: int = 2
+    unit: str = ""
+    is_score: bool = False
+    """Otherwise it is a figure of calibration."""
+
+    @property
+    def heading(self) -> str:
+        return axis_title(self.name, self.unit)
+
+    @property
+    def judged(self) -> dict[str, Estimate]:
+        """Return the sites that have a figure of their own."""
+        return {site: estimate for site, estimate in self.sites.items() if estimate}
 
     @property
     def span(self) -> tuple[float, float]:
@@ -63,8 +78,17 @@ def _forest(
     by_name = zip(names, task.by_site, strict=True)
     sites = {name: site.figures[figure.key] for name, site in by_name if name not in dropped}
     reference = figure.chance or figure.ideal or 0
+    measure = task.measure
     forest = Forest(
-        task.measure.name, figure.key, task.measure.title, figure.name, reference, sites
+        task=measure.name,
+        figure=figure.key,
+        title=measure.title,
+        name=figure.name,
+        reference=reference,
+        sites=sites,
+        digits=digits_of(measure, figure.key),
+        unit=unit_of(measure, figure.key),
+        is_score=figure == measure.score,
     )
     if not (pooled := task.pooled[figure.key]):
         return forest

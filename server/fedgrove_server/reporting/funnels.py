@@ -1,6 +1,6 @@
 """A validation's funnel plots, and their table of each site's shrunk estimate."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ from fedgrove_shared.metrics.funnel import ALARM, WARNING, Funnel, FunnelPoint
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.protocol.plan import Plan
+from fedgrove_shared.reporting.charts import axis_title
 from fedgrove_shared.reporting.drawing import Chart, Drawing, plain
+from fedgrove_shared.reporting.findings import unit_of
 
 FUNNELS_FILE = "funnel.csv"
 CURVE_POINTS = 200
@@ -23,12 +25,15 @@ class FunnelPlot(NamedTuple):
     measure: Measure
     funnel: Funnel
     sites: dict[str, FunnelPoint]
-    lacking: list[str]
-    """These sites are in the summary, if they have any records, but have no point."""
 
     @property
     def size_name(self) -> str:
         return "Records" if self.measure.in_the_large == BIAS else "Expected events"
+
+    @property
+    def heading(self) -> str:
+        figure = self.measure.in_the_large
+        return axis_title(figure.name, unit_of(self.measure, figure.key))
 
     def outliers(self, comparisons: int) -> list[str]:
         """Return the sites outside the outer limits, even after Bonferroni's correction."""
@@ -69,19 +74,16 @@ class FunnelPlot(NamedTuple):
             chart.line([point.size] * 2, [point.value, point.shrunk.value], "whisker")
         chart.dots(sizes, [point.shrunk.value for point in points], 4, "ring")
         chart.dots(sizes, values)
-        return chart.draw(self.size_name, figure.name, plain, plain)
+        return chart.draw(self.size_name, self.heading, plain, plain)
 
 
-def write_funnels(
-    folder: Path, plan: Plan, tasks: Sequence[Performance], dropped: Collection[str]
-) -> list[FunnelPlot]:
+def write_funnels(folder: Path, plan: Plan, tasks: Sequence[Performance]) -> list[FunnelPlot]:
     """Return a plot for each task that has a funnel."""
     plots = []
     for task in tasks:
         if task.funnel:
             sites = {plan.sites[position]: point for position, point in task.funnel.points.items()}
-            lacking = [name for name in plan.members(dropped) if name not in sites]
-            plots.append(FunnelPlot(task.measure, task.funnel, sites, lacking))
+            plots.append(FunnelPlot(task.measure, task.funnel, sites))
     if plots:
         write_table(folder / FUNNELS_FILE, [line for plot in plots for line in _lines(plot)])
     return plots

@@ -30,6 +30,8 @@ class Count(NamedTuple):
     is_counted: bool = True
     """Otherwise `unrounded` is only an upper limit, and is not shown."""
     step: int = MIN_COUNT
+    total: float = math.inf
+    """It is a part of so many, as they are shown."""
 
     @classmethod
     def of(cls, unrounded: float, noise: float = 0) -> "Count":
@@ -51,6 +53,8 @@ class Count(NamedTuple):
             limit = max(
                 MIN_COUNT * math.ceil((self.unrounded + Z * self.noise) / MIN_COUNT), MIN_COUNT
             )
+            if self.noise and limit > self.total:
+                return withheld("mostly noise")
             return fewer_than(limit)
         return counted(self.rounded, among.rounded if among and among.is_counted else 0)
 
@@ -70,16 +74,25 @@ class Outcome(NamedTuple):
     events: Count | None
 
 
-def apportioned(whole: Count, parts: Sequence[float] | Floats, noise: float = 0) -> list[Count]:
-    """The nearest counts that add up to the whole with none negative, by largest remainders."""
-    falling = np.sort(parts)[::-1]
-    excess = ((falling.cumsum() - whole.unrounded) / np.arange(1, len(parts) + 1)).max()
-    counts = (np.asarray(parts) - excess).clip(0).round(6)
+def apportioned(
+    whole: Count, parts: Sequence[float] | Floats, noise: float = 0, most: Floats | float = np.inf
+) -> list[Count]:
+    """Return the nearest counts that add up to the whole, with each between 0 and its `most`.
+
+    They are the parts less a common excess, and clipped. Their sum is linear in that excess between
+    the values at which a part meets a limit. They are then rounded by largest remainders.
+    """
+    parts = np.asarray(parts, float)
+    total = max(whole.unrounded, 0)
+    most = np.minimum(most, total)
+    corners = np.unique(np.r_[parts, parts - most])[::-1]
+    sums = (parts - corners[:, None]).clip(0, most).sum(axis=1)
+    counts = (parts - np.interp(total, sums, corners)).clip(0, most).round(6)
     steps, remainders = np.divmod(counts, whole.step)
     spare = max(whole.rounded // whole.step - int(steps.sum()), 0)
     steps[np.argsort(-remainders, kind="stable")[:spare]] += 1
     return [
-        Count(count, whole.step * int(rounded_steps), noise, step=whole.step)
+        Count(count, whole.step * int(rounded_steps), noise, step=whole.step, total=whole.rounded)
         for count, rounded_steps in zip(counts, steps, strict=True)
     ]
 
@@ -107,8 +120,10 @@ class Participants:
             sizes = np.vstack(
                 [sizes, (self.everyone.unrounded, self.labelled.unrounded) - sizes.sum(axis=0)]
             )
-        counts = map(apportioned, (self.everyone, self.labelled), sizes.T)
-        for (name, members), *of_sites in zip(sites.items(), *counts, strict=True):
+        records = apportioned(self.everyone, sizes[:, 0])
+        most = np.array([count.rounded for count in records], float)
+        labelled = apportioned(self.labelled, sizes[:, 1], most=most)
+        for (name, members), *of_sites in zip(sites.items(), records, labelled, strict=True):
             yield Row([name, ", ".join(members), *(count.cell() for count in of_sites)])
         everywhere = f"{len(plan.sites)} sites"
         yield Row(["All", everywhere, self.everyone.cell(), self.labelled.cell()], total=True)

@@ -10,14 +10,15 @@ import numpy as np
 
 from fedgrove_server.aggregation.federation import Round
 from fedgrove_server.reporting.adequacy import Size, parameters_of, people_needed, size_of
+from fedgrove_server.reporting.choices import choices, too_rare, unfitted_titles
 from fedgrove_server.reporting.forests import LEFT_OUT_FILE, write_forests
 from fedgrove_server.reporting.participants import Participants
+from fedgrove_server.reporting.site_review import review_of
 from fedgrove_server.reporting.specification import public_specification
 from fedgrove_server.reporting.table1 import TABLE_FILE, table_lines
 from fedgrove_server.reporting.training_table import training_table
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
-from fedgrove_shared.features.design import suppressed
 from fedgrove_shared.files.spreadsheet import write_table
 from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.methods.regression.coefficients import Regression
@@ -79,6 +80,8 @@ def write_coordinator_report(
         write_table(folder / "coefficients.csv", coefficients)
         ratios = ratios_of(study, fit.parameters, coefficients, model.calibration.public_line(None))
     left_out = cross_validation.tasks if cross_validation else ()
+    forests = write_forests(folder, plan, evaluation.tasks, dropped)
+    left_out_forests = write_forests(folder, plan, left_out, dropped, LEFT_OUT_FILE)
     write_report(
         folder,
         "fedgrove_server.reporting",
@@ -95,19 +98,18 @@ def write_coordinator_report(
         parameters=parameters_of(study),
         encoder=encoder,
         specification=public_specification(model),
-        suppressed=[
-            note
-            for note in suppressed(study, description)
-            if has_nodes or not note.endswith("population node")
-        ],
+        choices=[*choices(study, fit)],
+        unfitted=unfitted_titles(study, description.unfitted(study)),
+        # In a regression every level has a term, and its table notes the rare ones.
+        too_rare=[] if ratios else too_rare(study, description, with_subgroups=has_nodes),
         fit=fit,
         tree=getattr(fit.parameters, "tree", ()),
         task_map=task_map(factors) if factors is not None and len(factors) > 1 else None,
         ratios=ratios,
         evaluation=evaluation,
-        forests=write_forests(folder, plan, evaluation.tasks, dropped),
+        at_sites=review_of(evaluation.tasks, forests),
         cross_validation=cross_validation,
-        left_out_forests=write_forests(folder, plan, left_out, dropped, LEFT_OUT_FILE),
+        left_out=review_of(left_out, left_out_forests),
         rounds=len(history),
         history=[list(same) for _, same in groupby(history, attrgetter("kind", "absent", "used"))],
         dropped=dropped,

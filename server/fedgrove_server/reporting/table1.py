@@ -11,6 +11,7 @@ from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.reporting.cells import Cell, shown, withheld
 from fedgrove_shared.reporting.table import Row
+from fedgrove_shared.reporting.titles import in_sentence
 from fedgrove_shared.reporting.withholding import fewer_than
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.synopsis.table import (
@@ -72,7 +73,7 @@ def leading_headings(study: Study, table: Table1) -> list[str]:
 
 
 def caption_of(study: Study, heading: str) -> str:
-    by = f", by {split_title(study, heading)}" if heading else ""
+    by = f", by {in_sentence(split_title(study, heading))}" if heading else ""
     return f"Characteristics of the participants{by}"
 
 
@@ -233,10 +234,10 @@ def _decimals(middle: Estimate, spread: float) -> int:
     """Return the decimals for a whole cell.
 
     They give the middle three significant figures and the spread two, but none finer than the
-    middle's error.
+    middle's error, or than a thousandth of the spread.
     """
     steps = [step for step in (abs(middle.value) / 100, spread / 10) if step > 0]
-    error = max((middle.high - middle.low) / 2, min(steps, default=1))
+    error = max((middle.high - middle.low) / 2, min(steps, default=1), spread / 1000)
     return max(-math.floor(math.log10(error)), 0)
 
 

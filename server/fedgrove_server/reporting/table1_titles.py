@@ -3,8 +3,11 @@
 A `Table1` is keyed by names and codes, such as `RCONSC=D`, which `table1.csv` keeps.
 """
 
+import math
+
 from fedgrove_shared.amounts import amount
 from fedgrove_shared.features.description import declared_subgroups
+from fedgrove_shared.outcomes.count import CountOutcome
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.reporting import titles
 from fedgrove_shared.study.definition import Study
@@ -44,7 +47,7 @@ def split_title(study: Study, heading: str) -> str:
             return f"{title} by {outcome.time_words(outcome.horizons[-1])}"
         return title
     if heading in study.population and heading not in study.features:
-        return study.features[study.population[heading].column].label or heading
+        return titles.attribute_title(study, heading)
     return titles.title_of(study, heading)
 
 
@@ -68,6 +71,8 @@ def _stratum_words(study: Study, name: str, column: str) -> str:
         comparison = column.removeprefix(name)
         sign = next(sign for sign in _COMPARISONS if comparison.startswith(sign))
         cut = float(comparison.removeprefix(sign))
+        if isinstance(outcome, CountOutcome):
+            cut = math.floor(cut) if sign in ("<=", ">") else math.ceil(cut)
         return _COMPARISONS[sign].format(amount(cut, outcome.unit))
     words = getattr(outcome, "level_words", (NOT_SEEN, "yes"))
     return words[outcome_strata(study, name, 0).index(column)]

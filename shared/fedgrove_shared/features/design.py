@@ -71,22 +71,17 @@ def modelled_subgroups(study: Study, description: Description) -> tuple[Subgroup
     )
 
 
-def suppressed(study: Study, description: Description) -> list[str]:
-    """Say in words what is too small to have a term of its own."""
-    notes = [f"{task}: too few records to fit" for task in description.unfitted(study)]
+def rare_levels(study: Study, description: Description) -> dict[str, list[str]]:
+    """Return, by feature, any levels that are too rare to have a term of their own."""
     least = _least_level(study, description)
+    by_feature = {}
     for name, distribution in zip(study.feature_names, description.features, strict=True):
         feature = study.features[name]
         if not isinstance(feature, Number) and len(feature.levels) > 2:
             counted = zip(feature.levels, distribution.counts, strict=True)
             if rare := [level for level, count in counted if count < least]:
-                notes.append(f"{name}: no weight of its own for {', '.join(rare)}")
-    modelled = modelled_subgroups(study, description)
-    return notes + [
-        f"{group.attribute} {group.name}: no population node"
-        for group in declared_subgroups(study)
-        if group not in modelled
-    ]
+                by_feature[name] = rare
+    return by_feature
 
 
 def _least_level(study: Study, description: Description) -> float:

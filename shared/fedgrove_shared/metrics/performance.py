@@ -31,6 +31,8 @@ class Performance:
     events: float | None
     cases: float | None = None
     """These are `Sample.cases`, which are never written."""
+    records_noise: float = 0
+    """This is the variance of the noise in `records`."""
     figures: dict[str, Estimate | None]
     """These are by key. One that would rest on too few people, or on noise, is None."""
     is_near_chance: bool = False
@@ -178,5 +180,6 @@ def _counted(measure: Measure, sample: Sample, figures: dict[str, Estimate | Non
         records=sample.people.value,
         events=events,
         cases=sample.cases,
+        records_noise=sample.people.noise,
         figures=figures,
     )

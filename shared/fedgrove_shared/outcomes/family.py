@@ -122,7 +122,7 @@ class Family(Variable, ABC):
     @property
     @abstractmethod
     def summary(self) -> str:
-        """Say what the outcome is and how it is modelled, for a report."""
+        """Say what the outcome is and how it is modelled, by the names of its columns."""
 
     def measures(self, name: str) -> tuple[Measure, ...]:
         """Say how it is judged. By default each task is a yes or no, whose risk is the sum of the

@@ -214,7 +214,8 @@ class SurvivalOutcome(Family):
         horizons = ", ".join(f"{horizon:g}" for horizon in self.horizons)
         rival = f", with {self.competing} as a competing event" if self.competing else ""
         late = f", with each row at risk only after {self.entry}" if self.entry else ""
-        return f"the risk of {self.event} by {self.time} = {horizons}, from hazards{rival}{late}"
+        event = f"the time ({self.time}) to an event ({self.event})"
+        return f"{event}, predicted at {horizons}{rival}{late}"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
         measure = SurvivalAtRisk if self.entry else Survival

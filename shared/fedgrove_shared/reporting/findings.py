@@ -7,10 +7,17 @@ Bonferroni's correction for the number that were looked at.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fedgrove_shared.amounts import with_unit
+from fedgrove_shared.metrics.calibration import BIAS
 from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.measures.count import Rates
+from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.measures.number import Errors
 from fedgrove_shared.metrics.performance import Performance
-from fedgrove_shared.reporting.cells import number
-from fedgrove_shared.reporting.withholding import informative
+from fedgrove_shared.reporting.cells import decimals, number
+from fedgrove_shared.reporting.titles import in_sentence
+from fedgrove_shared.reporting.withholding import informative, measured
+from fedgrove_shared.study.definition import Study
 
 USEFUL = 0.6
 """A report calls a concordance better than chance from this value on."""
@@ -37,6 +44,28 @@ def departures(checks: Sequence[IdealCheck]) -> list[str]:
     return [*dict.fromkeys(filter(None, said))]
 
 
+def digits_of(measure: Measure, key: str) -> int:
+    """Return a figure's decimals. A number's mean error has those that suit its range."""
+    return decimals(measure.range) if isinstance(measure, Errors) and key == BIAS.key else 2
+
+
+def unit_of(measure: Measure, key: str) -> str:
+    """Return a figure's unit. Of those that sites and sentences give, only a mean error has one."""
+    return measure.unit if key == BIAS.key else ""
+
+
+def rate_unit(measure: Rates) -> str:
+    """Return a rate's unit in full, such as "visits per record"."""
+    counted = getattr(measure.family, "unit", None) or "events"
+    return f"{counted} {measure.unit}"
+
+
+def probability_word(study: Study, tasks: Sequence[Performance]) -> str:
+    """Return "risk", or "chance" for good outcomes, or "probability" if there are both kinds."""
+    words = {study.outcomes[task.measure.outcome].risk_word for task in tasks}
+    return words.pop() if len(words) == 1 else "probability"
+
+
 def calibration_checks(tasks: Sequence[Performance]) -> list[IdealCheck]:
     """A survival outcome is judged at its last horizon."""
     checks = []
@@ -47,7 +76,10 @@ def calibration_checks(tasks: Sequence[Performance]) -> list[IdealCheck]:
             ("slope", "slope", 1, "too extreme", "too timid"),
         ):
             if (estimate := task.figures[key]) and informative(estimate, key):
-                whose = f"for {task.measure.title} ({name} {number(estimate.value, 2)})"
+                value = number(estimate.value, digits_of(task.measure, key))
+                amount = with_unit(value, unit_of(task.measure, key))
+                title = in_sentence(task.questions[-1].measure.title)
+                whose = f"for {title} ({name} {amount})"
                 checks.append(IdealCheck(estimate, ideal, f"{below} {whose}", f"{above} {whose}"))
     return checks
 
@@ -64,3 +96,12 @@ def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) 
         for name, group in zip(names, getattr(task, part), strict=False)
         if task.score and informative(group.score, task.measure.score_key)
     ]
+
+
+def precise_groups(tasks: Sequence[Performance], part: str) -> int:
+    """Return the most groups in `part` for which any one task's score is shown."""
+    counts = (
+        sum(informative(group.score, task.measure.score_key) for group in getattr(task, part))
+        for task in filter(measured, tasks)
+    )
+    return max(counts, default=0)

@@ -26,7 +26,7 @@ from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.files.storage import remove, write_atomically
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics.precision import WIDEST
-from fedgrove_shared.reporting import cells, charts, findings, titles, tripod
+from fedgrove_shared.reporting import cells, charts, definitions, findings, titles, tripod
 from fedgrove_shared.reporting.exhibits import (
     EXHIBITS_FOLDER,
     ReportContents,
@@ -40,6 +40,7 @@ from fedgrove_shared.reporting.flow import flow_diagram
 from fedgrove_shared.reporting.theme import page_style
 from fedgrove_shared.reporting.withholding import (
     brier_of_prevalence,
+    counts,
     informative,
     measured,
     people,
@@ -57,6 +58,7 @@ _FILTERS = (
     cells.listed,
     cells.mid_sentence,
     cells.number,
+    titles.in_sentence,
     with_unit,
 )
 _CALLS = (
@@ -146,14 +148,16 @@ def _environment(*packages: str) -> Environment:
         zip=zip,
         imported=import_module,
         brier_of_prevalence=brier_of_prevalence,
+        counts=counts,
         slope=slope,
         charts=charts,
+        definitions=definitions,
         findings=findings,
         words=titles,
         style=page_style(),
         version=release,
         MIN_COUNT=MIN_COUNT,
-        TRIPOD=tripod.ITEMS,
+        tripod=tripod,
         USEFUL=findings.USEFUL,
         WIDEST=WIDEST,
     )

@@ -34,18 +34,21 @@ def title_of(study: Study, name: str) -> str:
 
 
 def title_in_sentence(study: Study, name: str) -> str:
-    """Return a title as the middle of a sentence has it: "age" for the label "Age".
-
-    A name keeps its case, as does a label that starts with an abbreviation or a possessive, or that
-    has other capitalised words: "NIHSS", "Crohn's disease" and "Glasgow Coma Scale".
-    """
+    """Return a title as the middle of a sentence has it. A name with no label keeps its case."""
     title = title_of(study, name)
-    first, *others = re.findall(r"[\w'\N{RIGHT SINGLE QUOTATION MARK}]+", title) or [""]
+    return title if title == name else in_sentence(title)
+
+
+def in_sentence(label: str) -> str:
+    """Return "age" for the label "Age".
+
+    A label keeps its case if it starts with an abbreviation or a possessive, or has other
+    capitalised words: "NIHSS", "Crohn's disease" and "Glasgow Coma Scale".
+    """
+    first, *others = re.findall(r"[\w'\N{RIGHT SINGLE QUOTATION MARK}]+", label) or [""]
     is_ordinary = first.isalpha() and first.istitle() and (len(first) > 1 or first == "A")
     is_proper = any(word.istitle() and len(word) > 1 for word in others)
-    if title != name and is_ordinary and not is_proper:
-        return title[0].lower() + title[1:]
-    return title
+    return label[0].lower() + label[1:] if is_ordinary and not is_proper else label
 
 
 def unit_of(study: Study, name: str) -> str:
@@ -105,6 +108,11 @@ def subgroup_words(study: Study, subgroup: Subgroup) -> str:
     if subgroup.name.startswith("under "):
         return upper
     return f"{amount(subgroup.low, None)} to {upper}"
+
+
+def attribute_title(study: Study, attribute: str) -> str:
+    """Return the title of an entry under `[population]`: its feature's label, or its own name."""
+    return study.features[study.population[attribute].column].label or attribute
 
 
 def subgroup_title(study: Study, subgroup: Subgroup) -> str:

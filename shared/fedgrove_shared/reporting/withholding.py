@@ -1,10 +1,12 @@
 """What a report rounds or withholds. Those who hold the records see everything."""
 
+import math
+
 import numpy as np
 
 from fedgrove_shared.limits import MIN_COUNT
 from fedgrove_shared.metrics import precision
-from fedgrove_shared.metrics.intervals import Estimate
+from fedgrove_shared.metrics.intervals import Estimate, Z
 from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
 from fedgrove_shared.reporting.exhibits import current
@@ -23,6 +25,26 @@ def people(records: float) -> Cell:
     if records < MIN_COUNT:
         return fewer_than(MIN_COUNT)
     return shown(f"{rounded(records):,}", rounded(records))
+
+
+def counts(task: Performance) -> tuple[Cell, Cell | None]:
+    """Return a task's records and any events. Noise cannot give it more cases than records.
+
+    A noisy count that is too small to show may truly be larger, so its limit allows for that.
+    """
+    margin = Z * task.records_noise**0.5
+
+    def count(value: float, most: float = math.inf) -> Cell:
+        value = min(value, most)
+        if not margin or value >= MIN_COUNT:
+            return people(value)
+        limit = MIN_COUNT * math.ceil(max(value + margin, MIN_COUNT) / MIN_COUNT)
+        return fewer_than(limit) if limit <= most else withheld("mostly noise")
+
+    if task.events is None:
+        return count(task.records), None
+    most = task.records if task.measure.is_risk else math.inf
+    return count(task.records), count(task.events, most)
 
 
 def fewer_than(limit: int) -> Cell:
@@ -50,7 +72,9 @@ def result(key: str, estimated: Estimate | None, digits: int = 2, sign: str = ""
     """The figure that `key` names, or why it is withheld."""
     if informative(estimated, key):
         return estimate(estimated, digits, sign)
-    return withheld("mostly noise" if estimated or current.get().noisy else "too few")
+    if current.get().noisy:
+        return withheld("mostly noise")
+    return withheld("too imprecise" if estimated else "too few")
 
 
 def slope(task: Performance) -> Cell:

@@ -165,7 +165,7 @@ def test_a_run_with_both_kinds_of_site_reports_the_flow(tables, cohort, left, tm
     assert "is under observation on its date" in text
     assert "that of their first condition record with concept 100 or a descendant" in text
     assert "bleed was the first condition record with concept 600" in text
-    assert "Every record in the sites' tables was included" not in text
+    assert "All records supplied were included" not in text
 
 
 def test_a_flow_stored_without_the_entry_rules_keeps_its_labels():

@@ -82,8 +82,8 @@ def test_every_figure_describes_the_public_model(tmp_path):
             ),
         }
         parts = {
-            ("by_subgroup", "sex male", "AUC for ill"): table.sex == "male",
-            ("by_subgroup", "age under 50", "AUC for ill"): table.age.astype(int) < 50,
+            ("by_subgroup", "sex: male", "AUC for ill"): table.sex == "male",
+            ("by_subgroup", "age: under 50", "AUC for ill"): table.age.astype(int) < 50,
             ("by_environment", "south", "AUC for ill"): table.site >= "c",
             ("by_site_ill_auc", "b", "AUC"): table.site == "b",
         }
@@ -145,7 +145,7 @@ def test_the_checklist_has_every_item_in_order(mixed_folder):
 @pytest.mark.parametrize(
     ("method", "settings", "said"),
     [
-        ("joint", {}, "Numbers entered as penalised linear splines"),
+        ("joint", {}, "Continuous predictors entered as penalised linear splines"),
         ("logistic", {"site_intercepts": False, "ridge": 2}, "all sites, and a ridge penalty of 2"),
         ("hier-pop", {"coupling": 0.5}, "The coupling was fixed at 0.5"),
         ("low-rank-auc", {}, "The ridge was chosen by marginal likelihood"),
@@ -227,10 +227,10 @@ def test_an_auc_from_18_events_is_withheld_and_sways_no_mean(tmp_path):
     assert run.summary.auc == run.summary.performance["ill"].auc.value
     line = exhibit(tmp_path, "discrimination_auc").set_index("Outcome").loc["rare"]
     assert np.isnan(line.AUC)
-    assert line["AUC (withheld)"] == "mostly noise"
+    assert line["AUC (withheld)"] == "too imprecise"
     assert "AUC for rare" not in exhibit(tmp_path, "by_subgroup")
     assert not (tmp_path / "coordinator/report_files/curves_rare.svg").exists()
-    assert "would be mostly noise: rare" in page_of(tmp_path).text
+    assert "would be too imprecise: rare" in page_of(tmp_path).text
 
 
 def test_chance_alone_rarely_makes_a_finding():

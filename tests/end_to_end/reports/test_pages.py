@@ -16,6 +16,7 @@ import fedgrove
 from cohorts import mixed_study, mixed_table, small_study, small_table
 from consortium import Consortium
 from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
+from printed_totals import Reader
 
 AXE = Path(sys.prefix, "node_modules/axe-core/axe.min.js")
 LONG = "Universitätsklinikum_" + "Wiederaufnahme" * 5
@@ -148,6 +149,14 @@ def test_each_section_opens_with_its_conclusion_and_each_link_has_its_place(repo
     assert len(places) == len(set(places))
     assert set(re.findall('href="#([^"]+)"', html)) <= set(places)
     assert not re.findall(r"[a-z)]\.[A-Z][a-z ]", html.split("<body>")[1]), "sentences run together"
+
+
+@pytest.mark.parametrize("way", [way for way in EACH_WAY if not way.endswith("site")])
+def test_no_part_exceeds_its_total_and_each_headline_is_in_its_table(request, way):
+    how, kind = way.split()
+    reader = Reader(request.getfixturevalue(how)[kind] / "report.html")
+    assert reader.check() == []
+    assert reader.compared["events"]
 
 
 def test_the_console_has_no_message(opened):

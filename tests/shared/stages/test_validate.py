@@ -237,7 +237,9 @@ def test_each_sites_figures_and_their_summary(run, tmp_path):
     np.testing.assert_allclose(funnel["size"], expected, rtol=0.05)
     np.testing.assert_allclose(funnel.value, observed / expected, atol=0.015)
     assert funnel.place.iloc[0] == "below 99.8%"
-    assert "<li>ill: a" in (tmp_path / "out/coordinator/report.html").read_text("utf-8")
+    differences = pd.read_csv(tmp_path / "out/coordinator/report_files/by_site_differences.csv")
+    miscalibrated = differences.query("Group == 'ill' and Figure == 'Observed ÷ expected'")
+    assert miscalibrated.Site.iloc[0] == "a"
 
 
 def test_training_reports_show_the_sites_and_the_flow(run, folder):
