@@ -25,6 +25,7 @@ from fedgrove.commands import (
     site,
     validate,
 )
+from fedgrove_shared.allocator import reuse_freed_memory
 from fedgrove_shared.errors import UserError
 
 app = typer.Typer(
@@ -84,6 +85,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if {"serve", "console", "--console"}.isdisjoint(sys.argv[2:]):
         gc.set_threshold(500_000)  # a short command makes many objects, and little garbage
+        reuse_freed_memory()
     try:
         app(prog_name="fedgrove")
     except UserError as error:

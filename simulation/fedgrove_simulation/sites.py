@@ -64,6 +64,10 @@ class SimulatedSites:
     def __contains__(self, site: str) -> bool:
         return site in self._rows
 
+    @property
+    def row_count(self) -> int:
+        return sum(len(rows) for rows in self._rows.values())
+
     def respond(self, site: str, request: bytes) -> Answer:
         return respond(request, lambda _: self._run_at(site), read=_read)
 

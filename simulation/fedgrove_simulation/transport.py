@@ -14,11 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import loky
+import pyarrow
 from threadpoolctl import threadpool_limits
 
+from fedgrove_shared.allocator import reuse_freed_memory
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.protocol.transport import Answer
 from fedgrove_simulation.sites import LastStep, SimulatedSites
@@ -62,11 +64,19 @@ def shares(sizes: Mapping[str, int]) -> list[list[str]]:
     return sites
 
 
+class _Job(NamedTuple):
+    sites: SimulatedSites
+    last_step: LastStep[Any]
+    share: float
+    """The worker has this share of the rows, and so may use this share of the threads."""
+
+
 class Workers(Generic[T]):
     """They live as long as the `with` block."""
 
     def __init__(self, shared_out: Sequence[SimulatedSites], last_step: LastStep[T]) -> None:
-        self._jobs = [(sites, last_step) for sites in shared_out]
+        rows = max(sum(sites.row_count for sites in shared_out), 1)
+        self._jobs = [_Job(sites, last_step, sites.row_count / rows) for sites in shared_out]
         self._pipes: dict[Any, SimulatedSites] = {}
 
     def __enter__(self) -> Self:
@@ -74,7 +84,7 @@ class Workers(Generic[T]):
         with ExitStack() as ending, _noticing_losses():
             for job in self._jobs:
                 ours, theirs = context.Pipe()
-                self._pipes[ending.enter_context(ours)] = job[0]
+                self._pipes[ending.enter_context(ours)] = job.sites
                 arguments = theirs, ours, job if FORKS else None
                 process = context.Process(target=_work, args=arguments, daemon=True)
                 process.start()
@@ -129,15 +139,15 @@ def _noticing_losses() -> Iterator[None]:
         raise UserError("A worker process was killed, perhaps for lack of memory.") from None
 
 
-def _work(
-    pipe: Connection, parents_end: Connection, job: tuple[SimulatedSites, LastStep[Any]] | None
-) -> None:
+def _work(pipe: Connection, parents_end: Connection, job: _Job | None) -> None:
     parents_end.close()  # or the pipe would stay open, and the worker alive, after a killed parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # whatever handler a fork inherited
     gc.freeze()  # a collection would copy every page that a fork shares
+    reuse_freed_memory()
     with suppress(EOFError, ConnectionError):
-        sites, last_step = job or pipe.recv()
+        sites, last_step, share = job or pipe.recv()
+        pyarrow.set_cpu_count(max(round(share * pyarrow.cpu_count()), 1))
         threadpool_limits(1, user_api="blas")
         while not sites.deliveries and (order := pipe.recv()):
             request, asked = order
