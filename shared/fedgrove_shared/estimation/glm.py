@@ -91,12 +91,13 @@ class Glm:
         The unknowns are the coefficients over their prior deviations, so a deviation may be 0.
         """
         deviations = np.sqrt(variances)
-        weights = used[..., None] * self.weights[:, None]
-        labels = self.labels[:, None]
+        weights = _rows_adjacent(used[..., None] * self.weights[:, None])
+        labels = _rows_adjacent(self.labels[:, None])
+        offset = _rows_adjacent(self.offset[:, None])
         likelihood = self.likelihood
 
         def expand(point: Floats) -> Expansion:
-            linear = self.offset[:, None] + self._scores(deviations * point)
+            linear = offset + self._scores(deviations * point)
             mean = likelihood.mean(linear)
             log_likelihoods = labels * linear - likelihood.cumulant(linear)
             return Expansion(
@@ -134,8 +135,8 @@ class Glm:
         )
 
     def _scores(self, weights: Floats) -> Floats:
-        flat: Floats = self._x @ weights.reshape(-1, weights.shape[-1]).T.astype(self._x.dtype)
-        return flat.reshape(len(flat), *weights.shape[:-1])
+        flat: Floats = weights.reshape(-1, weights.shape[-1]).astype(self._x.dtype) @ self._x.T
+        return flat.T.reshape(len(self.x), *weights.shape[:-1])
 
     @cached_property
     def _x(self) -> Floats:
@@ -144,6 +145,11 @@ class Glm:
     @cached_property
     def _squares(self) -> Floats:
         return self._x**2
+
+
+def _rows_adjacent(array: Floats) -> Floats:
+    """Return rows × … as `Glm._scores` lays it out, so that NumPy's inner loops are long."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 0, -1)), -1, 0)
 
 
 def _sums(by_row: Floats, x: Floats) -> Floats:

@@ -194,7 +194,7 @@ class Mixed(Likelihood):
     def _by_family(
         self, function_of: Callable[[Likelihood], Callable[[Floats], Floats]], values: Floats
     ) -> Floats:
-        results = np.empty(values.shape)
+        results = np.empty_like(values, float)
         for family in set(self.families):
             tasks = [other == family for other in self.families]
             results[..., tasks] = function_of(family)(values[..., tasks])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgrove_shared.arrays import Floats
 
-BLOCK_ROWS = 512
+CACHED_ENTRIES = 2**16
 
 
 def rowwise(rows: Floats, matrix: Floats) -> Floats:
@@ -18,13 +18,25 @@ def rowwise(rows: Floats, matrix: Floats) -> Floats:
     Both factors are first rounded to whole numbers that are small enough for every sum to be exact
     (Ozaki and others, 2012).
     """
+    if rows.shape[1] != len(matrix):
+        raise ValueError(f"cannot multiply the shapes {rows.shape} and {matrix.shape}")
     bits = (53 - rows.shape[1].bit_length()) // 2
-    right, right_unit = _whole(matrix, bits, 0)
-    product = np.empty((len(rows), matrix.shape[1]))
-    for start in range(0, len(rows) + 1, BLOCK_ROWS):  # even with no rows, a wrong shape raises
-        left, left_unit = _whole(rows[start : start + BLOCK_ROWS], bits, 1)
-        product[start : start + BLOCK_ROWS] = left @ right * left_unit * right_unit
-    return product
+    left = np.ascontiguousarray(rows.T)  # NumPy is quickest with the long axis last
+    left_unit = _unit(left, bits)
+    left_scale = 1 / left_unit
+    right_unit = _unit(matrix, bits)
+    right = _whole(matrix, 1 / right_unit).T
+
+    # Exact sums may be taken in parts. A part stays in the processor's cache while it is rounded,
+    # which repays adding it to the product only if it is the larger of the two.
+    size = max(CACHED_ENTRIES // max(len(rows), 1), 2 * len(right), 1)
+    product: Floats = right[:, :size] @ _whole(left[:size], left_scale)
+    for start in range(size, len(left), size):
+        part = slice(start, start + size)
+        product += right[:, part] @ _whole(left[part], left_scale)
+    product *= left_unit
+    product *= right_unit[:, None]
+    return product.T
 
 
 def row_sums(rows: Floats) -> Floats:
@@ -50,11 +62,13 @@ def _folded(columns: Floats) -> Floats:
     return total
 
 
-def _whole(values: Floats, bits: int, axis: int) -> tuple[Floats, Floats]:
-    largest = np.maximum(
-        values.max(axis, keepdims=True, initial=1e-200), -values.min(axis, keepdims=True, initial=0)
-    )
+def _unit(columns: Floats, bits: int) -> Floats:
+    """Return for each column a power of two, in which no entry takes more than so many bits."""
+    largest = np.maximum(columns.max(axis=0, initial=1e-200), -columns.min(axis=0, initial=0))
     # Whether an overflow ends as infinity or as NaN would depend on the order of the sum.
-    unit = np.where(np.isfinite(largest), np.ldexp(1.0, np.frexp(largest)[1] - bits), np.nan)
-    scaled = values * (1 / unit)
-    return np.rint(scaled, out=scaled), unit
+    return np.where(np.isfinite(largest), np.ldexp(1.0, np.frexp(largest)[1] - bits), np.nan)
+
+
+def _whole(columns: Floats, scales: Floats) -> Floats:
+    scaled: Floats = columns * scales
+    return np.rint(scaled, out=scaled)

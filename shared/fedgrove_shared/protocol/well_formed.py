@@ -57,9 +57,11 @@ def _leaves(message: Schema) -> Iterator[object]:
     pending: list[object] = [message]
     while pending:
         value = pending.pop()
-        if isinstance(value, float | np.ndarray):
+        if isinstance(value, (str, int)):
+            continue
+        if isinstance(value, (float, np.ndarray)):
             yield value
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)):
             if not _only_finite_floats(value):
                 pending += value
         elif isinstance(value, dict):
