@@ -2,9 +2,11 @@
 
 | Operator | Operands | `value` |
 | --- | --- | --- |
-| `interpolate` | A number | Knots and heights, as 2 × knots. It is flat beyond the outer knots. |
+| `interpolate` | A number | The result for a blank, then the knots, then their heights |
 | `vector` | Any | |
 | `dot` | A step that is a `vector` | A weight for each of its elements |
+
+An interpolation is flat beyond its outer knots.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,11 +29,15 @@ class ArrayTerm(Term):
             return np.array(np.broadcast_arrays(*operands))
         if self.operator == "dot":
             return np.asarray(self.value @ operands[0])
-        return np.asarray(np.interp(operands[0], *self.value))
+        knots, heights = np.split(self.value[1:], 2)
+        known = np.interp(operands[0], knots, heights)
+        return np.asarray(np.where(np.isnan(operands[0]), self.value[0], known))
 
 
-def interpolate(value: Term, knots: Sequence[float], heights: Sequence[float]) -> Term:
-    return ArrayTerm("interpolate", "number", (value,), np.array([knots, heights]))
+def interpolate(
+    value: Term, knots: Sequence[float], heights: Sequence[float], blank: float
+) -> Term:
+    return ArrayTerm("interpolate", "number", (value,), np.array([blank, *knots, *heights]))
 
 
 def vector(elements: Iterable[Term]) -> Term:

@@ -54,6 +54,7 @@ class _Design(ABC):
         self._gains = encoder.product_gains(encoder.products)
         self._column = cache(self._new_column)
         self._member = cache(self._new_member)
+        self._is_in = cache(self._new_test)
 
     @abstractmethod
     def terms(self, constant: float, weights: Floats) -> Iterator[Term | float]:
@@ -65,11 +66,14 @@ class _Design(ABC):
 
     def within(self, group: Group, term: Term) -> Term:
         """Return the term for the group's members, and 0 for others."""
+        return case((self._is_in(group), term), otherwise=0) if group else term
+
+    def _new_test(self, group: Group) -> Term:
         met = [
             total(map(self._member, condition.subgroups)).equals(1 if condition.inside else 0)
             for condition in group
         ]
-        return case((reduce(and_, met), term), otherwise=0) if met else term
+        return reduce(and_, met)
 
     def _new_member(self, group: Subgroup) -> Term:
         value = self._features[group.variable]
@@ -145,5 +149,5 @@ class _ArrayDesign(_Design):
     def _new_column(self, position: int) -> Term:
         column = self._encoder.columns[position]
         value = self._features[column.variable]
-        known = interpolate(value, column.knots, column.heights)
-        return self._program.define("x", case((value.is_null(), column.blank), otherwise=known))
+        term = interpolate(value, column.knots, column.heights, column.blank)
+        return self._program.define("x", term)

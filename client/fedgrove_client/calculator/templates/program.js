@@ -32,7 +32,8 @@ function doubles(text) {
   return new Float64Array(bytes.buffer);
 }
 
-function interpolate(x, knots, heights) {
+function interpolate(x, knots, heights, blank) {
+  if (Number.isNaN(x)) return blank;
   const next = knots.findIndex((knot) => x < knot);
   if (next === 0) return heights[0];
   if (next === -1) return heights[heights.length - 1];
@@ -55,10 +56,10 @@ function compile(term) {
       return (values) => results.get(first(values)) ?? NaN;
     }
     case "interpolate": {
-      const both = doubles(table);
-      const knots = both.subarray(0, both.length / 2);
-      const heights = both.subarray(both.length / 2);
-      return (values) => interpolate(first(values), knots, heights);
+      const [blank, ...points] = doubles(table);
+      const knots = points.slice(0, points.length / 2);
+      const heights = points.slice(points.length / 2);
+      return (values) => interpolate(first(values), knots, heights, blank);
     }
     case "dot": {
       const weights = doubles(table);

@@ -43,7 +43,7 @@ def baseline_table(
             is_used = cell == CELLS - 1 and interval < intervals - 1
             figures.insert(1, nuisance[1, interval, cell] if is_used else None)
         keys.append([tasks[interval], exactly(time)])
-        rows.append([figure and round(float(figure), _HAZARD_DECIMALS) for figure in figures])
+        rows.append([None if x is None else round(float(x), _HAZARD_DECIMALS) for x in figures])
     columns = [
         "Linear predictor",
         f"Time ({outcome.unit or outcome.time})",
