@@ -115,7 +115,7 @@ class Reader:
         ):
             name = row.get("Score") or list(row)[-1]
             cell = row.get("Discrimination") or row[name]
-            if row.get("Records") and first_number(cell) is not None:
+            if row.get("Records") != "" and first_number(cell) is not None:
                 scores.setdefault(name.lower(), {})[row["Outcome"].lower()] = cell
         text = self.text.lower()
         for name, cells in scores.items():
@@ -170,11 +170,18 @@ class Reader:
         self.expect("sites judged", len(shown) == judged <= total, sentence[0], shown)
         for row in self.rows("Performance at each site,"):
             self.at_most("sites judged", row["Sites judged"], str(total))
-        differing = {row["Site"] for row in self.rows("Figures that differ.*, at each site$")}
+        differences = [*self.rows("Figures that differ.*, at each site$")]
         conclusion = re.search('(?s)<h2 id="sites">.*?</div>', self.html)[0]
-        named = re.findall("clearly .*? at (.*?)\\.</b>", conclusion)
-        said = {name for names in named for name in re.split(", | and ", names)}
-        self.expect("sites that differ", said == differing, said, differing)
+        for subject in ("Discrimination", "Calibration"):
+            differing = {
+                row["Site"]
+                for row in differences
+                if row["Figure"].startswith("Observed") == (subject == "Calibration")
+            }
+            named = re.findall(rf"<b>{subject} [^<]*? at (.*?)\.</b>", conclusion)
+            said = {name for names in named for name in re.split(", | and ", names)}
+            agrees = said in (differing, {f"{len(differing)} sites"})
+            self.expect("sites that differ", agrees, said, differing)
 
     def _checklist(self):
         items = {row["Item"]: row for row in self.rows("The items of TRIPOD")}

@@ -40,7 +40,7 @@ def validate(
 ) -> None:
     """Test a frozen model on new patients, before any recalibration."""
     from fedgrove_client.model.files import load_either_model
-    from fedgrove_shared.reporting.titles import title_of
+    from fedgrove_shared.reporting.titles import title_in_sentence
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import validation
 
@@ -59,7 +59,7 @@ def validate(
     worded = replacement or frozen.study
     measures = (part for measure in worded.measures for part in (measure, *measure.horizons))
     titles = {measure.name: measure.title for measure in measures}
-    score = against and title_of(worded, against)
+    score = against and title_in_sentence(worded, against)
     for name, performance in summary.performance.items():
         shown = [
             f"{title} {_text(performance[key])}"

@@ -10,6 +10,8 @@ from fedgrove_shared.stages.method import Fit
 from fedgrove_shared.study.definition import Study
 
 _SETTINGS = {
+    "low_rank": "Low-rank penalty",
+    "ridge": "Ridge penalty",
     "products": "Interactions added",
     "environment nodes": "Weights for each environment",
     "environments spread": "Spread between environments",

@@ -47,7 +47,7 @@ class SiteReview:
 
     def judged_in(self, forest: Forest) -> set[str]:
         """Return the sites that have this figure, in the forest or in a funnel."""
-        funnel = self._funnel_of(forest)
+        funnel = self.funnel_of(forest)
         return {*forest.judged, *(funnel.sites if funnel else ())}
 
     def judged(self, *, by_score: bool) -> set[str]:
@@ -91,7 +91,7 @@ class SiteReview:
         return [
             Difference(site, forest, funnel.sites[site].value)
             for forest in forests
-            if (funnel := self._funnel_of(forest)) and self.summary_of(forest)
+            if (funnel := self.funnel_of(forest))
             for site in funnel.outliers(comparisons)
         ]
 
@@ -100,8 +100,13 @@ class SiteReview:
         has_figures = any(len(self.judged_in(forest)) > 1 for forest in self.forests)
         return SiteEvidence(has_figures, self.is_pooled)
 
-    def _funnel_of(self, forest: Forest) -> FunnelPlot | None:
-        for funnel in self.funnels:
+    def funnels_for(self, task: Performance) -> list[FunnelPlot]:
+        forests = (forest for forest in self.forests if forest.task == task.measure.name)
+        return [funnel for funnel in map(self.funnel_of, forests) if funnel]
+
+    def funnel_of(self, forest: Forest) -> FunnelPlot | None:
+        """Return a forest's funnel, unless the summary at its centre is withheld."""
+        for funnel in self.funnels if self.summary_of(forest) else ():
             measure = funnel.measure
             if (measure.name, measure.in_the_large.key) == (forest.task, forest.figure):
                 return funnel

@@ -95,7 +95,9 @@ def characteristics(study: Study, table: Table1, heading: str) -> Grid:
                 if Line(name, "", keys[0]) in table.overall
             }
         else:
-            each = zip(*(column.levels(name, variable.levels) for column in columns), strict=True)
+            everyone = columns[0].levels(name, variable.levels)
+            parts = (column.levels(name, variable.levels, everyone) for column in columns[1:])
+            each = zip(everyone, *parts, strict=True)
             lines = dict(zip(variable.level_words, map(list, each), strict=True))
         title = row_title(study, tabulated)
         for place, (words, entries) in enumerate(lines.items()):
@@ -136,10 +138,11 @@ class _Shown(NamedTuple):
         line = Line(name, "", "missing")
         return self._count(line, round(_value(self.figures[line])), _value(self.figures[HEADCOUNT]))
 
-    def levels(self, name: str, levels: Sequence[str]) -> list[Cell]:
+    def levels(self, name: str, levels: Sequence[str], within: Sequence[Cell] = ()) -> list[Cell]:
         """They add up to those who have a value, since it is their running total that is rounded.
 
-        A share is given only if the counts that are shown give its denominator.
+        A share is given only if the counts that are shown give its denominator. A part of the
+        people is given everyone's cells, to stay `within`.
         """
         lines = [Line(name, level, "count") for level in levels]
         figures = [self.figures[line] for line in lines]
@@ -153,6 +156,8 @@ class _Shown(NamedTuple):
             counts *= max(round(everyone.value) - round(blanks.value), 0) / among
             among *= bool(everyone.low)
         whole = np.diff(np.round(counts.cumsum()), prepend=0).astype(int).tolist()
+        if self.kind == "noisy" and within and all(cell.value is not None for cell in within):
+            whole = _kept_within(whole, [int(cell.value or 0) for cell in within])
         return [self._count(line, count, among) for line, count in zip(lines, whole, strict=True)]
 
     def summary(self, overall: Column, name: str, *keys: str) -> Cell:
@@ -211,6 +216,17 @@ def _columns(table: Table1, heading: str) -> list[_Shown]:
     columns = {(heading, name): column for name, column in table.groups.get(heading, {}).items()}
     columns = {EVERYONE: table.overall} | columns
     return [_Shown(column, table.small.get(key, ()), table.kind) for key, column in columns.items()]
+
+
+def _kept_within(counts: Sequence[int], limits: Sequence[int]) -> list[int]:
+    """Return the counts, with none left above its limit by rounding.
+
+    The surplus goes to the level with the most room, so that they still add up.
+    """
+    kept = np.minimum(counts, limits)
+    room = np.array(limits) - kept
+    kept[room.argmax()] += min(sum(counts) - kept.sum(), room.max())
+    return [int(count) for count in kept]
 
 
 def _spreads(overall: Column, name: str) -> Iterator[float]:

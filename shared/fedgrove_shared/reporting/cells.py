@@ -77,11 +77,6 @@ def number(value: float, digits: int = 3, sign: str = "") -> str:
     return f"{value:{sign}z.{digits}f}".replace("-", "−")
 
 
-def to_within(value: float, error: float) -> str:
-    """Return the value with no digit finer than an error of this size warrants."""
-    return f"{round(value, -math.floor(math.log10(error))):z,.12g}".replace("-", "−")
-
-
 def figures(value: float) -> str:
     """Return three significant figures, or three decimals for a ratio that is just over 1."""
     if not _is_ordinary(value):

@@ -8,11 +8,14 @@ import pytest
 
 import fedgrove
 from cohorts import mixed_study, mixed_table, sites_of, small_study, small_table
+from fedgrove_server.reporting.table1 import characteristics
 from fedgrove_server.study_run import run_study
 from fedgrove_shared.files import storage
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.reporting.definitions import outcomes_in_words, rules_in_words
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
 from fedgrove_shared.stages.validate.frozen_model import freeze
+from fedgrove_shared.synopsis.table import HEADCOUNT, Line, Table1, Tabulated
 from fedgrove_simulation.simulate import convene
 from printed_totals import Reader, first_number
 
@@ -202,3 +205,24 @@ def test_the_methods_define_a_time_to_an_event_while_consent_names_its_columns()
         "whose risk was predicted at 14, 90 and 180 days."
     )
     assert {"fu", "died"} <= set(re.findall(r"\w+", study.outcomes["death"].summary))
+
+
+def test_rounding_cannot_give_a_column_more_of_a_level_than_everyone_has():
+    """Of 10.4 without a cough, 10.3 are women. Scaled to the women's 21, they would round to 11."""
+
+    def column(without, with_cough):
+        counts = {
+            HEADCOUNT: without + with_cough,
+            Line("cough", "", "missing"): 0,
+            Line("cough", "no", "count"): without,
+            Line("cough", "yes", "count"): with_cough,
+        }
+        return {line: Estimate(value=n, low=n - 1, high=n + 1) for line, n in counts.items()}
+
+    study = small_study()
+    variables = [Tabulated("cough", study.features["cough"], "cough")]
+    groups = {"sex": {"sex=female": column(10.3, 10.25)}}
+    table = Table1("noisy", "records", variables, column(10.4, 29.6), groups)
+    _, rows = characteristics(study, table, "sex")
+    counts = [[cell.value for cell in row.entries[2:]] for row in rows]
+    assert counts == [[40, 21], [10, 10], [30, 11]]
