@@ -23,6 +23,7 @@ _HEADINGS = {
     "type": r"field type",
     "label": r"field label",
     "choices": r"(select )?choices\b.*",
+    "note": r"field note",
     "validation": r"(text )?validation( type.*)?",
     "minimum": r"(text validation )?min",
     "maximum": r"(text validation )?max",
@@ -44,6 +45,8 @@ class ExportedField(Schema):
     choices: dict[str, str]
     """This gives each code's label, in the form's order."""
     limits: tuple[float | None, float | None]
+    note: str = added_key("")
+    """The hint under a number on its form, which is where REDCap's users put its unit."""
     form: str = added_key("")
     """The instrument that it is on."""
     calculated: bool = added_key(False)
@@ -168,6 +171,7 @@ def _exported_fields(entry: dict[str, str]) -> dict[str, ExportedField]:
         "kind": "identifier" if TRUTH_WORDS.get(fold(entry["identifier"])) else kind,
         "choices": choices,
         "limits": [limit if is_number(limit) else None for limit in limits],
+        "note": plain_text(entry["note"]) if kind == "number" else "",
         "form": entry["form"],
         "calculated": field_type == "calc" or "@calc" in fold(entry["annotation"]),
         "branching": bool(entry["branching"]),

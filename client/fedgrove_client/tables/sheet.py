@@ -71,6 +71,8 @@ class Sheet:
     row_numbers: Ints
     value_labels: dict[int, dict[str, str]] = field(default_factory=dict)
     """SPSS and Stata show these for each of a column's codes."""
+    variable_labels: dict[int, str] = field(default_factory=dict)
+    """SAS, SPSS and Stata show these for a column's name."""
     settled: dict[str, Column] = field(default_factory=dict)
     """By the study's name, cells that replace a column's, and already say what its labels did."""
     decimal_commas: bool = False

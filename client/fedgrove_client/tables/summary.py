@@ -14,6 +14,8 @@ from fedgrove_client.tables import spill
 from fedgrove_client.tables.findings import quoted, some
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
+from fedgrove_shared.spelling import fold_name
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Date, Declared, Number
 
@@ -43,6 +45,9 @@ class VariableSummary:
     """The sites at which every cell is blank."""
     constant_at: dict[str, str] = field(default_factory=dict)
     """The sites that have one value alone, each with that value."""
+    label: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    """These two are the study's words for the variable, and for its levels."""
 
 
 def summarise(study: Study, sites: Mapping[str, Rows]) -> dict[str, VariableSummary]:
@@ -60,6 +65,10 @@ def summarise(study: Study, sites: Mapping[str, Rows]) -> dict[str, VariableSumm
         cells = {site: rows.outcomes[:, position][cohort[site]] for site, rows in sites.items()}
         summaries[name] = _summarise_variable("outcome", outcome, cells)
         spill.release()
+    for family in study.outcomes.values():
+        if isinstance(family, SurvivalOutcome):
+            for name in filter(None, (family.entry, family.time)):
+                summaries[name].unit = summaries[name].unit or family.unit
     inputs = {site: rows.inputs for site, rows in sites.items() if rows.inputs is not None}
     for position, (name, variable) in enumerate(study.inputs.items() if inputs else ()):
         cells = {site: values[:, position][cohort[site]] for site, values in inputs.items()}
@@ -80,7 +89,10 @@ def summary_lines(summaries: Mapping[str, VariableSummary], site_count: int = 1)
             lines.append(stub)
             stub = ""
         start = f"{stub:<{name_width}}  {blanks[name]:>{blank_width}}  "
-        lines += _wrap_phrases(start, value_phrases(summary))
+        first, *others = value_phrases(summary)
+        if summary.label and fold_name(summary.label) != fold_name(name):
+            first = f"{_printable(summary.label)}: {first}"
+        lines += _wrap_phrases(start, [first, *others])
     remarks = [
         line
         for name, summary in summaries.items()
@@ -112,6 +124,7 @@ def _summarise_variable(
     filled = {site: column[~np.isnan(column)] for site, column in cells.items()}
     values = np.concatenate([*filled.values()])
     summary = VariableSummary(role, blank=sum(map(len, cells.values())) - len(values))
+    summary.label = variable.label
     if isinstance(variable, Number | Date):
         summary.unit = variable.unit if isinstance(variable, Number) else None
         summary.is_date = isinstance(variable, Date)
@@ -122,6 +135,7 @@ def _summarise_variable(
     else:
         counts = np.bincount(values.astype(np.int64), minlength=len(variable.levels))
         summary.levels = dict(zip(variable.levels, counts.tolist(), strict=True))
+        summary.labels = variable.labels
     for site, column in filled.items():
         if not len(column):
             summary.empty_at.append(site)
@@ -135,7 +149,9 @@ def _summarise_variable(
 
 def value_phrases(summary: VariableSummary) -> list[str]:
     if summary.levels is not None:
-        return _level_phrases(summary.levels)
+        return _level_phrases(
+            {_with_words(level, summary): count for level, count in summary.levels.items()}
+        )
     if summary.median is None or summary.minimum is None or summary.maximum is None:
         return ["none"]
     unit = f" {_printable(summary.unit)}" if summary.unit else ""
@@ -143,6 +159,11 @@ def value_phrases(summary: VariableSummary) -> list[str]:
         f"median {_figure(summary.median, summary)}{unit}",
         f"from {_figure(summary.minimum, summary)} to {_figure(summary.maximum, summary)}",
     ]
+
+
+def _with_words(level: str, summary: VariableSummary) -> str:
+    """Give a level as a table holds it, and then any words that the study has for it."""
+    return f"{level} = {summary.labels[level]}" if level in summary.labels else level
 
 
 def _level_phrases(counts: dict[str, int]) -> list[str]:

@@ -22,6 +22,7 @@ from fedgrove_client.tables.drafting.wishes import (
     likeliest_wish,
     parse_wish,
 )
+from fedgrove_client.tables.drafting.wording import without_repeated_labels
 from fedgrove_client.tables.findings import Problem, TableError
 from fedgrove_client.tables.headings import words_of
 from fedgrove_client.tables.mapping import SiteMapping, table_name
@@ -126,6 +127,12 @@ class _Drafter:
         used = self._features() | outcomes.read
         codes = {name: guess.codes for name, guess in used.items() if guess.codes}
         assumptions = [*dict.fromkeys(outcomes.assumptions)]
+        for name, outcome in _variables(outcomes.outcomes).items():
+            if outcome.get("good"):
+                assumptions.append(
+                    f"{name!r} is taken to be a good outcome, so reports will speak of its chance. "
+                    "If it is a risk, remove `good = true`. That changes no figure."
+                )
         if "site" not in self._roles and not self._source.path.is_dir():
             assumptions.append(
                 "No column is taken as the site. To simulate, name one with --site, or put each "
@@ -150,14 +157,16 @@ class _Drafter:
     def _study(self) -> Study:
         path = self._source.path
         outcomes = self._outcomes
+        features = _variables(self._features())
+        worded = without_repeated_labels(features | _variables(outcomes.outcomes))
         fields = {
             "name": (path.resolve().name if path.is_dir() else table_name(path)) or "study",
             "columns": self._roles,
-            "features": _variables(self._features()),
+            "features": {name: worded[name] for name in features},
             "inputs": _variables(outcomes.inputs),
             "derived": outcomes.derived,
-            "population": _population(_variables(self._features())),
-            "outcomes": _variables(outcomes.outcomes),
+            "population": _population(features),
+            "outcomes": {name: worded[name] for name in outcomes.outcomes},
             "cohort": {"where": " AND ".join(dict.fromkeys(outcomes.conditions)) or None},
         }
         try:

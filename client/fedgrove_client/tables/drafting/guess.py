@@ -82,8 +82,9 @@ def guess_variable(
     """Guess a column's type. Up to `most_codes` different whole numbers are taken for codes."""
     texts, positions = distinct(column)
     cells = texts[: 10 * MAX_GUESSED_LEVELS].to_pylist()
-    labelled = bool(labels) and all(cell in labels for cell in cells if cell)
-    counts = Counter(dict.fromkeys(labels.values(), ROWS_PER_LEVEL) if labelled else {})
+    labelled = bool(labels) and all(labels.get(cell) for cell in cells if cell)
+    words = filter(None, labels.values()) if labelled else ()
+    counts = Counter(dict.fromkeys(words, ROWS_PER_LEVEL))
     spellings = {fold(label): label for label in counts}
     for cell, count in zip(cells, np.bincount(positions).tolist(), strict=False):
         cell = labels.get(cell, cell) if labelled else cell

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove_client.tables.drafting import layout, status
+from fedgrove_client.tables.drafting import layout, status, wording
 from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_GRADES, Guess
 from fedgrove_client.tables.drafting.hindsight import Ending
 from fedgrove_client.tables.drafting.roles import numbered_within_sites
@@ -65,6 +65,9 @@ class Outcomes:
         elif guess.type == "category":
             ordinal = variable | {"type": "ordinal"}
             self.outcomes[name] = Guess(ordinal, "levels must run from lowest to highest")
+        elif guess.type == "binary":
+            words = wording.event_wording(name, guess, ["yes"])
+            self.outcomes[name] = guess._replace(variable=variable | words)
         else:
             self.outcomes[name] = guess
         if wish.time is None and guess.type == "binary":
@@ -79,7 +82,9 @@ class Outcomes:
         unknown = [level for level in unknown if level not in named]
         if unknown and guess.variable:
             levels = [level for level in guess.levels if level not in unknown]
-            variable = guess.variable | {"levels": levels, "missing": [*guess.missing, *unknown]}
+            labels = wording.level_labels(levels, guess.variable.get("labels", {}))
+            missing = [*guess.missing, *unknown]
+            variable = guess.variable | {"levels": levels, "labels": labels, "missing": missing}
             guess = guess._replace(variable=variable)
         if guess.levels and guess.missing:
             self.assumptions.append(f"In {name!r}, {_either(guess.missing)} is taken as not known.")
@@ -89,7 +94,8 @@ class Outcomes:
         events = self._levels_named(wish, guess) or self._coding(wish, guess).events[0]
         name = self._flag(wish.column, guess, events)
         remark = f"yes where {wish.column!r} is {_either(events)}"
-        self.outcomes[name] = Guess({"type": "binary"}, remark)
+        words = wording.event_wording(wish.column, guess, events)
+        self.outcomes[name] = Guess({"type": "binary", **words}, remark)
         self._note_ending(wish.column, guess, events, None)
 
     def _add_survival(self, wish: Wish, time: str, guess: Guess) -> None:
@@ -126,6 +132,8 @@ class Outcomes:
                 "competing": self._flag(wish.column, guess, others) if others else None,
                 "horizons": _horizons(times[known], earliest),
                 "missing": missing,
+                "unit": wording.time_unit(self.source, time),
+                **wording.event_wording(wish.column, guess, events),
             }
             self.outcomes[event] = Guess(survival, "set the horizons that matter")
             self._note_ending(wish.column, guess, events, times)

@@ -65,6 +65,7 @@ class Source:
         """By heading, why a column cannot be in the study."""
         self._columns: dict[str, Column] = {}
         self._labels: dict[str, dict[str, str]] = {}
+        self._titles: dict[str, list[str]] = {}
         self._join()
 
     def __iter__(self) -> Iterator[str]:
@@ -75,6 +76,12 @@ class Source:
 
     def value_labels(self, name: str) -> dict[str, str]:
         return self._labels[name]
+
+    def variable_labels(self, name: str) -> list[str]:
+        """Give each label that the dictionary or the files have for a column."""
+        if name in self.fields:
+            return [self.fields[name].label]
+        return self._titles[name]
 
     def find(self, wish: str) -> str | None:
         """Give the column with this heading, or else with another spelling of it."""
@@ -114,6 +121,8 @@ class Source:
                 if heading := (name if name in table else spellings.get(fold_name(name))):
                     parts.append((table, heading))
             self._labels[name] = first.value_labels(name)
+            titles = (table.variable_label(heading) for table, heading in parts)
+            self._titles[name] = [*dict.fromkeys(filter(None, titles))]
             if len(parts) < len(self._tables):
                 files = {table.file for table, _ in parts}
                 absent = [quoted(path.name) for path in self._tables if str(path) not in files]

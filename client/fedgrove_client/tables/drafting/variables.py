@@ -7,8 +7,9 @@ from fedgrove_client.tables.dictionary import ExportedField
 from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_CODES, Guess, guess_variable
 from fedgrove_client.tables.drafting.roles import SITE, is_identifier, names_a_record
 from fedgrove_client.tables.drafting.source import Source
-from fedgrove_client.tables.findings import quoted
+from fedgrove_client.tables.drafting.wording import level_labels, worded
 from fedgrove_client.tables.headings import words_of
+from fedgrove_client.tables.parsing.labels import stated_number
 from fedgrove_client.tables.readers import redcap
 
 _PRIVATE = re.compile(
@@ -39,9 +40,7 @@ def guess_column(source: Source, name: str, most_codes: int = MAX_NUMERIC_CODES)
         return Guess(None, "it may be the site, which every row needs. Name it with --site")
     if names_a_record(name) or (not plain and (is_identifier(name) or _PRIVATE.search(words))):
         return Guess(None, "its name suggests an identifier, a date or free text")
-    if guess.variable and field and field.label not in ("", name):
-        guess.variable["label"] = field.label
-    return guess
+    return worded(source, name, guess)
 
 
 def guess_time(source: Source, name: str) -> Guess:
@@ -52,7 +51,14 @@ def guess_time(source: Source, name: str) -> Guess:
 
 def _choice(source: Source, name: str, field: ExportedField) -> Guess:
     cells = set(distinct(source[name]).texts.to_pylist()) - {""}
-    if source.reads_labels or not cells <= field.choices.keys():
-        return Guess({"type": "category", "levels": [*dict.fromkeys(field.choices.values())]})
-    meanings = ", ".join(f"{code} = {quoted(label)}" for code, label in field.choices.items())
-    return Guess({"type": "category", "levels": [*field.choices]}, meanings)
+    words = [*dict.fromkeys(field.choices.values())]
+    can_be_levels = len(words) > 1 and all(words)
+    is_raw = cells <= field.choices.keys()
+    if can_be_levels and (source.reads_labels or not is_raw):
+        return Guess({"type": "category", "levels": words})
+    # A label that is a number could be read in place of its code.
+    if not is_raw or (source.reads_labels and any(map(stated_number, words))):
+        return Guess(None, "the dictionary does not give each of its choices a label of its own")
+    codes = [*field.choices]
+    labels = level_labels(codes, field.choices)
+    return Guess({"type": "category", "levels": codes, "labels": labels})

@@ -121,6 +121,9 @@ class Columns:
     def value_labels(self, name: str) -> dict[str, str]:
         return self.sheet.value_labels.get(self._positions[name], {})
 
+    def variable_label(self, name: str) -> str:
+        return self.sheet.variable_labels.get(self._positions[name], "")
+
     def heading(self, name: str) -> str:
         return self.header[self._positions[name]] if name in self else self._titles.get(name, name)
 

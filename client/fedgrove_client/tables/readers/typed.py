@@ -111,7 +111,10 @@ def _statistical_sheet(path: Path, mapping: SiteMapping, wanted: Wanted) -> Shee
         header.index(name): {str(text_of(code)): label.strip() for code, label in labels.items()}
         for name, labels in about.variable_value_labels.items()
     }
-    sheet = Sheet(header, columns, np.arange(1, len(table) + 1), labels)
+    titles = {
+        header.index(name): title for name, title in about.column_names_to_labels.items() if title
+    }
+    sheet = Sheet(header, columns, np.arange(1, len(table) + 1), labels, titles)
     # This must stop the reading, or one person's cell would change everyone's.
     used = [name for name in impossible if wanted is not None and fold_name(name) in wanted]
     sheet.faults += [(_IMPOSSIBLE_DATE, header.index(name), []) for name in used]
