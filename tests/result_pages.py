@@ -25,7 +25,7 @@ UNITS = {
     "ill": ["Chance (%)", "Difference in chance (percentage points)", "Ratio of chances"],
     "grade": ["Pain ≥ marked", "Common odds ratio", "towards “severe”"],
     "score": ["Mean (kg)", "Mean difference (kg)", " kg (95% CI"],
-    "visits": ["Rate difference (calls per unit of years)", "Rate ratio"],
+    "visits": ["Rate difference (calls per year)", "Rate ratio"],
     "death": ["| 5 months |", "Hazard ratio", "risk of mortality"],
     "relapse": ["| 5 months |", "Cause-specific hazard ratio"],
 }

@@ -1,6 +1,5 @@
 """The files that an `analyse` run leaves."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,8 +36,8 @@ def write_analyses(
     analysed = results[ANALYSED]
     everyone = analysed.table.overall[HEADCOUNT]
     # An earlier synopsis's Table 1 does not count anyone whom the sites have gained since.
-    most = everyone.value if everyone and not plan.synopsis else math.inf
-    findings = [Finding(result, plan.study, most) for result in analysed.results]
+    table = None if plan.synopsis else analysed.table
+    findings = [Finding(result, plan.study, table) for result in analysed.results]
     if analysed.synopsis:
         analysed.synopsis.save(folder / SYNOPSIS_FOLDER)
     write_table(folder / TABLE_FILE, table_lines(analysed.table))

@@ -1,7 +1,7 @@
 """One analysis's result, as the rows of each table."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,9 +24,11 @@ from fedgrove_shared.analysis.results import AnalysisFit, Arms, Headcounts, Resu
 from fedgrove_shared.analysis.terms import design_of
 from fedgrove_shared.metrics.wald import Estimates
 from fedgrove_shared.reporting import titles
+from fedgrove_shared.small_counts import SLACK
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.study.formula import MODEL_NAMES
 from fedgrove_shared.study.protocol import ParsedAnalysis
+from fedgrove_shared.synopsis.table import HEADCOUNT, Column, Table1
 
 NO_RESULT = "no result: analyses.csv says why"
 
@@ -35,8 +37,8 @@ NO_RESULT = "no result: analyses.csv says why"
 class Finding:
     result: Result
     study: Study
-    everyone: float = math.inf
-    """This is Table 1's number of people, if that is known and describes the same run."""
+    table: Table1 | None = None
+    """This is Table 1, if it describes the same run. No count on the page may pass its own."""
 
     @property
     def analysis(self) -> ParsedAnalysis:
@@ -59,7 +61,9 @@ class Finding:
         """Return the counts for the page. None passes the one that it is a part of."""
         assert self.fit
         counts = self.fit.counts
-        eligible = round(min(counts.eligible, self.everyone))
+        eligible = round(
+            min(counts.eligible, _headcount(self.table.overall if self.table else None))
+        )
         analysed = min(round(counts.analysed), eligible)
         events = None if counts.events is None else min(round(counts.events), analysed)
         return Headcounts(eligible, analysed, events, min(round(counts.incomplete), analysed))
@@ -187,7 +191,14 @@ class Finding:
 
     @property
     def curve_set(self) -> CurveSet:
-        return CurveSet(self.study, self.analysis.formula.outcome, self.curves)
+        """Return the curves for the page, where rounding or noise must not outnumber an arm."""
+        effect = str(self.analysis.declared.effect)
+        columns = self.table.groups.get(effect, {}) if self.table else {}
+        curves = []
+        for arm, curve in zip(self.analysis.arms, self.curves, strict=True):
+            most = _headcount(columns.get(f"{effect}={arm}"))
+            curves.append(replace(curve, at_risk=np.minimum(curve.at_risk, most)))
+        return CurveSet(self.study, self.analysis.formula.outcome, curves)
 
     def site_listings(self) -> list[Listing]:
         """Return a table of the sites' effects for each arm but the first."""
@@ -217,6 +228,12 @@ class Finding:
     def heterogeneity(self) -> list[Line]:
         effects = self.fit.sites if self.fit else []
         return heterogeneity_lines(self.analysis, self.model.ratio, effects)
+
+
+def _headcount(column: Column | None) -> float:
+    """Return the whole people in a column of Table 1. One that is hidden sets no limit."""
+    people = column[HEADCOUNT] if column else None
+    return math.inf if people is None else math.floor(people.value + SLACK)
 
 
 def _by_arm(task: str, arms: Arms) -> ByArm:

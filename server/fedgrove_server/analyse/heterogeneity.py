@@ -44,7 +44,7 @@ def heterogeneity_lines(
         variances = np.array([estimate.error**2 for estimate in estimates if estimate.error])
         keys = ("value", "low", "high", "prediction_low", "prediction_high")
         figures: Line = dict.fromkeys((*keys, "tau_squared", "q", "p_value"))
-        note = f"not estimable: fewer than {MIN_STUDIES} sites compare these arms"
+        note = f"not estimable: fewer than {MIN_STUDIES} sites have an estimate"
         if len(values) >= MIN_STUDIES:
             pooled = random_effects(values, variances)
             margins = np.array([pooled.margin, pooled.prediction_margin])

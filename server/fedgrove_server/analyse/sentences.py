@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedgrove_server.analyse.findings import Finding
 from fedgrove_server.explore import statements, vocabulary
-from fedgrove_server.explore.figures import lacking_words, p_words
+from fedgrove_server.explore.figures import p_words
 from fedgrove_server.explore.inference import Line
 from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.reporting.cells import alike, figures
@@ -22,7 +22,8 @@ def results(finding: Finding, unit: str) -> Iterator[str]:
     yield from statements.results(finding.account)
     yield from _last_horizon(finding)
     for pooled in finding.heterogeneity:
-        yield _between_sites(finding, pooled)
+        if pooled["value"] is not None:
+            yield _between_sites(finding, pooled)
 
 
 def _people(finding: Finding, unit: str) -> str:
@@ -66,9 +67,6 @@ def _between_sites(finding: Finding, pooled: Line) -> str:
     arms = vocabulary.level_phrase(
         finding.study, effect, str(pooled["level"]), str(pooled["reference"])
     )
-    if pooled["value"] is None:
-        lacking = lacking_words(str(pooled["note"]))
-        return f"The variation between sites in the {measure.name} {arms} was {lacking}."
     keys = ("value", "prediction_low", "prediction_high", "tau_squared", "p_value")
     mean, least, most, variance, p_value = (float(pooled[key] or 0) for key in keys)
     _, low, high = alike(mean, least, most, is_ratio=measure.is_ratio)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from fedgrove_server.explore import vocabulary
@@ -118,8 +119,11 @@ class Account:
 
     def effect_listing(self) -> Listing:
         """Return each arm's standardised mean and each contrast, for everyone."""
-        entries = []
+        lines_by_measure: dict[tuple[object, object], list[Line]] = {}
         for line in self.overall:
+            lines_by_measure.setdefault((line["task"], line["measure"]), []).append(line)
+        entries = []
+        for line in chain.from_iterable(lines_by_measure.values()):
             figure = self.figure(line)
             names = (figure.measure.heading, self.arm_words(line))
             entries.append(Entry(names, figure, self._task_title(line)))
@@ -188,11 +192,11 @@ class Account:
 
     def _ratio_remarks(self) -> list[str]:
         """Explain the regression's own ratio, if that is reported as the effect."""
-        if self.contrast_measures[0] != self.fitted.ratio:
-            return []
-        remark = f"The {self.own_measure.name} is between people who are otherwise alike."
         effect = str(self.effect)
         others = set(self.formula.variables) - {effect}
+        if self.contrast_measures[0] != self.fitted.ratio or not others:
+            return []
+        remark = f"The {self.own_measure.name} is between people who are otherwise alike."
         if any(self.formula.crosses(effect, other) for other in others):
             remark += " Where it varies among them, its geometric mean is given."
         return [remark]

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 
 from fedgrove_server.explore import vocabulary
 from fedgrove_server.explore.inference import Line
-from fedgrove_shared.amounts import with_unit
+from fedgrove_shared.amounts import singular, with_unit
 from fedgrove_shared.reporting import cells, titles
 from fedgrove_shared.study.definition import Study
 
+PER_CENT = 100
 POINTS = "percentage points"
 
 
@@ -45,10 +46,12 @@ def measure_of(study: Study, outcome_name: str, key: str) -> Measure:
     if key.endswith("_ratio"):
         return Measure(name, is_ratio=True)
     if key.startswith("risk"):
-        return Measure(name, "%" if key == "risk" else POINTS, factor=100)
+        return Measure(name, "%" if key == "risk" else POINTS, factor=PER_CENT)
     unit = titles.unit_of(study, outcome_name)
     if outcome.type == "count" and outcome.exposure:
-        unit = f"{unit or 'events'} per unit of {vocabulary.phrase(study, outcome.exposure)}"
+        exposure = vocabulary.phrase(study, outcome.exposure)
+        one = singular(exposure) if singular(exposure) != exposure else f"unit of {exposure}"
+        unit = f"{unit or 'events'} per {one}"
     if unit == "%" and key.endswith("_difference"):
         unit = POINTS
     return Measure(name, unit)
@@ -82,16 +85,23 @@ class Figure(NamedTuple):
     @property
     def texts(self) -> list[str]:
         """Return the `ends`, all with the same decimals."""
-        return cells.alike(*self.ends, is_ratio=self.measure.is_ratio) if self.ends else []
+        if self.ends is None:
+            return []
+        texts = cells.alike(*self.ends, is_ratio=self.measure.is_ratio)
+        if self.measure.factor == PER_CENT and "." not in texts[0]:
+            # Percentages are read beside one another, and a paper gives them all a decimal.
+            return [cells.number(end, 1) for end in self.ends]
+        return texts
 
     @property
     def cell(self) -> cells.Cell:
         if self.ends is None:
             return cells.withheld("no figure")
-        cell = cells.interval(*self.ends, is_ratio=self.measure.is_ratio)
-        if self.note:
-            cell.html += " <small>unsure</small>"
-        return cell
+        middle, least, most = self.texts
+        value, low, high = self.ends
+        remark = ", unsure" if self.note else ""
+        html = f"<b>{middle}</b> <small>({least} to {most}){remark}</small>"
+        return cells.Cell(html, {"": value, "low": low, "high": high}, len(f"({least} {most})"))
 
     @property
     def words(self) -> str:

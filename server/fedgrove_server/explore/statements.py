@@ -53,7 +53,7 @@ def assumptions(account: Account) -> Iterator[str]:
         yield "The odds ratio was taken to be the same at every level of the outcome."
     if outcome.type == "count" and outcome.exposure:
         exposure = vocabulary.phrase(account.study, outcome.exposure)
-        yield f"The logarithm of {exposure} was the offset."
+        yield f"The offset was the logarithm of the exposure ({exposure})."
     if outcome.type == "survival":
         yield "Hazards were taken to be proportional over the whole of follow-up."
         if outcome.competing:

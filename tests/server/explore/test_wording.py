@@ -146,6 +146,10 @@ def test_analyse_speaks_in_words_and_units_for_every_outcome(tmp_path):
     texts = sections(folder)
     for number, outcome in enumerate(STUDY.outcomes, start=1):
         require_words(texts[f"analysis-{number}"], outcome)
+    arms = hospitals(907).treated.value_counts(sort=False).sort_index()
+    at_start = re.findall(r"\| 0 months \| (\d+)", texts["analysis-5"])
+    assert (paper.curves.query("analysis == 'a4' and time == 0").at_risk > arms.values).any()
+    assert (np.array(at_start, int) <= arms).all()
     markup = (folder / "report.html").read_text(encoding="utf-8")
     assert "<b>nodal" not in markup
     assert ">Time (months)<" in markup
