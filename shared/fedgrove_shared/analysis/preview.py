@@ -29,6 +29,7 @@ from fedgrove_shared.methods.regression.exact import ROUGH
 from fedgrove_shared.methods.regression.noisy.reference import ROWS, Reference
 from fedgrove_shared.methods.regression.noisy.rounds import Start
 from fedgrove_shared.privacy.statistic import Total
+from fedgrove_shared.reporting.titles import title_in_sentence
 from fedgrove_shared.stages.describe.site import class_counts, shares_of_span
 from fedgrove_shared.stages.site_data import Sample
 from fedgrove_shared.study.definition import Study
@@ -67,9 +68,10 @@ class Preview:
         rows = only_needed(analysis, study, drawn).where(chosen)
         people = per_row * len(rows)
         if min(people, len(rows)) < max(MIN_COUNT, CLEAR * noise):
+            outcome = title_in_sentence(study, analysis.formula.outcome)
             raise NoResultError(
-                f"Too few people have {analysis.formula.outcome} and all else that the analysis "
-                "needs, beside the noise."
+                f"Too few people have a record of {outcome}, and all else that the analysis needs, "
+                "beside the noise."
             )
         features = {name: rows.columns[name] for name in analysis.features}
         cuts = _cuts(analysis, study, rows, max(MIN_COUNT, noise) / per_row)
@@ -216,5 +218,6 @@ def _cuts(analysis: ParsedAnalysis, study: Study, rows: NamedRows, least: float)
         in_class += count
         left -= count
     if not cuts:
-        raise NoResultError(f"Too few people differ from the rest in {outcome}, beside the noise.")
+        words = title_in_sentence(study, outcome)
+        raise NoResultError(f"Too few people differ from the rest in {words}, beside the noise.")
     return tuple(cuts)

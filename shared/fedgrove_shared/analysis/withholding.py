@@ -12,6 +12,7 @@ from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.formula_design import Coefficient
 from fedgrove_shared.limits import MIN_COUNT, ROWS_PER_TERM
 from fedgrove_shared.methods.regression.coefficients import Status
+from fedgrove_shared.reporting.titles import title_in_sentence
 from fedgrove_shared.small_counts import SLACK, is_small
 from fedgrove_shared.study.definition import Study
 
@@ -62,11 +63,13 @@ def _near(overlaps: Floats, new: int, earlier: dict[int, str]) -> list[str] | No
 
 
 def require_enough_people(census: Census) -> None:
-    outcome = census.analysis.formula.outcome
-    kind = census.study.outcomes[outcome].type
+    name = census.analysis.formula.outcome
+    outcome = title_in_sentence(census.study, name)
+    kind = census.study.outcomes[name].type
     if census.people < MIN_COUNT:
         raise NoResultError(
-            f"Fewer than {MIN_COUNT} people have {outcome} and all else that the analysis needs."
+            f"Fewer than {MIN_COUNT} people have a record of {outcome}, and all else that the "
+            "analysis needs."
         )
     if kind in ("binary", "ordinal") and census.people - census.outcome_levels.max() < MIN_COUNT:
         raise NoResultError(f"Fewer than {MIN_COUNT} people differ from the rest in {outcome}.")
