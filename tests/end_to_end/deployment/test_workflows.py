@@ -1,6 +1,7 @@
 """`describe`, `validate` and `analyse` between deployed sites, with their ledgers and masks."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -130,6 +131,7 @@ def test_a_protocol_has_one_approval_and_runs_by_files_as_in_simulation(idle, tm
     simulated = fedgrove.analyse(study, pooled(idle))
     require_a_sound_protocol(run.results)
     assert "“age” is age on arrival in years" in page_text(run.results)
+    assert re.search(r"\| Age on arrival \| [\d.]+ vs [\d.]+ years", page_text(run.results))
     for name in ("coefficients", "effects", "subgroups"):
         found = pd.read_csv(run.results / f"{name}.csv")
         assert found.high.notna().any()
