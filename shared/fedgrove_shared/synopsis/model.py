@@ -14,7 +14,9 @@ the sums, but still confounds the others. If it did not, an association would ha
 with a confounder held fixed and with it blank, and would be only partly adjusted.
 """
 
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -28,6 +30,7 @@ from fedgrove_shared.synopsis.products import CONSTANT, Block
 
 Singles = NDArray[np.float32]
 BATCH = 4096
+SUMS_IN_PART = 384
 MAX_GROWTH = 2
 """Drawing rows afresh may multiply a cell's people by so much, and add one more."""
 MAX_SCALINGS = 10
@@ -60,12 +63,22 @@ class Evaluated(NamedTuple):
         return (self.terms.T @ step.astype(np.float32)).astype(np.float64)
 
     def jacobian(self, weights: Floats) -> Floats:
-        """Return the derivative of each sum in each entry of θ."""
+        """Return the derivative of each sum in each entry of θ.
+
+        This is most of a fit's work, so the sums are shared among the cores. They are cut in the
+        same way on any machine, so the number of cores cannot change the result.
+        """
         jacobian = np.zeros((len(self.terms), len(self.terms)))
-        for start in range(0, len(weights), BATCH):
-            rows = slice(start, start + BATCH)
-            weighted = self.summands[:, rows] * weights[rows].astype(np.float32)
-            jacobian += weighted @ self.terms[:, rows].T
+
+        def fill(first_sum: int) -> None:
+            sums = slice(first_sum, first_sum + SUMS_IN_PART)
+            for start in range(0, len(weights), BATCH):
+                rows = slice(start, start + BATCH)
+                weighted = self.summands[sums, rows] * weights[rows].astype(np.float32)
+                jacobian[sums] += weighted @ self.terms[:, rows].T
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(fill, range(0, len(jacobian), SUMS_IN_PART)))
         return jacobian
 
     def monte_carlo_variances(self, weights: Floats) -> Floats:
