@@ -151,13 +151,16 @@ def main():
                 sites=[*CoordinatorDirectory(folder / "hub").sites()],
             )
             pages.report(["/propose/cost", "/runs/chest-1", f"/runs/{run}", f"/runs/{run}/drop"])
+            pages.report([f"/runs/{run}/exchange", "/runs/chest-1/results/report.html"])
             with ConsoleProcess("site", folder / "east") as site:
                 pages = Pages(site.address())
                 print("A site")
                 pages.report(["/", "/peers", "/budget", "/sent", "/tables", "/connection"])
+                pages.report(["/exchange"])
                 pages.post(f"/runs/{run}/check")
-                steps = ("", "/print", "/table", "/columns", "/codes", "/check")
-                pages.report(["/runs/chest-1", *(f"/runs/{run}{step}" for step in steps)])
+                steps = ("", "/print", "/table", "/columns", "/codes", "/mapping", "/check")
+                pages.report(f"/runs/{run}{step}" for step in steps)
+                pages.report(f"/runs/chest-1{page}" for page in ("", "/terms", "/sent"))
                 beside_a_large_check(pages, folder, run, options.rows)
 
 

@@ -3,6 +3,7 @@
     python benchmarks/peers/environment.py ~/peers
     python benchmarks/speed.py studies --peers ~/peers
     python benchmarks/speed.py commands --rows 100 100000
+    python benchmarks/speed.py commands --rows 1000000 --only compare explain
 
 The real studies and `pooled.py` come from $FEDGROVE_SHARED. A cell that cannot be measured says
 why, and the others still run. With $FEDGROVE_CLOCK set to `cpu`, as on a busy machine, the times
@@ -50,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--peers", type=Path, default=os.environ.get("FEDGROVE_PEERS", "peers"), metavar="FOLDER")
     add("--repeats", type=int, default=3, help="for the real studies, whose median is shown")
     add("--rows", type=int, nargs="+", help="in place of the table's own sizes")
-    add("--only", nargs="+", metavar="NAME", help="just these studies, or kinds of growth")
+    add("--only", nargs="+", metavar="NAME", help="just these studies, commands or kinds of growth")
     return parser.parse_args()
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from speed_cohort import EFFECT, FORMULA
 from speed_process import CPU_TIME
 
 import fedgrove
@@ -28,8 +29,15 @@ def main(study_file: Path, table_file: Path) -> None:
     table, out = pd.read_csv(table_file, engine="pyarrow"), study_file.parent
     alone = table.drop(columns="site")
     study = timed("load_study", lambda: fedgrove.load_study(study_file))
-    timed("describe", lambda: fedgrove.describe(study, table))
-    run = timed("simulate", lambda: fedgrove.simulate(study, table))
+    timed("describe", lambda: fedgrove.describe(study, table, out / "described"))
+    synopsis = timed("load_synopsis", lambda: fedgrove.load_synopsis(out / "described"))
+    timed("explore", lambda: fedgrove.explore(synopsis, FORMULA, effect=EFFECT))
+    timed("synthesise", lambda: fedgrove.synthesise(synopsis, rows=len(table)))
+    timed("forecast", lambda: fedgrove.forecast(synopsis, rehearsals=1))
+    timed("analyse", lambda: fedgrove.analyse(study, table))
+    timed("simulate", lambda: fedgrove.simulate(study, table, out / "run"))
+    run = timed("load_run", lambda: fedgrove.load_run(out / "run"))
+    timed("Run._repr_html_", run._repr_html_)
     timed("validate", lambda: fedgrove.validate(run, table))
     model = timed("adapt", lambda: fedgrove.adapt(run, alone))
     timed("export", lambda: fedgrove.export(model, out / "risk.sql", format="sql"))

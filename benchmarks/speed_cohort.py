@@ -17,6 +17,8 @@ OTHER_OUTCOMES = {
     "score": {"type": "number", "range": [-20, 20]},
     "death": {"type": "survival", "time": "days", "event": "died", "horizons": [90, 180]},
 }
+FORMULA = "event0 ~ binary1 + binary2 + kind0"
+EFFECT = "binary1"
 
 
 def site_names(sites: int) -> list[str]:
@@ -45,6 +47,7 @@ def study_of(sites: int, events: int, every_type: bool) -> Study:
                 **{f"event{i}": {"type": "binary"} for i in range(events)},
                 **(OTHER_OUTCOMES if every_type else {}),
             },
+            "analysis": [{"name": "main", "formula": FORMULA, "effect": EFFECT}],
         }
     )
 

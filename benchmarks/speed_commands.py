@@ -4,10 +4,11 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import pyarrow.csv
-from speed_cohort import site_names, write_cohort, write_table
+from speed_cohort import EFFECT, FORMULA, site_names, write_cohort, write_table
 from speed_process import FEDGROVE, Cost, measure
 
 SITES, EVENTS = 2, 2
@@ -17,7 +18,7 @@ WAITING = 3
 
 def commands(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
     """Each command that runs on one machine"""
-    return _by_size(scratch, options, "Command", _on_one_machine)
+    return _by_size(scratch, options, "Command", partial(_on_one_machine, only=options.only or ()))
 
 
 def deployed(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
@@ -40,38 +41,73 @@ def _by_size(
         yield name, *(str(column.get(name, "")) for column in columns)
 
 
-def _on_one_machine(study: Path, table: Path) -> dict[str, Cost]:
-    out, alone = study.parent, _as_one_site(table)
-    shared, own = out / "run" / "coordinator" / "model", out / "run" / "sites" / site_names(1)[0]
-    lines = {
+def _on_one_machine(study: Path, table: Path, only: Sequence[str]) -> dict[str, Cost]:
+    """Time the commands that are named in `only`, or all, and those whose results they read."""
+    lines = _command_lines(study, table)
+    chosen = {name for name, words in lines.items() if not only or words[0] in only}
+    inputs = [word for name in chosen for word in lines[name] if isinstance(word, Path)]
+    for name, folder in {"`simulate`": "run", "`describe`": "described"}.items():
+        if any(path.is_relative_to(study.parent / folder) for path in inputs):
+            chosen.add(name)
+    return {name: measure(*FEDGROVE, *words) for name, words in lines.items() if name in chosen}
+
+
+def _command_lines(study: Path, table: Path) -> dict[str, list[object]]:
+    out = study.parent
+    alone = _as_one_site(table)
+    synopsis = out / "described" / "coordinator" / "synopsis"
+    shared = out / "run" / "coordinator" / "model"
+    first_site = site_names(1)[0]
+    own = out / "run" / "sites" / first_site
+    rows = pyarrow.csv.read_csv(alone).num_rows
+    two_models = "--method", "joint,target-only"
+    return {
         "`--help`": ["--help"],
         "`init`": ["init", table, "--outcome", "event0"],
         "`check`": ["check", study, table],
         "`describe`": ["describe", study, table, "--out", out / "described"],
+        "`explore`, Table 1": ["explore", synopsis, "--by", EFFECT, "--out", out / "table1"],
+        "`explore`, a regression": [
+            *("explore", synopsis, FORMULA),
+            *("--effect", EFFECT, "--out", out / "explored"),
+        ],
+        "`synthesise`, as many rows": [
+            *("synthesise", synopsis),
+            *("--rows", rows, "--out", out / "made-up.csv"),
+        ],
+        "`forecast`, one rehearsal": ["forecast", synopsis, study, "--rehearsals", 1],
+        "`analyse`": ["analyse", study, table, "--out", out / "analysed"],
+        "`analyse --synopsis`": [
+            *("analyse", study, table),
+            *("--synopsis", synopsis, "--out", out / "reanalysed"),
+        ],
         "`simulate`": ["simulate", study, table, "--out", out / "run"],
         "`validate`, the shared model": ["validate", shared, table, "--out", out / "shared"],
         "`validate`, a site's": ["validate", own, alone, "--out", out / "own"],
         "`predict`": ["predict", own, alone, "--out", out / "risks.csv"],
         "`explain`, one outcome": [
-            "explain",
-            own,
-            alone,
-            "--outcome",
-            "event0",
-            "--out",
-            out / "why",
+            *("explain", own, alone),
+            *("--outcome", "event0", "--out", out / "why"),
         ],
         "`adapt`": ["adapt", shared, alone, "--out", out / "adapted"],
         "`export`, SQL": ["export", own, "--format", "sql", "--out", out / "risk.sql"],
         "`export`, PMML": ["export", own, "--format", "pmml", "--out", out / "model.pmml"],
+        "`export`, HTML": ["export", own, "--format", "html", "--out", out / "calculator.html"],
         "`sent`": ["sent", out / "run"],
         "`compare`, two models on one split": [
-            *("compare", study, table, "--out", out / "compared"),
-            *("--method", "joint,target-only", "--splits", 1),
+            *("compare", study, table, *two_models),
+            *("--splits", 1, "--out", out / "compared"),
+        ],
+        "`experiment few-labels`, `joint` at one site": [
+            *("experiment", "few-labels", study, table, "--method", "joint"),
+            *("--target", first_site, "--out", out / "few-labels"),
+        ],
+        "`experiment multi-task`, two models on one split": [
+            *("experiment", "multi-task", study, table, *two_models),
+            *("--seeds", 1, "--grid", "none", "--out", out / "multi-task"),
         ],
         "`demo`, on its own tables": ["demo", "--out", out / "demo"],
     }
-    return {name: measure(*FEDGROVE, *words) for name, words in lines.items()}
 
 
 def _by_files(study: Path, table: Path) -> dict[str, Cost]:
@@ -105,6 +141,14 @@ def _by_files(study: Path, table: Path) -> dict[str, Cost]:
         run("coordinator", command, hub)
     for command in ("status", "budget"):
         run("site", command, first)
+    name = json.loads(plan.read_text())["run"]
+    run("site", "withdraw", first, name)
+    run("coordinator", "propose", hub, study, "--out", later := out / "later.json")
+    run("site", "decline", first, later)
+    run("coordinator", "cancel", hub, later)
+    run("coordinator", "renew", hub)
+    run("site", "renew", first, "--invite", hub / "invite.json", "--yes")
+    run("coordinator", "revoke", hub, first.name, "--yes")
     return {
         name + f", all {len(own)} times" * (len(own) > 1): Cost(
             sum(one.seconds for one in own), 0, problem=max(one.problem for one in own)

@@ -32,6 +32,7 @@ def studies(scratch: Path, options: Namespace) -> Iterator[Sequence[str]]:
     for name in options.only or STUDIES:
         study, table = shared(f"studies/{name}.toml"), shared(f"data/{name}.csv")
         peers = _peers(study, table, scratch / "risks.csv", options.peers)
+        peers = {peer: command for peer, command in peers.items() if Path(command[0]).exists()}
         # In turns, so that a slow minute harms all alike.
         turns = [
             [simulate(scratch, study, table), *(measure(*peer) for peer in peers.values())]
