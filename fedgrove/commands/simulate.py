@@ -88,13 +88,12 @@ def warn_not_converged(study: str) -> None:
 def _far_sites(out: Path, summary: "RunSummary") -> list[str]:
     """What each site's own report says about its table."""
     from fedgrove_client.report.folder import SUMMARY_FILE
-    from fedgrove_client.report.page import SiteSummary
     from fedgrove_client.tables.findings import some
-    from fedgrove_shared.files.storage import load, path_name
+    from fedgrove_shared.files.storage import path_name, read_json
 
     sites: dict[str, list[str]] = {}
     for site in summary.sites:
-        for note in load(out / "sites" / path_name(site) / SUMMARY_FILE, SiteSummary).notes:
+        for note in read_json(out / "sites" / path_name(site) / SUMMARY_FILE)["notes"]:
             sites.setdefault(note, []).append(repr(site))
     return [f"site{'s' if len(at) > 1 else ''} {some(at, 3)}, {note}" for note, at in sites.items()]
 

@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, Final, TypeVar
 from urllib.parse import quote
@@ -49,7 +50,7 @@ def atomic_file(path: Path, *, private: bool = False, durable: bool = False) -> 
 
     `private` is for its owner alone, and `durable` survives power loss.
     """
-    made = [folder for folder in path.parents if not folder.exists()]
+    made = [*takewhile(lambda folder: not folder.exists(), path.parents)]
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.part")
     mode = 0o600 if private else 0o666
