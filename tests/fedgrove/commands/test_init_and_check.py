@@ -147,7 +147,7 @@ def test_simulate_warns_of_a_far_site_and_of_no_convergence(fedgrove, monkeypatc
         lambda *a, **k: real(*a, **k).model_copy(update={"converged": False}),
     )
     _, printed, errors = fedgrove(*QUICK_RUN)
-    assert "grade>=3" in printed
+    assert "grade ≥ 3" in printed
     assert "site 'b', pulse: the median is 200" in errors
     assert "NOT CONVERGE" in errors
 
