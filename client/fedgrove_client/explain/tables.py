@@ -22,7 +22,10 @@ SAMPLED_ROWS_IN_BLOCK = 100
 
 
 class ShapSummary(NamedTuple):
-    """This is what remains of a table's SHAP values once they have been written."""
+    """This is what remains of a table's SHAP values once they have been written.
+
+    Its arrays have every task of the study, with NaN for those that were not explained.
+    """
 
     rows: int
     importance: Floats
@@ -50,21 +53,21 @@ def tasks_of(study: Study, name: str | None) -> list[int]:
 
 def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, float]:
     """Return rows × variables of one task's SHAP values, and its base value."""
-    block, threads = _division(model)
+    block, threads = _division(model, 1)
 
     def explained(start: int) -> tuple[Floats, float]:
-        part = model.task_shap_values(values[start : start + block], task)
+        part = model.shap_values(values[start : start + block], [task])
         return part.values[:, :, 0], part.base[0]
 
     parts, bases = zip(*in_order(explained, range(0, len(values), block), threads), strict=True)
     return np.concatenate(parts), bases[0]
 
 
-def _division(model: SiteModel) -> tuple[int, int]:
+def _division(model: SiteModel, tasks: int) -> tuple[int, int]:
     """Return how many rows a block has, and the most threads that may work on blocks."""
     if not model.scorer.exact_shap:  # sampling draws on generators that all threads share
         return SAMPLED_ROWS_IN_BLOCK, 1
-    numbers_in_row = len(model.study.features) * len(model.study.tasks)
+    numbers_in_row = len(model.study.features) * tasks
     return max(NUMBERS_IN_BLOCK // numbers_in_row, 1), MAX_THREADS
 
 
@@ -83,14 +86,14 @@ def write_shap_tables(
     study = model.study
     variables = study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)
-    block, threads = _division(model)
+    block, threads = _division(model, len(tasks))
 
     def explained(start: int) -> tuple[Explained, bytes]:
-        part = model.explain(rows.values[start : start + block])
+        part = model.explain(rows.values[start : start + block], tasks)
         ids = rows.ids[start : start + block]
         return part, csv_bytes(_columns(part, ids, tasks, study), header=start == 0)
 
-    totals = np.zeros((len(variables), len(study.tasks)))
+    totals = np.zeros((len(variables), len(tasks)))
     errors = []
     kept = []
     with (folder / VALUES_FILE).open("wb") as file:
@@ -98,29 +101,35 @@ def write_shap_tables(
         for start, (part, lines) in zip(starts, in_order(explained, starts, threads), strict=True):
             file.write(lines)
             totals += np.abs(part.values).sum(axis=0)
-            error = np.abs(part.error[:, tasks])
+            error = np.abs(part.error)
             errors.append((error.max(), error.mean(axis=1).sum()))
             kept.append(part.take(keep[(keep >= start) & (keep < start + block)] - start))
             advance(len(error))
 
     importance = totals / len(rows)
-    order = np.argsort(-importance[:, tasks].T, axis=1, kind="stable")
+    order = np.argsort(-importance.T, axis=1, kind="stable")
     write_csv(
         folder / IMPORTANCE_FILE,
         {
             "outcome": names.repeat(len(variables)),
             "variable": np.array(variables, dtype=object)[order].ravel(),
-            "mean_abs_shap": np.take_along_axis(importance[:, tasks].T, order, axis=1).ravel(),
+            "mean_abs_shap": np.take_along_axis(importance.T, order, axis=1).ravel(),
         },
     )
     largest, sums = np.array(errors).T
     values, bases, linear = zip(*kept, strict=True)
+
+    def among_all(of_tasks: Floats) -> Floats:
+        widened = np.full((*of_tasks.shape[:-1], len(study.tasks)), np.nan)
+        widened[..., tasks] = of_tasks
+        return widened
+
     return ShapSummary(
         len(rows),
-        importance,
+        among_all(importance),
         float(largest.max()),
         float(sums.sum() / len(rows)),
-        Explained(np.concatenate(values), bases[0], np.concatenate(linear)),
+        Explained(*map(among_all, (np.concatenate(values), bases[0], np.concatenate(linear)))),
     )
 
 
@@ -132,13 +141,13 @@ def _columns(part: Explained, ids: Any, tasks: Sequence[int], study: Study) -> d
     leading = {
         "id": ids.repeat(len(tasks)),
         "outcome": np.tile(names, len(ids)),
-        "log_odds" if all_log_odds else "linear_predictor": part.linear[:, tasks].ravel(),
-        "base": np.tile(part.base[tasks], len(ids)),
-        "error": part.error[:, tasks].ravel(),
+        "log_odds" if all_log_odds else "linear_predictor": part.linear.ravel(),
+        "base": np.tile(part.base, len(ids)),
+        "error": part.error.ravel(),
     }
     columns = {}
     for name, column in leading.items():
         while name in variables:  # a study may well have a variable called `base`
             name += "_"
         columns[name] = column
-    return columns | {name: part.values[:, i, tasks].ravel() for i, name in enumerate(variables)}
+    return columns | {name: part.values[:, i].ravel() for i, name in enumerate(variables)}

@@ -181,21 +181,22 @@ class SiteModel(Schema):
             columns[heading] = self.scorer.unsure(rows.values).astype(np.int64)
         return {"id": rows.ids, **columns}
 
-    def explain(self, values: Floats) -> Explained:
+    def explain(self, values: Floats, tasks: Sequence[int]) -> Explained:
+        """Explain the tasks at these positions, which are then the last axis of each array."""
+        origin, span = self._unit_lines(tasks)
+        shap = self.shap_values(values, tasks)
+        return Explained(shap.values, shap.base, origin + span * self.linear(values)[:, tasks])
+
+    def shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
         """Calibration is a straight line, so the score's SHAP values carry over exactly."""
-        origin, span = np.array([task.line for task in self.study.tasks]).T
-        shap = self._in_units(self.scorer.shap_values(values), slice(None))
-        return Explained(shap.values, shap.base, origin + span * self.linear(values))
-
-    def task_shap_values(self, values: Floats, task: int) -> Attribution:
-        """Return the SHAP values and the base of `explain`, for just one task."""
-        return self._in_units(self.scorer.task_shap_values(values, task), slice(task, task + 1))
-
-    def _in_units(self, raw: Attribution, tasks: slice) -> Attribution:
-        """Carry these tasks' SHAP values from the raw score to each `Task.unit`."""
-        origin, span = np.array([task.line for task in self.study.tasks[tasks]]).T
+        origin, span = self._unit_lines(tasks)
         intercept, slope = span * self.line[tasks].T
+        raw = self.scorer.task_shap_values(values, tasks)
         return Attribution(slope * raw.values, origin + intercept + slope * raw.base)
+
+    def _unit_lines(self, tasks: Sequence[int]) -> Floats:
+        """Return 2 × tasks: the line from each task's linear predictor to its `Task.unit`."""
+        return np.array([self.study.tasks[task].line for task in tasks]).T
 
 
 def fit_site(shared: CoordinatorModel, data: SiteData, *, took_part: bool) -> SiteFit:

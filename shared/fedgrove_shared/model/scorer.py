@@ -7,6 +7,7 @@ its Shapley value in that game, so Σφ is the person's score less the backgroun
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -50,10 +51,10 @@ class Scorer(Schema, ABC):
     def shap_values(self, values: Floats) -> Attribution:
         """Return each row's SHAP values, once `with_background` has been called."""
 
-    def task_shap_values(self, values: Floats, task: int) -> Attribution:
-        """Return `shap_values` with only this task on the last axis."""
+    def task_shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
+        """Return `shap_values` with only these tasks on the last axis."""
         every_task = self.shap_values(values)
-        return Attribution(every_task.values[..., [task]], every_task.base[[task]])
+        return Attribution(every_task.values[..., tasks], every_task.base[tasks])
 
     @property
     def unsure_terms(self) -> list[str]:
@@ -165,10 +166,10 @@ class PairwiseScorer(TermScorer):
         base += np.einsum("gd,gdt->t", background.columns_in_subgroups, self.subgroup_weights)
         return Attribution(phi.transpose(1, 0, 2), base)
 
-    def task_shap_values(self, values: Floats, task: int) -> Attribution:
+    def task_shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
         """Tasks share no weights, so the others need not be worked out."""
         by_task = ("offset", "weights", "subgroup_weights")
-        alone = {name: getattr(self, name)[..., [task]] for name in by_task}
+        alone = {name: getattr(self, name)[..., tasks] for name in by_task}
         return self.model_copy(update=alone).shap_values(values)
 
     def _add_columns_and_subgroups(
