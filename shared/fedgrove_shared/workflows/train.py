@@ -150,7 +150,13 @@ class Train(Workflow):
         return cross_validation.Developed(results[DESCRIPTION], results[FIT], calibration)
 
     def _deliver(self, federation: Federation, results: Results) -> CoordinatorModel:
-        return deliver.run(federation, results[DESCRIPTION], results[FIT], results[CALIBRATION])
+        return deliver.run(
+            federation,
+            results[DESCRIPTION],
+            results[FIT],
+            results[CALIBRATION],
+            results[EVALUATION].tasks,
+        )
 
 
 def _require_fittable(study: Study) -> None:

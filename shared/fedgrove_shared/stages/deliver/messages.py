@@ -8,12 +8,13 @@ from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.features.design import design_encoder
 from fedgrove_shared.features.encoder import Encoder
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.model.calibration import Calibration
 from fedgrove_shared.privacy.statistic import Statistic
 from fedgrove_shared.protocol.messages import Request
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.protocol.well_formed import Shaped
-from fedgrove_shared.schema import Packed
+from fedgrove_shared.schema import Packed, added_key
 from fedgrove_shared.stages.calibrate.messages import nuisance_of
 from fedgrove_shared.stages.leaf import ALONE_CURVES
 from fedgrove_shared.study.definition import Study
@@ -31,6 +32,9 @@ class CoordinatorModel(Shaped):
     description: Description
     parameters: Packed
     calibration: Calibration
+    scores: dict[str, Estimate | None] = added_key({})
+    """Each measure's score in the whole study, such as its AUC, as the run released it and to two
+    decimals. It is null where there were too few people. Only a site's report reads it."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         return self.calibration.shapes(sizes)
