@@ -34,8 +34,11 @@ def predict(
     ] = None,
 ) -> None:
     """Give each row of a table its calibrated predictions, from a site's model."""
+    import numpy as np
+
     from fedgrove import progress
     from fedgrove_client.model.files import load_site_model, model_file
+    from fedgrove_client.model.site_model import ALL_BLANK
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.spreadsheet import write_pieces
     from fedgrove_shared.files.storage import require_free
@@ -57,6 +60,8 @@ def predict(
             write_pieces(out.resolve(), predictions)
     for note in fitted.notes:
         typer.echo(note, err=True)
+    if blank := int(np.isnan(rows.values).all(axis=1).sum()):
+        typer.echo(f"{ALL_BLANK} This table has {blank:,} such.", err=True)
     if not piped:
         typer.echo(f"Predictions for {len(rows):,} rows are in {out}")
 
@@ -83,6 +88,7 @@ def explain(
     from fedgrove_client.model.site_model import even_sample
     from fedgrove_client.tables.reader import read_patients
     from fedgrove_shared.files.storage import new_folder
+    from fedgrove_shared.reporting.titles import title_of
 
     fitted = load_site_model(model)
     study = fitted.study
@@ -118,9 +124,9 @@ def explain(
         typer.echo(json.dumps(result | {"units": units, "error": error, "importance": importance}))
         return
     typer.echo("Weightiest variables (mean absolute SHAP value):")
-    for task, (name, weights) in zip(tasks, importance.items(), strict=True):
-        top = (f"{variable} {weight:.2f}" for variable, weight in list(weights.items())[:3])
-        typer.echo(f"  {name}, in {study.tasks[task].unit}: {', '.join(top)}")
+    for task, weights in zip(tasks, importance.values(), strict=True):
+        top = (f"{title_of(study, name)} {weight:.2f}" for name, weight in [*weights.items()][:3])
+        typer.echo(f"  {study.tasks[task].title}, in {study.tasks[task].unit}: {', '.join(top)}")
     typer.echo(
         "Explanation error |f(x) - E[f] - sum of SHAP values|: "
         f"mean {summary.mean_error:.1e}, largest {summary.largest_error:.1e}"
@@ -147,6 +153,7 @@ def adapt(
     from fedgrove_client.model.files import load_coordinator_model
     from fedgrove_client.report.adaptation import newcomer
     from fedgrove_client.report.folder import write_results
+    from fedgrove_client.report.quantities import quantities
     from fedgrove_client.tables.mapping import table_name
     from fedgrove_client.tables.reader import read_rows
     from fedgrove_shared.files.storage import new_folder
@@ -169,10 +176,10 @@ def adapt(
     typer.echo(f"Adapted to {summary.rows:,} rows, {summary.labelled:,} with a known outcome.")
     if not summary.labelled:
         typer.echo("With no outcomes from this site, its overall level is assumed typical.")
-    for quantity, before in summary.as_delivered.items():
-        first = before.observed_expected
-        second = summary.own_model[quantity].observed_expected
+    for quantity in quantities(shared.study, shared.description):
+        first = summary.as_delivered[quantity.name].observed_expected
+        second = summary.own_model[quantity.name].observed_expected
         if first and second:
             ratios = f"{first.value:.2f} as delivered, {second.value:.2f} as refitted"
-            typer.echo(f"  {quantity}: observed / expected is {ratios}")
+            typer.echo(f"  {quantity.title}: observed / expected is {ratios}")
     typer.echo(f"The model, predictions.csv and report.html are in {out}")

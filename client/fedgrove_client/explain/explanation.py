@@ -14,7 +14,7 @@ from fedgrove_shared.variables import Number
 
 
 def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
-    """Return a `shap.Explanation` of one task, whose `display_data` holds the study's levels."""
+    """Return a `shap.Explanation` of one task, whose `display_data` holds the levels' words."""
     study = model.study
     effects, base = explain_task(model, values, task)
     shown = np.empty(values.shape, object, order="F")
@@ -25,7 +25,7 @@ def as_explanation(model: SiteModel, values: Floats, task: int) -> Any:
             shown[:, column] = values[:, column]
         else:
             places = np.nan_to_num(values[:, column], nan=-1).astype(int)
-            shown[:, column] = np.array([*feature.levels, "missing"], dtype=object)[places]
+            shown[:, column] = np.array([*feature.level_words, "missing"], dtype=object)[places]
     # Given objects, shap would visit every cell to count the axes. It reads them off the numbers.
     display_data = Obj(values)
     display_data.o = shown

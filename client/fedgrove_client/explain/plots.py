@@ -4,6 +4,7 @@
 """
 
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,20 +22,20 @@ from scipy.special import expit
 
 from fedgrove_client.explain.tables import ShapSummary
 from fedgrove_client.model.site_model import Explained
-from fedgrove_client.report.effects import in_words
-from fedgrove_client.report.panels import shortened
 from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.files.storage import path_name
 from fedgrove_shared.outcomes.family import LOG_ODDS
 from fedgrove_shared.reporting.cells import cell
 from fedgrove_shared.reporting.theme import COLOURS
-from fedgrove_shared.reporting.titles import task_titles, variable_titles
+from fedgrove_shared.reporting.titles import task_titles, unit_of, value_words, variable_titles
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
 VARIABLES_SHOWN = 12
 MAX_LETTERS = 60
+"""A longer name is set on two lines."""
 SWARM_BANDS = 150
 """Dots in the same one of so many bands along the axis would cover each other."""
 
@@ -63,8 +64,10 @@ def write_shap_plots(
 
     `kept` are the rows of `summary.kept`, and `patient` is the waterfall's position among them.
     """
-    levels = (level for kind in study.features.values() for level in getattr(kind, "levels", ()))
-    words = "".join([*variable_titles(study), *task_titles(study), *levels, kept.ids[patient]])
+    levels = [word for kind in study.features.values() for word in getattr(kind, "level_words", ())]
+    units = [unit_of(study, name) for name in (*study.features, *study.outcomes)]
+    titles = [*variable_titles(study), *task_titles(study)]
+    words = "".join([*titles, *levels, *units, kept.ids[patient]])
     with matplotlib.rc_context(_style(words)), warnings.catch_warnings(record=True) as complaints:
         warnings.filterwarnings("always", "Glyph")
         for task in tasks:
@@ -115,6 +118,8 @@ class TaskPlots:
         """`importance` is variables × tasks: the mean absolute SHAP value."""
         self._position = task
         self._task = study.tasks[task]
+        self._risk_word = study.outcomes[self._task.outcome].risk_word
+        self._unit = "" if self._task.span is None else _unit_of(study, self._task.outcome)
         self._features = [study.features[name] for name in study.feature_names]
         self._names = variable_titles(study)
         self._importance = importance[:, task]
@@ -171,7 +176,7 @@ class TaskPlots:
         heights = np.interp(np.sort(linear), _span(linear, 0.1), (-0.5, -2.5))
         axes.stairs(heights, baseline=None, color=SOFT, linewidth=1.5)
         ends = f"{self._prediction(linear.min())} to {self._prediction(linear.max())}"
-        axes.text(0, -2.7, f"Prediction: {ends}", color=SOFT)
+        axes.text(0, -2.7, f"{self._predicted.capitalize()}: {ends}", color=SOFT)
         axes.set_xticks([])
         axes.set_xlabel("Records, from the lowest prediction to the highest")
         _key(figure, axes, BY_EFFECT, _size(-limit), f"{_size(limit, '+')} {self._task.unit}")
@@ -182,11 +187,11 @@ class TaskPlots:
         effects = explained.values[patient, :, self._position]
         base = explained.base[self._position]
         cells = zip(self._names, self._features, rows.values[patient], strict=True)
-        names = [f"{name} = {in_words(feature, value)}" for name, feature, value in cells]
+        names = [f"{name}: {value_words(feature, value)}" for name, feature, value in cells]
         names, effects = _with_the_rest(names, effects, np.argsort(-np.abs(effects), kind="stable"))
         ends = base + np.r_[0, effects[::-1].cumsum()][::-1]
         prediction = self._prediction(explained.linear[patient, self._position])
-        subject = f"record {rows.ids[patient]}, predicted at {prediction}"
+        subject = f"record {rows.ids[patient]}, {self._predicted} {prediction}"
         figure, axes = self._named_rows(subject, names)
         axes.axvline(base, color=SOFT, linewidth=0.8, zorder=0.9)
         _labelled_bars(axes, ends[1:], effects, [_size(effect, "+") for effect in effects])
@@ -212,7 +217,9 @@ class TaskPlots:
         axes.set_ylim(len(names) - 0.5, -0.5 - rows_above)
         beside_row = axes.get_yaxis_transform()
         labels = [
-            axes.text(-0.02, row, _on_one_line(name), ha="right", va="center", transform=beside_row)
+            axes.text(
+                -0.02, row, _on_two_lines(name), ha="right", va="center", transform=beside_row
+            )
             for row, name in enumerate(names)
         ]
         heading = f"{self._task.title}: {subject}"
@@ -228,6 +235,13 @@ class TaskPlots:
         axes.set_position(_in_figure(figure, left, bottom, PLOT_WIDTH, plot_height))
         return figure, axes
 
+    @property
+    def _predicted(self) -> str:
+        """Return what `_prediction` gives."""
+        if self._task.unit == LOG_ODDS:
+            return f"predicted {self._risk_word}"
+        return "prediction" if self._task.span else self._task.unit
+
     def _prediction(self, linear: float) -> str:
         """Return the prediction at this linear predictor, which is in the task's unit."""
         task = self._task
@@ -237,15 +251,20 @@ class TaskPlots:
             return cell(float(linear))
         origin, span = task.line
         mean = origin + span * float(task.likelihood.mean(np.array((linear - origin) / span)))
-        return cell(mean) if abs(mean) >= 1 else f"{mean:.3g}"
+        return with_unit(cell(mean) if abs(mean) >= 1 else f"{mean:.3g}", self._unit)
 
     def _with_levels(self, variable: int) -> str:
         feature = self._features[variable]
         if isinstance(feature, Number):
             return self._names[variable]
-        first, *between, last = feature.levels
+        first, *between, last = feature.level_words
         levels = [first, *(between if len(between) < 2 else ["…"]), last]
         return f"{self._names[variable]} ({' → '.join(levels)})"
+
+
+def _unit_of(study: Study, outcome: str) -> str:
+    """Return the words that follow a prediction of a number or a count."""
+    return next(measure.unit for measure in study.measures if measure.outcome == outcome)
 
 
 def _labelled_bars(axes: Axes, starts: Floats, lengths: Floats, labels: list[str]) -> None:
@@ -272,8 +291,12 @@ def _in_figure(figure: Figure, left: float, bottom: float, width: float, height:
     return Bbox.from_bounds(left, bottom, width, height).transformed(figure.transFigure.inverted())
 
 
-def _on_one_line(words: str) -> str:
-    return shortened(" ".join(words.split()), MAX_LETTERS)
+def _on_two_lines(words: str) -> str:
+    """Return the words whole, on as many lines as a row can hold."""
+    width = max(MAX_LETTERS, len(words) // 2)
+    while len(lines := textwrap.wrap(words, width)) > 2:
+        width += 1
+    return "\n".join(lines)
 
 
 def _with_the_rest(names: list[str], values: Floats, order: Ints) -> tuple[list[str], Floats]:

@@ -19,6 +19,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.model.scorer import Attribution, Scorer
+from fedgrove_shared.reporting.titles import indicator_title
 from fedgrove_shared.schema import Array, Packed, Schema
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
@@ -121,8 +122,13 @@ class SiteModel(Schema):
         """Return a sentence that names the scorer's `unsure_terms`, if it has any."""
         if not self.scorer.unsure_terms:
             return ""
+        terms = (
+            f"“{indicator_title(self.study, column)}”"
+            for column in self.scorer.structure().encoder.columns
+            if column.name in self.scorer.unsure_terms
+        )
         return (
-            f"Predictions are unsure for anyone with {' or '.join(self.scorer.unsure_terms)}, "
+            f"Predictions are unsure for anyone with {' or '.join(terms)}, "
             "since the study had too few such people to measure the effect."
         )
 

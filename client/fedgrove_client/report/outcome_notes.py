@@ -45,6 +45,7 @@ def event_notes(
         tasks = study.task_positions(name)
         if study.tasks[tasks[0]].span:
             continue
+        title = family.label or name
         is_timed = bool(family.measures(name)[0].horizons)
         lengths = np.diff(getattr(family, "ends", [1]), prepend=0)
         spared, events = here.classes[tasks[: len(lengths)]].T
@@ -67,14 +68,14 @@ def event_notes(
         )
         if not seen and expected >= MIN_COUNT:
             yield (
-                f"{name}: no one here has it, where about {expected:.0f} would at the other sites' "
-                "rate. Check that it was recorded, and how it is coded."
+                f"{title}: no one here has it, where about {expected:.0f} would at the other "
+                "sites' rate. Check that it was recorded, and how it is coded."
             )
         elif is_too_soon or is_too_late:
             yield (
-                f"{name}: {seen:.0f} people have it here, where about {for_time_at_risk:.0f} would "
-                "in the same time at the other sites. Unless the people really differ this much, "
-                "check the unit of time."
+                f"{title}: {seen:.0f} people have it here, where about {for_time_at_risk:.0f} "
+                "would in the same time at the other sites. Unless the people really differ this "
+                "much, check the unit of time."
             )
 
 
@@ -93,7 +94,7 @@ def reversal_notes(linear: Floats, rows: Sample, study: Study) -> list[str]:
     terms = person_sums(rows.people, sizes * scores * labels)
     is_reversed = terms.sum(axis=0) < -CLEAR * np.sqrt((terms**2).sum(axis=0))
     return [
-        f"{task.name}: here it is higher in those whom the other sites' model ranks lower. Check "
+        f"{task.title}: here it is higher in those whom the other sites' model ranks lower. Check "
         "that its codes are not the wrong way round."
         for task in compress(study.tasks, is_reversed)
     ]

@@ -8,6 +8,7 @@ import scipy
 
 from fedgrove_client.report.outcome_notes import EventCounts, event_notes
 from fedgrove_client.tables.rows import Rows
+from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description, Distribution
 from fedgrove_shared.limits import MIN_COUNT
@@ -214,13 +215,14 @@ def _far_notes(
     people = counts.here.sum()
     if people < MIN_COUNT or counts.elsewhere.sum() < MIN_VALUES_ELSEWHERE:
         return
+    title = variable.label or name
     shares = counts.here / people
     expected = counts.elsewhere / counts.elsewhere.sum()
     if not isinstance(variable, Number):
         if _mismatch(shares, expected, people) >= FAR_IN_SHARES:
             level = int(np.argmax(shares - expected))
             yield (
-                f"{name}: {shares[level]:.0%} are {variable.levels[level]!r} here, "
+                f"{title}: {shares[level]:.0%} are {variable.level_words[level]!r} here, "
                 f"and about {expected[level]:.0%} {ADVICE} codes."
             )
         return
@@ -229,9 +231,11 @@ def _far_notes(
     differing = 1 - shares @ expected
     if max(higher, 1 - higher) >= FAR_IN_RANK and not _has_peers(counts, is_higher=higher > 0.5):
         theirs = counts.points[np.argmax(np.cumsum(expected) >= 0.5)]
-        yield f"{name}: the median is {median:g} here, and about {theirs:.4g} {ADVICE} unit."
+        here = with_unit(f"{median:g}", variable.unit)
+        elsewhere = with_unit(f"{theirs:.4g}", variable.unit)
+        yield f"{title}: the median is {here} here, and about {elsewhere} {ADVICE} unit."
     elif is_outcome and not np.nan_to_num(column).any() and people * differing >= MIN_COUNT:
-        yield f"{name}: it is always 0 here, but not in about {differing:.0%} {ADVICE} records."
+        yield f"{title}: it is always 0 here, but not in about {differing:.0%} {ADVICE} records."
 
 
 def _has_peers(counts: SiteAndOthers, *, is_higher: bool) -> bool:

@@ -17,7 +17,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
-from fedgrove_shared.amounts import amount
+from fedgrove_shared.amounts import amount, with_unit
 from fedgrove_shared.arrays import Flags, Floats, Ints, Shapes
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.estimation import life_table
@@ -89,6 +89,11 @@ class SurvivalOutcome(Family):
     def time_words(self, time: float) -> str:
         """Return a time with its unit, such as "90 days"."""
         return amount(time, self.unit)
+
+    def moment(self, *times: float) -> str:
+        """Return times as a sentence has them: "30, 90 days", or with no unit "stop = 30, 90"."""
+        listed = ", ".join(f"{time:g}" for time in times)
+        return with_unit(listed, self.unit) if self.unit else f"{self.time} = {listed}"
 
     @property
     def ends(self) -> Floats:
@@ -308,27 +313,33 @@ class SurvivalOutcome(Family):
 
     def cautions(self, values: Floats) -> Iterator[str]:
         longest = self.spells(values).time.max(initial=0)
-        if longest and (late := [f"{time:g}" for time in self.horizons if time > longest]):
+        if longest and (late := [time for time in self.horizons if time > longest]):
             yield (
-                f"No one here was followed beyond {self.time} = {longest:g}. After that, the risk "
-                f"of {self.event} by {', '.join(late)} rests on the other sites' records."
+                f"No one here was followed beyond {self.moment(longest)}. After that, the "
+                f"{self._risk_by(late)} rests on the other sites' records."
             )
 
     def why_blank(self, nuisance: Floats) -> str:
         start = self.start(nuisance)
         end = self.end(nuisance)
         blank = self.blank_horizons(nuisance)
-        early = f"before {start:g}, or for too short a time, so risks are counted from then"
+        early = (
+            f"before {self.time_words(start)}, or for too short a time, so {self.risk_word}s are "
+            "counted from then"
+        )
         reasons = {
             early: [horizon for horizon in blank if horizon <= start],
-            f"after {end:g}": [horizon for horizon in blank if horizon > end],
+            f"after {self.time_words(end)}": [horizon for horizon in blank if horizon > end],
         }
         return " ".join(
-            f"The risk of {self.event} by {self.time} = {', '.join(f'{h:g}' for h in horizons)} is "
-            f"left blank. Too few people were under observation {when}."
+            f"The {self._risk_by(horizons)} is left blank. Too few people were under observation "
+            f"{when}."
             for when, horizons in reasons.items()
             if horizons
         )
+
+    def _risk_by(self, times: Sequence[float]) -> str:
+        return f"{self.risk_word} of {self.label or self.event} by {self.moment(*times)}"
 
     def _unobserved(self, nuisance: Floats, times: Floats) -> Flags:
         start = self.start(nuisance)

@@ -7,14 +7,10 @@ multiplied by the calibration slope, since that predicts better.
 `methods.regression.ratios` works them out, and the template `ratios.html` prints them.
 """
 
-import math
 from typing import NamedTuple
 
-from fedgrove_shared.reporting.cells import Cell, figures, number, shown, withheld
+from fedgrove_shared.reporting.cells import Cell, alike, figures, interval, number, shown, withheld
 from fedgrove_shared.reporting.table import Row
-
-MOST_DECIMALS = 6
-"""A cell that would need more decimals than this is given in significant figures instead."""
 
 
 class TermEffect(NamedTuple):
@@ -43,6 +39,19 @@ class Ratios(NamedTuple):
     def has_notes(self) -> bool:
         return any(effect.note for effect in self.effects)
 
+    def clear_effects(self) -> dict[str, tuple[list[str], list[str]]]:
+        """Return, by outcome, the contrasts whose interval lies above no effect, and below it."""
+        by_outcome: dict[str, tuple[list[str], list[str]]] = {}
+        for effect in self.effects:
+            higher, lower = by_outcome.setdefault(effect.outcome, ([], []))
+            if effect.estimate and not effect.note:
+                _, low, high = effect.estimate
+                if low > self.no_effect:
+                    higher.append(effect.contrast)
+                elif high < self.no_effect:
+                    lower.append(effect.contrast)
+        return by_outcome
+
     def rows(self) -> list[Row]:
         rows = []
         has_notes = self.has_notes
@@ -52,36 +61,19 @@ class Ratios(NamedTuple):
         return rows
 
     def _cells(self, effect: TermEffect) -> tuple[Cell, Cell]:
-        """Return the estimate and the model's figure, all to the same number of decimals."""
-        digits = self._decimals(effect)
-
-        def text(value: float) -> str:
-            return figures(value) if digits > MOST_DECIMALS else number(value, digits)
-
+        """Return the estimate, and the model's figure with as many decimals."""
         estimate = withheld("none")
+        written = figures(effect.in_model[0]) if effect.in_model else ""
         if effect.estimate:
-            value, low, high = effect.estimate
-            estimate = shown(
-                text(value), value, f"({text(low)} to {text(high)})", low=low, high=high
-            )
+            is_ratio = self.no_effect == 1
+            estimate = interval(*effect.estimate, is_ratio=is_ratio)
+            written = alike(*effect.estimate, is_ratio=is_ratio)[0]
         if not effect.in_model:
             return estimate, withheld("not used")
-        first, *later = effect.in_model
-        if not later:
-            return estimate, shown(text(first), first)
-        periods = {f"period {place}": value for place, value in enumerate(later, start=2)}
-        aside = f"then {', '.join(map(text, later))}"
-        return estimate, shown(text(first), first, aside, tint=0, **periods)
-
-    def _decimals(self, effect: TermEffect) -> int:
-        """Return enough to tell an interval's ends apart, and a ratio's lower end from 0."""
-        values = effect.estimate or effect.in_model or (self.no_effect,)
-        width = max(values) - min(values) if effect.estimate else abs(values[0])
-        if not self.no_effect:
-            return _decimals_for(width / 10)
-        return max(2, _decimals_for(width), _decimals_for(min(values)))
-
-
-def _decimals_for(size: float) -> int:
-    """Return the decimals that give a positive number its first significant figure."""
-    return max(-math.floor(math.log10(size)), 0) if size > 0 else 0
+        digits = len(written.partition(".")[2])
+        first, *later = (
+            figures(value) if "e" in written else number(value, digits) for value in effect.in_model
+        )
+        aside = f"then {', '.join(later)}" if later else ""
+        periods = {f"period {place}": value for place, value in enumerate(effect.in_model[1:], 2)}
+        return estimate, shown(first, effect.in_model[0], aside, tint=0, **periods)

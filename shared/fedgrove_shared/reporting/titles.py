@@ -9,7 +9,7 @@ import re
 
 from fedgrove_shared.amounts import amount, singular
 from fedgrove_shared.features.description import declared_subgroups
-from fedgrove_shared.features.encoder import Subgroup
+from fedgrove_shared.features.encoder import Column, Subgroup
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Declared, Number
 
@@ -77,6 +77,15 @@ def value_words(variable: Declared, value: float) -> str:
     if isinstance(variable, Number):
         return amount(value, variable.unit)
     return variable.level_words[int(value)]
+
+
+def indicator_title(study: Study, column: Column) -> str:
+    """Return the level or blank at which a column is highest, such as "Conscious state: drowsy"."""
+    name = study.feature_names[column.variable]
+    value = math.nan
+    if column.role != "missing":
+        value = column.knots[column.heights.index(max(column.heights))]
+    return f"{title_of(study, name)}: {value_words(study.features[name], value)}"
 
 
 def ratio_step(number: Number) -> float:

@@ -16,7 +16,7 @@ from fedgrove_shared.reporting import titles
 from fedgrove_shared.reporting.ratios import Ratios, TermEffect
 from fedgrove_shared.stages.method import Table
 from fedgrove_shared.study.definition import Study
-from fedgrove_shared.variables import Declared, Number
+from fedgrove_shared.variables import Number
 
 
 class Contrast(NamedTuple):
@@ -65,20 +65,13 @@ def ratios_of(study: Study, regression: Regression, coefficients: Table, line: F
     return Ratios(ratio_name.replace("_", " ").capitalize(), 1, effects)
 
 
-def indicated(feature: Declared, column: Column) -> str:
-    """Return, in words, the level or the blank at which an indicator column is 1."""
-    if column.role == "missing":
-        return titles.BLANK
-    return titles.value_words(feature, column.knots[int(np.argmax(column.heights))])
-
-
 def _contrast(study: Study, column: Column, references: dict[str, str]) -> Contrast:
     name = study.feature_names[column.variable]
     feature = study.features[name]
     title = titles.title_of(study, name)
     if not isinstance(feature, Number):
         reference = titles.level_title(study, name, references[name])
-        return Contrast(f"{title}: {indicated(feature, column)} vs {reference}", 1)
+        return Contrast(f"{titles.indicator_title(study, column)} vs {reference}", 1)
     if column.role == "missing":
         return Contrast(f"{title}: {titles.BLANK} vs the mean", 1)
     return Contrast(f"{title}, {titles.per_step(feature)}", titles.ratio_step(feature))

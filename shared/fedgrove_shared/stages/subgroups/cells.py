@@ -15,6 +15,8 @@ from fedgrove_shared.schema import Schema
 from fedgrove_shared.study.definition import Study
 
 MAX_CELLS = 256
+OTHERS = "rare or unknown"
+"""This names those who are in none of an attribute's groups that have a node."""
 
 
 class CellGrid(Schema):
@@ -57,7 +59,7 @@ class CellGrid(Schema):
     def names(self) -> list[str]:
         axes = []
         for groups in self.attributes:
-            names = ["rare or unknown", *(group.name for group in groups)]
+            names = [OTHERS, *(group.name for group in groups)]
             axes.append([f"{groups[0].attribute} {name}" for name in names])
         return [", ".join(parts) or "everyone" for parts in itertools.product(*axes)]
 
