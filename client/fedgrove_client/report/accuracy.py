@@ -18,7 +18,8 @@ from fedgrove_client.report.concordance import (
     over_all_pairs,
 )
 from fedgrove_client.report.quantities import Quantity
-from fedgrove_shared.arrays import Floats
+from fedgrove_client.report.wording import band_words
+from fedgrove_shared.arrays import Flags, Floats
 from fedgrove_shared.features.description import declared_subgroups
 from fedgrove_shared.features.encoder import Subgroup, membership
 from fedgrove_shared.metrics.accuracy import COVERAGE
@@ -32,6 +33,7 @@ from fedgrove_shared.metrics.linearised import Ratio
 from fedgrove_shared.metrics.measures.measure import Measure, Predicted
 from fedgrove_shared.metrics.samples import Sample
 from fedgrove_shared.metrics.utility import Decision, decision_curve, even_cuts
+from fedgrove_shared.reporting.titles import subgroup_title
 from fedgrove_shared.small_counts import SLACK
 from fedgrove_shared.stages import site_data
 from fedgrove_shared.stages.evaluate.site import Predictions
@@ -41,6 +43,8 @@ SMALL_LAG = 0.05
 """A subgroup whose concordance is less than this behind the others' is never reported."""
 DECISION_BANDS = 13
 """A decision curve has a point between each two of so many bands of risk."""
+CHECKED_BANDS = 5
+"""Calibration is tested in at most so many bands of prediction. Narrower ones have less power."""
 
 
 class GroupCheck(NamedTuple):
@@ -48,6 +52,14 @@ class GroupCheck(NamedTuple):
     check: Check
     lags: bool
     """The group is ranked clearly worse than the others of its attribute."""
+    is_band: bool = False
+    """It is a band of the prediction itself, and not a declared subgroup."""
+
+
+def comparisons(study: Study, asked: Sequence[Quantity]) -> int:
+    """Return the most checks that a report makes of a model: overall, by group and by band."""
+    parts = len(declared_subgroups(study)) + CHECKED_BANDS
+    return len(asked) + parts * sum(quantity.is_main for quantity in asked)
 
 
 class Accuracy:
@@ -84,39 +96,34 @@ class Accuracy:
             concordances[measure.name] = concordance
         return concordances
 
-    def overall(self, asked: Sequence[Quantity]) -> dict[str, Check]:
+    def overall(self, asked: Sequence[Quantity], among: int | None = None) -> dict[str, Check]:
+        """Each check is one `among` so many, which by default are those that are asked."""
         checks = {}
         for quantity in asked:
             question = quantity.question
             concordance = self.concordances[quantity.measure.name] if quantity.is_ranked else None
             rows = self._predictions.of(question)
             sample = self._sample(question)
-            check = self._check(question, rows, sample, estimate_of(concordance), len(asked))
+            ranking = estimate_of(concordance)
+            check = self._check(question, rows, sample, ranking, among or len(asked))
             checks[quantity.name] = with_errors(check, question, sample)
         return checks
 
-    def by_subgroup(self, asked: Sequence[Quantity]) -> dict[str, list[GroupCheck]]:
-        declared = declared_subgroups(self._study)
-        attributes = [tuple(groups) for _, groups in groupby(declared, lambda g: g.attribute)]
-        # No group is shown where everyone together is too few to rank.
-        ranked = [q for q in asked if is_measurable(self.concordances[q.measure.name])]
+    def by_group(self, asked: Sequence[Quantity], among: int) -> dict[str, list[GroupCheck]]:
+        """Return the checks of each quantity's subgroups, and then of its bands."""
         return {
-            quantity.name: [
-                checked
-                for groups in attributes
-                for checked in self._among(quantity.question, groups, len(declared) * len(asked))
-            ]
-            for quantity in ranked
+            quantity.name: self._by_subgroup(quantity, among) + self._by_band(quantity, among)
+            for quantity in asked
         }
 
     def calibration(self, asked: Sequence[Quantity]) -> dict[str, tuple[CalibrationPoint, ...]]:
-        """Return each curve, or no points if there would be only one."""
+        """Return each curve that has more than one point."""
         curves = {}
         for quantity in asked:
             question = quantity.question
             groups = groups_by_score(self._sample(question), question.most_groups)
-            curve = calibration_curve(groups, question.observed)
-            curves[quantity.name] = curve if len(curve) > 1 else ()
+            if len(curve := calibration_curve(groups, question.observed)) > 1:
+                curves[quantity.name] = curve
         return curves
 
     def decisions(self, asked: Sequence[Quantity]) -> dict[str, tuple[Decision, ...]]:
@@ -141,17 +148,55 @@ class Accuracy:
     def _apparent(self) -> Predictions | None:
         return replace(self._predictions, linear=self._fitted()) if self._fitted else None
 
+    @cached_property
+    def _attributes(self) -> list[tuple[tuple[Subgroup, ...], Flags]]:
+        """Return each attribute's subgroups, with rows × subgroups: who is in each."""
+        by_attribute = groupby(declared_subgroups(self._study), lambda group: group.attribute)
+        attributes = [tuple(groups) for _, groups in by_attribute]
+        return [(groups, membership(groups, self._rows.values)) for groups in attributes]
+
     def _sample(self, question: Measure) -> Sample:
         if question.name not in self._samples:
             self._samples[question.name] = question.from_rows(self._predictions.of(question))
         return self._samples[question.name]
 
+    def _by_subgroup(self, quantity: Quantity, among: int) -> list[GroupCheck]:
+        """Return the check of each declared subgroup, unless everyone is too few to rank."""
+        if not is_measurable(self.concordances[quantity.measure.name]):
+            return []
+        return [
+            checked
+            for groups, inside in self._attributes
+            for checked in self._among(quantity.question, groups, inside, among)
+        ]
+
+    def _by_band(self, quantity: Quantity, among: int) -> list[GroupCheck]:
+        """Return the check of each band of prediction, from the lowest to the highest.
+
+        A held-out prediction leans against its own outcome. Where the model has learnt next to
+        nothing, that lean would decide the bands, so there are none unless it beats chance.
+        """
+        question = quantity.question
+        concordance = estimate_of(self.concordances[quantity.measure.name])
+        if not (concordance and concordance.low > CHANCE):
+            return []
+        bands = groups_by_score(self._sample(question), min(question.most_groups, CHECKED_BANDS))
+        everyone = self._predictions.of(question).judged
+        checks = []
+        for band in bands if len(bands) > 1 else ():
+            inside = band.sizes > 0
+            rows = everyone.where(inside)
+            check = self._check(question, rows, question.from_rows(rows), None, among)
+            name = band_words(quantity, band.means[inside].min(), band.means[inside].max())
+            checks.append(GroupCheck(name, check, lags=False, is_band=True))
+        return checks
+
     def _among(
-        self, question: Measure, groups: tuple[Subgroup, ...], among: int
+        self, question: Measure, groups: tuple[Subgroup, ...], members: Flags, among: int
     ) -> Iterator[GroupCheck]:
         """Yield the check of each group of one attribute."""
         everyone = self._predictions.of(question)
-        parts = [everyone.where(inside) for inside in membership(groups, self._rows.values).T]
+        parts = [everyone.where(inside) for inside in members.T]
         samples = [question.from_rows(rows) for rows in parts]
         concordances = {
             place: question.concordance(sample)
@@ -164,7 +209,7 @@ class Accuracy:
             rest = concordance and estimate_of(over_all_pairs(others, self.people))
             gap = concordance.minus(rest).among(among) if concordance and rest else None
             yield GroupCheck(
-                name=f"{group.attribute}: {group.name}",
+                name=subgroup_title(self._study, group),
                 check=self._check(question, parts[place], samples[place], concordance, among),
                 lags=gap is not None and gap.value < -SMALL_LAG and gap.high < 0,
             )
@@ -180,4 +225,7 @@ class Accuracy:
         """Under delayed entry, a person's rows are one record."""
         has_entry = self._study.outcomes[question.outcome].has_entry
         records = round(sample.people.value) if has_entry else int(np.count_nonzero(rows.weights))
-        return check_of(question, sample, records, concordance, among)
+        everyone = self._sample(question)
+        return check_of(
+            question, rows, sample, everyone, records=records, concordance=concordance, among=among
+        )

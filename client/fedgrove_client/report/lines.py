@@ -1,12 +1,15 @@
 """The rows of a site report's tables, with risks as percentages and numbers in their own units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fedgrove_client.report.accuracy import GroupCheck
 from fedgrove_client.report.benefit import AloneAndJoined, Benefit
 from fedgrove_client.report.checks import Check
-from fedgrove_client.report.effects import Drivers
+from fedgrove_client.report.conclusions import GAIN_DECIMALS
+from fedgrove_client.report.effects import Change, Drivers
 from fedgrove_client.report.quantities import Quantity
+from fedgrove_client.report.wording import digits_for, movement, written
+from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.reporting.cells import Cell, estimate, number, shown, withheld
 from fedgrove_shared.reporting.findings import USEFUL
 from fedgrove_shared.reporting.table import Entry, Row
@@ -15,25 +18,9 @@ from fedgrove_shared.study.definition import Study
 NEAR_CHANCE = "near chance"
 
 
-def amount(value: float, quantity: Quantity) -> str:
-    """A risk has two significant digits, from the nearer of 0 and 100%, or at most two decimals."""
-    if not quantity.is_risk:
-        return number(value, quantity.digits)
-    nearest = float(min(value, 1 - value))
-    digits = len([limit for limit in (0.0995, 0.00995) if 1e-9 < nearest < limit])
-    return f"{value:z.{digits}%}"
-
-
-def movement(before: float, after: float, quantity: Quantity) -> str:
-    """Such as "risk from 12% to 17%"."""
-    ends = f"from {amount(before, quantity)} to {amount(after, quantity)}"
-    return f"risk {ends}" if quantity.is_risk else f"{ends} {quantity.unit}".strip()
-
-
-def miss(quantity: Quantity, check: Check) -> str:
-    """Such as "too low for death (9.1% predicted, 14% observed)"."""
-    said, seen = (amount(float(mean.value or 0), quantity) for mean in _means(quantity, check))
-    return f"{check.miss} for {quantity.title} ({said} predicted, {seen} observed)"
+def gain(difference: Estimate) -> Cell:
+    """Return a gain in concordance, as both the top box and the table give it."""
+    return estimate(difference, GAIN_DECIMALS, "+")
 
 
 def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
@@ -41,10 +28,11 @@ def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
         if not compared:
             return [title, None, None, withheld()]
         alone, ours = (
-            shown(number(value), value) for value in (compared.alone, compared.federated)
+            shown(number(value, GAIN_DECIMALS), value)
+            for value in (compared.alone, compared.federated)
         )
         ours = _flagged(ours, NEAR_CHANCE if compared.federated < USEFUL else None)
-        return [title, alone, ours, estimate(compared.gain, 3, "+")]
+        return [title, alone, ours, gain(compared.gain)]
 
     rows = [Row(entries(measure.title, benefit.tasks[measure.name])) for measure in study.measures]
     if len(rows) > 1:
@@ -53,54 +41,82 @@ def of_benefit(benefit: Benefit, study: Study) -> list[Row]:
 
 
 def of_checks(checks: Mapping[str, Check], asked: list[Quantity]) -> list[list[Entry]]:
-    return [
-        [
-            quantity.title,
-            *_figures(quantity, check, NEAR_CHANCE if check.is_useless else ""),
-            estimate(check.observed_expected, 2) if check.events is not None else None,
-        ]
-        for quantity, check in zip(asked, checks.values(), strict=True)
-    ]
+    rows: list[list[Entry]] = []
+    for quantity in asked:
+        check = checks[quantity.name]
+        ratio = estimate(check.observed_expected, 2) if check.events is not None else None
+        rows.append([quantity.heading, *_of_everyone(quantity, check), ratio])
+    return rows
 
 
-def of_groups(quantity: Quantity, everyone: Check, groups: list[GroupCheck]) -> list[Row]:
-    first = _figures(quantity, everyone, NEAR_CHANCE if everyone.is_useless else "")
-    return [Row(["Everyone", *first], quantity.title, total=True)] + [
-        Row([name, *_figures(quantity, check, "worse than others" if lags else "")], quantity.title)
-        for name, check, lags in groups
-        if check.observed
-    ]
+def of_groups(quantity: Quantity, everyone: Check, groups: Sequence[GroupCheck]) -> list[Row]:
+    rows = [Row(["Everyone", *_of_everyone(quantity, everyone)], quantity.heading, total=True)]
+    for group in groups:
+        check = group.check
+        if not check.observed:
+            continue
+        ranking = None
+        if not group.is_band:
+            warning = "worse than others" if group.lags else None
+            ranking = _flagged(estimate(check.concordance, 2), warning)
+        entries = [group.name, _counts(quantity, check), ranking, *_means(quantity, check)]
+        rows.append(Row(entries, quantity.heading))
+    return rows
 
 
 def of_effects(drivers: Drivers) -> list[list[Entry]]:
     quantity, before, effects = drivers
+    rows: list[list[Entry]] = []
+    for effect in effects:
+        change = effect.change
+        after = effect.after
+        digits = digits_for(quantity, before, after)
+        if quantity.is_risk:
+            # The difference is that of the two figures as printed, so that the cell adds up.
+            points = round(100 * after, digits) - round(100 * before, digits)
+            by = f"{number(points, digits, '+')} points"
+        else:
+            by = number(round(after, digits) - round(before, digits), digits, "+")
+        result = shown(movement(quantity, before, after), after, f"({by})", before=before)
+        common = None if change.usual else shown(how_common(change), change.share)
+        rows.append(
+            [change.words, common, _flagged(result, "unsure" if change.is_unsure else None)]
+        )
+    return rows
 
-    def result(after: float) -> Cell:
-        points = number(100 * (after - before), 1, "+") + " points"
-        by = points if quantity.is_risk else number(after - before, quantity.digits, "+")
-        return shown(movement(before, after, quantity), after, f"({by})", before=before)
 
-    return [[effect.change.words, result(effect.after)] for effect in effects]
+def how_common(change: Change) -> str:
+    return "under 1%" if change.share < 0.01 else f"{change.share:.0%}"
 
 
-def _figures(quantity: Quantity, check: Check, warning: str) -> list[Entry]:
-    """The count, the concordance with its `warning`, and the two means."""
-    counts = shown(f"{check.records:,}", check.records, "known")
-    if check.events is not None:
-        among = f"{'of' if quantity.is_risk else 'events in'} {check.records:,}"
-        counts = shown(f"{check.events:,}", check.events, among, of=check.records)
-    ranked = _flagged(estimate(check.concordance, 2), warning) if quantity.is_ranked else None
-    said, seen = _means(quantity, check)
-    return [counts, ranked, _flagged(said, check.miss), seen]
+def _of_everyone(quantity: Quantity, check: Check) -> list[Entry]:
+    ranking = None
+    if quantity.is_ranked:
+        warning = NEAR_CHANCE if check.is_useless else None
+        ranking = _flagged(estimate(check.concordance, 2), warning)
+    return [_counts(quantity, check), ranking, *_means(quantity, check)]
+
+
+def _counts(quantity: Quantity, check: Check) -> Cell:
+    if check.events is None:
+        return shown(f"{check.records:,}", check.records, "known")
+    among = f"{'of' if quantity.is_risk else 'events in'} {check.records:,}"
+    return shown(f"{check.events:,}", check.events, among, of=check.records)
 
 
 def _means(quantity: Quantity, check: Check) -> tuple[Cell, Cell]:
-    """Predicted, and observed."""
+    """Return what was predicted, with any miss, and what was observed, with the same decimals."""
     if check.predicted is None or not (seen := check.observed):
         return withheld(), withheld()
-    ends = f"({amount(seen.low, quantity)} to {amount(seen.high, quantity)})"
-    observed = shown(amount(seen.value, quantity), seen.value, ends, low=seen.low, high=seen.high)
-    return shown(amount(check.predicted, quantity), check.predicted), observed
+    digits = digits_for(quantity, check.predicted, seen.value)
+    predicted, observed, low, high = (
+        written(quantity, value, digits)
+        for value in (check.predicted, seen.value, seen.low, seen.high)
+    )
+    return (
+        _flagged(shown(predicted, check.predicted), check.miss),
+        shown(observed, seen.value, f"({low} to {high})", low=seen.low, high=seen.high),
+    )
 
 
 def _flagged(cell: Cell, warning: str | None) -> Cell:

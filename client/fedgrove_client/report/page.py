@@ -8,11 +8,17 @@ from pydantic import Field
 
 from fedgrove_client.calculator.page import calculator_of
 from fedgrove_client.model.site_model import SiteModel
-from fedgrove_client.report import lines, panels
-from fedgrove_client.report.accuracy import Accuracy
+from fedgrove_client.report import lines, panels, wording
+from fedgrove_client.report.accuracy import Accuracy, comparisons
 from fedgrove_client.report.benefit import Benefit, benefit
 from fedgrove_client.report.checks import Check
-from fedgrove_client.report.conclusions import Standing, worthwhile
+from fedgrove_client.report.conclusions import (
+    SMALL_GAIN,
+    gain_verdict,
+    standing_of,
+    tone_of,
+    worthwhile,
+)
 from fedgrove_client.report.concordance import MIN_IN_CLASS
 from fedgrove_client.report.effects import effects
 from fedgrove_client.report.outcome_notes import reversal_notes
@@ -20,7 +26,10 @@ from fedgrove_client.report.quantities import quantities
 from fedgrove_client.report.shift import distribution_notes
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.methods import method_named
+from fedgrove_shared.methods.regression.coefficients import Regression
+from fedgrove_shared.methods.regression.ratios import ratios_of
 from fedgrove_shared.reporting.page import write_report
+from fedgrove_shared.reporting.ratios import Ratios
 from fedgrove_shared.reporting.specification import specification_of
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
@@ -28,8 +37,8 @@ from fedgrove_shared.stages.leaf import fit_alone
 from fedgrove_shared.stages.method import SiteFit, Table
 from fedgrove_shared.stages.site_data import SiteData
 
-SMALL_GAIN = 0.02
-"""The report calls a smaller difference in concordance little."""
+MOST_FINDINGS = 3
+"""The top box gives so many findings of one kind, and counts the rest."""
 
 
 class SiteSummary(Schema):
@@ -71,6 +80,7 @@ class Review:
         study = data.study
         rows = data.labelled
         self.quantities = quantities(study, shared.description)
+        self.comparisons = comparisons(study, self.quantities)
         self.accuracy = Accuracy(
             rows, study, fitted.held_out, model.nuisance, lambda: model.linear(rows.values)
         )
@@ -81,7 +91,7 @@ class Review:
             labelled=data.labelled_rows,
             benefit=self._benefit(),
             notes=(*self._notes(), *notes),
-            own_model=self.accuracy.overall(self.quantities),
+            own_model=self.accuracy.overall(self.quantities, self.comparisons),
             as_delivered=delivered.overall(self.quantities),
         )
 
@@ -125,6 +135,10 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
     asked = review.quantities
     main = [quantity for quantity in asked if quantity.is_main]
     unfitted = description.unfitted(study)
+    groups = accuracy.by_group(main, review.comparisons)
+    own = standing_of(study, asked, summary.own_model, groups, review.shared.scores)
+    gain = summary.benefit.overall.gain if summary.benefit.overall else None
+    decisions = accuracy.decisions(main)
     write_report(
         folder,
         "fedgrove_client.report",
@@ -140,20 +154,36 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         scored=int((~np.isnan(review.fitted.held_out)).any(axis=1).sum()),
         quantities=asked,
         main=main,
-        own=Standing.of(summary.own_model, asked, study),
-        delivered=Standing.of(summary.as_delivered, asked, study),
+        own=own,
+        delivered=standing_of(study, asked, summary.as_delivered, groups={}, study_scores={}),
+        gain=gain,
+        tone=tone_of(own, gain, has_notes=bool(summary.notes or unfitted)),
+        model_notes=model.notes,
         unfitted=[task.title for task in study.tasks if task.name in unfitted],
         calibration=accuracy.calibration(main),
-        decisions=accuracy.decisions(main),
+        decisions=decisions,
+        worthwhile=worthwhile(decisions, main, own),
         coverage=accuracy.coverage(main),
-        by_subgroup=accuracy.by_subgroup(main),
+        groups=groups,
+        comparisons=review.comparisons,
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),
         nuisance=model.nuisance,
         tables=tables,
+        ratios=_ratios(review, tables),
         lines=lines,
-        worthwhile=worthwhile,
+        wording=wording,
+        gain_verdict=gain_verdict,
         panels=panels,
         MIN_IN_CLASS=MIN_IN_CLASS,
+        MOST_FINDINGS=MOST_FINDINGS,
         SMALL_GAIN=SMALL_GAIN,
     )
+
+
+def _ratios(review: Review, tables: Mapping[str, Table]) -> Ratios | None:
+    """Return the study's estimates beside what the site's own model uses, for a regression."""
+    if "coefficients.csv" not in tables:
+        return None
+    regression = review.shared.parameters.unpack(Regression)
+    return ratios_of(review.data.study, regression, tables["coefficients.csv"], review.model.line)

@@ -8,6 +8,7 @@ import numpy as np
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.description import Description
 from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.reporting.cells import decimals
 from fedgrove_shared.study.definition import Study
 
@@ -23,6 +24,16 @@ class Quantity(NamedTuple):
     """It stands for its outcome, where there is room for only one."""
     digits: int
     """A number or a rate has so many decimals."""
+    risk_word: str
+    """A probability is called this: a risk, or for a good outcome a chance."""
+
+    @property
+    def heading(self) -> str:
+        """Return the title with any unit, for a table's row or a figure's panel."""
+        if not self.unit:
+            return self.title
+        is_rate = self.unit.startswith("per ")
+        return f"{self.title}, {self.unit}" if is_rate else f"{self.title} ({self.unit})"
 
     @property
     def name(self) -> str:
@@ -60,16 +71,18 @@ def _of(outcome: str, study: Study, description: Description) -> Iterator[Quanti
     moments = description.moments(study)
     _, span = study.tasks[tasks[0]].line
     deviation = span * moments.variances[tasks[0]] ** 0.5 / moments.sizes[tasks[0]]
+    # A time with no declared unit is known by its column.
+    clock = f" ({family.time})" if isinstance(family, SurvivalOutcome) and not family.unit else ""
     for measure in measures:
         for question in measure.questions:
-            time = f" ({family.time})" if measure.horizons else ""  # type: ignore[union-attr]
             yield Quantity(
-                title=question.title + time,
+                title=question.title + clock,
                 measure=measure,
                 question=question,
                 columns=tuple(positions[column] for column in question.columns),
                 is_main=question.name == main.questions[-1].name,
                 digits=decimals((0, 10 * deviation)),
+                risk_word=family.risk_word,
             )
 
 

@@ -12,7 +12,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 
 from cohorts import mixed_study, mixed_table, sites_of
 from fedgrove_client.model.files import load_coordinator_model
-from fedgrove_client.report.accuracy import Accuracy
+from fedgrove_client.report.accuracy import Accuracy, comparisons
 from fedgrove_client.report.quantities import quantities
 
 STUDY = mixed_study()
@@ -36,6 +36,10 @@ def judged(shared, rows, log_odds, ill=None):
         rows = replace(rows, outcomes=outcomes, labels=STUDY.labels(outcomes))
     linear = np.outer(log_odds, np.ones(len(STUDY.tasks)))
     return Accuracy(rows, STUDY, linear, shared.nuisance()), quantities(STUDY, shared.description)
+
+
+def groups_of(accuracy, asked):
+    return accuracy.by_group(asked[:1], comparisons(STUDY, asked[:1]))["ill"]
 
 
 def test_what_was_observed_agrees_with_statsmodels(shared, rows):
@@ -82,7 +86,7 @@ def test_intervals_hold_the_true_auc_and_a_right_model_raises_few_alarms(shared,
         accuracy, asked = judged(shared, rows, log_odds, ill)
         found = accuracy.overall(asked)["ill"].concordance
         held += found.low < norm.cdf(0.5**0.5) < found.high
-        alarms += any(own.lags or own.check.miss for own in accuracy.by_subgroup(asked[:1])["ill"])
+        alarms += any(own.lags or own.check.miss for own in groups_of(accuracy, asked))
     assert 91 <= held <= 99
     assert alarms <= 5
 
@@ -94,7 +98,7 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
 
     def findings(log_odds):
         accuracy, asked = judged(shared, rows, log_odds, ill)
-        found = accuracy.by_subgroup(asked[:1])["ill"]
+        found = groups_of(accuracy, asked)
         misses = {own.name: own.check.miss for own in found if own.check.miss}
         return misses, [own.name for own in found if own.lags]
 
@@ -107,7 +111,7 @@ def test_a_group_that_is_served_worse_is_named_and_a_band_of_the_main_driver_is_
 def test_a_group_too_small_to_rank_does_not_lag_a_perfect_one(shared, rows):
     ill = (rows.values[:, SEX] == 1) & (rows.values[:, AGE] > 70)
     accuracy, asked = judged(shared, rows, 4.0 * ill - 2, ill)
-    found = {own.name: own for own in accuracy.by_subgroup(asked[:1])["ill"]}
+    found = {own.name: own for own in groups_of(accuracy, asked)}
     assert found["sex: male"].check.concordance.value == pytest.approx(1)
     assert found["sex: female"].check.concordance is None
     assert not any(own.lags for own in found.values())

@@ -47,22 +47,22 @@ def panels_of(site, name):
 
 
 def typical_patient(site):
-    listed = re.search(r"(?:our records|few records): (age = .*?ward = \w+)", text_of(site))[1]
-    return dict(re.findall(r"(\w+) = ([\w.]+)", listed))
+    listed = re.search(r"(?:our records|few records)\. (age: .*?ward: \w+)", text_of(site))[1]
+    return dict(re.findall(r"(\w+): ([\w.]+)", listed))
 
 
 def changed(patient, words):
-    if found := re.fullmatch(r"(\w+) not recorded", words):
+    if found := re.fullmatch(r"(\w+): not recorded", words):
         return patient | {found[1]: None}
-    if found := re.fullmatch(r"(\w+) = (\w+) instead of (\w+)", words):
+    if found := re.fullmatch(r"(\w+): (\w+) instead of (\w+)", words):
         name, after, before = found.groups()
     else:
-        pattern = r"(\w+) ([\d.]+) (?:\w+ )?(higher|lower) \((\S+) to (\S+)\)"
+        pattern = r"(\w+): ([\d.]+) (?:\w+ )?(higher|lower) \((\S+) to (\S+)\)"
         name, step, way, before, after = re.fullmatch(pattern, words).groups()
         assert float(after) - float(before) == pytest.approx(
             float(step) * (1 if way == "higher" else -1)
         )
-    assert patient[name] == before
+    assert patient[name] == before or float(patient[name]) == float(before)
     return patient | {name: after}
 
 
@@ -78,7 +78,8 @@ def assert_effects_are_the_models(site):
         np.testing.assert_allclose(table["Prediction"], after, atol=1e-9)
         assert (table["Prediction"] - before).abs().is_monotonic_decreasing
         if outcome == "ill":
-            assert f"{table.iloc[0, 0]}: risk from {before:.0%} to {after[0]:.0%}" in text_of(site)
+            moved = f"takes? the risk from {before:.0%} to {after[0]:.0%}"
+            assert re.search(f"{re.escape(table.iloc[0, 0])}[^.]* {moved}", text_of(site))
         if outcome == "grade":
             for level, panel in zip("123", panels_of(site, "levels_grade"), strict=True):
                 words = [own.text.replace("−", "-") for own in panel.iterfind(".//{*}text")]
@@ -92,7 +93,7 @@ def test_effects_are_the_saved_models_for_every_type_of_outcome(mixed_folder):
     assert_effects_are_the_models(site)
     # Each outcome has its own order: pulse matters to the grade alone.
     grade, score = (exhibit(site, f"effects_{name}").iloc[:, 0] for name in ("grade", "score"))
-    assert grade.str.match("pulse 10").argmax() < score.str.match("pulse 10").argmax()
+    assert grade.str.match("pulse: 10").argmax() < score.str.match("pulse: 10").argmax()
 
 
 @pytest.mark.parametrize("method", ["hier-pop", "low-rank-auc", "logistic", "transformer"])
@@ -112,7 +113,7 @@ def test_effects_are_the_saved_models_for_every_method(table, tmp_path, method):
     error = risk.std() / row["With the outcome (of)"] ** 0.5
     assert row["Predicted"] == pytest.approx(risk.mean(), abs=3 * error)
     assert ("set aside from training" in text_of(tmp_path / "sites/a")) == (method == "transformer")
-    assert "age 20 years higher" in text_of(tmp_path / "sites/a")
+    assert "age: 20 years higher" in text_of(tmp_path / "sites/a")
     headings = re.findall("<(?:h[1-4]|th)[ >][^<]*", (tmp_path / "sites/a/report.html").read_text())
     assert not re.search(r"\.csv|δ|delta|served by", " ".join(headings))
 
@@ -216,10 +217,10 @@ def test_a_useless_risk_never_sits_beside_a_green_yes(command, tmp_path):
         verdicts.append(verdict_of(adapted(command, tmp_path / "run", new, folder)))
     tones, (both, one, neither) = zip(*verdicts, strict=True)
     assert tones == ("good", "caution", "bad")
-    assert both.startswith("Yes.")
+    assert "help us? Yes." in both
     assert "the study names no groups" in text_of(folder / "new")
-    assert "Do not rely on it for y0." in one and "Yes" not in one
-    assert neither.startswith("Not enough")
+    assert one.startswith("Can we trust it? Only in part. Do not rely on it for y0.")
+    assert neither.startswith("Can we trust it? No.") and "help us? Not enough" in neither
 
 
 def test_a_very_large_site_is_told_of_its_sample(command, run_folder, tmp_path, monkeypatch):
@@ -232,7 +233,7 @@ def test_a_very_large_site_is_told_of_its_sample(command, run_folder, tmp_path, 
 def test_a_tiny_site_is_told_what_is_left_out_and_why(command, run_folder, tmp_path):
     site = adapted(command, run_folder, small_table((6,), labelled=1, seed=2), tmp_path)
     text = text_of(site)
-    assert verdict_of(site)[1].startswith("We cannot measure it here")
+    assert "help us? We cannot measure it here" in verdict_of(site)[1]
     assert "Too few records to draw predictions against what happened for ill and grade ≥ 2" in text
     assert "We have too few for ill and grade ≥ 2" in text
     assert "in the whole study, since we have so few records" in text
@@ -255,7 +256,7 @@ ODD = {
 def test_an_odd_site_still_gets_a_whole_report(command, mixed_folder, tmp_path, kind):
     site = adapted(command, mixed_folder, ODD[kind](mixed_table((120,), 1, 1)), tmp_path)
     page = (site / "report.html").read_text(encoding="utf-8")
-    assert page.count('<div class="conclusion') == page.count("<h2") == 7
+    assert page.count('<div class="conclusion') == page.count("<h2") == 5
     assert not re.search(r"\b(nan|inf|None)\b(?! of our)", page)
 
 

@@ -49,7 +49,7 @@ def test_a_site_is_not_warned_off_a_good_model_of_a_count_that_is_mostly_zero(tm
     fedgrove.simulate(study_of(COUNT), table, tmp_path)
     for site in "ab":
         text = text_of(tmp_path / "sites" / site)
-        assert "Do not rely" not in text and "They tell our patients apart" in text
+        assert "Do not rely" not in text and "It tells our patients apart" in text
 
 
 @pytest.mark.parametrize("seed", range(4))

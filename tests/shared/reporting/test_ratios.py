@@ -85,16 +85,15 @@ def test_one_figure_is_the_estimate_and_the_other_is_what_predicts(method, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("no_effect", "estimate", "expected"),
+    ("no_effect", "estimate", "in_model", "expected"),
     [
-        (1, (1.0523, 0.9471, 11.68), "1.05 (0.95 to 11.68)"),
-        (1, (1.0023, 1.0011, 1.0035), "1.002 (1.001 to 1.004)"),
-        (1, (0.2, 0.004, 10), "0.200 (0.004 to 10.000)"),
-        (0, (120.4, -3.25, 244.1), "120 (−3 to 244)"),
-        (0, (0.0123, 0.0021, 0.0225), "0.012 (0.002 to 0.022)"),
+        (1, (1.2823, 0.6571, 2.528), (0.9712,), ["1.28 (0.66 to 2.53)", "0.97"]),
+        (1, (0.2, 0.004, 10), (0.5, 0.61), ["0.200 (0.004 to 10.000)", "0.500 then 0.610"]),
+        (0, (120.4, -3.25, 244.1), (80.7,), ["120 (−3 to 244)", "81"]),
+        (1, None, (1.2,), ["none", "1.20"]),
     ],
 )
-def test_a_cell_has_one_number_of_decimals(no_effect, estimate, expected):
-    effect = TermEffect("Death", "Age, per year", estimate, (estimate[0],), "")
+def test_a_row_has_one_number_of_decimals(no_effect, estimate, in_model, expected):
+    effect = TermEffect("Death", "Age, per year", estimate, in_model, "")
     (row,) = Ratios("Ratio", no_effect, [effect]).rows()
-    assert row.entries[1].text == expected
+    assert [cell.text for cell in row.entries[1:]] == expected
