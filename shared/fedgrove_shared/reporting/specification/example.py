@@ -67,7 +67,7 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
         results += [
             Row(
                 [column, legible(predicted[column], decimals)],
-                "Predictions, by their columns in predictions.csv",
+                "Predictions, by column",
             )
             for column in outcome.prediction_columns(name)
             if not np.isnan(predicted[column])
