@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import chdtri, expit, logit, ndtr, stdtrit
 
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.shrinkage import ROUNDING
+from fedgrove_shared.estimation.shrinkage import CLEAR, ROUNDING
 from fedgrove_shared.metrics.figure import Figure
 from fedgrove_shared.metrics.follow_up import NO_ONE
 from fedgrove_shared.metrics.intervals import TAIL, Estimate
-from fedgrove_shared.metrics.linearised import Ratio, Variance
+from fedgrove_shared.metrics.linearised import Linearised, Ratio, Variance
 from fedgrove_shared.metrics.samples import Sample
 
 MIN_STUDIES = 3
@@ -154,7 +154,8 @@ def site_values(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> dict[
         share = site.people.value / whole.people.value
         if not isinstance(ratio, Ratio) or share <= NO_ONE:
             continue
-        denominator = ratio.denominator.value
+        excess = ratio.numerator - overall.value * ratio.denominator
+        denominator = _denominator_for(excess, ratio.denominator)
         if figure.is_over_pairs and ratio.denominator.noise:
             denominator = overall.denominator.value * share * _share_of_events(site, whole)
         if denominator <= NO_ONE:
@@ -162,10 +163,24 @@ def site_values(figure: Figure, whole: Sample, sites: Sequence[Sample]) -> dict[
         information = denominator / overall.denominator.value
         if figure.is_over_pairs:  # pairs grow as events times people, and information as events
             information /= share
-        excess = ratio.numerator - overall.value * ratio.denominator
         variance = Variance(overall.variance.sampling / information, excess.noise / denominator**2)
         values[position] = SiteValue(overall.value + excess.value / denominator, variance)
     return values
+
+
+def _denominator_for(excess: Linearised, denominator: Linearised) -> float:
+    """Return the denominator D by which a site's excess X is divided, and the site is weighted.
+
+    D and X share some noise, so among small sites those whose noise lowered X would count for more.
+    D − X·cov(D, X) ÷ var(X), over the noise alone, is independent of the noise in X. It serves only
+    where noise hides D, since elsewhere it would shrink a true excess.
+    """
+    if not (excess.noise and denominator.noise):
+        return denominator.value
+    covariance = ((denominator + excess).noise - (denominator - excess).noise) / 4
+    independent = denominator - covariance / excess.noise * excess
+    is_hidden = independent.value < CLEAR * denominator.noise**0.5
+    return independent.value if is_hidden else denominator.value
 
 
 def _slopes(figure: Figure, sites: Sequence[Sample]) -> dict[int, SiteValue]:

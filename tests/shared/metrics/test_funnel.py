@@ -9,7 +9,12 @@ from fedgrove_shared.metrics.calibration import OBSERVED_EXPECTED
 from fedgrove_shared.metrics.funnel import WARNING, funnel_of
 from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.metrics.linearised import Counts
-from fedgrove_shared.metrics.meta_analysis import random_effects, shrunk_estimates
+from fedgrove_shared.metrics.meta_analysis import (
+    pooled,
+    random_effects,
+    shrunk_estimates,
+    site_values,
+)
 from fedgrove_shared.metrics.performance import Samples, Setting
 from fedgrove_shared.metrics.samples import Risks
 from fedgrove_shared.stages.evaluate.performance import performances
@@ -93,3 +98,25 @@ def test_with_exact_sums_a_site_whose_figure_is_withheld_has_no_point():
         assert point.size % 10 == 0
         assert point.shrunk.value == pytest.approx(exact.shrunk.value, abs=0.01)
         assert point.shrunk.value == round(point.shrunk.value, 3)
+
+
+def test_noise_at_many_small_sites_does_not_bias_their_pooled_ratio():
+    """Observed and expected events share the noise in each cell."""
+    random = np.random.default_rng(3)
+    deviation = 40
+    summaries = []
+    for _ in range(40):
+        cells = [drawn(random, 60) for _ in range(150)]
+        sites = [
+            counted(own + random.normal(0, deviation, own.shape), deviation**2) for own in cells
+        ]
+        summaries.append(pooled(OBSERVED_EXPECTED, counted(sum(cells)), sites).summary.value)
+    assert np.mean(summaries) == pytest.approx(1, abs=0.15)
+
+
+def test_a_large_site_keeps_its_own_ratio_under_noise():
+    random = np.random.default_rng(4)
+    cells = [drawn(random, 20_000, ratio) for ratio in (2, 1, 1, 0.5)]
+    sites = [counted(own, 40**2) for own in cells]
+    found = site_values(OBSERVED_EXPECTED, counted(sum(cells)), sites)
+    assert [site.value for site in found.values()] == pytest.approx([2, 1, 1, 0.5], rel=0.05)
