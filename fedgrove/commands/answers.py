@@ -83,7 +83,7 @@ def explain(
     import numpy as np
 
     from fedgrove import progress
-    from fedgrove_client.explain.tables import tasks_of, write_shap_tables
+    from fedgrove_client.explain.tables import scale_of, tasks_of, write_shap_tables
     from fedgrove_client.model.files import load_site_model
     from fedgrove_client.model.site_model import even_sample
     from fedgrove_client.tables.reader import read_patients
@@ -126,7 +126,7 @@ def explain(
     typer.echo("Weightiest variables (mean absolute SHAP value):")
     for task, weights in zip(tasks, importance.values(), strict=True):
         top = (f"{title_of(study, name)} {weight:.2f}" for name, weight in [*weights.items()][:3])
-        typer.echo(f"  {study.tasks[task].title}, in {study.tasks[task].unit}: {', '.join(top)}")
+        typer.echo(f"  {study.tasks[task].title}, in {scale_of(study, task)}: {', '.join(top)}")
     typer.echo(
         "Explanation error |f(x) - E[f] - sum of SHAP values|: "
         f"mean {summary.mean_error:.1e}, largest {summary.largest_error:.1e}"

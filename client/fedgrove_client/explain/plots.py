@@ -20,7 +20,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.transforms import Bbox
 from scipy.special import expit
 
-from fedgrove_client.explain.tables import ShapSummary
+from fedgrove_client.explain.tables import ShapSummary, scale_of
 from fedgrove_client.model.site_model import Explained
 from fedgrove_client.tables.rows import Rows
 from fedgrove_shared.amounts import with_unit
@@ -124,7 +124,8 @@ class TaskPlots:
         self._names = variable_titles(study)
         self._importance = importance[:, task]
         self._order = np.argsort(-self._importance, kind="stable")
-        self._scale = f"SHAP value ({self._task.unit})"
+        self._shap_unit = scale_of(study, task)
+        self._scale = f"SHAP value ({self._shap_unit})"
 
     def bar(self, rows: int) -> Figure:
         names, means = _with_the_rest(self._names, self._importance, self._order)
@@ -179,7 +180,7 @@ class TaskPlots:
         axes.text(0, -2.7, f"{self._predicted.capitalize()}: {ends}", color=SOFT)
         axes.set_xticks([])
         axes.set_xlabel("Records, from the lowest prediction to the highest")
-        _key(figure, axes, BY_EFFECT, _size(-limit), f"{_size(limit, '+')} {self._task.unit}")
+        _key(figure, axes, BY_EFFECT, _size(-limit), f"{_size(limit, '+')} {self._shap_unit}")
         return figure
 
     def waterfall(self, explained: Explained, rows: Rows, patient: int) -> Figure:
@@ -197,7 +198,7 @@ class TaskPlots:
         _labelled_bars(axes, ends[1:], effects, [_size(effect, "+") for effect in effects])
         axes.set_xlim(_span(ends, 0.15))
         axes.set_xlabel(
-            f"In {self._task.unit}, upwards from the site's average "
+            f"In {self._shap_unit}, upwards from the site's average "
             f"(the line, {self._prediction(base)})"
         )
         return figure

@@ -13,6 +13,8 @@ from fedgrove_shared.arrays import Floats, Ints
 from fedgrove_shared.errors import UserError
 from fedgrove_shared.files.spreadsheet import csv_bytes, write_csv
 from fedgrove_shared.outcomes.family import LOG_ODDS
+from fedgrove_shared.outcomes.number import NumberOutcome
+from fedgrove_shared.reporting.titles import unit_of
 from fedgrove_shared.study.definition import Study
 
 VALUES_FILE = "shap.csv"
@@ -49,6 +51,13 @@ def tasks_of(study: Study, name: str | None) -> list[int]:
             f"The study has no outcome {name!r}. Choose from: {', '.join(study.outcomes)}."
         )
     return chosen
+
+
+def scale_of(study: Study, task: int) -> str:
+    """Return what a task's SHAP values are in: a number's declared unit, or else `Task.unit`."""
+    name = study.tasks[task].outcome
+    is_number = isinstance(study.outcomes[name], NumberOutcome)
+    return (unit_of(study, name) if is_number else "") or study.tasks[task].unit
 
 
 def explain_task(model: SiteModel, values: Floats, task: int) -> tuple[Floats, float]:
