@@ -51,6 +51,12 @@ def site_of(kind, size):
     return study, read_rows(table, study).for_methods(study, None).labelled
 
 
+def asked_of(kind, size):
+    study, _ = site_of(kind, size)
+    (measure,) = study.measures
+    return study, [Quantity("y", measure, measure.questions[-1], (0,), True, 2, "risk")]
+
+
 def drawn(kind, true_score, model_score, random):
     """Return the outcome's columns under the true score, and the model's linear predictors."""
     size = len(true_score)
@@ -81,8 +87,7 @@ def judged(kind, size, seed, *, oldest_shift=0.0, slope=1.0):
     accuracy = Accuracy(
         rows, study, np.column_stack(linear), {"y": NUISANCE.get(kind, np.zeros(0))}
     )
-    (measure,) = study.measures
-    asked = [Quantity("y", measure, measure.questions[-1], (0,), True, 2, "risk")]
+    _, asked = asked_of(kind, size)
     among = comparisons(study, asked)
     checks = accuracy.overall(asked, among)
     groups = accuracy.by_group(asked, among)

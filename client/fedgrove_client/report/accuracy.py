@@ -206,13 +206,20 @@ class Accuracy:
         for place, group in enumerate(groups):
             concordance = estimate_of(concordances.get(place))
             others = [ratio for other, ratio in concordances.items() if other != place]
-            rest = concordance and estimate_of(over_all_pairs(others, self.people))
-            gap = concordance.minus(rest).among(among) if concordance and rest else None
             yield GroupCheck(
                 name=subgroup_title(self._study, group),
                 check=self._check(question, parts[place], samples[place], concordance, among),
-                lags=gap is not None and gap.value < -SMALL_LAG and gap.high < 0,
+                lags=concordance is not None and self._lags(concordance, others, among),
             )
+
+    def _lags(self, concordance: Estimate, others: Sequence[Ratio], among: int) -> bool:
+        """Say whether a group is ranked clearly worse than the others together."""
+        # Theirs is a weighted mean, which need not be worked out if none of them is clearly higher.
+        if not any(other.value > concordance.high for other in others):
+            return False
+        rest = estimate_of(over_all_pairs(others, self.people))
+        gap = concordance.minus(rest).among(among) if rest else None
+        return gap is not None and gap.value < -SMALL_LAG and gap.high < 0
 
     def _check(
         self,

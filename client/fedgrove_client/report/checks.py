@@ -8,7 +8,7 @@ from scipy.special import betainc, ndtr
 from fedgrove_client.report.concordance import CHANCE, MIN_IN_CLASS
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.metrics.accuracy import RMSE, brier_score
-from fedgrove_shared.metrics.calibration import OBSERVED_EXPECTED, mean_expected, mean_observed
+from fedgrove_shared.metrics.calibration import OBSERVED_EXPECTED, mean_observed
 from fedgrove_shared.metrics.figure import ROUNDING
 from fedgrove_shared.metrics.intervals import TAIL, Estimate
 from fedgrove_shared.metrics.linearised import Linearised
@@ -88,18 +88,19 @@ def check_of(
     events = round(points.outcomes.sum()) if sample.events else None
     if sample.people.value + SLACK < MIN_IN_CLASS:
         return Check(records=records, events=events)
-    expected = mean_expected(points)
+    expected = points.expected
     mean = mean_observed(points)
     observed = question.observed.estimate(mean)
     if not (expected and mean and observed):
         return Check(records=records, events=events, concordance=concordance)
 
+    predicted = expected.value / points.size.value
     if question.is_risk:
-        p_value = _p_value_of_risk(mean, expected.value, _followed(question, rows, points))
+        p_value = _p_value_of_risk(mean, predicted, _followed(question, rows, points))
     else:
         p_value = _p_value_of_amount(points, everyone.points)
-    scale = question.error_scale(everyone, expected.value)
-    relative_error = (observed.value - expected.value) / scale if scale > 0 else 0.0
+    scale = question.error_scale(everyone, predicted)
+    relative_error = (observed.value - predicted) / scale if scale > 0 else 0.0
     miss: Miss | None = None
     if abs(relative_error) > SMALL_MISS and p_value * among < LEVEL:
         miss = "too low" if relative_error > 0 else "too high"
@@ -107,7 +108,7 @@ def check_of(
         records=records,
         events=events,
         concordance=concordance,
-        predicted=expected.value,
+        predicted=predicted,
         observed=observed,
         relative_error=relative_error,
         p_value=p_value,

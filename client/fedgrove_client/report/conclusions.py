@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from fedgrove_client.report.accuracy import GroupCheck
-from fedgrove_client.report.checks import Check
+from fedgrove_client.report.checks import FAIR, Check
 from fedgrove_client.report.concordance import CHANCE
 from fedgrove_client.report.quantities import Quantity
 from fedgrove_client.report.wording import predicted_and_observed
@@ -14,7 +14,6 @@ from fedgrove_shared.estimation.shrinkage import CLEAR
 from fedgrove_shared.metrics.follow_up import NO_ONE
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.measure import Measure
-from fedgrove_shared.metrics.precision import informative
 from fedgrove_shared.metrics.utility import Decision
 from fedgrove_shared.reporting.findings import USEFUL
 from fedgrove_shared.reporting.titles import title_of
@@ -46,7 +45,7 @@ class StudyDoubt(NamedTuple):
 
     measure: Measure
     score: Estimate | None
-    """This is None where the study could not measure it."""
+    """This rules out a fair score. It is None where the study was too imprecise to do that."""
 
 
 @dataclass
@@ -118,7 +117,9 @@ def _study_doubt(measure: Measure, scores: Mapping[str, Estimate | None]) -> Stu
         is_weak = measure.score.is_over_pairs and score.value < USEFUL
         if score.low > (measure.score.chance or 0) and not is_weak:
             return None
-    return StudyDoubt(measure, informative(measure.score_key, score))
+    # For normal scores, Gini's concordance C goes with R² = (2·C − 1)².
+    fair = FAIR if measure.score.is_over_pairs else (2 * FAIR - 1) ** 2
+    return StudyDoubt(measure, score if score and score.high < fair else None)
 
 
 def _rank(standing: Standing, measure: Measure, check: Check, doubt: StudyDoubt | None) -> None:
@@ -156,7 +157,7 @@ def gain_verdict(gain: Estimate) -> str:
         return "No: our own records alone did better."
     if low > -SMALL_GAIN and high < SMALL_GAIN:
         return "It made little difference."
-    if abs(value) < SMALL_GAIN:
+    if abs(value) < max(SMALL_GAIN, gain.variance**0.5):
         return "We cannot tell."
     return f"It seems {'so' if value > 0 else 'not'}, but we cannot be sure."
 

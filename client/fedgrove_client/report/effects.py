@@ -146,10 +146,12 @@ def _drivers(
 
     def mean_move(effect: Effect) -> float:
         """Return how far the variable moves a prediction, on average over the patients."""
-        moves = [abs(after - before) for after in effect.curve or [effect.after]]
+        if not effect.curve:
+            return effect.change.share * size(effect)
+        moves = [abs(after - before) for after in effect.curve]
         return effect.change.share * sum(moves) / len(moves)
 
-    moving = [effect for effect in candidates if max(size(effect), mean_move(effect)) > NO_MOVE]
+    moving = [each for each in candidates if size(each) > NO_MOVE or mean_move(each) > NO_MOVE]
     by_size = sorted(moving, key=size, reverse=True)
     weightiest = sorted(by_size[LARGEST:], key=mean_move, reverse=True)[: SHOWN - LARGEST]
     return Drivers(quantity, before, sorted(by_size[:LARGEST] + weightiest, key=size, reverse=True))

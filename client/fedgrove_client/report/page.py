@@ -1,6 +1,7 @@
 """A site's own report, for a clinician. Nothing in it leaves the site."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,9 @@ class Review:
         self.accuracy = Accuracy(
             rows, study, fitted.held_out, model.nuisance, lambda: model.linear(rows.values)
         )
-        delivered = Accuracy(rows, study, fitted.borrowed, shared.nuisance(), self._shared_linear)
+        delivered = Accuracy(
+            rows, study, fitted.borrowed, shared.nuisance(), lambda: self._shared_linear
+        )
         self.summary = SiteSummary(
             site=model.site,
             rows=data.rows,
@@ -95,6 +98,7 @@ class Review:
             as_delivered=delivered.overall(self.quantities),
         )
 
+    @cached_property
     def _shared_linear(self) -> Floats:
         """Return the shared model's linear predictor, with no single person left out."""
         if not self.took_part or method_named(self.data.study.model.method).leaves_site_out:
@@ -119,7 +123,7 @@ class Review:
         yield from distribution_notes(
             study, self.shared.description, data, took_part=self.took_part
         )
-        yield from reversal_notes(self._shared_linear(), data.labelled, study)
+        yield from reversal_notes(self._shared_linear, data.labelled, study)
         for name, family in study.outcomes.items():
             yield from family.cautions(data.labelled.outcomes[:, study.column_positions(name)])
 

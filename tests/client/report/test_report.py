@@ -1,6 +1,5 @@
 """A site's report: each figure is held against the saved model, through its public predictions."""
 
-import html
 import json
 import re
 from xml.etree import ElementTree
@@ -16,6 +15,7 @@ from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.tables import blocks
 from fedgrove_client.tables.reader import read_rows
 from known_truth import Kind, World
+from site_pages import exhibit, text_of
 
 MAIN = {
     "ill": lambda found: found.ill,
@@ -25,20 +25,11 @@ MAIN = {
 }
 
 
-def text_of(site):
-    page = (site / "report.html").read_text(encoding="utf-8").replace("<wbr>", "")
-    return " ".join(html.unescape(re.sub("<[^>]+>", " ", page.split("</style>")[1])).split())
-
-
 def verdict_of(site):
     """The first conclusion's tone, and its words."""
     page = (site / "report.html").read_text(encoding="utf-8")
     tone, words = re.search('<div class="conclusion (.*?)">(.*?)</div>', page, re.S).groups()
     return tone, " ".join(re.sub("<[^>]+>", "", words).split())
-
-
-def exhibit(site, name):
-    return pd.read_csv(site / "report_files" / f"{name}.csv")
 
 
 def panels_of(site, name):

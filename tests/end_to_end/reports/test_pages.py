@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import fedgrove
+import site_pages
 from cohorts import mixed_study, mixed_table, small_study, small_table
 from consortium import Consortium
 from fedgrove_shared.reporting.exhibits import EXHIBITS_FOLDER
@@ -65,7 +66,10 @@ def simulated(tmp_path_factory):
 def deployed(tmp_path_factory):
     """With noise and masks, between enrolled sites that approve each plan."""
     out, study = tmp_path_factory.mktemp("deployed"), small_study(method="logistic")
-    study = changed(study, outcomes={"ill": {"type": "binary"}})
+    features = study.model_dump()["features"]
+    features["age"] |= {"label": "Age", "unit": "years"}
+    outcomes = {"ill": {"type": "binary", "label": "Illness"}}
+    study = changed(study, features=features, outcomes=outcomes)
     tables = dict(list(small_table((700, 600, 30)).groupby("site")))
     with Consortium(out, tables, cap=12) as sites:
 
@@ -285,3 +289,11 @@ def test_a_long_table_keeps_its_headings_in_view(opened):
         return longest.tHead.getBoundingClientRect().top;
     }""")
     assert abs(in_view) < 2
+
+
+def test_a_deployed_sites_top_box_agrees_with_its_tables(deployed):
+    site = deployed["site"]
+    site_pages.assert_sound(site)
+    assert site_pages.exhibit(site, "accuracy").Outcome.tolist() == ["Illness"]
+    assert "Age, per 10 years" in site_pages.exhibit(site, "coefficients").Predictor.tolist()
+    assert site_pages.exhibit(site, "effects_ill").iloc[:, 0].str.match(r"Age: \d+ years").any()
