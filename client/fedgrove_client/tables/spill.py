@@ -9,8 +9,8 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,10 +81,19 @@ def gather(parts: Iterable[Any], schema: Any) -> Any:
     if (first := next(tables)).nbytes <= MEMORY_BYTES:
         return first
     with _scratch() as (file, mapped):
-        with pa.ipc.new_stream(file, schema) as writer:
-            for table in chain([first], tables):
+        with pa.ipc.new_stream(file, schema) as writer, ThreadPoolExecutor(1) as scribe:
+
+            def write(table: Any) -> None:
                 writer.write_table(table.combine_chunks())
                 release()
+
+            # Each lot is written while the next is made.
+            writing = scribe.submit(write, first)
+            del first
+            for table in tables:
+                writing.result()
+                writing = scribe.submit(write, table)
+            writing.result()
         return pa.ipc.open_stream(pa.py_buffer(mapped())).read_all()
 
 
