@@ -87,7 +87,8 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study, *, refit: bool = Tru
     scales = columns.scales * np.sqrt(columns.prior)
     x = encoder.encode(rows.values, scales)
     centre = x.sum(axis=0) / max(len(x), 1)
-    axes = principal_axes(x - centre)
+    x -= centre
+    axes = principal_axes(x)
 
     # One more person is added, of the average size and with half an event.
     known = ~np.isnan(rows.labels)
@@ -106,7 +107,8 @@ def fit_alone(encoder: Encoder, rows: Sample, study: Study, *, refit: bool = Tru
         expected_scale=1.0,
     )
     level = likelihood.link(mean)
-    design = np.insert((x - centre) @ axes, 0, 1, axis=1)
+    design = x @ np.insert(axes, 0, 0, axis=1)
+    design[:, 0] = 1
     model = local_glm(design, np.broadcast_to(level, known.shape), rows, study, dispersion)
     fit = model.fit(prior, rows.folds if refit else None)
     weights = axes @ fit.weights[:, 1:].T

@@ -176,7 +176,7 @@ def _without_site(model: JointModel, response: Response, data: SiteData) -> tupl
     for node, members, gradient_weight in rows.memberships(response):
         site_shares = gradient_weight * (members * rows.row_weights) @ squares / total
         leverages = shrinkage[node] * site_shares.clip(0, constants.MAX_SITE_SHARE)[:, None]
-        gradient = gradient_weight * in_directions.T @ (members[:, None] * by_factor)
+        gradient = gradient_weight * (in_directions.T @ (members[:, None] * by_factor))
         entries = response.gains[node] * gradient / (1 - leverages)
         moves[node] = response.basis @ entries @ model.task_factors.T
         shrinkage[node] = (shrinkage[node] - leverages) / (1 - leverages)

@@ -124,12 +124,18 @@ def held_out(model: JointModel, data: SiteData) -> Floats:
     uncentred = centred + rows.mean @ response.basis[:, directions]
     squares = uncentred * centred
 
-    sensitivities = np.zeros(by_factor.shape)
-    influences = np.zeros(by_factor.shape)
-    for node, members, gradient_weight in rows.memberships(response):
-        gains = stride * gradient_weight * response.gains[node, directions]
-        in_node = members[:, None]
-        node_sensitivities = in_node * rowwise(squares, gains)
+    nodes = [*rows.memberships(response)]
+    node_gains = [
+        stride * gradient_weight * response.gains[node, directions]
+        for node, _, gradient_weight in nodes
+    ]
+    as_if_inside = np.hsplit(rowwise(squares, np.hstack(node_gains)), len(nodes))
+
+    sensitivities = np.zeros(by_factor.shape, order="F")
+    influences = np.zeros(by_factor.shape, order="F")
+    for node, gains, of_any_row in zip(nodes, node_gains, as_if_inside, strict=True):
+        in_node = node.members[:, None]
+        node_sensitivities = in_node * of_any_row
         sensitivities += node_sensitivities
         if data.study.columns.group:  # A person's rows also move one another's scores.
             influences += in_node * self_influence(
