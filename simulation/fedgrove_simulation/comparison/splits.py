@@ -48,7 +48,7 @@ def draws(sites: Mapping[str, Rows], seed: int) -> dict[str, Floats]:
     groups_at = dict(zip(sites, np.split(groups, ends[:-1]), strict=True))
     places = np.zeros(len(keys))  # a group keeps this place only if it has no outcome
     for name, rows in sorted(sites.items()):
-        labelled = np.unique(groups_at[name][rows.has_outcome])
+        labelled = np.flatnonzero(np.bincount(groups_at[name][rows.has_outcome]))
         new = labelled[places[labelled] == 0]
         in_order = new[np.argsort(shuffled_keys(keys[new], seed))]
         places[in_order] = 100 * (np.arange(len(new)) + 0.5) / len(new)
