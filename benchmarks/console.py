@@ -110,7 +110,7 @@ class Pages:
         for path in paths:
             first = self.milliseconds(path)
             later = [self.milliseconds(path) for _ in range(REPEATS)]
-            print(f"  {path:28} {first:7.0f} {median(later):7.0f} {max(later):7.0f}")
+            print(f"  {path:36} {first:7.0f} {median(later):7.0f} {max(later):7.0f}")
 
 
 def beside_a_large_check(pages, folder, run, rows):
@@ -119,7 +119,7 @@ def beside_a_large_check(pages, folder, run, rows):
     pages.post(f"/runs/{run}/path", path=str(folder / "large.csv"))
     start = time.perf_counter()
     response = pages.begin(f"/runs/{run}/check")
-    times = []
+    times = [pages.milliseconds("/")]
     while "/working/" in response.url.path:
         times.append(pages.milliseconds("/"))
         time.sleep(0.2)
