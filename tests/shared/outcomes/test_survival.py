@@ -95,7 +95,7 @@ def test_a_newcomer_that_stops_early_gets_the_others_level_and_a_caution():
     model = fedgrove.adapt(fedgrove.simulate(study, table[~here]), table[here].drop(columns="site"))
     assert model.predict(table[here]).y_400.mean() == pytest.approx(truth[here].mean(), rel=0.15)
     (caution,) = study.outcomes["y"].cautions(table.loc[here, ["days", "ill"]].to_numpy(float))
-    assert "beyond days = 95" in caution and "by 400 rests on the other sites" in caution
+    assert "beyond days = 95" in caution and "by days = 400 rests on the other sites" in caution
 
 
 @pytest.mark.parametrize("noise", [False, True])
