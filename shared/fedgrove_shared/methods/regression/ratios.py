@@ -32,7 +32,7 @@ def ratios_of(study: Study, regression: Regression, coefficients: Table, line: F
     equations = equations_of(study)
     ratio_name = equations[0].ratio_name
     columns = regression.encoder.columns
-    contrasts = [_contrast(study, column, regression.references) for column in columns]
+    contrasts = [_contrast(study, column, columns) for column in columns]
     in_model = regression.model_coefficients(study, line)
     lines = {(entry["task"], entry["term"]): entry for entry in coefficients}
     unused = set(range(len(study.features))) - {column.variable for column in columns}
@@ -65,12 +65,19 @@ def ratios_of(study: Study, regression: Regression, coefficients: Table, line: F
     return Ratios(ratio_name.replace("_", " ").capitalize(), 1, effects)
 
 
-def _contrast(study: Study, column: Column, references: dict[str, str]) -> Contrast:
+def _contrast(study: Study, column: Column, columns: Sequence[Column]) -> Contrast:
     name = study.feature_names[column.variable]
     feature = study.features[name]
     title = titles.title_of(study, name)
     if not isinstance(feature, Number):
-        reference = titles.level_title(study, name, references[name])
+        # Release 0.1.0 stored no reference levels, so they are found as those with no indicator.
+        indicated = {
+            other.knots[int(np.argmax(other.heights))]
+            for other in columns
+            if other.variable == column.variable and other.role != "missing"
+        }
+        levels = enumerate(feature.level_words)
+        reference = " or ".join(words for level, words in levels if level not in indicated)
         return Contrast(f"{titles.indicator_title(study, column)} vs {reference}", 1)
     if column.role == "missing":
         return Contrast(f"{title}: {titles.BLANK} vs the mean", 1)
