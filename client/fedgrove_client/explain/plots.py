@@ -13,7 +13,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
@@ -117,6 +117,8 @@ class TaskPlots:
     def __init__(self, study: Study, task: int, importance: Floats) -> None:
         """`importance` is variables × tasks: the mean absolute SHAP value."""
         self._position = task
+        self._ruler = RendererAgg(1, 1, DOTS_PER_INCH)  # type: ignore[no-untyped-call]
+        """The plots share their names, and Matplotlib remembers sizes for each renderer."""
         self._task = study.tasks[task]
         self._risk_word = study.outcomes[self._task.outcome].risk_word
         self._unit = "" if self._task.span is None else _unit_of(study, self._task.outcome)
@@ -211,7 +213,7 @@ class TaskPlots:
         The figure is sized from its words here, since Matplotlib's layouts would draw it twice.
         """
         figure = Figure(dpi=DOTS_PER_INCH)
-        renderer = FigureCanvasAgg(figure).get_renderer()  # type: ignore[no-untyped-call]
+        renderer = self._ruler
         axes = figure.add_axes((0, 0, 1, 1), frame_on=False, axisbelow=True, yticks=[])
         axes.grid(axis="x")
         axes.tick_params(length=0)
