@@ -1,6 +1,6 @@
 """The SHAP tables of `fedgrove explain`, written a block of rows at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,7 +84,7 @@ def write_shap_tables(
     folder: Path,
     model: SiteModel,
     rows: Rows,
-    tasks: Sequence[int],
+    tasks: list[int],
     keep: Ints,
     advance: Callable[[int], None],
 ) -> ShapSummary:
@@ -142,7 +142,7 @@ def write_shap_tables(
     )
 
 
-def _columns(part: Explained, ids: Any, tasks: Sequence[int], study: Study) -> dict[str, Any]:
+def _columns(part: Explained, ids: Any, tasks: list[int], study: Study) -> dict[str, Any]:
     """Return the columns of the file of values, which has a line for each row and task."""
     variables = study.feature_names
     names = np.array([study.tasks[task].name for task in tasks], dtype=object)

@@ -187,20 +187,20 @@ class SiteModel(Schema):
             columns[heading] = self.scorer.unsure(rows.values).astype(np.int64)
         return {"id": rows.ids, **columns}
 
-    def explain(self, values: Floats, tasks: Sequence[int]) -> Explained:
+    def explain(self, values: Floats, tasks: list[int]) -> Explained:
         """Explain the tasks at these positions, which are then the last axis of each array."""
         origin, span = self._unit_lines(tasks)
         shap = self.shap_values(values, tasks)
         return Explained(shap.values, shap.base, origin + span * self.linear(values)[:, tasks])
 
-    def shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
+    def shap_values(self, values: Floats, tasks: list[int]) -> Attribution:
         """Calibration is a straight line, so the score's SHAP values carry over exactly."""
         origin, span = self._unit_lines(tasks)
         intercept, slope = span * self.line[tasks].T
         raw = self.scorer.task_shap_values(values, tasks)
         return Attribution(slope * raw.values, origin + intercept + slope * raw.base)
 
-    def _unit_lines(self, tasks: Sequence[int]) -> Floats:
+    def _unit_lines(self, tasks: list[int]) -> Floats:
         """Return 2 × tasks: the line from each task's linear predictor to its `Task.unit`."""
         return np.array([self.study.tasks[task].line for task in tasks]).T
 

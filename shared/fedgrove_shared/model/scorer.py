@@ -7,7 +7,6 @@ its Shapley value in that game, so Σφ is the person's score less the backgroun
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -51,7 +50,7 @@ class Scorer(Schema, ABC):
     def shap_values(self, values: Floats) -> Attribution:
         """Return each row's SHAP values, once `with_background` has been called."""
 
-    def task_shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
+    def task_shap_values(self, values: Floats, tasks: list[int]) -> Attribution:
         """Return `shap_values` with only these tasks on the last axis."""
         every_task = self.shap_values(values)
         return Attribution(every_task.values[..., tasks], every_task.base[tasks])
@@ -166,7 +165,7 @@ class PairwiseScorer(TermScorer):
         base += np.einsum("gd,gdt->t", background.columns_in_subgroups, self.subgroup_weights)
         return Attribution(phi.transpose(1, 0, 2), base)
 
-    def task_shap_values(self, values: Floats, tasks: Sequence[int]) -> Attribution:
+    def task_shap_values(self, values: Floats, tasks: list[int]) -> Attribution:
         """Tasks share no weights, so the others need not be worked out."""
         by_task = ("offset", "weights", "subgroup_weights")
         alone = {name: getattr(self, name)[..., tasks] for name in by_task}

@@ -59,6 +59,9 @@ def test_values_match_the_exact_explainer_on_a_background_of_101_rows():
     expected, found = shap.ExactExplainer(scorer.scores, masker)(rows), scorer.shap_values(rows)
     np.testing.assert_allclose(found.values, expected.values, atol=1e-10)
     np.testing.assert_allclose(found.base, expected.base_values[0], atol=1e-10)
+    last = scorer.task_shap_values(rows, [TASKS - 1])
+    np.testing.assert_allclose(last.values, expected.values[..., -1:], atol=1e-10)
+    np.testing.assert_allclose(last.base, expected.base_values[0, -1:], atol=1e-10)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 20))

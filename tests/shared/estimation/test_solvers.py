@@ -111,3 +111,11 @@ def test_a_rowwise_product_is_the_same_to_the_bit_wherever_a_row_stands(columns)
     assert whole == pytest.approx(x @ weights, abs=1e-4)
     for start in (1, 2, 50, 102):
         assert np.array_equal(rowwise(np.asfortranarray(x[start:]), weights), whole[start:])
+
+
+def test_a_rowwise_product_is_the_same_when_a_tall_matrix_is_taken_in_parts():
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(5000, 203)), random.normal(size=(203, 3))
+    assert np.array_equal(rowwise(x, weights)[:7], rowwise(x[:7], weights))
+    with pytest.raises(ValueError, match="cannot multiply"):
+        rowwise(x[:, :195], weights)

@@ -97,7 +97,8 @@ def test_the_priors_penalty_is_students_and_has_this_gradient():
     assert gradient == pytest.approx(approx_fprime(theta, lambda x: prior.penalty(x)[0]), abs=1e-6)
 
 
-def test_the_jacobian_is_that_of_the_clipped_sums(model):
+def test_the_jacobian_is_that_of_the_clipped_sums(model, monkeypatch):
+    monkeypatch.setattr("fedgrove_shared.synopsis.model.SUMS_IN_PART", 7)
     rows, weights = model.evaluated(every_row(model)), exact_weights(model, some_theta(model))
     moved = [
         rows.sums(weights * np.exp(0.01 * term)) - rows.sums(weights * np.exp(-0.01 * term))
