@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -83,6 +84,9 @@ def main() -> None:
         # Windows gives a file or a pipe its old code page, which lacks most letters.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Idle OpenBLAS threads spin for 2 to this power cycles. By default that is a tenth of a second,
+    # on cores that the workers need. It is read once, when NumPy loads.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if {"serve", "console", "--console"}.isdisjoint(sys.argv[2:]):
         gc.set_threshold(500_000)  # a short command makes many objects, and little garbage
         reuse_freed_memory()
