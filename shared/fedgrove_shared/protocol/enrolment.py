@@ -1,6 +1,7 @@
 """The three small documents that a coordinator and its sites exchange. None holds a secret."""
 
 import hashlib
+import re
 from datetime import datetime
 from functools import cached_property
 from importlib import metadata
@@ -127,7 +128,7 @@ class Proposal(Schema):
     @property
     def protocol(self) -> int | None:
         number = self.version.rpartition("+protocol")[2]
-        return int(number) if number.isdecimal() else None
+        return int(number) if re.fullmatch("[0-9]{1,9}", number) else None
 
     @cached_property
     def plan(self) -> Plan:

@@ -1,6 +1,7 @@
 import pytest
 
 from cohorts import small_study
+from fedgrove_shared.protocol.enrolment import Proposal
 from fedgrove_simulation.sites import simulated_plan
 
 
@@ -20,3 +21,8 @@ def test_a_total_counts_only_the_sites_that_are_in_it(site, scope, absent, sites
     environments = {"north": ("a", "b", "c", "never joined"), "south": ("d", "e")}
     study = small_study().model_copy(update={"environments": environments})
     assert simulated_plan(study, "abcdefg", 0).sites_in_total(site, scope, absent) == sites
+
+
+@pytest.mark.parametrize(("digits", "number"), [("3", 3), ("9" * 10_000, None), ("", None)])
+def test_a_plans_protocol_is_a_small_number_or_none(digits, number):
+    assert Proposal.model_construct(version=f"0.3.0+protocol{digits}").protocol == number
