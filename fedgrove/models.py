@@ -150,7 +150,7 @@ class Model(Displayed):
         for name, outcome in study.outcomes.items():
             columns = listed(outcome.prediction_columns(name))
             yield f"It predicts {title_of(study, name)}, in {columns}."
-        yield from self._fitted.notes
+        yield from self._fitted.advice
         yield "It reads these columns:"
         yield self.inputs
 

@@ -58,7 +58,7 @@ def predict(
                 typer.echo(piece, nl=False)
         else:
             write_pieces(out.resolve(), predictions)
-    for note in fitted.notes:
+    for note in fitted.advice:
         typer.echo(note, err=True)
     if blank := int(np.isnan(rows.values).all(axis=1).sum()):
         typer.echo(f"{ALL_BLANK} This table has {blank:,} such.", err=True)

@@ -49,10 +49,10 @@ def test_the_file_marks_just_those_rows(columns, outcome, added, command, tmp_pa
 def test_python_warns_only_of_such_a_row():
     model = fedgrove.Model(model_with((1,)))
     assert list(model.predict(PATIENTS.drop(["b", "c"]))) == ["dead"]
-    with pytest.warns(UserWarning, match="state = coma, .* 1 of these rows, the first being b"):
+    with pytest.warns(UserWarning, match="state: coma.* 1 of these rows, the first being b"):
         model.predict(PATIENTS.drop("c"))
 
 
 def test_an_export_names_the_level(tmp_path):
     written = fedgrove.export(fedgrove.Model(model_with((1,))), tmp_path / "a.sql", format="sql")
-    assert "state = coma" in written.notice
+    assert "state: coma" in written.notice

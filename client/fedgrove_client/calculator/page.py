@@ -1,7 +1,6 @@
 """A model's calculator, for a report to include or as a page of its own."""
 
 import json
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -29,35 +28,26 @@ class Calculator(NamedTuple):
     """These directives let a page run the script, and keep the form from being sent anywhere."""
 
 
-def calculator_of(model: SiteModel, unfitted: Collection[str] = ()) -> Calculator | None:
-    """Return the fact `calculator` of a report, which is None if the model cannot be exported.
-
-    `unfitted` names the tasks for which the whole study had too few records.
-    """
+def calculator_of(model: SiteModel) -> Calculator | None:
+    """Return the fact `calculator` of a report, which is None if the model cannot be exported."""
     if not isinstance(model.scorer, TermScorer):
         return None
-    return _calculator(model, program_of(model, arrays=True), unfitted)
+    return _calculator(model, program_of(model, arrays=True))
 
 
-def as_html(
-    model: SiteModel,
-    program: Program,
-    unfitted: Collection[str],
-    notice: str,
-    environment: str | None,
-) -> str:
+def as_html(model: SiteModel, program: Program, notice: str, environment: str | None) -> str:
     shared = f"the shared model, in {environment}" if environment else "the shared model"
     return rendered(
         "fedgrove_client.calculator",
         "calculator_page.html",
         study=model.study,
-        calculator=_calculator(model, program, unfitted),
+        calculator=_calculator(model, program),
         whose=model.site or shared,
         notice=notice,
     )
 
 
-def _calculator(model: SiteModel, program: Program, unfitted: Collection[str]) -> Calculator:
+def _calculator(model: SiteModel, program: Program) -> Calculator:
     study = model.study
     fields = fields_of(study)
     # The form says which value it refuses, so each check becomes a step.
@@ -70,7 +60,7 @@ def _calculator(model: SiteModel, program: Program, unfitted: Collection[str]) -
         "fields": field_data(study, program, fields),
         "variables": variable_data(model, program, fields),
         "results": [
-            result_data(study, name, model.nuisance.get(name, np.zeros(0)), outputs, unfitted)
+            result_data(study, name, model.nuisance.get(name, np.zeros(0)), outputs, model.cautions)
             for name in study.outcomes
         ],
     }

@@ -1,10 +1,11 @@
 """How the calculator words each type of outcome. Every figure is one of the program's outputs."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from functools import singledispatch
 from typing import NamedTuple
 
+from fedgrove_client.model.cautions import Caution
 from fedgrove_shared.amounts import singular, with_unit
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.outcomes.binary import BinaryOutcome
@@ -14,7 +15,6 @@ from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.ordinal import OrdinalOutcome
 from fedgrove_shared.outcomes.prediction_interval import COVERAGE
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
-from fedgrove_shared.reporting.cells import listed
 from fedgrove_shared.reporting.titles import title_of, unit_of
 from fedgrove_shared.study.definition import Study
 
@@ -43,7 +43,7 @@ class Result(NamedTuple):
 
 
 def result_data(
-    study: Study, name: str, nuisance: Floats, steps: Mapping[str, str], unfitted: Collection[str]
+    study: Study, name: str, nuisance: Floats, steps: Mapping[str, str], cautions: Sequence[Caution]
 ) -> dict[str, object]:
     """Return an outcome's card as `results.js` reads it. `steps` is by prediction column."""
     result = _result(study.outcomes[name], name, nuisance, study)
@@ -63,16 +63,8 @@ def result_data(
         "suffix": with_unit("", result.unit),
         "measured_in": f", in {measured_in}" if measured_in else "",
         "notes": result.notes,
-        "warning": _unfitted_warning(study, name, unfitted),
+        "warning": " ".join(each.text for each in cautions if each.outcome in (name, None)),
     }
-
-
-def _unfitted_warning(study: Study, name: str, unfitted: Collection[str]) -> str:
-    titles = [task.title for task in study.tasks if task.outcome == name and task.name in unfitted]
-    if not titles:
-        return ""
-    what = "this" if len(titles) == len(study.task_positions(name)) else listed(titles)
-    return f"The study had too few records to fit {what}, so the prediction is rough at best."
 
 
 @singledispatch

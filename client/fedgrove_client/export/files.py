@@ -68,22 +68,21 @@ def write_export(
     if isinstance(model, CoordinatorModel):
         fitted = SiteModel.public(model, node_of(model, environment))
         notice = _SHARED
-        unfitted = model.description.unfitted(model.study)
     elif environment is None:
         mapped = model.mapping not in (None, SiteMapping())
         fitted = model
-        unfitted = ()  # A site's model does not record them.
         notice = _OF_A_SITE + _WITHOUT_MAPPING if mapped else _OF_A_SITE
     else:
         raise UserError("A site's model has its environment. Only the coordinator's takes one.")
     require_free(out, inputs, overwrite)
     patients = out.with_name(f"{out.name}.patients.csv")
-    export = Export(out, patients, f"{notice} {fitted.why_unsure}".strip())
+    cautions = [caution.text for caution in fitted.cautions]
+    export = Export(out, patients, " ".join([notice, *cautions, fitted.why_unsure]).strip())
     require_free(export.patients, inputs, overwrite)
 
     program = program_of(fitted, arrays=file_format == "html")
     if file_format == "html":  # A calculator says of each patient whether the figures are unsure.
-        text = as_html(fitted, program, unfitted, notice, environment)
+        text = as_html(fitted, program, notice, environment)
     elif file_format == "sql":
         text = as_sql(program, export.notice, keep)
     else:

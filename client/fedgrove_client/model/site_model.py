@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from fedgrove_client.model.cautions import Caution, study_cautions
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
@@ -20,7 +21,7 @@ from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.model.scorer import Attribution, Scorer
 from fedgrove_shared.reporting.titles import indicator_title
-from fedgrove_shared.schema import Array, Packed, Schema
+from fedgrove_shared.schema import Array, Packed, Schema, added_key
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
 from fedgrove_shared.stages.method import SiteFit
@@ -62,6 +63,8 @@ class SiteModel(Schema):
     none."""
     mapping: SiteMapping | None = None
     """The site's table was read by this mapping. Format 1 has none."""
+    cautions: tuple[Caution, ...] = added_key(())
+    """These say where it is not to be relied on. Formats 1 and 2 have none."""
 
     @classmethod
     def of(
@@ -82,6 +85,7 @@ class SiteModel(Schema):
             line=fitted.line,
             nuisance=shared.nuisance(scored),
             mapping=mapping,
+            cautions=tuple(study_cautions(shared)),
         )
 
     @classmethod
@@ -95,6 +99,7 @@ class SiteModel(Schema):
             packed_scorer=scorer.pack(),
             line=shared.calibration.public_line(environment),
             nuisance=shared.nuisance(),
+            cautions=tuple(study_cautions(shared)),
         )
 
     @classmethod
@@ -116,6 +121,11 @@ class SiteModel(Schema):
             for name, outcome in self.study.outcomes.items()
         ]
         return [note for note in (*reasons, self.why_unsure) if note]
+
+    @property
+    def advice(self) -> list[str]:
+        """Return the `cautions` and then the `notes`, for a reader who has no report."""
+        return [*(caution.text for caution in self.cautions), *self.notes]
 
     @property
     def why_unsure(self) -> str:

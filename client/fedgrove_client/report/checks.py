@@ -14,7 +14,7 @@ from fedgrove_shared.metrics.intervals import TAIL, Estimate
 from fedgrove_shared.metrics.linearised import Linearised
 from fedgrove_shared.metrics.measures.measure import Measure, Predicted
 from fedgrove_shared.metrics.samples import Points, Sample
-from fedgrove_shared.reporting.findings import USEFUL
+from fedgrove_shared.reporting.findings import FAIR, USEFUL
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.small_counts import SLACK
 
@@ -22,8 +22,6 @@ SMALL_MISS = 0.1
 """A miss is never reported if it is under this share of `Measure.error_scale`."""
 LEVEL = 2 * TAIL
 """A model that is right has some miss reported in at most this share of reports."""
-FAIR = 0.7
-"""Discrimination is customarily called acceptable from this concordance (Hosmer and Lemeshow)."""
 
 Miss = Literal["too high", "too low"]
 

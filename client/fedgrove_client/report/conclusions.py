@@ -1,12 +1,19 @@
 """What a site's report concludes: whether to trust the model, and whether joining helped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from fedgrove_client.model.cautions import (
+    Caution,
+    StudyDoubt,
+    no_better_than_guessing,
+    study_cautions,
+    study_doubt,
+)
 from fedgrove_client.report.accuracy import GroupCheck
-from fedgrove_client.report.checks import FAIR, Check
+from fedgrove_client.report.checks import Check
 from fedgrove_client.report.concordance import CHANCE
 from fedgrove_client.report.quantities import Quantity
 from fedgrove_client.report.wording import predicted_and_observed
@@ -15,8 +22,8 @@ from fedgrove_shared.metrics.follow_up import NO_ONE
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.utility import Decision
-from fedgrove_shared.reporting.findings import USEFUL
-from fedgrove_shared.reporting.titles import title_of
+from fedgrove_shared.reporting.titles import in_sentence, title_of
+from fedgrove_shared.stages.deliver.messages import CoordinatorModel
 from fedgrove_shared.study.definition import Study
 
 SMALL_GAIN = 0.02
@@ -38,14 +45,6 @@ class Finding(NamedTuple):
         return predicted_and_observed(
             self.quantity, self.check.predicted, self.check.observed.value
         )
-
-
-class StudyDoubt(NamedTuple):
-    """The whole study did not show that the model predicts this measure."""
-
-    measure: Measure
-    score: Estimate | None
-    """This rules out a fair score. It is None where the study was too imprecise to do that."""
 
 
 @dataclass
@@ -99,27 +98,13 @@ def standing_of(
         if quantity.is_main and not check.records:
             standing.unrecorded.append(title_of(study, quantity.outcome))
         if quantity.is_ranked:
-            _rank(standing, quantity.measure, check, _study_doubt(quantity.measure, study_scores))
+            _rank(standing, quantity.measure, check, study_doubt(quantity.measure, study_scores))
 
     findings.sort(key=lambda finding: -abs(finding.check.relative_error))
     standing.missed = [finding for finding in findings if finding.check.miss]
     if not standing.missed:
         standing.suspect = next((finding for finding in findings if finding.check.may_miss), None)
     return standing
-
-
-def _study_doubt(measure: Measure, scores: Mapping[str, Estimate | None]) -> StudyDoubt | None:
-    """A model that was stored before release 0.3.0 has no scores, and so raises no doubt."""
-    if measure.name not in scores:
-        return None
-    score = scores[measure.name]
-    if score:
-        is_weak = measure.score.is_over_pairs and score.value < USEFUL
-        if score.low > (measure.score.chance or 0) and not is_weak:
-            return None
-    # For normal scores, Gini's concordance C goes with R² = (2·C − 1)².
-    fair = FAIR if measure.score.is_over_pairs else (2 * FAIR - 1) ** 2
-    return StudyDoubt(measure, score if score and score.high < fair else None)
 
 
 def _rank(standing: Standing, measure: Measure, check: Check, doubt: StudyDoubt | None) -> None:
@@ -146,6 +131,25 @@ def _overrules(here: Estimate | None, doubt: StudyDoubt) -> bool:
         return False
     in_study = doubt.score if doubt.measure.score.is_over_pairs else None
     return in_study is None or here.variance < in_study.variance
+
+
+def site_cautions(
+    shared: CoordinatorModel, standing: Standing, *, has_notes: bool
+) -> Iterator[Caution]:
+    """Yield the top box's warnings, without their figures, for the site's model to carry."""
+    if has_notes:
+        text = "The site's report found signs of a mistake in the table that fitted this model."
+        yield Caution(outcome=None, text=text)
+    measures = shared.study.measures
+    judged = (*standing.useful, *standing.useless)
+    yield from study_cautions(shared, {each.name for each in measures if each.title in judged})
+    for measure in measures:
+        if measure.title in standing.useless:
+            yield no_better_than_guessing(measure)
+    for quantity, group, check in standing.missed:
+        among = f", in the group “{group}”" if group else ""
+        text = f"At this site it was {check.miss} for {in_sentence(quantity.title)}{among}."
+        yield Caution(outcome=quantity.outcome, text=text)
 
 
 def gain_verdict(gain: Estimate) -> str:

@@ -28,7 +28,6 @@ def write_results(
 ) -> SiteSummary:
     fitted = fit_site(shared, data, took_part=took_part)
     model = SiteModel.of(site, shared, fitted, data, rows.mapping)
-    model.save(folder / "model")
     write_pieces(folder / "predictions.csv", model.predictions(rows))
     method = method_named(data.study.model.method).site
     parameters = shared.parameters.unpack(method.parameters)
@@ -40,6 +39,7 @@ def write_results(
     review = Review(
         model, shared, fitted, data, repeat_notes(data.study, rows), took_part=took_part
     )
+    review.model.save(folder / "model")
     for note in review.summary.notes:
         log.info("%s: %s", site, note)
     storage.save(folder / SUMMARY_FILE, review.summary)

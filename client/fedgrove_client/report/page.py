@@ -16,6 +16,7 @@ from fedgrove_client.report.checks import Check
 from fedgrove_client.report.conclusions import (
     SMALL_GAIN,
     gain_verdict,
+    site_cautions,
     standing_of,
     tone_of,
     worthwhile,
@@ -61,7 +62,7 @@ class SiteSummary(Schema):
 
 
 class Review:
-    """A site's model, held against its own records."""
+    """A site's model, held against its own records. `model` then carries what they showed."""
 
     def __init__(
         self,
@@ -97,6 +98,13 @@ class Review:
             own_model=self.accuracy.overall(self.quantities, self.comparisons),
             as_delivered=delivered.overall(self.quantities),
         )
+        self.main = [quantity for quantity in self.quantities if quantity.is_main]
+        self.groups = self.accuracy.by_group(self.main, self.comparisons)
+        self.standing = standing_of(
+            study, self.quantities, self.summary.own_model, self.groups, shared.scores
+        )
+        cautions = site_cautions(shared, self.standing, has_notes=bool(self.summary.notes))
+        self.model = model.model_copy(update={"cautions": tuple(cautions)})
 
     @cached_property
     def _shared_linear(self) -> Floats:
@@ -137,10 +145,9 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
     description = review.shared.description
     accuracy = review.accuracy
     asked = review.quantities
-    main = [quantity for quantity in asked if quantity.is_main]
+    main = review.main
     unfitted = description.unfitted(study)
-    groups = accuracy.by_group(main, review.comparisons)
-    own = standing_of(study, asked, summary.own_model, groups, review.shared.scores)
+    own = review.standing
     gain = summary.benefit.overall.gain if summary.benefit.overall else None
     decisions = accuracy.decisions(main)
     write_report(
@@ -150,7 +157,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         study,
         exact_counts=True,
         others=("fedgrove_client.calculator",),
-        calculator=calculator_of(model, unfitted),
+        calculator=calculator_of(model),
         summary=summary,
         took_part=review.took_part,
         without_site=method_named(study.model.method).leaves_site_out,
@@ -168,7 +175,7 @@ def write_site_report(folder: Path, review: Review, tables: Mapping[str, Table])
         decisions=decisions,
         worthwhile=worthwhile(decisions, main, own),
         coverage=accuracy.coverage(main),
-        groups=groups,
+        groups=review.groups,
         comparisons=review.comparisons,
         effects=effects(model, data.everyone.values, description, asked),
         specification=specification_of(study, model.scorer, model.line, model.nuisance),

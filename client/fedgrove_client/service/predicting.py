@@ -24,4 +24,4 @@ def predict(directory: SiteDirectory, run: str, table: Path) -> tuple[Path, list
         rows = read_patients(table, model.study, None, model.mapping)
         out = next(path for path in paths if not path.exists())
         write_pieces(out, model.predictions(rows))
-    return out, [f"The predictions for {len(rows):,} rows are ready.", *model.notes]
+    return out, [f"The predictions for {len(rows):,} rows are ready.", *model.advice]

@@ -19,6 +19,8 @@ from fedgrove_shared.reporting.titles import in_sentence
 from fedgrove_shared.reporting.withholding import informative, measured
 from fedgrove_shared.study.definition import Study
 
+FAIR = 0.7
+"""Discrimination is customarily called acceptable from this concordance (Hosmer and Lemeshow)."""
 USEFUL = 0.6
 """A report calls a concordance better than chance from this value on."""
 

@@ -1,0 +1,55 @@
+"""A warning in a site's report goes wherever its model does."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedgrove
+from fedgrove.cli import app
+
+WARNING = "Do not rely on the model for bad luck"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("cautions")
+    random = np.random.default_rng(0)
+    age = random.uniform(20, 90, 3000)
+    table = pd.DataFrame(
+        {
+            "site": ["small"] * 30 + ["large"] * 2970,
+            "age": age,
+            "ill": random.logistic((age - 60) / 10) > 0,
+            "luck": random.random(3000) < 0.3,
+        }
+    )
+    table.head().to_csv(out / "new.csv")
+    study = fedgrove.Study(
+        name="luck",
+        columns={"site": "site"},
+        features={"age": {"type": "number", "range": [0, 100]}},
+        outcomes={"ill": {"type": "binary"}, "luck": {"type": "binary", "label": "Bad luck"}},
+    )
+    fedgrove.simulate(study, table, out / "run")
+    return out
+
+
+@pytest.mark.parametrize("model", ["sites/small", "sites/large", "coordinator"])
+def test_a_calculator_warns_on_the_card_of_an_outcome_with_no_signal(folder, model, tmp_path):
+    export = fedgrove.export(folder / "run" / model, tmp_path / "form.html", format="html")
+    data = re.search(r'application/json"[^>]*>(.*?)</script>', export.model.read_text("utf-8"))
+    ill, luck = (card["warning"] for card in json.loads(data[1])["results"])
+    assert not ill
+    assert luck.count(WARNING) == 1
+    assert WARNING in export.notice
+
+
+def test_predict_and_a_notebook_warn_too(folder):
+    model = folder / "run/sites/small"
+    arguments = ["predict", model, folder / "new.csv", "--out", folder / "risks.csv"]
+    assert WARNING in CliRunner().invoke(app, list(map(str, arguments))).stderr
+    assert WARNING in repr(fedgrove.load_model(model))
