@@ -147,3 +147,8 @@ def pieces(name: str) -> list[str]:
 def breakable(name: str) -> Markup:
     """Return HTML in which a narrow column can wrap a name such as `dead_or_dependent`."""
     return Markup("<wbr>").join(pieces(name.replace("≥ ", "≥\N{NO-BREAK SPACE}")))
+
+
+def code(name: str) -> Markup:
+    """Return a name as programs and data files spell it."""
+    return Markup("<code>{}</code>").format(breakable(name))

@@ -62,6 +62,7 @@ _FILTERS = (
     with_unit,
 )
 _CALLS = (
+    cells.code,
     cells.estimate,
     cells.interval,
     cells.shown,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgrove_shared.arrays import Floats
+from fedgrove_shared.reporting.cells import code
 from fedgrove_shared.reporting.specification.digits import fixed, fixed_rows, legible
 from fedgrove_shared.reporting.specification.lines import Lines
 from fedgrove_shared.reporting.specification.typical import typical_values
@@ -66,7 +67,7 @@ def worked_example(weights: Weights, nuisance: Mapping[str, Floats]) -> Example:
         decimals = weights.decimals[study.task_positions(name)[0]]
         results += [
             Row(
-                [column, legible(predicted[column], decimals)],
+                [code(column), legible(predicted[column], decimals)],
                 "Predictions, by column",
             )
             for column in outcome.prediction_columns(name)
