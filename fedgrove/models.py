@@ -67,7 +67,7 @@ class Model(Displayed):
     def predict(self, table: Table) -> pd.DataFrame:
         """The predictions of `predictions.csv`, under a DataFrame's own index.
 
-        It warns if any row is one that the file would mark as `unsure`, or has no value at all.
+        It warns if any row has a level too rare to have been measured, or no value at all.
         """
         values, index = self._indexed(table)
         self._warn(values, index)

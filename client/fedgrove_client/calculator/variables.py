@@ -1,6 +1,5 @@
 """The form's fields, and what the calculator knows of each variable that it reads or derives."""
 
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from fedgrove_client.model.site_model import SiteModel
 from fedgrove_client.program.steps import Program
 from fedgrove_shared.amounts import amount, with_unit
-from fedgrove_shared.features.encoder import Encoder
 from fedgrove_shared.reporting.specification.typical import typical_values
 from fedgrove_shared.reporting.titles import heading_of, title_of, unit_of
 from fedgrove_shared.study.definition import Study
@@ -71,7 +69,10 @@ def variable_data(
     encoder = model.scorer.structure().encoder
     typical = typical_values([study.features[name] for name in study.feature_names], encoder)
     references = dict(zip(study.feature_names, typical, strict=True))
-    unsure = _unsure_values(model, encoder)
+    unsure = {
+        name: [None if np.isnan(value) else value for value in values]
+        for name, values in model.unsure_values.items()
+    }
     places = {field.name: place for place, field in enumerate(fields)}
     derived = [name for name in program.variables if name in study.variables.keys() - places.keys()]
     return [
@@ -99,22 +100,3 @@ def _refusal(study: Study, name: str) -> str:
         low, high = variable.range
         return f"It must be from {amount(low, None)} to {amount(high, variable.unit)}."
     return f"This gives {title_of(study, name)} a value that is none of its levels."
-
-
-def _unsure_values(model: SiteModel, encoder: Encoder) -> dict[str, list[float | None]]:
-    """Return the levels, or None for a blank, at which the scorer says that it is unsure.
-
-    The scorer is asked of one feature at a time, by giving it only that feature's unsure columns.
-    """
-    study = model.study
-    by_feature: dict[str, list[int]] = {}
-    for position in getattr(model.scorer, "unsure_columns", ()):
-        name = study.feature_names[encoder.columns[position].variable]
-        by_feature.setdefault(name, []).append(position)
-    unsure = {}
-    for name, positions in by_feature.items():
-        values = [*range(len(getattr(study.features[name], "levels", ()))), None]
-        rows = np.tile(np.array(values, float)[:, None], len(study.features))
-        flags = model.scorer.model_copy(update={"unsure_columns": positions}).unsure(rows)
-        unsure[name] = list[float | None](compress(values, flags))
-    return unsure

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.measure import Measure
+from fedgrove_shared.metrics.precision import least_count
 from fedgrove_shared.reporting.cells import listed
 from fedgrove_shared.reporting.findings import FAIR, USEFUL
 from fedgrove_shared.reporting.titles import in_sentence
 from fedgrove_shared.schema import Schema
 from fedgrove_shared.stages.deliver.messages import CoordinatorModel
+from fedgrove_shared.variables import Levelled
 
 
 class Caution(Schema):
@@ -66,3 +68,19 @@ def no_better_than_guessing(measure: Measure) -> Caution:
     title = in_sentence(measure.title)
     text = f"Do not rely on the model for {title}: it did little or no better than guessing."
     return Caution(outcome=measure.outcome, text=text)
+
+
+def rare_levels(shared: CoordinatorModel) -> dict[str, tuple[int, ...]]:
+    """Return each feature's levels that the study had too few people with to measure.
+
+    A penalised model draws such a level towards the average, however severe it truly is.
+    """
+    study = shared.study
+    by_feature = {}
+    for name, distribution in zip(study.feature_names, shared.description.features, strict=True):
+        if isinstance(study.features[name], Levelled):
+            counts = distribution.counts
+            enough = min(least_count(distribution.variance), max(counts))
+            if rare := tuple(level for level, count in enumerate(counts) if count < enough):
+                by_feature[name] = rare
+    return by_feature

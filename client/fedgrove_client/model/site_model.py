@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from fedgrove_client.model.cautions import Caution, study_cautions
+from fedgrove_client.model.cautions import Caution, rare_levels, study_cautions
 from fedgrove_client.tables import spill
 from fedgrove_client.tables.mapping import SiteMapping
 from fedgrove_client.tables.parallel import in_order
@@ -20,7 +20,7 @@ from fedgrove_shared.files import storage
 from fedgrove_shared.files.spreadsheet import Columns, csv_bytes
 from fedgrove_shared.methods import method_named
 from fedgrove_shared.model.scorer import Attribution, Scorer
-from fedgrove_shared.reporting.titles import indicator_title
+from fedgrove_shared.reporting.titles import title_of, value_words
 from fedgrove_shared.schema import Array, Packed, Schema, added_key
 from fedgrove_shared.stages.calibrate.site import personalise
 from fedgrove_shared.stages.deliver.messages import MODEL_FILE, CoordinatorModel
@@ -28,6 +28,7 @@ from fedgrove_shared.stages.method import SiteFit
 from fedgrove_shared.stages.site_data import SiteData
 from fedgrove_shared.study.definition import Study
 
+LEVELS_NAMED = 8
 ALL_BLANK = "A prediction for a row with no value at all says nothing about that patient."
 
 
@@ -65,6 +66,8 @@ class SiteModel(Schema):
     """The site's table was read by this mapping. Format 1 has none."""
     cautions: tuple[Caution, ...] = added_key(())
     """These say where it is not to be relied on. Formats 1 and 2 have none."""
+    rare_levels: dict[str, tuple[int, ...]] = added_key({})
+    """By feature, these are the positions of the levels that too few people in the study had."""
 
     @classmethod
     def of(
@@ -86,6 +89,7 @@ class SiteModel(Schema):
             nuisance=shared.nuisance(scored),
             mapping=mapping,
             cautions=tuple(study_cautions(shared)),
+            rare_levels=rare_levels(shared),
         )
 
     @classmethod
@@ -100,6 +104,7 @@ class SiteModel(Schema):
             line=shared.calibration.public_line(environment),
             nuisance=shared.nuisance(),
             cautions=tuple(study_cautions(shared)),
+            rare_levels=rare_levels(shared),
         )
 
     @classmethod
@@ -127,25 +132,53 @@ class SiteModel(Schema):
         """Return the `cautions` and then the `notes`, for a reader who has no report."""
         return [*(caution.text for caution in self.cautions), *self.notes]
 
+    @cached_property
+    def unsure_values(self) -> dict[str, list[float]]:
+        """Return, by feature, the `rare_levels` and those that the scorer is unsure of.
+
+        A level is its position, and NaN is a blank.
+        """
+        study = self.study
+        values = {name: list[float](levels) for name, levels in self.rare_levels.items()}
+        if self.scorer.unsure_terms:
+            for column in self.scorer.structure().encoder.columns:
+                if column.name in self.scorer.unsure_terms:
+                    of_feature = values.setdefault(study.feature_names[column.variable], [])
+                    if column.highest_at not in of_feature:
+                        of_feature.append(column.highest_at)
+        return values
+
+    def unsure(self, values: Floats) -> Flags:
+        """Return whether each row has any of the `unsure_values`."""
+        flags = np.zeros(len(values), bool)
+        for name, unsure in self.unsure_values.items():
+            column = values[:, self.study.feature_names.index(name)]
+            for value in unsure:
+                flags |= np.isnan(column) if np.isnan(value) else column == value
+        return flags
+
     @property
     def why_unsure(self) -> str:
-        """Return a sentence that names the scorer's `unsure_terms`, if it has any."""
-        if not self.scorer.unsure_terms:
+        """Return a sentence that names the `unsure_values`, if there are any."""
+        study = self.study
+        terms = [
+            f"“{title_of(study, name)}: {value_words(study.features[name], value)}”"
+            for name, values in self.unsure_values.items()
+            for value in values
+        ]
+        if not terms:
             return ""
-        terms = (
-            f"“{indicator_title(self.study, column)}”"
-            for column in self.scorer.structure().encoder.columns
-            if column.name in self.scorer.unsure_terms
-        )
+        named = " or ".join(terms[:LEVELS_NAMED])
+        others = ", or another rare level" if terms[LEVELS_NAMED:] else ""
         return (
-            f"Predictions are unsure for anyone with {' or '.join(terms)}, "
+            f"Predictions are unsure for anyone with {named}{others}, "
             "since the study had too few such people to measure the effect."
         )
 
     def doubts(self, values: Floats) -> dict[str, Flags]:
         """Return each reason to doubt a prediction, with the rows for which it holds."""
         is_blank = np.asarray(np.isnan(values).all(axis=1))
-        return {self.why_unsure: self.scorer.unsure(values), ALL_BLANK: is_blank}
+        return {self.why_unsure: self.unsure(values), ALL_BLANK: is_blank}
 
     def linear(self, values: Floats) -> Floats:
         """Return the calibrated linear predictor, as rows × tasks."""
@@ -194,7 +227,7 @@ class SiteModel(Schema):
             heading = "unsure"
             while heading in columns:  # An outcome may have that name.
                 heading += "_"
-            columns[heading] = self.scorer.unsure(rows.values).astype(np.int64)
+            columns[heading] = self.unsure(rows.values).astype(np.int64)
         return {"id": rows.ids, **columns}
 
     def explain(self, values: Floats, tasks: list[int]) -> Explained:

@@ -65,7 +65,9 @@ class Check(Schema):
     def is_useless(self) -> bool:
         """Say whether the concordance is near chance, on records enough to rule out a fair one."""
         concordance = self.concordance
-        return concordance is not None and concordance.value < USEFUL and concordance.high < FAIR
+        if concordance is None:
+            return False
+        return round(concordance.value, 2) < USEFUL and concordance.high < FAIR  # as it is printed
 
 
 def check_of(

@@ -116,7 +116,7 @@ def effects(
     rows = np.tile(typical, (1 + len(cells), 1))
     rows[np.arange(1, len(rows)), [place for place, _ in cells]] = [value for _, value in cells]
     predictions = model.probabilities(rows)
-    is_typical_unsure, *are_unsure = model.scorer.unsure(rows[: 1 + len(changes)])
+    is_typical_unsure, *are_unsure = model.unsure(rows[: 1 + len(changes)])
     changes = [
         change._replace(is_unsure=True) if is_unsure or is_typical_unsure else change
         for change, is_unsure in zip(changes, are_unsure, strict=True)

@@ -39,6 +39,13 @@ class Column(Schema):
     spread: float
     """This is its standard deviation over the federation, roughly."""
 
+    @property
+    def highest_at(self) -> float:
+        """Return the value that an indicator marks: a level's position, or NaN for a blank."""
+        if self.blank > max(self.heights):
+            return np.nan
+        return self.knots[self.heights.index(max(self.heights))]
+
 
 class Subgroup(Schema):
     """A subgroup is the people with `low <= value < high`: a band of a number, or one level."""

@@ -82,10 +82,7 @@ def value_words(variable: Declared, value: float) -> str:
 def indicator_title(study: Study, column: Column) -> str:
     """Return the level or blank at which a column is highest, such as "Conscious state: drowsy"."""
     name = study.feature_names[column.variable]
-    value = math.nan
-    if column.role != "missing":
-        value = column.knots[column.heights.index(max(column.heights))]
-    return f"{title_of(study, name)}: {value_words(study.features[name], value)}"
+    return f"{title_of(study, name)}: {value_words(study.features[name], column.highest_at)}"
 
 
 def ratio_step(number: Number) -> float:
