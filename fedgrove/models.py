@@ -224,7 +224,4 @@ def _allowed(variable: Declared | Date) -> str:
     if isinstance(variable, Number):
         low, high = variable.range
         return f"{amount(low, None)} to {amount(high, variable.unit)}"
-    return ", ".join(
-        level if words == level else f"{level} ({words})"
-        for level, words in zip(variable.levels, variable.level_words, strict=True)
-    )
+    return ", ".join(variable.levels_with_words)

@@ -97,6 +97,14 @@ class Levelled(Variable):
         """Return what a report calls each of the levels."""
         return tuple(self.labels.get(level, level) for level in self.levels)
 
+    @property
+    def levels_with_words(self) -> tuple[str, ...]:
+        """Return each level as "F (alert)", for someone who must write it in a table."""
+        return tuple(
+            level if words == level else f"{level} ({words})"
+            for level, words in zip(self.levels, self.level_words, strict=True)
+        )
+
     @model_validator(mode="after")
     def _labels_name_levels(self) -> Self:
         for level, words in self.labels.items():

@@ -72,3 +72,11 @@ def test_the_default_model_is_unsure_of_a_level_that_few_had(folder, model, tmp_
     export = fedgrove.export(model, tmp_path / "form.html", format="html")
     variables = data_of(export)["variables"]
     assert {each["name"]: each["unsure"] for each in variables} == {"age": [], "state": [1]}
+
+
+def test_a_calculator_marks_a_field_that_the_site_records_in_another_unit(folder, tmp_path):
+    (tmp_path / "months.toml").write_text("units.age = { site = [0, 12], study = [0, 1] }")
+    table = pd.DataFrame({"age": [600, 840], "state": "stable"})
+    model = fedgrove.adapt(folder / "run", table, mapping=tmp_path / "months.toml")
+    page = fedgrove.export(model, tmp_path / "form.html", format="html").model.read_text("utf-8")
+    assert re.findall(r">(\w+) <mark>Not the unit", page) == ["age"]

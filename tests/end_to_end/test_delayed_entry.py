@@ -10,6 +10,8 @@ import fedgrove
 from consortium import Consortium
 from delayed_entry import AGES, FEATURES, Cohort, study_of, table_of
 from export_engines import in_sqlite
+from fedgrove_client.report.quantities import quantities
+from fedgrove_client.report.wording import predicted_and_observed
 from fedgrove_shared.study.definition import Study
 
 COHORT = Cohort(people=2400, sites=3, age_scale=True, competing=0.5)
@@ -32,6 +34,14 @@ def test_a_sites_report_counts_people_and_sets_events_against_time_at_risk(train
     page = (folder / "sites/s2/report.html").read_text("utf-8")
     assert "are not risks" in page and "free of it at stop = " in page
     assert "too few records to fit" not in page
+
+
+def test_a_finding_does_not_pass_off_shares_of_events_as_risks(trained):
+    shared = trained[0].coordinator_model.stored
+    quantity = quantities(shared.study, shared.description)[-1]
+    assert predicted_and_observed(quantity, 0.37, 0.49) == (
+        "while patients were under observation, 37% were expected to have the event and 49% had it"
+    )
 
 
 def test_the_coordinators_report_says_what_is_left_out(trained):

@@ -49,7 +49,7 @@ def as_html(model: SiteModel, program: Program, notice: str, environment: str | 
 
 def _calculator(model: SiteModel, program: Program) -> Calculator:
     study = model.study
-    fields = fields_of(study)
+    fields = fields_of(study, model.mapping.units if model.mapping else ())
     # The form says which value it refuses, so each check becomes a step.
     program.checks = {name: program.define(name, check) for name, check in program.checks.items()}
     outputs = {column: step.value for column, step in program.outputs.items()}

@@ -1,5 +1,6 @@
 """The form's fields, and what the calculator knows of each variable that it reads or derives."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,11 @@ class Field(NamedTuple):
     """Each is a level and its words."""
     range: str = ""
     keypad: str = ""
+    is_converted: bool = False
+    """The site's own table then has another unit, in which a clinician may well think."""
 
 
-def fields_of(study: Study) -> list[Field]:
+def fields_of(study: Study, converted: Container[str]) -> list[Field]:
     """Return the fields in the order of the study file, with a derived feature's in its place."""
     declared = list(study.variables)
     names = (
@@ -32,7 +35,10 @@ def fields_of(study: Study) -> list[Field]:
         for feature in study.features
         for source in sorted(study.derivation.sources([feature]), key=declared.index)
     )
-    return [_field(study, name) for name in dict.fromkeys(names)]
+    return [
+        _field(study, name)._replace(is_converted=name in converted)
+        for name in dict.fromkeys(names)
+    ]
 
 
 def _field(study: Study, name: str) -> Field:

@@ -44,12 +44,13 @@ def _overview(lines: list[Sent], answers: list[Sent]) -> Iterator[Line]:
         yield 1, f"{repeats:,} of them only repeated an earlier message, byte for byte."
     if not (sums := [sent for line in answers for sent in line.sums if not sent.kept]):
         return
-    yield (
-        1,
-        "They held the sums listed below, and no record, id or prediction. Each was masked, so "
-        f"that the coordinator can read only a total of {min(sent.sites for sent in sums)} or more "
-        "sites.",
+    fewest = min(sent.sites for sent in sums)
+    masking = (
+        f"Each was masked, so that the coordinator can read only a total of {fewest} or more sites."
     )
+    if fewest == 1:
+        masking = "Each was masked, but the coordinator can read some totals of this site alone."
+    yield 1, f"They held the sums listed below, and no record, id or prediction. {masking}"
     if not all(sent.noise for sent in sums):
         yield 1, "WARNING: some totals were exact. Exact totals can reveal single records."
     elif not all(sent.sensitivity for sent in sums):

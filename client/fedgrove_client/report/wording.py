@@ -55,6 +55,10 @@ def band_words(quantity: Quantity, lowest: float, highest: float) -> str:
 def predicted_and_observed(quantity: Quantity, predicted: float, observed: float) -> str:
     """Return words such as "13% predicted, 32% observed"."""
     said, seen = amounts(quantity, predicted, observed)
+    if quantity.is_risk and not quantity.question.is_yes_or_no:
+        # Under delayed entry these are shares of the patients, and not risks by a horizon.
+        shares = f"{said} were expected to have the event and {seen} had it"
+        return f"while patients were under observation, {shares}"
     return f"{with_unit(said, quantity.unit)} predicted, {seen} observed"
 
 

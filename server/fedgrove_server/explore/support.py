@@ -45,7 +45,7 @@ _NOTES = {
     Standing.SOUND: "",
     Standing.UNSURE: "unsure: few people inform it, beside the noise",
     Standing.SEPARATED: "unsure: almost no one informs it, so a weak prior keeps it finite",
-    Standing.NOT_FOLLOWED: f"not estimable: fewer than {MIN_COUNT} people are at risk then",
+    Standing.NOT_FOLLOWED: "not estimable: too few people are at risk then, beside any noise",
     Standing.INESTIMABLE: "not estimable: constant, or cannot be told apart from other terms",
     Standing.UNMEASURED: "not estimable: it rests on a level too rare to have sums of its own",
     Standing.TOO_NOISY: "not estimable within this privacy budget",

@@ -117,7 +117,8 @@ class SurvivalOutcome(Family):
         return kind(self.edges, len(self.causes))
 
     def columns(self, name: str) -> dict[str, Declared]:
-        time = Number(type="number", range=(0, sys.float_info.max), missing=self.missing)
+        any_time = (0, sys.float_info.max)
+        time = Number(type="number", range=any_time, missing=self.missing, unit=self.unit)
         flag = Binary(type="binary", missing=self.missing)
         entry = {} if self.entry is None else {self.entry: time}
         return {self.time: time, **dict.fromkeys(self.causes, flag), **entry}
@@ -216,7 +217,7 @@ class SurvivalOutcome(Family):
 
     @property
     def summary(self) -> str:
-        horizons = ", ".join(f"{horizon:g}" for horizon in self.horizons)
+        horizons = ", ".join(map(self.time_words, self.horizons))
         rival = f", with {self.competing} as a competing event" if self.competing else ""
         late = f", with each row at risk only after {self.entry}" if self.entry else ""
         event = f"the time ({self.time}) to an event ({self.event})"

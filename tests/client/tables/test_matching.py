@@ -14,6 +14,7 @@ from fedgrove_client.tables.matching.columns import match_columns, restricted_to
 from fedgrove_client.tables.matching.measures import UNIT_CHANGES, match_measure
 from fedgrove_client.tables.matching.survey import survey
 from fedgrove_client.tables.reader import read_rows
+from fedgrove_shared.outcomes.survival import SurvivalOutcome
 from fedgrove_shared.study.definition import Study
 from fedgrove_shared.variables import Number
 
@@ -207,3 +208,10 @@ def test_a_mapping_survives_being_written_as_a_file(tmp_path):
     loaded = load_mapping(file)
     assert loaded.dictionary["age"].limits == (0, np.inf)
     assert loaded.with_settings(dictionary={}) == mapping
+
+
+def test_a_time_in_days_is_converted_to_the_outcomes_months(surveyed):
+    death = SurvivalOutcome(type="survival", time="t", event="died", horizons=[12], unit="months")
+    column = surveyed({"exit_days": [30, 700, 1400]}).columns[0]
+    match = match_measure(STUDY, "t", death.columns("death")["t"], column, NO_MAPPING, suggest=True)
+    assert (match.conversion.site, match.conversion.study) == ((0, 365.25), (0, 12))

@@ -72,7 +72,7 @@ function driversOf(result, patient, alternatives) {
   const items = differences
     .filter(({ difference }) => /[1-9]/.test(digits(result, difference)))
     .map((driver) => driverOf(result, patient, driver));
-  if (!items.length) return [paragraph("note", "No value moves it from a reference patient's.")];
+  if (!items.length) return [paragraph("note", "No one value, changed alone, would move it.")];
   const stated = figure.steps.length > 1 ? ` (${figureWords(result, value)})` : "";
   const heading = paragraph("note", `What drove ${figure.words}${stated}${result.measured_in}:`);
   const largest = element("ul", {}, ...items.slice(0, DRIVERS_SHOWN));

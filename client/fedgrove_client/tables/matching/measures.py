@@ -70,6 +70,8 @@ UNIT_CHANGES = (
     UnitChange(_DAYS, _YEARS, _scaled(365.25, 1), "age"),
     UnitChange(_YEARS, _DAYS, _scaled(1, 365.25)),
     UnitChange(_MONTHS, _DAYS, _scaled(12, 365.25)),
+    UnitChange(_DAYS, _MONTHS, _scaled(365.25, 12)),
+    UnitChange(_YEARS, _MONTHS, _scaled(1, 12)),
     UnitChange(Unit("pounds", "lb lbs pounds"), _KILOGRAMS, _scaled(1, 0.45359237), "weight"),
     UnitChange(Unit("grams", "g grams"), _KILOGRAMS, _scaled(1000, 1), "weight"),
     UnitChange(Unit("inches", "inch inches"), _CENTIMETRES, _scaled(1, 2.54), "height"),
