@@ -7,11 +7,13 @@ import pytest
 from scipy.special import expit
 
 from cohorts import sites_of
+from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods import method_named, settings_of
 from fedgrove_shared.stages.method import Allowance
 from fedgrove_shared.stages.stage import ResultName, Results, Stage
+from fedgrove_shared.study.definition import Study
 from fedgrove_shared.workflows import WORKFLOWS
-from fedgrove_shared.workflows.train import DESCRIPTION, Train
+from fedgrove_shared.workflows.train import DESCRIPTION, Train, _require_fittable
 from fedgrove_simulation.simulate import convene
 from outcome_studies import people, study_of
 
@@ -74,3 +76,12 @@ def test_two_stages_cannot_give_the_same_name():
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_every_workflow_has_a_writer(name):
     assert callable(pkgutil.resolve_name(WORKFLOWS[name].writer))
+
+
+def test_a_refused_method_suggests_only_those_that_take_every_outcome():
+    outcomes = {"ill": {"type": "binary"}, "walk": {"type": "number", "range": [0, 800]}}
+    fields = {"name": "mixed", "features": {"drug": {"type": "binary"}}, "outcomes": outcomes}
+    for method in ("logistic", "linear"):
+        study = Study.model_validate(fields | {"model": {"method": method}})
+        with pytest.raises(UserError, match="Choose from: joint, or give each type of outcome"):
+            _require_fittable(study)

@@ -164,10 +164,19 @@ def _require_fittable(study: Study) -> None:
     name = study.model.method
     for outcome, family in study.outcomes.items():
         if family.type not in method_named(name).outcome_types:
-            able = [
-                other for other, method in METHODS.items() if family.type in method.outcome_types
-            ]
             raise UserError(
                 f"The method {name!r} cannot fit {outcome!r}, which is of type {family.type!r}. "
-                f"Choose from: {', '.join(able)}."
+                + _other_methods(study)
             )
+
+
+def _other_methods(study: Study) -> str:
+    """Return a sentence that names the methods which take all of the study's outcomes."""
+    types = {family.type for family in study.outcomes.values()}
+    able = [
+        name
+        for name, method in METHODS.items()
+        if types <= set(method.outcome_types) and (method.private or not study.privacy.noise)
+    ]
+    split = ", or give each type of outcome a study of its own" if len(types) > 1 else ""
+    return f"Choose from: {', '.join(able)}{split}."
