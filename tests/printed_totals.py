@@ -169,7 +169,8 @@ class Reader:
         shown = {row["Site"] for row in rows if not re.match("Random|Prediction", row["Site"])}
         self.expect("sites judged", len(shown) == judged <= total, sentence[0], shown)
         for row in self.rows("Performance at each site,"):
-            self.at_most("sites judged", row["Sites judged"], str(total))
+            self.at_most("sites judged", row["Sites shown"], str(total))
+            self.at_most("sites judged", row["Sites pooled"], str(total))
         differences = [*self.rows("Figures that differ.*, at each site$")]
         conclusion = re.search('(?s)<h2 id="sites">.*?</div>', self.html)[0]
         for subject in ("Discrimination", "Calibration"):

@@ -40,6 +40,7 @@ def validate(
 ) -> None:
     """Test a frozen model on new patients, before any recalibration."""
     from fedgrove_client.model.files import load_either_model
+    from fedgrove_shared.reporting.findings import clearly_reversed
     from fedgrove_shared.reporting.titles import title_in_sentence
     from fedgrove_shared.study_file import load_study
     from fedgrove_simulation import validation
@@ -60,6 +61,7 @@ def validate(
     measures = (part for measure in worded.measures for part in (measure, *measure.horizons))
     titles = {measure.name: measure.title for measure in measures}
     score = against and title_in_sentence(worded, against)
+    backwards = clearly_reversed(summary.comparison)
     for name, performance in summary.performance.items():
         shown = [
             f"{title} {_text(performance[key])}"
@@ -67,7 +69,7 @@ def validate(
             if key in performance
         ]
         if comparison := summary.comparison.get(name):
-            other = f"{score}, which runs the other way," if comparison.reversed else score
+            other = f"{score}, which runs the other way," if name in backwards else score
             shown.append(f"AUC less that of {other} {_text(comparison.difference)}")
         typer.echo(f"  {titles[name]}: {', '.join(shown)}")
     typer.echo(f"\nReport: {out / 'report.html'}\nFigures: {out / 'validation.json'}")

@@ -26,6 +26,8 @@ class Forest(NamedTuple):
     """These two are the outcome's and the figure's, in words."""
     reference: float
     sites: dict[str, Estimate | None]
+    records: dict[str, float]
+    """These weigh the sites against each other, and are never written."""
     summary: Estimate | None = None
     new_site: Estimate | None = None
     """This is the 95% prediction interval."""
@@ -76,7 +78,7 @@ def _forest(
     task: Performance, figure: Figure, names: Sequence[str], dropped: Collection[str]
 ) -> Forest:
     by_name = zip(names, task.by_site, strict=True)
-    sites = {name: site.figures[figure.key] for name, site in by_name if name not in dropped}
+    sites = {name: site for name, site in by_name if name not in dropped}
     reference = figure.chance or figure.ideal or 0
     measure = task.measure
     forest = Forest(
@@ -85,7 +87,8 @@ def _forest(
         title=measure.title,
         name=figure.name,
         reference=reference,
-        sites=sites,
+        sites={name: site.figures[figure.key] for name, site in sites.items()},
+        records={name: site.records for name, site in sites.items()},
         digits=digits_of(measure, figure.key),
         unit=unit_of(measure, figure.key),
         is_score=figure == measure.score,

@@ -1,10 +1,12 @@
 """What a report concludes about the sites: how many could be judged, and which differ."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from fedgrove_server.reporting.forests import Forest
 from fedgrove_server.reporting.funnels import FunnelPlot
@@ -13,14 +15,16 @@ from fedgrove_shared.metrics import precision
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.performance import Performance
 from fedgrove_shared.reporting.tripod import SiteEvidence
+from fedgrove_shared.reporting.withholding import rounded
 
 
 class Difference(NamedTuple):
-    """A site's figure differs from the summary over the sites, after Bonferroni's correction."""
+    """A site's figure differs from its `reference`, after Bonferroni's correction."""
 
     site: str
     forest: Forest
     value: float
+    reference: Estimate
 
 
 @dataclass(frozen=True)
@@ -76,22 +80,22 @@ class SiteReview:
 
     @cached_property
     def worse(self) -> list[Difference]:
-        """Return where discrimination is clearly below the summary."""
+        """Return where discrimination is clearly below that of the other sites."""
         forests = [forest for forest in self.forests if forest.is_score]
         return [difference for difference, gap in self._gaps(forests) if gap.high < 0]
 
     @cached_property
     def miscalibrated(self) -> list[Difference]:
-        """Return where calibration clearly differs from the summary. Any funnels decide that."""
+        """Return where calibration clearly differs from the average. Any funnels decide that."""
         forests = [forest for forest in self.forests if not forest.is_score]
         if not self.funnels:
             gaps = self._gaps(forests)
             return [difference for difference, gap in gaps if not gap.low <= 0 <= gap.high]
         comparisons = sum(len(funnel.sites) for funnel in self.funnels)
         return [
-            Difference(site, forest, funnel.sites[site].value)
+            Difference(site, forest, funnel.sites[site].value, forest.summary)
             for forest in forests
-            if (funnel := self.funnel_of(forest))
+            if forest.summary and (funnel := self.funnel_of(forest))
             for site in funnel.outliers(comparisons)
         ]
 
@@ -113,30 +117,54 @@ class SiteReview:
         return None
 
     def _gaps(self, forests: Sequence[Forest]) -> Iterator[tuple[Difference, Estimate]]:
-        """Yield each site's figure less the summary, with an interval that allows for them all.
+        """Yield each site's figure less its reference, with an interval that allows for them all.
 
-        Taking the two to be independent is cautious, since the site is a part of the summary.
+        The random-effects summary would be a poor reference. Its interval grows with the
+        differences between sites, and it gives a tiny site much weight, so a real gap would hide.
         """
-        gaps = []
-        for forest in forests:
-            summary = self.summary_of(forest)
-            if not (summary and forest.judged):
-                continue
-            average = _average_of_these(summary, forest.judged.values())
-            for site, estimate in forest.judged.items():
-                gaps.append((Difference(site, forest, estimate.value), estimate.minus(average)))
+        gaps = [gap for forest in forests for gap in self._gaps_in(forest)]
         for difference, gap in gaps:
             yield difference, gap.among(len(gaps))
 
+    def _gaps_in(self, forest: Forest) -> Iterator[tuple[Difference, Estimate]]:
+        """Yield each site's figure less its reference, with a 95% interval.
 
-def _average_of_these(summary: Estimate, sites: Collection[Estimate]) -> Estimate:
-    """Return the summary as the average of these sites, and not of all sites like them.
+        For the level of the predictions the reference is everyone's figure, which is the mean of
+        all the sites', hidden or not. A site is a part of everyone, so with exact sums its own
+        interval is cautious for the gap, as in a funnel plot (Spiegelhalter, 2005). With noise,
+        everyone's figure has an error of its own.
 
-    Its own interval grows with the differences between sites, so one poor site among a few would
-    hide itself. The mean of k sites with variances v has the sampling variance Σv ÷ k².
+        Everyone's score or slope also counts the differences between sites. So there the reference
+        is the mean of the other sites that are shown, or the summary if there is none.
+        """
+        if not (summary := self.summary_of(forest)):
+            return
+        task = next(task for task in self.tasks if task.measure.name == forest.task)
+        is_level = forest.figure == task.measure.in_the_large.key
+        overall = task.figures[forest.figure] if is_level else None
+        for site, estimate in forest.judged.items():
+            reference = overall or _mean_of_others(forest, site) or summary
+            if overall and not task.records_noise:
+                gap = estimate.minus(Estimate.around(overall.value, 0, -math.inf, math.inf))
+            else:
+                gap = estimate.minus(reference)
+            yield Difference(site, forest, estimate.value, reference), gap
+
+
+def _mean_of_others(forest: Forest, site: str) -> Estimate | None:
+    """Return the mean of the figures that are shown for the other sites, if there are any.
+
+    It is Σ w·y, with the variance Σ w²·v, where w is a site's share of their records. Weights from
+    the variances v would favour some results over others, since v depends on the result y.
     """
-    sampling = sum(site.variance for site in sites) / len(sites) ** 2
-    return Estimate.around(summary.value, min(summary.variance, sampling), -math.inf, math.inf)
+    others = {name: estimate for name, estimate in forest.judged.items() if name != site}
+    if not others:
+        return None
+    sizes = np.array([rounded(forest.records[name]) for name in others])
+    shares = sizes / sizes.sum()
+    mean = shares @ [estimate.value for estimate in others.values()]
+    variance = shares**2 @ [estimate.variance for estimate in others.values()]
+    return Estimate.around(float(mean), float(variance), -math.inf, math.inf)
 
 
 def review_of(

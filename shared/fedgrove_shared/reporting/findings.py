@@ -4,19 +4,22 @@ Among dozens of 95% intervals, some miss by chance. So a departure counts only i
 Bonferroni's correction for the number that were looked at.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fedgrove_shared.amounts import with_unit
+from fedgrove_shared.metrics.accuracy import COVERAGE
 from fedgrove_shared.metrics.calibration import BIAS
 from fedgrove_shared.metrics.intervals import Estimate
 from fedgrove_shared.metrics.measures.count import Rates
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.metrics.measures.number import Errors
 from fedgrove_shared.metrics.performance import Performance
+from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.reporting.cells import decimals, number
 from fedgrove_shared.reporting.titles import in_sentence
 from fedgrove_shared.reporting.withholding import informative, measured
+from fedgrove_shared.stages.validate.comparison import ScoreComparison
 from fedgrove_shared.study.definition import Study
 
 FAIR = 0.7
@@ -69,21 +72,45 @@ def probability_word(study: Study, tasks: Sequence[Performance]) -> str:
 
 
 def calibration_checks(tasks: Sequence[Performance]) -> list[IdealCheck]:
-    """A survival outcome is judged at its last horizon."""
-    checks = []
+    """Return a check of each figure of calibration that the tables show, at every horizon."""
+    checks: list[IdealCheck] = []
     for task in tasks:
-        level = task.measure.in_the_large
-        for key, name, ideal, below, above in (
-            (level.key, level.name.lower(), level.ideal or 0, "too high", "too low"),
-            ("slope", "slope", 1, "too extreme", "too timid"),
-        ):
-            if (estimate := task.figures[key]) and informative(estimate, key):
-                value = number(estimate.value, digits_of(task.measure, key))
-                amount = with_unit(value, unit_of(task.measure, key))
-                title = in_sentence(task.questions[-1].measure.title)
-                whose = f"for {title} ({name} {amount})"
-                checks.append(IdealCheck(estimate, ideal, f"{below} {whose}", f"{above} {whose}"))
+        *earlier, last = task.questions
+        for horizon in earlier:
+            checks += _calibration_of(horizon, horizon.measure.title)
+        checks += _calibration_of(task, last.measure.title)
     return checks
+
+
+def _calibration_of(task: Performance, title: str) -> Iterator[IdealCheck]:
+    """Yield the checks of the predictions' level and slope, and of a number's intervals."""
+    level = task.measure.in_the_large
+    nominal = prediction_interval.COVERAGE
+    held = f"share inside the {nominal:.0%} interval"
+    for key, name, ideal, below, above in (
+        (level.key, level.name.lower(), level.ideal or 0, "too high", "too low"),
+        ("slope", "slope", 1, "too extreme", "too timid"),
+        (COVERAGE.key, held, nominal, "given too narrow an interval", "given too wide an interval"),
+    ):
+        if (estimate := task.figures.get(key)) and informative(estimate, key):
+            value = number(estimate.value, digits_of(task.measure, key))
+            amount = with_unit(value, unit_of(task.measure, key))
+            whose = f"for {in_sentence(title)} ({name} {amount})"
+            yield IdealCheck(estimate, ideal, f"{below} {whose}", f"{above} {whose}")
+
+
+def clearly_reversed(comparisons: Mapping[str, ScoreComparison | None]) -> list[str]:
+    """Return the outcomes for which the other score is clearly lower in those who have them.
+
+    A score that tells nothing is turned round half the time, so being turned is no finding. Its
+    AUC, once turned, must be clearly above one half.
+    """
+    checks = [
+        IdealCheck(comparison.other, 0.5, "", name if comparison.reversed else "")
+        for name, comparison in comparisons.items()
+        if comparison
+    ]
+    return departures(checks)
 
 
 def group_checks(tasks: Sequence[Performance], part: str, names: Sequence[str]) -> list[IdealCheck]:

@@ -175,7 +175,10 @@ def _common_claims(
     if study.cohort_rules:
         claims["6b"] = Claim("data", "Who entered the tables")
     if study.population:
-        claims["14"] = Claim("evaluation", "Why these subgroups")
+        lacking = "Why these subgroups"
+        if not precise_groups(tasks, "by_subgroup"):
+            lacking += ", and a comparison of them"
+        claims["14"] = Claim("evaluation", lacking)
     if any(map(measured, tasks)):
         claims["12e"] = Claim("evaluation", "Why these measures")
         claims["23a"] = Claim("summary", _performance_lacks(tasks))

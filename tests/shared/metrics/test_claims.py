@@ -1,10 +1,14 @@
 """What is said of sites, subgroups and curves holds at its stated rate, with noise."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit, ndtr
 from statsmodels.stats.meta_analysis import combine_effects
 
+from fedgrove_server.reporting.forests import write_forests
+from fedgrove_server.reporting.site_review import SiteReview
 from fedgrove_shared.estimation.tally import Scored
 from fedgrove_shared.metrics.bins import Bins
 from fedgrove_shared.metrics.discrimination import auc
@@ -92,6 +96,30 @@ def test_a_subgroup_is_called_worse_only_when_it_is():
 
     assert sum(bool(named(1)) for _ in range(80)) <= 4
     assert sum(named(0) == ["men"] for _ in range(20)) >= 15
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+def test_a_site_is_named_when_it_differs_and_a_tiny_site_does_not_hide_it(noise, tmp_path):
+    random = np.random.default_rng(0)
+    plan = SimpleNamespace(sites=["a", "b", "c", "tiny"])
+    knots = 5 if noise else 33
+
+    def review(error=0.0, slope=1.0):
+        scores, outcomes = drawn(1500, random, slope=slope)
+        sites = [(scores + error, outcomes), *(drawn(size, random) for size in (1500, 1000, 90))]
+        whole = summed(*map(np.concatenate, zip(*sites, strict=True)), knots, noise, random)
+        parts = [summed(*site, knots, noise, random) for site in sites]
+        task = judge(MEASURE, Samples(whole, sites=parts), Setting())
+        return SiteReview([task], write_forests(tmp_path, plan, [task], ()))
+
+    def names(differences):
+        return {difference.site for difference in differences}
+
+    alike = [review() for _ in range(100)]
+    assert sum(bool(each.worse) for each in alike) <= 5
+    assert sum(bool(each.miscalibrated) for each in alike) <= 7
+    assert sum("a" in names(review(error=-0.5).miscalibrated) for _ in range(20)) >= 15
+    assert sum("a" in names(review(slope=0.5).worse) for _ in range(20)) >= 15
 
 
 def test_the_band_of_a_noisy_roc_curve_holds_the_true_curve():
