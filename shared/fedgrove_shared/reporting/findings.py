@@ -5,7 +5,7 @@ Bonferroni's correction for the number that were looked at.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.metrics.accuracy import COVERAGE
@@ -19,7 +19,6 @@ from fedgrove_shared.outcomes import prediction_interval
 from fedgrove_shared.reporting.cells import decimals, number
 from fedgrove_shared.reporting.titles import in_sentence
 from fedgrove_shared.reporting.withholding import informative, measured
-from fedgrove_shared.stages.validate.comparison import ScoreComparison
 from fedgrove_shared.study.definition import Study
 
 FAIR = 0.7
@@ -36,6 +35,16 @@ class IdealCheck(NamedTuple):
     below: str
     above: str
     """These are said if it is clearly below, or above. Nothing is said of a blank."""
+
+
+class OtherScore(Protocol):
+    """A validation's comparison with another score provides these."""
+
+    @property
+    def other(self) -> Estimate: ...
+
+    @property
+    def reversed(self) -> bool: ...
 
 
 def departures(checks: Sequence[IdealCheck]) -> list[str]:
@@ -99,7 +108,7 @@ def _calibration_of(task: Performance, title: str) -> Iterator[IdealCheck]:
             yield IdealCheck(estimate, ideal, f"{below} {whose}", f"{above} {whose}")
 
 
-def clearly_reversed(comparisons: Mapping[str, ScoreComparison | None]) -> list[str]:
+def clearly_reversed(comparisons: Mapping[str, OtherScore | None]) -> list[str]:
     """Return the outcomes for which the other score is clearly lower in those who have them.
 
     A score that tells nothing is turned round half the time, so being turned is no finding. Its
