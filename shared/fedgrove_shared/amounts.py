@@ -1,5 +1,7 @@
 """A number with its unit, as a sentence has it."""
 
+import re
+
 _SINGULARS = {
     f"{word}s": word for word in ("minute", "hour", "day", "week", "month", "year", "point")
 }
@@ -20,5 +22,10 @@ def amount(value: float, unit: str | None) -> str:
 
 
 def singular(unit: str) -> str:
-    """Return "year" for "years". A unit that is no common English plural stays as it is."""
-    return _SINGULARS.get(unit, unit)
+    """Return "year" for "years", and "person-year" for "person-years".
+
+    A unit that ends in no common English plural stays as it is, as does "1,000 days".
+    """
+    if re.search(r"\d", unit):
+        return unit
+    return re.sub(r"\w+$", lambda word: _SINGULARS.get(word[0], word[0]), unit)

@@ -37,7 +37,7 @@ def _usable_levels(levels: tuple[str, ...]) -> tuple[str, ...]:
     return levels
 
 
-WORDING_KEYS = frozenset({"label", "labels", "unit", "good"})
+WORDING_KEYS = frozenset({"label", "labels", "unit", "good", "competing_label", "exposure_unit"})
 """These keys change what reports say, and never what is read or computed."""
 
 CodeText = Annotated[str, BeforeValidator(_code_as_text)]

@@ -6,7 +6,7 @@ from functools import singledispatch
 from typing import NamedTuple
 
 from fedgrove_client.model.cautions import Caution
-from fedgrove_shared.amounts import singular, with_unit
+from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.outcomes.binary import BinaryOutcome
 from fedgrove_shared.outcomes.count import CountOutcome
@@ -15,7 +15,7 @@ from fedgrove_shared.outcomes.number import NumberOutcome
 from fedgrove_shared.outcomes.ordinal import OrdinalOutcome
 from fedgrove_shared.outcomes.prediction_interval import COVERAGE
 from fedgrove_shared.outcomes.survival import SurvivalOutcome
-from fedgrove_shared.reporting.titles import title_of, unit_of
+from fedgrove_shared.reporting.titles import title_in_sentence, title_of
 from fedgrove_shared.study.definition import Study
 
 
@@ -120,10 +120,9 @@ def _count(outcome: CountOutcome, name: str, nuisance: Floats, study: Study) -> 
     words = "expected count"
     notes = list[str]()
     if outcome.exposure:
-        exposure = title_of(study, outcome.exposure)
-        unit = singular(unit_of(study, outcome.exposure) or exposure)
-        words = f"rate per {unit}" if unit != exposure else f"rate per unit of {exposure}"
-        notes.append(f"For an expected count, multiply by the patient's own exposure ({exposure}).")
+        words = f"rate {outcome.per_exposure}"
+        own = f"the patient's own {outcome.exposure_words}"
+        notes.append(f"For an expected count, multiply by {own}.")
     return Result(
         [Line(_capitalised(words), (name,))],
         {f"the {words}": (name,)},
@@ -163,7 +162,7 @@ def _survival(outcome: SurvivalOutcome, name: str, nuisance: Floats, study: Stud
             "and not from the time at which this patient is seen."
         )
     if outcome.competing:
-        rival = title_of(study, outcome.competing)
+        rival = title_in_sentence(study, outcome.competing)
         notes.append(f"This allows for a competing event ({rival}), which rules it out.")
     return Result(lines, explained, notes=tuple(notes))
 

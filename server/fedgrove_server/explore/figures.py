@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from fedgrove_server.explore import vocabulary
 from fedgrove_server.explore.inference import Line
-from fedgrove_shared.amounts import singular, with_unit
+from fedgrove_shared.amounts import with_unit
 from fedgrove_shared.reporting import cells, titles
 from fedgrove_shared.study.definition import Study
 
@@ -49,9 +49,7 @@ def measure_of(study: Study, outcome_name: str, key: str) -> Measure:
         return Measure(name, "%" if key == "risk" else POINTS, factor=PER_CENT)
     unit = titles.unit_of(study, outcome_name)
     if outcome.type == "count" and outcome.exposure:
-        exposure = vocabulary.phrase(study, outcome.exposure)
-        one = singular(exposure) if singular(exposure) != exposure else f"unit of {exposure}"
-        unit = f"{unit or 'events'} per {one}"
+        unit = f"{unit or 'events'} {outcome.per_exposure}"
     if unit == "%" and key.endswith("_difference"):
         unit = POINTS
     return Measure(name, unit)

@@ -52,8 +52,7 @@ def assumptions(account: Account) -> Iterator[str]:
     if outcome.type == "ordinal":
         yield "The odds ratio was taken to be the same at every level of the outcome."
     if outcome.type == "count" and outcome.exposure:
-        exposure = vocabulary.phrase(account.study, outcome.exposure)
-        yield f"The offset was the logarithm of the exposure ({exposure})."
+        yield f"The offset was the logarithm of the {outcome.exposure_words}."
     if outcome.type == "survival":
         yield "Hazards were taken to be proportional over the whole of follow-up."
         if outcome.competing:

@@ -24,16 +24,18 @@ def row_title(study: Study, tabulated: Tabulated) -> str:
     name, variable, owner = tabulated
     outcome = study.outcomes.get(owner)
     title = titles.title_of(study, owner)
+    if isinstance(outcome, CountOutcome) and name != owner:
+        return f"{title}: {outcome.exposure_words}"
     if not isinstance(outcome, SurvivalOutcome):
-        return titles.heading_of(study, name) if name == owner else f"{title}: exposure ({name})"
-    if variable.label:
+        return titles.heading_of(study, name)
+    if variable.label and name != outcome.competing:
         return variable.label
     unit = f" ({outcome.unit})" if outcome.unit else ""
     roles = {
         outcome.time: f"time to the event or end of follow-up{unit}",
         outcome.entry: f"time of entry{unit}",
         outcome.event: "event during follow-up",
-        outcome.competing: f"competing event ({titles.title_of(study, name)})",
+        outcome.competing: f"competing event ({titles.title_in_sentence(study, name)})",
     }
     return f"{title}: {roles[name]}"
 

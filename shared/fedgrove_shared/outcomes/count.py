@@ -11,6 +11,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
+from fedgrove_shared.amounts import singular
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.estimation.likelihoods import MAX_LOG_MEAN, POISSON, Likelihood
 from fedgrove_shared.limits import MAX_EXPOSURE, MIN_EXPOSURE
@@ -18,6 +19,7 @@ from fedgrove_shared.metrics.measures.count import Rates
 from fedgrove_shared.metrics.measures.measure import Measure
 from fedgrove_shared.outcomes.algebra import Algebra, Value
 from fedgrove_shared.outcomes.family import Contradiction, Family, Task
+from fedgrove_shared.schema import added_key
 from fedgrove_shared.variables import Declared, Number
 
 
@@ -31,6 +33,8 @@ class CountOutcome(Number, Family):
     """The column with the time at risk, or whatever else a count grows in proportion to. A
     prediction is then the rate for one unit of it. A row with no exposure and no count is
     unlabelled."""
+    exposure_unit: str | None = added_key(None)
+    """The unit of `exposure`, such as "years". Reports then give rates "per year"."""
 
     likelihood: ClassVar[Likelihood] = POISSON
 
@@ -40,13 +44,36 @@ class CountOutcome(Number, Family):
             raise ValueError("a count cannot be negative, so start its range at 0")
         return self
 
+    @model_validator(mode="after")
+    def _unit_has_an_exposure(self) -> Self:
+        if self.exposure_unit is not None and self.exposure is None:
+            raise ValueError("exposure_unit is the unit of exposure, so name that column too")
+        return self
+
+    @property
+    def per_exposure(self) -> str:
+        """Return what a rate is over, such as "per year". A column named `years` says so too."""
+        if self.exposure is None:
+            return "per record"
+        if self.exposure_unit or singular(self.exposure) != self.exposure:
+            return f"per {singular(self.exposure_unit or self.exposure)}"
+        return f"per unit of exposure ({self.exposure})"
+
+    @property
+    def exposure_words(self) -> str:
+        """Return "exposure (years)". With no unit, it names the column."""
+        return f"exposure ({self.exposure_unit or self.exposure})"
+
     def columns(self, name: str) -> dict[str, Declared]:
         if self.exposure == name:
             raise ValueError(f"[outcomes] {name}: exposure needs a column of its own")
-        count = Number(type="number", **self.model_dump(exclude={"type", "exposure", "good"}))
+        of_the_outcome = {"type", "exposure", "exposure_unit", "good"}
+        count = Number(type="number", **self.model_dump(exclude=of_the_outcome))
         if self.exposure is None:
             return {name: count}
-        exposure = Number(type="number", range=(0, MAX_EXPOSURE), missing=self.missing)
+        exposure = Number(
+            type="number", range=(0, MAX_EXPOSURE), missing=self.missing, unit=self.exposure_unit
+        )
         return {name: count, self.exposure: exposure}
 
     def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
@@ -95,7 +122,7 @@ class CountOutcome(Number, Family):
     def summary(self) -> str:
         if self.exposure is None:
             return "a count, modelled by the log of its mean"
-        return f"a count, modelled by the log of its rate per unit of exposure ({self.exposure})"
+        return f"a count, modelled by the log of its rate {self.per_exposure}"
 
     def measures(self, name: str) -> tuple[Measure, ...]:
         return (Rates(name, name, self.label or name, (0,), self),)

@@ -62,6 +62,8 @@ class SurvivalOutcome(Family):
     competing: str | None = added_key(None)
     """A yes-or-no column: did follow-up end in something that rules the event out, such as
     death? A blank is no, and a row cannot have both kinds of event."""
+    competing_label: str | None = added_key(None)
+    """What reports call the competing event, such as "Death"."""
     entry: str | None = added_key(None)
     """The column with the time at which a row comes under observation, on the scale of `time`.
     The row is at risk after it, up to and including `time`. It must be less than `time`, and may
@@ -80,6 +82,8 @@ class SurvivalOutcome(Family):
             raise ValueError(f"time, event and competing need a column each, not {repeated[0]!r}")
         if self.entry in (self.time, *self.causes):
             raise ValueError(f"entry needs a column of its own, not {self.entry!r}")
+        if self.competing_label is not None and self.competing is None:
+            raise ValueError("competing_label is for a competing event, so name that column too")
         return self
 
     @property
@@ -121,7 +125,14 @@ class SurvivalOutcome(Family):
         time = Number(type="number", range=any_time, missing=self.missing, unit=self.unit)
         flag = Binary(type="binary", missing=self.missing)
         entry = {} if self.entry is None else {self.entry: time}
-        return {self.time: time, **dict.fromkeys(self.causes, flag), **entry}
+        causes = {self.event: flag}
+        if self.competing is not None:
+            causes[self.competing] = flag.model_copy(update={"label": self.competing_label})
+        return {self.time: time, **causes, **entry}
+
+    def competing_title(self, name: str) -> str:
+        """Return the words for the competing event's coming first, as in "Death before Relapse"."""
+        return f"{self.competing_label or self.competing} before {self.label or name}"
 
     def contradictions(self, name: str, values: Floats) -> Iterator[Contradiction]:
         time = values[:, 0]
@@ -183,7 +194,7 @@ class SurvivalOutcome(Family):
         title = self.label or name
         causes = [(name, title, intervals)]
         if self.competing:
-            causes.append((f"{name}_competing", f"{self.competing} before {title}", intervals[:-1]))
+            causes.append((f"{name}_competing", self.competing_title(name), intervals[:-1]))
         tasks: list[Task] = []
         for series, (key, words, spans) in enumerate(causes):
             for start, end in spans:

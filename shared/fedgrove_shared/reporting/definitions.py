@@ -60,8 +60,7 @@ def _definition(study: Study, outcome: Family) -> str:
         counted = f"a count of {outcome.unit}" if outcome.unit else "a count"
         if outcome.exposure is None:
             return f"{counted}, modelled by the logarithm of its mean"
-        exposure = title_in_sentence(study, outcome.exposure)
-        return f"{counted}, modelled by the logarithm of its rate per unit of exposure ({exposure})"
+        return f"{counted}, modelled by the logarithm of its rate {outcome.per_exposure}"
     if isinstance(outcome, Number):
         low, high = outcome.range
         return f"continuous, on a scale from {amount(low, None)} to {amount(high, outcome.unit)}"

@@ -160,12 +160,21 @@ class Study(Schema):
 
     @cached_property
     def outcome_columns(self) -> dict[str, Declared]:
-        """Return the columns that outcomes are read from. Two outcomes may share one."""
-        return {
-            column: variable
-            for name, outcome in self.outcomes.items()
-            for column, variable in outcome.columns(name).items()
-        }
+        """Return the columns that outcomes are read from. Two outcomes may share one.
+
+        A shared column keeps any label or unit that an earlier outcome gave it.
+        """
+        columns: dict[str, Declared] = {}
+        for name, outcome in self.outcomes.items():
+            for column, variable in outcome.columns(name).items():
+                earlier = columns.get(column)
+                words = {
+                    key: getattr(variable, key) or getattr(earlier, key, None)
+                    for key in ("label", "unit")
+                    if hasattr(variable, key)
+                }
+                columns[column] = variable.model_copy(update=words) if earlier else variable
+        return columns
 
     @cached_property
     def variables(self) -> dict[str, Declared | Date]:

@@ -155,9 +155,7 @@ def test_a_count_is_judged_as_a_rate_with_its_exposure(noise, tmp_path):
     lines = pd.read_csv(tmp_path / "coordinator/table1.csv").set_index(["variable", "statistic"])
     assert lines.sort_index()["all"]["y", "median"].item() == pytest.approx(table.y.median(), abs=1)
     for page in ("coordinator", "sites/a"):
-        assert "per unit of exposure (years)" in (tmp_path / page / "report.html").read_text(
-            "utf-8"
-        )
+        assert "per year" in (tmp_path / page / "report.html").read_text("utf-8")
     here = table[table.site == "a"]
     check = json.loads((tmp_path / "sites/a/summary.json").read_text())["own_model"]["y"]
     assert check["events"] == here.y.sum()

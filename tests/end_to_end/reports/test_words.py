@@ -32,11 +32,19 @@ OUTCOMES = {
         "good": True,
     },
     "zq_walk": {"type": "number", "range": [0, 900], "label": "Walk", "unit": "metres"},
-    "zq_falls": {"type": "count", "range": [0, 50], "label": "Falls"},
+    "zq_falls": {
+        "type": "count",
+        "range": [0, 50],
+        "label": "Falls",
+        "exposure": "zq_followed",
+        "exposure_unit": "years",
+    },
     "zq_home": {
         "type": "survival",
         "time": "zq_stay",
         "event": "zq_left",
+        "competing": "zq_died",
+        "competing_label": "Death",
         "horizons": [30, 90],
         "label": "Discharge",
         "unit": "days",
@@ -55,6 +63,8 @@ def patients(count=2400):
     health = (65 - age) / 15 + 0.5 * drug - state
     stay = random.exponential(50 * np.exp(-health / 2))
     grade = np.digitize(random.logistic(health), [-1, 1])
+    followed = random.uniform(0.5, 2, count)
+    died = (random.random(count) < 0.15) & (stay < 100)
     return pd.DataFrame(
         {
             "site": random.choice([*"abc"], count),
@@ -64,9 +74,11 @@ def patients(count=2400):
             "zq_well": random.logistic(health) > 0,
             "zq_grade": np.array(["ZQ1", "ZQ2", "ZQ3"])[grade],
             "zq_walk": random.normal(400 + 50 * health, 60).clip(0, 900),
-            "zq_falls": random.poisson(np.exp(-health / 3)),
+            "zq_falls": random.poisson(followed * np.exp(-health / 3)),
+            "zq_followed": followed,
             "zq_stay": stay.clip(max=100),
-            "zq_left": stay < 100,
+            "zq_left": (stay < 100) & ~died,
+            "zq_died": died,
         }
     )
 
@@ -131,3 +143,22 @@ def test_a_good_outcome_is_never_a_risk_and_a_time_has_its_unit(pages, kind):
     text = prose(pages[kind])
     assert re.findall(r"(?i)risks? of (?:recovery|mobility|discharge).{0,30}", text) == []
     assert re.findall(r"(?i)discharge (?:by|at|within) \d+\b(?! days).{0,30}", text) == []
+
+
+@pytest.mark.parametrize("kind", ["site", "coordinator", "calculator", "validate"])
+def test_a_rate_is_per_its_unit_of_exposure(pages, kind):
+    """The calculator keeps its sentences in a script, so the whole file is read."""
+    assert "per year" in pages[kind].read_text("utf-8")
+
+
+@pytest.mark.parametrize("kind", ["coordinator", "calculator", "validate", "describe", "effect"])
+def test_a_competing_event_has_its_label(pages, kind):
+    assert "competing event (death)" in pages[kind].read_text("utf-8").replace("<wbr>", "")
+
+
+def test_methods_claim_only_the_comparisons_that_were_made(pages):
+    for kind in ("coordinator", "validate"):
+        text = prose(pages[kind])
+        was_made = "to compare subgroups or environments" not in text
+        assert ("we compared discrimination in subgroups" in text) == was_made
+        assert ("we planned to compare discrimination in subgroups" in text) != was_made

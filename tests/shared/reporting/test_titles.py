@@ -69,3 +69,18 @@ def test_a_ratio_is_for_a_round_step(span, unit, expected):
 def test_labels_that_would_mislead_are_refused(labels, message):
     with pytest.raises(ValidationError, match=message):
         Category(**STATE, labels=labels)
+
+
+def test_an_exposure_and_a_competing_event_keep_their_words_in_a_shared_column():
+    timed = {"type": "survival", "time": "fu", "horizons": [1]}
+    exposed = {"exposure": "fu", "exposure_unit": "person-years"}
+    outcomes = {
+        "falls": {"type": "count", "range": [0, 9], **exposed},
+        "relapse": timed | {"event": "back", "competing": "died", "competing_label": "Death"},
+        "death": timed | {"event": "died"},
+    }
+    fields = {"name": "shared", "features": {"drug": {"type": "binary"}}, "outcomes": outcomes}
+    study = Study.model_validate(fields)
+    assert titles.title_of(study, "died") == "Death"
+    assert titles.unit_of(study, "fu") == "person-years"
+    assert study.outcomes["falls"].per_exposure == "per person-year"

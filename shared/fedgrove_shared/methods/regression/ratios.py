@@ -89,7 +89,7 @@ def _outcome_title(equation: Equation) -> str:
     family = study.outcomes[equation.outcome]
     title = titles.title_of(study, equation.outcome)
     if isinstance(family, SurvivalOutcome):
-        return f"{family.competing} before {title}" if equation.task.series else title
+        return family.competing_title(equation.outcome) if equation.task.series else title
     if equation.ratio_name:
         return equation.task.title
     return titles.heading_of(study, equation.outcome)

@@ -33,7 +33,7 @@ class Exposed(Protocol):
     """A count outcome provides these."""
 
     @property
-    def exposure(self) -> str | None: ...
+    def per_exposure(self) -> str: ...
 
     def label_sizes(self, values: Floats) -> Floats: ...
 
@@ -92,8 +92,7 @@ class Rates(Amount):
 
     @property
     def unit(self) -> str:
-        exposure = self.family.exposure
-        return f"per unit of exposure ({exposure})" if exposure else "per record"
+        return self.family.per_exposure
 
     def sizes(self, values: Floats) -> Floats:
         return self.family.label_sizes(values)[:, 0]
