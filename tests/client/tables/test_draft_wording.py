@@ -206,3 +206,31 @@ def test_a_draft_loads_whatever_its_labels_hold(seed, raw, tmp_path):
         labels = [one.label for one in (study.features | study.outcomes).values() if one.label]
         assert len(set(labels)) == len(labels)
         assert all(label.isprintable() and len(label) <= 80 for label in labels)
+
+
+def test_a_number_of_events_is_a_count_and_is_offered_its_exposure(tmp_path):
+    table = TABLE.assign(v2=np.resize([0.0, 1.0, 2.0, 4.0], ROWS)).rename(columns={"v3": "fu"})
+    titles = {"v2": "Number of falls", "fu": "Follow-up (years)"}
+    study, draft = drafted(statistical(tmp_path / "falls.sav", titles, table), "v2")
+    falls = study.outcomes["v2"]
+    assert (falls.type, falls.label, falls.range[0]) == ("count", "Number of falls", 0)
+    assert "fu" not in study.features
+    offer = 'exposure = "fu", exposure_unit = "years"'
+    assert any(offer in sentence and "survival" not in sentence for sentence in draft.assumptions)
+
+    study, draft = drafted(
+        statistical(tmp_path / "grade.sav", titles | {"v2": "Falls"}, table), "v2"
+    )
+    assert study.outcomes["v2"].type == "ordinal"
+    assert 'type = "count"' in draft.text
+    assert any(offer in sentence for sentence in draft.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("meanings", "label"), [({1: "Censored", 2: "Relapse", 3: "Death"}, "Death"), ({}, None)]
+)
+def test_a_competing_event_takes_the_words_for_its_code(tmp_path, meanings, label):
+    path = statistical(tmp_path / "relapse.sav", variable_value_labels={"v2": meanings})
+    study, _ = drafted(path, "v3:v2=2", censored=["1"])
+    (outcome,) = study.outcomes.values()
+    assert outcome.competing and outcome.competing_label == label

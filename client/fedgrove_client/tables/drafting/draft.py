@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from fedgrove_client.tables.dictionary import ExportedField
+from fedgrove_client.tables.drafting.counts import exposure_keys, has_whole_levels
 from fedgrove_client.tables.drafting.guess import Guess
 from fedgrove_client.tables.drafting.hindsight import known_too_late
 from fedgrove_client.tables.drafting.layout import find_entry
@@ -104,7 +105,8 @@ class _Drafter:
             for name, reason in known_too_late(self._source, self._features(), ending):
                 self._guesses[name] = Guess(None, reason)
         for wish in wishes:
-            if self._outcomes.read[wish.column].levels:
+            read = self._outcomes.read[wish.column]
+            if read.levels or read.type == "count":
                 self._leave_out_follow_up(wish)
 
     def give_way(self, problems: Sequence[Problem]) -> bool:
@@ -189,8 +191,19 @@ class _Drafter:
             if wish.time is None:
                 self._outcomes.assumptions.append(
                     f"{time!r} may be follow-up time, for which {wish.column!r} alone does not "
-                    f"allow. For survival, give {wish._replace(time=time)}."
+                    f"allow. {self._ways_to_allow(wish, time)}"
                 )
+
+    def _ways_to_allow(self, wish: Wish, time: str) -> str:
+        """Say how an outcome can allow for a time: as a count's exposure, or as survival."""
+        read = self._outcomes.read[wish.column]
+        exposure = exposure_keys(self._source, time)
+        if read.type == "count":
+            return f"For a rate, add to the outcome: {exposure}"
+        survival = f"For survival, give {wish._replace(time=time)}."
+        if wish.event_codes is None and has_whole_levels(read):
+            return f"{survival} If it is a count, its rate needs: {exposure}"
+        return survival
 
 
 def _comment(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgrove_client.tables.drafting import layout, status, wording
+from fedgrove_client.tables.drafting import counts, layout, status, wording
 from fedgrove_client.tables.drafting.guess import MAX_NUMERIC_GRADES, Guess
 from fedgrove_client.tables.drafting.hindsight import Ending
 from fedgrove_client.tables.drafting.roles import numbered_within_sites
@@ -62,9 +62,14 @@ class Outcomes:
             self._add_survival(wish, wish.time, guess)
         elif wish.event_codes is not None or is_alive_or_dead:
             self._add_binary(wish, guess)
+        elif count := counts.as_count(self.source, name, guess):
+            self.outcomes[name] = count
+            self.read[name] = count
         elif guess.type == "category":
-            ordinal = variable | {"type": "ordinal"}
-            self.outcomes[name] = Guess(ordinal, "levels must run from lowest to highest")
+            remark = "levels must run from lowest to highest"
+            if counts.has_whole_levels(guess):
+                remark += '. For a count, give type = "count" and a range'
+            self.outcomes[name] = Guess(variable | {"type": "ordinal"}, remark)
         elif guess.type == "binary":
             words = wording.event_wording(name, guess, ["yes"])
             self.outcomes[name] = guess._replace(variable=variable | words)
@@ -130,6 +135,7 @@ class Outcomes:
                 "time": time,
                 "event": event,
                 "competing": self._flag(wish.column, guess, others) if others else None,
+                "competing_label": wording.competing_label(guess, others),
                 "horizons": _horizons(times[known], earliest),
                 "missing": missing,
                 "unit": wording.time_unit(self.source, time),

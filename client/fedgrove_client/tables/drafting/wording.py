@@ -92,6 +92,15 @@ def event_wording(name: str, guess: Guess, events: Sequence[str]) -> dict[str, A
     return {"label": label if title or variable.get("labels") else None, "good": is_good}
 
 
+def competing_label(guess: Guess, levels: Sequence[str]) -> str | None:
+    """Give the words for a status's competing levels, unless one of them is a bare code."""
+    labels = (guess.variable or {}).get("labels", {})
+    words = [_one_line(labels.get(level, level)) for level in levels]
+    if not (words and all(re.search(r"[^\W\d_]{2}", word) for word in words)):
+        return None
+    return _shortened(" or ".join(words))
+
+
 def without_repeated_labels(variables: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Drop each label that two variables share, since only their names would tell them apart."""
     uses = Counter(variable.get("label") or name for name, variable in variables.items())
