@@ -34,7 +34,7 @@ class CoordinatorModel(Shaped):
     calibration: Calibration
     scores: dict[str, Estimate | None] = added_key({})
     """Each measure's score in the whole study, such as its AUC, as the run released it and to two
-    decimals. It is null where there were too few people. Only a site's report reads it."""
+    decimals. It is null where there were too few people. It enters no sum."""
 
     def shapes(self, sizes: Dimensions) -> Shapes:
         return self.calibration.shapes(sizes)
