@@ -90,9 +90,11 @@ def require_a_sound_protocol(folder):
         text = texts[f"analysis-{number}"]
         require_sentences_agree(text, text)
         counts = re.search(
-            r"included about ([\d,]+)(?: of the ([\d,]+))?[a-z ]+(?:, about ([\d,]+) of them)?",
+            r"included about ([\d,]+)( \(±[\d,]+\))?(?: of (?:the|about) ([\d,]+))?[a-z ]+"
+            r"(?:, about ([\d,]+) of them)?",
             text,
         )
-        analysed, eligible, events = (value(count or "0") for count in counts.groups())
+        analysed, eligible, events = (value(count or "0") for count in counts.group(1, 3, 4))
         assert events <= analysed <= (eligible or analysed) <= everyone
-        assert re.search(rf"\| {name} \| [\d,]+ \| {counts[1]} \|", texts["participants"])
+        cell = re.sub(r"[()]", "", counts[1] + (counts[2] or ""))
+        assert re.search(rf"\| {name} \| [\d,]+ \| {cell} \|", texts["participants"])

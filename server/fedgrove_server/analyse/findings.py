@@ -19,6 +19,7 @@ from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.listings import Entry, Listing
 from fedgrove_server.explore.models import MODELS, OutcomeModel
 from fedgrove_server.explore.support import Standing
+from fedgrove_server.reporting.table1 import headcount
 from fedgrove_shared.analysis.arms import group_title, subgroups_of
 from fedgrove_shared.analysis.results import AnalysisFit, Arms, Headcounts, Result
 from fedgrove_shared.analysis.terms import design_of
@@ -61,12 +62,45 @@ class Finding:
         """Return the counts for the page. None passes the one that it is a part of."""
         assert self.fit
         counts = self.fit.counts
-        eligible = round(
-            min(counts.eligible, _headcount(self.table.overall if self.table else None))
-        )
-        analysed = min(round(counts.analysed), eligible)
-        events = None if counts.events is None else min(round(counts.events), analysed)
+        eligible = None
+        analysed = round(counts.analysed)
+        if counts.eligible is not None:
+            everyone = _headcount(self.table.overall if self.table else None)
+            if self.table and self.study.privacy.noise and not self.analysis.declared.where:
+                eligible = round(float(headcount(self.table).value or 0))
+            else:
+                eligible = round(min(counts.eligible, everyone))
+            analysed = min(analysed, eligible)
+        events = None
+        if counts.events is not None:
+            events = round(min(counts.events, analysed, self._most_events))
         return Headcounts(eligible, analysed, events, min(round(counts.incomplete), analysed))
+
+    @property
+    def count_margin(self) -> int:
+        """Return the 95% margin of the page's number analysed, which is 0 with exact sums.
+
+        It grows by as much as that number was lowered, and so still covers all that it did.
+        """
+        assert self.fit
+        if not self.fit.count_margin:
+            return 0
+        lowered = max(self.fit.counts.analysed - self.counts.analysed, 0)
+        return math.ceil(self.fit.count_margin + lowered)
+
+    @property
+    def _most_events(self) -> float:
+        """Return the people who have the outcome's event in a noisy Table 1, if it counts them."""
+        if not (self.table and self.study.privacy.noise):
+            return math.inf
+        name = self.analysis.formula.outcome
+        column = getattr(self.study.outcomes[name], "event", name)
+        levels = [
+            figure.value
+            for line, figure in self.table.overall.items()
+            if figure and line.variable == column and line.level and line.statistic == "count"
+        ]
+        return math.floor(levels[-1]) if levels else math.inf
 
     @cached_property
     def account(self) -> Account:
@@ -108,7 +142,9 @@ class Finding:
     def summary(self) -> Line:
         """Return the row of `analyses.csv`."""
         declared = self.analysis.declared
-        counts = self.fit.counts._asdict() if self.fit else dict.fromkeys(Headcounts._fields)
+        counts = dict.fromkeys(Headcounts._fields)
+        if self.fit:
+            counts = (self.counts if self.study.privacy.noise else self.fit.counts)._asdict()
         knots = self.fit.model.terms.knots if self.fit else {}
         return {
             "analysis": declared.name,

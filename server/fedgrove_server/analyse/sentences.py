@@ -29,8 +29,11 @@ def results(finding: Finding, unit: str) -> Iterator[str]:
 def _people(finding: Finding, unit: str) -> str:
     counts = finding.counts
     sentence = f"The analysis included about {counts.analysed:,.0f}"
-    if counts.eligible > counts.analysed:
-        sentence += f" of the {counts.eligible:,.0f} eligible"
+    margin = finding.count_margin
+    if margin:
+        sentence += f" (±{margin:,})"
+    if counts.eligible is not None and (margin or counts.eligible > counts.analysed):
+        sentence += f" of {'about' if margin else 'the'} {counts.eligible:,.0f} eligible"
     sentence += f" {unit}"
     if counts.events is not None:
         # A count from 1 to 9 is rounded to 0, so that does not mean none.
@@ -39,6 +42,8 @@ def _people(finding: Finding, unit: str) -> str:
     if finding.imputations > 1:
         some = f"about {counts.incomplete:,.0f}" if counts.incomplete else "a few"
         sentence += f". Missing values were imputed for {some}"
+    if margin and counts.eligible is not None and counts.analysed + margin >= counts.eligible:
+        sentence += ". The noise hides whether any were left out for a missing value"
     return f"{sentence}."
 
 

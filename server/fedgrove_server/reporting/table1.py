@@ -135,7 +135,11 @@ class _Shown(NamedTuple):
         return self._count(HEADCOUNT, round(_value(self.figures[HEADCOUNT])), 0)
 
     def blanks(self, name: str) -> Cell:
+        """A noisy count that may be 0 is mostly noise, and only its upper limit is shown."""
         line = Line(name, "", "missing")
+        figure = self.figures[line]
+        if self.kind == "noisy" and figure and round(figure.low) <= 0 < figure.high:
+            return withheld(f"mostly noise (0 to {math.ceil(figure.high):,})")
         return self._count(line, round(_value(self.figures[line])), _value(self.figures[HEADCOUNT]))
 
     def levels(self, name: str, levels: Sequence[str], within: Sequence[Cell] = ()) -> list[Cell]:

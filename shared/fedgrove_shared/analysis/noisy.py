@@ -21,8 +21,9 @@ from fedgrove_shared.errors import UserError
 from fedgrove_shared.methods.regression.noisy.rounds import GRADIENT_PART, NoisyFit, ask_with_kept
 from fedgrove_shared.methods.regression.noisy.survey import upper_quartile_length
 from fedgrove_shared.methods.regression.solution import RegressionProblem
-from fedgrove_shared.metrics.wald import Estimates
-from fedgrove_shared.privacy.statistic import Statistic
+from fedgrove_shared.metrics.intervals import Z
+from fedgrove_shared.metrics.wald import Estimates, Wald
+from fedgrove_shared.privacy.statistic import Statistic, Total
 from fedgrove_shared.protocol.messages import Federation, Totals
 from fedgrove_shared.protocol.plan import Plan
 from fedgrove_shared.stages.method import Allowance
@@ -62,8 +63,9 @@ def run(federation: Federation, synopsis: Synopsis) -> list[Result]:
             fits[position].read(asked, part_of(totals, position))
 
     sites = {site: plan.block_of(site, "site") for site in plan.members(federation.absent)}
+    has_same_people = not plan.synopsis and set(federation.absent) <= set(synopsis.dropped)
     for position, fit in fits.items():
-        results[position] = fit.result(sites)
+        results[position] = fit.result(sites, knows_eligible=has_same_people)
     return [results[position] for position in sorted(results)]
 
 
@@ -125,6 +127,7 @@ class _Analysis:
         if model.analysis.arms:
             self._standardiser = Standardiser(model, preview.rows, preview.sample)
         self._last: tuple[NoisyPart, Totals] | None = None
+        self._headcounts: list[Total] = []
 
     def part(self, *, last: bool) -> NoisyPart:
         model = self._preview.model
@@ -142,6 +145,7 @@ class _Analysis:
     def read(self, part: NoisyPart, totals: Totals) -> None:
         self._last = part, totals
         if counted := totals.get("people"):
+            self._headcounts.append(counted)
             self._preview = self._preview.recounted(counted)
         if part.step:
             self._fit.read_step(part.step, totals)
@@ -149,7 +153,7 @@ class _Analysis:
             self._fit.problem = self._fit.problem._replace(description=self._preview.description)
             self._fit.read_survey(totals)
 
-    def result(self, sites: dict[str, int]) -> Result:
+    def result(self, sites: dict[str, int], *, knows_eligible: bool) -> Result:
         model = self._preview.model
         solution = self._fit.solution()
         if not solution.converged:
@@ -160,9 +164,12 @@ class _Analysis:
         has_intercept = not model.analysis.declared.site_intercepts and not model.terms.cuts
         scale = model.to_study_scale(with_intercepts=has_intercept)
         estimates = Estimates.of(fitted.estimates, fitted.covariance)
+        analysed = self._analysed()
+        counts = self._preview.counts(max(analysed.value, 0))
         fit = AnalysisFit(
             model=model,
-            counts=self._preview.counts,
+            counts=counts if knows_eligible else counts._replace(eligible=None),
+            count_margin=Z * analysed.error,
             parameters=estimates,
             scale=scale._replace(matrix=scale.matrix[:, : 1 + model.width]),
             statuses=fitted.statuses[-len(scale.terms) :].astype(np.int64),
@@ -171,6 +178,15 @@ class _Analysis:
             columns = estimates.chosen(list(range(1, 1 + model.width)))
             fit = self._with_effects(fit, self._standardiser, columns, sites)
         return Result(model.analysis, fit)
+
+    def _analysed(self) -> Wald:
+        """Return the mean of the sites' noisy counts of its people, weighted by their precisions.
+
+        The synopsis is left out, since it takes blanks that noise hides to be none.
+        """
+        counts = [counted.value.item() for counted in self._headcounts]
+        precisions = [1 / counted.variance for counted in self._headcounts]
+        return Wald(float(np.average(counts, weights=precisions)), sum(precisions) ** -0.5)
 
     def _with_effects(
         self,

@@ -89,24 +89,23 @@ class Preview:
             np.asarray(counted.variance / self.people**2),
             (self.count_noise / self.people) ** 2,
         )
-        ratio = float(ratios[0])
-        return replace(self, people=ratio * self.people, eligible=ratio * self.eligible)
+        return replace(self, people=float(ratios[0]) * self.people)
 
     @cached_property
     def sample(self) -> Sample:
         return self.model.sample(self.rows)
 
-    @property
-    def counts(self) -> Headcounts:
+    def counts(self, analysed: float) -> Headcounts:
+        """Return the counts, if so many people are analysed and they are like the made-up ones."""
         equation = self.model.equation
         has_events = equation.can_separate and not self.model.terms.cuts
         event_share = np.mean(equation.observed(self.sample).labels > 0)
         blanks = [np.isnan(self.rows.columns[name]) for name in self.model.analysis.features]
         return Headcounts(
-            eligible=max(self.eligible, self.people),
-            analysed=self.people,
-            events=float(self.people * event_share) if has_events else None,
-            incomplete=float(self.people * np.any(blanks, axis=0).mean()),
+            eligible=self.eligible,
+            analysed=analysed,
+            events=float(analysed * event_share) if has_events else None,
+            incomplete=float(analysed * np.any(blanks, axis=0).mean()),
         )
 
     @property

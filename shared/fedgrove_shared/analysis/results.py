@@ -50,8 +50,8 @@ class SiteEffect(NamedTuple):
 class Headcounts(NamedTuple):
     """These are rounded to tens with exact sums, and are estimates with noise."""
 
-    eligible: float
-    """So many people meet `where`."""
+    eligible: float | None
+    """So many people meet `where`. With noise, only a synopsis of the same people can say."""
     analysed: float
     events: float | None
     incomplete: float
@@ -71,6 +71,8 @@ class AnalysisFit:
     sites: list[SiteEffect] = field(default_factory=list)
     life_tables: list[LifeTable] = field(default_factory=list)
     """There is one for each arm."""
+    count_margin: float = 0
+    """With noise, the number analysed is within so many of the truth, at 95%."""
     exact_ties: bool = False
     advice: str = ""
 

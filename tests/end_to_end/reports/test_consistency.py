@@ -172,7 +172,10 @@ def test_people_who_are_censored_early_are_not_missing(tmp_path, noise):
     study = changed(mixed_study(noise), outcomes=outcomes, environments={})
     *_, relapse = read(tmp_path, study, table).rows("Missing values")
     assert relapse["Variable"] == "relapse by 365"
-    assert first_number(relapse["Everyone"]) <= 50
+    if noise:
+        assert "mostly noise (0 to " in " ".join(map(str, relapse.values()))
+    else:
+        assert first_number(relapse["Everyone"]) <= 50
 
 
 @pytest.mark.parametrize(

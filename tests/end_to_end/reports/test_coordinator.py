@@ -164,9 +164,16 @@ def test_participants_are_one_table_whose_totals_agree(mixed_folder):
     everyone = lines.Everyone[0]
     by_name = lines.set_index(["Characteristic", "Level"])
     values, margins = by_name.Everyone, by_name["Everyone (within)"]
-    missing = exhibit(mixed_folder, "missing").set_index("Variable").Everyone
+    missing = exhibit(mixed_folder, "missing").set_index("Variable")
+
+    def require_the_rest_are_missing(name, known):
+        if limits := re.search(r"\(0 to (\d+)\)", str(missing["Everyone (withheld)"][name])):
+            assert 0 <= everyone - known <= int(limits[1])
+        else:
+            assert known + missing.Everyone[name] == everyone
+
     for name in ("sex", "ward", "ill", "grade"):
-        assert values[name].sum() + missing[name] == everyone
+        require_the_rest_are_missing(name, values[name].sum())
     for name in ("sex", "ward"):
         for level, truth in table[name].value_counts().items():
             assert abs(values[name, level] - truth) <= margins[name, level]
@@ -175,7 +182,7 @@ def test_participants_are_one_table_whose_totals_agree(mixed_folder):
         assert abs(values[line] - table[name].astype(float).median()) <= margins[line] < 8
     sizes = exhibit(mixed_folder, "sample_size").set_index("Outcome")
     for name in ("ill", "score"):
-        assert sizes["With it known"][name] + missing[name] == everyone
+        require_the_rest_are_missing(name, sizes["With it known"][name])
     *settings, total = exhibit(mixed_folder, "sites").iloc[:, 2:].to_numpy()
     assert list(sum(settings)) == list(total)
     assert total[0] == everyone
