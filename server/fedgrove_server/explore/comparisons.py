@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fedgrove_server.explore.inference import Line
 from fedgrove_server.explore.models import OutcomeModel
+from fedgrove_server.explore.risk_contrasts import leaves_its_range, risk_contrasts
 from fedgrove_server.explore.support import Standing
 from fedgrove_shared.arrays import Floats
 from fedgrove_shared.metrics.wald import Estimates
@@ -62,8 +63,25 @@ def comparison_lines(
                 )
             yield line(mean, model.quantity, [arm], interval, None)
         for arm in later:
-            gap = mean.estimates.wald(arm, less=0)
-            yield line(mean, f"{model.quantity}_difference", [arm, 0], gap.interval, gap.p_value)
-            if model.ratio:
-                ratio = logs.wald(arm, less=0)
-                yield line(mean, f"{model.quantity}_ratio", [arm, 0], ratio.ratios, ratio.p_value)
+            for kind, interval, p_value in _contrasts(model, mean, arm):
+                yield line(mean, f"{model.quantity}_{kind}", [arm, 0], interval, p_value)
+
+
+def _contrasts(
+    model: type[OutcomeModel], mean: ByArm, arm: int
+) -> Iterator[tuple[str, Floats, float | None]]:
+    """Yield an arm's difference from the first and any ratio, with its interval and p-value."""
+    estimates = mean.estimates
+    is_risk = model.quantity == "risk"
+    # A logit that only a prior keeps finite says nothing, though the risk is surely near its limit.
+    has_logits = is_risk and max(mean.standings[arm], mean.standings[0]) < Standing.SEPARATED
+    if has_logits and leaves_its_range(estimates, arm):
+        contrasts = risk_contrasts(estimates, arm)
+        yield "difference", contrasts.difference, contrasts.p_value
+        yield "ratio", contrasts.ratio, contrasts.p_value
+        return
+    gap = estimates.wald(arm, less=0)
+    yield "difference", gap.interval.clip(-1, 1) if is_risk else gap.interval, gap.p_value
+    if model.ratio:
+        ratio = estimates.log().wald(arm, less=0)
+        yield "ratio", ratio.ratios, ratio.p_value
