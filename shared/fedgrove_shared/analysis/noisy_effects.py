@@ -196,10 +196,9 @@ class Standardiser:
     ) -> Estimates:
         """Return one group's mean under each arm."""
         arms = len(self._by_arm)
-        first = totals["means"]
-        later = totals["differences"]
-        measured = np.r_[first.value[group, target], later.value[group, :, target]]
-        noise = np.r_[first.variance, np.full(arms - 1, later.variance)]
+        sums, variances = self._reconciled(target, implied, totals, real)
+        measured = sums[group]
+        noise = variances[group]
         # The sums are divided by the group's size, which is itself an estimate.
         members = real.people * self._members[:, group].mean() + 1
         noise += (measured * real.count_noise / members) ** 2
@@ -219,6 +218,44 @@ class Standardiser:
         covariance = slopes @ coefficients.covariance @ slopes.T
         covariance += level_variance * np.outer(levels, levels)
         return Estimates.of(values, covariance + to_arms * noise @ to_arms.T)
+
+    def _reconciled(
+        self, target: int, implied: _Implied, totals: Totals, real: RealPeople
+    ) -> tuple[Floats, Floats]:
+        """Return groups × arms of the sums and their variances, with parts that add up.
+
+        Everyone's sum and each subgroup's have their own noise, of one variance σ². With the
+        `_partitions` C, the nearest sums that agree are s − K·C·s for K = Cᵀ·(C·Cᵀ)⁻¹, and have the
+        variances σ²·diag(I − K·C). A partition's true sums disagree a little too, by the error in
+        each subgroup's size times the gap between its implied mean and everyone's.
+        """
+        first = totals["means"]
+        later = totals["differences"]
+        sums = np.column_stack([first.value[:, target], later.value[:, :, target]])
+        noise = np.r_[first.variance, np.full(len(self._by_arm) - 1, later.variance)]
+        partitions = self._partitions()
+        gains = np.linalg.pinv(partitions)
+        projection = np.eye(len(sums)) - gains @ partitions
+
+        means = _less_the_first(implied.means)[:, :, target]
+        disagreements = real.count_noise**2 * partitions**2 @ (means - means[0]) ** 2
+        variances = np.outer(projection.diagonal(), noise) + gains**2 @ disagreements
+        return projection @ sums, variances
+
+    def _partitions(self) -> Floats:
+        """Return variables × groups, with 1 for everyone and −1 for the variable's subgroups.
+
+        A variable is left out if its blanks are analysed, since they are in none of its subgroups.
+        """
+        subgroups = subgroups_of(self._model.analysis, self._model.whole_study)
+        rows = np.array(
+            [
+                [1.0, *(-1.0 if one.attribute == attribute else 0.0 for one in subgroups)]
+                for attribute in dict.fromkeys(one.attribute for one in subgroups)
+            ]
+        ).reshape(-1, 1 + len(subgroups))
+        partitions: Floats = rows[~(self._members @ rows.T).any(axis=0)]
+        return partitions
 
     def _is_too_rough(self, coefficients: Estimates) -> bool:
         """Say whether a typical linear predictor is so unsure that the delta method fails.
