@@ -129,13 +129,19 @@ class Finding:
         if fit := self.fit:
             scale = (fit.parameters, fit.scale.matrix, fit.scale.offsets)
             standings = standings_of(fit.statuses)
-            return FittedTerms(name, ratio, fit.model.design, fit.scale.terms, *scale, standings)
+            design = fit.model.design
+            means = {
+                column.term[0].name: float(centre)
+                for column, centre in zip(design.coefficients, fit.model.terms.centres, strict=True)
+                if len(column.term) == 1 and not (column.is_indicator or column.term[0].is_spline)
+            }
+            return FittedTerms(name, ratio, design, fit.scale.terms, *scale, standings, means)
         design = design_of(self.analysis, self.study, {}, {})
         terms = [coefficient.name for coefficient in design.coefficients]
         nothing = Estimates.of(np.zeros(1), np.zeros((1, 1)))
         standings = [Standing.INESTIMABLE] * len(terms)
         return FittedTerms(
-            name, ratio, design, terms, nothing, np.zeros((len(terms), 1)), 0, standings
+            name, ratio, design, terms, nothing, np.zeros((len(terms), 1)), 0, standings, {}
         )
 
     @property

@@ -1,5 +1,6 @@
 """An analysis's results in sentences, for the report and for the terminal."""
 
+import math
 from collections.abc import Iterator
 
 from fedgrove_server.analyse.findings import Finding
@@ -7,6 +8,7 @@ from fedgrove_server.explore import statements, vocabulary
 from fedgrove_server.explore.figures import p_words
 from fedgrove_server.explore.inference import Line
 from fedgrove_shared.amounts import with_unit
+from fedgrove_shared.metrics.intervals import Z
 from fedgrove_shared.reporting.cells import alike, figures
 
 
@@ -24,6 +26,7 @@ def results(finding: Finding, unit: str) -> Iterator[str]:
     for pooled in finding.heterogeneity:
         if pooled["value"] is not None:
             yield _between_sites(finding, pooled)
+            yield from prediction_caveat(pooled, is_ratio=finding.account.own_measure.is_ratio)
 
 
 def _people(finding: Finding, unit: str) -> str:
@@ -60,9 +63,9 @@ def _last_horizon(finding: Finding) -> Iterator[str]:
     parts = []
     for arm, lines in zip(finding.analysis.arms, by_arm, strict=True):
         whom = vocabulary.level_phrase(finding.study, effect, arm)
-        parts.append(f"{curves.figure(lines[shared[-1]]).words} {whom}")
+        parts.append((curves.figure(lines[shared[-1]]), whom))
     period = curves.period(finding.curves[0], shared[-1])
-    yield f"The unadjusted {curves.subject} {period} was {statements.series(parts)}."
+    yield f"The unadjusted {curves.subject} {period} {statements.series(parts)}."
 
 
 def _between_sites(finding: Finding, pooled: Line) -> str:
@@ -82,3 +85,24 @@ def _between_sites(finding: Finding, pooled: Line) -> str:
         f"gave {p_words(p_value)}, with τ² = {figures(variance)}{scale}. The 95% prediction "
         f"interval for a new site was {low} to {with_unit(high, measure.unit)}."
     )
+
+
+def prediction_caveat(pooled: Line, *, is_ratio: bool) -> Iterator[str]:
+    """Yield a warning if the prediction interval's width says little of how the sites differ.
+
+    With the mean's margin m, a known τ² would give it the margin √(m² + Z²·τ²). The rest comes from
+    the doubt about τ², which is great among few sites, above all if one of them is very small.
+    """
+    ends = [float(pooled[key] or 0) for key in ("value", "high", "prediction_high")]
+    mean, high, prediction_high = map(math.log, ends) if is_ratio else ends
+    if_known = math.hypot(high - mean, Z * math.sqrt(float(pooled["tau_squared"] or 0)))
+    if prediction_high - mean > 2 * if_known:
+        yield (
+            f"That interval is uninformative: most of its width is there because {pooled['sites']} "
+            "sites of these sizes measure τ² so roughly, and not because they were seen to differ."
+        )
+    elif prediction_high == high:
+        yield (
+            "That is only the confidence interval of the sites' mean, since they agreed closely. "
+            f"With {pooled['sites']} sites they may have done so by chance."
+        )

@@ -1,6 +1,6 @@
 """A regression's table of coefficients, and the joint tests of its terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fedgrove_server.explore.inference import Line
@@ -26,6 +26,8 @@ class FittedTerms(NamedTuple):
     """The terms are `to_terms` times the parameters, plus these."""
     standings: Sequence[Standing]
     """A term's figures mean nothing unless its standing `is_shown`."""
+    means: Mapping[str, float]
+    """This holds about the mean of each number that enters as a straight line."""
 
     @property
     def estimates(self) -> Estimates:

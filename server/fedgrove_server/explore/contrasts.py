@@ -1,13 +1,13 @@
 """A regression's terms as the comparisons that a paper reports, such as "per 10 years".
 
-Each is a linear combination c·β of the coefficients, with the variance cᵀ·V·c. A factor's part of c
-is the difference that the comparison makes to its columns: 1 for a level, the step for a number,
-and B(x) − B(x₀) for a spline with the basis B. An interaction's c is the Kronecker product of its
-factors' parts, so its ratio is for all of their steps at once.
+Each is a linear combination c·β of the coefficients, with the variance cᵀ·V·c. For one factor, c is
+the difference between the design's rows for two people who differ only in that factor. For an
+interaction it is a difference of such differences, so its ratio is for all of their steps at once.
+Every other variable is held at a typical value, which matters only where it interacts.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from fedgrove_server.explore.coefficients import FittedTerms
 from fedgrove_server.explore.figures import Figure, Measure
 from fedgrove_shared.amounts import amount
 from fedgrove_shared.arrays import Floats
-from fedgrove_shared.estimation.splines import natural_spline
 from fedgrove_shared.features.formula_design import FormulaDesign
 from fedgrove_shared.reporting import titles
 from fedgrove_shared.reporting.cells import listed
@@ -41,25 +40,49 @@ class _Part(NamedTuple):
 
     words: str
     phrase: str
-    weights: Floats
-    """There is one for each of the factor's columns."""
+    reference: float
+    value: float
+    """This is compared with the reference. A level is given by its position, and a blank as NaN."""
 
 
 def contrasts_of(study: Study, fitted: FittedTerms, measure: Measure) -> list[Contrast]:
     design = fitted.design
+    typical = _typical_values(study, fitted)
     contrasts = []
     for term in design.formula.terms:
-        coefficients = fitted.coefficients.items()
-        positions = [position for position, column in coefficients if column.term == term]
-        condition = _condition(study, design, term)
-        for parts in product(*(_parts(study, design, factor) for factor in term)):
+        condition = _condition(study, design, term, typical)
+        of_factors = (_parts(study, design, factor, typical[factor.name]) for factor in term)
+        for parts in product(*of_factors):
             weights = np.zeros(len(fitted.terms))
-            of_factors = (part.weights for part in parts)
-            weights[positions] = [math.prod(each) for each in product(*of_factors)]
+            weights[[*fitted.coefficients]] = _differences(design, term, parts, typical)
             words = " × ".join(part.words for part in parts) + condition
             figure = _figure(fitted, weights, measure)
             contrasts.append(Contrast(term, words, parts[0].phrase, figure))
     return contrasts
+
+
+def _typical_values(study: Study, fitted: FittedTerms) -> dict[str, float]:
+    """Return each category's reference, each spline's middle knot and each other number's mean."""
+    values = dict.fromkeys(fitted.design.formula.variables, 0.0)
+    for name, mean in fitted.means.items():
+        if isinstance(feature := study.features[name], Number):
+            values[name] = round(mean, 1 - round(math.log10(titles.ratio_step(feature))))
+    for factor, knots in fitted.design.knots.items():
+        values[factor.name] = _rounded_knots(knots)[(len(knots) - 1) // 2]
+    return values
+
+
+def _differences(
+    design: FormulaDesign, term: Term, parts: Sequence[_Part], typical: Mapping[str, float]
+) -> Floats:
+    """Return c, from a row of the design for each choice of every part's reference or value."""
+    corners = np.array([*product(*((part.reference, part.value) for part in parts))], float)
+    columns = {name: np.full(len(corners), value) for name, value in typical.items()}
+    columns |= {factor.name: values for factor, values in zip(term, corners.T, strict=True)}
+    rows = design.matrix(columns).reshape(*[2] * len(parts), -1)
+    for _ in parts:
+        rows = rows[1] - rows[0]
+    return rows
 
 
 def _rounded_knots(knots: Floats) -> list[float]:
@@ -78,18 +101,18 @@ def _figure(fitted: FittedTerms, weights: Floats, measure: Measure) -> Figure:
     return Figure(measure, (value, low, high), wald.p_value, standing.note)
 
 
-def _parts(study: Study, design: FormulaDesign, factor: Factor) -> list[_Part]:
+def _parts(study: Study, design: FormulaDesign, factor: Factor, typical: float) -> list[_Part]:
     name = factor.name
     feature = study.features.get(name)
     if not isinstance(feature, Number):
         parts = [*_level_parts(study, name, design.levels[name])]
     elif factor.is_spline:
-        parts = [*_spline_parts(feature, design.knots[factor])]
+        parts = [*_spline_parts(feature, design.knots[factor], typical)]
     else:
         step = titles.ratio_step(feature)
         increase = f"for each increase of {amount(step, feature.unit)}"
         phrase = f"{increase} in {vocabulary.phrase(study, name)}"
-        parts = [_Part(titles.per_step(feature), phrase, np.array([step]))]
+        parts = [_Part(titles.per_step(feature), phrase, typical, typical + step)]
     if name not in design.fills:
         return parts
 
@@ -98,48 +121,43 @@ def _parts(study: Study, design: FormulaDesign, factor: Factor) -> list[_Part]:
     if isinstance(feature, Number):
         fill = round(fill, 2 - round(math.log10(titles.ratio_step(feature))))
     words = f"{titles.BLANK} vs {titles.value_words(study.features[name], fill)}"
-    blank = _Part(words, "", np.append(np.zeros_like(parts[0].weights), 1))
-    return [*(part._replace(weights=np.append(part.weights, 0)) for part in parts), blank]
+    return [*parts, _Part(words, "", design.fills[name], math.nan)]
 
 
 def _level_parts(study: Study, name: str, levels: tuple[str, ...]) -> Iterator[_Part]:
     reference, *others = levels
-    for level, weights in zip(others, np.eye(len(others)), strict=True):
+    for position, level in enumerate(others, start=1):
         words = vocabulary.versus(study, name, level, reference)
-        yield _Part(words, vocabulary.level_phrase(study, name, level, reference), weights)
+        yield _Part(words, vocabulary.level_phrase(study, name, level, reference), 0, position)
 
 
-def _spline_parts(feature: Number, knots: Floats) -> Iterator[_Part]:
+def _spline_parts(feature: Number, knots: Floats, middle: float) -> Iterator[_Part]:
     """Compare each knot with the middle one, since a spline's own coefficients mean nothing."""
-    values = _rounded_knots(knots)
-    basis = natural_spline(np.array(values), knots)
-    middle = (len(values) - 1) // 2
-    for position, value in enumerate(values):
-        if position != middle:
-            words = f"{amount(value, None)} vs {amount(values[middle], feature.unit)}"
-            yield _Part(words, "", basis[position] - basis[middle])
+    for value in _rounded_knots(knots):
+        if value != middle:
+            words = f"{amount(value, None)} vs {amount(middle, feature.unit)}"
+            yield _Part(words, "", middle, value)
 
 
-def _condition(study: Study, design: FormulaDesign, term: Term) -> str:
+def _condition(
+    study: Study, design: FormulaDesign, term: Term, typical: Mapping[str, float]
+) -> str:
     """Say whom a term's figure is for, if the term is part of a wider interaction."""
     names = {factor.name for factor in term}
-    others = {
-        factor.name: factor
+    others = dict.fromkeys(
+        factor.name
         for wider in design.formula.terms
         if names < {factor.name for factor in wider}
         for factor in wider
         if factor.name not in names
-    }
+    )
     clauses = []
-    for name, factor in others.items():
+    for name in others:
         subject = vocabulary.phrase(study, name)
         if name in design.levels:
             clauses.append(
                 f"{subject} is {titles.level_title(study, name, design.levels[name][0])}"
             )
-        elif factor.is_spline and design.knots[factor][0] < 0:
-            # A spline's columns are all 0 at 0 only if no knot is below that.
-            clauses.append(f"the spline of {subject} is 0")
         else:
-            clauses.append(f"{subject} is {amount(0, titles.unit_of(study, name))}")
+            clauses.append(f"{subject} is {amount(typical[name], titles.unit_of(study, name))}")
     return f", where {listed(clauses)}" if clauses else ""

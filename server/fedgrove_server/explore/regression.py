@@ -92,6 +92,11 @@ class Regression:
             to_terms=np.eye(len(self.terms)),
             offsets=0,
             standings=self.standings,
+            means={
+                name: float(np.average(self.cohort.columns[name], weights=self.cohort.weights))
+                for name in self.design.formula.variables
+                if name not in self.design.levels
+            },
         )
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from fedgrove_server.explore import vocabulary
 from fedgrove_server.explore.account import Account, JointTest
-from fedgrove_server.explore.figures import lacking_words, p_words
+from fedgrove_server.explore.figures import Figure, lacking_words, p_words
 from fedgrove_server.explore.inference import Line
 from fedgrove_shared.reporting import titles
 from fedgrove_shared.reporting.cells import listed
 
-MOST_NAMED = 3
-"""A sentence gives at most so many figures, and leaves any others to its table."""
+MOST_NAMED = 6
+"""A sentence gives at most so many figures. Of any more, it gives the range."""
 
 
 def headline(account: Account) -> str:
@@ -25,14 +25,14 @@ def headline(account: Account) -> str:
         tests = (test for test in account.tests if test.hypothesis.term == first)
         return _of_joint_test(account, next(tests))
     parts = [
-        f"{contrast.figure.words} {contrast.phrase}"
+        (contrast.figure, contrast.phrase)
         for contrast in account.contrasts
         if contrast.term == first and contrast.phrase
     ]
     has_levels = name in account.fitted.design.levels
-    opening = vocabulary.opening(account.study, name) if has_levels else "The"
+    by = vocabulary.according_to(account.study, name) if has_levels else ""
     measure = f"{'adjusted ' if others else ''}{account.own_measure.name}"
-    return f"{opening} {measure} for {_outcome(account)} was {series(parts)}."
+    return f"The {measure} for {_outcome(account)}{by} {series(parts)}."
 
 
 def results(account: Account) -> Iterator[str]:
@@ -62,13 +62,19 @@ def assumptions(account: Account) -> Iterator[str]:
             yield "People were at risk only after their own time of entry."
 
 
-def series(parts: Sequence[str]) -> str:
-    """Join figures in a sentence. Their brackets keep them apart, so they need no semicolons."""
-    named = [*parts[:MOST_NAMED]]
-    last = named.pop()
-    joined = f"{', '.join(named)} and {last}" if named else last
-    rest = len(parts) - MOST_NAMED
-    return f"{joined} (the table has {rest} more)" if rest > 0 else joined
+def series(parts: Sequence[tuple[Figure, str]]) -> str:
+    """Return the rest of a sentence from its verb on, given each figure and whom it is for.
+
+    Their brackets keep the figures apart, so they need no semicolons.
+    """
+    estimated = sorted((figure.ends, figure.words, whom) for figure, whom in parts if figure.ends)
+    if len(parts) > MOST_NAMED and len(estimated) > 1:
+        least, *_, most = (f"{words} {whom}" for _, words, whom in estimated)
+        lacking = len(parts) - len(estimated)
+        rest = f", with no estimate for {lacking} of the {len(parts)}" if lacking else ""
+        return f"ranged from {least} to {most}{rest}"
+    *others, last = (f"{figure.words} {whom}" for figure, whom in parts)
+    return f"was {', '.join(others)} and {last}" if others else f"was {last}"
 
 
 def _of_arms(account: Account, key: str, *, is_first: bool = True) -> str:
@@ -83,18 +89,17 @@ def _of_arms(account: Account, key: str, *, is_first: bool = True) -> str:
     elif len(account.formula.variables) > 1:
         measure = f"adjusted {measure}"
 
-    def part(line: Line) -> str:
+    def part(line: Line) -> tuple[Figure, str]:
         reference = str(line["reference"]) if is_contrast else None
         whom = vocabulary.level_phrase(study, effect, str(line["level"]), reference)
-        return f"{account.figure(line).words} {whom}"
+        return account.figure(line), whom
 
     figures = series([part(line) for line in lines])
     if not is_first:
-        return f"The {measure} was {figures}."
+        return f"The {measure} {figures}."
     link = "for" if is_contrast else "of"
-    return (
-        f"{vocabulary.opening(study, effect)} {measure} {link} {_outcome(account)} was {figures}."
-    )
+    by = vocabulary.according_to(study, effect)
+    return f"The {measure} {link} {_outcome(account)}{by} {figures}."
 
 
 def _of_joint_test(account: Account, test: JointTest) -> str:

@@ -39,9 +39,9 @@ def level_phrase(study: Study, name: str, level: str, reference: str | None = No
     return f"{words} versus {titles.level_title(study, name, reference)}"
 
 
-def opening(study: Study, name: str) -> str:
-    """Return the start of a sentence of `level_phrase`s. It names the variable if they do not."""
-    return "The" if _is_yes_or_no(study, name) else f"By {phrase(study, name)}, the"
+def according_to(study: Study, name: str) -> str:
+    """Return the words that name the variable of some `level_phrase`s, if those do not."""
+    return "" if _is_yes_or_no(study, name) else f" according to {phrase(study, name)}"
 
 
 def capitalised(words: str) -> str:

@@ -75,6 +75,12 @@ def _stratum_words(study: Study, name: str, column: str) -> str:
         cut = float(comparison.removeprefix(sign))
         if isinstance(outcome, CountOutcome):
             cut = math.floor(cut) if sign in ("<=", ">") else math.ceil(cut)
+            if (sign, cut) in (("<=", 0), ("<", 1)):
+                return "none"
+            if (sign, cut) in ((">", 0), (">=", 1)):
+                return "1 or more"
+        if sign == "<=" and cut == outcome.range[0]:
+            return amount(cut, outcome.unit)
         return _COMPARISONS[sign].format(amount(cut, outcome.unit))
     words = getattr(outcome, "level_words", (NOT_SEEN, "yes"))
     return words[outcome_strata(study, name, 0).index(column)]

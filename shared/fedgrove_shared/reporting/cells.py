@@ -16,6 +16,7 @@ LONGEST_WORD = 16
 """A longer one may be broken, so that no name can widen a page."""
 _SMALLEST = 1e-5
 _LARGEST = 1e7
+_WIDEST_RATIO = 1e3
 
 
 @dataclass(slots=True)
@@ -79,9 +80,12 @@ def number(value: float, digits: int = 3, sign: str = "") -> str:
 
 def figures(value: float) -> str:
     """Return three significant figures, or three decimals for a ratio that is just over 1."""
+    return _to_significant(value, 4 if 1 <= abs(value) < 1.1 else 3)
+
+
+def _to_significant(value: float, significant: int) -> str:
     if not _is_ordinary(value):
         return f"{value:z.2g}".replace("-", "−")
-    significant = 4 if 1 <= abs(value) < 1.1 else 3
     digits = significant - 1 - math.floor(math.log10(abs(value)))
     return f"{round(value, digits):,.{max(digits, 0)}f}".replace("-", "−")
 
@@ -90,9 +94,12 @@ def alike(value: float, low: float, high: float, *, is_ratio: bool = False) -> l
     """Return an estimate and the ends of its interval, all with the same decimals.
 
     There are enough for two significant figures of the interval's width. A ratio has
-    at least two, and enough that its low end does not read as 0.
+    at least two, and enough that its low end does not read as 0. But no decimals suit both ends of
+    a ratio that spans many powers of ten, so each of its numbers has two significant figures.
     """
     ends = (value, low, high)
+    if is_ratio and high > _WIDEST_RATIO * low:
+        return [_to_significant(end, 2) for end in ends]
     smallest = min(high - low, low) if is_ratio else high - low
     if not (_is_ordinary(smallest) and all(abs(end) < _LARGEST for end in ends)):
         return [figures(end) for end in ends]

@@ -12,12 +12,15 @@ from fedgrove_server.explore import statements
 from fedgrove_server.explore.account import Account
 from fedgrove_server.explore.coefficients import coefficient_lines, joint_test_lines
 from fedgrove_server.explore.effects import effect_lines
+from fedgrove_server.explore.figures import Figure, Measure
 from fedgrove_server.explore.grouping import arms
 from fedgrove_server.explore.regression import regression
 from fedgrove_server.explore.support import Scope
+from fedgrove_server.reporting.table1_titles import column_title
 from fedgrove_shared.estimation.splines import natural_spline
 from fedgrove_shared.reporting.titles import title_in_sentence
 from fedgrove_shared.study.formula import parse_formula
+from fedgrove_shared.synopsis.table import outcome_heading
 from protocols import hospitals
 from result_pages import (
     STATED,
@@ -53,13 +56,14 @@ def test_per_10_years_is_the_fit_to_age_in_decades_interactions_included(outcome
     table = people()
     formula = f"{outcome} ~ age * stage"
     shown = account_of(table, formula).contrasts
-    in_decades = account_of(table.assign(age=table.age / 10), formula).fitted
+    typical = round(table.age.mean())
+    in_decades = account_of(table.assign(age=(table.age - typical) / 10), formula).fitted
     for contrast, line in zip(shown, coefficient_lines(in_decades)[1:], strict=True):
         expected = [line[key] for key in (in_decades.ratio or "coefficient", "low", "high")]
         assert contrast.figure.ends == pytest.approx(expected)
     assert [contrast.words for contrast in shown[::2]] == [
         "per 10 years, where spread is local",
-        "distant vs local, where age is 0 years",
+        f"distant vs local, where age is {typical} years",
         "per 10 years × distant vs local",
     ]
 
@@ -88,8 +92,8 @@ def test_a_spline_is_shown_as_the_ratio_between_two_ages():
         ),
         (
             "grade ~ stage",
-            "By spread, the common odds ratio for a higher level of pain was # for <b>nodal "
-            "versus local and # for distant versus local.",
+            "The common odds ratio for a higher level of pain according to spread was # for "
+            "<b>nodal versus local and # for distant versus local.",
         ),
         (
             "death ~ stage * age",
@@ -116,6 +120,24 @@ def test_sentences_agree_with_their_tables_and_data_over_seeds(outcome):
         rounding = 0.5 * 10 ** -len(stated[0].partition(".")[2])
         in_file = [factor * line[key] for key in ("value", "low", "high")]
         assert [*map(value, stated)] == pytest.approx(in_file, abs=rounding)
+
+
+def test_a_sentence_names_every_level_or_else_gives_their_range():
+    def parts(count):
+        ratio = Measure("odds ratio", is_ratio=True)
+        return [
+            (Figure(ratio, (n, n / 2, n * 2), None, ""), f"for {n}") for n in range(count, 0, -1)
+        ]
+
+    assert re.findall(r"for (\d)", statements.series(parts(4))) == ["4", "3", "2", "1"]
+    assert re.fullmatch(r"ranged from 1.00 .* for 1 to 9.00 .* for 9", statements.series(parts(9)))
+
+
+def test_those_with_a_count_of_0_have_none():
+    columns = ("visits<=0", "visits>0", "visits<1", "visits<=2")
+    titles = [column_title(STUDY, outcome_heading("visits"), column) for column in columns]
+    words = [title.removeprefix("Clinic use: ") for title in titles]
+    assert words == ["none", "1 or more", "none", "2 calls or less"]
 
 
 def test_a_label_keeps_a_capital_that_is_its_own():
