@@ -91,7 +91,8 @@ def test_each_form_gives_the_rows_and_predictions_of_the_csv_file(
     source, site = save(tmp_path, *patients), trained / "run/sites/ward"
     expected = (site / "predictions.csv").read_text()
     assert len({line.split(",")[1] for line in expected.splitlines()}) > 20
-    assert fedgrove("predict", site, source, "--out", "-").split() == expected.split()
+    fedgrove("predict", site, source, "--out", tmp_path / "predicted.csv")
+    assert (tmp_path / "predicted.csv").read_text() == expected
 
     # Training sees only these, so it gives the same model too.
     study = load_study(trained / "study.toml")

@@ -46,7 +46,7 @@ def study_for(method, noise):
 
 def assert_rebuilt(folder, study, table, expected, environment=None):
     with np.load(folder / "model/model.npz") as arrays:
-        reader = Reader((folder / "report.html").read_text("utf-8"), [*arrays.values()])
+        reader = Reader(folder, [*arrays.values()])
     people = table[[*study.features]].astype({"age": float, "pulse": float})
     people["cough"] = people["cough"].map({"0": "no", "1": "yes"})
     people = people.astype(object).where(people.notna(), None).to_dict("records")

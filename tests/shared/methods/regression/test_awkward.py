@@ -70,7 +70,7 @@ def test_sixteen_people_who_nearly_all_die_keep_their_own_term_and_are_unsure(tm
         assert terms.high["kind = k1"] < 2
     model = fedgrove.simulate(study_of(case), table, tmp_path).models["s1"]
     assert "unsure" in (tmp_path / "sites/s1/predictions.csv").read_text().splitlines()[0]
-    with pytest.warns(UserWarning, match="kind = k2"):
+    with pytest.warns(UserWarning, match="kind: k2"):
         model.predict(table[:20])
 
 
