@@ -16,7 +16,8 @@ LONGEST_WORD = 16
 """A longer one may be broken, so that no name can widen a page."""
 _SMALLEST = 1e-5
 _LARGEST = 1e7
-_WIDEST_RATIO = 1e3
+_WIDEST_RATIO = 1e5
+"""A ratio whose ends differ by more than this factor is too vague to give them the same decimals."""
 
 
 @dataclass(slots=True)
