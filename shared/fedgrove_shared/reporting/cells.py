@@ -17,7 +17,7 @@ LONGEST_WORD = 16
 _SMALLEST = 1e-5
 _LARGEST = 1e7
 _WIDEST_RATIO = 1e5
-"""A ratio whose ends differ by more than this factor is too vague to give them the same decimals."""
+"""No one number of decimals suits a ratio whose ends differ by more than this factor."""
 
 
 @dataclass(slots=True)
