@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from fedgrove_shared.arrays import Flags, Floats
+from fedgrove_shared.arrays import Floats
 from fedgrove_shared.features.encoder import Encoder, membership
 from fedgrove_shared.model.terms import Architecture, Condition, Product, TermTable, chunks
 from fedgrove_shared.schema import Array, Schema, added_key
@@ -59,10 +59,6 @@ class Scorer(Schema, ABC):
     def unsure_terms(self) -> list[str]:
         """Return the names of the levels whose weights are little more than a guess."""
         return []
-
-    def unsure(self, values: Floats) -> Flags:
-        """Return whether each row has any of `unsure_terms`."""
-        return np.zeros(len(values), bool)
 
 
 class TermScorer(Scorer):
@@ -123,12 +119,6 @@ class PairwiseScorer(TermScorer):
     @property
     def unsure_terms(self) -> list[str]:
         return [self.encoder.columns[position].name for position in self.unsure_columns]
-
-    def unsure(self, values: Floats) -> Flags:
-        """An indicator is on where its column is at its highest."""
-        columns = tuple(self.encoder.columns[position] for position in self.unsure_columns)
-        highest = [max(column.blank, *column.heights) for column in columns]
-        return np.asarray(np.isclose(Encoder(columns=columns).encode(values), highest).any(axis=1))
 
     def with_background(self, values: Floats) -> "PairwiseScorer":
         # Everyone is put before the subgroups, and a 1 before the columns.
